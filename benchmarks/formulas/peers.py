@@ -74,6 +74,16 @@ def _accelerated_scan() -> Peer:
     )
 
 
+def _liger() -> Peer:
+    layer = importlib.import_module("liger_kernel.transformers").LigerFusedLinearCrossEntropyLoss
+
+    def function(x: Tensor, weight: Tensor, label: Tensor, cap: float, z_loss: float, **options: object) -> Tensor:
+        loss: Tensor = layer(lse_square_scale=z_loss, softcap=cap or None, **options)(weight, x, label)
+        return loss.to(x.dtype)
+
+    return Peer(function, library="Liger's fused linear cross-entropy", waits=True)
+
+
 def _top_k(logits: Tensor, top: int) -> tuple[Tensor, Tensor]:
     chosen, expert = logits.topk(top)
     return chosen.softmax(1), expert
@@ -124,6 +134,8 @@ def peer(row: Row, name: str) -> Peer:
     """Raises ImportError if its library is missing."""
     if row.op == "linear_recurrence":
         return _accelerated_scan() if row.job.workload.layout == "time_last" else _hgrn()
+    if (row.op, name) == ("linear_cross_entropy", "eager"):
+        return _liger()
     if row.op == "nms":
         return _batched_nms()
     return _LIBRARY.get((row.op, name)) or Peer(twin(row))

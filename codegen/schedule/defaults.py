@@ -7,6 +7,7 @@ from typing import Any
 
 from codegen.ir.nodes import Const, Expr, Index
 from codegen.ir.recurrences import STRETCH
+from codegen.schedule import instructions
 from codegen.schedule.affine import Affine, can_scan, scan_of
 from codegen.schedule.cluster import Recurrence, peak_of
 from codegen.schedule.device import Device
@@ -40,6 +41,7 @@ from codegen.schedule.windows import is_short, sliding_axes, sliding_sums, windo
 LONGEST_WHOLE_ROW = 32768
 _MOST_SUMS = 100  # accumulators in one thread
 _MOST_WRITTEN_OUT = 64  # taps
+_BUSY = 60  # instructions for each element
 _SMALL = 2**20  # elements; below that a kernel waits for latency
 
 
@@ -107,7 +109,7 @@ class _Chooser:
         self.runs: dict[Index, Late] = {profile.axes[-1]: self.vector} if profile.axes and not is_scatter else {}
         self.warps: Late = 4
         self.stages: Late = 1
-        self.named = setting.named
+        self.named, self.is_light = setting.named, False
         self.sweeps = any(store.tallied for store in self.cluster.stores) and bool(self.parallel)
         self.is_small = profile.is_heavy or setting.is_small(profile)  # then each thread should do little
 
@@ -144,6 +146,9 @@ class _Chooser:
         """If each tile had so many of the parallel elements."""
         count = times(*map(self.size, self.parallel))
         return both(self.setting.has_sizes, count >= times(4, self.multiprocessors, elements))
+
+    def has_few_rows(self) -> Late:
+        return times(*map(self.size, self.parallel)) <= self.multiprocessors
 
     def block_for(self, index: Index, limit: Late, odd: bool) -> Late:
         if not self.is_known(index):
@@ -207,6 +212,9 @@ class _Chooser:
             if sharing is not None:
                 self.share(sharing, pick(either(is_enough, negated(shares)), 1, pick(vector < 8, 4, 2)))
             self.stretch(axes, then)
+            if self.profile.is_heavy and len(axes) > 2 and is_short(axes[-1]):
+                # A thread that has all of a window's places does the window's work once.
+                self.warps = most(over(4, times(*(self.blocks[i] for i in axes[:-1] if is_short(i)))), 1)
 
         self.first_of(
             (both(bool(self.profile.planes), negated(self.is_small)), over_planes),
@@ -238,10 +246,17 @@ class _Chooser:
             self.fill(self.parallel, 32)
 
         def whole() -> None:
-            self.blocks[row], self.warps = width, self.named("row_warps", most(least(over(width, 16 * WARP), 32), 4))
+            # One warp meets without a barrier.
+            is_alone = both(
+                not cluster.needs_whole_rows, len(self.rows) == 1, equal(width, 512), negated(self.is_small)
+            )
+            warps = pick(is_alone, 1, most(least(over(width, 16 * WARP), 32), 4))
+            self.blocks[row], self.warps = width, self.named("row_warps", warps)
             share = pick(self.is_small, most(vector, 2), pick(width <= 2048, times(2, most(vector, 4)), 8))
             self.named("per_thread", share)
-            if cluster.needs_whole_rows and self.places_threads:
+            if cluster.needs_whole_rows and self.places_threads and width <= 256:
+                share, self.is_light = min(share, 8), True
+            elif cluster.needs_whole_rows and self.places_threads:
                 self.stages = 2
             elif cluster.needs_whole_rows:
                 room = self.setting.device.shared_bytes >= times(3 * 4096 * (streams + 1), self.setting.item_size)
@@ -266,11 +281,14 @@ class _Chooser:
 
         def once() -> None:
             # A reduction that cannot be split has more to keep for each element.
-            self.warps, vectors = 8, pick(both(can_split(cluster), negated(self.is_small)), 2, 1)
+            is_busy = cluster.stores_along_rows and instructions.of_floats(*cluster.expressions) > _BUSY
+            vectors = pick(both(can_split(cluster) and not is_busy, negated(self.is_small)), 2, 1)
+            is_alone = both(not can_split(cluster), self.setting.has_sizes, width >= 16384, self.has_few_rows())
+            self.warps = pick(is_alone, 32, 4 if is_busy else 8)
             self.fill([*self.parallel, *self.rows], times(self.warps * WARP, most(times(vector, vectors), 4)))
 
         fits = both(self.is_known(row), width <= (LONGEST_WHOLE_ROW // streams if cluster.rereads else 2048))
-        is_short = both(self.is_known(row), can_split(cluster), equal(vector, 1), width > 16, width <= 128)
+        is_short = both(self.is_known(row), can_split(cluster), vector <= 2, width > 16, width <= 128)
         may_be_short = not self.setting.is_large or len(self.rows) > 1
         self.first_of(
             (self.named("is_short", both(may_be_short, is_short, self.has_tiles_to_spare(32))), very_short),
@@ -303,7 +321,10 @@ class _Chooser:
         elements = self.named("wide", times(pick(self.has_tiles_to_spare(times(threads, run)), threads, WARP), run))
         if self.setting.has_sizes:
             # Narrower tiles leave fewer partial results for each element.
-            elements = pick(both(can_split(self.cluster), count <= times(15, elements)), times(8, run), elements)
+            is_narrow = both(can_split(self.cluster), count <= times(15, elements))
+            # And with long rows they make more programs, each of which keeps less in the cache.
+            is_deep = both(length >= 128, self.cluster.rereads or both(length <= 1024, elements <= times(WARP, run)))
+            elements = pick(either(is_narrow, is_deep), times(8, run), elements)
             self.named("wide", elements)
             # With too few tiles to fill the card, threads move from the parallel axes to the rows.
             fewer = most(over(count, times(2, self.multiprocessors)), most(over(4 * threads, most(length, 1)), 4))
@@ -377,15 +398,20 @@ class _Chooser:
 
     def window_written_out(self) -> None:
         """The block of a tap is how many turns of its loop are written out."""
-        room: Late = _MOST_WRITTEN_OUT
+        unit = self.parallel[-1]
+        subscripts = [at for load in self.cluster.loads for at in load.subscripts if unit in at.free]
+        # Where vectors run across the window, a thread takes several positions for each read of the filter.
+        is_across = all(at.free.isdisjoint(self.rows) for at in subscripts) and self.profile.vector > 1
+        room: Late = _MOST_WRITTEN_OUT // (6 if is_across else 1)
         for tap in reversed(self.rows):
             size = most(self.setting.size(tap.extent), 1)
             self.blocks[tap] = pick(size <= room, size, cdiv(size, cdiv(size, room)))
             room = most(over(room, self.blocks[tap]), 1)
-        # A short axis that is stored with unit stride has to be in the tile, or each store would be one element.
-        is_strided = both(not is_short(self.parallel[-1]), self.profile.interleaved)
-        self.warps = pick(self.named("is_strided", is_strided), 2, 4)
-        self.fill(self.parallel, pick(either(is_strided, self.is_small), 4, 32) * WARP)
+        if is_across:
+            self.fill([unit], times(16, self.vector))
+            self.fill(self.parallel[:-1], over(pick(self.is_small, 4, 64) * WARP, self.blocks[unit]))
+        else:
+            self.fill(self.parallel, pick(self.is_small, 4, 16) * WARP)
 
     def window(self, taps: list[Index]) -> None:
         others = [index for index in self.profile.axes if index not in taps]
@@ -435,12 +461,17 @@ class _Chooser:
 
     def tiling(self) -> Tiling:
         resident = most(over(32, self.warps), 2)
-        programs = times(self.multiprocessors, over(resident, 2) if self.cluster.needs_whole_rows else resident)
+        programs = times(
+            self.multiprocessors, over(resident, 2) if self.cluster.needs_whole_rows and not self.is_light else resident
+        )
         if self.cluster.part is None and not self.sweeps:
             may_split = can_split(self.cluster) and (self.places_threads or not written_out_taps(self.cluster))
             # A second launch costs as much as several turns of a loop.
             turns, has_sizes = self.tiles(self.rows), self.setting.has_sizes
-            is_idle = times(self.tiles(self.parallel), least(self.warps, 8)) < times(16, self.multiprocessors)
+            streams = any(load.free >= set(self.profile.axes) for load in self.cluster.loads)
+            is_idle = streams and times(self.tiles(self.parallel), least(self.warps, 8)) < times(
+                16, self.multiprocessors
+            )
             few = both(
                 either(self.tiles(self.parallel) < times(2, self.multiprocessors), both(is_idle, turns > 64)),
                 turns > (16 if self.parallel else 4),

@@ -57,16 +57,17 @@ def _typical_values(forward: Op, names: Sequence[str]) -> dict[str, int]:
     extents = [extent for tensor in forward.tensors.values() for extent in tensor.shape]
     extents += [index.extent for index in find(Index, *roots)]
     found = dict.fromkeys((each.name for each in extents if isinstance(each, Symbol)), _LENGTH)
-    reduced = {index for node in find(Reduce, *roots) for index in node.indices}
+    reduced: set[Expr] = {index for node in find(Reduce, *roots) for index in node.indices}
     scatters = [scatter for each in forward.definitions for scatter in each.scatters]
     reduced |= {simplify(index) for scatter in scatters for index in scatter.indices}
     places = [at for each in find(Load, *roots) for at in each.subscripts]
     places += [at for each in scatters for at in each.subscripts]
     for subscript in (simplify(each) for each in places if len(each.free) > 1):
         # In `position * stride + tap` the reduced index is a window's. In `group * size + member` it is a digit.
-        factors = {each.name for each in find(Symbol, *(a for a in polynomial(subscript).atoms if a.on_host))}
-        for index in (atom for atom in polynomial(subscript).atoms if atom in reduced):
+        total = polynomial(subscript)
+        slopes = {total.around(atom)[0].expression() for atom in total.atoms if atom.free}
+        for index in (atom for atom in total.atoms if atom in reduced):
             if isinstance(index, Index) and isinstance(index.extent, Symbol):
-                found[index.extent.name] = _RADIX if index.extent.name in factors else _TAPS
+                found[index.extent.name] = _RADIX if index.extent in slopes else _TAPS
     derived = {check.symbol.name for check in forward.derived_sizes}
     return {name: found.get(name, _RADIX if name in derived else _STEP) for name in names}

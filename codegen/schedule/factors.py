@@ -9,7 +9,7 @@ from typing import NamedTuple
 from codegen.ir import facts
 from codegen.ir.nodes import Apply, Expr, Index, Load, Reduce, Type, lift, select
 from codegen.ir.op import Definition, needed_for
-from codegen.ir.walk import Names, find, loads_in, numbered, substitute, tensors_read
+from codegen.ir.walk import Names, find, loads_in, numbered, reductions_in, substitute, tensors_read
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.contraction import Factors, factors_of, gradients_in, skips_tiles, when_on_tensor_cores
 from codegen.schedule.late import is_late
@@ -88,13 +88,13 @@ class _Storer:
             self.buffers[name] = replace(like, shape=self.stages[name].shape)
         return Load(self.known[key], indices, Type.FLOAT)
 
-    def _under_a_window(self, read: Load, like: Temporary) -> Load:
+    def _under_a_window(self, read: Load, like: Temporary) -> Expr:
         """A stage is rounded as a whole, if the window leaves its vectors whole."""
         source = self.stages.get(read.tensor)
         copy = source and self._stored(source.element, source.indices, like)
         if not (source and isinstance(copy, Load)):
             return read
-        moved = copy.with_children([read.subscripts[source.indices.index(at)] for at in copy.subscripts])
+        moved = substitute(copy, dict(zip(source.indices, read.subscripts, strict=True)))
         return moved if isinstance(moved.children[-1], Index) else read
 
 
@@ -106,9 +106,9 @@ def _divides(node: Reduce) -> bool:
 def _meetings(
     stages: Sequence[Definition], products: Mapping[str, Factors]
 ) -> Iterator[tuple[tuple[str, str], tuple[Index, ...]]]:
-    """Products of which some stage reads the same elements, and whose tiles have the same sides."""
+    """Products of which a pointwise stage reads the same elements, and whose tiles have the same sides."""
     known = {each.name: each for each in stages}
-    for reader in stages:
+    for reader in (each for each in stages if not reductions_in(each.value)):
         reads = [load for load in find(Load, *reader.expressions) if load.tensor in products]
         for a, b in combinations(sorted(reads, key=lambda load: [*known].index(load.tensor)), 2):
             first, second = known[a.tensor], known[b.tensor]

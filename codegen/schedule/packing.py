@@ -219,10 +219,11 @@ class _Packer:
         return self.memory.variant.is_late and load.tensor not in self.memory.buffers
 
     def _is_a_matrix(self, load: Load) -> bool:
-        """Or a batch of them, or one with several axes of rows. It is not worth a copy, whichever way it lies."""
-        *rows, last = own = [at for at in load.subscripts if at not in self.batch]
-        has_rows = len(own) <= 3 or all((at in self.summed) != (last in self.summed) for at in rows)
-        return is_plain(load) and len(own) == len(self._vector_axes(load)) and has_rows
+        """Unlike an image, whose channels are alone on their side. A matrix is not worth a copy, however it lies."""
+        own = [at for at in load.subscripts if at not in self.batch]
+        sides = [at in self.summed for at in own]
+        has_channels = len(own) > 3 and any(sides.count(side) == 1 for side in sides[:-1])
+        return is_plain(load) and len(own) == len(self._vector_axes(load)) and not has_channels
 
     def _better_order(self, load: Load) -> list[int] | None:
         axes, usable = range(len(load.subscripts)), self._vector_axes(load)

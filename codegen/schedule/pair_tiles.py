@@ -15,6 +15,7 @@ from codegen.schedule.late import (
     cdiv,
     either,
     equal,
+    is_late,
     least,
     most,
     over,
@@ -54,8 +55,10 @@ def default_pair_tiling(cluster: Cluster, setting: Setting) -> Tiling:
         if cluster.pairs.is_wide:
             blocks[cluster.widths[0]] = _UNKNOWN_WIDTH
         # The threads along the width meet for each pair. Each has a few of m and of n, for which it reads once.
-        runs, warps, stages = {m: 2, n: 4, cluster.widths[0]: _RUN}, 4, 1
-        blocks[m], blocks[n] = times(over(warps * WARP * _RUN, blocks[cluster.widths[0]]), runs[m]), runs[n]
+        width = blocks[cluster.widths[0]]
+        is_roomy = not is_late(width) and width >= 64 and all(cluster.widths[0] not in e.free for e in cluster.totals)
+        runs, warps, stages = {m: 2 << is_roomy, n: 4, cluster.widths[0]: _RUN << is_roomy}, 4, 1
+        blocks[m], blocks[n] = times(over(warps * WARP * runs[cluster.widths[0]], width), runs[m]), runs[n]
     else:
         blocks[m], blocks[n], warps, stages = _for_whole_widths(cluster, setting, blocks)
     if setting.places_threads and not is_by_threads:

@@ -167,7 +167,7 @@ def _by_pointers(cluster: Cluster, product: Product, setting: Setting) -> Tiling
     extra = [times(len(loads) - 1, side, k, 2 * 4) for loads, side in zip(tiled, (m, n), strict=True) if loads[1:]]
     extra = [] if is_narrow else extra
     stages = pick(sum(extra, _shared_bytes(m, n, k, 3, pick(is_single, 4, 2))) <= setting.device.shared_bytes, 3, 2)
-    stages = pick(both(is_thin, setting.device.shared_bytes > 2**17), 4, stages)
+    stages = pick(both(is_thin, setting.device.shared_bytes > 2**17), 2 if is_narrow else 4, stages)
     if setting.places_threads and deep and (is_wide or (is_heavy and tiles <= multiprocessors and not splits)):
         stages = 4  # alone on a multiprocessor; with so many, a product goes on into the next turn
     blocks = {index.name: 1 for index in cluster.parallel[:-2]} | {

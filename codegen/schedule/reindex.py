@@ -93,6 +93,9 @@ def _by_residues(cluster: Cluster, index: Index, digits: tuple[Index, ...]) -> C
     outer, inner = digits
     if cluster.reductions or not isinstance(inner.extent, Const) or inner.extent.value > _MOST_RESIDUES:
         return None
+    is_last = any(index in store.target.subscripts[-1:] for store in cluster.stores)
+    if is_last and divisor(index.extent) % inner.extent.value == 0:
+        return None  # its stores can be vectors
     split = split_axis(cluster, index, digits, [row_major(digits)])
     if not any(node.type == Type.BOOL and node.free == {inner} for node in find(Apply, *split.expressions)):
         return None

@@ -75,6 +75,7 @@ class Pipelined:
 
     loop: For
     sums: Var
+    has_stores: bool  # from registers, beside the copies
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,7 @@ class Await:
     """A barrier, after which only that many of the latest groups of copies are still under way."""
 
     groups: int
+    after_stores: bool  # of factors from registers
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ class PairThreads(PlainThreads):
         super().__init__(replace(kernel, body=without_unused(with_fills(kernel), set()), stages=1))
         self.stages = kernel.stages
         self.fills = {each.var: each for each in fills_in(statements(self.kernel.body))}
+        self.has_stores = not all(each.source.is_copy for each in self.fills.values())
         self.used = 0  # bytes of shared memory
         self.may_be_read = False  # whether a product may still read what a new tile would overwrite
         self.is_arriving = False  # whether a tile has been filled since the last wait
@@ -93,7 +94,7 @@ class PairThreads(PlainThreads):
         copies = [_Filler(self.kernel, list(fills)).filling({loop.var: later}) for _, fills in alike]
         rest = [each for each in loop.body if not any(map(self._is_early, fills_in([each])))]
         turn: tuple[Instruction, ...] = (
-            Await(self.stages - 2),
+            Await(self.stages - 2, self.has_stores),
             Define(later, (), loop.var + lead),
             *(If(later < stop, each) for each in copies),
             Commit(tuple(fill.var for fill in early)),
@@ -111,12 +112,12 @@ class PairThreads(PlainThreads):
             stores = If(self._is_first_to_hold(var.axes), tuple(self._nest(self._dims(var.axes), [store])))
             code += [Table(table, self.kernel.blocks[axis]), Barrier(), stores]
             known[var] = table
-        code += [Await(0)] * (self.may_be_read or bool(known))
+        code += [Await(0, self.has_stores)] * (self.may_be_read or bool(known))
         self.is_arriving = True
         return [*code, If(TRUE, _Filler(self.kernel, [fill]).filling(known)), Commit(())]
 
     def _multiply(self, dot: Dot) -> list[Instruction]:
-        code: list[Instruction] = [Await(0)] * self.is_arriving
+        code: list[Instruction] = [Await(0, self.has_stores)] * self.is_arriving
         self.is_arriving, self.may_be_read = False, True
         inner, dims, left = dot.left_axes[1], self._dims(dot.var.axes), dot.left
         if dot.onto is None:

@@ -46,7 +46,7 @@ class ProductThreads(PlainThreads):
                 return [*self._stage(left, "left"), *self._stage(right, "right")]
             case Loop(var, start, stop, step, (*_, Dot() as dot)):
                 turns = For(var, self._value(start), self._value(stop), self._value(step), self._block(statement.body))
-                return [Pipelined(turns, dot.var)]
+                return [Pipelined(turns, dot.var, self.kernel.is_late or not self.copied >= {dot.left, dot.right})]
         return super()._statement(statement)
 
     def _place_in(self, side: str) -> Expr:

@@ -88,6 +88,7 @@ class Access:
     terms: tuple[tuple[Expr, Expr], ...]
     mask: Expr
     constants: int = 0  # of the last terms. Each is best added to the pointer, where it costs no instruction.
+    is_scattered: bool = False  # its addresses do not show which axis of the tile threads should lie along
 
     @property
     def offset(self) -> Expr:

@@ -75,16 +75,19 @@ class Lowering:
         sizes, self.top = dict(tiling.blocks), Scope()
         self.axes = sorted(cluster.axes, key=lambda index: list(sizes).index(index.name))
         long_axes = [index for index in self.axes if not is_tiny(index)] or self.axes
-        unit = cluster.pairs.n if cluster.pairs else long_axes[-1] if long_axes else None
-        self.values = Values(cluster, memory, target, labels, unit)
+        self.twins = twins_of(cluster.product) if cluster.product else {}
+        units = {cluster.pairs.n} if cluster.pairs else {*long_axes[-1:]}
+        units |= {cluster.product.n, *self.twins[cluster.product.k]} if cluster.product else set()
+        self.values = Values(cluster, memory, target, labels, units)
         sizes = {name: self._argument(block) for name, block in sizes.items()}
         self.turns = {tap: sizes[tap.name] for tap in written_out_taps(cluster) if not target.places_threads}
         self.blocks = {i: sizes[i.name] for i in self.axes if not is_one(sizes[i.name]) and i not in self.turns}
-        self.matrices = cluster.product and matrices_of(cluster.product, cluster.product.k)
-        self.twins = twins_of(cluster.product) if cluster.product else {}
+        self.matrices = matrices_of(cluster.product, cluster.product.k) if cluster.product else None
         self.blocks |= {twin: sizes[index.name] for index, twins in self.twins.items() for twin in twins}
         self.whole = [i for i in self.axes if i not in (*cluster.parallel, *self.turns) and i.name in tiling.whole]
         self.values.taps = set() if target.places_threads else {*self.turns, *sliding_sums(self.profile)}
+        is_plain = not (target.places_threads or cluster.factors or cluster.pairs or cluster.has_fixed_axes)
+        self.values.lanes = [index for index in self.axes if index in self.blocks and is_plain]
         self.values.reduce = lambda node, scope: (
             sort(node, self.values, scope, self.blocks) if isinstance(node, Sorted) else self._reduce(node, scope)
         )

@@ -1,7 +1,7 @@
 """Choosing each float operation's spelling by the accuracy that its result needs."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 from codegen.ir.casts import ROUNDINGS
 from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of, select
@@ -68,10 +68,10 @@ def _is_robust(test: Apply) -> bool:
     return test.function == "ne" and (other is test.args[0] or (isinstance(other, Const) and other.value == 0))
 
 
-def spelling(node: Apply, exact: bool, single: bool, half: bool | None, unit: Index | None) -> str:
+def spelling(node: Apply, exact: bool, single: bool, half: bool | None, units: Set[Index]) -> str:
     """`single`: the arithmetic may be float32. `half`: every result is rounded to 16 bits; None: the call says.
 
-    `unit` is the tile's innermost long axis. What does not vary along it is computed too seldom for speed to matter.
+    `units` are the tiles' innermost long axes. What varies along none is computed too seldom for speed to matter.
     """
     if node.function == "int" and node.args[0].type == Type.FLOAT and interval(node).within(-(2**30), 2**30):
         return "small_int"
@@ -83,7 +83,7 @@ def spelling(node: Apply, exact: bool, single: bool, half: bool | None, unit: In
         return node.function
     prefix = "" if exact else "rough_" if half else "maybe_rough_" * (half is None)
     if node.function == "div":
-        return _division(*node.args, exact=exact, unit=unit)
+        return _division(*node.args, exact=exact, units=units)
     if node.function == "pow" and node.args[1].on_host and find(Symbol, node.args[1]):
         return "param_pow"
     if node.function == "log1p" and not exact and interval(node.args[0]).within(0, 1):
@@ -91,14 +91,14 @@ def spelling(node: Apply, exact: bool, single: bool, half: bool | None, unit: In
     return prefix + node.function if node.function in ("exp", "exp2", "tanh", "erfc") else node.function
 
 
-def _division(top: Expr, by: Expr, *, exact: bool, unit: Index | None) -> str:
+def _division(top: Expr, by: Expr, *, exact: bool, units: Set[Index]) -> str:
     if args_of(top, "float") and isinstance(by, Const) and 1 <= by.value < 2**24:
         return "ratio"
-    if unit not in top.free | by.free:
+    if units.isdisjoint(top.free | by.free):
         return "div"
     if not exact:
         return "fast_div"
-    return "div" if top.on_host else "sparse_div" if unit in by.free else "shared_div"
+    return "div" if top.on_host else "shared_div" if units.isdisjoint(by.free) else "sparse_div"
 
 
 def is_exact_in_float32(value: float) -> bool:

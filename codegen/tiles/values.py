@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field, replace
 
 from codegen.ir import facts
 from codegen.ir.bits import SHIFTS
 from codegen.ir.dtypes import integer_range
-from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of
+from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of, lift
 from codegen.ir.polynomial import polynomial
 from codegen.ir.printer import format_expr
 from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import Names, all_of, conjuncts, find, postorder, product
 from codegen.schedule.cluster import Cluster, Sorted
+from codegen.schedule.late import estimate, is_constant
 from codegen.schedule.memory import Memory
 from codegen.schedule.merging import is_merged, range_tests
+from codegen.schedule.profile import slope_of
 from codegen.schedule.stages import outline
 from codegen.schedule.targets import Target
 from codegen.tiles.instance import Instance
@@ -76,10 +78,10 @@ def _regrouped(tests: list[Expr], scope: Scope | None) -> list[Expr]:
 
 class Values:
     def __init__(
-        self, cluster: Cluster, memory: Memory, target: Target, labels: Mapping[int, str], unit: Index | None
+        self, cluster: Cluster, memory: Memory, target: Target, labels: Mapping[int, str], units: Set[Index]
     ) -> None:
         self.memory, self.variant = memory.actual, memory.variant
-        self.labels, self.unit, self.target = labels, unit, target
+        self.labels, self.units, self.target = labels, units, target
         self.exact = exact_nodes(cluster)
         self.real = "float32" if cluster.product else self.variant.real
         self.reduce: Callable[[Reduce | Sorted, Scope], None]  # puts a reduction's result into the scope
@@ -89,6 +91,7 @@ class Values:
         self.names = Names()
         self.suffix = ""  # of new names
         self.taps: set[Index] = set()  # whose part of an address is a constant, if it is added last
+        self.lanes: list[Index] = []  # the tile's axes, if another compiler places the threads by each access
         self.spec_names: set[Var] = set()
         self.positions: dict[Expr, None] = {}  # the bounds that the host has to find small
         placed = [*cluster.loads, *(store.target for store in cluster.stores), *find(Index, *cluster.expressions)]
@@ -110,7 +113,7 @@ class Values:
         return Var(name, like.type, bounds, step, like.free if axes is None else axes, wide)
 
     def spelling(self, node: Apply) -> str:
-        return spelling(node, node in self.exact, self.real != "float64", self.instance.is_half, self.unit)
+        return spelling(node, node in self.exact, self.real != "float64", self.instance.is_half, self.units)
 
     def let(self, wish: str, value: Expr, scope: Scope, wide: bool | None = None) -> Expr:
         if not isinstance(value, Apply):
@@ -274,7 +277,17 @@ class Values:
         )
         tests = [*self.tests(element), *conjuncts(where)]
         mask = self.condition(tests, indices, scope)
-        return Access(self.pointers.setdefault(name, pointer), tuple(terms), mask, len(fixed))
+        return Access(
+            self.pointers.setdefault(name, pointer), tuple(terms), mask, len(fixed), self._is_scattered(element)
+        )
+
+    def _is_scattered(self, element: Load) -> bool:
+        """Whether it has several of the tile's axes, and none is a long run of memory."""
+        own = [index for index in self.lanes if index in element.free]
+        units = [at for at, stride in self.instance.memory.terms(element) if stride is ONE]
+        runs = [index for index in own if any(estimate(lift(slope_of(at, index))) == 1 for at in units)]
+        is_short = len(own) > 2 and all(is_constant(index.extent) and estimate(index.extent) < 4 for index in runs)
+        return len(own) > 1 and self.lanes[-1] in own and (not runs or is_short)
 
     def _fits_alone(self, part: Expr, stride: Expr) -> bool:
         """A part of a subscript may lie far outside the tensor."""

@@ -121,7 +121,7 @@ def add_rms_norm_forward_looped(
         residual = tl.load(residual_ptr + (residual_offset + d * residual_stride_1), mask=mask, other=0, eviction_policy="evict_last").to(real)
         total = x + residual
         stream_ = tl.where(test, tl.cast(total, tl.bfloat16).to(real), tl.where(test2, tl.cast(total, tl.float16).to(real), tl.where(test3, tl.cast(total, tl.float32).to(real), total)))
-        scale_sum_so_far += tl.where(d_inside, stream_ * stream_, 0.0)
+        scale_sum_so_far = tl.where(d_inside, scale_sum_so_far + stream_ * stream_, scale_sum_so_far)
     scale_sum = tl.sum(scale_sum_so_far, 1, keep_dims=True)
     tl.store(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), scale_sum, mask=b_inside)
     scale = libdevice.rsqrt(divide(scale_sum, D.to(real)) + eps)
@@ -172,7 +172,7 @@ def add_rms_norm_forward_scale_sum(
         total = x + residual
         stream_ = tl.where(test, tl.cast(total, tl.bfloat16).to(real), tl.where(test2, tl.cast(total, tl.float16).to(real), tl.where(test3, tl.cast(total, tl.float32).to(real), total)))
         tl.store(stream_ptr + (stream_offset + d * stream_stride_1), stream_, mask=mask)
-        scale_sum_so_far += tl.where(d_inside, stream_ * stream_, 0.0)
+        scale_sum_so_far = tl.where(d_inside, scale_sum_so_far + stream_ * stream_, scale_sum_so_far)
     scale_sum = tl.sum(scale_sum_so_far, 1, keep_dims=True)
     tl.store(scale_sum_parts_ptr + (part * B + b), scale_sum, mask=b_inside)
 
@@ -282,7 +282,7 @@ def add_rms_norm_backward_d_scale(
         d_x = d_stream + tl.where(test, product * scale, 0.0) + tl.where(d_scale_sum != 0.0, d_scale_sum * (2.0 * stream_), 0.0)
         tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + d * d_x_stride_1), d_x, mask=d_x_present & d_inside & b_inside)
         tl.store(d_residual_ptr + (locate(b, B_sizes, d_residual_strides, VECTOR) + d * d_residual_stride_1), d_x, mask=d_residual_present & d_inside & b_inside)
-        d_weight_sum_so_far += tl.where(b_inside & test, d_y * (stream_ * scale), 0.0)
+        d_weight_sum_so_far = tl.where(b_inside & test, d_weight_sum_so_far + d_y * (stream_ * scale), d_weight_sum_so_far)
     d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
     tl.store(d_weight_sum_parts_ptr + (program * D + d), d_weight_sum, mask=d_inside)
 
@@ -342,7 +342,7 @@ def add_rms_norm_backward_d_scale2(
         residual = tl.load(residual_ptr + (residual_offset + d * residual_stride_1), mask=mask3, other=0).to(real)
         total = x + residual
         stream_ = tl.where(test, tl.cast(total, tl.bfloat16).to(real), tl.where(test2, tl.cast(total, tl.float16).to(real), tl.where(test3, tl.cast(total, tl.float32).to(real), total)))
-        d_scale_so_far += tl.where(d_inside & (d_y != 0.0), d_y * tl.where(weight_present, weight, 1.0) * stream_, 0.0)
+        d_scale_so_far = tl.where(d_inside & (d_y != 0.0), d_scale_so_far + d_y * tl.where(weight_present, weight, 1.0) * stream_, d_scale_so_far)
     d_scale = tl.sum(d_scale_so_far, 1, keep_dims=True)
     tl.store(d_scale_parts_ptr + (part * B + b), d_scale, mask=b_inside)
 
@@ -421,7 +421,7 @@ def add_rms_norm_backward_d_weight_sum2(
         d_x = d_stream + tl.where(test, d_y * weight_or_default * scale, 0.0) + tl.where(d_scale_sum != 0.0, d_scale_sum * (2.0 * stream_), 0.0)
         tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + d * d_x_stride_1), d_x, mask=d_x_present & d_inside & b_inside)
         tl.store(d_residual_ptr + (locate(b, B_sizes, d_residual_strides, VECTOR) + d * d_residual_stride_1), d_x, mask=d_residual_present & d_inside & b_inside)
-        d_weight_sum_so_far += tl.where(b_inside & test, d_y * (stream_ * scale), 0.0)
+        d_weight_sum_so_far = tl.where(b_inside & test, d_weight_sum_so_far + d_y * (stream_ * scale), d_weight_sum_so_far)
     d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
     tl.store(d_weight_sum_parts_ptr + (part * D + d), d_weight_sum, mask=d_inside)
 
@@ -465,7 +465,7 @@ def plan_forward(call):
         VECTOR = math.gcd(8, D, *x_strides, *residual_strides, *stream_strides, *y_strides)
         width = power_above(D)
         fits = width <= 16384
-        row_warps = max(min(width // 512, 32), 4)
+        row_warps = 1 if width == 512 and B * D >= 1048576 else max(min(width // 512, 32), 4)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
         per_thread = max(vector, 2) if B * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
         b_block = power_below(row_warps * per_thread * 32 // width)
@@ -507,8 +507,9 @@ def plan_forward(call):
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if scale_sum_parts >= 128 and (scale_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // scale_sum_parts, 4)
-        BLOCK_B = fit(B, min(wide, power_below(fewer)))
+        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
         BLOCK_PART = fit(scale_sum_parts, 1024 // BLOCK_B)
         call.launch(
             add_rms_norm_forward_scale_sum_finish, cdiv(B, BLOCK_B), "scale_sum scale_sum_parts", B, scale_sum_parts,
@@ -567,8 +568,9 @@ def plan_backward(call):
             VECTOR = math.gcd(8, D)
             count = max(min(VECTOR, 4), 2)
             wide = (128 if D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = count * 8 if d_scale_parts >= 128 and (d_scale_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(D // (call.card.multiprocessors * 2), 512 // d_scale_parts, 4)
-            BLOCK_D = fit(D, min(wide, power_below(fewer)))
+            BLOCK_D = fit(D, min(wide2, power_below(fewer)))
             BLOCK_PART = fit(d_scale_parts, 1024 // BLOCK_D)
             call.launch(
                 add_rms_norm_backward_d_weight_sum, cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", D,
@@ -591,8 +593,9 @@ def plan_backward(call):
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if d_scale_parts >= 128 and (d_scale_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // d_scale_parts, 4)
-        BLOCK_B = fit(B, min(wide, power_below(fewer)))
+        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
         BLOCK_PART = fit(d_scale_parts, 1024 // BLOCK_B)
         call.allocate("d_scale", B, call.wide)
         call.launch(
@@ -605,7 +608,9 @@ def plan_backward(call):
         )
         vector = min(VECTOR, 16 // itemsize(d_stream)) if d_stream.strides[-1] == 1 else 1
         wide = (128 if D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-        wide2 = max(vector, 2) * 8 if D <= wide * 15 else wide
+        wide2 = (
+            max(vector, 2) * 8 if D <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(vector, 2) * 32)) else wide
+        )
         fewer = max(D // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
         elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
         BLOCK_D = fit(D, elements)
@@ -627,8 +632,9 @@ def plan_backward(call):
         VECTOR = math.gcd(8, D)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-        BLOCK_D = fit(D, min(wide, power_below(fewer)))
+        BLOCK_D = fit(D, min(wide2, power_below(fewer)))
         BLOCK_PART = fit(d_weight_sum_parts, 1024 // BLOCK_D)
         call.launch(
             add_rms_norm_backward_d_weight_sum_finish, cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", D,
@@ -1069,7 +1075,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Repeats, SeveralOutputs)(
-    "16482a718a3b",
+    "bd97492adb58",
     Planner(check_params, bind),
     name="add_rms_norm_ff1c7b3088f0",
     inputs=("x", "residual", "weight"),

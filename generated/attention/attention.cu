@@ -348,6 +348,8 @@ __device__ __forceinline__ void copy_async(T& to, const T* from, bool inside = t
   } else {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" : : "r"(address), "l"(from), "n"(N * sizeof(T)), "r"(bytes));
   }
+#elif !defined(__CUDACC__)
+  emulation::start_copy(&to, inside ? from : nullptr, N * sizeof(T));
 #else
   *reinterpret_cast<Pack<T, N>*>(&to) = inside ? *reinterpret_cast<const Pack<T, N>*>(from) : Pack<T, N>{};
 #endif
@@ -547,13 +549,26 @@ __device__ __forceinline__ unsigned long long moved(unsigned long long descripto
   return (descriptor & ~0ull << 32) | (unsigned(descriptor) + step);
 }
 
+// The products that a group starts between the first two of these are one batch. The third waits for all but the latest.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+__device__ __forceinline__ void start_products() { asm volatile("wgmma.fence.sync.aligned;" : : : "memory"); }
+__device__ __forceinline__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory"); }
+template <int BATCHES>
+__device__ __forceinline__ void await_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(BATCHES) : "memory"); }
+#else
+__device__ __forceinline__ void start_products() {}
+__device__ __forceinline__ void commit_products() {}
+template <int BATCHES>
+__device__ __forceinline__ void await_products() {}
+#endif
+
 // Only starts the product.
 template <int WARPS, bool ADDS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   unsigned long long lefts = 0, rights = right.described(0);
   if constexpr (!Left::in_registers) lefts = left.described(threadIdx.x / 128 * 64);
-  asm volatile("wgmma.fence.sync.aligned;" : : : "memory");
+  start_products();
   #pragma unroll
   for (int k = 0; k < K; k += 16) {
     #pragma unroll
@@ -566,7 +581,7 @@ __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS],
       else group_mma<T, N, ADDS, Left::in_registers, Left::along_k, ALONG_K>(sums[i], sums[i + 1], a, from, by);
     }
   }
-  asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory");
+  commit_products();
 #endif
 }
 
@@ -576,7 +591,7 @@ __device__ __forceinline__ void settle(float (&sums)[ROWS][COLUMNS], Others&... 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   if constexpr (WARPS % 4 == 0) {
     if constexpr (sizeof...(others)) settle<WARPS>(others...);
-    else asm volatile("wgmma.wait_group.sync.aligned 0;" : : : "memory");
+    else await_products<0>();
     #pragma unroll
     for (int i = 0; i < ROWS * COLUMNS; ++i) asm volatile("" : "+f"(sums[i / COLUMNS][i % COLUMNS]) : : "memory");
   }
@@ -588,18 +603,28 @@ template <typename... Rings>
 __device__ __forceinline__ void commit_copies(Rings&... rings) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" : : : "memory");
+#elif !defined(__CUDACC__)
+  emulation::commit_copies();
 #endif
   (rings.turn(), ...);
 }
 
-// A barrier, after which only the latest groups of copies are still under way.
-template <int GROUPS, bool FOR_WARP_GROUPS = true>
-__device__ __forceinline__ void await_copies() {
+template <int GROUPS>
+__device__ __forceinline__ void await_own_copies() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" : : "n"(GROUPS) : "memory");
+#elif !defined(__CUDACC__)
+  emulation::await_copies(GROUPS);
 #endif
+}
+
+// A barrier, after which only the latest groups of copies are still under way. Warp groups see what was stored from
+// registers only after a fence, which would also wait for those copies.
+template <int GROUPS, bool AFTER_STORES>
+__device__ __forceinline__ void await_copies() {
+  await_own_copies<GROUPS>();
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  if constexpr (FOR_WARP_GROUPS) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+  if constexpr (AFTER_STORES) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
 #endif
   __syncthreads();
 }
@@ -2365,7 +2390,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
   Ring<Half, 64, 64, 3> v_tile{shared + 32768};
   #pragma unroll 1
   for (int j_start = j_whole_start - 64 * 2; j_start < j_whole_stop; j_start += 64) {
-    await_copies<1>();
+    await_copies<1, false>();
     const int j_start_ahead = j_start + 64 * 2;
     if (j_start_ahead < j_whole_stop) {
       const int j_lane2 = thread / 8;
@@ -2465,7 +2490,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
   Ring<Half, 64, 64, 3> v_edge_tile{shared + 32768};
   #pragma unroll 1
   for (int j_start_edge = j_first_edge / 64 * 64 - 64 * 2; j_start_edge < j_stop_edge - j_gap_edge; j_start_edge += 64) {
-    await_copies<1>();
+    await_copies<1, false>();
     const int j_start_edge_ahead = j_start_edge + 64 * 2;
     if (j_start_edge_ahead < j_stop_edge - j_gap_edge) {
       const int j_lane2 = thread / 8;
@@ -2729,7 +2754,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
   Ring<Half, 32, 64, 2> v_tile{shared + 16384};
   #pragma unroll 1
   for (int j_start = j_whole_start - 32 * 1; j_start < j_whole_stop; j_start += 32) {
-    await_copies<0>();
+    await_copies<0, false>();
     const int j_start_ahead = j_start + 32 * 1;
     if (j_start_ahead < j_whole_stop) {
       const int j_lane2 = thread / 8;
@@ -2829,7 +2854,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
   Ring<Half, 32, 64, 2> v_edge_tile{shared + 16384};
   #pragma unroll 1
   for (int j_start_edge = j_first_edge / 32 * 32 - 32 * 1; j_start_edge < j_stop_edge - j_gap_edge; j_start_edge += 32) {
-    await_copies<0>();
+    await_copies<0, false>();
     const int j_start_edge_ahead = j_start_edge + 32 * 1;
     if (j_start_edge_ahead < j_stop_edge - j_gap_edge) {
       const int j_lane2 = thread / 8;
@@ -3714,7 +3739,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
   Ring<Half, 64, 64, 3> k_tile{shared + 40960};
   #pragma unroll 1
   for (int j_start = j_whole_start - 64 * 2; j_start < j_whole_stop; j_start += 64) {
-    await_copies<1>();
+    await_copies<1, false>();
     const int j_start_ahead = j_start + 64 * 2;
     if (j_start_ahead < j_whole_stop) {
       const int j_lane2 = thread / 8;
@@ -3766,7 +3791,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
   Ring<Half, 64, 64, 3> k_edge_tile{shared + 40960};
   #pragma unroll 1
   for (int j_start_edge = j_first_edge / 64 * 64 - 64 * 2; j_start_edge < j_stop_edge - j_gap_edge; j_start_edge += 64) {
-    await_copies<1>();
+    await_copies<1, false>();
     const int j_start_edge_ahead = j_start_edge + 64 * 2;
     if (j_start_edge_ahead < j_stop_edge - j_gap_edge) {
       const int j_lane2 = thread / 8;
@@ -3932,7 +3957,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
     Ring<Half, 64, 64, 3> d_y_tile{shared + 40960};
     #pragma unroll 1
     for (int i_start = i_whole_start - 64 * 2; i_start < i_whole_stop; i_start += 64) {
-      await_copies<1>();
+      await_copies<1, false>();
       const int i_start_ahead = i_start + 64 * 2;
       if (i_start_ahead < i_whole_stop) {
         const int i_lane2 = thread / 8;
@@ -4018,7 +4043,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
     Ring<Half, 64, 64, 3> d_y_edge_tile{shared + 40960};
     #pragma unroll 1
     for (int i_start_edge = i_first_edge / 64 * 64 - 64 * 2; i_start_edge < i_stop_edge - i_gap_edge; i_start_edge += 64) {
-      await_copies<1>();
+      await_copies<1, false>();
       const int i_start_edge_ahead = i_start_edge + 64 * 2;
       if (i_start_edge_ahead < i_stop_edge - i_gap_edge) {
         const int i_lane2 = thread / 8;
@@ -4276,7 +4301,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
   Ring<Half, 16, 64, 3> k_tile{shared + 22528};
   #pragma unroll 1
   for (int j_start = j_whole_start - 16 * 2; j_start < j_whole_stop; j_start += 16) {
-    await_copies<1>();
+    await_copies<1, false>();
     const int j_start_ahead = j_start + 16 * 2;
     if (j_start_ahead < j_whole_stop) {
       const int j_lane2 = thread / 8;
@@ -4322,7 +4347,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
   Ring<Half, 16, 64, 3> k_edge_tile{shared + 22528};
   #pragma unroll 1
   for (int j_start_edge = j_first_edge / 16 * 16 - 16 * 2; j_start_edge < j_stop_edge - j_gap_edge; j_start_edge += 16) {
-    await_copies<1>();
+    await_copies<1, false>();
     const int j_start_edge_ahead = j_start_edge + 16 * 2;
     if (j_start_edge_ahead < j_stop_edge - j_gap_edge) {
       const int j_lane2 = thread / 8;
@@ -4478,7 +4503,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
     Ring<Half, 16, 64, 3> d_y_tile{shared + 22528};
     #pragma unroll 1
     for (int i_start = i_whole_start - 16 * 2; i_start < i_whole_stop; i_start += 16) {
-      await_copies<1>();
+      await_copies<1, false>();
       const int i_start_ahead = i_start + 16 * 2;
       if (i_start_ahead < i_whole_stop) {
         const int i_lane2 = thread / 8;
@@ -4558,7 +4583,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
     Ring<Half, 16, 64, 3> d_y_edge_tile{shared + 22528};
     #pragma unroll 1
     for (int i_start_edge = i_first_edge / 16 * 16 - 16 * 2; i_start_edge < i_stop_edge - i_gap_edge; i_start_edge += 16) {
-      await_copies<1>();
+      await_copies<1, false>();
       const int i_start_edge_ahead = i_start_edge + 16 * 2;
       if (i_start_edge_ahead < i_stop_edge - i_gap_edge) {
         const int i_lane2 = thread / 8;

@@ -211,9 +211,9 @@ def attention_no_causal_forward(
         v_edge = tl.load(v_ptr + (b * v_stride_0 + h_group * v_stride_1 + j_edge[:, None] * v_stride_2 + e[None, :] * v_stride_3), mask=h_group_test & e_inside[None, :] & mask_edge[:, None], other=0)
         y_raw = tl.dot(as_factor(tl.where(within_edge, exp2_value_edge, 0.0), FLOAT), as_factor(v_edge, FLOAT), y_raw * shrink_edge[:, None], input_precision="bf16x6", out_dtype=real)
     if parts > 1:
-        tl.store(peak_parts_ptr + (part * (floor_divide(H - 1, G) * B * G * T + B * G * T) + b * (floor_divide(H - 1, G) * G * T + G * T) + h_group * (G * T) + m), peak, mask=m_inside)
-        tl.store(z_raw_parts_ptr + (part * (floor_divide(H - 1, G) * B * G * T + B * G * T) + b * (floor_divide(H - 1, G) * G * T + G * T) + h_group * (G * T) + m), z_raw, mask=m_inside)
-        tl.store(y_raw_parts_ptr + (part * (floor_divide(H - 1, G) * B * E * G * T + B * E * G * T) + b * (floor_divide(H - 1, G) * E * G * T + E * G * T) + h_group * (E * G * T) + m[:, None] * E + e[None, :]), y_raw, mask=e_inside[None, :] & m_inside[:, None])
+        tl.store(peak_parts_ptr + (part * (count2 * B * G * T + B * G * T) + b * (count2 * G * T + G * T) + h_group * (G * T) + m), peak, mask=m_inside)
+        tl.store(z_raw_parts_ptr + (part * (count2 * B * G * T + B * G * T) + b * (count2 * G * T + G * T) + h_group * (G * T) + m), z_raw, mask=m_inside)
+        tl.store(y_raw_parts_ptr + (part * (count2 * B * E * G * T + B * E * G * T) + b * (count2 * E * G * T + E * G * T) + h_group * (E * G * T) + m[:, None] * E + e[None, :]), y_raw, mask=e_inside[None, :] & m_inside[:, None])
     else:
         mask5 = m_inside & test2
         tl.store(peak_ptr + (b * peak_stride_0 + index11 * peak_stride_1 + m_index * peak_stride_2), peak, mask=mask5)
@@ -242,7 +242,8 @@ def attention_no_causal_forward_finish(
     y_raw_stride_2, y_stride_0 = [each // VECTOR * VECTOR for each in (y_raw_stride_2, y_stride_0)]
     y_stride_1, y_stride_2 = [each // VECTOR * VECTOR for each in (y_stride_1, y_stride_2)]
     program = tl.program_id(0).to(INDEX)
-    count2 = floor_divide(H - 1, G) + 1
+    count = floor_divide(H - 1, G)
+    count2 = count + 1
     h_group_tiles = tl.cdiv(count2, BLOCK_H_GROUP)
     count3 = G * T
     m_tiles = tl.cdiv(count3, BLOCK_M)
@@ -260,7 +261,7 @@ def attention_no_causal_forward_finish(
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None]
         part_inside = (part < parts) | (BLOCK_PART == 1)
-        peak_parts = tl.load(peak_parts_ptr + (part * (floor_divide(H - 1, G) * B * G * T + B * G * T) + b * (floor_divide(H - 1, G) * G * T + G * T) + h_group * (G * T) + m), mask=b_inside & h_group_inside & m_inside & part_inside, other=0, eviction_policy="evict_last")
+        peak_parts = tl.load(peak_parts_ptr + (part * (count * B * G * T + B * G * T) + b * (count * G * T + G * T) + h_group * (G * T) + m), mask=b_inside & h_group_inside & m_inside & part_inside, other=0, eviction_policy="evict_last")
         peak_so_far = maximum(peak_so_far, tl.where(part_inside, peak_parts, float("-inf")))
     peak = tl.reduce(peak_so_far, 0, maximum, keep_dims=True)
     z_raw_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_H_GROUP, BLOCK_M, 1], real)
@@ -270,18 +271,18 @@ def attention_no_causal_forward_finish(
         part2 = part_start2 + tl.arange(0, BLOCK_PART)[:, None, None, None, None]
         part_inside2 = (part2 < parts) | (BLOCK_PART == 1)
         mask2 = b_inside & h_group_inside & m_inside & part_inside2
-        z_raw_parts = tl.load(z_raw_parts_ptr + (part2 * (floor_divide(H - 1, G) * B * G * T + B * G * T) + b * (floor_divide(H - 1, G) * G * T + G * T) + h_group * (G * T) + m), mask=mask2, other=0)
-        peak_parts2 = tl.load(peak_parts_ptr + (part2 * (floor_divide(H - 1, G) * B * G * T + B * G * T) + b * (floor_divide(H - 1, G) * G * T + G * T) + h_group * (G * T) + m), mask=mask2, other=0, eviction_policy="evict_last")
-        z_raw_so_far += tl.where(part_inside2, z_raw_parts * maybe_rough_exp2(peak_parts2 - chosen, ROUGH), 0.0)
+        z_raw_parts = tl.load(z_raw_parts_ptr + (part2 * (count * B * G * T + B * G * T) + b * (count * G * T + G * T) + h_group * (G * T) + m), mask=mask2, other=0)
+        peak_parts2 = tl.load(peak_parts_ptr + (part2 * (count * B * G * T + B * G * T) + b * (count * G * T + G * T) + h_group * (G * T) + m), mask=mask2, other=0, eviction_policy="evict_last")
+        z_raw_so_far = tl.where(part_inside2, z_raw_so_far + z_raw_parts * maybe_rough_exp2(peak_parts2 - chosen, ROUGH), z_raw_so_far)
     z_raw = tl.sum(z_raw_so_far, 0, keep_dims=True)
     y_raw_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_E], real)
     e_test = e < E
     for part_start3 in range(0, parts, BLOCK_PART):
         part3 = part_start3 + tl.arange(0, BLOCK_PART)[:, None, None, None, None]
         part_inside3 = (part3 < parts) | (BLOCK_PART == 1)
-        peak_parts3 = tl.load(peak_parts_ptr + (part3 * (floor_divide(H - 1, G) * B * G * T + B * G * T) + b * (floor_divide(H - 1, G) * G * T + G * T) + h_group * (G * T) + m), mask=b_inside & h_group_inside & m_inside & part_inside3, other=0, eviction_policy="evict_first")
-        y_raw_parts = tl.load(y_raw_parts_ptr + (part3 * (floor_divide(H - 1, G) * B * E * G * T + B * E * G * T) + b * (floor_divide(H - 1, G) * E * G * T + E * G * T) + h_group * (E * G * T) + m * E + e), mask=b_inside & h_group_inside & m_inside & e_inside & part_inside3 & e_test, other=0)
-        y_raw_so_far += tl.where(part_inside3, y_raw_parts * maybe_rough_exp2(peak_parts3 - chosen, ROUGH), 0.0)
+        peak_parts3 = tl.load(peak_parts_ptr + (part3 * (count * B * G * T + B * G * T) + b * (count * G * T + G * T) + h_group * (G * T) + m), mask=b_inside & h_group_inside & m_inside & part_inside3, other=0, eviction_policy="evict_first")
+        y_raw_parts = tl.load(y_raw_parts_ptr + (part3 * (count * B * E * G * T + B * E * G * T) + b * (count * E * G * T + E * G * T) + h_group * (E * G * T) + m * E + e), mask=b_inside & h_group_inside & m_inside & e_inside & part_inside3 & e_test, other=0)
+        y_raw_so_far = tl.where(part_inside3, y_raw_so_far + y_raw_parts * maybe_rough_exp2(peak_parts3 - chosen, ROUGH), y_raw_so_far)
     y_raw = tl.sum(y_raw_so_far, 0, keep_dims=True)
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present & b_inside, other=0).to(tl.int64)
     test2 = window == 0
@@ -351,7 +352,7 @@ def attention_no_causal_backward_d_y_scale_heads_last(
         mask = b_inside & i_inside & h_inside & e_inside
         d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + h * d_y_stride_1 + i * d_y_stride_2 + e * d_y_stride_3), mask=mask, other=0).to(real)
         y_raw = tl.load(y_raw_ptr + (b * y_raw_stride_0 + h * y_raw_stride_1 + i * y_raw_stride_2 + e * y_raw_stride_3), mask=mask, other=0)
-        d_y_scale_so_far += tl.where(e_inside, d_y * y_raw, 0.0)
+        d_y_scale_so_far = tl.where(e_inside, d_y_scale_so_far + d_y * y_raw, d_y_scale_so_far)
     d_y_scale = tl.sum(d_y_scale_so_far, 3, keep_dims=True)
     mask3 = b_inside & i_inside & h_inside
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present & b_inside, other=0).to(tl.int64)
@@ -479,7 +480,7 @@ def attention_no_causal_backward_d_y_scale(
         mask = b_inside & h_inside & i_inside & e_inside
         d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + h * d_y_stride_1 + i * d_y_stride_2 + e * d_y_stride_3), mask=mask, other=0).to(real)
         y_raw = tl.load(y_raw_ptr + (b * y_raw_stride_0 + h * y_raw_stride_1 + i * y_raw_stride_2 + e * y_raw_stride_3), mask=mask, other=0)
-        d_y_scale_so_far += tl.where(e_inside, d_y * y_raw, 0.0)
+        d_y_scale_so_far = tl.where(e_inside, d_y_scale_so_far + d_y * y_raw, d_y_scale_so_far)
     d_y_scale = tl.sum(d_y_scale_so_far, 3, keep_dims=True)
     mask3 = b_inside & h_inside & i_inside
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present & b_inside, other=0).to(tl.int64)
@@ -608,7 +609,7 @@ def attention_no_causal_backward_d_q_raw(
         d_q_raw = tl.dot(as_factor(passed_edge, FLOAT), as_factor(k_edge, FLOAT), d_q_raw, input_precision="bf16x6", out_dtype=real)
     test3 = E > 0
     if parts > 1:
-        tl.store(d_q_raw_parts_ptr + (part * (floor_divide(H - 1, G) * B * D * G * T + B * D * G * T) + b * (floor_divide(H - 1, G) * D * G * T + D * G * T) + h_group * (D * G * T) + m[:, None] * D + d[None, :]), d_q_raw, mask=d_inside[None, :] & m_inside[:, None])
+        tl.store(d_q_raw_parts_ptr + (part * (count2 * B * D * G * T + B * D * G * T) + b * (count2 * D * G * T + D * G * T) + h_group * (D * G * T) + m[:, None] * D + d[None, :]), d_q_raw, mask=d_inside[None, :] & m_inside[:, None])
     else:
         tl.store(d_q_ptr + (b * d_q_stride_0 + index11[:, None] * d_q_stride_1 + m_index[:, None] * d_q_stride_2 + d[None, :] * d_q_stride_3), tl.where(test3, d_q_raw * tl.where(j_bound[:, None] < index10[:, None], factor2, 0.0), 0.0), mask=d_q_present & d_inside[None, :] & m_inside[:, None] & test2[:, None])
 
@@ -629,7 +630,8 @@ def attention_no_causal_backward_d_q_raw_finish(
     d_q_stride_0, d_q_stride_1 = [each // VECTOR * VECTOR for each in (d_q_stride_0, d_q_stride_1)]  # the same, now known to allow vectors
     d_q_stride_2 = d_q_stride_2 // VECTOR * VECTOR
     program = tl.program_id(0).to(INDEX)
-    count2 = floor_divide(H - 1, G) + 1
+    count = floor_divide(H - 1, G)
+    count2 = count + 1
     h_group_tiles = tl.cdiv(count2, BLOCK_H_GROUP)
     count3 = G * T
     m_tiles = tl.cdiv(count3, BLOCK_M)
@@ -648,7 +650,7 @@ def attention_no_causal_backward_d_q_raw_finish(
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None]
         mask = b_inside & h_group_inside & m_inside & d_inside & ((part < parts) | (BLOCK_PART == 1)) & d_test
-        d_q_raw_parts = tl.load(d_q_raw_parts_ptr + (part * (floor_divide(H - 1, G) * B * D * G * T + B * D * G * T) + b * (floor_divide(H - 1, G) * D * G * T + D * G * T) + h_group * (D * G * T) + m * D + d), mask=mask, other=0)
+        d_q_raw_parts = tl.load(d_q_raw_parts_ptr + (part * (count * B * D * G * T + B * D * G * T) + b * (count * D * G * T + D * G * T) + h_group * (D * G * T) + m * D + d), mask=mask, other=0)
         d_q_raw_so_far += d_q_raw_parts
     d_q_raw = tl.sum(d_q_raw_so_far, 0, keep_dims=True)
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present & b_inside, other=0).to(tl.int64)
@@ -973,9 +975,9 @@ def attention_causal_forward(
         v_edge = tl.load(v_ptr + (b * v_stride_0 + h_group * v_stride_1 + j_edge[:, None] * v_stride_2 + e[None, :] * v_stride_3), mask=h_group_test & e_inside[None, :] & mask_edge[:, None], other=0)
         y_raw = tl.dot(as_factor(tl.where(within_edge, exp2_value_edge, 0.0), FLOAT), as_factor(v_edge, FLOAT), y_raw * shrink_edge[:, None], input_precision="bf16x6", out_dtype=real)
     if parts > 1:
-        tl.store(peak_parts_ptr + (part * (floor_divide(H - 1, G) * B * G * T + B * G * T) + b * (floor_divide(H - 1, G) * G * T + G * T) + h_group * (G * T) + m), peak, mask=m_inside)
-        tl.store(z_raw_parts_ptr + (part * (floor_divide(H - 1, G) * B * G * T + B * G * T) + b * (floor_divide(H - 1, G) * G * T + G * T) + h_group * (G * T) + m), z_raw, mask=m_inside)
-        tl.store(y_raw_parts_ptr + (part * (floor_divide(H - 1, G) * B * E * G * T + B * E * G * T) + b * (floor_divide(H - 1, G) * E * G * T + E * G * T) + h_group * (E * G * T) + m[:, None] * E + e[None, :]), y_raw, mask=e_inside[None, :] & m_inside[:, None])
+        tl.store(peak_parts_ptr + (part * (count2 * B * G * T + B * G * T) + b * (count2 * G * T + G * T) + h_group * (G * T) + m), peak, mask=m_inside)
+        tl.store(z_raw_parts_ptr + (part * (count2 * B * G * T + B * G * T) + b * (count2 * G * T + G * T) + h_group * (G * T) + m), z_raw, mask=m_inside)
+        tl.store(y_raw_parts_ptr + (part * (count2 * B * E * G * T + B * E * G * T) + b * (count2 * E * G * T + E * G * T) + h_group * (E * G * T) + m[:, None] * E + e[None, :]), y_raw, mask=e_inside[None, :] & m_inside[:, None])
     else:
         mask5 = m_inside & test2
         tl.store(peak_ptr + (b * peak_stride_0 + index11 * peak_stride_1 + m_index * peak_stride_2), peak, mask=mask5)
@@ -1004,7 +1006,8 @@ def attention_causal_forward_finish(
     y_raw_stride_2, y_stride_0 = [each // VECTOR * VECTOR for each in (y_raw_stride_2, y_stride_0)]
     y_stride_1, y_stride_2 = [each // VECTOR * VECTOR for each in (y_stride_1, y_stride_2)]
     program = tl.program_id(0).to(INDEX)
-    count2 = floor_divide(H - 1, G) + 1
+    count = floor_divide(H - 1, G)
+    count2 = count + 1
     h_group_tiles = tl.cdiv(count2, BLOCK_H_GROUP)
     count3 = G * T
     m_tiles = tl.cdiv(count3, BLOCK_M)
@@ -1022,7 +1025,7 @@ def attention_causal_forward_finish(
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None]
         part_inside = (part < parts) | (BLOCK_PART == 1)
-        peak_parts = tl.load(peak_parts_ptr + (part * (floor_divide(H - 1, G) * B * G * T + B * G * T) + b * (floor_divide(H - 1, G) * G * T + G * T) + h_group * (G * T) + m), mask=b_inside & h_group_inside & m_inside & part_inside, other=0, eviction_policy="evict_last")
+        peak_parts = tl.load(peak_parts_ptr + (part * (count * B * G * T + B * G * T) + b * (count * G * T + G * T) + h_group * (G * T) + m), mask=b_inside & h_group_inside & m_inside & part_inside, other=0, eviction_policy="evict_last")
         peak_so_far = maximum(peak_so_far, tl.where(part_inside, peak_parts, float("-inf")))
     peak = tl.reduce(peak_so_far, 0, maximum, keep_dims=True)
     z_raw_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_H_GROUP, BLOCK_M, 1], real)
@@ -1032,18 +1035,18 @@ def attention_causal_forward_finish(
         part2 = part_start2 + tl.arange(0, BLOCK_PART)[:, None, None, None, None]
         part_inside2 = (part2 < parts) | (BLOCK_PART == 1)
         mask2 = b_inside & h_group_inside & m_inside & part_inside2
-        z_raw_parts = tl.load(z_raw_parts_ptr + (part2 * (floor_divide(H - 1, G) * B * G * T + B * G * T) + b * (floor_divide(H - 1, G) * G * T + G * T) + h_group * (G * T) + m), mask=mask2, other=0)
-        peak_parts2 = tl.load(peak_parts_ptr + (part2 * (floor_divide(H - 1, G) * B * G * T + B * G * T) + b * (floor_divide(H - 1, G) * G * T + G * T) + h_group * (G * T) + m), mask=mask2, other=0, eviction_policy="evict_last")
-        z_raw_so_far += tl.where(part_inside2, z_raw_parts * maybe_rough_exp2(peak_parts2 - chosen, ROUGH), 0.0)
+        z_raw_parts = tl.load(z_raw_parts_ptr + (part2 * (count * B * G * T + B * G * T) + b * (count * G * T + G * T) + h_group * (G * T) + m), mask=mask2, other=0)
+        peak_parts2 = tl.load(peak_parts_ptr + (part2 * (count * B * G * T + B * G * T) + b * (count * G * T + G * T) + h_group * (G * T) + m), mask=mask2, other=0, eviction_policy="evict_last")
+        z_raw_so_far = tl.where(part_inside2, z_raw_so_far + z_raw_parts * maybe_rough_exp2(peak_parts2 - chosen, ROUGH), z_raw_so_far)
     z_raw = tl.sum(z_raw_so_far, 0, keep_dims=True)
     y_raw_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_E], real)
     e_test = e < E
     for part_start3 in range(0, parts, BLOCK_PART):
         part3 = part_start3 + tl.arange(0, BLOCK_PART)[:, None, None, None, None]
         part_inside3 = (part3 < parts) | (BLOCK_PART == 1)
-        peak_parts3 = tl.load(peak_parts_ptr + (part3 * (floor_divide(H - 1, G) * B * G * T + B * G * T) + b * (floor_divide(H - 1, G) * G * T + G * T) + h_group * (G * T) + m), mask=b_inside & h_group_inside & m_inside & part_inside3, other=0, eviction_policy="evict_first")
-        y_raw_parts = tl.load(y_raw_parts_ptr + (part3 * (floor_divide(H - 1, G) * B * E * G * T + B * E * G * T) + b * (floor_divide(H - 1, G) * E * G * T + E * G * T) + h_group * (E * G * T) + m * E + e), mask=b_inside & h_group_inside & m_inside & e_inside & part_inside3 & e_test, other=0)
-        y_raw_so_far += tl.where(part_inside3, y_raw_parts * maybe_rough_exp2(peak_parts3 - chosen, ROUGH), 0.0)
+        peak_parts3 = tl.load(peak_parts_ptr + (part3 * (count * B * G * T + B * G * T) + b * (count * G * T + G * T) + h_group * (G * T) + m), mask=b_inside & h_group_inside & m_inside & part_inside3, other=0, eviction_policy="evict_first")
+        y_raw_parts = tl.load(y_raw_parts_ptr + (part3 * (count * B * E * G * T + B * E * G * T) + b * (count * E * G * T + E * G * T) + h_group * (E * G * T) + m * E + e), mask=b_inside & h_group_inside & m_inside & e_inside & part_inside3 & e_test, other=0)
+        y_raw_so_far = tl.where(part_inside3, y_raw_so_far + y_raw_parts * maybe_rough_exp2(peak_parts3 - chosen, ROUGH), y_raw_so_far)
     y_raw = tl.sum(y_raw_so_far, 0, keep_dims=True)
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present & b_inside, other=0).to(tl.int64)
     test2 = window == 0
@@ -1114,7 +1117,7 @@ def attention_causal_backward_d_y_scale_heads_last(
         mask = b_inside & i_inside & h_inside & e_inside
         d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + h * d_y_stride_1 + i * d_y_stride_2 + e * d_y_stride_3), mask=mask, other=0).to(real)
         y_raw = tl.load(y_raw_ptr + (b * y_raw_stride_0 + h * y_raw_stride_1 + i * y_raw_stride_2 + e * y_raw_stride_3), mask=mask, other=0)
-        d_y_scale_so_far += tl.where(e_inside, d_y * y_raw, 0.0)
+        d_y_scale_so_far = tl.where(e_inside, d_y_scale_so_far + d_y * y_raw, d_y_scale_so_far)
     d_y_scale = tl.sum(d_y_scale_so_far, 3, keep_dims=True)
     mask3 = b_inside & i_inside & h_inside
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present & b_inside, other=0).to(tl.int64)
@@ -1244,7 +1247,7 @@ def attention_causal_backward_d_y_scale(
         mask = b_inside & h_inside & i_inside & e_inside
         d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + h * d_y_stride_1 + i * d_y_stride_2 + e * d_y_stride_3), mask=mask, other=0).to(real)
         y_raw = tl.load(y_raw_ptr + (b * y_raw_stride_0 + h * y_raw_stride_1 + i * y_raw_stride_2 + e * y_raw_stride_3), mask=mask, other=0)
-        d_y_scale_so_far += tl.where(e_inside, d_y * y_raw, 0.0)
+        d_y_scale_so_far = tl.where(e_inside, d_y_scale_so_far + d_y * y_raw, d_y_scale_so_far)
     d_y_scale = tl.sum(d_y_scale_so_far, 3, keep_dims=True)
     mask3 = b_inside & h_inside & i_inside
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present & b_inside, other=0).to(tl.int64)
@@ -1375,7 +1378,7 @@ def attention_causal_backward_d_q_raw(
         d_q_raw = tl.dot(as_factor(passed_edge, FLOAT), as_factor(k_edge, FLOAT), d_q_raw, input_precision="bf16x6", out_dtype=real)
     test3 = E > 0
     if parts > 1:
-        tl.store(d_q_raw_parts_ptr + (part * (floor_divide(H - 1, G) * B * D * G * T + B * D * G * T) + b * (floor_divide(H - 1, G) * D * G * T + D * G * T) + h_group * (D * G * T) + m[:, None] * D + d[None, :]), d_q_raw, mask=d_inside[None, :] & m_inside[:, None])
+        tl.store(d_q_raw_parts_ptr + (part * (count2 * B * D * G * T + B * D * G * T) + b * (count2 * D * G * T + D * G * T) + h_group * (D * G * T) + m[:, None] * D + d[None, :]), d_q_raw, mask=d_inside[None, :] & m_inside[:, None])
     else:
         tl.store(d_q_ptr + (b * d_q_stride_0 + index11[:, None] * d_q_stride_1 + m_index[:, None] * d_q_stride_2 + d[None, :] * d_q_stride_3), tl.where(test3, d_q_raw * tl.where(j_bound[:, None] < index10[:, None], factor2, 0.0), 0.0), mask=d_q_present & d_inside[None, :] & m_inside[:, None] & test2[:, None])
 
@@ -1396,7 +1399,8 @@ def attention_causal_backward_d_q_raw_finish(
     d_q_stride_0, d_q_stride_1 = [each // VECTOR * VECTOR for each in (d_q_stride_0, d_q_stride_1)]  # the same, now known to allow vectors
     d_q_stride_2 = d_q_stride_2 // VECTOR * VECTOR
     program = tl.program_id(0).to(INDEX)
-    count2 = floor_divide(H - 1, G) + 1
+    count = floor_divide(H - 1, G)
+    count2 = count + 1
     h_group_tiles = tl.cdiv(count2, BLOCK_H_GROUP)
     count3 = G * T
     m_tiles = tl.cdiv(count3, BLOCK_M)
@@ -1415,7 +1419,7 @@ def attention_causal_backward_d_q_raw_finish(
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None]
         mask = b_inside & h_group_inside & m_inside & d_inside & ((part < parts) | (BLOCK_PART == 1)) & d_test
-        d_q_raw_parts = tl.load(d_q_raw_parts_ptr + (part * (floor_divide(H - 1, G) * B * D * G * T + B * D * G * T) + b * (floor_divide(H - 1, G) * D * G * T + D * G * T) + h_group * (D * G * T) + m * D + d), mask=mask, other=0)
+        d_q_raw_parts = tl.load(d_q_raw_parts_ptr + (part * (count * B * D * G * T + B * D * G * T) + b * (count * D * G * T + D * G * T) + h_group * (D * G * T) + m * D + d), mask=mask, other=0)
         d_q_raw_so_far += d_q_raw_parts
     d_q_raw = tl.sum(d_q_raw_so_far, 0, keep_dims=True)
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present & b_inside, other=0).to(tl.int64)
@@ -1728,12 +1732,13 @@ def plan_forward_no_causal(call):
             math.gcd(8, E, max(E, D), y_raw.strides[0], y_raw.strides[1], y_raw.strides[2], y.strides[0], y.strides[1],
             y.strides[2])
         )
-        count = floordiv(H - 1, G) + 1
-        count2 = B * count * (G * T) * max(E, D)
-        count3 = max(min(VECTOR, 4), 2)
-        wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
-        fewer = max(count2 // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-        BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_E = fill(min(wide, power_below(fewer)), B, count, G * T, max(E, D))
+        count = max(min(VECTOR, 4), 2)
+        count2 = floordiv(H - 1, G) + 1
+        count3 = B * count2 * (G * T) * max(E, D)
+        wide = (128 if count3 >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if peak_parts >= 128 else wide
+        fewer = max(count3 // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
+        BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_E = fill(min(wide2, power_below(fewer)), B, count2, G * T, max(E, D))
         elements = 1024 // (BLOCK_B * BLOCK_H_GROUP * BLOCK_M * BLOCK_E)
         BLOCK_PART = fit(peak_parts, elements)
         call.launch(
@@ -1762,7 +1767,7 @@ def plan_backward_no_causal(call):
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
         width = power_above(E)
         count = B * T * H
-        is_short = vector == 1 and width > 16 and width <= 128 and count >= call.card.multiprocessors * 128
+        is_short = vector <= 2 and width > 16 and width <= 128 and count >= call.card.multiprocessors * 128
         blocks = fill(32, B, T, H)
         per_thread = max(vector, 2) if count * E < 1048576 else max(vector, 4) * 2
         blocks2 = fill(per_thread * 128 // width, B, T, H)
@@ -1771,9 +1776,10 @@ def plan_backward_no_causal(call):
         BLOCK_H = blocks[2] if is_short else blocks2[2]
         BLOCK_E = 16 if is_short else width
         warps = 2 if is_short else 4
+        count2 = cdiv(B, BLOCK_B) * cdiv(T, BLOCK_I) * cdiv(H, BLOCK_H)
         is_shared = (
-            cdiv(B, BLOCK_B) * cdiv(T, BLOCK_I) * cdiv(H, BLOCK_H) < call.card.multiprocessors * 2 and cdiv(E, BLOCK_E)
-            > 16
+            (count2 < call.card.multiprocessors * 2 or (count2 * warps < call.card.multiprocessors * 16 and cdiv(E,
+            BLOCK_E) > 64)) and cdiv(E, BLOCK_E) > 16
         )
         programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
         d_y_scale_parts = (
@@ -1801,8 +1807,9 @@ def plan_backward_no_causal(call):
             count = B * H * T
             count2 = max(min(VECTOR, 4), 2)
             wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            wide2 = count2 * 8 if d_y_scale_parts >= 128 and (d_y_scale_parts <= 1024 and wide <= count2 * 32) else wide
             fewer = max(count // (call.card.multiprocessors * 2), 512 // d_y_scale_parts, 4)
-            BLOCK_B, BLOCK_H, BLOCK_I = fill(min(wide, power_below(fewer)), B, H, T)
+            BLOCK_B, BLOCK_H, BLOCK_I = fill(min(wide2, power_below(fewer)), B, H, T)
             BLOCK_PART = fit(d_y_scale_parts, 1024 // (BLOCK_B * BLOCK_H * BLOCK_I))
             call.launch(
                 attention_no_causal_backward_d_y_scale_heads_last_finish,
@@ -1822,7 +1829,7 @@ def plan_backward_no_causal(call):
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
         width = power_above(E)
         count = B * H * T
-        is_short = vector == 1 and width > 16 and width <= 128 and count >= call.card.multiprocessors * 128
+        is_short = vector <= 2 and width > 16 and width <= 128 and count >= call.card.multiprocessors * 128
         blocks = fill(32, B, H, T)
         per_thread = max(vector, 2) if count * E < 1048576 else max(vector, 4) * 2
         blocks2 = fill(per_thread * 128 // width, B, H, T)
@@ -1831,9 +1838,10 @@ def plan_backward_no_causal(call):
         BLOCK_I = blocks[2] if is_short else blocks2[2]
         BLOCK_E = 16 if is_short else width
         warps = 2 if is_short else 4
+        count2 = cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I)
         is_shared = (
-            cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I) < call.card.multiprocessors * 2 and cdiv(E, BLOCK_E)
-            > 16
+            (count2 < call.card.multiprocessors * 2 or (count2 * warps < call.card.multiprocessors * 16 and cdiv(E,
+            BLOCK_E) > 64)) and cdiv(E, BLOCK_E) > 16
         )
         programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
         d_y_scale_parts = (
@@ -1861,8 +1869,9 @@ def plan_backward_no_causal(call):
             count = B * H * T
             count2 = max(min(VECTOR, 4), 2)
             wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            wide2 = count2 * 8 if d_y_scale_parts >= 128 and (d_y_scale_parts <= 1024 and wide <= count2 * 32) else wide
             fewer = max(count // (call.card.multiprocessors * 2), 512 // d_y_scale_parts, 4)
-            BLOCK_B, BLOCK_H, BLOCK_I = fill(min(wide, power_below(fewer)), B, H, T)
+            BLOCK_B, BLOCK_H, BLOCK_I = fill(min(wide2, power_below(fewer)), B, H, T)
             BLOCK_PART = fit(d_y_scale_parts, 1024 // (BLOCK_B * BLOCK_H * BLOCK_I))
             call.launch(
                 attention_no_causal_backward_d_y_scale_heads_last_finish,
@@ -1937,8 +1946,9 @@ def plan_backward_no_causal(call):
             count2 = B * count * (G * T) * max(D, E)
             count3 = max(min(VECTOR, 4), 2)
             wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+            wide2 = count3 * 8 if d_q_raw_parts >= 128 and (d_q_raw_parts <= 1024 and wide <= count3 * 32) else wide
             fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_q_raw_parts, 4)
-            BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_D = fill(min(wide, power_below(fewer)), B, count, G * T, max(D, E))
+            BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_D = fill(min(wide2, power_below(fewer)), B, count, G * T, max(D, E))
             elements = 1024 // (BLOCK_B * BLOCK_H_GROUP * BLOCK_M * BLOCK_D)
             BLOCK_PART = fit(d_q_raw_parts, elements)
             call.launch(
@@ -2014,8 +2024,9 @@ def plan_backward_no_causal(call):
             count = B * KH * S * max(D, E)
             count2 = max(min(VECTOR, 4), 2)
             wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            wide2 = count2 * 8 if d_k_raw_parts >= 128 and (d_k_raw_parts <= 1024 and wide <= count2 * 32) else wide
             fewer = max(count // (call.card.multiprocessors * 2), 512 // d_k_raw_parts, 4)
-            BLOCK_B, BLOCK_KH, BLOCK_J, BLOCK_D = fill(min(wide, power_below(fewer)), B, KH, S, max(D, E))
+            BLOCK_B, BLOCK_KH, BLOCK_J, BLOCK_D = fill(min(wide2, power_below(fewer)), B, KH, S, max(D, E))
             elements = 1024 // (BLOCK_B * BLOCK_KH * BLOCK_J * BLOCK_D)
             BLOCK_PART = fit(d_k_raw_parts, elements)
             call.launch(
@@ -2094,12 +2105,13 @@ def plan_forward_causal(call):
             math.gcd(8, E, max(E, D), y_raw.strides[0], y_raw.strides[1], y_raw.strides[2], y.strides[0], y.strides[1],
             y.strides[2])
         )
-        count = floordiv(H - 1, G) + 1
-        count2 = B * count * (G * T) * max(E, D)
-        count3 = max(min(VECTOR, 4), 2)
-        wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
-        fewer = max(count2 // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-        BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_E = fill(min(wide, power_below(fewer)), B, count, G * T, max(E, D))
+        count = max(min(VECTOR, 4), 2)
+        count2 = floordiv(H - 1, G) + 1
+        count3 = B * count2 * (G * T) * max(E, D)
+        wide = (128 if count3 >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if peak_parts >= 128 else wide
+        fewer = max(count3 // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
+        BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_E = fill(min(wide2, power_below(fewer)), B, count2, G * T, max(E, D))
         elements = 1024 // (BLOCK_B * BLOCK_H_GROUP * BLOCK_M * BLOCK_E)
         BLOCK_PART = fit(peak_parts, elements)
         call.launch(
@@ -2128,7 +2140,7 @@ def plan_backward_causal(call):
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
         width = power_above(E)
         count = B * T * H
-        is_short = vector == 1 and width > 16 and width <= 128 and count >= call.card.multiprocessors * 128
+        is_short = vector <= 2 and width > 16 and width <= 128 and count >= call.card.multiprocessors * 128
         blocks = fill(32, B, T, H)
         per_thread = max(vector, 2) if count * E < 1048576 else max(vector, 4) * 2
         blocks2 = fill(per_thread * 128 // width, B, T, H)
@@ -2137,9 +2149,10 @@ def plan_backward_causal(call):
         BLOCK_H = blocks[2] if is_short else blocks2[2]
         BLOCK_E = 16 if is_short else width
         warps = 2 if is_short else 4
+        count2 = cdiv(B, BLOCK_B) * cdiv(T, BLOCK_I) * cdiv(H, BLOCK_H)
         is_shared = (
-            cdiv(B, BLOCK_B) * cdiv(T, BLOCK_I) * cdiv(H, BLOCK_H) < call.card.multiprocessors * 2 and cdiv(E, BLOCK_E)
-            > 16
+            (count2 < call.card.multiprocessors * 2 or (count2 * warps < call.card.multiprocessors * 16 and cdiv(E,
+            BLOCK_E) > 64)) and cdiv(E, BLOCK_E) > 16
         )
         programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
         d_y_scale_parts = (
@@ -2167,8 +2180,9 @@ def plan_backward_causal(call):
             count = B * H * T
             count2 = max(min(VECTOR, 4), 2)
             wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            wide2 = count2 * 8 if d_y_scale_parts >= 128 and (d_y_scale_parts <= 1024 and wide <= count2 * 32) else wide
             fewer = max(count // (call.card.multiprocessors * 2), 512 // d_y_scale_parts, 4)
-            BLOCK_B, BLOCK_H, BLOCK_I = fill(min(wide, power_below(fewer)), B, H, T)
+            BLOCK_B, BLOCK_H, BLOCK_I = fill(min(wide2, power_below(fewer)), B, H, T)
             BLOCK_PART = fit(d_y_scale_parts, 1024 // (BLOCK_B * BLOCK_H * BLOCK_I))
             call.launch(
                 attention_causal_backward_d_y_scale_heads_last_finish,
@@ -2188,7 +2202,7 @@ def plan_backward_causal(call):
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
         width = power_above(E)
         count = B * H * T
-        is_short = vector == 1 and width > 16 and width <= 128 and count >= call.card.multiprocessors * 128
+        is_short = vector <= 2 and width > 16 and width <= 128 and count >= call.card.multiprocessors * 128
         blocks = fill(32, B, H, T)
         per_thread = max(vector, 2) if count * E < 1048576 else max(vector, 4) * 2
         blocks2 = fill(per_thread * 128 // width, B, H, T)
@@ -2197,9 +2211,10 @@ def plan_backward_causal(call):
         BLOCK_I = blocks[2] if is_short else blocks2[2]
         BLOCK_E = 16 if is_short else width
         warps = 2 if is_short else 4
+        count2 = cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I)
         is_shared = (
-            cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I) < call.card.multiprocessors * 2 and cdiv(E, BLOCK_E)
-            > 16
+            (count2 < call.card.multiprocessors * 2 or (count2 * warps < call.card.multiprocessors * 16 and cdiv(E,
+            BLOCK_E) > 64)) and cdiv(E, BLOCK_E) > 16
         )
         programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
         d_y_scale_parts = (
@@ -2227,8 +2242,9 @@ def plan_backward_causal(call):
             count = B * H * T
             count2 = max(min(VECTOR, 4), 2)
             wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            wide2 = count2 * 8 if d_y_scale_parts >= 128 and (d_y_scale_parts <= 1024 and wide <= count2 * 32) else wide
             fewer = max(count // (call.card.multiprocessors * 2), 512 // d_y_scale_parts, 4)
-            BLOCK_B, BLOCK_H, BLOCK_I = fill(min(wide, power_below(fewer)), B, H, T)
+            BLOCK_B, BLOCK_H, BLOCK_I = fill(min(wide2, power_below(fewer)), B, H, T)
             BLOCK_PART = fit(d_y_scale_parts, 1024 // (BLOCK_B * BLOCK_H * BLOCK_I))
             call.launch(
                 attention_causal_backward_d_y_scale_heads_last_finish,
@@ -2303,8 +2319,9 @@ def plan_backward_causal(call):
             count2 = B * count * (G * T) * max(D, E)
             count3 = max(min(VECTOR, 4), 2)
             wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+            wide2 = count3 * 8 if d_q_raw_parts >= 128 and (d_q_raw_parts <= 1024 and wide <= count3 * 32) else wide
             fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_q_raw_parts, 4)
-            BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_D = fill(min(wide, power_below(fewer)), B, count, G * T, max(D, E))
+            BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_D = fill(min(wide2, power_below(fewer)), B, count, G * T, max(D, E))
             elements = 1024 // (BLOCK_B * BLOCK_H_GROUP * BLOCK_M * BLOCK_D)
             BLOCK_PART = fit(d_q_raw_parts, elements)
             call.launch(
@@ -2380,8 +2397,9 @@ def plan_backward_causal(call):
             count = B * KH * S * max(D, E)
             count2 = max(min(VECTOR, 4), 2)
             wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            wide2 = count2 * 8 if d_k_raw_parts >= 128 and (d_k_raw_parts <= 1024 and wide <= count2 * 32) else wide
             fewer = max(count // (call.card.multiprocessors * 2), 512 // d_k_raw_parts, 4)
-            BLOCK_B, BLOCK_KH, BLOCK_J, BLOCK_D = fill(min(wide, power_below(fewer)), B, KH, S, max(D, E))
+            BLOCK_B, BLOCK_KH, BLOCK_J, BLOCK_D = fill(min(wide2, power_below(fewer)), B, KH, S, max(D, E))
             elements = 1024 // (BLOCK_B * BLOCK_KH * BLOCK_J * BLOCK_D)
             BLOCK_PART = fit(d_k_raw_parts, elements)
             call.launch(
@@ -2881,7 +2899,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "4901fc299371",
+    "1cc275c448d1",
     Planner(check_params, bind),
     name="attention_4e57d75a45f6",
     inputs=("q", "k", "v", "lengths"),

@@ -56,6 +56,20 @@ def add_2(a0, a1, b0, b1):
 
 
 @triton.jit
+def load_in_order(pointers, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+
+
+@triton.jit
+def store_in_order(pointers, value, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+
+
+@triton.jit
 def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
     # The offset of an element of a group of axes, by its number. VECTOR divides the strides.
     offset = index * 0
@@ -100,10 +114,10 @@ def box_iou_forward(
     a_2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 2 * a_stride_2), mask=mask, other=0).to(real)
     a_1 = tl.load(a_ptr + (a_offset + p * a_stride_1 + a_stride_2), mask=mask, other=0).to(real)
     a_3 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 3 * a_stride_2), mask=mask, other=0).to(real)
-    b_0 = tl.load(b_ptr + (b_offset + g * b_stride_1), mask=mask2, other=0).to(real)
-    b_2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask=mask2, other=0).to(real)
-    b_1 = tl.load(b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask=mask2, other=0).to(real)
-    b_3 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask=mask2, other=0).to(real)
+    b_0 = load_in_order(b_ptr + (b_offset + g * b_stride_1), mask2).to(real)
+    b_2 = load_in_order(b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask2).to(real)
+    b_1 = load_in_order(b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask2).to(real)
+    b_3 = load_in_order(b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask2).to(real)
     a_high = maximum(a_0, a_2)
     a_low = minimum(a_0, a_2)
     a_high2 = maximum(a_1, a_3)
@@ -152,10 +166,10 @@ def box_iou_backward_d_b_area(
     d_b_area_so_far = tl.zeros([BLOCK_N, BLOCK_P, BLOCK_G], real)
     b_offset = locate(n, B_sizes, b_strides)
     mask2 = n_inside & g_inside
-    b_0 = tl.load(b_ptr + (b_offset + g * b_stride_1), mask=mask2, other=0).to(real)
-    b_2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask=mask2, other=0).to(real)
-    b_1 = tl.load(b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask=mask2, other=0).to(real)
-    b_3 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask=mask2, other=0).to(real)
+    b_0 = load_in_order(b_ptr + (b_offset + g * b_stride_1), mask2).to(real)
+    b_2 = load_in_order(b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask2).to(real)
+    b_1 = load_in_order(b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask2).to(real)
+    b_3 = load_in_order(b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask2).to(real)
     a_offset = locate(n, B_sizes, a_strides)
     d_iou_offset = locate(n, B_sizes, d_iou_strides, VECTOR)
     b_high = maximum(b_0, b_2)
@@ -256,10 +270,10 @@ def box_iou_backward_d_a_area(
         g = tile * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :]
         g_inside = (g < G) | (BLOCK_G == 1)
         mask2 = n_inside & g_inside
-        b_0 = tl.load(b_ptr + (b_offset + g * b_stride_1), mask=mask2, other=0).to(real)
-        b_2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask=mask2, other=0).to(real)
-        b_1 = tl.load(b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask=mask2, other=0).to(real)
-        b_3 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask=mask2, other=0).to(real)
+        b_0 = load_in_order(b_ptr + (b_offset + g * b_stride_1), mask2).to(real)
+        b_2 = load_in_order(b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask2).to(real)
+        b_1 = load_in_order(b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask2).to(real)
+        b_3 = load_in_order(b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask2).to(real)
         d_iou = tl.load(d_iou_ptr + (d_iou_offset + p * d_iou_stride_1 + g * d_iou_stride_2), mask=n_inside & p_inside & g_inside, other=0).to(real)
         b_high = maximum(b_0, b_2)
         b_low = minimum(b_0, b_2)
@@ -349,8 +363,8 @@ def box_iou_backward_d_b_high_sum(
     b_2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask=mask4, other=0).to(real)
     b_1 = tl.load(b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask=mask4, other=0).to(real)
     b_3 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask=mask4, other=0).to(real)
-    b = tl.load(b_ptr + (b_offset + g * b_stride_1 + k * b_stride_2), mask=mask2, other=0).to(real)
-    b2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + k_index * b_stride_2), mask=mask2, other=0).to(real)
+    b = load_in_order(b_ptr + (b_offset + g * b_stride_1 + k * b_stride_2), mask2).to(real)
+    b2 = load_in_order(b_ptr + (b_offset + g * b_stride_1 + k_index * b_stride_2), mask2).to(real)
     a_offset = locate(n, B_sizes, a_strides)
     d_iou_offset = locate(n, B_sizes, d_iou_strides)
     k_test = k != 0
@@ -371,8 +385,8 @@ def box_iou_backward_d_b_high_sum(
         a_2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 2 * a_stride_2), mask=mask3, other=0).to(real)
         a_1 = tl.load(a_ptr + (a_offset + p * a_stride_1 + a_stride_2), mask=mask3, other=0).to(real)
         a_3 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 3 * a_stride_2), mask=mask3, other=0).to(real)
-        a = tl.load(a_ptr + (a_offset + p * a_stride_1 + k * a_stride_2), mask=mask, other=0).to(real)
-        a2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + k_index * a_stride_2), mask=mask, other=0).to(real)
+        a = load_in_order(a_ptr + (a_offset + p * a_stride_1 + k * a_stride_2), mask).to(real)
+        a2 = load_in_order(a_ptr + (a_offset + p * a_stride_1 + k_index * a_stride_2), mask).to(real)
         d_iou = tl.load(d_iou_ptr + (d_iou_offset + p * d_iou_stride_1 + g * d_iou_stride_2), mask=n_inside & g_inside & p_inside, other=0).to(real)
         a_high2 = maximum(a_0, a_2)
         a_low = minimum(a_0, a_2)
@@ -396,11 +410,11 @@ def box_iou_backward_d_b_high_sum(
         d_b_low_sum_so_far += tl.where(p_inside & test4 & test6 & ~(b_low3 < a_low3), tl.where(a_low3 == b_low3, -product4, -product3), 0.0)
     d_b_high_sum, d_b_low_sum = tl.reduce((d_b_high_sum_so_far, d_b_low_sum_so_far), 1, add_2, keep_dims=True)
     mask8 = (parts > 1) & n_inside & g_inside & k_inside
-    tl.store(d_b_high_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + g * 2 + k), d_b_high_sum, mask=mask8)
-    tl.store(d_b_low_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + g * 2 + k), d_b_low_sum, mask=mask8)
+    store_in_order(d_b_high_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + g * 2 + k), d_b_high_sum, mask8)
+    store_in_order(d_b_low_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + g * 2 + k), d_b_low_sum, mask8)
     mask9 = (parts == 1) & n_inside & g_inside & k_inside
-    tl.store(d_b_high_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_high_sum, mask=mask9)
-    tl.store(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_low_sum, mask=mask9)
+    store_in_order(d_b_high_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_high_sum, mask9)
+    store_in_order(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_low_sum, mask9)
 
 
 @triton.jit
@@ -425,14 +439,14 @@ def box_iou_backward_d_b_high_sum_finish(
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         mask = n_inside & g_inside & k_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_b_high_sum_parts = tl.load(d_b_high_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + g * 2 + k), mask=mask, other=0)
+        d_b_high_sum_parts = load_in_order(d_b_high_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + g * 2 + k), mask)
         d_b_high_sum_so_far += d_b_high_sum_parts
-        d_b_low_sum_parts = tl.load(d_b_low_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + g * 2 + k), mask=mask, other=0)
+        d_b_low_sum_parts = load_in_order(d_b_low_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + g * 2 + k), mask)
         d_b_low_sum_so_far += d_b_low_sum_parts
     d_b_high_sum, d_b_low_sum = tl.reduce((d_b_high_sum_so_far, d_b_low_sum_so_far), 0, add_2, keep_dims=True)
     mask2 = n_inside & g_inside & k_inside
-    tl.store(d_b_high_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_high_sum, mask=mask2)
-    tl.store(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_low_sum, mask=mask2)
+    store_in_order(d_b_high_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_high_sum, mask2)
+    store_in_order(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_low_sum, mask2)
 
 
 @triton.jit
@@ -487,8 +501,8 @@ def box_iou_backward_d_a_high_sum(
     a_2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 2 * a_stride_2), mask=mask3, other=0).to(real)
     a_1 = tl.load(a_ptr + (a_offset + p * a_stride_1 + a_stride_2), mask=mask3, other=0).to(real)
     a_3 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 3 * a_stride_2), mask=mask3, other=0).to(real)
-    a = tl.load(a_ptr + (a_offset + p * a_stride_1 + k * a_stride_2), mask=mask, other=0).to(real)
-    a2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + k_index * a_stride_2), mask=mask, other=0).to(real)
+    a = load_in_order(a_ptr + (a_offset + p * a_stride_1 + k * a_stride_2), mask).to(real)
+    a2 = load_in_order(a_ptr + (a_offset + p * a_stride_1 + k_index * a_stride_2), mask).to(real)
     b_offset = locate(n, B_sizes, b_strides)
     d_iou_offset = locate(n, B_sizes, d_iou_strides, VECTOR)
     k_test = k != 0
@@ -509,8 +523,8 @@ def box_iou_backward_d_a_high_sum(
         b_2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask=mask4, other=0).to(real)
         b_1 = tl.load(b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask=mask4, other=0).to(real)
         b_3 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask=mask4, other=0).to(real)
-        b = tl.load(b_ptr + (b_offset + g * b_stride_1 + k * b_stride_2), mask=mask2, other=0).to(real)
-        b2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + k_index * b_stride_2), mask=mask2, other=0).to(real)
+        b = load_in_order(b_ptr + (b_offset + g * b_stride_1 + k * b_stride_2), mask2).to(real)
+        b2 = load_in_order(b_ptr + (b_offset + g * b_stride_1 + k_index * b_stride_2), mask2).to(real)
         d_iou = tl.load(d_iou_ptr + (d_iou_offset + p * d_iou_stride_1 + g * d_iou_stride_2), mask=n_inside & p_inside & g_inside, other=0).to(real)
         b_high2 = maximum(b_0, b_2)
         b_low = minimum(b_0, b_2)
@@ -534,11 +548,11 @@ def box_iou_backward_d_a_high_sum(
         d_a_low_sum_so_far += tl.where(g_inside & test4 & test6 & ~(a_low3 < b_low3), tl.where(a_low3 == b_low3, -product4, -product3), 0.0)
     d_a_high_sum, d_a_low_sum = tl.reduce((d_a_high_sum_so_far, d_a_low_sum_so_far), 2, add_2, keep_dims=True)
     mask8 = (parts > 1) & n_inside & p_inside & k_inside
-    tl.store(d_a_high_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + p * 2 + k), d_a_high_sum, mask=mask8)
-    tl.store(d_a_low_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + p * 2 + k), d_a_low_sum, mask=mask8)
+    store_in_order(d_a_high_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + p * 2 + k), d_a_high_sum, mask8)
+    store_in_order(d_a_low_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + p * 2 + k), d_a_low_sum, mask8)
     mask9 = (parts == 1) & n_inside & p_inside & k_inside
-    tl.store(d_a_high_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_high_sum, mask=mask9)
-    tl.store(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_low_sum, mask=mask9)
+    store_in_order(d_a_high_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_high_sum, mask9)
+    store_in_order(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_low_sum, mask9)
 
 
 @triton.jit
@@ -563,14 +577,14 @@ def box_iou_backward_d_a_high_sum_finish(
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         mask = n_inside & p_inside & k_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_a_high_sum_parts = tl.load(d_a_high_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + p * 2 + k), mask=mask, other=0)
+        d_a_high_sum_parts = load_in_order(d_a_high_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + p * 2 + k), mask)
         d_a_high_sum_so_far += d_a_high_sum_parts
-        d_a_low_sum_parts = tl.load(d_a_low_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + p * 2 + k), mask=mask, other=0)
+        d_a_low_sum_parts = load_in_order(d_a_low_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + p * 2 + k), mask)
         d_a_low_sum_so_far += d_a_low_sum_parts
     d_a_high_sum, d_a_low_sum = tl.reduce((d_a_high_sum_so_far, d_a_low_sum_so_far), 0, add_2, keep_dims=True)
     mask2 = n_inside & p_inside & k_inside
-    tl.store(d_a_high_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_high_sum, mask=mask2)
-    tl.store(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_low_sum, mask=mask2)
+    store_in_order(d_a_high_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_high_sum, mask2)
+    store_in_order(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_low_sum, mask2)
 
 
 @triton.jit
@@ -761,13 +775,20 @@ def plan_backward(call):
         VECTOR = math.gcd(8, G, *d_iou_strides, d_iou.strides[-2])
         vector = min(VECTOR, 16 // itemsize(d_iou)) if d_iou.strides[-1] == 1 else 1
         wide = (128 if B * G >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-        wide2 = max(vector, 2) * 8 if B * G <= wide * 15 else wide
+        wide2 = (
+            max(vector, 2) * 8 if B * G <= wide * 15 or (P >= 128 and (P <= 1024 and wide <= max(vector, 2) * 32)) else
+            wide
+        )
         fewer = max(B * G // (call.card.multiprocessors * 2), 512 // max(P, 1), 4)
         elements = wide2 if P > 1024 else min(wide2, power_below(fewer))
         BLOCK_N, BLOCK_G = fill(elements, B, G)
         elements2 = max(vector, 4) * 256 // (BLOCK_N * BLOCK_G)
         BLOCK_P = fit(P, elements2)
-        is_shared = cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) < call.card.multiprocessors * 2 and cdiv(P, BLOCK_P) > 16
+        count = cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G)
+        is_shared = (
+            (count < call.card.multiprocessors * 2 or (count * 4 < call.card.multiprocessors * 16 and cdiv(P, BLOCK_P) >
+            64)) and cdiv(P, BLOCK_P) > 16
+        )
         programs = call.card.multiprocessors * 8 if is_shared else 0
         d_b_area_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G), 1), 1)), 1)
         if d_b_area_parts > 1:
@@ -783,8 +804,9 @@ def plan_backward(call):
             VECTOR = math.gcd(8, G)
             count = max(min(VECTOR, 4), 2)
             wide = (128 if B * G >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = count * 8 if d_b_area_parts >= 128 and (d_b_area_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(B * G // (call.card.multiprocessors * 2), 512 // d_b_area_parts, 4)
-            BLOCK_N, BLOCK_G = fill(min(wide, power_below(fewer)), B, G)
+            BLOCK_N, BLOCK_G = fill(min(wide2, power_below(fewer)), B, G)
             BLOCK_PART = fit(d_b_area_parts, 1024 // (BLOCK_N * BLOCK_G))
             call.launch(
                 box_iou_backward_d_b_area_finish, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G), "d_b_area d_b_area_parts", B, G,
@@ -794,11 +816,11 @@ def plan_backward(call):
         VECTOR = math.gcd(8, G, *d_iou_strides, d_iou.strides[-2])
         vector = min(VECTOR, 16 // itemsize(d_iou)) if d_iou.strides[-1] == 1 else 1
         width = power_above(G)
-        is_short = vector == 1 and width > 16 and width <= 128 and B * P >= call.card.multiprocessors * 128
+        is_short = vector <= 2 and width > 16 and width <= 128 and B * P >= call.card.multiprocessors * 128
         blocks = fill(32, B, P)
         fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
         count = B * P * G
+        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
         per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
         blocks2 = fill(row_warps * per_thread * 32 // width, B, P)
         elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
@@ -808,7 +830,11 @@ def plan_backward(call):
         BLOCK_G = 16 if is_short else width if fits else blocks3[2]
         count2 = 2 if is_short else row_warps if fits else 8
         warps = min(count2, call.card.most_warps)
-        is_shared = cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) < call.card.multiprocessors * 2 and cdiv(G, BLOCK_G) > 16
+        count3 = cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P)
+        is_shared = (
+            (count3 < call.card.multiprocessors * 2 or (count3 * min(count2, 8) < call.card.multiprocessors * 16 and
+            cdiv(G, BLOCK_G) > 64)) and cdiv(G, BLOCK_G) > 16
+        )
         programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
         d_a_area_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P), 1), 1)), 1)
         if d_a_area_parts > 1:
@@ -825,8 +851,9 @@ def plan_backward(call):
             VECTOR = math.gcd(8, P)
             count = max(min(VECTOR, 4), 2)
             wide = (128 if B * P >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = count * 8 if d_a_area_parts >= 128 and (d_a_area_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(B * P // (call.card.multiprocessors * 2), 512 // d_a_area_parts, 4)
-            BLOCK_N, BLOCK_P = fill(min(wide, power_below(fewer)), B, P)
+            BLOCK_N, BLOCK_P = fill(min(wide2, power_below(fewer)), B, P)
             BLOCK_PART = fit(d_a_area_parts, 1024 // (BLOCK_N * BLOCK_P))
             call.launch(
                 box_iou_backward_d_a_area_finish, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P), "d_a_area d_a_area_parts", B, P,
@@ -835,7 +862,7 @@ def plan_backward(call):
     if d_b.present:
         count = B * G * 2
         wide = (128 if count >= call.card.multiprocessors * 1024 else 32) * 2
-        wide2 = 16 if count <= wide * 15 else wide
+        wide2 = 16 if count <= wide * 15 or (P >= 128 and (P <= 1024 and wide <= 64)) else wide
         fewer = max(count // (call.card.multiprocessors * 2), 512 // max(P, 1), 4)
         elements = wide2 if P > 1024 else min(wide2, power_below(fewer))
         BLOCK_N, BLOCK_G, BLOCK_K = fill(elements, B, G, 2)
@@ -866,8 +893,12 @@ def plan_backward(call):
             count = B * G * 2
             count2 = max(min(VECTOR, 4), 2)
             wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            wide2 = (
+                count2 * 8 if d_b_high_sum_parts >= 128 and (d_b_high_sum_parts <= 1024 and wide <= count2 * 32) else
+                wide
+            )
             fewer = max(count // (call.card.multiprocessors * 2), 512 // d_b_high_sum_parts, 4)
-            BLOCK_N, BLOCK_G, BLOCK_K = fill(min(wide, power_below(fewer)), B, G, 2)
+            BLOCK_N, BLOCK_G, BLOCK_K = fill(min(wide2, power_below(fewer)), B, G, 2)
             BLOCK_PART = fit(d_b_high_sum_parts, 1024 // (BLOCK_N * BLOCK_G * BLOCK_K))
             call.launch(
                 box_iou_backward_d_b_high_sum_finish, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K),
@@ -878,7 +909,7 @@ def plan_backward(call):
         VECTOR = math.gcd(8, G, *d_iou_strides, d_iou.strides[-2])
         count = B * P * 2
         wide = (128 if count >= call.card.multiprocessors * 1024 else 32) * 2
-        wide2 = 16 if count <= wide * 15 else wide
+        wide2 = 16 if count <= wide * 15 or (G >= 128 and (G <= 1024 and wide <= 64)) else wide
         fewer = max(count // (call.card.multiprocessors * 2), 512 // max(G, 1), 4)
         elements = wide2 if G > 1024 else min(wide2, power_below(fewer))
         BLOCK_N, BLOCK_P, BLOCK_K = fill(elements, B, P, 2)
@@ -909,8 +940,12 @@ def plan_backward(call):
             count = B * P * 2
             count2 = max(min(VECTOR, 4), 2)
             wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            wide2 = (
+                count2 * 8 if d_a_high_sum_parts >= 128 and (d_a_high_sum_parts <= 1024 and wide <= count2 * 32) else
+                wide
+            )
             fewer = max(count // (call.card.multiprocessors * 2), 512 // d_a_high_sum_parts, 4)
-            BLOCK_N, BLOCK_P, BLOCK_K = fill(min(wide, power_below(fewer)), B, P, 2)
+            BLOCK_N, BLOCK_P, BLOCK_K = fill(min(wide2, power_below(fewer)), B, P, 2)
             BLOCK_PART = fit(d_a_high_sum_parts, 1024 // (BLOCK_N * BLOCK_P * BLOCK_K))
             call.launch(
                 box_iou_backward_d_a_high_sum_finish, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K),
@@ -1329,7 +1364,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "59eb175e115f",
+    "c3fc19cf4cd5",
     Planner(check_params, bind),
     name="box_iou_783235f3127f",
     inputs=("a", "b"),

@@ -85,6 +85,34 @@ __device__ __forceinline__ void add_atomically(long long* to, long long x) {
   atomicAdd(reinterpret_cast<unsigned long long*>(to), static_cast<unsigned long long>(x));
 }
 
+// Atomics on one address wait for each other. So a program adds the first places of its target in shared memory,
+// and passes the totals on when it ends.
+template <typename Own, typename T>
+struct Tally {
+  static constexpr unsigned length = 16384 / sizeof(Own);
+  T* target;
+
+  __device__ __forceinline__ static Own& total(unsigned at) {
+    __shared__ Own totals[length];
+    return totals[at];
+  }
+  __device__ __forceinline__ Tally(T* target) : target(target) {
+    for (unsigned at = threadIdx.x; at < length; at += blockDim.x) total(at) = 0;
+    __syncthreads();
+  }
+  __device__ __forceinline__ void add(long long at, T x) {
+    if (static_cast<unsigned long long>(at) >= length) add_atomically(target + at, x);
+    else if constexpr (sizeof(Own) == 4) atomicAdd(&total(at), Own(x));
+    else add_atomically(&total(at), x);
+  }
+  __device__ __forceinline__ ~Tally() {
+    __syncthreads();
+    for (unsigned at = threadIdx.x; at < length; at += blockDim.x) {
+      if (total(at) != 0) add_atomically(target + at, T(total(at)));
+    }
+  }
+};
+
 template <typename T> constexpr bool is_half = false;
 template <> inline constexpr bool is_half<__half> = true;
 template <> inline constexpr bool is_half<__nv_bfloat16> = true;
@@ -398,30 +426,32 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_segmentation_cou
 //         counts[label[n, *s], best[n, *s]] += 1
 __global__ void __launch_bounds__(128) confusion_matrix_forward_segmentation_counts_scatter(
     const long long* __restrict__ label_ptr, long long* __restrict__ counts_ptr, const int* __restrict__ best_ptr,
-    int C, int S, long long s_tiles_inverse) {
+    int C, int N, int S, long long S_count2_inverse, int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor<int> by_s_tiles = {(S + 511) >> 9, s_tiles_inverse};
-  const int n = program / by_s_tiles;
-  const int s = program % by_s_tiles * 512 + thread;
-  long long label[4];
-  #pragma unroll
-  for (int s_slot = 0; s_slot < 4; ++s_slot) {
-    load<1>(&label[s_slot], label_ptr + (n * S + (s + s_slot * 128)), s + s_slot * 128 < S);
-  }
-  int best[4];
-  #pragma unroll
-  for (int s_slot = 0; s_slot < 4; ++s_slot) {
-    load<1>(&best[s_slot], best_ptr + (n * S + (s + s_slot * 128)), s + s_slot * 128 < S);
-  }
-  bool mask[4];
-  #pragma unroll
-  for (int s_slot = 0; s_slot < 4; ++s_slot) {
-    mask[s_slot] = s + s_slot * 128 < S && label[s_slot] >= 0 && label[s_slot] < static_cast<long long>(C) && best[s_slot] >= 0 && best[s_slot] < C;
-  }
-  #pragma unroll
-  for (int s_slot = 0; s_slot < 4; ++s_slot) {
-    if (mask[s_slot]) add_atomically(counts_ptr + (label[s_slot] * C + best[s_slot]), 1);
+  Tally<int, long long> tally(counts_ptr);
+  const int S_count2 = (S + 511) >> 9;
+  const Divisor<int> by_S_count2 = {S_count2, S_count2_inverse};
+  for (int tile = program; tile < N * S_count2; tile += parts) {
+    const int n = tile / by_S_count2;
+    const int s = tile % by_S_count2 * 512 + thread * 2;
+    long long label[4];
+    #pragma unroll
+    for (int s_slot = 0; s_slot < 4; s_slot += 2) {
+      load<2>(&label[s_slot], label_ptr + (n * S + (s + s_slot / 2 * 256)), s + s_slot / 2 * 256 < S);
+    }
+    int best[4];
+    #pragma unroll
+    for (int s_slot = 0; s_slot < 4; s_slot += 2) {
+      load<2>(&best[s_slot], best_ptr + (n * S + (s + s_slot / 2 * 256)), s + s_slot / 2 * 256 < S);
+    }
+    bool mask[4];
+    #pragma unroll
+    for (int s_slot = 0; s_slot < 4; ++s_slot) {
+      mask[s_slot] = s + s_slot / 2 * 256 < S && label[s_slot] >= 0 && label[s_slot] < static_cast<long long>(C) && best[s_slot] >= 0 && best[s_slot] < C;
+    }
+    #pragma unroll
+    for (int s_slot = 0; s_slot < 4; ++s_slot) if (mask[s_slot]) tally.add(label[s_slot] * C + best[s_slot], 1);
   }
 }
 
@@ -1266,14 +1296,16 @@ struct Call {
         (label.group_stride[0] == 1 || S <= 1) && counts.address % 16 == 0 && (counts.stride[0] == C || C <= 1) &&
         (counts.stride[1] == 1 || C <= 1) && S % 4 == 0 && N <= 1073741824 && C <= 1073741824 && S <= 1073741824 &&
         scores.span < 2147483647 && label.span < 2147483647 && counts.span < 2147483647 && N * S <= 1073741824 &&
-        C * C <= 1073741824 && S >= 128 && C * C >= 64) {
+        (S + 511) / 512 * N <= 1073741824 && C * C <= 1073741824 && S >= 128 && C * C >= 64) {
       Buffer best;
+      int64_t counts_scatter_parts = 0;
       best = plan.workspace.take(N * S, CODEGEN_INT32);
       launch(plan, confusion_matrix_forward_segmentation_best, N * ((S + 511) / 512), 128, scores, best, C, S,
              floor_quotient(4611686018427387904, (S + 511) / 512) + 1);
       launch(plan, confusion_matrix_forward_segmentation_counts, (C * C + 255) / 256, 128, counts, C);
-      launch(plan, confusion_matrix_forward_segmentation_counts_scatter, N * ((S + 511) / 512), 128, label, counts, best,
-             C, S, floor_quotient(4611686018427387904, (S + 511) / 512) + 1);
+      counts_scatter_parts = most(least(N * ((S + 511) / 512), multiprocessors(plan) * 8), 1);
+      launch(plan, confusion_matrix_forward_segmentation_counts_scatter, counts_scatter_parts, 128, label, counts, best,
+             C, N, S, floor_quotient(4611686018427387904, (S + 511) / 512) + 1, counts_scatter_parts);
       return;
     }
 

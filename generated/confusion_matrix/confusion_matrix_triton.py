@@ -311,8 +311,9 @@ def plan_forward(call):
         VECTOR = math.gcd(8, S, scores.strides[0], scores.strides[1])
         vector = min(VECTOR, 16 // itemsize(scores)) if scores_strides[-1] == 1 else 1
         wide = (128 if N * S >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+        wide2 = max(vector, 2) * 8 if C >= 128 and (C <= 1024 and wide <= max(vector, 2) * 32) else wide
         fewer = max(N * S // (call.card.multiprocessors * 2), floordiv(512, C), 4)
-        BLOCK_N, BLOCK_S = fill(min(wide, power_below(fewer)), N, S)
+        BLOCK_N, BLOCK_S = fill(min(wide2, power_below(fewer)), N, S)
         elements = max(vector, 4) * 256 // (BLOCK_N * BLOCK_S)
         BLOCK_C = fit(C, elements)
         call.allocate("best", N * S, "int64")
@@ -368,7 +369,10 @@ def plan_forward(call):
         VECTOR = math.gcd(8, S, scores.strides[0], scores.strides[1])
         vector = min(VECTOR, 16 // itemsize(scores)) if scores_strides[-1] == 1 else 1
         wide = (128 if N * S >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-        wide2 = max(vector, 2) * 8 if N * S <= wide * 15 else wide
+        wide2 = (
+            max(vector, 2) * 8 if N * S <= wide * 15 or (C >= 128 and (C <= 1024 and wide <= max(vector, 2) * 32)) else
+            wide
+        )
         fewer = max(N * S // (call.card.multiprocessors * 2), floordiv(512, C), 4)
         elements = wide2 if C > 1024 else min(wide2, power_below(fewer))
         BLOCK_N, BLOCK_S = fill(elements, N, S)
@@ -385,8 +389,9 @@ def plan_forward(call):
         VECTOR = math.gcd(8, S)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if N * S >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if best_top_parts >= 128 and (best_top_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(N * S // (call.card.multiprocessors * 2), 512 // best_top_parts, 4)
-        BLOCK_N, BLOCK_S = fill(min(wide, power_below(fewer)), N, S)
+        BLOCK_N, BLOCK_S = fill(min(wide2, power_below(fewer)), N, S)
         BLOCK_PART = fit(best_top_parts, 1024 // (BLOCK_N * BLOCK_S))
         call.allocate("best_top", N * S, call.wide)
         call.launch(
@@ -396,7 +401,10 @@ def plan_forward(call):
         VECTOR = math.gcd(8, S, scores.strides[0], scores.strides[1])
         vector = min(VECTOR, 16 // itemsize(scores)) if scores_strides[-1] == 1 else 1
         wide = (128 if N * S >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-        wide2 = max(vector, 2) * 8 if N * S <= wide * 15 else wide
+        wide2 = (
+            max(vector, 2) * 8 if N * S <= wide * 15 or (C >= 128 and (C <= 1024 and wide <= max(vector, 2) * 32)) else
+            wide
+        )
         fewer = max(N * S // (call.card.multiprocessors * 2), floordiv(512, C), 4)
         elements = wide2 if C > 1024 else min(wide2, power_below(fewer))
         BLOCK_N, BLOCK_S = fill(elements, N, S)
@@ -412,8 +420,9 @@ def plan_forward(call):
         )
         VECTOR = math.gcd(8, S)
         wide = (128 if N * S >= call.card.multiprocessors * 1024 else 32) * 2
+        wide2 = 16 if best_parts >= 128 and (best_parts <= 1024 and wide <= 64) else wide
         fewer = max(N * S // (call.card.multiprocessors * 2), 512 // best_parts, 4)
-        BLOCK_N, BLOCK_S = fill(min(wide, power_below(fewer)), N, S)
+        BLOCK_N, BLOCK_S = fill(min(wide2, power_below(fewer)), N, S)
         BLOCK_PART = fit(best_parts, 1024 // (BLOCK_N * BLOCK_S))
         call.allocate("best", N * S, "int64")
         call.launch(
@@ -877,7 +886,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Atomics(
-    "e95b2be19ddd",
+    "3328cf4c9da1",
     Planner(check_params, bind),
     name="confusion_matrix_c239da25275f",
     inputs=("scores", "label"),

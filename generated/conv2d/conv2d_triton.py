@@ -46,6 +46,20 @@ def floor_divide(a, b):
 
 
 @triton.jit
+def load_in_order(pointers, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+
+
+@triton.jit
+def store_in_order(pointers, value, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+
+
+@triton.jit
 def conv2d_forward_x_packed(
     x_ptr, x_packed_ptr, N, BLOCK_I0: tl.constexpr, BLOCK_I1: tl.constexpr, BLOCK_I2: tl.constexpr,
     BLOCK_I3: tl.constexpr, C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, x_stride_0: tl.constexpr,
@@ -85,7 +99,7 @@ def conv2d_forward_weight_packed(
     i2 = program // i3_tiles % i2_tiles * BLOCK_I2 + tl.arange(0, BLOCK_I2)[None, None, :, None]
     i3 = program % i3_tiles * BLOCK_I3 + tl.arange(0, BLOCK_I3)[None, None, None, :]
     mask = ((i0 < O_) | (O_ % BLOCK_I0 == 0)) & ((i1 < CG) | (CG % BLOCK_I1 == 0)) & ((i2 < KH) | (KH % BLOCK_I2 == 0)) & ((i3 < KW) | (KW % BLOCK_I3 == 0))
-    weight = tl.load(weight_ptr + (i0 * weight_stride_0 + i1 * weight_stride_1 + i2 * weight_stride_2 + i3 * weight_stride_3), mask=mask, other=0).to(real)
+    weight = load_in_order(weight_ptr + (i0 * weight_stride_0 + i1 * weight_stride_1 + i2 * weight_stride_2 + i3 * weight_stride_3), mask).to(real)
     tl.store(weight_packed_ptr + (i0 * (CG * KH * KW) + i2 * (CG * KW) + i3 * CG + i1), weight, mask=mask)
 
 
@@ -189,11 +203,11 @@ def conv2d_forward_y_sum_product_finish(
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         mask2 = o_outer_inside & o_inner_inside & m_inside & ((part < parts) | (BLOCK_PART == 1))
-        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH * OW) + o_outer * (N * OG * OH * OW) + o_inner * (N * OH * OW) + m), mask=mask2, other=0)
+        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (count3 * N * OG * OH * OW) + o_outer * (N * OG * OH * OW) + o_inner * (N * OH * OW) + m), mask=mask2, other=0)
         y_sum_so_far += y_sum_parts
     y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
     m_index = m // OW
-    tl.store(y_ptr + (m_index // OH * y_stride_0 + index * y_stride_1 + m_index % OH * y_stride_2 + m % OW * y_stride_3), bias + y_sum, mask=o_outer_inside & o_inner_inside & m_inside & test)
+    store_in_order(y_ptr + (m_index // OH * y_stride_0 + index * y_stride_1 + m_index % OH * y_stride_2 + m % OW * y_stride_3), bias + y_sum, o_outer_inside & o_inner_inside & m_inside & test)
 
 
 @triton.jit
@@ -293,18 +307,21 @@ def conv2d_forward_y_sum_channels_last(
     N, C, CG, H, KH, KW, O_, OG, OH, OW, W = [tl.cast(each, INDEX) for each in (N, C, CG, H, KH, KW, O_, OG, OH, OW, W)]
     dilation_0, dilation_1, padding_0 = [tl.cast(each, INDEX) for each in (dilation_0, dilation_1, padding_0)]
     padding_1, stride_0, stride_1 = [tl.cast(each, INDEX) for each in (padding_1, stride_0, stride_1)]
+    weight_stride_1, weight_stride_2 = [tl.cast(each, INDEX) for each in (weight_stride_1, weight_stride_2)]
+    weight_stride_3, x_stride_1 = [tl.cast(each, INDEX) for each in (weight_stride_3, x_stride_1)]
+    x_stride_2, x_stride_3 = [tl.cast(each, INDEX) for each in (x_stride_2, x_stride_3)]
     program = tl.program_id(0).to(INDEX)
     oh_tiles = tl.cdiv(OH, BLOCK_OH)
     ow_tiles = tl.cdiv(OW, BLOCK_OW)
     count = tl.cdiv(O_, OG)
     o_outer_tiles = tl.cdiv(count, BLOCK_O_OUTER)
     o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
-    n = program // o_inner_tiles // o_outer_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
-    oh = program // o_inner_tiles // o_outer_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None, None, None, None, None]
-    ow = program // o_inner_tiles // o_outer_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :, None, None, None]
-    o_outer = program // o_inner_tiles % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, None, None, None, None, :, None, None]
+    n = program // o_inner_tiles // o_outer_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None]
+    oh = program // o_inner_tiles // o_outer_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None]
+    ow = program // o_inner_tiles // o_outer_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None, None]
+    o_outer = program // o_inner_tiles % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, None, None, :, None]
     o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
-    o_inner = program % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, None, None, None, None, None, :]
+    o_inner = program % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, None, None, :]
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     index = o_outer * OG + o_inner
     test = index < O_
@@ -312,32 +329,37 @@ def conv2d_forward_y_sum_channels_last(
     n_inside = (n < N) | (BLOCK_N == 1)
     oh_inside = (oh < OH) | (OH % BLOCK_OH == 0)
     ow_inside = (ow < OW) | (OW % BLOCK_OW == 0)
-    sum_so_far = tl.zeros([BLOCK_N, BLOCK_KH, BLOCK_OH, BLOCK_KW, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C, BLOCK_O_INNER], real)
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_O_INNER], real)
     o_outer_index2 = o_outer * CG
     oh_index = oh * stride_0
+    oh_index2 = oh_index - padding_0
     ow_index = ow * stride_1
+    ow_index2 = ow_index - padding_1
     for kh_start in range(0, KH, BLOCK_KH):
-        kh = kh_start + tl.arange(0, BLOCK_KH)[None, :, None, None, None, None, None, None]
-        kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
-        index4 = kh * dilation_0 + oh_index - padding_0
-        test3 = index4 >= 0
-        test4 = index4 < H
-        for kw_start in range(0, KW, BLOCK_KW):
-            kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, :, None, None, None, None]
-            kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
-            index6 = kw * dilation_1 + ow_index - padding_1
-            test5 = index6 >= 0
-            test6 = index6 < W
-            for c_start in range(0, CG, BLOCK_C):
-                c = c_start + tl.arange(0, BLOCK_C)[None, None, None, None, None, None, :, None]
-                c_inside = (c < CG) | (CG % BLOCK_C == 0)
-                index2 = o_outer_index2 + c
-                mask2 = n_inside & oh_inside & ow_inside & o_outer_inside & kh_inside & kw_inside & c_inside & (index2 < C) & test3 & test4 & test5 & test6
-                weight = tl.load(weight_ptr + (index * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), mask=o_outer_inside & o_inner_inside & kh_inside & kw_inside & c_inside & test, other=0).to(real)
-                x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + index4 * x_stride_2 + index6 * x_stride_3), mask=mask2, other=0).to(real)
-                sum_so_far += tl.where(kh_inside & kw_inside & c_inside, x * weight, 0.0)
-    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 6, keep_dims=True), 3, keep_dims=True), 1, keep_dims=True)
-    tl.store(y_ptr + (n * y_stride_0 + index * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), bias + sum, mask=n_inside & oh_inside & ow_inside & o_outer_inside & o_inner_inside & test)
+        for kh_turn in tl.static_range(BLOCK_KH):
+            kh = kh_start + kh_turn
+            kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
+            kh_index = kh * dilation_0
+            index4 = kh_index + oh_index - padding_0
+            test3 = index4 >= 0
+            test4 = index4 < H
+            for kw_start in range(0, KW, BLOCK_KW):
+                for kw_turn in tl.static_range(BLOCK_KW):
+                    kw = kw_start + kw_turn
+                    kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
+                    kw_index = kw * dilation_1
+                    index6 = kw_index + ow_index - padding_1
+                    test5 = index6 >= 0
+                    test6 = index6 < W
+                    for c_start in range(0, CG, BLOCK_C):
+                        for c_turn in tl.static_range(BLOCK_C):
+                            c = c_start + c_turn
+                            c_inside = (c < CG) | (CG % BLOCK_C == 0)
+                            mask2 = kh_inside & kw_inside & c_inside & n_inside & oh_inside & ow_inside & o_outer_inside & (o_outer_index2 + c < C) & test3 & test4 & test5 & test6
+                            weight = load_in_order(weight_ptr + index * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3, kh_inside & kw_inside & c_inside & o_outer_inside & o_inner_inside & test).to(real)
+                            x = tl.load(x_ptr + (n * x_stride_0 + o_outer_index2 * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + c * x_stride_1 + kh_index * x_stride_2 + kw_index * x_stride_3, mask=mask2, other=0).to(real)
+                            sum_so_far = tl.where(kh_inside & kw_inside & c_inside, sum_so_far + x * weight, sum_so_far)
+    tl.store(y_ptr + (n * y_stride_0 + index * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), bias + sum_so_far, mask=n_inside & oh_inside & ow_inside & o_outer_inside & o_inner_inside & test)
 
 
 @triton.jit
@@ -362,50 +384,58 @@ def conv2d_forward_y_sum(
     N, C, CG, H, KH, KW, O_, OG, OH, OW, W = [tl.cast(each, INDEX) for each in (N, C, CG, H, KH, KW, O_, OG, OH, OW, W)]
     dilation_0, dilation_1, padding_0 = [tl.cast(each, INDEX) for each in (dilation_0, dilation_1, padding_0)]
     padding_1, stride_0, stride_1 = [tl.cast(each, INDEX) for each in (padding_1, stride_0, stride_1)]
+    weight_stride_1, weight_stride_2 = [tl.cast(each, INDEX) for each in (weight_stride_1, weight_stride_2)]
+    weight_stride_3, x_stride_1 = [tl.cast(each, INDEX) for each in (weight_stride_3, x_stride_1)]
+    x_stride_2, x_stride_3 = [tl.cast(each, INDEX) for each in (x_stride_2, x_stride_3)]
     program = tl.program_id(0).to(INDEX)
     count = tl.cdiv(O_, OG)
     o_outer_tiles = tl.cdiv(count, BLOCK_O_OUTER)
     o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
     oh_tiles = tl.cdiv(OH, BLOCK_OH)
     ow_tiles = tl.cdiv(OW, BLOCK_OW)
-    n = program // ow_tiles // oh_tiles // o_inner_tiles // o_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
-    o_outer = program // ow_tiles // oh_tiles // o_inner_tiles % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None, None, None, None, None]
+    n = program // ow_tiles // oh_tiles // o_inner_tiles // o_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None]
+    o_outer = program // ow_tiles // oh_tiles // o_inner_tiles % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None, None]
     o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
-    o_inner = program // ow_tiles // oh_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, None, :, None, None, None, None]
+    o_inner = program // ow_tiles // oh_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None, None]
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
-    oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, None, None, :, None, None]
-    ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, None, None, :]
+    oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, :, None]
+    ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :]
     index = o_outer * OG + o_inner
     test = index < O_
     bias = tl.load(bias_ptr + index * bias_stride_0, mask=bias_present & o_outer_inside & o_inner_inside & test, other=0).to(real)
     n_inside = (n < N) | (BLOCK_N == 1)
     oh_inside = (oh < OH) | (OH % BLOCK_OH == 0)
     ow_inside = (ow < OW) | (OW % BLOCK_OW == 0)
-    sum_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_O_INNER, BLOCK_KH, BLOCK_OH, BLOCK_KW, BLOCK_OW], real)
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW], real)
     o_outer_index2 = o_outer * CG
     oh_index = oh * stride_0
+    oh_index2 = oh_index - padding_0
     ow_index = ow * stride_1
+    ow_index2 = ow_index - padding_1
     for c_start in range(0, CG, BLOCK_C):
-        c = c_start + tl.arange(0, BLOCK_C)[None, None, :, None, None, None, None, None]
-        c_inside = (c < CG) | (CG % BLOCK_C == 0)
-        index2 = o_outer_index2 + c
-        test2 = index2 < C
-        for kh_start in range(0, KH, BLOCK_KH):
-            kh = kh_start + tl.arange(0, BLOCK_KH)[None, None, None, None, :, None, None, None]
-            kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
-            index4 = kh * dilation_0 + oh_index - padding_0
-            test3 = index4 >= 0
-            test4 = index4 < H
-            for kw_start in range(0, KW, BLOCK_KW):
-                kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, :, None]
-                kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
-                index6 = kw * dilation_1 + ow_index - padding_1
-                mask2 = n_inside & o_outer_inside & oh_inside & ow_inside & c_inside & kh_inside & kw_inside & test2 & test3 & test4 & (index6 >= 0) & (index6 < W)
-                weight = tl.load(weight_ptr + (index * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), mask=o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & test, other=0).to(real)
-                x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + index4 * x_stride_2 + index6 * x_stride_3), mask=mask2, other=0).to(real)
-                sum_so_far += tl.where(c_inside & kh_inside & kw_inside, x * weight, 0.0)
-    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 6, keep_dims=True), 4, keep_dims=True), 2, keep_dims=True)
-    tl.store(y_ptr + (n * y_stride_0 + index * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), bias + sum, mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & test)
+        for c_turn in tl.static_range(BLOCK_C):
+            c = c_start + c_turn
+            c_inside = (c < CG) | (CG % BLOCK_C == 0)
+            test2 = o_outer_index2 + c < C
+            for kh_start in range(0, KH, BLOCK_KH):
+                for kh_turn in tl.static_range(BLOCK_KH):
+                    kh = kh_start + kh_turn
+                    kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
+                    kh_index = kh * dilation_0
+                    index4 = kh_index + oh_index - padding_0
+                    test3 = index4 >= 0
+                    test4 = index4 < H
+                    for kw_start in range(0, KW, BLOCK_KW):
+                        for kw_turn in tl.static_range(BLOCK_KW):
+                            kw = kw_start + kw_turn
+                            kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
+                            kw_index = kw * dilation_1
+                            index6 = kw_index + ow_index - padding_1
+                            mask2 = c_inside & kh_inside & kw_inside & n_inside & o_outer_inside & oh_inside & ow_inside & test2 & test3 & test4 & (index6 >= 0) & (index6 < W)
+                            weight = tl.load(weight_ptr + index * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3, mask=c_inside & kh_inside & kw_inside & o_outer_inside & o_inner_inside & test, other=0).to(real)
+                            x = load_in_order(x_ptr + (n * x_stride_0 + o_outer_index2 * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + c * x_stride_1 + kh_index * x_stride_2 + kw_index * x_stride_3, mask2).to(real)
+                            sum_so_far = tl.where(c_inside & kh_inside & kw_inside, sum_so_far + x * weight, sum_so_far)
+    tl.store(y_ptr + (n * y_stride_0 + index * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), bias + sum_so_far, mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & test)
 
 
 @triton.jit
@@ -518,7 +548,7 @@ def conv2d_backward_d_x_sum_product(
         weight_packed = tl.load(weight_packed_ptr + (index4 * (CG * KH * KW) + index9 * (CG * KW) + index14 * CG + n2_right_index4), mask=mask2, other=0)
         d_x_sum_so_far = tl.dot(d_y_packed.to(FLOAT), weight_packed.to(FLOAT), d_x_sum_so_far, input_precision="bf16x6")
     n2_index = n2 % CG_count
-    tl.store(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
+    tl.store(d_x_sum_parts_ptr + (part * (CG_count * count * tl.cdiv(C, CG_count) * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count2
     m_index2 = m_index // count
     index17 = c2_outer * CG_count + n2_index
@@ -560,7 +590,7 @@ def conv2d_backward_d_x_sum_product_finish(
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         mask = c2_outer_inside & m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), mask=mask, other=0)
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (CG_count * count * count7 * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), mask=mask, other=0)
         d_x_sum_so_far += d_x_sum_parts
     d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
     m_index = m // count2
@@ -570,7 +600,7 @@ def conv2d_backward_d_x_sum_product_finish(
     index2 = m_index % count * stride_0 + n2_index2 // stride_1
     index3 = m % count2 * stride_1 + n2_index2 % stride_1
     mask2 = d_x_present & c2_outer_inside & m_inside & n2_inside & (m_index2 < N) & (index < C) & (index2 < H) & (index3 < W)
-    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum, 0.0), mask=mask2)
+    store_in_order(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum, 0.0), mask2)
 
 
 @triton.jit
@@ -662,7 +692,7 @@ def conv2d_backward_d_x_sum_product2(
         d_x_sum_so_far = tl.dot(d_y_packed.to(FLOAT), weight.to(FLOAT), d_x_sum_so_far, input_precision="bf16x6")
     n2_index = n2 // stride_1
     n2_index2 = n2_index // stride_0
-    tl.store(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
+    tl.store(d_x_sum_parts_ptr + (part * (CG_count * count * tl.cdiv(C, CG_count) * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count2
     m_index2 = m_index // count
     index17 = c2_outer * CG_count + n2_index2
@@ -704,7 +734,7 @@ def conv2d_backward_d_x_sum_product_finish2(
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         mask = c2_outer_inside & m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), mask=mask, other=0)
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (CG_count * count * count7 * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), mask=mask, other=0)
         d_x_sum_so_far += d_x_sum_parts
     d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
     m_index = m // count2
@@ -713,7 +743,7 @@ def conv2d_backward_d_x_sum_product_finish2(
     index2 = m_index % count * stride_0 + n2_index % stride_0
     index3 = m % count2 * stride_1 + n2 % stride_1
     mask2 = d_x_present & c2_outer_inside & m_inside & n2_inside & (m_index2 < N) & (index < C) & (index2 < H) & (index3 < W)
-    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum, 0.0), mask=mask2)
+    store_in_order(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum, 0.0), mask2)
 
 
 @triton.jit
@@ -738,8 +768,10 @@ def conv2d_backward_d_x_sum_channels_last(
     #     OW)
     # d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
     N, C, CG, H, KH, KW, O_, OG, OH, OW, W = [tl.cast(each, INDEX) for each in (N, C, CG, H, KH, KW, O_, OG, OH, OW, W)]
-    dilation_0, dilation_1, padding_0 = [tl.cast(each, INDEX) for each in (dilation_0, dilation_1, padding_0)]
-    padding_1, stride_0, stride_1 = [tl.cast(each, INDEX) for each in (padding_1, stride_0, stride_1)]
+    d_y_stride_1, d_y_stride_2 = [tl.cast(each, INDEX) for each in (d_y_stride_1, d_y_stride_2)]
+    d_y_stride_3, dilation_0, dilation_1 = [tl.cast(each, INDEX) for each in (d_y_stride_3, dilation_0, dilation_1)]
+    padding_0, padding_1, stride_0 = [tl.cast(each, INDEX) for each in (padding_0, padding_1, stride_0)]
+    stride_1, weight_stride_0 = [tl.cast(each, INDEX) for each in (stride_1, weight_stride_0)]
     program = tl.program_id(0).to(INDEX)
     count = tl.cdiv(H, stride_0)
     h_outer_tiles = tl.cdiv(count, BLOCK_H_OUTER)
@@ -751,13 +783,13 @@ def conv2d_backward_d_x_sum_channels_last(
     count3 = tl.cdiv(C, CG_count)
     c2_outer_tiles = tl.cdiv(count3, BLOCK_C2_OUTER)
     c2_inner_tiles = tl.cdiv(CG_count, BLOCK_C2_INNER)
-    n = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None, None, None]
-    h_outer = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, :, None, None, None, None, None, None, None, None]
-    h_inner = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, :, None, None, None, None, None, None]
-    w_outer = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, :, None, None, None, None, None]
-    w_inner = program // c2_inner_tiles // c2_outer_tiles % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, :, None, None, None]
-    c2_outer = program // c2_inner_tiles % c2_outer_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, None, None, None, None, None, None, :, None, None]
-    c2_inner = program % c2_inner_tiles * BLOCK_C2_INNER + tl.arange(0, BLOCK_C2_INNER)[None, None, None, None, None, None, None, None, None, :]
+    n = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None]
+    h_outer = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, :, None, None, None, None, None]
+    h_inner = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, :, None, None, None, None]
+    w_outer = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, :, None, None, None]
+    w_inner = program // c2_inner_tiles // c2_outer_tiles % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, :, None, None]
+    c2_outer = program // c2_inner_tiles % c2_outer_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, None, None, None, None, :, None]
+    c2_inner = program % c2_inner_tiles * BLOCK_C2_INNER + tl.arange(0, BLOCK_C2_INNER)[None, None, None, None, None, None, :]
     n_inside = (n < N) | (BLOCK_N == 1)
     h_outer_inside = (h_outer < count) | (count % BLOCK_H_OUTER == 0)
     h_inner_inside = (h_inner < stride_0) | (stride_0 % BLOCK_H_INNER == 0)
@@ -766,61 +798,64 @@ def conv2d_backward_d_x_sum_channels_last(
     c2_outer_inside = (c2_outer < count3) | (count3 % BLOCK_C2_OUTER == 0)
     c2_inner_inside = (c2_inner < CG_count) | (CG_count % BLOCK_C2_INNER == 0)
     c2_inner_test = c2_inner < CG
-    sum_so_far = tl.zeros([BLOCK_N, BLOCK_H_OUTER, BLOCK_KH, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_KW, BLOCK_W_INNER, BLOCK_C2_OUTER, BLOCK_O, BLOCK_C2_INNER], real)
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER, BLOCK_C2_INNER], real)
     count4 = floor_divide(padding_0 - 1, stride_0)
     count5 = count4 * stride_0
     count12 = tl.maximum(count5 + KH * dilation_0 + stride_0 + 1 - dilation_0 - padding_0, 0)
     count16 = tl.where(dilation_0 % stride_0 == 0, tl.maximum(dilation_0 // stride_0, 1), 1)
-    kh_count = tl.cdiv(count12, count16 * stride_0)
-    count18 = floor_divide(padding_1 - 1, stride_1)
-    count19 = count18 * stride_1
-    count26 = tl.maximum(count19 + KW * dilation_1 + stride_1 + 1 - dilation_1 - padding_1, 0)
-    count30 = tl.where(dilation_1 % stride_1 == 0, tl.maximum(dilation_1 // stride_1, 1), 1)
-    kw_count = tl.cdiv(count26, count30 * stride_1)
+    count18 = tl.cdiv(count12, count16 * stride_0)
+    count19 = floor_divide(padding_1 - 1, stride_1)
+    count20 = count19 * stride_1
+    count27 = tl.maximum(count20 + KW * dilation_1 + stride_1 + 1 - dilation_1 - padding_1, 0)
+    count31 = tl.where(dilation_1 % stride_1 == 0, tl.maximum(dilation_1 // stride_1, 1), 1)
+    count33 = tl.cdiv(count27, count31 * stride_1)
     c2_outer_index = c2_outer * OG
     h_outer_index2 = h_outer + count4 + 1
-    w_outer_index2 = w_outer + count18 + 1
-    for kh_start in range(0, kh_count, BLOCK_KH):
-        kh = kh_start + tl.arange(0, BLOCK_KH)[None, None, :, None, None, None, None, None, None, None]
-        kh_inside = (kh < kh_count) | (kh_count % BLOCK_KH == 0)
-        kh_index = kh * count16
-        index2 = h_outer_index2 - kh_index
-        test4 = index2 >= 0
-        test5 = index2 < OH
-        index7 = kh_index * stride_0 + h_inner + padding_0 - count5 - stride_0
-        index8 = floor_divide(index7, dilation_0)
-        test8 = index8 >= 0
-        test9 = index8 < KH
-        test12 = index8 * dilation_0 == index7
-        for kw_start in range(0, kw_count, BLOCK_KW):
-            kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, None, :, None, None, None, None]
-            kw_inside = (kw < kw_count) | (kw_count % BLOCK_KW == 0)
-            kw_index = kw * count30
-            index3 = w_outer_index2 - kw_index
-            test6 = index3 >= 0
-            test7 = index3 < OW
-            index12 = kw_index * stride_1 + w_inner + padding_1 - count19 - stride_1
-            index13 = floor_divide(index12, dilation_1)
-            test10 = index13 >= 0
-            test11 = index13 < KW
-            test13 = index13 * dilation_1 == index12
-            for o_start in range(0, OG, BLOCK_O):
-                o = o_start + tl.arange(0, BLOCK_O)[None, None, None, None, None, None, None, None, :, None]
-                o_inside = (o < OG) | (OG % BLOCK_O == 0)
-                index = c2_outer_index + o
-                test3 = index < O_
-                mask = n_inside & h_outer_inside & w_outer_inside & c2_outer_inside & kh_inside & kw_inside & o_inside & test3 & test4 & test5 & test6 & test7
-                mask2 = h_inner_inside & w_inner_inside & c2_outer_inside & c2_inner_inside & kh_inside & kw_inside & o_inside & c2_inner_test & test3 & test8 & test9 & test10 & test11
-                d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + index2 * d_y_stride_2 + index3 * d_y_stride_3), mask=mask, other=0).to(real)
-                weight = tl.load(weight_ptr + (index * weight_stride_0 + c2_inner * weight_stride_1 + index8 * weight_stride_2 + index13 * weight_stride_3), mask=mask2, other=0).to(real)
-                mask3 = kh_inside & kw_inside & o_inside & test3 & test4 & test5 & test6 & test7 & test12 & test8 & test9 & test13 & test10 & test11
-                sum_so_far += tl.where(mask3, d_y * weight, 0.0)
-    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 8, keep_dims=True), 5, keep_dims=True), 2, keep_dims=True)
+    w_outer_index2 = w_outer + count19 + 1
+    for kh_start in range(0, count18, BLOCK_KH):
+        for kh_turn in tl.static_range(BLOCK_KH):
+            kh = kh_start + kh_turn
+            kh_inside = (kh < count18) | (count18 % BLOCK_KH == 0)
+            kh_index = kh * count16
+            kh_index2 = -kh_index
+            index2 = h_outer_index2 - kh_index
+            test4 = index2 >= 0
+            test5 = index2 < OH
+            index7 = kh_index * stride_0 + h_inner + padding_0 - count5 - stride_0
+            index8 = floor_divide(index7, dilation_0)
+            test8 = index8 >= 0
+            test9 = index8 < KH
+            test12 = index8 * dilation_0 == index7
+            for kw_start in range(0, count33, BLOCK_KW):
+                for kw_turn in tl.static_range(BLOCK_KW):
+                    kw = kw_start + kw_turn
+                    kw_inside = (kw < count33) | (count33 % BLOCK_KW == 0)
+                    kw_index = kw * count31
+                    kw_index2 = -kw_index
+                    index3 = w_outer_index2 - kw_index
+                    test6 = index3 >= 0
+                    test7 = index3 < OW
+                    index12 = kw_index * stride_1 + w_inner + padding_1 - count20 - stride_1
+                    index13 = floor_divide(index12, dilation_1)
+                    test10 = index13 >= 0
+                    test11 = index13 < KW
+                    test13 = index13 * dilation_1 == index12
+                    for o_start in range(0, OG, BLOCK_O):
+                        for o_turn in tl.static_range(BLOCK_O):
+                            o = o_start + o_turn
+                            o_inside = (o < OG) | (OG % BLOCK_O == 0)
+                            test3 = c2_outer_index + o < O_
+                            mask = kh_inside & kw_inside & o_inside & n_inside & h_outer_inside & w_outer_inside & c2_outer_inside & test3 & test4 & test5 & test6 & test7
+                            mask2 = kh_inside & kw_inside & o_inside & h_inner_inside & w_inner_inside & c2_outer_inside & c2_inner_inside & test3 & c2_inner_test & test8 & test9 & test10 & test11
+                            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c2_outer_index * d_y_stride_1 + h_outer_index2 * d_y_stride_2 + w_outer_index2 * d_y_stride_3) + o * d_y_stride_1 + kh_index2 * d_y_stride_2 + kw_index2 * d_y_stride_3, mask=mask, other=0).to(real)
+                            weight = tl.load(weight_ptr + (c2_outer_index * weight_stride_0 + c2_inner * weight_stride_1 + index8 * weight_stride_2 + index13 * weight_stride_3) + o * weight_stride_0, mask=mask2, other=0).to(real)
+                            mask3 = kh_inside & kw_inside & o_inside & test3 & test4 & test5 & test6 & test7 & test12 & test8 & test9 & test13 & test10 & test11
+                            sum_so_far = tl.where(mask3, sum_so_far + d_y * weight, sum_so_far)
     index16 = c2_outer * CG_count + c2_inner
     index17 = h_outer * stride_0 + h_inner
     index18 = w_outer * stride_1 + w_inner
     mask4 = d_x_present & n_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & c2_outer_inside & c2_inner_inside & (index16 < C) & (index17 < H) & (index18 < W)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + index16 * d_x_stride_1 + index17 * d_x_stride_2 + index18 * d_x_stride_3), tl.where(c2_inner_test, sum, 0.0), mask=mask4)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + index16 * d_x_stride_1 + index17 * d_x_stride_2 + index18 * d_x_stride_3), tl.where(c2_inner_test, sum_so_far, 0.0), mask=mask4)
 
 
 @triton.jit
@@ -845,8 +880,10 @@ def conv2d_backward_d_x_sum(
     #     OW)
     # d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
     N, C, CG, H, KH, KW, O_, OG, OH, OW, W = [tl.cast(each, INDEX) for each in (N, C, CG, H, KH, KW, O_, OG, OH, OW, W)]
-    dilation_0, dilation_1, padding_0 = [tl.cast(each, INDEX) for each in (dilation_0, dilation_1, padding_0)]
-    padding_1, stride_0, stride_1 = [tl.cast(each, INDEX) for each in (padding_1, stride_0, stride_1)]
+    d_y_stride_1, d_y_stride_2 = [tl.cast(each, INDEX) for each in (d_y_stride_1, d_y_stride_2)]
+    d_y_stride_3, dilation_0, dilation_1 = [tl.cast(each, INDEX) for each in (d_y_stride_3, dilation_0, dilation_1)]
+    padding_0, padding_1, stride_0 = [tl.cast(each, INDEX) for each in (padding_0, padding_1, stride_0)]
+    stride_1, weight_stride_0 = [tl.cast(each, INDEX) for each in (stride_1, weight_stride_0)]
     program = tl.program_id(0).to(INDEX)
     CG_count = tl.maximum(CG, 1)
     count = tl.cdiv(C, CG_count)
@@ -858,13 +895,13 @@ def conv2d_backward_d_x_sum(
     count3 = tl.cdiv(W, stride_1)
     w_outer_tiles = tl.cdiv(count3, BLOCK_W_OUTER)
     w_inner_tiles = tl.cdiv(stride_1, BLOCK_W_INNER)
-    n = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // c2_inner_tiles // c2_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None, None, None]
-    c2_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // c2_inner_tiles % c2_outer_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None, None, None, None, None, None, None]
-    c2_inner = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles % c2_inner_tiles * BLOCK_C2_INNER + tl.arange(0, BLOCK_C2_INNER)[None, None, None, :, None, None, None, None, None, None]
-    h_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, None, None, :, None, None, None, None, None]
-    h_inner = program // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, None, None, None, :, None, None, None]
-    w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, None, None, :, None, None]
-    w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, None, None, None, :]
+    n = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // c2_inner_tiles // c2_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None]
+    c2_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // c2_inner_tiles % c2_outer_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None, None, None, None]
+    c2_inner = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles % c2_inner_tiles * BLOCK_C2_INNER + tl.arange(0, BLOCK_C2_INNER)[None, None, :, None, None, None, None]
+    h_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, None, :, None, None, None]
+    h_inner = program // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, None, :, None, None]
+    w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, :, None]
+    w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, :]
     n_inside = (n < N) | (BLOCK_N == 1)
     c2_outer_inside = (c2_outer < count) | (count % BLOCK_C2_OUTER == 0)
     c2_inner_inside = (c2_inner < CG_count) | (CG_count % BLOCK_C2_INNER == 0)
@@ -873,60 +910,62 @@ def conv2d_backward_d_x_sum(
     w_outer_inside = (w_outer < count3) | (count3 % BLOCK_W_OUTER == 0)
     w_inner_inside = (w_inner < stride_1) | (stride_1 % BLOCK_W_INNER == 0)
     c2_inner_test = c2_inner < CG
-    sum_so_far = tl.zeros([BLOCK_N, BLOCK_C2_OUTER, BLOCK_O, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_KW, BLOCK_W_INNER], real)
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_C2_OUTER, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER], real)
     count4 = floor_divide(padding_0 - 1, stride_0)
     count5 = count4 * stride_0
     count12 = tl.maximum(count5 + KH * dilation_0 + stride_0 + 1 - dilation_0 - padding_0, 0)
     count16 = tl.where(dilation_0 % stride_0 == 0, tl.maximum(dilation_0 // stride_0, 1), 1)
-    kh_count = tl.cdiv(count12, count16 * stride_0)
-    count18 = floor_divide(padding_1 - 1, stride_1)
-    count19 = count18 * stride_1
-    count26 = tl.maximum(count19 + KW * dilation_1 + stride_1 + 1 - dilation_1 - padding_1, 0)
-    count30 = tl.where(dilation_1 % stride_1 == 0, tl.maximum(dilation_1 // stride_1, 1), 1)
-    kw_count = tl.cdiv(count26, count30 * stride_1)
+    count18 = tl.cdiv(count12, count16 * stride_0)
+    count19 = floor_divide(padding_1 - 1, stride_1)
+    count20 = count19 * stride_1
+    count27 = tl.maximum(count20 + KW * dilation_1 + stride_1 + 1 - dilation_1 - padding_1, 0)
+    count31 = tl.where(dilation_1 % stride_1 == 0, tl.maximum(dilation_1 // stride_1, 1), 1)
+    count33 = tl.cdiv(count27, count31 * stride_1)
     c2_outer_index = c2_outer * OG
     h_outer_index2 = h_outer + count4 + 1
-    w_outer_index2 = w_outer + count18 + 1
+    w_outer_index2 = w_outer + count19 + 1
     for o_start in range(0, OG, BLOCK_O):
-        o = o_start + tl.arange(0, BLOCK_O)[None, None, :, None, None, None, None, None, None, None]
-        o_inside = (o < OG) | (OG % BLOCK_O == 0)
-        index = c2_outer_index + o
-        test3 = index < O_
-        for kh_start in range(0, kh_count, BLOCK_KH):
-            kh = kh_start + tl.arange(0, BLOCK_KH)[None, None, None, None, None, :, None, None, None, None]
-            kh_inside = (kh < kh_count) | (kh_count % BLOCK_KH == 0)
-            kh_index = kh * count16
-            index2 = h_outer_index2 - kh_index
-            test4 = index2 >= 0
-            test5 = index2 < OH
-            index7 = kh_index * stride_0 + h_inner + padding_0 - count5 - stride_0
-            index8 = floor_divide(index7, dilation_0)
-            test8 = index8 >= 0
-            test9 = index8 < KH
-            test12 = index8 * dilation_0 == index7
-            for kw_start in range(0, kw_count, BLOCK_KW):
-                kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, None, None, :, None]
-                kw_inside = (kw < kw_count) | (kw_count % BLOCK_KW == 0)
-                kw_index = kw * count30
-                index3 = w_outer_index2 - kw_index
-                test6 = index3 >= 0
-                test7 = index3 < OW
-                index12 = kw_index * stride_1 + w_inner + padding_1 - count19 - stride_1
-                index13 = floor_divide(index12, dilation_1)
-                test10 = index13 >= 0
-                test11 = index13 < KW
-                mask = n_inside & c2_outer_inside & h_outer_inside & w_outer_inside & o_inside & kh_inside & kw_inside & test3 & test4 & test5 & test6 & test7
-                mask2 = c2_outer_inside & c2_inner_inside & h_inner_inside & w_inner_inside & o_inside & kh_inside & kw_inside & c2_inner_test & test3 & test8 & test9 & test10 & test11
-                d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + index2 * d_y_stride_2 + index3 * d_y_stride_3), mask=mask, other=0).to(real)
-                weight = tl.load(weight_ptr + (index * weight_stride_0 + c2_inner * weight_stride_1 + index8 * weight_stride_2 + index13 * weight_stride_3), mask=mask2, other=0).to(real)
-                mask3 = o_inside & kh_inside & kw_inside & test3 & test4 & test5 & test6 & test7 & test12 & test8 & test9 & (index13 * dilation_1 == index12) & test10 & test11
-                sum_so_far += tl.where(mask3, d_y * weight, 0.0)
-    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 8, keep_dims=True), 5, keep_dims=True), 2, keep_dims=True)
+        for o_turn in tl.static_range(BLOCK_O):
+            o = o_start + o_turn
+            o_inside = (o < OG) | (OG % BLOCK_O == 0)
+            test3 = c2_outer_index + o < O_
+            for kh_start in range(0, count18, BLOCK_KH):
+                for kh_turn in tl.static_range(BLOCK_KH):
+                    kh = kh_start + kh_turn
+                    kh_inside = (kh < count18) | (count18 % BLOCK_KH == 0)
+                    kh_index = kh * count16
+                    kh_index2 = -kh_index
+                    index2 = h_outer_index2 - kh_index
+                    test4 = index2 >= 0
+                    test5 = index2 < OH
+                    index7 = kh_index * stride_0 + h_inner + padding_0 - count5 - stride_0
+                    index8 = floor_divide(index7, dilation_0)
+                    test8 = index8 >= 0
+                    test9 = index8 < KH
+                    test12 = index8 * dilation_0 == index7
+                    for kw_start in range(0, count33, BLOCK_KW):
+                        for kw_turn in tl.static_range(BLOCK_KW):
+                            kw = kw_start + kw_turn
+                            kw_inside = (kw < count33) | (count33 % BLOCK_KW == 0)
+                            kw_index = kw * count31
+                            index3 = w_outer_index2 - kw_index
+                            test6 = index3 >= 0
+                            test7 = index3 < OW
+                            index12 = kw_index * stride_1 + w_inner + padding_1 - count20 - stride_1
+                            index13 = floor_divide(index12, dilation_1)
+                            test10 = index13 >= 0
+                            test11 = index13 < KW
+                            mask = o_inside & kh_inside & kw_inside & n_inside & c2_outer_inside & h_outer_inside & w_outer_inside & test3 & test4 & test5 & test6 & test7
+                            mask2 = o_inside & kh_inside & kw_inside & c2_outer_inside & c2_inner_inside & h_inner_inside & w_inner_inside & test3 & c2_inner_test & test8 & test9 & test10 & test11
+                            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c2_outer_index * d_y_stride_1 + h_outer_index2 * d_y_stride_2 + w_outer_index2 * d_y_stride_3) + o * d_y_stride_1 + kh_index2 * d_y_stride_2 + -kw_index * d_y_stride_3, mask=mask, other=0).to(real)
+                            weight = load_in_order(weight_ptr + (c2_outer_index * weight_stride_0 + c2_inner * weight_stride_1 + index8 * weight_stride_2 + index13 * weight_stride_3) + o * weight_stride_0, mask2).to(real)
+                            mask3 = o_inside & kh_inside & kw_inside & test3 & test4 & test5 & test6 & test7 & test12 & test8 & test9 & (index13 * dilation_1 == index12) & test10 & test11
+                            sum_so_far = tl.where(mask3, sum_so_far + d_y * weight, sum_so_far)
     index16 = c2_outer * CG_count + c2_inner
     index17 = h_outer * stride_0 + h_inner
     index18 = w_outer * stride_1 + w_inner
     mask4 = d_x_present & n_inside & c2_outer_inside & c2_inner_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index16 < C) & (index17 < H) & (index18 < W)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + index16 * d_x_stride_1 + index17 * d_x_stride_2 + index18 * d_x_stride_3), tl.where(c2_inner_test, sum, 0.0), mask=mask4)
+    store_in_order(d_x_ptr + (n * d_x_stride_0 + index16 * d_x_stride_1 + index17 * d_x_stride_2 + index18 * d_x_stride_3), tl.where(c2_inner_test, sum_so_far, 0.0), mask4)
 
 
 @triton.jit
@@ -1024,7 +1063,7 @@ def conv2d_backward_d_weight_sum_product_finish(
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         mask = o_outer_inside & o_inner_inside & m_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=mask, other=0)
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (count3 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=mask, other=0)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     m_index = m % CG
@@ -1033,7 +1072,7 @@ def conv2d_backward_d_weight_sum_product_finish(
     m_index4 = m_index2 % KW
     index = o_outer * OG + o_inner
     mask2 = d_weight_present & o_outer_inside & o_inner_inside & m_inside & (m_index < CG) & (m_index3 < KH) & (m_index4 < KW) & (index < O_)
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight, mask=mask2)
+    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight, mask2)
 
 
 @triton.jit
@@ -1132,7 +1171,7 @@ def conv2d_backward_d_weight_sum_product_finish2(
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         mask = o_outer_inside & o_inner_inside & m_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=mask, other=0)
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (count3 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=mask, other=0)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     m_index = m // KW
@@ -1141,21 +1180,21 @@ def conv2d_backward_d_weight_sum_product_finish2(
     m_index4 = m % KW
     index = o_outer * OG + o_inner
     mask2 = d_weight_present & o_outer_inside & o_inner_inside & m_inside & (m_index2 < CG) & (m_index3 < KH) & (m_index4 < KW) & (index < O_)
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + m_index2 * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight, mask=mask2)
+    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + m_index2 * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight, mask2)
 
 
 @triton.jit
 def conv2d_backward_d_weight_sum_channels_last(
     x_ptr, d_y_ptr, d_weight_ptr, d_weight_sum_parts_ptr, N, parts, d_weight_present: tl.constexpr,
     BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr,
-    BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr,
-    C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr,
-    OG: tl.constexpr, OH: tl.constexpr, OW: tl.constexpr, W: tl.constexpr, d_weight_stride_0: tl.constexpr,
-    d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr, d_weight_stride_3: tl.constexpr,
-    d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr,
-    dilation_0: tl.constexpr, dilation_1: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr,
-    stride_0: tl.constexpr, stride_1: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr,
-    x_stride_2: tl.constexpr, x_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, BLOCK_O_OUTER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
+    H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr,
+    OW: tl.constexpr, W: tl.constexpr, d_weight_stride_0: tl.constexpr, d_weight_stride_1: tl.constexpr,
+    d_weight_stride_2: tl.constexpr, d_weight_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
+    d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr, dilation_0: tl.constexpr,
+    dilation_1: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
+    stride_1: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr,
+    x_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_weight_sum[o, c: CG, kh: KH, kw: KW] = sum(d_y[n, o, oh, ow] * (x[n, o // OG * CG + c, kh * dilation[0] + oh
@@ -1173,46 +1212,45 @@ def conv2d_backward_d_weight_sum_channels_last(
     kw_tiles = tl.cdiv(KW, BLOCK_KW)
     count = tl.cdiv(O_, OG)
     o_outer_tiles = tl.cdiv(count, BLOCK_O_OUTER)
-    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
     c_tiles = tl.cdiv(CG, BLOCK_C)
-    kh = cell // c_tiles // o_inner_tiles // o_outer_tiles // kw_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, :, None, None, None, None, None]
-    kw = cell // c_tiles // o_inner_tiles // o_outer_tiles % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, :, None, None, None]
-    o_outer = cell // c_tiles // o_inner_tiles % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, None, None, None, None, :, None, None]
-    o_inner = cell // c_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, None, None, None, None, :, None]
-    c = cell % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, None, None, :]
+    kh = cell // c_tiles // OG // o_outer_tiles // kw_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, :, None, None, None, None]
+    kw = cell // c_tiles // OG // o_outer_tiles % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, :, None, None]
+    o_outer = cell // c_tiles // OG % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, None, None, None, None, :, None]
+    c = cell % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, None, :]
     part = program % parts
+    o_inner = cell // c_tiles % OG
     kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
     kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
     o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
-    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     c_inside = (c < CG) | (CG % BLOCK_C == 0)
-    d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C], real)
+    d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_C], real)
     count3 = tl.cdiv(OH, BLOCK_OH)
     count5 = tl.cdiv(OW, BLOCK_OW)
-    kh_index = kh * dilation_0
-    kw_index = kw * dilation_1
     index = o_outer * OG + o_inner
     test = index < O_
+    kh_index = kh * dilation_0
+    kw_index = kw * dilation_1
     index2 = o_outer * CG + c
     test2 = index2 < C
     for tile in range(part, tl.cdiv(N, BLOCK_N) * count3 * count5, parts):
-        n = tile // count5 // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
+        n = tile // count5 // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None]
         n_inside = (n < N) | (BLOCK_N == 1)
-        oh = tile // count5 % count3 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None, None, None]
+        oh = tile // count5 % count3 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None, None]
         oh_inside = (oh < OH) | (OH % BLOCK_OH == 0)
-        ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None, None, None]
+        ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None, None]
         ow_inside = (ow < OW) | (OW % BLOCK_OW == 0)
-        index4 = kh_index + oh * stride_0 - padding_0
-        index6 = kw_index + ow * stride_1 - padding_1
+        oh_index = oh * stride_0
+        ow_index = ow * stride_1
+        index4 = kh_index + oh_index - padding_0
+        index6 = kw_index + ow_index - padding_1
         mask2 = kh_inside & kw_inside & o_outer_inside & c_inside & n_inside & oh_inside & ow_inside & test2 & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
-        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test, other=0).to(real)
-        x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + index4 * x_stride_2 + index6 * x_stride_3), mask=mask2, other=0).to(real)
-        d_weight_so_far += tl.where(n_inside & oh_inside & ow_inside, d_y * x, 0.0)
+        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_outer_inside & n_inside & oh_inside & ow_inside & test, other=0).to(real)
+        x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + (oh_index - padding_0) * x_stride_2 + (ow_index - padding_1) * x_stride_3) + kh_index * x_stride_2 + kw_index * x_stride_3, mask=mask2, other=0).to(real)
+        d_weight_so_far = tl.where(n_inside & oh_inside & ow_inside, d_weight_so_far + d_y * x, d_weight_so_far)
     d_weight = tl.sum(tl.sum(tl.sum(d_weight_so_far, 3, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
-    mask4 = (parts > 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside
-    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask=mask4)
-    mask5 = d_weight_present & (parts == 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside & test
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask=mask5)
+    store_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW)) + kh * KW + kw, d_weight, (parts > 1) & kh_inside & kw_inside & o_outer_inside & c_inside)
+    mask5 = d_weight_present & (parts == 1) & kh_inside & kw_inside & o_outer_inside & c_inside & test
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3, d_weight, mask=mask5)
 
 
 @triton.jit
@@ -1245,7 +1283,7 @@ def conv2d_backward_d_weight_sum_channels_last_finish(
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None, None]
         mask = o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), mask=mask, other=0)
+        d_weight_sum_parts = load_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), mask)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     index = o_outer * OG + o_inner
@@ -1257,14 +1295,14 @@ def conv2d_backward_d_weight_sum_channels_last_finish(
 def conv2d_backward_d_weight_sum(
     x_ptr, d_y_ptr, d_weight_ptr, d_weight_sum_parts_ptr, N, parts, d_weight_present: tl.constexpr,
     BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr,
-    BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr,
-    C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr,
-    OG: tl.constexpr, OH: tl.constexpr, OW: tl.constexpr, W: tl.constexpr, d_weight_stride_0: tl.constexpr,
-    d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr, d_weight_stride_3: tl.constexpr,
-    d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr,
-    dilation_0: tl.constexpr, dilation_1: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr,
-    stride_0: tl.constexpr, stride_1: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr,
-    x_stride_2: tl.constexpr, x_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, BLOCK_O_OUTER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
+    H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr,
+    OW: tl.constexpr, W: tl.constexpr, d_weight_stride_0: tl.constexpr, d_weight_stride_1: tl.constexpr,
+    d_weight_stride_2: tl.constexpr, d_weight_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
+    d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr, dilation_0: tl.constexpr,
+    dilation_1: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
+    stride_1: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr,
+    x_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_weight_sum[o, c: CG, kh: KH, kw: KW] = sum(d_y[n, o, oh, ow] * (x[n, o // OG * CG + c, kh * dilation[0] + oh
@@ -1279,49 +1317,86 @@ def conv2d_backward_d_weight_sum(
     stride_1 = tl.cast(stride_1, INDEX)
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
+    c_tiles = tl.cdiv(CG, BLOCK_C)
+    kh_tiles = tl.cdiv(KH, BLOCK_KH)
+    kw_tiles = tl.cdiv(KW, BLOCK_KW)
+    o_outer = cell // kw_tiles // kh_tiles // c_tiles // OG * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None, None, None, None]
+    c = cell // kw_tiles // kh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, :, None, None, None, None]
+    kh = cell // kw_tiles % kh_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, None, None, :, None, None]
+    kw = cell % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, :]
+    part = program % parts
+    count = tl.cdiv(O_, OG)
+    o_inner = cell // kw_tiles // kh_tiles // c_tiles % OG
+    o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
+    c_inside = (c < CG) | (CG % BLOCK_C == 0)
+    kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
+    kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
+    d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW], real)
+    count3 = tl.cdiv(OH, BLOCK_OH)
+    count5 = tl.cdiv(OW, BLOCK_OW)
+    index = o_outer * OG + o_inner
+    test = index < O_
+    kh_index = kh * dilation_0
+    kw_index = kw * dilation_1
+    index2 = o_outer * CG + c
+    test2 = index2 < C
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count3 * count5, parts):
+        n = tile // count5 // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None]
+        n_inside = (n < N) | (BLOCK_N == 1)
+        oh = tile // count5 % count3 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, :, None, None, None]
+        oh_inside = (oh < OH) | (OH % BLOCK_OH == 0)
+        ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, :, None]
+        ow_inside = (ow < OW) | (OW % BLOCK_OW == 0)
+        oh_index = oh * stride_0
+        ow_index = ow * stride_1
+        index4 = kh_index + oh_index - padding_0
+        index6 = kw_index + ow_index - padding_1
+        mask2 = o_outer_inside & c_inside & kh_inside & kw_inside & n_inside & oh_inside & ow_inside & test2 & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
+        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_outer_inside & n_inside & oh_inside & ow_inside & test, other=0).to(real)
+        x = load_in_order(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + (oh_index - padding_0) * x_stride_2 + (ow_index - padding_1) * x_stride_3) + kh_index * x_stride_2 + kw_index * x_stride_3, mask2).to(real)
+        d_weight_so_far = tl.where(n_inside & oh_inside & ow_inside, d_weight_so_far + d_y * x, d_weight_so_far)
+    d_weight = tl.sum(tl.sum(tl.sum(d_weight_so_far, 5, keep_dims=True), 3, keep_dims=True), 0, keep_dims=True)
+    store_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW)) + kh * KW + kw, d_weight, (parts > 1) & o_outer_inside & c_inside & kh_inside & kw_inside)
+    mask5 = d_weight_present & (parts == 1) & o_outer_inside & c_inside & kh_inside & kw_inside & test
+    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3, d_weight, mask5)
+
+
+@triton.jit
+def conv2d_backward_d_weight_sum_finish(
+    d_weight_ptr, d_weight_sum_parts_ptr, parts, d_weight_present: tl.constexpr, BLOCK_C: tl.constexpr,
+    BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr, BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr,
+    BLOCK_PART: tl.constexpr, CG: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr,
+    d_weight_stride_0: tl.constexpr, d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr,
+    d_weight_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    parts, CG, KH, KW, O_, OG = [tl.cast(each, INDEX) for each in (parts, CG, KH, KW, O_, OG)]
+    program = tl.program_id(0).to(INDEX)
     o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
     c_tiles = tl.cdiv(CG, BLOCK_C)
     kh_tiles = tl.cdiv(KH, BLOCK_KH)
     kw_tiles = tl.cdiv(KW, BLOCK_KW)
-    o_outer = cell // kw_tiles // kh_tiles // c_tiles // o_inner_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None, None, None, None, None]
-    o_inner = cell // kw_tiles // kh_tiles // c_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None, None, None, None, None]
-    c = cell // kw_tiles // kh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :, None, None, None, None]
-    kh = cell // kw_tiles % kh_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, None, None, None, :, None, None]
-    kw = cell % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, None, :]
-    part = program % parts
+    o_outer = program // kw_tiles // kh_tiles // c_tiles // o_inner_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None, None, None]
+    o_inner = program // kw_tiles // kh_tiles // c_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None, None, None]
+    c = program // kw_tiles // kh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :, None, None]
+    kh = program // kw_tiles % kh_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, None, None, :, None]
+    kw = program % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, None, :]
     count = tl.cdiv(O_, OG)
     o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     c_inside = (c < CG) | (CG % BLOCK_C == 0)
     kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
     kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
-    d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW], real)
-    count3 = tl.cdiv(OH, BLOCK_OH)
-    count5 = tl.cdiv(OW, BLOCK_OW)
-    kh_index = kh * dilation_0
-    kw_index = kw * dilation_1
+    d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None, None]
+        mask = o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & ((part < parts) | (BLOCK_PART == 1))
+        d_weight_sum_parts = load_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), mask)
+        d_weight_so_far += d_weight_sum_parts
+    d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     index = o_outer * OG + o_inner
-    test = index < O_
-    index2 = o_outer * CG + c
-    test2 = index2 < C
-    for tile in range(part, tl.cdiv(N, BLOCK_N) * count3 * count5, parts):
-        n = tile // count5 // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
-        n_inside = (n < N) | (BLOCK_N == 1)
-        oh = tile // count5 % count3 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, None, :, None, None, None]
-        oh_inside = (oh < OH) | (OH % BLOCK_OH == 0)
-        ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, None, :, None]
-        ow_inside = (ow < OW) | (OW % BLOCK_OW == 0)
-        index4 = kh_index + oh * stride_0 - padding_0
-        index6 = kw_index + ow * stride_1 - padding_1
-        mask2 = o_outer_inside & c_inside & kh_inside & kw_inside & n_inside & oh_inside & ow_inside & test2 & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
-        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test, other=0).to(real)
-        x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + index4 * x_stride_2 + index6 * x_stride_3), mask=mask2, other=0).to(real)
-        d_weight_so_far += tl.where(n_inside & oh_inside & ow_inside, d_y * x, 0.0)
-    d_weight = tl.sum(tl.sum(tl.sum(d_weight_so_far, 6, keep_dims=True), 4, keep_dims=True), 0, keep_dims=True)
-    mask4 = (parts > 1) & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside
-    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask=mask4)
-    mask5 = d_weight_present & (parts == 1) & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & test
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask=mask5)
+    mask2 = d_weight_present & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & (index < O_)
+    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask2)
 
 
 @triton.jit
@@ -1498,7 +1573,7 @@ TUNED_BACKWARD_D_WEIGHT_SUM_PRODUCT_ = [
     (("NVIDIA H100 80GB HBM3", 2, 64, 64, 56, 3, 3, 64, 56, 1, 1, 1, 1, 1, 1, 1), (64,), (128, 64, 64, 4, 3, 264)),
 ]
 TUNED_BACKWARD_D_WEIGHT_SUM_CHANNELS_LAST = [
-    (("NVIDIA H100 80GB HBM3", 2, 16, 8, 32, 3, 3, 12, 32, 2, 3, 2, 2, 3, 2, 3), (6,), (1, 4, 1, 16, 1, 1, 1, 8, 2, 1056)),
+    (("NVIDIA H100 80GB HBM3", 2, 16, 8, 32, 3, 3, 12, 32, 2, 3, 2, 2, 3, 2, 3), (6,), (1, 4, 1, 16, 1, 1, 8, 2, 1056)),
 ]
 TUNED_BACKWARD_D_BIAS_SUM_CHANNELS_LAST = [
     (("NVIDIA H100 80GB HBM3", 2, 16, 8, 32, 3, 3, 12, 32, 2, 3, 2, 2, 3, 2, 3), (6,), (1, 2, 16, 16, 2, 1056)),
@@ -1522,10 +1597,10 @@ def check_params(params):
 
 
 def plan_forward(call):
-    CG, KH, KW, dilation, OH, stride, O_, OG, N, OW, padding, x, C, W, weight, H, groups, bias, y = call[
-        "CG KH KW dilation OH stride O OG N OW padding x C W weight H groups bias y"
+    CG, KH, KW, dilation, OH, stride, O_, OG, x, OW, padding, N, C, W, weight, H, groups, bias, y = call[
+        "CG KH KW dilation OH stride O OG x OW padding N C W weight H groups bias y"
     ]
-    part = max(call.reach, CG * KH * KW * dilation[0] + OH * stride[0], cdiv(O_, OG) * CG + CG * KH * KW, cdiv(O_, OG) * N * OG * OH * OW, KH * dilation[0] + OH * stride[0], KW * dilation[1] + OW * stride[1], cdiv(O_, OG) * OG + OG, cdiv(O_, OG) * CG + CG, dilation[0], dilation[1], padding[0], padding[1]) <= 1073741824
+    part = max(call.reach, CG * KH * KW * dilation[0] + OH * stride[0], cdiv(O_, OG) * CG + CG * KH * KW, abs(x.strides[3]) * OW * stride[1] + abs(x.strides[3]) * padding[1], abs(x.strides[2]) * OH * stride[0] + abs(x.strides[2]) * padding[0], cdiv(O_, OG) * N * OG * OH * OW, KH * dilation[0] + OH * stride[0], KW * dilation[1] + OW * stride[1], cdiv(O_, OG) * OG + OG, cdiv(O_, OG) * CG + CG, abs(x.strides[1]) * cdiv(O_, OG) * CG, abs(x.strides[2]) * KH * dilation[0], abs(x.strides[3]) * KW * dilation[1], abs(x.strides[1]) * CG, dilation[0], dilation[1], padding[0], padding[1]) <= 1073741824
     INDEX = "int32" if part else "int64"
     part2 = is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((dilation[1] == 1 and KW % 4 == 0 and (OW == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 == 0))))
     is_product = (
@@ -1587,7 +1662,7 @@ def plan_forward(call):
         )
         warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
         STAGES = 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-        programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+        programs = call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
         if found := tuned(
             TUNED_FORWARD_Y_SUM_PRODUCT,
             (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
@@ -1615,8 +1690,9 @@ def plan_forward(call):
             count2 = cdiv(O_, OG) * OG * count
             count3 = max(min(VECTOR, 4), 2)
             wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+            wide2 = count3 * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count3 * 32) else wide
             fewer = max(count2 // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, count)
+            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
             BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
             call.launch(
                 conv2d_forward_y_sum_product_finish,
@@ -1661,7 +1737,7 @@ def plan_forward(call):
         )
         warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
         STAGES = 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-        programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+        programs = call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
         if found := tuned(
             TUNED_FORWARD_Y_SUM_PRODUCT_,
             (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
@@ -1690,8 +1766,9 @@ def plan_forward(call):
             count2 = cdiv(O_, OG) * OG * count
             count3 = max(min(VECTOR, 4), 2)
             wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+            wide2 = count3 * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count3 * 32) else wide
             fewer = max(count2 // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, count)
+            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
             BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
             call.launch(
                 conv2d_forward_y_sum_product_finish,
@@ -1702,11 +1779,18 @@ def plan_forward(call):
             )
     elif call.layout == 1:
         if not (call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))):
+            VECTOR = math.gcd(8, O_, OG, y.strides[0], y.strides[2], y.strides[3])
             is_small = N * KH * OH * KW * OW * cdiv(O_, OG) * CG * OG < 1048576
             warps = 4
-            BLOCK_KH, BLOCK_KW, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_O_INNER = (
-                fill((4 if is_small else 32) * 32, KH, KW, CG, N, OH, OW, cdiv(O_, OG), OG)
-            )
+            vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
+            BLOCK_O_INNER = fit(OG, vector * 16)
+            elements = (4 if is_small else 64) * 32 // BLOCK_O_INNER
+            BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER = fill(elements, N, OH, OW, cdiv(O_, OG))
+            BLOCK_C = max(CG, 1) if max(CG, 1) <= 10 else cdiv(max(CG, 1), cdiv(max(CG, 1), 10))
+            count = max(10 // BLOCK_C, 1)
+            BLOCK_KW = max(KW, 1) if max(KW, 1) <= count else cdiv(max(KW, 1), cdiv(max(KW, 1), count))
+            count2 = max(count // BLOCK_KW, 1)
+            BLOCK_KH = max(KH, 1) if max(KH, 1) <= count2 else cdiv(max(KH, 1), cdiv(max(KH, 1), count2))
             if found := tuned(
                 TUNED_FORWARD_Y_SUM_CHANNELS_LAST,
                 (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
@@ -1723,12 +1807,15 @@ def plan_forward(call):
                 y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide, num_warps=warps,
             )
     elif not (call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))):
-        is_strided = stride[1] > 1
         is_small = N * cdiv(O_, OG) * CG * OG * KH * OH * KW * OW < 1048576
-        BLOCK_C, BLOCK_O_INNER, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O_OUTER, BLOCK_OH, BLOCK_OW = (
-            fill((4 if is_strided or is_small else 32) * 32, CG, OG, KH, KW, N, cdiv(O_, OG), OH, OW)
+        BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW = (
+            fill((4 if is_small else 16) * 32, N, cdiv(O_, OG), OG, OH, OW)
         )
-        warps = 2 if is_strided else 4
+        BLOCK_KW = max(KW, 1) if max(KW, 1) <= 64 else cdiv(max(KW, 1), cdiv(max(KW, 1), 64))
+        count = max(64 // BLOCK_KW, 1)
+        BLOCK_KH = max(KH, 1) if max(KH, 1) <= count else cdiv(max(KH, 1), cdiv(max(KH, 1), count))
+        count2 = max(count // BLOCK_KH, 1)
+        BLOCK_C = max(CG, 1) if max(CG, 1) <= count2 else cdiv(max(CG, 1), cdiv(max(CG, 1), count2))
         call.launch(
             conv2d_forward_y_sum,
             cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
@@ -1736,20 +1823,20 @@ def plan_forward(call):
             BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OW, W, dilation[0],
             dilation[1], padding[0], padding[1], stride[0], stride[1], weight.strides[0], weight.strides[1],
             weight.strides[2], weight.strides[3], x.strides[0], x.strides[1], x.strides[2], x.strides[3],
-            y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide, num_warps=warps,
+            y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
         )
 
 
 def plan_backward(call):
-    dilation, stride, padding, KW, KH, CG, H, C, W, N, OH, O_, OG, OW, weight, x, d_weight, d_x, d_y, groups, d_bias = call[
-        "dilation stride padding KW KH CG H C W N OH O OG OW weight x d_weight d_x d_y groups d_bias"
+    dilation, stride, padding, KW, KH, d_y, W, H, CG, C, N, OH, O_, OG, x, OW, weight, d_weight, d_x, groups, d_bias = call[
+        "dilation stride padding KW KH d_y W H CG C N OH O OG x OW weight d_weight d_x groups d_bias"
     ]
     part = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
     part2 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
     part3 = (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * part * part2 * stride[0] + (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0]
     part4 = floordiv((max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * part2 * stride[0] + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0], dilation[0])
     part5 = floordiv(floordiv(padding[1] + 1, stride[1]) * stride[1] + part * (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1] + stride[1] * 3 + padding[1], dilation[1])
-    part6 = max(call.reach, part3 + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0], (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * part2 * stride[0] + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0], floordiv(padding[0] + 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] * 2 + dilation[0] + padding[0], floordiv(padding[1] + 1, stride[1]) * stride[1] + part * (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1] + stride[1] * 3 + padding[1], floordiv(padding[1] + 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] * 2 + dilation[1] + padding[1], max(CG, 1) * cdiv(H, stride[0]) * cdiv(C, max(CG, 1)) * cdiv(W, stride[1]) * N * stride[0] * stride[1], CG * KH * KW * dilation[0] + OH * stride[0], cdiv(O_, OG) * CG + CG * KH * KW, KH * dilation[0] + OH * stride[0], cdiv(O_, OG) * CG * KH * KW * OG, KW * dilation[1] + OW * stride[1], cdiv(W, stride[1]) * stride[1] + stride[1], cdiv(O_, OG) * OG + OG, floordiv(part3 + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0], dilation[0]) * dilation[0] + dilation[0], part4 * dilation[0] + dilation[0], cdiv(O_, OG) * CG + CG, max(CG, 1) * cdiv(C, max(CG, 1)) + max(CG, 1), cdiv(H, stride[0]) * stride[0] + stride[0], cdiv(C, max(CG, 1)) * OG + OG, part5 * dilation[1] + dilation[1], floordiv(part3 + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + floordiv(1, stride[1]) + padding[0] + 1, dilation[0]) * dilation[0] + dilation[0], max(CG, 1) * stride[0] * stride[1], part * part2 * OG, cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, floordiv(padding[1] + 1, stride[1]) + cdiv(W, stride[1]), cdiv(H, stride[0]) + floordiv(padding[0] + 1, stride[0]), cdiv(H, stride[0]) * cdiv(W, stride[1]), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1]) <= 1073741824
+    part6 = max(call.reach, part3 + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0], (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * part2 * stride[0] + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0], floordiv(padding[0] + 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] * 2 + dilation[0] + padding[0], floordiv(padding[1] + 1, stride[1]) * stride[1] + part * (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1] + stride[1] * 3 + padding[1], floordiv(padding[1] + 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] * 2 + dilation[1] + padding[1], abs(d_y.strides[3]) * 2 + abs(d_y.strides[3]) * floordiv(padding[1] + 1, stride[1]) + abs(d_y.strides[3]) * cdiv(W, stride[1]), cdiv(H, stride[0]) * abs(d_y.strides[2]) + floordiv(padding[0] + 1, stride[0]) * abs(d_y.strides[2]) + abs(d_y.strides[2]) * 2, max(CG, 1) * cdiv(H, stride[0]) * cdiv(C, max(CG, 1)) * cdiv(W, stride[1]) * N * stride[0] * stride[1], CG * KH * KW * dilation[0] + OH * stride[0], cdiv(O_, OG) * CG + CG * KH * KW, abs(x.strides[3]) * OW * stride[1] + abs(x.strides[3]) * padding[1], abs(x.strides[2]) * OH * stride[0] + abs(x.strides[2]) * padding[0], KH * dilation[0] + OH * stride[0], cdiv(O_, OG) * CG * KH * KW * OG, KW * dilation[1] + OW * stride[1], cdiv(W, stride[1]) * stride[1] + stride[1], cdiv(O_, OG) * OG + OG, floordiv(part3 + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0], dilation[0]) * dilation[0] + dilation[0], part4 * dilation[0] + dilation[0], cdiv(O_, OG) * CG + CG, max(CG, 1) * cdiv(C, max(CG, 1)) + max(CG, 1), cdiv(H, stride[0]) * stride[0] + stride[0], cdiv(C, max(CG, 1)) * OG + OG, part5 * dilation[1] + dilation[1], floordiv(part3 + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + floordiv(1, stride[1]) + padding[0] + 1, dilation[0]) * dilation[0] + dilation[0], max(CG, 1) * stride[0] * stride[1], abs(x.strides[2]) * KH * dilation[0], abs(x.strides[3]) * KW * dilation[1], part * part2 * OG, abs(d_y.strides[3]) * part * (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1), cdiv(C, max(CG, 1)) * abs(weight.strides[0]) * OG, cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, cdiv(C, max(CG, 1)) * abs(d_y.strides[1]) * OG, (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * part2 * abs(d_y.strides[2]), floordiv(padding[1] + 1, stride[1]) + cdiv(W, stride[1]), cdiv(H, stride[0]) + floordiv(padding[0] + 1, stride[0]), cdiv(H, stride[0]) * cdiv(W, stride[1]), abs(weight.strides[0]) * OG, (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1], abs(d_y.strides[1]) * OG) <= 1073741824
     INDEX = "int32" if part6 else "int64"
     part7 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
     part8 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
@@ -1841,7 +1928,9 @@ def plan_backward(call):
             )
             warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
             STAGES = 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+            programs = (
+                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            )
             if found := tuned(
                 TUNED_BACKWARD_D_X_SUM_PRODUCT,
                 (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
@@ -1875,8 +1964,9 @@ def plan_backward(call):
                 count4 = count * count2 * count3
                 count5 = max(min(VECTOR, 4), 2)
                 wide = (128 if count4 >= call.card.multiprocessors * (count5 * 128) * 4 else 32) * count5
+                wide2 = count5 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count5 * 32) else wide
                 fewer = max(count4 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = fill(min(wide, power_below(fewer)), count, count2, count3)
+                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = fill(min(wide2, power_below(fewer)), count, count2, count3)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_C2_OUTER * BLOCK_M * BLOCK_N2))
                 call.launch(
                     conv2d_backward_d_x_sum_product_finish,
@@ -1920,7 +2010,9 @@ def plan_backward(call):
             )
             warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
             STAGES = 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+            programs = (
+                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            )
             if found := tuned(
                 TUNED_BACKWARD_D_X_SUM_PRODUCT_,
                 (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
@@ -1955,8 +2047,9 @@ def plan_backward(call):
                 count4 = count * count2 * count3
                 count5 = max(min(VECTOR, 4), 2)
                 wide = (128 if count4 >= call.card.multiprocessors * (count5 * 128) * 4 else 32) * count5
+                wide2 = count5 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count5 * 32) else wide
                 fewer = max(count4 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = fill(min(wide, power_below(fewer)), count, count2, count3)
+                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = fill(min(wide2, power_below(fewer)), count, count2, count3)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_C2_OUTER * BLOCK_M * BLOCK_N2))
                 call.launch(
                     conv2d_backward_d_x_sum_product_finish2,
@@ -1973,6 +2066,10 @@ def plan_backward(call):
                 not (call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG,
                 1) * stride[0] * stride[1] >= 16 and part25 * part26 * OG >= 16) or part27))
             ):
+                VECTOR = (
+                    math.gcd(8, CG, max(CG, 1), C, weight.strides[0], weight.strides[2], weight.strides[3],
+                    d_x.strides[0], d_x.strides[2], d_x.strides[3])
+                )
                 count = (
                     cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 -
                     dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if
@@ -1988,9 +2085,21 @@ def plan_backward(call):
                     N * cdiv(H, stride[0]) * count * stride[0] * cdiv(W, stride[1]) * count2 * stride[1] * count3 *
                     OG * max(CG, 1) < 1048576
                 )
-                BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_W_INNER, BLOCK_O, BLOCK_N, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_C2_OUTER, BLOCK_C2_INNER = (
-                    fill((4 if is_small else 32) * 32, count, stride[0], count2, stride[1], OG, N, cdiv(H,
-                    stride[0]), cdiv(W, stride[1]), count3, max(CG, 1))
+                vector = min(VECTOR, 16 // itemsize(d_x)) if d_x.strides[1] == 1 else 1
+                BLOCK_C2_INNER = fit(max(CG, 1), vector * 16)
+                elements = (4 if is_small else 64) * 32 // BLOCK_C2_INNER
+                BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER = (
+                    fill(elements, N, cdiv(H, stride[0]), stride[0], cdiv(W, stride[1]), stride[1], count3)
+                )
+                BLOCK_O = OG if OG <= 10 else cdiv(OG, cdiv(OG, 10))
+                count4 = max(10 // BLOCK_O, 1)
+                BLOCK_KW = (
+                    max(count2, 1) if max(count2, 1) <= count4 else cdiv(max(count2, 1), cdiv(max(count2, 1),
+                    count4))
+                )
+                count5 = max(count4 // BLOCK_KW, 1)
+                BLOCK_KH = (
+                    max(count, 1) if max(count, 1) <= count5 else cdiv(max(count, 1), cdiv(max(count, 1), count5))
                 )
                 part28 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
                 call.launch(
@@ -2025,10 +2134,20 @@ def plan_backward(call):
                     N * count * OG * max(CG, 1) * cdiv(H, stride[0]) * count2 * stride[0] * cdiv(W, stride[1]) *
                     count3 * stride[1] < 1048576
                 )
-                BLOCK_O, BLOCK_C2_INNER, BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_N, BLOCK_C2_OUTER, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_W_INNER = (
-                    fill((4 if is_small else 32) * 32, OG, max(CG, 1), count2, stride[0], count3, N, count, cdiv(H,
-                    stride[0]), cdiv(W, stride[1]), stride[1])
+                BLOCK_N, BLOCK_C2_OUTER, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = (
+                    fill((4 if is_small else 16) * 32, N, count, max(CG, 1), cdiv(H, stride[0]), stride[0], cdiv(W,
+                    stride[1]), stride[1])
                 )
+                BLOCK_KW = (
+                    max(count3, 1) if max(count3, 1) <= 64 else cdiv(max(count3, 1), cdiv(max(count3, 1), 64))
+                )
+                count4 = max(64 // BLOCK_KW, 1)
+                BLOCK_KH = (
+                    max(count2, 1) if max(count2, 1) <= count4 else cdiv(max(count2, 1), cdiv(max(count2, 1),
+                    count4))
+                )
+                count5 = max(count4 // BLOCK_KH, 1)
+                BLOCK_O = OG if OG <= count5 else cdiv(OG, cdiv(OG, count5))
                 part32 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
                 call.launch(
                     conv2d_backward_d_x_sum, part32 * cdiv(stride[1], BLOCK_W_INNER), "weight d_y d_x", N,
@@ -2085,7 +2204,9 @@ def plan_backward(call):
             STAGES = (
                 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
-            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+            programs = (
+                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            )
             if found := tuned(
                 TUNED_BACKWARD_D_WEIGHT_SUM_PRODUCT,
                 (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
@@ -2112,8 +2233,12 @@ def plan_backward(call):
                 count2 = cdiv(O_, OG) * OG * count
                 count3 = max(min(VECTOR, 4), 2)
                 wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+                wide2 = (
+                    count3 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count3 * 32)
+                    else wide
+                )
                 fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, count)
+                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
                 call.launch(
                     conv2d_backward_d_weight_sum_product_finish,
@@ -2153,7 +2278,9 @@ def plan_backward(call):
             STAGES = (
                 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
-            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+            programs = (
+                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            )
             if found := tuned(
                 TUNED_BACKWARD_D_WEIGHT_SUM_PRODUCT_,
                 (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
@@ -2181,8 +2308,12 @@ def plan_backward(call):
                 count2 = cdiv(O_, OG) * OG * count
                 count3 = max(min(VECTOR, 4), 2)
                 wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+                wide2 = (
+                    count3 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count3 * 32)
+                    else wide
+                )
                 fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, count)
+                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
                 call.launch(
                     conv2d_backward_d_weight_sum_product_finish2,
@@ -2196,35 +2327,37 @@ def plan_backward(call):
                 not (call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1
                 and (CG * KH * KW >= 256 or OG >= 256))))
             ):
-                is_small = N * OH * KH * OW * KW * cdiv(O_, OG) * OG * CG < 1048576
-                warps = 4
-                BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C = (
-                    fill((4 if is_small else 32) * 32, KH, KW, OG, N, OH, OW, cdiv(O_, OG), CG)
-                )
+                BLOCK_KH, BLOCK_KW = fill(64, KH, KW)
+                warps = 1
+                elements = max(32 // (BLOCK_KH * BLOCK_KW), 1) * 32
+                BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C = fill(elements, N, OH, OW, cdiv(O_, OG), CG)
                 is_shared = (
-                    cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG,
-                    BLOCK_O_INNER) * cdiv(CG, BLOCK_C) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) *
-                    cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW) > 16
+                    cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG,
+                    BLOCK_C) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW,
+                    BLOCK_OW) > 16
                 )
-                programs = call.card.multiprocessors * 8 if is_shared else 0
+                programs = call.card.multiprocessors * 32 if is_shared else 0
                 if found := tuned(
                     TUNED_BACKWARD_D_WEIGHT_SUM_CHANNELS_LAST,
                     (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
                     (N,),
                 ):
-                    BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, warps, programs = found
-                part34 = min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
-                d_weight_sum_parts = max(part34, 1)
+                    BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_C, warps, programs = found
+                d_weight_sum_parts = (
+                    max(min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs //
+                    max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW,
+                    BLOCK_KW), 1), 1)), 1)
+                )
                 if d_weight_sum_parts > 1:
                     call.allocate(
                         "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
                     )
                 call.launch(
                     conv2d_backward_d_weight_sum_channels_last,
-                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
+                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
                     "x d_y d_weight d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
-                    BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG,
-                    OH, OW, W, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3],
+                    BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OW, W,
+                    d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3],
                     d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], dilation[0], dilation[1],
                     padding[0], padding[1], stride[0], stride[1], x.strides[0], x.strides[1], x.strides[2],
                     x.strides[3], INDEX, call.wide, num_warps=warps,
@@ -2232,9 +2365,12 @@ def plan_backward(call):
                 if d_weight_sum_parts > 1:
                     count = cdiv(O_, OG) * OG * CG * KH * KW
                     wide = (128 if count >= call.card.multiprocessors * 1024 else 32) * 2
+                    wide2 = (
+                        16 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= 64) else wide
+                    )
                     fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
                     BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW = (
-                        fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
+                        fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
                     )
                     elements = 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
                     BLOCK_PART = fit(d_weight_sum_parts, elements)
@@ -2249,43 +2385,48 @@ def plan_backward(call):
             not (call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1
             and (CG * KH * KW >= 256 or OG >= 256))))
         ):
-            is_small = N * cdiv(O_, OG) * OG * CG * OH * KH * OW * KW < 1048576
-            BLOCK_O_INNER, BLOCK_KH, BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW, BLOCK_KW = (
-                fill((4 if is_small else 32) * 32, OG, KH, N, cdiv(O_, OG), CG, OH, OW, KW)
-            )
+            BLOCK_KH, BLOCK_KW = fill(64, KH, KW)
+            elements = max(32 // (BLOCK_KH * BLOCK_KW), 1) * 32
+            BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW = fill(elements, N, cdiv(O_, OG), CG, OH, OW)
             is_shared = (
-                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH,
-                BLOCK_KH) * cdiv(KW, BLOCK_KW) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH,
-                BLOCK_OH) * cdiv(OW, BLOCK_OW) > 16
+                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW,
+                BLOCK_KW) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW,
+                BLOCK_OW) > 16
             )
-            programs = call.card.multiprocessors * 8 if is_shared else 0
-            part35 = min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
-            d_weight_sum_parts = max(part35, 1)
+            programs = call.card.multiprocessors * 32 if is_shared else 0
+            d_weight_sum_parts = (
+                max(min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs //
+                max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW,
+                BLOCK_KW), 1), 1)), 1)
+            )
             if d_weight_sum_parts > 1:
                 call.allocate(
                     "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
                 )
             call.launch(
                 conv2d_backward_d_weight_sum,
-                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
+                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
                 "x d_y d_weight d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
-                BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG,
-                OH, OW, W, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3],
+                BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OW, W,
+                d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3],
                 d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], dilation[0], dilation[1],
                 padding[0], padding[1], stride[0], stride[1], x.strides[0], x.strides[1], x.strides[2],
-                x.strides[3], INDEX, call.wide,
+                x.strides[3], INDEX, call.wide, num_warps=1,
             )
             if d_weight_sum_parts > 1:
                 count = cdiv(O_, OG) * OG * CG * KH * KW
                 wide = (128 if count >= call.card.multiprocessors * 1024 else 32) * 2
+                wide2 = (
+                    16 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= 64) else wide
+                )
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
                 BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW = (
-                    fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
+                    fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
                 )
                 elements = 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
                 BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
-                    conv2d_backward_d_weight_sum_channels_last_finish,
+                    conv2d_backward_d_weight_sum_finish,
                     cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
                     "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
                     BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0],
@@ -2298,14 +2439,18 @@ def plan_backward(call):
             warps = 4
             count = N * OH * OW
             wide = (128 if O_ >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-            wide2 = max(vector, 2) * 8 if O_ <= wide * 15 else wide
+            wide2 = (
+                max(vector, 2) * 8 if O_ <= wide * 15 or (count >= 128 and (count <= 1024 and wide <= max(vector, 2) *
+                32)) else wide
+            )
             fewer = max(O_ // (call.card.multiprocessors * 2), 512 // max(count, 1), 4)
             elements = wide2 if count > 1024 else min(wide2, power_below(fewer))
             BLOCK_O = fit(O_, elements)
             BLOCK_N, BLOCK_OH, BLOCK_OW = fill(max(vector, 4) * 256 // BLOCK_O, N, OH, OW)
+            count2 = cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
             is_shared = (
-                cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW,
-                BLOCK_OW) > 16
+                (cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 or (cdiv(O_, BLOCK_O) * 4 < call.card.multiprocessors
+                * 16 and count2 > 64)) and count2 > 16
             )
             programs = call.card.multiprocessors * 8 if is_shared else 0
             if found := tuned(
@@ -2330,8 +2475,11 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, O_)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if O_ >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = (
+                    count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
+                )
                 fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-                BLOCK_O = fit(O_, min(wide, power_below(fewer)))
+                BLOCK_O = fit(O_, min(wide2, power_below(fewer)))
                 BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_O)
                 call.launch(
                     conv2d_backward_d_bias_sum_channels_last_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts",
@@ -2341,7 +2489,7 @@ def plan_backward(call):
             VECTOR = math.gcd(8, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
             width = power_above(OH * OW)
-            is_short = vector == 1 and width > 16 and width <= 128 and O_ >= call.card.multiprocessors * 128
+            is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= call.card.multiprocessors * 128
             fits = width <= 2048
             row_warps = max(min(width // 512, 32), 4)
             count = N * O_ * (OH * OW)
@@ -2354,9 +2502,10 @@ def plan_backward(call):
             BLOCK_OH_OW = 16 if is_short else width if fits else blocks2[2]
             count2 = 2 if is_short else row_warps if fits else 8
             warps = min(count2, call.card.most_warps)
+            count3 = cdiv(N, BLOCK_N) * cdiv(OH * OW, BLOCK_OH_OW)
             is_shared = (
-                cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH * OW, BLOCK_OH_OW)
-                > 16
+                (cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 or (cdiv(O_, BLOCK_O) * min(count2, 8) <
+                call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
             )
             programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
             d_bias_sum_parts = (
@@ -2374,8 +2523,12 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, O_)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if O_ >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = (
+                    count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else
+                    wide
+                )
                 fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-                BLOCK_O = fit(O_, min(wide, power_below(fewer)))
+                BLOCK_O = fit(O_, min(wide2, power_below(fewer)))
                 BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_O)
                 call.launch(
                     conv2d_backward_d_bias_sum_channels_last_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts",
@@ -2385,7 +2538,7 @@ def plan_backward(call):
             VECTOR = math.gcd(8, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
             width = power_above(OW)
-            is_short = vector == 1 and width > 16 and width <= 128 and O_ >= call.card.multiprocessors * 128
+            is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= call.card.multiprocessors * 128
             fits = width <= 2048
             row_warps = max(min(width // 512, 32), 4)
             count = N * O_ * OH * OW
@@ -2399,9 +2552,10 @@ def plan_backward(call):
             BLOCK_OW = 16 if is_short else width if fits else blocks2[3]
             count2 = 2 if is_short else row_warps if fits else 8
             warps = min(count2, call.card.most_warps)
+            count3 = cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
             is_shared = (
-                cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) *
-                cdiv(OW, BLOCK_OW) > 16
+                (cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 or (cdiv(O_, BLOCK_O) * min(count2, 8) <
+                call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
             )
             programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
             if found := tuned(
@@ -2426,8 +2580,12 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, O_)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if O_ >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = (
+                    count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else
+                    wide
+                )
                 fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-                BLOCK_O = fit(O_, min(wide, power_below(fewer)))
+                BLOCK_O = fit(O_, min(wide2, power_below(fewer)))
                 BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_O)
                 call.launch(
                     conv2d_backward_d_bias_sum_channels_last_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts",
@@ -2925,7 +3083,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "80346bdeac74",
+    "be0c39d7172f",
     Planner(check_params, bind),
     name="conv2d_7de4388d7294",
     inputs=("x", "weight", "bias"),

@@ -302,6 +302,8 @@ __device__ __forceinline__ void copy_async(T& to, const T* from, bool inside = t
   } else {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" : : "r"(address), "l"(from), "n"(N * sizeof(T)), "r"(bytes));
   }
+#elif !defined(__CUDACC__)
+  emulation::start_copy(&to, inside ? from : nullptr, N * sizeof(T));
 #else
   *reinterpret_cast<Pack<T, N>*>(&to) = inside ? *reinterpret_cast<const Pack<T, N>*>(from) : Pack<T, N>{};
 #endif
@@ -500,13 +502,45 @@ __device__ __forceinline__ unsigned long long moved(unsigned long long descripto
   return (descriptor & ~0ull << 32) | (unsigned(descriptor) + step);
 }
 
+// The products that a group starts between the first two of these are one batch. The third waits for all but the latest.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+__device__ __forceinline__ void start_products() { asm volatile("wgmma.fence.sync.aligned;" : : : "memory"); }
+__device__ __forceinline__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory"); }
+template <int BATCHES>
+__device__ __forceinline__ void await_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(BATCHES) : "memory"); }
+#else
+__device__ __forceinline__ void start_products() {}
+__device__ __forceinline__ void commit_products() {}
+template <int BATCHES>
+__device__ __forceinline__ void await_products() {}
+#endif
+
+// For cards without warp groups, and for types without tensor cores.
+template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
+__device__ __forceinline__ void multiply_without_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
+  if constexpr (has_tensor_cores<T>) {
+    multiply_in_warps<DOWN, ACROSS>(sums, left, right);
+  } else {
+    const unsigned m = threadIdx.x / 32 / ACROSS * 16 + threadIdx.x % 32 / 4, n = threadIdx.x / 32 % ACROSS * 8 + threadIdx.x % 4 * 2;
+    #pragma unroll(K > 16 ? 4 : K)
+    for (int k = 0; k < K; ++k) {
+      #pragma unroll
+      for (int i = 0; i < ROWS; ++i) {
+        const float a = left.further(m, k, i / 2 * 16 * DOWN + i % 2 * 8);
+        #pragma unroll
+        for (int j = 0; j < COLUMNS; ++j) sums[i][j] += a * static_cast<float>(right.further(n + j % 2, k, j / 2 * 8 * ACROSS));
+      }
+    }
+  }
+}
+
 // Only starts the product.
 template <int WARPS, bool ADDS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   unsigned long long lefts = 0, rights = right.described(0);
   if constexpr (!Left::in_registers) lefts = left.described(threadIdx.x / 128 * 64);
-  asm volatile("wgmma.fence.sync.aligned;" : : : "memory");
+  start_products();
   #pragma unroll
   for (int k = 0; k < K; k += 16) {
     #pragma unroll
@@ -519,7 +553,7 @@ __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS],
       else group_mma<T, N, ADDS, Left::in_registers, Left::along_k, ALONG_K>(sums[i], sums[i + 1], a, from, by);
     }
   }
-  asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory");
+  commit_products();
 #endif
 }
 
@@ -529,7 +563,7 @@ __device__ __forceinline__ void settle(float (&sums)[ROWS][COLUMNS], Others&... 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   if constexpr (WARPS % 4 == 0) {
     if constexpr (sizeof...(others)) settle<WARPS>(others...);
-    else asm volatile("wgmma.wait_group.sync.aligned 0;" : : : "memory");
+    else await_products<0>();
     #pragma unroll
     for (int i = 0; i < ROWS * COLUMNS; ++i) asm volatile("" : "+f"(sums[i / COLUMNS][i % COLUMNS]) : : "memory");
   }
@@ -541,18 +575,28 @@ template <typename... Rings>
 __device__ __forceinline__ void commit_copies(Rings&... rings) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" : : : "memory");
+#elif !defined(__CUDACC__)
+  emulation::commit_copies();
 #endif
   (rings.turn(), ...);
 }
 
-// A barrier, after which only the latest groups of copies are still under way.
-template <int GROUPS, bool FOR_WARP_GROUPS = true>
-__device__ __forceinline__ void await_copies() {
+template <int GROUPS>
+__device__ __forceinline__ void await_own_copies() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" : : "n"(GROUPS) : "memory");
+#elif !defined(__CUDACC__)
+  emulation::await_copies(GROUPS);
 #endif
+}
+
+// A barrier, after which only the latest groups of copies are still under way. Warp groups see what was stored from
+// registers only after a fence, which would also wait for those copies.
+template <int GROUPS, bool AFTER_STORES>
+__device__ __forceinline__ void await_copies() {
+  await_own_copies<GROUPS>();
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  if constexpr (FOR_WARP_GROUPS) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+  if constexpr (AFTER_STORES) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
 #endif
   __syncthreads();
 }
@@ -572,7 +616,7 @@ __device__ __forceinline__ unsigned char* shared_memory() {
 }
 
 // A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
-template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES>
+template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES>
 struct Pipeline {
   static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
   static constexpr int running = in_groups && STAGES > 3;  // products that may go on into the next turn
@@ -591,10 +635,8 @@ struct Pipeline {
 
   // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups then start on the oldest.
   __device__ __forceinline__ void begin(float (&sums)[rows][columns]) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    if constexpr (in_groups) asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(running) : "memory");
-#endif
-    await_copies<ahead - 1, in_groups>();
+    if constexpr (in_groups) await_products<running>();
+    await_copies<ahead - 1, in_groups && STORES>();
     if constexpr (in_groups) {
       if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
     }
@@ -604,26 +646,12 @@ struct Pipeline {
     commit_copies();
     filling = filling + 1 == STAGES ? 0 : filling + 1;
     if (turns++ < ahead) return;
-    const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 16, n = threadIdx.x / 32 % ACROSS * 8;
-    if constexpr (!has_tensor_cores<T>) in_registers(sums, stage(oldest), m + lane / 4, n + lane % 4 * 2);
-    else if constexpr (!in_groups) multiply_in_warps<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
+    if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
     oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
   }
 
   __device__ __forceinline__ void finish(float (&sums)[rows][columns]) {
     if constexpr (in_groups) settle<DOWN>(sums);
-  }
-
-  __device__ __forceinline__ static void in_registers(float (&sums)[rows][columns], Stage& from, unsigned m, unsigned n) {
-    #pragma unroll(K > 16 ? 4 : K)
-    for (int k = 0; k < K; ++k) {
-      #pragma unroll
-      for (int i = 0; i < rows; ++i) {
-        const float a = from.left.further(m, k, i / 2 * 16 * DOWN + i % 2 * 8);
-        #pragma unroll
-        for (int j = 0; j < columns; ++j) sums[i][j] += a * static_cast<float>(from.right.further(n + j % 2, k, j / 2 * 8 * ACROSS));
-      }
-    }
   }
 };
 
@@ -637,6 +665,121 @@ struct Pipeline {
 // y[n, o, oh, ow] = z[n, o, oh, ow] * sigmoid(z[n, o, oh, ow])
 template <typename Half>
 __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
+    const Half* __restrict__ x_ptr, const Half* __restrict__ weight_ptr, const Half* __restrict__ scale_ptr,
+    const Half* __restrict__ shift_ptr, Half* __restrict__ y_ptr, float* __restrict__ features_sum_ptr, int N) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int o_lane = thread % 4;
+  const int m_left_lane = thread / 8;
+  const int k_left_lane = thread % 8;
+  const int o_right_lane = thread / 8;
+  const int k_right_lane = thread % 8;
+  const int m_start = program * 128;
+  const int m_left = m_start + m_left_lane;
+  const int m = m_start + m_lane;
+  const int o_right = o_right_lane;
+  const int o = o_lane * 2;
+  const int N_count = N * 3136;
+  float features_sum_so_far[4][16] = {};
+  int m_left_index2[8];
+  int m_left_index3[8];
+  #pragma unroll
+  for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+    const int m_left_index = (m_left + m_left_slot * 16) / 56;
+    m_left_index2[m_left_slot] = m_left_index / 56;
+    m_left_index3[m_left_slot] = m_left_index % 56;
+  }
+  Pipeline<Half, 128, 64, 64, true, true, 4, 1, 3, false> tiles;
+  for (int k_start = 0; k_start < 576 + 64 * tiles.ahead; k_start += 64) {
+    tiles.begin(features_sum_so_far);
+    if (k_start < 576) {
+      const int k_left = k_start + k_left_lane * 8;
+      const int k_right = k_start + k_right_lane * 8;
+      int index2[8][8];
+      int index4[8][8];
+      bool mask[8][8];
+      #pragma unroll
+      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+        #pragma unroll
+        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+          index2[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] + (k_left + k_left_slot) / 64 / 3 - 1;
+          index4[m_left_slot][k_left_slot] = (k_left + k_left_slot) / 64 % 3 + (m_left + m_left_slot * 16) % 56 - 1;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 16 < N_count && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56 && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < 56;
+        }
+      }
+      #pragma unroll
+      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * 8 + 0), x_ptr + (m_left_index2[m_left_slot] * 200704 + k_left % 64 + index2[m_left_slot][0] * 3584 + index4[m_left_slot][0] * 64), mask[m_left_slot][0]);
+      }
+      #pragma unroll
+      for (int o_right_slot = 0; o_right_slot < 4; ++o_right_slot) {
+        copy_async<8>(tiles.right(k_right_lane * 8 + 0, o_right_lane + o_right_slot * 16), weight_ptr + ((o_right + o_right_slot * 16) * 576 + k_right % 64 + k_right / 64 / 3 * 192 + k_right / 64 % 3 * 64));
+      }
+    }
+    tiles.end(features_sum_so_far);
+  }
+  tiles.finish(features_sum_so_far);
+  float scale[16];
+  #pragma unroll
+  for (int o_slot = 0; o_slot < 16; o_slot += 2) {
+    load_halves<2>(&scale[o_slot], scale_ptr + (o + o_slot / 2 * 8));
+  }
+  float shift[16];
+  #pragma unroll
+  for (int o_slot = 0; o_slot < 16; o_slot += 2) {
+    load_halves<2>(&shift[o_slot], shift_ptr + (o + o_slot / 2 * 8));
+  }
+  int m_index2[4];
+  int m_index3[4];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    const int m_index = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / 56;
+    m_index2[m_slot] = m_index / 56;
+    m_index3[m_slot] = m_index % 56;
+  }
+  float total[4][16];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    #pragma unroll
+    for (int o_slot = 0; o_slot < 16; ++o_slot) {
+      total[m_slot][o_slot] = features_sum_so_far[m_slot][o_slot] * scale[o_slot] + shift[o_slot];
+    }
+  }
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    #pragma unroll
+    for (int o_slot = 0; o_slot < 16; o_slot += 2) {
+      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < N_count) store<2>(features_sum_ptr + (m_index2[m_slot] * 200704 + (o + o_slot / 2 * 8) + m_index3[m_slot] * 3584 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % 56 * 64), &features_sum_so_far[m_slot][o_slot]);
+    }
+  }
+  float y_out[4][16];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    #pragma unroll
+    for (int o_slot = 0; o_slot < 16; ++o_slot) {
+      y_out[m_slot][o_slot] = total[m_slot][o_slot] * fast_divide(1.0f, 1.0f + rough_exp(-total[m_slot][o_slot]));
+    }
+  }
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    #pragma unroll
+    for (int o_slot = 0; o_slot < 16; o_slot += 2) {
+      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < N_count) store<2>(y_ptr + (m_index2[m_slot] * 200704 + (o + o_slot / 2 * 8) + m_index3[m_slot] * 3584 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % 56 * 64), &y_out[m_slot][o_slot]);
+    }
+  }
+}
+
+// features_sum[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
+//     stride[1] + kw * 1 - padding[1]] if 0 <= o // OG * CG + c and o // OG * CG + c < C and 0 <= oh * stride[0]
+//     + kh * 1 - padding[0] and oh * stride[0] + kh * 1 - padding[0] < H and 0 <= ow * stride[1] + kw * 1 -
+//     padding[1] and ow * stride[1] + kw * 1 - padding[1] < W else 0.0) * weight[o, c, kh, kw] for c in CG for
+//     kh in KH for kw in KW)
+// features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
+// z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
+// y[n, o, oh, ow] = z[n, o, oh, ow] * sigmoid(z[n, o, oh, ow])
+template <typename Half>
+__global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56_2(
     const Half* __restrict__ x_ptr, const Half* __restrict__ weight_ptr, const Half* __restrict__ scale_ptr,
     const Half* __restrict__ shift_ptr, Half* __restrict__ y_ptr, float* __restrict__ features_sum_ptr, int N) {
   const int program = blockIdx.x;
@@ -662,7 +805,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
     m_left_index2[m_left_slot] = m_left_index / 56;
     m_left_index3[m_left_slot] = m_left_index % 56;
   }
-  Pipeline<Half, 128, 64, 32, true, true, 4, 1, 3> tiles;
+  Pipeline<Half, 128, 64, 32, true, true, 4, 1, 3, false> tiles;
   for (int k_start = 0; k_start < 576 + 32 * tiles.ahead; k_start += 32) {
     tiles.begin(features_sum_so_far);
     if (k_start < 576) {
@@ -721,8 +864,8 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
-    for (int o_slot = 0; o_slot < 16; ++o_slot) {
-      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < N_count) features_sum_ptr[m_index2[m_slot] * 200704 + (o + (o_slot / 2 * 8 + o_slot % 2)) * 3136 + m_index3[m_slot] * 56 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % 56] = features_sum_so_far[m_slot][o_slot];
+    for (int o_slot = 0; o_slot < 16; o_slot += 2) {
+      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < N_count) store<2>(features_sum_ptr + (m_index2[m_slot] * 200704 + (o + o_slot / 2 * 8) + m_index3[m_slot] * 3584 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % 56 * 64), &features_sum_so_far[m_slot][o_slot]);
     }
   }
   float y_out[4][16];
@@ -730,7 +873,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_slot = 0; o_slot < 16; ++o_slot) {
-      y_out[m_slot][o_slot] = total[m_slot][o_slot] * (1.0f / (1.0f + rough_exp(-total[m_slot][o_slot])));
+      y_out[m_slot][o_slot] = total[m_slot][o_slot] * fast_divide(1.0f, 1.0f + rough_exp(-total[m_slot][o_slot]));
     }
   }
   #pragma unroll
@@ -868,7 +1011,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_features_sum
     m_left_index4[m_left_slot] = m_left_index % by_OH2 * stride_0;
     m_left_index6[m_left_slot] = (m_left + m_left_slot * 32) % by_OW2 * stride_1;
   }
-  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < count3 + parts * tiles.ahead; tile += parts) {
     tiles.begin(features_sum_so_far);
     if (tile < count3) {
@@ -998,24 +1141,24 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum_ch
     Index weight_stride_3, Index x_stride_0, Index x_stride_1, Index x_stride_2, Index x_stride_3) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_lane = lane_of(thread, BLOCK_O_OUTER * BLOCK_OW * BLOCK_O_INNER * BLOCK_OH, BLOCK_N / 4);
-  const int oh_lane = lane_of(thread, BLOCK_O_OUTER * BLOCK_OW * BLOCK_O_INNER, BLOCK_OH);
-  const int o_inner_lane = lane_of(thread, BLOCK_O_OUTER * BLOCK_OW, BLOCK_O_INNER);
-  const int ow_lane = lane_of(thread, BLOCK_O_OUTER, BLOCK_OW);
-  const int o_outer_lane = lane_of(thread, 1, BLOCK_O_OUTER);
+  const int n_lane = lane_of(thread, BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_OW * BLOCK_OH, BLOCK_N / 4);
+  const int oh_lane = lane_of(thread, BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_OW, BLOCK_OH);
+  const int ow_lane = lane_of(thread, BLOCK_O_INNER * BLOCK_O_OUTER, BLOCK_OW);
+  const int o_outer_lane = lane_of(thread, BLOCK_O_INNER, BLOCK_O_OUTER);
+  const int o_inner_lane = lane_of(thread, 1, BLOCK_O_INNER);
   const Divisor<Index> by_oh_tiles = {oh_tiles, oh_tiles_inverse};
-  const Divisor<Index> by_o_inner_tiles = {o_inner_tiles, o_inner_tiles_inverse};
   const Divisor<Index> by_ow_tiles = {ow_tiles, ow_tiles_inverse};
   const Divisor<Index> by_o_outer_tiles = {o_outer_tiles, o_outer_tiles_inverse};
-  const Index n = program / by_o_outer_tiles / by_ow_tiles / by_o_inner_tiles / by_oh_tiles * BLOCK_N + n_lane;
-  const Index oh = program / by_o_outer_tiles / by_ow_tiles / by_o_inner_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
-  const Index o_inner = program / by_o_outer_tiles / by_ow_tiles % by_o_inner_tiles * BLOCK_O_INNER + o_inner_lane;
-  const Index ow = program / by_o_outer_tiles % by_ow_tiles * BLOCK_OW + ow_lane;
-  const Index o_outer = program % by_o_outer_tiles * BLOCK_O_OUTER + o_outer_lane;
+  const Divisor<Index> by_o_inner_tiles = {o_inner_tiles, o_inner_tiles_inverse};
+  const Index n = program / by_o_inner_tiles / by_o_outer_tiles / by_ow_tiles / by_oh_tiles * BLOCK_N + n_lane;
+  const Index oh = program / by_o_inner_tiles / by_o_outer_tiles / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
+  const Index ow = program / by_o_inner_tiles / by_o_outer_tiles % by_ow_tiles * BLOCK_OW + ow_lane;
+  const Index o_outer = program / by_o_inner_tiles % by_o_outer_tiles * BLOCK_O_OUTER + o_outer_lane;
+  const Index o_inner = program % by_o_inner_tiles * BLOCK_O_INNER + o_inner_lane;
   const bool oh_inside = oh < OH2;
-  const bool o_inner_inside = o_inner < OG;
   const bool ow_inside = ow < OW2;
   const bool o_outer_inside = o_outer < count;
+  const bool o_inner_inside = o_inner < OG;
   real features_sum_so_far[4] = {};
   const Index o_outer_index = o_outer * CG;
   const Index oh_index = oh * stride_0;
@@ -1038,11 +1181,11 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum_ch
           mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && o_outer_inside && index < C && test2 && test3 && test4 && test5;
         }
         real weight;
-        load_data<1>(&weight, weight_ptr + (index6 * weight_stride_0 + c * unit_stride<VECTOR>(weight_stride_1) + kh * weight_stride_2 + kw * weight_stride_3), o_inner_inside && o_outer_inside && test6);
+        load_data<1>(&weight, weight_ptr + (index6 * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), o_outer_inside && o_inner_inside && test6);
         real x[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + index * unit_stride<VECTOR>(x_stride_1) + index3 * x_stride_2 + index5 * x_stride_3), mask[n_slot]);
+          load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask[n_slot]);
         }
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) features_sum_so_far[n_slot] += x[n_slot] * weight;
@@ -1051,7 +1194,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum_ch
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && oh_inside && o_inner_inside && ow_inside && o_outer_inside && test6);
+    store_one(features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + index6 * unit_stride<VECTOR>(features_sum_stride_1) + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && o_outer_inside && o_inner_inside && test6);
   }
 }
 
@@ -1141,43 +1284,49 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_y_channels_last
     Index y_stride_1, Index y_stride_2, Index y_stride_3) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_lane = lane_of(thread, BLOCK_OW / 8 * BLOCK_OH * BLOCK_O, BLOCK_N);
-  const int o_lane = lane_of(thread, BLOCK_OW / 8 * BLOCK_OH, BLOCK_O);
-  const int oh_lane = lane_of(thread, BLOCK_OW / 8, BLOCK_OH);
-  const int ow_lane = lane_of(thread, 1, BLOCK_OW / 8);
-  const Divisor<Index> by_o_tiles = {o_tiles, o_tiles_inverse};
+  const int n_lane = lane_of(thread, BLOCK_O / 8 * BLOCK_OW * BLOCK_OH, BLOCK_N);
+  const int oh_lane = lane_of(thread, BLOCK_O / 8 * BLOCK_OW, BLOCK_OH);
+  const int ow_lane = lane_of(thread, BLOCK_O / 8, BLOCK_OW);
+  const int o_lane = lane_of(thread, 1, BLOCK_O / 8);
   const Divisor<Index> by_oh_tiles = {oh_tiles, oh_tiles_inverse};
   const Divisor<Index> by_ow_tiles = {ow_tiles, ow_tiles_inverse};
-  const Index n = program / by_ow_tiles / by_oh_tiles / by_o_tiles * BLOCK_N + n_lane;
+  const Divisor<Index> by_o_tiles = {o_tiles, o_tiles_inverse};
+  const Index n = program / by_o_tiles / by_ow_tiles / by_oh_tiles * BLOCK_N + n_lane;
   const bool n_inside = n < N;
-  const Index o = program / by_ow_tiles / by_oh_tiles % by_o_tiles * BLOCK_O + o_lane;
-  const bool o_inside = o < O;
-  const Index oh = program / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
+  const Index oh = program / by_o_tiles / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
   const bool oh_inside = oh < OH;
-  const Index ow = program % by_ow_tiles * BLOCK_OW + ow_lane * VECTOR;
+  const Index ow = program / by_o_tiles % by_ow_tiles * BLOCK_OW + ow_lane;
+  const bool ow_inside = ow < OW;
+  const Index o = program % by_o_tiles * BLOCK_O + o_lane * VECTOR;
   bool mask[8];
   #pragma unroll
-  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    mask[ow_slot] = n_inside && o_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW && oh < OH2 && ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR) < OW2;
+  for (int o_slot = 0; o_slot < 8; ++o_slot) {
+    mask[o_slot] = n_inside && oh_inside && ow_inside && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && oh < OH2 && ow < OW2;
   }
-  real scale;
-  load_data<1>(&scale, scale_ptr + o * scale_stride_0, o_inside);
-  real shift;
-  load_data<1>(&shift, shift_ptr + o * shift_stride_0, o_inside);
+  real scale[8];
+  #pragma unroll
+  for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
+    load_data<VECTOR>(&scale[o_slot], scale_ptr + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR)) * unit_stride<VECTOR>(scale_stride_0), o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O);
+  }
+  real shift[8];
+  #pragma unroll
+  for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
+    load_data<VECTOR>(&shift[o_slot], shift_ptr + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR)) * unit_stride<VECTOR>(shift_stride_0), o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O);
+  }
   real features_sum[8];
   #pragma unroll
-  for (int ow_slot = 0; ow_slot < 8; ow_slot += VECTOR) {
-    load<VECTOR>(&features_sum[ow_slot], features_sum_ptr + (n * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR)) * unit_stride<VECTOR>(features_sum_stride_3)), mask[ow_slot]);
+  for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
+    load<VECTOR>(&features_sum[o_slot], features_sum_ptr + (n * features_sum_stride_0 + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR)) * unit_stride<VECTOR>(features_sum_stride_1) + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask[o_slot]);
   }
   real y[8];
   #pragma unroll
-  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    const real z = features_sum[ow_slot] * scale + shift;
-    y[ow_slot] = z * fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-z));
+  for (int o_slot = 0; o_slot < 8; ++o_slot) {
+    const real z = features_sum[o_slot] * scale[o_slot] + shift[o_slot];
+    y[o_slot] = z * fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-z));
   }
   #pragma unroll
-  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    store_one(y_ptr + (n * y_stride_0 + o * y_stride_1 + oh * y_stride_2 + (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * y_stride_3), y[ow_slot], n_inside && o_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW);
+  for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
+    store_data<VECTOR>(y_ptr + (n * y_stride_0 + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1) + oh * y_stride_2 + ow * y_stride_3), &y[o_slot], n_inside && oh_inside && ow_inside && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O);
   }
 }
 
@@ -1236,40 +1385,50 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_y(
 
 // A factor of a product is computed once, not once for each tap.
 template <typename Half>
-__global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_factor_packed(
+__global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_factor_packed2(
     const Half* __restrict__ scale_ptr, const Half* __restrict__ shift_ptr, const Half* __restrict__ d_y_ptr,
-    const float* __restrict__ features_sum_ptr, Half* __restrict__ factor_packed_ptr) {
+    const float* __restrict__ features_sum_ptr, Half* __restrict__ factor_packed2_ptr) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int i2_i3_lane = thread / 64;
-  const int i1_lane = thread % 64;
-  const int i0 = program / 392;
-  const int i2_i3 = program % 392 * 8 + i2_i3_lane;
-  const int i1 = i1_lane;
-  float scale;
-  load_halves<1>(&scale, scale_ptr + i1);
-  float shift;
-  load_halves<1>(&shift, shift_ptr + i1);
-  float d_y[4];
+  const int i0_i2_i3_lane = thread / 16;
+  const int i1_lane = thread % 16;
+  const int i0_i2_i3 = program * 16 + i0_i2_i3_lane;
+  const int i1 = i1_lane * 4;
+  float scale[4];
+  load_halves<4>(&scale[0], scale_ptr + i1);
+  float shift[4];
+  load_halves<4>(&shift[0], shift_ptr + i1);
+  float d_y[2][4];
   #pragma unroll
-  for (int i2_i3_slot = 0; i2_i3_slot < 4; ++i2_i3_slot) {
-    load_halves<1>(&d_y[i2_i3_slot], d_y_ptr + (i0 * 200704 + i1 + (i2_i3 + i2_i3_slot * 2) * 64));
+  for (int i0_i2_i3_slot = 0; i0_i2_i3_slot < 2; ++i0_i2_i3_slot) {
+    load_halves<4>(&d_y[i0_i2_i3_slot][0], d_y_ptr + (i1 + (i0_i2_i3 + i0_i2_i3_slot * 8) * 64));
   }
-  float features_sum[4];
+  float features_sum[2][4];
   #pragma unroll
-  for (int i2_i3_slot = 0; i2_i3_slot < 4; ++i2_i3_slot) {
-    load<1>(&features_sum[i2_i3_slot], features_sum_ptr + (i0 * 200704 + i1 * 3136 + (i2_i3 + i2_i3_slot * 2)));
+  for (int i0_i2_i3_slot = 0; i0_i2_i3_slot < 2; ++i0_i2_i3_slot) {
+    load<4>(&features_sum[i0_i2_i3_slot][0], features_sum_ptr + (i1 + (i0_i2_i3 + i0_i2_i3_slot * 8) * 64));
   }
-  float d_z[4];
+  float d_z[2][4];
   #pragma unroll
-  for (int i2_i3_slot = 0; i2_i3_slot < 4; ++i2_i3_slot) {
-    const float z = features_sum[i2_i3_slot] * scale + shift;
-    const float quotient = fast_divide(1.0f, 1.0f + rough_exp(-z));
-    d_z[i2_i3_slot] = d_y[i2_i3_slot] * quotient + d_y[i2_i3_slot] * z * (quotient * (1.0f - quotient));
+  for (int i0_i2_i3_slot = 0; i0_i2_i3_slot < 2; ++i0_i2_i3_slot) {
+    #pragma unroll
+    for (int i1_slot = 0; i1_slot < 4; ++i1_slot) {
+      const float z = features_sum[i0_i2_i3_slot][i1_slot] * scale[i1_slot] + shift[i1_slot];
+      const float quotient = fast_divide(1.0f, 1.0f + rough_exp(-z));
+      d_z[i0_i2_i3_slot][i1_slot] = d_y[i0_i2_i3_slot][i1_slot] * quotient + d_y[i0_i2_i3_slot][i1_slot] * z * (quotient * (1.0f - quotient));
+    }
+  }
+  float factor_packed2_out[2][4];
+  #pragma unroll
+  for (int i0_i2_i3_slot = 0; i0_i2_i3_slot < 2; ++i0_i2_i3_slot) {
+    #pragma unroll
+    for (int i1_slot = 0; i1_slot < 4; ++i1_slot) {
+      factor_packed2_out[i0_i2_i3_slot][i1_slot] = d_z[i0_i2_i3_slot][i1_slot] * scale[i1_slot];
+    }
   }
   #pragma unroll
-  for (int i2_i3_slot = 0; i2_i3_slot < 4; ++i2_i3_slot) {
-    factor_packed_ptr[i0 * 200704 + (i2_i3 + i2_i3_slot * 2) * 64 + i1] = convert<Half>(d_z[i2_i3_slot] * scale);
+  for (int i0_i2_i3_slot = 0; i0_i2_i3_slot < 2; ++i0_i2_i3_slot) {
+    store<4>(factor_packed2_ptr + ((i0_i2_i3 + i0_i2_i3_slot * 8) * 64 + i1), &factor_packed2_out[i0_i2_i3_slot][0]);
   }
 }
 
@@ -1290,13 +1449,13 @@ template <typename Half>
 __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_sum(
     const Half* __restrict__ weight_ptr, const Half* __restrict__ scale_ptr, const Half* __restrict__ shift_ptr,
     const Half* __restrict__ d_y_ptr, const float* __restrict__ features_sum_ptr, Half* __restrict__ d_x_ptr,
-    const Half* __restrict__ factor_packed_ptr, bool d_x_present, int N) {
+    const Half* __restrict__ factor_packed2_ptr, bool d_x_present, int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
   const int c2_lane = thread % 4;
-  const int m_left_lane = thread / 4;
-  const int k_left_lane = thread % 4;
+  const int m_left_lane = thread / 8;
+  const int k_left_lane = thread % 8;
   const int k_right_lane = thread / 8;
   const int c2_right_lane = thread % 8;
   const int m_start = program * 128;
@@ -1306,78 +1465,78 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
   const int c2 = c2_lane * 2;
   const int N_count = N * 3136;
   float d_x_so_far[4][16] = {};
-  int m_left_index2[4];
-  int m_left_index4[4];
-  int m_left_index6[4];
+  int m_left_index2[8];
+  int m_left_index4[8];
+  int m_left_index6[8];
   #pragma unroll
-  for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-    const int m_left_index = (m_left + m_left_slot * 32) / 56;
+  for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+    const int m_left_index = (m_left + m_left_slot * 16) / 56;
     m_left_index2[m_left_slot] = m_left_index / 56;
     m_left_index4[m_left_slot] = m_left_index % 56 + 1;
-    m_left_index6[m_left_slot] = (m_left + m_left_slot * 32) % 56 + 1;
+    m_left_index6[m_left_slot] = (m_left + m_left_slot * 16) % 56 + 1;
   }
-  Pipeline<Half, 128, 64, 32, true, false, 4, 1, 3> tiles;
-  for (int k_start = 0; k_start < 576 + 32 * tiles.ahead; k_start += 32) {
+  Pipeline<Half, 128, 64, 64, true, false, 4, 1, 3, true> tiles;
+  for (int k_start = 0; k_start < 576 + 64 * tiles.ahead; k_start += 64) {
     tiles.begin(d_x_so_far);
     if (k_start < 576) {
       const int k_left = k_start + k_left_lane * 8;
       const int k_right = k_start + k_right_lane;
-      int index[4][8];
-      int index2[4][8];
-      bool mask[4][8];
+      int index[8][8];
+      int index2[8][8];
+      bool mask[8][8];
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
           index[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] - (k_left + k_left_slot) / 64 / 3;
           index2[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 16 < N_count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56;
         }
       }
       float scale[8];
       load_halves<8>(&scale[0], scale_ptr + k_left % 64);
       float shift[8];
       load_halves<8>(&shift[0], shift_ptr + k_left % 64);
-      float d_y[4][8];
+      float d_y[8][8];
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
         load_halves<8>(&d_y[m_left_slot][0], d_y_ptr + (m_left_index2[m_left_slot] * 200704 + k_left % 64 + index[m_left_slot][0] * 3584 + index2[m_left_slot][0] * 64), mask[m_left_slot][0]);
       }
-      float features_sum[4][8];
+      float features_sum[8][8];
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
         #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          load<1>(&features_sum[m_left_slot][k_left_slot], features_sum_ptr + (m_left_index2[m_left_slot] * 200704 + (k_left + k_left_slot) % 64 * 3136 + index[m_left_slot][k_left_slot] * 56 + index2[m_left_slot][k_left_slot]), mask[m_left_slot][k_left_slot]);
+        for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += 4) {
+          load<4>(&features_sum[m_left_slot][k_left_slot], features_sum_ptr + (m_left_index2[m_left_slot] * 200704 + (k_left + k_left_slot) % 64 + index[m_left_slot][k_left_slot] * 3584 + index2[m_left_slot][k_left_slot] * 64), mask[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
-      for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
+      for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
         copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, c2_right_lane * 8 + 0), weight_ptr + ((k_right + k_right_slot * 16) % 64 * 576 + c2_right + (k_right + k_right_slot * 16) / 64 / 3 * 192 + (k_right + k_right_slot * 16) / 64 % 3 * 64));
       }
-      bool mask2[4][8];
+      bool mask2[8][8];
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
           const float total = features_sum[m_left_slot][k_left_slot] * scale[k_left_slot] + shift[k_left_slot];
-          const float quotient = 1.0f / (1.0f + rough_exp(-total));
-          mask2[m_left_slot][k_left_slot] = (m_left + m_left_slot * 32 < N_count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56) & (d_y[m_left_slot][k_left_slot] * quotient + d_y[m_left_slot][k_left_slot] * total * (quotient * (1.0f - quotient)) != 0.0f);
+          const float quotient = fast_divide(1.0f, 1.0f + rough_exp(-total));
+          mask2[m_left_slot][k_left_slot] = (m_left + m_left_slot * 16 < N_count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56) & (d_y[m_left_slot][k_left_slot] * quotient + d_y[m_left_slot][k_left_slot] * total * (quotient * (1.0f - quotient)) != 0.0f);
         }
       }
-      float factor_packed[4][8];
+      float factor_packed2[8][8];
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          load_halves<1>(&factor_packed[m_left_slot][k_left_slot], factor_packed_ptr + (m_left_index2[m_left_slot] * 200704 + index[m_left_slot][k_left_slot] * 3584 + index2[m_left_slot][k_left_slot] * 64 + (k_left + k_left_slot) % 64), mask2[m_left_slot][k_left_slot]);
+          load_halves<1>(&factor_packed2[m_left_slot][k_left_slot], factor_packed2_ptr + (m_left_index2[m_left_slot] * 200704 + index[m_left_slot][k_left_slot] * 3584 + index2[m_left_slot][k_left_slot] * 64 + (k_left + k_left_slot) % 64), mask2[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8 + k_left_slot) = factor_packed[m_left_slot][k_left_slot];
+          tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * 8 + k_left_slot) = factor_packed2[m_left_slot][k_left_slot];
         }
       }
     }
@@ -1393,44 +1552,126 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
   }
 }
 
-// A factor of a product is computed once, not once for each tile.
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
+// z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
+// d_z[n, o, oh, ow] = d_y[n, o, oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow]))) + d_y[n, o, oh, ow] * z[n, o,
+//     oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow])) * (1.0 - 1.0 / (1.0 + exp(-z[n, o, oh, ow])))) if oh < OH
+//     and ow < OW else 0.0
+// d_scale_sum[o] = sum(d_z[n, o, oh, ow] * features[n, o, oh, ow] for n in N for oh in OH2 for ow in OW2 if
+//     d_z[n, o, oh, ow] != 0.0)
+// d_scale[o] = d_scale_sum[o]
+// d_shift_sum[o] = sum(d_z[n, o, oh, ow] for n in N for oh in OH2 for ow in OW2 if d_z[n, o, oh, ow] != 0.0)
+// d_shift[o] = d_shift_sum[o]
+// part[n, oh, ow, o] = d_y[n, o, oh, ow] * (1.0 / (1.0 + exp(-(features_sum[n, o, oh, ow] * scale[o] +
+//     shift[o])))) + d_y[n, o, oh, ow] * (features_sum[n, o, oh, ow] * scale[o] + shift[o]) * (1.0 / (1.0 +
+//     exp(-(features_sum[n, o, oh, ow] * scale[o] + shift[o]))) * (1.0 - 1.0 / (1.0 + exp(-(features_sum[n, o,
+//     oh, ow] * scale[o] + shift[o])))))
+// factor_packed[n, oh, ow, o] = part[n, oh, ow, o] * scale[o] if part[n, oh, ow, o] != 0.0 else 0.0
 template <typename Half>
-__global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_factor_packed2(
+__global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_scale_sum(
     const Half* __restrict__ scale_ptr, const Half* __restrict__ shift_ptr, const Half* __restrict__ d_y_ptr,
-    const float* __restrict__ features_sum_ptr, Half* __restrict__ factor_packed2_ptr) {
+    const float* __restrict__ features_sum_ptr, Half* __restrict__ factor_packed_ptr,
+    float* __restrict__ d_scale_sum_parts_ptr, float* __restrict__ d_shift_sum_parts_ptr, int N, int parts,
+    long long parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int oh_ow_lane = thread / 64;
-  const int o_lane = thread % 64;
-  const int n = program / 392;
-  const int oh_ow = program % 392 * 8 + oh_ow_lane;
-  const int o = o_lane;
-  float scale;
-  load_halves<1>(&scale, scale_ptr + o);
-  float shift;
-  load_halves<1>(&shift, shift_ptr + o);
-  float d_y[4];
-  #pragma unroll
-  for (int oh_ow_slot = 0; oh_ow_slot < 4; ++oh_ow_slot) {
-    load_halves<1>(&d_y[oh_ow_slot], d_y_ptr + (n * 200704 + o + (oh_ow + oh_ow_slot * 2) * 64));
+  const int n_oh_ow_lane = thread / 8;
+  const int o_lane = thread % 8;
+  const Divisor<int> by_parts = {parts, parts_inverse};
+  const int o = program / by_parts * 32 + o_lane * 4;
+  const int part = program % by_parts;
+  float d_scale_sum_so_far[4] = {};
+  float d_shift_sum_so_far[4] = {};
+  float scale[4];
+  load_halves<4>(&scale[0], scale_ptr + o);
+  float shift[4];
+  load_halves<4>(&shift[0], shift_ptr + o);
+  for (int tile = part; tile < N * 98; tile += parts) {
+    const int n_oh_ow = tile * 32 + n_oh_ow_lane;
+    float d_y[2][4];
+    #pragma unroll
+    for (int n_oh_ow_slot = 0; n_oh_ow_slot < 2; ++n_oh_ow_slot) {
+      load_halves<4>(&d_y[n_oh_ow_slot][0], d_y_ptr + (o + (n_oh_ow + n_oh_ow_slot * 16) * 64));
+    }
+    float features_sum[2][4];
+    #pragma unroll
+    for (int n_oh_ow_slot = 0; n_oh_ow_slot < 2; ++n_oh_ow_slot) {
+      load<4>(&features_sum[n_oh_ow_slot][0], features_sum_ptr + (o + (n_oh_ow + n_oh_ow_slot * 16) * 64));
+    }
+    float d_z[2][4];
+    float factor_packed[2][4];
+    #pragma unroll
+    for (int n_oh_ow_slot = 0; n_oh_ow_slot < 2; ++n_oh_ow_slot) {
+      #pragma unroll
+      for (int o_slot = 0; o_slot < 4; ++o_slot) {
+        const float z = features_sum[n_oh_ow_slot][o_slot] * scale[o_slot] + shift[o_slot];
+        const float quotient = fast_divide(1.0f, 1.0f + rough_exp(-z));
+        d_z[n_oh_ow_slot][o_slot] = d_y[n_oh_ow_slot][o_slot] * quotient + d_y[n_oh_ow_slot][o_slot] * z * (quotient * (1.0f - quotient));
+        factor_packed[n_oh_ow_slot][o_slot] = d_z[n_oh_ow_slot][o_slot] != 0.0f ? d_z[n_oh_ow_slot][o_slot] * scale[o_slot] : 0.0f;
+      }
+    }
+    #pragma unroll
+    for (int n_oh_ow_slot = 0; n_oh_ow_slot < 2; ++n_oh_ow_slot) {
+      store<4>(factor_packed_ptr + ((n_oh_ow + n_oh_ow_slot * 16) * 64 + o), &factor_packed[n_oh_ow_slot][0]);
+    }
+    #pragma unroll
+    for (int n_oh_ow_slot = 0; n_oh_ow_slot < 2; ++n_oh_ow_slot) {
+      #pragma unroll
+      for (int o_slot = 0; o_slot < 4; ++o_slot) {
+        d_scale_sum_so_far[o_slot] = d_z[n_oh_ow_slot][o_slot] != 0.0f ? d_scale_sum_so_far[o_slot] + d_z[n_oh_ow_slot][o_slot] * features_sum[n_oh_ow_slot][o_slot] : d_scale_sum_so_far[o_slot];
+        d_shift_sum_so_far[o_slot] = d_z[n_oh_ow_slot][o_slot] != 0.0f ? d_shift_sum_so_far[o_slot] + d_z[n_oh_ow_slot][o_slot] : d_shift_sum_so_far[o_slot];
+      }
+    }
   }
-  float features_sum[4];
+  float d_scale_sum[4];
   #pragma unroll
-  for (int oh_ow_slot = 0; oh_ow_slot < 4; ++oh_ow_slot) {
-    load<1>(&features_sum[oh_ow_slot], features_sum_ptr + (n * 200704 + o * 3136 + (oh_ow + oh_ow_slot * 2)));
+  for (int o_slot = 0; o_slot < 4; ++o_slot) {
+    d_scale_sum[o_slot] = across_threads<Sum, 120, 128>(d_scale_sum_so_far[o_slot]);
   }
-  float d_features[4];
+  float d_shift_sum[4];
   #pragma unroll
-  for (int oh_ow_slot = 0; oh_ow_slot < 4; ++oh_ow_slot) {
-    const float z = features_sum[oh_ow_slot] * scale + shift;
-    const float quotient = fast_divide(1.0f, 1.0f + rough_exp(-z));
-    const float d_z = d_y[oh_ow_slot] * quotient + d_y[oh_ow_slot] * z * (quotient * (1.0f - quotient));
-    d_features[oh_ow_slot] = d_z != 0.0f ? d_z * scale : 0.0f;
+  for (int o_slot = 0; o_slot < 4; ++o_slot) {
+    d_shift_sum[o_slot] = across_threads<Sum, 120, 128>(d_shift_sum_so_far[o_slot]);
   }
+  if (n_oh_ow_lane == 0) store<4>(d_scale_sum_parts_ptr + (part * 64 + o), &d_scale_sum[0]);
+  if (n_oh_ow_lane == 0) store<4>(d_shift_sum_parts_ptr + (part * 64 + o), &d_shift_sum[0]);
+}
+
+// Combines the partial results in a fixed order.
+template <typename Half>
+__global__ void __launch_bounds__(64) conv2d_scale_silu_backward_res56_d_scale_sum_finish(
+    Half* __restrict__ d_scale_ptr, Half* __restrict__ d_shift_ptr, const float* __restrict__ d_scale_sum_parts_ptr,
+    const float* __restrict__ d_shift_sum_parts_ptr, bool d_scale_present, bool d_shift_present, int parts) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int o = program * 4;
+  float d_scale_so_far[4] = {};
+  float d_shift_so_far[4] = {};
+  for (int part_start = 0; part_start < parts; part_start += 64) {
+    const int part = part_start + thread;
+    const bool part_inside = part < parts;
+    float d_scale_sum_parts[4];
+    load<4>(&d_scale_sum_parts[0], d_scale_sum_parts_ptr + (part * 64 + o), part_inside);
+    #pragma unroll
+    for (int o_slot = 0; o_slot < 4; ++o_slot) d_scale_so_far[o_slot] += d_scale_sum_parts[o_slot];
+    float d_shift_sum_parts[4];
+    load<4>(&d_shift_sum_parts[0], d_shift_sum_parts_ptr + (part * 64 + o), part_inside);
+    #pragma unroll
+    for (int o_slot = 0; o_slot < 4; ++o_slot) d_shift_so_far[o_slot] += d_shift_sum_parts[o_slot];
+  }
+  float d_scale[4];
   #pragma unroll
-  for (int oh_ow_slot = 0; oh_ow_slot < 4; ++oh_ow_slot) {
-    factor_packed2_ptr[n * 200704 + (oh_ow + oh_ow_slot * 2) * 64 + o] = convert<Half>(d_features[oh_ow_slot]);
+  for (int o_slot = 0; o_slot < 4; ++o_slot) {
+    d_scale[o_slot] = across_threads<Sum, 63, 64>(d_scale_so_far[o_slot]);
   }
+  float d_shift[4];
+  #pragma unroll
+  for (int o_slot = 0; o_slot < 4; ++o_slot) {
+    d_shift[o_slot] = across_threads<Sum, 63, 64>(d_shift_so_far[o_slot]);
+  }
+  if (d_scale_present && thread == 0) store<4>(d_scale_ptr + o, &d_scale[0]);
+  if (d_shift_present && thread == 0) store<4>(d_shift_ptr + o, &d_shift[0]);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1448,7 +1689,7 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_factor_p
 // d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 template <typename Half>
 __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_weight_sum(
-    const Half* __restrict__ x_ptr, const Half* __restrict__ factor_packed2_ptr,
+    const Half* __restrict__ x_ptr, const Half* __restrict__ factor_packed_ptr,
     float* __restrict__ d_weight_sum_parts_ptr, int N, int parts, long long parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
@@ -1474,18 +1715,18 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_wei
     m_left_index3[m_left_slot] = m_left_index2 / 3;
     m_left_index4[m_left_slot] = m_left_index2 % 3;
   }
-  Pipeline<Half, 128, 64, 32, false, false, 4, 1, 3> tiles;
-  for (int tile = part; tile < N * 98 + parts * tiles.ahead; tile += parts) {
+  Pipeline<Half, 128, 64, 64, false, false, 4, 1, 3, false> tiles;
+  for (int tile = part; tile < N * 49 + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_weight_sum_so_far);
-    if (tile < N * 98) {
-      const int k_start = tile * 32;
+    if (tile < N * 49) {
+      const int k_start = tile * 64;
       const int k_left = k_start + k_left_lane;
       const int k_right = k_start + k_right_lane;
-      int index2[4][8];
-      int index4[4][8];
-      bool mask[4][8];
+      int index2[8][8];
+      int index4[8][8];
+      bool mask[8][8];
       #pragma unroll
-      for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
+      for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
         #pragma unroll
         for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
           index2[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) / 56 % 56 + m_left_index3[m_left_slot] - 1;
@@ -1494,12 +1735,12 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_wei
         }
       }
       #pragma unroll
-      for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
+      for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
         copy_async<8>(tiles.left(m_left_lane * 8 + 0, k_left_lane + k_left_slot * 8), x_ptr + ((k_left + k_left_slot * 8) / 56 / 56 * 200704 + m_left % 64 + index2[k_left_slot][0] * 3584 + index4[k_left_slot][0] * 64), mask[k_left_slot][0]);
       }
       #pragma unroll
-      for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, o_right_lane * 8 + 0), factor_packed2_ptr + ((k_right + k_right_slot * 16) / 56 / 56 * 200704 + (k_right + k_right_slot * 16) / 56 % 56 * 3584 + (k_right + k_right_slot * 16) % 56 * 64 + o_right));
+      for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
+        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, o_right_lane * 8 + 0), factor_packed_ptr + ((k_right + k_right_slot * 16) / 56 / 56 * 200704 + (k_right + k_right_slot * 16) / 56 % 56 * 3584 + (k_right + k_right_slot * 16) % 56 * 64 + o_right));
       }
     }
     tiles.end(d_weight_sum_so_far);
@@ -1547,100 +1788,205 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_weight
   if (d_weight_present && m < 576 && part_lane == 0) store<4>(d_weight_ptr + (o * 576 + m % 64 + m / 64 / 3 * 192 + m / 64 % 3 * 64), &d_weight[0]);
 }
 
+// features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
+// z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
+// d_z[n, o, oh, ow] = d_y[n, o, oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow]))) + d_y[n, o, oh, ow] * z[n, o,
+//     oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow])) * (1.0 - 1.0 / (1.0 + exp(-z[n, o, oh, ow])))) if oh < OH
+//     and ow < OW else 0.0
+// d_features[n, o, oh, ow] = d_z[n, o, oh, ow] * scale[o] if d_z[n, o, oh, ow] != 0.0 else 0.0
+// d_x_sum[n, c2: C, h: H, w: W] = sum(d_features[n, c2 // CG * OG + o, (h + padding[0] - kh) // stride[0], (w +
+//     padding[1] - kw) // stride[1]] * weight[c2 // CG * OG + o, c2 % CG, kh, kw] for o in OG for kh in KH for
+//     kw in KW if c2 // CG * OG + o < O and (h + padding[0] - kh) % stride[0] == 0 and (h + padding[0] - kh) //
+//     stride[0] >= 0 and (h + padding[0] - kh) // stride[0] < OH2 and (w + padding[1] - kw) % stride[1] == 0 and
+//     (w + padding[1] - kw) // stride[1] >= 0 and (w + padding[1] - kw) // stride[1] < OW2 and d_features[n, c2
+//     // CG * OG + o, (h + padding[0] - kh) // stride[0], (w + padding[1] - kw) // stride[1]] != 0.0)
+// d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
+template <typename Half>
+__global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_sum2(
+    const Half* __restrict__ weight_ptr, const Half* __restrict__ scale_ptr, const Half* __restrict__ shift_ptr,
+    const Half* __restrict__ d_y_ptr, const float* __restrict__ features_sum_ptr, Half* __restrict__ d_x_ptr,
+    const Half* __restrict__ factor_packed2_ptr, bool d_x_present, int N) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int c2_lane = thread % 4;
+  const int m_left_lane = thread / 4;
+  const int k_left_lane = thread % 4;
+  const int k_right_lane = thread / 8;
+  const int c2_right_lane = thread % 8;
+  const int m_start = program * 128;
+  const int m_left = m_start + m_left_lane;
+  const int m = m_start + m_lane;
+  const int c2_right = c2_right_lane * 8;
+  const int c2 = c2_lane * 2;
+  const int N_count = N * 3136;
+  float d_x_so_far[4][16] = {};
+  int m_left_index2[4];
+  int m_left_index4[4];
+  int m_left_index6[4];
+  #pragma unroll
+  for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+    const int m_left_index = (m_left + m_left_slot * 32) / 56;
+    m_left_index2[m_left_slot] = m_left_index / 56;
+    m_left_index4[m_left_slot] = m_left_index % 56 + 1;
+    m_left_index6[m_left_slot] = (m_left + m_left_slot * 32) % 56 + 1;
+  }
+  Pipeline<Half, 128, 64, 32, true, false, 4, 1, 2, true> tiles;
+  for (int k_start = 0; k_start < 576 + 32 * tiles.ahead; k_start += 32) {
+    tiles.begin(d_x_so_far);
+    if (k_start < 576) {
+      const int k_left = k_start + k_left_lane * 8;
+      const int k_right = k_start + k_right_lane;
+      int index[4][8];
+      int index2[4][8];
+      bool mask[4][8];
+      #pragma unroll
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+        #pragma unroll
+        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+          index[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] - (k_left + k_left_slot) / 64 / 3;
+          index2[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56;
+        }
+      }
+      float scale[8];
+      load_halves<8>(&scale[0], scale_ptr + k_left % 64);
+      float shift[8];
+      load_halves<8>(&shift[0], shift_ptr + k_left % 64);
+      float d_y[4][8];
+      #pragma unroll
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+        load_halves<8>(&d_y[m_left_slot][0], d_y_ptr + (m_left_index2[m_left_slot] * 200704 + k_left % 64 + index[m_left_slot][0] * 3584 + index2[m_left_slot][0] * 64), mask[m_left_slot][0]);
+      }
+      float features_sum[4][8];
+      #pragma unroll
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+        #pragma unroll
+        for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += 4) {
+          load<4>(&features_sum[m_left_slot][k_left_slot], features_sum_ptr + (m_left_index2[m_left_slot] * 200704 + (k_left + k_left_slot) % 64 + index[m_left_slot][k_left_slot] * 3584 + index2[m_left_slot][k_left_slot] * 64), mask[m_left_slot][k_left_slot]);
+        }
+      }
+      #pragma unroll
+      for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
+        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, c2_right_lane * 8 + 0), weight_ptr + ((k_right + k_right_slot * 16) % 64 * 576 + c2_right + (k_right + k_right_slot * 16) / 64 / 3 * 192 + (k_right + k_right_slot * 16) / 64 % 3 * 64));
+      }
+      bool mask2[4][8];
+      #pragma unroll
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+        #pragma unroll
+        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+          const float total = features_sum[m_left_slot][k_left_slot] * scale[k_left_slot] + shift[k_left_slot];
+          const float quotient = fast_divide(1.0f, 1.0f + rough_exp(-total));
+          mask2[m_left_slot][k_left_slot] = (m_left + m_left_slot * 32 < N_count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56) & (d_y[m_left_slot][k_left_slot] * quotient + d_y[m_left_slot][k_left_slot] * total * (quotient * (1.0f - quotient)) != 0.0f);
+        }
+      }
+      float factor_packed2[4][8];
+      #pragma unroll
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+        #pragma unroll
+        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+          load_halves<1>(&factor_packed2[m_left_slot][k_left_slot], factor_packed2_ptr + (m_left_index2[m_left_slot] * 200704 + index[m_left_slot][k_left_slot] * 3584 + index2[m_left_slot][k_left_slot] * 64 + (k_left + k_left_slot) % 64), mask2[m_left_slot][k_left_slot]);
+        }
+      }
+      #pragma unroll
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+        #pragma unroll
+        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+          tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8 + k_left_slot) = factor_packed2[m_left_slot][k_left_slot];
+        }
+      }
+    }
+    tiles.end(d_x_so_far);
+  }
+  tiles.finish(d_x_so_far);
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    #pragma unroll
+    for (int c2_slot = 0; c2_slot < 16; c2_slot += 2) {
+      if (d_x_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < N_count) store<2>(d_x_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / 56 / 56 * 200704 + (c2 + c2_slot / 2 * 8) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / 56 % 56 * 3584 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % 56 * 64), &d_x_so_far[m_slot][c2_slot]);
+    }
+  }
+}
+
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
 // z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
 // d_z[n, o, oh, ow] = d_y[n, o, oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow]))) + d_y[n, o, oh, ow] * z[n, o,
 //     oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow])) * (1.0 - 1.0 / (1.0 + exp(-z[n, o, oh, ow])))) if oh < OH
 //     and ow < OW else 0.0
-// d_scale_sum[o] = sum(d_z[n, o, oh, ow] * features[n, o, oh, ow] for n in N for oh in OH2 for ow in OW2 if
-//     d_z[n, o, oh, ow] != 0.0)
-// d_scale[o] = d_scale_sum[o]
-// d_shift_sum[o] = sum(d_z[n, o, oh, ow] for n in N for oh in OH2 for ow in OW2 if d_z[n, o, oh, ow] != 0.0)
-// d_shift[o] = d_shift_sum[o]
+// d_features[n, o, oh, ow] = d_z[n, o, oh, ow] * scale[o] if d_z[n, o, oh, ow] != 0.0 else 0.0
+// d_weight_sum[o, c: CG, kh: KH, kw: KW] = sum(d_features[n, o, oh, ow] * (x[n, o // OG * CG + c, oh * stride[0]
+//     + kh - padding[0], ow * stride[1] + kw - padding[1]] if o // OG * CG + c < C and oh * stride[0] + kh -
+//     padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0 and ow
+//     * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if d_features[n, o, oh,
+//     ow] != 0.0)
+// d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 template <typename Half>
-__global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_scale_sum(
-    const Half* __restrict__ scale_ptr, const Half* __restrict__ shift_ptr, const Half* __restrict__ d_y_ptr,
-    const float* __restrict__ features_sum_ptr, float* __restrict__ d_scale_sum_parts_ptr,
-    float* __restrict__ d_shift_sum_parts_ptr, int N, int parts, long long parts_inverse) {
+__global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_weight_sum2(
+    const Half* __restrict__ x_ptr, const Half* __restrict__ factor_packed_ptr,
+    float* __restrict__ d_weight_sum_parts_ptr, int N, int parts, long long parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int oh_ow_lane = thread / 16;
-  const int o_lane = thread % 16;
+  const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int o_lane = thread % 4;
+  const int k_left_lane = thread / 16;
+  const int m_left_lane = thread % 16;
+  const int k_right_lane = thread / 8;
+  const int o_right_lane = thread % 8;
   const Divisor<int> by_parts = {parts, parts_inverse};
-  const int o = program / by_parts * 16 + o_lane;
+  const int m_start = program / by_parts * 128;
+  const int m_left = m_start + m_left_lane * 8;
+  const int m = m_start + m_lane;
+  const int o_right = o_right_lane * 8;
+  const int o = o_lane * 2;
   const int part = program % by_parts;
-  float d_scale_sum_so_far = 0.0f;
-  float d_shift_sum_so_far = 0.0f;
-  float scale;
-  load_halves<1>(&scale, scale_ptr + o);
-  float shift;
-  load_halves<1>(&shift, shift_ptr + o);
-  for (int tile = part; tile < N * 49; tile += parts) {
-    const int n = tile / 49;
-    const int oh_ow = tile % 49 * 64 + oh_ow_lane;
-    float d_y[8];
-    #pragma unroll
-    for (int oh_ow_slot = 0; oh_ow_slot < 8; ++oh_ow_slot) {
-      load_halves<1>(&d_y[oh_ow_slot], d_y_ptr + (n * 200704 + o + (oh_ow + oh_ow_slot * 8) * 64));
-    }
-    float features_sum[8];
-    #pragma unroll
-    for (int oh_ow_slot = 0; oh_ow_slot < 8; ++oh_ow_slot) {
-      load<1>(&features_sum[oh_ow_slot], features_sum_ptr + (n * 200704 + o * 3136 + (oh_ow + oh_ow_slot * 8)));
-    }
-    #pragma unroll
-    for (int oh_ow_slot = 0; oh_ow_slot < 8; ++oh_ow_slot) {
-      const float z = features_sum[oh_ow_slot] * scale + shift;
-      const float quotient = fast_divide(1.0f, 1.0f + rough_exp(-z));
-      const float d_z = d_y[oh_ow_slot] * quotient + d_y[oh_ow_slot] * z * (quotient * (1.0f - quotient));
-      const bool test = d_z != 0.0f;
-      d_scale_sum_so_far = test ? d_scale_sum_so_far + d_z * features_sum[oh_ow_slot] : d_scale_sum_so_far;
-      d_shift_sum_so_far = test ? d_shift_sum_so_far + d_z : d_shift_sum_so_far;
-    }
-  }
-  float d_scale_sum;
-  d_scale_sum = across_threads<Sum, 112, 128>(d_scale_sum_so_far);
-  float d_shift_sum;
-  d_shift_sum = across_threads<Sum, 112, 128>(d_shift_sum_so_far);
-  if (oh_ow_lane == 0) d_scale_sum_parts_ptr[part * 64 + o] = d_scale_sum;
-  if (oh_ow_lane == 0) d_shift_sum_parts_ptr[part * 64 + o] = d_shift_sum;
-}
-
-// Combines the partial results in a fixed order.
-template <typename Half>
-__global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_scale_sum_finish(
-    Half* __restrict__ d_scale_ptr, Half* __restrict__ d_shift_ptr, const float* __restrict__ d_scale_sum_parts_ptr,
-    const float* __restrict__ d_shift_sum_parts_ptr, bool d_scale_present, bool d_shift_present, int parts) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int o = program * 4;
-  float d_scale_so_far[4] = {};
-  float d_shift_so_far[4] = {};
-  for (int part_start = 0; part_start < parts; part_start += 128) {
-    const int part = part_start + thread;
-    const bool part_inside = part < parts;
-    float d_scale_sum_parts[4];
-    load<4>(&d_scale_sum_parts[0], d_scale_sum_parts_ptr + (part * 64 + o), part_inside);
-    #pragma unroll
-    for (int o_slot = 0; o_slot < 4; ++o_slot) d_scale_so_far[o_slot] += d_scale_sum_parts[o_slot];
-    float d_shift_sum_parts[4];
-    load<4>(&d_shift_sum_parts[0], d_shift_sum_parts_ptr + (part * 64 + o), part_inside);
-    #pragma unroll
-    for (int o_slot = 0; o_slot < 4; ++o_slot) d_shift_so_far[o_slot] += d_shift_sum_parts[o_slot];
-  }
-  float d_scale[4];
+  float d_weight_sum_so_far[4][16] = {};
+  int m_left_index3[8];
+  int m_left_index4[8];
   #pragma unroll
-  for (int o_slot = 0; o_slot < 4; ++o_slot) {
-    d_scale[o_slot] = across_threads<Sum, 127, 128>(d_scale_so_far[o_slot]);
+  for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+    const int m_left_index2 = (m_left + m_left_slot) / 64;
+    m_left_index3[m_left_slot] = m_left_index2 / 3;
+    m_left_index4[m_left_slot] = m_left_index2 % 3;
   }
-  float d_shift[4];
+  Pipeline<Half, 128, 64, 32, false, false, 4, 1, 3, false> tiles;
+  for (int tile = part; tile < N * 98 + parts * tiles.ahead; tile += parts) {
+    tiles.begin(d_weight_sum_so_far);
+    if (tile < N * 98) {
+      const int k_start = tile * 32;
+      const int k_left = k_start + k_left_lane;
+      const int k_right = k_start + k_right_lane;
+      int index2[4][8];
+      int index4[4][8];
+      bool mask[4][8];
+      #pragma unroll
+      for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
+        #pragma unroll
+        for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+          index2[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) / 56 % 56 + m_left_index3[m_left_slot] - 1;
+          index4[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) % 56 + m_left_index4[m_left_slot] - 1;
+          mask[k_left_slot][m_left_slot] = m_left < 576 && index2[k_left_slot][m_left_slot] >= 0 && index2[k_left_slot][m_left_slot] < 56 && index4[k_left_slot][m_left_slot] >= 0 && index4[k_left_slot][m_left_slot] < 56;
+        }
+      }
+      #pragma unroll
+      for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
+        copy_async<8>(tiles.left(m_left_lane * 8 + 0, k_left_lane + k_left_slot * 8), x_ptr + ((k_left + k_left_slot * 8) / 56 / 56 * 200704 + m_left % 64 + index2[k_left_slot][0] * 3584 + index4[k_left_slot][0] * 64), mask[k_left_slot][0]);
+      }
+      #pragma unroll
+      for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
+        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, o_right_lane * 8 + 0), factor_packed_ptr + ((k_right + k_right_slot * 16) / 56 / 56 * 200704 + (k_right + k_right_slot * 16) / 56 % 56 * 3584 + (k_right + k_right_slot * 16) % 56 * 64 + o_right));
+      }
+    }
+    tiles.end(d_weight_sum_so_far);
+  }
+  tiles.finish(d_weight_sum_so_far);
   #pragma unroll
-  for (int o_slot = 0; o_slot < 4; ++o_slot) {
-    d_shift[o_slot] = across_threads<Sum, 127, 128>(d_shift_so_far[o_slot]);
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    #pragma unroll
+    for (int o_slot = 0; o_slot < 16; ++o_slot) {
+      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < 576) d_weight_sum_parts_ptr[part * 36864 + (o + (o_slot / 2 * 8 + o_slot % 2)) * 576 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))] = d_weight_sum_so_far[m_slot][o_slot];
+    }
   }
-  if (d_scale_present && thread == 0) store<4>(d_scale_ptr + o, &d_scale[0]);
-  if (d_shift_present && thread == 0) store<4>(d_shift_ptr + o, &d_shift[0]);
 }
 
 // A factor of a product is computed once, not once for each tap.
@@ -1782,7 +2128,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
     n2_right_index2[n2_right_slot] = n2_right_index / by_stride_1;
     n2_right_index3[n2_right_slot] = n2_right_index % by_stride_1;
   }
-  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < count7 + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_x_sum_so_far);
     if (tile < count7) {
@@ -1848,7 +2194,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 32; ++m_left_slot) {
         const float total = features_sum[m_left_slot] * scale + shift;
-        const float quotient = 1.0f / (1.0f + expf(-total));
+        const float quotient = fast_divide(1.0f, 1.0f + expf(-total));
         const float chosen = index[m_left_slot] < OH && index2[m_left_slot] < OW ? d_y[m_left_slot] * quotient + d_y[m_left_slot] * total * (quotient * (1.0f - quotient)) : 0.0f;
         mask4[m_left_slot] = (m_left + m_left_slot * 4 < count4 && k_left_inside && m_left_index2[m_left_slot] < N && test5 && test6 && index[m_left_slot] >= 0 && index[m_left_slot] < OH && index2[m_left_slot] >= 0 && index2[m_left_slot] < OW && index[m_left_slot] < OH2 && index2[m_left_slot] < OW2) & (chosen != 0.0f);
       }
@@ -2351,7 +2697,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_weight_su
     m_left_index3[m_left_slot] = m_left_index % by_KW;
     index5[m_left_slot] = o_outer * CG + (m_left + (m_left_slot / VECTOR * (VECTOR * 16) + m_left_slot % VECTOR)) % by_CG;
   }
-  Pipeline<Operand<Float>, 128, 64, 32, false, true, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, false, true, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < count3 + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_weight_so_far);
     if (tile < count3) {
@@ -2770,60 +3116,88 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum_ch
     Index parts, long long parts_inverse, Index scale_stride_0, Index shift_stride_0) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_lane = lane_of(thread, BLOCK_O * BLOCK_OW * BLOCK_OH, BLOCK_N / 4);
-  const int oh_lane = lane_of(thread, BLOCK_O * BLOCK_OW, BLOCK_OH);
-  const int ow_lane = lane_of(thread, BLOCK_O, BLOCK_OW);
-  const int o_lane = lane_of(thread, 1, BLOCK_O);
+  const int n_lane = lane_of(thread, BLOCK_O / 8 * BLOCK_OW * BLOCK_OH, BLOCK_N);
+  const int oh_lane = lane_of(thread, BLOCK_O / 8 * BLOCK_OW, BLOCK_OH);
+  const int ow_lane = lane_of(thread, BLOCK_O / 8, BLOCK_OW);
+  const int o_lane = lane_of(thread, 1, BLOCK_O / 8);
   const Divisor<Index> by_parts = {parts, parts_inverse};
-  const Index o = program / by_parts * BLOCK_O + o_lane;
+  const Index o = program / by_parts * BLOCK_O + o_lane * VECTOR;
   const Index part = program % by_parts;
-  const bool o_inside = o < O;
-  real d_scale_so_far = real(0.0);
-  real d_shift_so_far = real(0.0);
-  real scale;
-  load_data<1>(&scale, scale_ptr + o * scale_stride_0, o_inside);
-  real shift;
-  load_data<1>(&shift, shift_ptr + o * shift_stride_0, o_inside);
+  real d_scale_so_far[8] = {};
+  real d_shift_so_far[8] = {};
+  real scale[8];
+  #pragma unroll
+  for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
+    load_data<VECTOR>(&scale[o_slot], scale_ptr + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR)) * unit_stride<VECTOR>(scale_stride_0), o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O);
+  }
+  real shift[8];
+  #pragma unroll
+  for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
+    load_data<VECTOR>(&shift[o_slot], shift_ptr + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR)) * unit_stride<VECTOR>(shift_stride_0), o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O);
+  }
   const Divisor<Index> by_count2 = {count2, count2_inverse};
   const Divisor<Index> by_count4 = {count4, count4_inverse};
   for (Index tile = part; tile < count * count2 * count4; tile += parts) {
     const Index n = tile / by_count4 / by_count2 * BLOCK_N + n_lane;
+    const bool n_inside = n < N;
     const Index oh = tile / by_count4 % by_count2 * BLOCK_OH + oh_lane;
     const bool oh_inside = oh < OH2;
     const Index ow = tile % by_count4 * BLOCK_OW + ow_lane;
     const bool ow_inside = ow < OW2;
     const bool oh_test = oh < OH;
     const bool ow_test = ow < OW;
-    real d_y[4];
+    real d_y[8];
     #pragma unroll
-    for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), o_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && oh_test && ow_test);
+    for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[o_slot], d_y_ptr + (n * d_y_stride_0 + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1) + oh * d_y_stride_2 + ow * d_y_stride_3), o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && n_inside && oh_inside && ow_inside && oh_test && ow_test);
     }
-    real features_sum[4];
+    real features_sum[8];
     #pragma unroll
-    for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      load<1>(&features_sum[n_slot], features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), o_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside);
+    for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
+      load<VECTOR>(&features_sum[o_slot], features_sum_ptr + (n * features_sum_stride_0 + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR)) * unit_stride<VECTOR>(features_sum_stride_1) + oh * features_sum_stride_2 + ow * features_sum_stride_3), o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && n_inside && oh_inside && ow_inside);
     }
     #pragma unroll
-    for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      const real z = features_sum[n_slot] * scale + shift;
+    for (int o_slot = 0; o_slot < 8; ++o_slot) {
+      const real z = features_sum[o_slot] * scale[o_slot] + shift[o_slot];
       const real quotient = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-z));
-      const real d_z = oh_test && ow_test ? d_y[n_slot] * quotient + d_y[n_slot] * z * (quotient * (real(1.0) - quotient)) : real(0.0);
-      const bool mask3 = (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside) & (d_z != real(0.0));
-      d_scale_so_far = mask3 ? d_scale_so_far + d_z * features_sum[n_slot] : d_scale_so_far;
-      d_shift_so_far = mask3 ? d_shift_so_far + d_z : d_shift_so_far;
+      const real d_z = oh_test && ow_test ? d_y[o_slot] * quotient + d_y[o_slot] * z * (quotient * (real(1.0) - quotient)) : real(0.0);
+      const bool mask3 = (n_inside && oh_inside && ow_inside) & (d_z != real(0.0));
+      d_scale_so_far[o_slot] = mask3 ? d_scale_so_far[o_slot] + d_z * features_sum[o_slot] : d_scale_so_far[o_slot];
+      d_shift_so_far[o_slot] = mask3 ? d_shift_so_far[o_slot] + d_z : d_shift_so_far[o_slot];
     }
   }
-  real d_scale;
-  d_scale = across_some_threads<Sum, 256>(d_scale_so_far, (BLOCK_OW - 1) * BLOCK_O + (BLOCK_OH - 1) * (BLOCK_O * BLOCK_OW) + (BLOCK_N / 4 - 1) * (BLOCK_O * BLOCK_OW * BLOCK_OH));
-  real d_shift;
-  d_shift = across_some_threads<Sum, 256>(d_shift_so_far, (BLOCK_OW - 1) * BLOCK_O + (BLOCK_OH - 1) * (BLOCK_O * BLOCK_OW) + (BLOCK_N / 4 - 1) * (BLOCK_O * BLOCK_OW * BLOCK_OH));
-  const bool mask4 = parts > 1 && o_inside;
-  store_one(d_scale_sum_parts_ptr + (part * O + o), d_scale, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  store_one(d_shift_sum_parts_ptr + (part * O + o), d_shift, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  real d_scale[8];
+  #pragma unroll
+  for (int o_slot = 0; o_slot < 8; ++o_slot) {
+    d_scale[o_slot] = across_some_threads<Sum, 256>(d_scale_so_far[o_slot], (BLOCK_OW - 1) * (BLOCK_O / 8) + (BLOCK_OH - 1) * (BLOCK_O / 8 * BLOCK_OW) + (BLOCK_N - 1) * (BLOCK_O / 8 * BLOCK_OW * BLOCK_OH));
+  }
+  real d_shift[8];
+  #pragma unroll
+  for (int o_slot = 0; o_slot < 8; ++o_slot) {
+    d_shift[o_slot] = across_some_threads<Sum, 256>(d_shift_so_far[o_slot], (BLOCK_OW - 1) * (BLOCK_O / 8) + (BLOCK_OH - 1) * (BLOCK_O / 8 * BLOCK_OW) + (BLOCK_N - 1) * (BLOCK_O / 8 * BLOCK_OW * BLOCK_OH));
+  }
+  bool mask4[8];
+  #pragma unroll
+  for (int o_slot = 0; o_slot < 8; ++o_slot) {
+    mask4[o_slot] = parts > 1 && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O;
+  }
+  #pragma unroll
+  for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
+    store_data<VECTOR>(d_scale_sum_parts_ptr + (part * O + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR))), &d_scale[o_slot], mask4[o_slot] && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  }
+  #pragma unroll
+  for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
+    store_data<VECTOR>(d_shift_sum_parts_ptr + (part * O + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR))), &d_shift[o_slot], mask4[o_slot] && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  }
   const bool test4 = parts == 1;
-  store_one(d_scale_ptr + o * d_scale_stride_0, d_scale, d_scale_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  store_one(d_shift_ptr + o * d_shift_stride_0, d_shift, d_shift_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  #pragma unroll
+  for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
+    store_data<VECTOR>(d_scale_ptr + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR)) * unit_stride<VECTOR>(d_scale_stride_0), &d_scale[o_slot], d_scale_present && test4 && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  }
+  #pragma unroll
+  for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
+    store_data<VECTOR>(d_shift_ptr + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR)) * unit_stride<VECTOR>(d_shift_stride_0), &d_shift[o_slot], d_shift_present && test4 && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  }
 }
 
 // Combines the partial results in a fixed order.
@@ -3357,6 +3731,8 @@ inline int64_t of_the_card(Plan& plan, cudaDeviceAttr attribute) {
 
 inline int64_t multiprocessors(Plan& plan) { return of_the_card(plan, cudaDevAttrMultiProcessorCount); }
 
+inline int64_t shared_bytes(Plan& plan) { return of_the_card(plan, cudaDevAttrMaxSharedMemoryPerBlockOptin); }
+
 inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
@@ -3581,6 +3957,9 @@ struct Call {
             "conv2d_scale_silu.yaml:20: z[n, o, oh, ow] may read outside z",
             {{"OW2", double(OW2)}, {"OW", double(OW)}, {"N", double(N)}, {"OH", double(OH)}, {"O", double(O)}});
     lay_out(features_sum, plan.wide, {N, O, OH2, OW2});
+    if (follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}})) {  // channels_last
+      arrange(features_sum, {0, 2, 3, 1});
+    }
     take_saved(plan, features_sum);
   }
 
@@ -3592,21 +3971,32 @@ struct Call {
     if (plan.task != Task::kDescribe) need(call.y, "the output y");
     take_result(plan, y, call.y);
     if (!ready(plan)) return;
+    const bool may_be_fast = all_are(CODEGEN_BFLOAT16, {&x, &weight, &scale, &shift, &y}) && C == 64 && CG == 64 &&
+                             H == 56 && KH == 3 && KW == 3 && O == 64 && W == 56 && params.groups == 1 &&
+                             params.padding[0] == 1 && params.padding[1] == 1 && params.stride[0] == 1 &&
+                             params.stride[1] == 1 && x.address % 16 == 0 && (x.stride[0] == 200704 || N <= 1) &&
+                             x.stride[1] == 1 && x.stride[2] == 3584 && x.stride[3] == 64 && weight.address % 16 == 0 &&
+                             weight.stride[0] == 576 && weight.stride[1] == 1 && weight.stride[2] == 192 &&
+                             weight.stride[3] == 64 && scale.address % 16 == 0 && scale.stride[0] == 1 &&
+                             shift.address % 16 == 0 && shift.stride[0] == 1 && y.address % 16 == 0 &&
+                             (y.stride[0] == 200704 || N <= 1) && y.stride[1] == 1 && y.stride[2] == 3584 &&
+                             y.stride[3] == 64 && features_sum.address % 16 == 0 &&
+                             (features_sum.stride[0] == 200704 || N <= 1) && features_sum.stride[1] == 1 &&
+                             features_sum.stride[2] == 3584 && features_sum.stride[3] == 64 && N <= 1073741824 &&
+                             x.span < 2147483647 && weight.span < 2147483647 && scale.span < 2147483647 &&
+                             shift.span < 2147483647 && y.span < 2147483647 && features_sum.span < 2147483647 &&
+                             N * 3136 <= 1073741824 && N * 3136 >= 32;
 
     // res56
-    if (all_are(CODEGEN_BFLOAT16, {&x, &weight, &scale, &shift, &y}) && C == 64 && CG == 64 && H == 56 && KH == 3 &&
-        KW == 3 && O == 64 && W == 56 && params.groups == 1 && params.padding[0] == 1 && params.padding[1] == 1 &&
-        params.stride[0] == 1 && params.stride[1] == 1 && x.address % 16 == 0 && (x.stride[0] == 200704 || N <= 1) &&
-        x.stride[1] == 1 && x.stride[2] == 3584 && x.stride[3] == 64 && weight.address % 16 == 0 &&
-        weight.stride[0] == 576 && weight.stride[1] == 1 && weight.stride[2] == 192 && weight.stride[3] == 64 &&
-        scale.address % 16 == 0 && scale.stride[0] == 1 && shift.address % 16 == 0 && shift.stride[0] == 1 &&
-        y.address % 16 == 0 && (y.stride[0] == 200704 || N <= 1) && y.stride[1] == 1 && y.stride[2] == 3584 &&
-        y.stride[3] == 64 && features_sum.address % 16 == 0 && (features_sum.stride[0] == 200704 || N <= 1) &&
-        features_sum.stride[1] == 3136 && features_sum.stride[2] == 56 && features_sum.stride[3] == 1 &&
-        N <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 && scale.span < 2147483647 &&
-        shift.span < 2147483647 && y.span < 2147483647 && features_sum.span < 2147483647 && N * 3136 <= 1073741824 &&
-        N * 3136 >= 32) {
-      launch(plan, conv2d_scale_silu_forward_res56<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, x, weight, scale, shift,
+    if (may_be_fast && shared_bytes(plan) >= 73728) {
+      launch<73728>(plan, conv2d_scale_silu_forward_res56<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, x, weight, scale,
+                    shift, y, features_sum, N);
+      return;
+    }
+
+    // res56
+    if (may_be_fast) {
+      launch(plan, conv2d_scale_silu_forward_res56_2<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, x, weight, scale, shift,
              y, features_sum, N);
       return;
     }
@@ -3614,7 +4004,7 @@ struct Call {
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, W_block = 0, BLOCK_I1 = 0, BLOCK_I2 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0, programs = 0,
             features_sum_parts = 0, count = 0, count2 = 0, count3 = 0, BLOCK_M = 0, BLOCK_O_INNER = 0, BLOCK_PART = 0,
-            BLOCK_O_OUTER = 0, BLOCK_OW = 0, BLOCK_OH = 0, BLOCK_N = 0, OW_block = 0, BLOCK_O = 0;
+            BLOCK_O_OUTER = 0, BLOCK_OW = 0, BLOCK_OH = 0, BLOCK_N = 0, O_block = 0, BLOCK_O = 0, OW_block = 0;
     bool is_product = 0;
     Buffer x_packed, weight_packed, features_sum_parts2;
     const auto term = largest({plan.reach, CG * KH * KW + OH2 * params.stride[0], cdiv(O, OG) * N * OG * OH2 * OW2, cdiv(O, OG) * OG + OG, OW2 * params.stride[1] + KW, cdiv(O, OG) * CG + CG, OH2 * params.stride[0] + KH, (OG + 63) / 64, params.padding[0], params.padding[1], (N * OH2 * OW2 + 127) / 128, (CG * KH * KW + 31) / 32}) <= 1073741824;
@@ -3702,13 +4092,13 @@ struct Call {
       }
     } else {
       if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, C), CG), vector_of(x, 1)), vector_of(weight, 1));
-        BLOCK_O_OUTER = fit(cdiv(O, OG), 256, 16);
-        BLOCK_OW = fit(OW2, floor_quotient(256, BLOCK_O_OUTER), 16);
-        count = floor_quotient(floor_quotient(256, BLOCK_O_OUTER), BLOCK_OW);
-        BLOCK_O_INNER = fit(OG, count, 16);
-        BLOCK_OH = fit(OH2, floor_quotient(count, BLOCK_O_INNER), 16);
-        BLOCK_N = floor_quotient(256, BLOCK_OH * BLOCK_O_INNER * BLOCK_OW * BLOCK_O_OUTER) * 4;
+        VECTOR_ = gcd(gcd(gcd(8, O), OG), vector_of(features_sum, 1));
+        BLOCK_O_INNER = fit(OG, 256, 16);
+        BLOCK_O_OUTER = fit(cdiv(O, OG), floor_quotient(256, BLOCK_O_INNER), 16);
+        count = floor_quotient(floor_quotient(256, BLOCK_O_INNER), BLOCK_O_OUTER);
+        BLOCK_OW = fit(OW2, count, 16);
+        BLOCK_OH = fit(OH2, floor_quotient(count, BLOCK_OW), 16);
+        BLOCK_N = floor_quotient(256, BLOCK_OH * BLOCK_OW * BLOCK_O_OUTER * BLOCK_O_INNER) * 4;
         launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_features_sum_channels_last),
                         shared_dtype({&x, &weight, &scale, &shift, &y}), VECTOR_, INDEX,
                         cdiv(N, BLOCK_N) * cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
@@ -3746,12 +4136,13 @@ struct Call {
       }
     }
     if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd(gcd(gcd(8, OW2), OW), vector_of(features_sum, 3));
-      OW_block = fit(cdiv(OW, 8), 2, 16);
-      BLOCK_O = fit(O, floor_quotient(256, OW_block), 16);
-      BLOCK_OH = fit(OH, floor_quotient(256, BLOCK_O * 2), 16);
-      BLOCK_N = floor_quotient(256, BLOCK_O * BLOCK_OH * OW_block);
-      BLOCK_OW = OW_block * 8;
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, O), vector_of(features_sum, 1)), vector_of(scale, 0)), vector_of(shift, 0)),
+                vector_of(y, 1));
+      O_block = fit(cdiv(O, 8), 256, 16);
+      BLOCK_OW = fit(OW, floor_quotient(256, O_block), 16);
+      BLOCK_OH = fit(OH, floor_quotient(floor_quotient(256, O_block), BLOCK_OW), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_OH * BLOCK_OW * O_block);
+      BLOCK_O = O_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_y_channels_last),
                       shared_dtype({&x, &weight, &scale, &shift, &y}), VECTOR_, INDEX,
                       cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), 256, scale, shift,
@@ -3795,63 +4186,108 @@ struct Call {
     lay_out(d_y, x.view.dtype, {N, O, OH, OW});
     take_like(plan, d_y, call.d_y);
     if (!ready(plan)) return;
+    const bool may_be_fast = all_are(CODEGEN_BFLOAT16, {&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) &&
+                             C == 64 && CG == 64 && H == 56 && KH == 3 && KW == 3 && O == 64 && W == 56 &&
+                             params.groups == 1 && params.padding[0] == 1 && params.padding[1] == 1 &&
+                             params.stride[0] == 1 && params.stride[1] == 1 && x.address % 16 == 0 &&
+                             (x.stride[0] == 200704 || N <= 1) && x.stride[1] == 1 && x.stride[2] == 3584 &&
+                             x.stride[3] == 64 && weight.address % 16 == 0 && weight.stride[0] == 576 &&
+                             weight.stride[1] == 1 && weight.stride[2] == 192 && weight.stride[3] == 64 &&
+                             scale.address % 16 == 0 && scale.stride[0] == 1 && shift.address % 16 == 0 &&
+                             shift.stride[0] == 1 && d_y.address % 16 == 0 && (d_y.stride[0] == 200704 || N <= 1) &&
+                             d_y.stride[1] == 1 && d_y.stride[2] == 3584 && d_y.stride[3] == 64 &&
+                             features_sum.address % 16 == 0 && (features_sum.stride[0] == 200704 || N <= 1) &&
+                             features_sum.stride[1] == 1 && features_sum.stride[2] == 3584 &&
+                             features_sum.stride[3] == 64 && (!d_x.present || d_x.address % 16 == 0) &&
+                             (!d_x.present || (d_x.stride[0] == 200704 || N <= 1)) &&
+                             (!d_x.present || d_x.stride[1] == 1) && (!d_x.present || d_x.stride[2] == 3584) &&
+                             (!d_x.present || d_x.stride[3] == 64) &&
+                             (!d_weight.present || d_weight.address % 16 == 0) &&
+                             (!d_weight.present || d_weight.stride[0] == 576) &&
+                             (!d_weight.present || d_weight.stride[1] == 1) &&
+                             (!d_weight.present || d_weight.stride[2] == 192) &&
+                             (!d_weight.present || d_weight.stride[3] == 64) &&
+                             (!d_scale.present || d_scale.address % 16 == 0) &&
+                             (!d_scale.present || d_scale.stride[0] == 1) &&
+                             (!d_shift.present || d_shift.address % 16 == 0) &&
+                             (!d_shift.present || d_shift.stride[0] == 1) && N <= 1073741824 && x.span < 2147483647 &&
+                             weight.span < 2147483647 && scale.span < 2147483647 && shift.span < 2147483647 &&
+                             d_y.span < 2147483647 && features_sum.span < 2147483647 &&
+                             (!d_x.present || d_x.span < 2147483647) &&
+                             (!d_weight.present || d_weight.span < 2147483647) &&
+                             (!d_scale.present || d_scale.span < 2147483647) &&
+                             (!d_shift.present || d_shift.span < 2147483647) && N * 200704 <= 1073741824 &&
+                             N * 3136 >= 32;
 
     // res56
-    if (all_are(CODEGEN_BFLOAT16, {&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) &&
-        C == 64 && CG == 64 && H == 56 && KH == 3 && KW == 3 && O == 64 && W == 56 && params.groups == 1 &&
-        params.padding[0] == 1 && params.padding[1] == 1 && params.stride[0] == 1 && params.stride[1] == 1 &&
-        x.address % 16 == 0 && (x.stride[0] == 200704 || N <= 1) && x.stride[1] == 1 && x.stride[2] == 3584 &&
-        x.stride[3] == 64 && weight.address % 16 == 0 && weight.stride[0] == 576 && weight.stride[1] == 1 &&
-        weight.stride[2] == 192 && weight.stride[3] == 64 && scale.address % 16 == 0 && scale.stride[0] == 1 &&
-        shift.address % 16 == 0 && shift.stride[0] == 1 && d_y.address % 16 == 0 &&
-        (d_y.stride[0] == 200704 || N <= 1) && d_y.stride[1] == 1 && d_y.stride[2] == 3584 && d_y.stride[3] == 64 &&
-        features_sum.address % 16 == 0 && (features_sum.stride[0] == 200704 || N <= 1) &&
-        features_sum.stride[1] == 3136 && features_sum.stride[2] == 56 && features_sum.stride[3] == 1 &&
-        (!d_x.present || d_x.address % 16 == 0) && (!d_x.present || (d_x.stride[0] == 200704 || N <= 1)) &&
-        (!d_x.present || d_x.stride[1] == 1) && (!d_x.present || d_x.stride[2] == 3584) &&
-        (!d_x.present || d_x.stride[3] == 64) && (!d_weight.present || d_weight.address % 16 == 0) &&
-        (!d_weight.present || d_weight.stride[0] == 576) && (!d_weight.present || d_weight.stride[1] == 1) &&
-        (!d_weight.present || d_weight.stride[2] == 192) && (!d_weight.present || d_weight.stride[3] == 64) &&
-        (!d_scale.present || d_scale.address % 16 == 0) && (!d_scale.present || d_scale.stride[0] == 1) &&
-        (!d_shift.present || d_shift.address % 16 == 0) && (!d_shift.present || d_shift.stride[0] == 1) &&
-        N <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 && scale.span < 2147483647 &&
-        shift.span < 2147483647 && d_y.span < 2147483647 && features_sum.span < 2147483647 &&
-        (!d_x.present || d_x.span < 2147483647) && (!d_weight.present || d_weight.span < 2147483647) &&
-        (!d_scale.present || d_scale.span < 2147483647) && (!d_shift.present || d_shift.span < 2147483647) &&
-        N * 200704 <= 1073741824 &&
-        most(least(N * 98, most(multiprocessors(plan) * 2 / 5, 1)), 1) * 36864 <= 1073741824 && N * 3136 >= 32) {
-      Buffer factor_packed, factor_packed2, d_weight_sum_parts2, d_scale_sum_parts2, d_shift_sum_parts;
-      int64_t d_weight_sum_parts = 0, d_scale_sum_parts = 0;
-      factor_packed = plan.workspace.take(N * 56 * 56 * 64, CODEGEN_BFLOAT16);
-      if (d_x.present) {
-        launch(plan, conv2d_scale_silu_backward_res56_factor_packed<__nv_bfloat16>, N * 392, 128, scale, shift, d_y,
-               features_sum, factor_packed);
-        launch(plan, conv2d_scale_silu_backward_res56_d_x_sum<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, weight, scale,
-               shift, d_y, features_sum, d_x, factor_packed, d_x.present, N);
-      }
+    if (may_be_fast && most(least(N * 49, most(multiprocessors(plan) * 2 / 5, 1)), 1) * 36864 <= 1073741824 &&
+        shared_bytes(plan) >= 73728) {
+      Buffer factor_packed2, factor_packed, d_scale_sum_parts2, d_shift_sum_parts, d_weight_sum_parts2;
+      int64_t d_scale_sum_parts = 0, d_weight_sum_parts = 0;
       factor_packed2 = plan.workspace.take(N * 56 * 56 * 64, CODEGEN_BFLOAT16);
-      if (d_weight.present) {
-        launch(plan, conv2d_scale_silu_backward_res56_factor_packed2<__nv_bfloat16>, N * 392, 128, scale, shift, d_y,
+      if (d_x.present) {
+        launch(plan, conv2d_scale_silu_backward_res56_factor_packed2<__nv_bfloat16>, N * 196, 128, scale, shift, d_y,
                features_sum, factor_packed2);
+        launch<73728>(plan, conv2d_scale_silu_backward_res56_d_x_sum<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, weight,
+                      scale, shift, d_y, features_sum, d_x, factor_packed2, d_x.present, N);
+      }
+      d_scale_sum_parts = most(least(N * 98, multiprocessors(plan) * 8 / 2), 1);
+      factor_packed = plan.workspace.take(N * 56 * 56 * 64, CODEGEN_BFLOAT16);
+      d_scale_sum_parts2 = plan.workspace.take(d_scale_sum_parts * 64, CODEGEN_FLOAT32);
+      d_shift_sum_parts = plan.workspace.take(d_scale_sum_parts * 64, CODEGEN_FLOAT32);
+      if (d_weight.present || d_scale.present || d_shift.present) {
+        launch(plan, conv2d_scale_silu_backward_res56_d_scale_sum<__nv_bfloat16>, 2 * d_scale_sum_parts, 128, scale,
+               shift, d_y, features_sum, factor_packed, d_scale_sum_parts2, d_shift_sum_parts, N, d_scale_sum_parts,
+               floor_quotient(4611686018427387904, d_scale_sum_parts) + 1);
+      }
+      if (d_scale.present || d_shift.present) {
+        launch(plan, conv2d_scale_silu_backward_res56_d_scale_sum_finish<__nv_bfloat16>, 16, 64, d_scale, d_shift,
+               d_scale_sum_parts2, d_shift_sum_parts, d_scale.present, d_shift.present, d_scale_sum_parts);
+      }
+      d_weight_sum_parts = most(least(N * 49, most(multiprocessors(plan) * 2 / 5, 1)), 1);
+      d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 64 * 576, CODEGEN_FLOAT32);
+      if (d_weight.present) {
+        launch<73728>(plan, conv2d_scale_silu_backward_res56_d_weight_sum<__nv_bfloat16>, 5 * d_weight_sum_parts, 128, x,
+                      factor_packed, d_weight_sum_parts2, N, d_weight_sum_parts,
+                      floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
+        launch(plan, conv2d_scale_silu_backward_res56_d_weight_sum_finish<__nv_bfloat16>, int64_t(5) * 64, 128, d_weight,
+               d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
+      }
+      return;
+    }
+
+    // res56
+    if (may_be_fast && most(least(N * 98, most(multiprocessors(plan) * 2 / 5, 1)), 1) * 36864 <= 1073741824) {
+      Buffer factor_packed2, factor_packed, d_scale_sum_parts2, d_shift_sum_parts, d_weight_sum_parts2;
+      int64_t d_scale_sum_parts = 0, d_weight_sum_parts = 0;
+      factor_packed2 = plan.workspace.take(N * 56 * 56 * 64, CODEGEN_BFLOAT16);
+      if (d_x.present) {
+        launch(plan, conv2d_scale_silu_backward_res56_factor_packed2<__nv_bfloat16>, N * 196, 128, scale, shift, d_y,
+               features_sum, factor_packed2);
+        launch(plan, conv2d_scale_silu_backward_res56_d_x_sum2<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, weight, scale,
+               shift, d_y, features_sum, d_x, factor_packed2, d_x.present, N);
+      }
+      d_scale_sum_parts = most(least(N * 98, multiprocessors(plan) * 8 / 2), 1);
+      factor_packed = plan.workspace.take(N * 56 * 56 * 64, CODEGEN_BFLOAT16);
+      d_scale_sum_parts2 = plan.workspace.take(d_scale_sum_parts * 64, CODEGEN_FLOAT32);
+      d_shift_sum_parts = plan.workspace.take(d_scale_sum_parts * 64, CODEGEN_FLOAT32);
+      if (d_weight.present || d_scale.present || d_shift.present) {
+        launch(plan, conv2d_scale_silu_backward_res56_d_scale_sum<__nv_bfloat16>, 2 * d_scale_sum_parts, 128, scale,
+               shift, d_y, features_sum, factor_packed, d_scale_sum_parts2, d_shift_sum_parts, N, d_scale_sum_parts,
+               floor_quotient(4611686018427387904, d_scale_sum_parts) + 1);
+      }
+      if (d_scale.present || d_shift.present) {
+        launch(plan, conv2d_scale_silu_backward_res56_d_scale_sum_finish<__nv_bfloat16>, 16, 64, d_scale, d_shift,
+               d_scale_sum_parts2, d_shift_sum_parts, d_scale.present, d_shift.present, d_scale_sum_parts);
       }
       d_weight_sum_parts = most(least(N * 98, most(multiprocessors(plan) * 2 / 5, 1)), 1);
       d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 64 * 576, CODEGEN_FLOAT32);
       if (d_weight.present) {
-        launch(plan, conv2d_scale_silu_backward_res56_d_weight_sum<__nv_bfloat16>, 5 * d_weight_sum_parts, 128, x,
-               factor_packed2, d_weight_sum_parts2, N, d_weight_sum_parts,
+        launch(plan, conv2d_scale_silu_backward_res56_d_weight_sum2<__nv_bfloat16>, 5 * d_weight_sum_parts, 128, x,
+               factor_packed, d_weight_sum_parts2, N, d_weight_sum_parts,
                floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
         launch(plan, conv2d_scale_silu_backward_res56_d_weight_sum_finish<__nv_bfloat16>, int64_t(5) * 64, 128, d_weight,
                d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
-      }
-      d_scale_sum_parts = most(least(N * 49, multiprocessors(plan) * 8 / 4), 1);
-      d_scale_sum_parts2 = plan.workspace.take(d_scale_sum_parts * 64, CODEGEN_FLOAT32);
-      d_shift_sum_parts = plan.workspace.take(d_scale_sum_parts * 64, CODEGEN_FLOAT32);
-      if (d_scale.present || d_shift.present) {
-        launch(plan, conv2d_scale_silu_backward_res56_d_scale_sum<__nv_bfloat16>, 4 * d_scale_sum_parts, 128, scale,
-               shift, d_y, features_sum, d_scale_sum_parts2, d_shift_sum_parts, N, d_scale_sum_parts,
-               floor_quotient(4611686018427387904, d_scale_sum_parts) + 1);
-        launch(plan, conv2d_scale_silu_backward_res56_d_scale_sum_finish<__nv_bfloat16>, 16, 128, d_scale, d_shift,
-               d_scale_sum_parts2, d_shift_sum_parts, d_scale.present, d_shift.present, d_scale_sum_parts);
       }
       return;
     }
@@ -4292,14 +4728,14 @@ struct Call {
     }
     if (d_scale.present || d_shift.present) {
       if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = 8;
-        count = floor_quotient(256, fit(O, floor_quotient(multiprocessors(plan) * 1024, most(O, 1)) <= 1 ? int64_t(256)
-                : 32, 16));
+        VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(gcd(8, O), vector_of(d_y, 1)), vector_of(features_sum, 1)), vector_of(scale,
+                  0)), vector_of(shift, 0)), vector_of(d_scale, 0)), vector_of(d_shift, 0));
+        count = floor_quotient(256, fit(cdiv(O, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, 8), 1)) <=
+                1 ? int64_t(256) : 32, 16));
         BLOCK_OW = fit(OW2, count, 16);
         BLOCK_OH = fit(OH2, floor_quotient(count, BLOCK_OW), 16);
-        N_block = fit(cdiv(N, 4), floor_quotient(floor_quotient(count, BLOCK_OW), BLOCK_OH), 16);
-        BLOCK_N = N_block * 4;
-        BLOCK_O = floor_quotient(256, N_block * BLOCK_OH * BLOCK_OW);
+        BLOCK_N = fit(N, floor_quotient(floor_quotient(count, BLOCK_OW), BLOCK_OH), 16);
+        BLOCK_O = floor_quotient(256, BLOCK_N * BLOCK_OH * BLOCK_OW) * 8;
         programs = cdiv(O, BLOCK_O) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2,
                    BLOCK_OW) > 4 ? multiprocessors(plan) * 8 : 0;
         d_scale_sum_parts = most(least(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),

@@ -63,6 +63,20 @@ def floor_divide(a, b):
 
 
 @triton.jit
+def load_in_order(pointers, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+
+
+@triton.jit
+def store_in_order(pointers, value, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+
+
+@triton.jit
 def conv2d_scale_silu_forward_x_packed(
     x_ptr, x_packed_ptr, N, BLOCK_I0: tl.constexpr, BLOCK_I1: tl.constexpr, BLOCK_I2: tl.constexpr,
     BLOCK_I3: tl.constexpr, C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, x_stride_0: tl.constexpr,
@@ -102,7 +116,7 @@ def conv2d_scale_silu_forward_weight_packed(
     i2 = program // i3_tiles % i2_tiles * BLOCK_I2 + tl.arange(0, BLOCK_I2)[None, None, :, None]
     i3 = program % i3_tiles * BLOCK_I3 + tl.arange(0, BLOCK_I3)[None, None, None, :]
     mask = ((i0 < O_) | (O_ % BLOCK_I0 == 0)) & ((i1 < CG) | (CG % BLOCK_I1 == 0)) & ((i2 < KH) | (KH % BLOCK_I2 == 0)) & ((i3 < KW) | (KW % BLOCK_I3 == 0))
-    weight = tl.load(weight_ptr + (i0 * weight_stride_0 + i1 * weight_stride_1 + i2 * weight_stride_2 + i3 * weight_stride_3), mask=mask, other=0).to(real)
+    weight = load_in_order(weight_ptr + (i0 * weight_stride_0 + i1 * weight_stride_1 + i2 * weight_stride_2 + i3 * weight_stride_3), mask).to(real)
     tl.store(weight_packed_ptr + (i0 * (CG * KH * KW) + i2 * (CG * KW) + i3 * CG + i1), weight, mask=mask)
 
 
@@ -198,12 +212,12 @@ def conv2d_scale_silu_forward_features_sum_product_finish(
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         mask = o_outer_inside & o_inner_inside & m_inside & ((part < parts) | (BLOCK_PART == 1))
-        features_sum_parts = tl.load(features_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + o_inner * (N * OH2 * OW2) + m), mask=mask, other=0)
+        features_sum_parts = tl.load(features_sum_parts_ptr + (part * (count3 * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + o_inner * (N * OH2 * OW2) + m), mask=mask, other=0)
         features_sum_so_far += features_sum_parts
     features_sum = tl.sum(features_sum_so_far, 0, keep_dims=True)
     m_index = m // OW2
     index = o_outer * OG + o_inner
-    tl.store(features_sum_ptr + (m_index // OH2 * features_sum_stride_0 + index * features_sum_stride_1 + m_index % OH2 * features_sum_stride_2 + m % OW2 * features_sum_stride_3), features_sum, mask=o_outer_inside & o_inner_inside & m_inside & (index < O_))
+    store_in_order(features_sum_ptr + (m_index // OH2 * features_sum_stride_0 + index * features_sum_stride_1 + m_index % OH2 * features_sum_stride_2 + m % OW2 * features_sum_stride_3), features_sum, o_outer_inside & o_inner_inside & m_inside & (index < O_))
 
 
 @triton.jit
@@ -295,51 +309,56 @@ def conv2d_scale_silu_forward_features_sum_channels_last(
     #     kh in KH for kw in KW)
     N, C, CG, H, KH, KW, O_, OG, OH2, OW2 = [tl.cast(each, INDEX) for each in (N, C, CG, H, KH, KW, O_, OG, OH2, OW2)]
     W, padding_0, padding_1, stride_0 = [tl.cast(each, INDEX) for each in (W, padding_0, padding_1, stride_0)]
-    stride_1 = tl.cast(stride_1, INDEX)
+    stride_1, weight_stride_1 = [tl.cast(each, INDEX) for each in (stride_1, weight_stride_1)]
+    weight_stride_2, weight_stride_3 = [tl.cast(each, INDEX) for each in (weight_stride_2, weight_stride_3)]
+    x_stride_1, x_stride_2, x_stride_3 = [tl.cast(each, INDEX) for each in (x_stride_1, x_stride_2, x_stride_3)]
     program = tl.program_id(0).to(INDEX)
     oh_tiles = tl.cdiv(OH2, BLOCK_OH)
-    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
     ow_tiles = tl.cdiv(OW2, BLOCK_OW)
     count = tl.cdiv(O_, OG)
     o_outer_tiles = tl.cdiv(count, BLOCK_O_OUTER)
-    n = program // o_outer_tiles // ow_tiles // o_inner_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
-    oh = program // o_outer_tiles // ow_tiles // o_inner_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None, None, None]
-    o_inner = program // o_outer_tiles // ow_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, None, :, None, None, None, None]
-    ow = program // o_outer_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :, None, None, None]
-    o_outer = program % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, None, None, None, None, None, :, None]
+    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
+    n = program // o_inner_tiles // o_outer_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None]
+    oh = program // o_inner_tiles // o_outer_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None]
+    ow = program // o_inner_tiles // o_outer_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None, None]
+    o_outer = program // o_inner_tiles % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, None, None, :, None]
+    o_inner = program % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, None, None, :]
     n_inside = (n < N) | (BLOCK_N == 1)
     oh_inside = (oh < OH2) | (OH2 % BLOCK_OH == 0)
-    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     ow_inside = (ow < OW2) | (OW2 % BLOCK_OW == 0)
     o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
-    features_sum_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_O_INNER, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_C], real)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
+    features_sum_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_O_INNER], real)
     o_outer_index = o_outer * CG
     oh_index = oh * stride_0
+    oh_index2 = oh_index - padding_0
     ow_index = ow * stride_1
+    ow_index2 = ow_index - padding_1
     index6 = o_outer * OG + o_inner
     test6 = index6 < O_
     for kh_start in range(0, KH, BLOCK_KH):
-        kh = kh_start + tl.arange(0, BLOCK_KH)[None, None, :, None, None, None, None, None]
-        kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
-        index3 = oh_index + kh - padding_0
-        test2 = index3 >= 0
-        test3 = index3 < H
-        for kw_start in range(0, KW, BLOCK_KW):
-            kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, None, :, None, None]
-            kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
-            index5 = ow_index + kw - padding_1
-            test4 = index5 >= 0
-            test5 = index5 < W
-            for c_start in range(0, CG, BLOCK_C):
-                c = c_start + tl.arange(0, BLOCK_C)[None, None, None, None, None, None, None, :]
-                c_inside = (c < CG) | (CG % BLOCK_C == 0)
-                index = o_outer_index + c
-                mask = n_inside & oh_inside & ow_inside & o_outer_inside & kh_inside & kw_inside & c_inside & (index < C) & test2 & test3 & test4 & test5
-                weight = tl.load(weight_ptr + (index6 * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), mask=o_inner_inside & o_outer_inside & kh_inside & kw_inside & c_inside & test6, other=0).to(real)
-                x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
-                features_sum_so_far += tl.where(kh_inside & kw_inside & c_inside, x * weight, 0.0)
-    features_sum = tl.sum(tl.sum(tl.sum(features_sum_so_far, 7, keep_dims=True), 5, keep_dims=True), 2, keep_dims=True)
-    tl.store(features_sum_ptr + (n * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum, mask=n_inside & oh_inside & o_inner_inside & ow_inside & o_outer_inside & test6)
+        for kh_turn in tl.static_range(BLOCK_KH):
+            kh = kh_start + kh_turn
+            kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
+            index3 = oh_index + kh - padding_0
+            test2 = index3 >= 0
+            test3 = index3 < H
+            for kw_start in range(0, KW, BLOCK_KW):
+                for kw_turn in tl.static_range(BLOCK_KW):
+                    kw = kw_start + kw_turn
+                    kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
+                    index5 = ow_index + kw - padding_1
+                    test4 = index5 >= 0
+                    test5 = index5 < W
+                    for c_start in range(0, CG, BLOCK_C):
+                        for c_turn in tl.static_range(BLOCK_C):
+                            c = c_start + c_turn
+                            c_inside = (c < CG) | (CG % BLOCK_C == 0)
+                            mask = kh_inside & kw_inside & c_inside & n_inside & oh_inside & ow_inside & o_outer_inside & (o_outer_index + c < C) & test2 & test3 & test4 & test5
+                            weight = load_in_order(weight_ptr + index6 * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3, kh_inside & kw_inside & c_inside & o_outer_inside & o_inner_inside & test6).to(real)
+                            x = tl.load(x_ptr + (n * x_stride_0 + o_outer_index * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + c * x_stride_1 + kh * x_stride_2 + kw * x_stride_3, mask=mask, other=0).to(real)
+                            features_sum_so_far = tl.where(kh_inside & kw_inside & c_inside, features_sum_so_far + x * weight, features_sum_so_far)
+    tl.store(features_sum_ptr + (n * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum_so_far, mask=n_inside & oh_inside & ow_inside & o_outer_inside & o_inner_inside & test6)
 
 
 @triton.jit
@@ -361,54 +380,93 @@ def conv2d_scale_silu_forward_features_sum(
     #     kh in KH for kw in KW)
     N, C, CG, H, KH, KW, O_, OG, OH2, OW2 = [tl.cast(each, INDEX) for each in (N, C, CG, H, KH, KW, O_, OG, OH2, OW2)]
     W, padding_0, padding_1, stride_0 = [tl.cast(each, INDEX) for each in (W, padding_0, padding_1, stride_0)]
-    stride_1 = tl.cast(stride_1, INDEX)
+    stride_1, weight_stride_1 = [tl.cast(each, INDEX) for each in (stride_1, weight_stride_1)]
+    weight_stride_2, weight_stride_3 = [tl.cast(each, INDEX) for each in (weight_stride_2, weight_stride_3)]
+    x_stride_1, x_stride_2, x_stride_3 = [tl.cast(each, INDEX) for each in (x_stride_1, x_stride_2, x_stride_3)]
     program = tl.program_id(0).to(INDEX)
     count = tl.cdiv(O_, OG)
     o_outer_tiles = tl.cdiv(count, BLOCK_O_OUTER)
     o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
     oh_tiles = tl.cdiv(OH2, BLOCK_OH)
     ow_tiles = tl.cdiv(OW2, BLOCK_OW)
-    n = program // ow_tiles // oh_tiles // o_inner_tiles // o_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
-    o_outer = program // ow_tiles // oh_tiles // o_inner_tiles % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None, None, None, None, None]
-    o_inner = program // ow_tiles // oh_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, None, :, None, None, None, None]
-    oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, None, :, None, None, None]
-    ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, None, :, None]
+    n = program // ow_tiles // oh_tiles // o_inner_tiles // o_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None]
+    o_outer = program // ow_tiles // oh_tiles // o_inner_tiles % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None, None]
+    o_inner = program // ow_tiles // oh_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None, None]
+    oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, :, None]
+    ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :]
     n_inside = (n < N) | (BLOCK_N == 1)
     o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     oh_inside = (oh < OH2) | (OH2 % BLOCK_OH == 0)
     ow_inside = (ow < OW2) | (OW2 % BLOCK_OW == 0)
-    features_sum_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_O_INNER, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW], real)
+    features_sum_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW], real)
     o_outer_index = o_outer * CG
     oh_index = oh * stride_0
+    oh_index2 = oh_index - padding_0
     ow_index = ow * stride_1
+    ow_index2 = ow_index - padding_1
     index6 = o_outer * OG + o_inner
     test6 = index6 < O_
     for c_start in range(0, CG, BLOCK_C):
-        c = c_start + tl.arange(0, BLOCK_C)[None, None, :, None, None, None, None, None]
-        c_inside = (c < CG) | (CG % BLOCK_C == 0)
-        index = o_outer_index + c
-        test = index < C
-        for kh_start in range(0, KH, BLOCK_KH):
-            kh = kh_start + tl.arange(0, BLOCK_KH)[None, None, None, None, None, :, None, None]
-            kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
-            index3 = oh_index + kh - padding_0
-            test2 = index3 >= 0
-            test3 = index3 < H
-            for kw_start in range(0, KW, BLOCK_KW):
-                kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, None, :]
-                kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
-                index5 = ow_index + kw - padding_1
-                mask = n_inside & o_outer_inside & oh_inside & ow_inside & c_inside & kh_inside & kw_inside & test & test2 & test3 & (index5 >= 0) & (index5 < W)
-                weight = tl.load(weight_ptr + (index6 * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), mask=o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & test6, other=0).to(real)
-                x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
-                features_sum_so_far += tl.where(c_inside & kh_inside & kw_inside, x * weight, 0.0)
-    features_sum = tl.sum(tl.sum(tl.sum(features_sum_so_far, 7, keep_dims=True), 5, keep_dims=True), 2, keep_dims=True)
-    tl.store(features_sum_ptr + (n * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum, mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & test6)
+        for c_turn in tl.static_range(BLOCK_C):
+            c = c_start + c_turn
+            c_inside = (c < CG) | (CG % BLOCK_C == 0)
+            test = o_outer_index + c < C
+            for kh_start in range(0, KH, BLOCK_KH):
+                for kh_turn in tl.static_range(BLOCK_KH):
+                    kh = kh_start + kh_turn
+                    kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
+                    index3 = oh_index + kh - padding_0
+                    test2 = index3 >= 0
+                    test3 = index3 < H
+                    for kw_start in range(0, KW, BLOCK_KW):
+                        for kw_turn in tl.static_range(BLOCK_KW):
+                            kw = kw_start + kw_turn
+                            kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
+                            index5 = ow_index + kw - padding_1
+                            mask = c_inside & kh_inside & kw_inside & n_inside & o_outer_inside & oh_inside & ow_inside & test & test2 & test3 & (index5 >= 0) & (index5 < W)
+                            weight = tl.load(weight_ptr + index6 * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3, mask=c_inside & kh_inside & kw_inside & o_outer_inside & o_inner_inside & test6, other=0).to(real)
+                            x = load_in_order(x_ptr + (n * x_stride_0 + o_outer_index * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + c * x_stride_1 + kh * x_stride_2 + kw * x_stride_3, mask).to(real)
+                            features_sum_so_far = tl.where(c_inside & kh_inside & kw_inside, features_sum_so_far + x * weight, features_sum_so_far)
+    tl.store(features_sum_ptr + (n * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum_so_far, mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & test6)
 
 
 @triton.jit
 def conv2d_scale_silu_forward_y_channels_last(
+    scale_ptr, shift_ptr, y_ptr, features_sum_ptr, N, scale_stride_0, shift_stride_0, BLOCK_N: tl.constexpr,
+    BLOCK_O: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, O_: tl.constexpr, OH: tl.constexpr,
+    OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr, features_sum_stride_0: tl.constexpr,
+    features_sum_stride_1: tl.constexpr, features_sum_stride_2: tl.constexpr, features_sum_stride_3: tl.constexpr,
+    y_stride_0: tl.constexpr, y_stride_1: tl.constexpr, y_stride_2: tl.constexpr, y_stride_3: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
+    # z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
+    # y[n, o, oh, ow] = z[n, o, oh, ow] * sigmoid(z[n, o, oh, ow])
+    N, O_, OH, OH2, OW, OW2 = [tl.cast(each, INDEX) for each in (N, O_, OH, OH2, OW, OW2)]
+    program = tl.program_id(0).to(INDEX)
+    oh_tiles = tl.cdiv(OH, BLOCK_OH)
+    ow_tiles = tl.cdiv(OW, BLOCK_OW)
+    o_tiles = tl.cdiv(O_, BLOCK_O)
+    n = program // o_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    n_inside = (n < N) | (BLOCK_N == 1)
+    oh = program // o_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None]
+    oh_inside = (oh < OH) | (OH % BLOCK_OH == 0)
+    ow = program // o_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
+    ow_inside = (ow < OW) | (OW % BLOCK_OW == 0)
+    o = program % o_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, None, None, :]
+    o_inside = (o < O_) | (O_ % BLOCK_O == 0)
+    mask = n_inside & oh_inside & ow_inside & o_inside & (oh < OH2) & (ow < OW2)
+    scale = tl.load(scale_ptr + o * scale_stride_0, mask=o_inside, other=0).to(real)
+    shift = tl.load(shift_ptr + o * shift_stride_0, mask=o_inside, other=0).to(real)
+    features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=mask, other=0)
+    z = features_sum * scale + shift
+    y = z * (1.0 / (1.0 + maybe_rough_exp(-z, ROUGH)))
+    tl.store(y_ptr + (n * y_stride_0 + o * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y, mask=n_inside & oh_inside & ow_inside & o_inside)
+
+
+@triton.jit
+def conv2d_scale_silu_forward_y(
     scale_ptr, shift_ptr, y_ptr, features_sum_ptr, N, scale_stride_0, shift_stride_0, BLOCK_N: tl.constexpr,
     BLOCK_O: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, O_: tl.constexpr, OH: tl.constexpr,
     OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr, features_sum_stride_0: tl.constexpr,
@@ -576,13 +634,13 @@ def conv2d_scale_silu_backward_d_x_sum_product(
         features_sum = tl.load(features_sum_ptr + (m_left_index2 * features_sum_stride_0 + index3 * features_sum_stride_1 + index * features_sum_stride_2 + index2 * features_sum_stride_3), mask=mask2, other=0)
         weight_packed = tl.load(weight_packed_ptr + (index4 * (CG * KH * KW) + index8 * (CG * KW) + index12 * CG + n2_right_index4), mask=mask5, other=0)
         total = features_sum * scale + shift
-        quotient = tl.div_rn(1.0, 1.0 + maybe_rough_exp(-total, ROUGH))
+        quotient = 1.0 / (1.0 + maybe_rough_exp(-total, ROUGH))
         chosen = tl.where(test2 & test4, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
         mask4 = m_left_inside & k_left_inside & m_left_test & test5 & test6 & test & test2 & test3 & test4 & test7 & test8 & (chosen != 0.0)
         factor_packed = tl.load(factor_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + index3), mask=mask4, other=0)
         d_x_sum_so_far = tl.dot(factor_packed.to(FLOAT), weight_packed.to(FLOAT), d_x_sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
     n2_index = n2 % CG_count
-    tl.store(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
+    tl.store(d_x_sum_parts_ptr + (part * (CG_count * count * tl.cdiv(C, CG_count) * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count2
     m_index2 = m_index // count
     index13 = c2_outer * CG_count + n2_index
@@ -624,7 +682,7 @@ def conv2d_scale_silu_backward_d_x_sum_product_finish(
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         mask = c2_outer_inside & m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), mask=mask, other=0)
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (CG_count * count * count7 * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), mask=mask, other=0)
         d_x_sum_so_far += d_x_sum_parts
     d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
     m_index = m // count2
@@ -634,7 +692,7 @@ def conv2d_scale_silu_backward_d_x_sum_product_finish(
     index2 = m_index % count * stride_0 + n2_index2 // stride_1
     index3 = m % count2 * stride_1 + n2_index2 % stride_1
     mask2 = d_x_present & c2_outer_inside & m_inside & n2_inside & (m_index2 < N) & (index < C) & (index2 < H) & (index3 < W)
-    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum, 0.0), mask=mask2)
+    store_in_order(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum, 0.0), mask2)
 
 
 @triton.jit
@@ -739,14 +797,14 @@ def conv2d_scale_silu_backward_d_x_sum_product2(
         features_sum = tl.load(features_sum_ptr + (m_left_index2 * features_sum_stride_0 + index3 * features_sum_stride_1 + index * features_sum_stride_2 + index2 * features_sum_stride_3), mask=mask2, other=0)
         weight = tl.load(weight_ptr + (index4 * weight_stride_0 + n2_right_index2 * weight_stride_1 + index8 * weight_stride_2 + index12 * weight_stride_3), mask=mask5, other=0)
         total = features_sum * scale + shift
-        quotient = tl.div_rn(1.0, 1.0 + maybe_rough_exp(-total, ROUGH))
+        quotient = 1.0 / (1.0 + maybe_rough_exp(-total, ROUGH))
         chosen = tl.where(test2 & test4, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
         mask4 = m_left_inside & k_left_inside & m_left_test & test5 & test6 & test & test2 & test3 & test4 & test7 & test8 & (chosen != 0.0)
         factor_packed = tl.load(factor_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + index3), mask=mask4, other=0)
         d_x_sum_so_far = tl.dot(factor_packed.to(FLOAT), weight.to(FLOAT), d_x_sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
     n2_index = n2 // stride_1
     n2_index2 = n2_index // stride_0
-    tl.store(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
+    tl.store(d_x_sum_parts_ptr + (part * (CG_count * count * tl.cdiv(C, CG_count) * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count2
     m_index2 = m_index // count
     index13 = c2_outer * CG_count + n2_index2
@@ -788,7 +846,7 @@ def conv2d_scale_silu_backward_d_x_sum_product_finish2(
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         mask = c2_outer_inside & m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + m * (tl.maximum(CG, 1) * stride_0 * stride_1) + n2), mask=mask, other=0)
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (CG_count * count * count7 * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), mask=mask, other=0)
         d_x_sum_so_far += d_x_sum_parts
     d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
     m_index = m // count2
@@ -797,7 +855,7 @@ def conv2d_scale_silu_backward_d_x_sum_product_finish2(
     index2 = m_index % count * stride_0 + n2_index % stride_0
     index3 = m % count2 * stride_1 + n2 % stride_1
     mask2 = d_x_present & c2_outer_inside & m_inside & n2_inside & (m_index2 < N) & (index < C) & (index2 < H) & (index3 < W)
-    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum, 0.0), mask=mask2)
+    store_in_order(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum, 0.0), mask2)
 
 
 @triton.jit
@@ -828,9 +886,15 @@ def conv2d_scale_silu_backward_d_x_sum_channels_last(
     #     (w + padding[1] - kw) // stride[1] >= 0 and (w + padding[1] - kw) // stride[1] < OW2 and d_features[n, c2
     #     // CG * OG + o, (h + padding[0] - kh) // stride[0], (w + padding[1] - kw) // stride[1]] != 0.0)
     # d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
-    N, C, CG, H, KH, KW, O_, OG, OH, OH2 = [tl.cast(each, INDEX) for each in (N, C, CG, H, KH, KW, O_, OG, OH, OH2)]
-    OW, OW2, W, padding_0, padding_1 = [tl.cast(each, INDEX) for each in (OW, OW2, W, padding_0, padding_1)]
-    stride_0, stride_1 = [tl.cast(each, INDEX) for each in (stride_0, stride_1)]
+    N, scale_stride_0, shift_stride_0, C = [tl.cast(each, INDEX) for each in (N, scale_stride_0, shift_stride_0, C)]
+    CG, H, KH, KW, O_, OG, OH, OH2, OW = [tl.cast(each, INDEX) for each in (CG, H, KH, KW, O_, OG, OH, OH2, OW)]
+    OW2, W, d_y_stride_1, d_y_stride_2 = [tl.cast(each, INDEX) for each in (OW2, W, d_y_stride_1, d_y_stride_2)]
+    d_y_stride_3, features_sum_stride_1 = [tl.cast(each, INDEX) for each in (d_y_stride_3, features_sum_stride_1)]
+    features_sum_stride_2 = tl.cast(features_sum_stride_2, INDEX)
+    features_sum_stride_3, padding_0 = [tl.cast(each, INDEX) for each in (features_sum_stride_3, padding_0)]
+    padding_1, stride_0, stride_1 = [tl.cast(each, INDEX) for each in (padding_1, stride_0, stride_1)]
+    weight_stride_0, weight_stride_2 = [tl.cast(each, INDEX) for each in (weight_stride_0, weight_stride_2)]
+    weight_stride_3 = tl.cast(weight_stride_3, INDEX)
     program = tl.program_id(0).to(INDEX)
     count = tl.cdiv(H, stride_0)
     h_outer_tiles = tl.cdiv(count, BLOCK_H_OUTER)
@@ -842,13 +906,13 @@ def conv2d_scale_silu_backward_d_x_sum_channels_last(
     count3 = tl.cdiv(C, CG_count)
     c2_outer_tiles = tl.cdiv(count3, BLOCK_C2_OUTER)
     c2_inner_tiles = tl.cdiv(CG_count, BLOCK_C2_INNER)
-    n = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None, None, None]
-    h_outer = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, :, None, None, None, None, None, None, None, None]
-    h_inner = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, :, None, None, None, None, None, None]
-    w_outer = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, :, None, None, None, None, None]
-    w_inner = program // c2_inner_tiles // c2_outer_tiles % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, :, None, None, None]
-    c2_outer = program // c2_inner_tiles % c2_outer_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, None, None, None, None, None, None, :, None, None]
-    c2_inner = program % c2_inner_tiles * BLOCK_C2_INNER + tl.arange(0, BLOCK_C2_INNER)[None, None, None, None, None, None, None, None, None, :]
+    n = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None]
+    h_outer = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, :, None, None, None, None, None]
+    h_inner = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, :, None, None, None, None]
+    w_outer = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, :, None, None, None]
+    w_inner = program // c2_inner_tiles // c2_outer_tiles % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, :, None, None]
+    c2_outer = program // c2_inner_tiles % c2_outer_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, None, None, None, None, :, None]
+    c2_inner = program % c2_inner_tiles * BLOCK_C2_INNER + tl.arange(0, BLOCK_C2_INNER)[None, None, None, None, None, None, :]
     n_inside = (n < N) | (BLOCK_N == 1)
     h_outer_inside = (h_outer < count) | (count % BLOCK_H_OUTER == 0)
     h_inner_inside = (h_inner < stride_0) | (stride_0 % BLOCK_H_INNER == 0)
@@ -857,63 +921,70 @@ def conv2d_scale_silu_backward_d_x_sum_channels_last(
     c2_outer_inside = (c2_outer < count3) | (count3 % BLOCK_C2_OUTER == 0)
     c2_inner_inside = (c2_inner < CG_count) | (CG_count % BLOCK_C2_INNER == 0)
     c2_inner_test = c2_inner < CG
-    sum_so_far = tl.zeros([BLOCK_N, BLOCK_H_OUTER, BLOCK_KH, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_KW, BLOCK_W_INNER, BLOCK_C2_OUTER, BLOCK_O, BLOCK_C2_INNER], real)
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER, BLOCK_C2_INNER], real)
     count4 = floor_divide(padding_0 - 1, stride_0)
     count5 = count4 * stride_0
-    kh_count = tl.cdiv(count5 + KH + stride_0 - padding_0, stride_0)
-    count9 = floor_divide(padding_1 - 1, stride_1)
-    count10 = count9 * stride_1
-    kw_count = tl.cdiv(count10 + KW + stride_1 - padding_1, stride_1)
+    count9 = tl.cdiv(count5 + KH + stride_0 - padding_0, stride_0)
+    count10 = floor_divide(padding_1 - 1, stride_1)
+    count11 = count10 * stride_1
+    count15 = tl.cdiv(count11 + KW + stride_1 - padding_1, stride_1)
     h_outer_index2 = h_outer + count4 + 1
-    w_outer_index2 = w_outer + count9 + 1
+    w_outer_index2 = w_outer + count10 + 1
     c2_outer_index = c2_outer * OG
-    for kh_start in range(0, kh_count, BLOCK_KH):
-        kh = kh_start + tl.arange(0, BLOCK_KH)[None, None, :, None, None, None, None, None, None, None]
-        kh_inside = (kh < kh_count) | (kh_count % BLOCK_KH == 0)
-        index = h_outer_index2 - kh
-        test = index < OH
-        test5 = index >= 0
-        test7 = index < OH2
-        index7 = kh * stride_0 + h_inner + padding_0 - count5 - stride_0
-        test10 = index7 >= 0
-        test11 = index7 < KH
-        for kw_start in range(0, kw_count, BLOCK_KW):
-            kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, None, :, None, None, None, None]
-            kw_inside = (kw < kw_count) | (kw_count % BLOCK_KW == 0)
-            index2 = w_outer_index2 - kw
-            test2 = index2 < OW
-            test6 = index2 >= 0
-            test8 = index2 < OW2
-            index11 = kw * stride_1 + w_inner + padding_1 - count10 - stride_1
-            test12 = index11 >= 0
-            test13 = index11 < KW
-            test3 = test & test2
-            for o_start in range(0, OG, BLOCK_O):
-                o = o_start + tl.arange(0, BLOCK_O)[None, None, None, None, None, None, None, None, :, None]
-                o_inside = (o < OG) | (OG % BLOCK_O == 0)
-                index3 = c2_outer_index + o
-                test4 = index3 < O_
-                mask3 = c2_outer_inside & o_inside & test4
-                mask = n_inside & h_outer_inside & w_outer_inside & c2_outer_inside & kh_inside & kw_inside & o_inside & test4 & test5 & test & test6 & test2
-                mask2 = n_inside & h_outer_inside & w_outer_inside & c2_outer_inside & kh_inside & kw_inside & o_inside & test4 & test5 & test7 & test6 & test8
-                mask4 = h_inner_inside & w_inner_inside & c2_outer_inside & c2_inner_inside & kh_inside & kw_inside & o_inside & c2_inner_test & test4 & test10 & test11 & test12 & test13
-                scale = tl.load(scale_ptr + index3 * scale_stride_0, mask=mask3, other=0).to(real)
-                shift = tl.load(shift_ptr + index3 * shift_stride_0, mask=mask3, other=0).to(real)
-                d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index3 * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3), mask=mask, other=0).to(real)
-                features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index3 * features_sum_stride_1 + index * features_sum_stride_2 + index2 * features_sum_stride_3), mask=mask2, other=0)
-                weight = tl.load(weight_ptr + (index3 * weight_stride_0 + c2_inner * weight_stride_1 + index7 * weight_stride_2 + index11 * weight_stride_3), mask=mask4, other=0).to(real)
-                total = features_sum * scale + shift
-                quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
-                chosen = tl.where(test3, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
-                chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
-                mask5 = kh_inside & kw_inside & o_inside & test4 & test5 & test7 & test6 & test8 & test10 & test11 & test12 & test13 & (chosen2 != 0.0)
-                sum_so_far += tl.where(mask5, chosen2 * weight, 0.0)
-    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 8, keep_dims=True), 5, keep_dims=True), 2, keep_dims=True)
+    h_inner_index3 = h_inner + padding_0 - count5 - stride_0
+    w_inner_index3 = w_inner + padding_1 - count11 - stride_1
+    for kh_start in range(0, count9, BLOCK_KH):
+        for kh_turn in tl.static_range(BLOCK_KH):
+            kh = kh_start + kh_turn
+            kh_inside = (kh < count9) | (count9 % BLOCK_KH == 0)
+            kh_index = -kh
+            kh_index2 = kh * stride_0
+            index = h_outer_index2 - kh
+            test = index < OH
+            test5 = index >= 0
+            test7 = index < OH2
+            index7 = kh_index2 + h_inner + padding_0 - count5 - stride_0
+            test10 = index7 >= 0
+            test11 = index7 < KH
+            for kw_start in range(0, count15, BLOCK_KW):
+                for kw_turn in tl.static_range(BLOCK_KW):
+                    kw = kw_start + kw_turn
+                    kw_inside = (kw < count15) | (count15 % BLOCK_KW == 0)
+                    kw_index = -kw
+                    kw_index2 = kw * stride_1
+                    index2 = w_outer_index2 - kw
+                    test2 = index2 < OW
+                    test6 = index2 >= 0
+                    test8 = index2 < OW2
+                    index11 = kw_index2 + w_inner + padding_1 - count11 - stride_1
+                    test12 = index11 >= 0
+                    test13 = index11 < KW
+                    test3 = test & test2
+                    for o_start in range(0, OG, BLOCK_O):
+                        for o_turn in tl.static_range(BLOCK_O):
+                            o = o_start + o_turn
+                            o_inside = (o < OG) | (OG % BLOCK_O == 0)
+                            test4 = c2_outer_index + o < O_
+                            mask3 = o_inside & c2_outer_inside & test4
+                            mask = kh_inside & kw_inside & o_inside & n_inside & h_outer_inside & w_outer_inside & c2_outer_inside & test4 & test5 & test & test6 & test2
+                            mask2 = kh_inside & kw_inside & o_inside & n_inside & h_outer_inside & w_outer_inside & c2_outer_inside & test4 & test5 & test7 & test6 & test8
+                            mask4 = kh_inside & kw_inside & o_inside & h_inner_inside & w_inner_inside & c2_outer_inside & c2_inner_inside & test4 & c2_inner_test & test10 & test11 & test12 & test13
+                            scale = tl.load(scale_ptr + c2_outer_index * scale_stride_0 + o * scale_stride_0, mask=mask3, other=0).to(real)
+                            shift = tl.load(shift_ptr + c2_outer_index * shift_stride_0 + o * shift_stride_0, mask=mask3, other=0).to(real)
+                            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c2_outer_index * d_y_stride_1 + h_outer_index2 * d_y_stride_2 + w_outer_index2 * d_y_stride_3) + o * d_y_stride_1 + kh_index * d_y_stride_2 + kw_index * d_y_stride_3, mask=mask, other=0).to(real)
+                            features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + c2_outer_index * features_sum_stride_1 + h_outer_index2 * features_sum_stride_2 + w_outer_index2 * features_sum_stride_3) + o * features_sum_stride_1 + kh_index * features_sum_stride_2 + kw_index * features_sum_stride_3, mask=mask2, other=0)
+                            weight = tl.load(weight_ptr + (c2_outer_index * weight_stride_0 + c2_inner * weight_stride_1 + h_inner_index3 * weight_stride_2 + w_inner_index3 * weight_stride_3) + o * weight_stride_0 + kh_index2 * weight_stride_2 + kw_index2 * weight_stride_3, mask=mask4, other=0).to(real)
+                            total = features_sum * scale + shift
+                            quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
+                            chosen = tl.where(test3, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
+                            chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
+                            mask5 = kh_inside & kw_inside & o_inside & test4 & test5 & test7 & test6 & test8 & test10 & test11 & test12 & test13 & (chosen2 != 0.0)
+                            sum_so_far = tl.where(mask5, sum_so_far + chosen2 * weight, sum_so_far)
     index12 = c2_outer * CG_count + c2_inner
     index13 = h_outer * stride_0 + h_inner
     index14 = w_outer * stride_1 + w_inner
     mask6 = d_x_present & n_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & c2_outer_inside & c2_inner_inside & (index12 < C) & (index13 < H) & (index14 < W)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + index12 * d_x_stride_1 + index13 * d_x_stride_2 + index14 * d_x_stride_3), tl.where(c2_inner_test, sum, 0.0), mask=mask6)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + index12 * d_x_stride_1 + index13 * d_x_stride_2 + index14 * d_x_stride_3), tl.where(c2_inner_test, sum_so_far, 0.0), mask=mask6)
 
 
 @triton.jit
@@ -944,9 +1015,15 @@ def conv2d_scale_silu_backward_d_x_sum(
     #     (w + padding[1] - kw) // stride[1] >= 0 and (w + padding[1] - kw) // stride[1] < OW2 and d_features[n, c2
     #     // CG * OG + o, (h + padding[0] - kh) // stride[0], (w + padding[1] - kw) // stride[1]] != 0.0)
     # d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
-    N, C, CG, H, KH, KW, O_, OG, OH, OH2 = [tl.cast(each, INDEX) for each in (N, C, CG, H, KH, KW, O_, OG, OH, OH2)]
-    OW, OW2, W, padding_0, padding_1 = [tl.cast(each, INDEX) for each in (OW, OW2, W, padding_0, padding_1)]
-    stride_0, stride_1 = [tl.cast(each, INDEX) for each in (stride_0, stride_1)]
+    N, scale_stride_0, shift_stride_0, C = [tl.cast(each, INDEX) for each in (N, scale_stride_0, shift_stride_0, C)]
+    CG, H, KH, KW, O_, OG, OH, OH2, OW = [tl.cast(each, INDEX) for each in (CG, H, KH, KW, O_, OG, OH, OH2, OW)]
+    OW2, W, d_y_stride_1, d_y_stride_2 = [tl.cast(each, INDEX) for each in (OW2, W, d_y_stride_1, d_y_stride_2)]
+    d_y_stride_3, features_sum_stride_1 = [tl.cast(each, INDEX) for each in (d_y_stride_3, features_sum_stride_1)]
+    features_sum_stride_2 = tl.cast(features_sum_stride_2, INDEX)
+    features_sum_stride_3, padding_0 = [tl.cast(each, INDEX) for each in (features_sum_stride_3, padding_0)]
+    padding_1, stride_0, stride_1 = [tl.cast(each, INDEX) for each in (padding_1, stride_0, stride_1)]
+    weight_stride_0, weight_stride_2 = [tl.cast(each, INDEX) for each in (weight_stride_0, weight_stride_2)]
+    weight_stride_3 = tl.cast(weight_stride_3, INDEX)
     program = tl.program_id(0).to(INDEX)
     CG_count = tl.maximum(CG, 1)
     count = tl.cdiv(C, CG_count)
@@ -958,13 +1035,13 @@ def conv2d_scale_silu_backward_d_x_sum(
     count3 = tl.cdiv(W, stride_1)
     w_outer_tiles = tl.cdiv(count3, BLOCK_W_OUTER)
     w_inner_tiles = tl.cdiv(stride_1, BLOCK_W_INNER)
-    n = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // c2_inner_tiles // c2_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None, None, None]
-    c2_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // c2_inner_tiles % c2_outer_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None, None, None, None, None, None, None]
-    c2_inner = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles % c2_inner_tiles * BLOCK_C2_INNER + tl.arange(0, BLOCK_C2_INNER)[None, None, None, :, None, None, None, None, None, None]
-    h_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, None, None, :, None, None, None, None, None]
-    h_inner = program // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, None, None, None, :, None, None, None]
-    w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, None, None, :, None, None]
-    w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, None, None, None, :]
+    n = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // c2_inner_tiles // c2_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None]
+    c2_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // c2_inner_tiles % c2_outer_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None, None, None, None]
+    c2_inner = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles % c2_inner_tiles * BLOCK_C2_INNER + tl.arange(0, BLOCK_C2_INNER)[None, None, :, None, None, None, None]
+    h_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, None, :, None, None, None]
+    h_inner = program // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, None, :, None, None]
+    w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, :, None]
+    w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, :]
     n_inside = (n < N) | (BLOCK_N == 1)
     c2_outer_inside = (c2_outer < count) | (count % BLOCK_C2_OUTER == 0)
     c2_inner_inside = (c2_inner < CG_count) | (CG_count % BLOCK_C2_INNER == 0)
@@ -973,62 +1050,69 @@ def conv2d_scale_silu_backward_d_x_sum(
     w_outer_inside = (w_outer < count3) | (count3 % BLOCK_W_OUTER == 0)
     w_inner_inside = (w_inner < stride_1) | (stride_1 % BLOCK_W_INNER == 0)
     c2_inner_test = c2_inner < CG
-    sum_so_far = tl.zeros([BLOCK_N, BLOCK_C2_OUTER, BLOCK_O, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_KW, BLOCK_W_INNER], real)
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_C2_OUTER, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER], real)
     count4 = floor_divide(padding_0 - 1, stride_0)
     count5 = count4 * stride_0
-    kh_count = tl.cdiv(count5 + KH + stride_0 - padding_0, stride_0)
-    count9 = floor_divide(padding_1 - 1, stride_1)
-    count10 = count9 * stride_1
-    kw_count = tl.cdiv(count10 + KW + stride_1 - padding_1, stride_1)
+    count9 = tl.cdiv(count5 + KH + stride_0 - padding_0, stride_0)
+    count10 = floor_divide(padding_1 - 1, stride_1)
+    count11 = count10 * stride_1
+    count15 = tl.cdiv(count11 + KW + stride_1 - padding_1, stride_1)
     h_outer_index2 = h_outer + count4 + 1
-    w_outer_index2 = w_outer + count9 + 1
+    w_outer_index2 = w_outer + count10 + 1
     c2_outer_index = c2_outer * OG
+    h_inner_index3 = h_inner + padding_0 - count5 - stride_0
+    w_inner_index3 = w_inner + padding_1 - count11 - stride_1
     for o_start in range(0, OG, BLOCK_O):
-        o = o_start + tl.arange(0, BLOCK_O)[None, None, :, None, None, None, None, None, None, None]
-        o_inside = (o < OG) | (OG % BLOCK_O == 0)
-        index3 = c2_outer_index + o
-        test4 = index3 < O_
-        mask3 = c2_outer_inside & o_inside & test4
-        scale = tl.load(scale_ptr + index3 * scale_stride_0, mask=mask3, other=0).to(real)
-        shift = tl.load(shift_ptr + index3 * shift_stride_0, mask=mask3, other=0).to(real)
-        for kh_start in range(0, kh_count, BLOCK_KH):
-            kh = kh_start + tl.arange(0, BLOCK_KH)[None, None, None, None, None, :, None, None, None, None]
-            kh_inside = (kh < kh_count) | (kh_count % BLOCK_KH == 0)
-            index = h_outer_index2 - kh
-            test = index < OH
-            test5 = index >= 0
-            test7 = index < OH2
-            index7 = kh * stride_0 + h_inner + padding_0 - count5 - stride_0
-            test10 = index7 >= 0
-            test11 = index7 < KH
-            for kw_start in range(0, kw_count, BLOCK_KW):
-                kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, None, None, :, None]
-                kw_inside = (kw < kw_count) | (kw_count % BLOCK_KW == 0)
-                index2 = w_outer_index2 - kw
-                test2 = index2 < OW
-                test6 = index2 >= 0
-                test8 = index2 < OW2
-                index11 = kw * stride_1 + w_inner + padding_1 - count10 - stride_1
-                test12 = index11 >= 0
-                test13 = index11 < KW
-                mask = n_inside & c2_outer_inside & h_outer_inside & w_outer_inside & o_inside & kh_inside & kw_inside & test4 & test5 & test & test6 & test2
-                mask2 = n_inside & c2_outer_inside & h_outer_inside & w_outer_inside & o_inside & kh_inside & kw_inside & test4 & test5 & test7 & test6 & test8
-                mask4 = c2_outer_inside & c2_inner_inside & h_inner_inside & w_inner_inside & o_inside & kh_inside & kw_inside & c2_inner_test & test4 & test10 & test11 & test12 & test13
-                d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index3 * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3), mask=mask, other=0).to(real)
-                features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index3 * features_sum_stride_1 + index * features_sum_stride_2 + index2 * features_sum_stride_3), mask=mask2, other=0)
-                weight = tl.load(weight_ptr + (index3 * weight_stride_0 + c2_inner * weight_stride_1 + index7 * weight_stride_2 + index11 * weight_stride_3), mask=mask4, other=0).to(real)
-                total = features_sum * scale + shift
-                quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
-                chosen = tl.where(test & test2, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
-                chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
-                mask5 = o_inside & kh_inside & kw_inside & test4 & test5 & test7 & test6 & test8 & test10 & test11 & test12 & test13 & (chosen2 != 0.0)
-                sum_so_far += tl.where(mask5, chosen2 * weight, 0.0)
-    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 8, keep_dims=True), 5, keep_dims=True), 2, keep_dims=True)
+        for o_turn in tl.static_range(BLOCK_O):
+            o = o_start + o_turn
+            o_inside = (o < OG) | (OG % BLOCK_O == 0)
+            test4 = c2_outer_index + o < O_
+            mask3 = o_inside & c2_outer_inside & test4
+            scale = tl.load(scale_ptr + c2_outer_index * scale_stride_0 + o * scale_stride_0, mask=mask3, other=0).to(real)
+            shift = tl.load(shift_ptr + c2_outer_index * shift_stride_0 + o * shift_stride_0, mask=mask3, other=0).to(real)
+            for kh_start in range(0, count9, BLOCK_KH):
+                for kh_turn in tl.static_range(BLOCK_KH):
+                    kh = kh_start + kh_turn
+                    kh_inside = (kh < count9) | (count9 % BLOCK_KH == 0)
+                    kh_index = -kh
+                    kh_index2 = kh * stride_0
+                    index = h_outer_index2 - kh
+                    test = index < OH
+                    test5 = index >= 0
+                    test7 = index < OH2
+                    index7 = kh_index2 + h_inner + padding_0 - count5 - stride_0
+                    test10 = index7 >= 0
+                    test11 = index7 < KH
+                    for kw_start in range(0, count15, BLOCK_KW):
+                        for kw_turn in tl.static_range(BLOCK_KW):
+                            kw = kw_start + kw_turn
+                            kw_inside = (kw < count15) | (count15 % BLOCK_KW == 0)
+                            kw_index = -kw
+                            kw_index2 = kw * stride_1
+                            index2 = w_outer_index2 - kw
+                            test2 = index2 < OW
+                            test6 = index2 >= 0
+                            test8 = index2 < OW2
+                            index11 = kw_index2 + w_inner + padding_1 - count11 - stride_1
+                            test12 = index11 >= 0
+                            test13 = index11 < KW
+                            mask = o_inside & kh_inside & kw_inside & n_inside & c2_outer_inside & h_outer_inside & w_outer_inside & test4 & test5 & test & test6 & test2
+                            mask2 = o_inside & kh_inside & kw_inside & n_inside & c2_outer_inside & h_outer_inside & w_outer_inside & test4 & test5 & test7 & test6 & test8
+                            mask4 = o_inside & kh_inside & kw_inside & c2_outer_inside & c2_inner_inside & h_inner_inside & w_inner_inside & test4 & c2_inner_test & test10 & test11 & test12 & test13
+                            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c2_outer_index * d_y_stride_1 + h_outer_index2 * d_y_stride_2 + w_outer_index2 * d_y_stride_3) + o * d_y_stride_1 + kh_index * d_y_stride_2 + kw_index * d_y_stride_3, mask=mask, other=0).to(real)
+                            features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + c2_outer_index * features_sum_stride_1 + h_outer_index2 * features_sum_stride_2 + w_outer_index2 * features_sum_stride_3) + o * features_sum_stride_1 + kh_index * features_sum_stride_2 + kw_index * features_sum_stride_3, mask=mask2, other=0)
+                            weight = load_in_order(weight_ptr + (c2_outer_index * weight_stride_0 + c2_inner * weight_stride_1 + h_inner_index3 * weight_stride_2 + w_inner_index3 * weight_stride_3) + o * weight_stride_0 + kh_index2 * weight_stride_2 + kw_index2 * weight_stride_3, mask4).to(real)
+                            total = features_sum * scale + shift
+                            quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
+                            chosen = tl.where(test & test2, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
+                            chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
+                            mask5 = o_inside & kh_inside & kw_inside & test4 & test5 & test7 & test6 & test8 & test10 & test11 & test12 & test13 & (chosen2 != 0.0)
+                            sum_so_far = tl.where(mask5, sum_so_far + chosen2 * weight, sum_so_far)
     index12 = c2_outer * CG_count + c2_inner
     index13 = h_outer * stride_0 + h_inner
     index14 = w_outer * stride_1 + w_inner
     mask6 = d_x_present & n_inside & c2_outer_inside & c2_inner_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index12 < C) & (index13 < H) & (index14 < W)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + index12 * d_x_stride_1 + index13 * d_x_stride_2 + index14 * d_x_stride_3), tl.where(c2_inner_test, sum, 0.0), mask=mask6)
+    store_in_order(d_x_ptr + (n * d_x_stride_0 + index12 * d_x_stride_1 + index13 * d_x_stride_2 + index14 * d_x_stride_3), tl.where(c2_inner_test, sum_so_far, 0.0), mask6)
 
 
 @triton.jit
@@ -1072,7 +1156,7 @@ def conv2d_scale_silu_backward_factor_packed2(
     total = features_sum * scale + shift
     quotient = 1.0 / (1.0 + maybe_rough_exp(-total, ROUGH))
     chosen = tl.where(oh_test & ow_test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
-    tl.store(factor_packed2_ptr + (n * (tl.cdiv(O_, OG) * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner * (OH2 * OW2) + oh * OW2 + ow), tl.where(chosen != 0.0, chosen * scale, 0.0), mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside)
+    tl.store(factor_packed2_ptr + (n * (count * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner * (OH2 * OW2) + oh * OW2 + ow), tl.where(chosen != 0.0, chosen * scale, 0.0), mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside)
 
 
 @triton.jit
@@ -1120,6 +1204,7 @@ def conv2d_scale_silu_backward_d_weight_sum_product(
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     d_weight_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
     count4 = N * OH2 * OW2
+    count6 = tl.cdiv(O_, OG)
     m_left_index = m_left // CG
     m_left_index2 = m_left_index // KW
     m_left_index3 = m_left_index % KW
@@ -1137,9 +1222,9 @@ def conv2d_scale_silu_backward_d_weight_sum_product(
         index4 = k_left_index5 * stride_1 + m_left_index3 - padding_1
         mask = m_left_inside & ((k_left < count4) | (BLOCK_K == 1)) & test5 & (k_left_index3 < OH) & (k_left_index5 < OW) & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
         x_packed = tl.load(x_packed_ptr + (k_left_index // OH2 * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
-        factor_packed2 = tl.load(factor_packed2_ptr + (k_right_index // OH2 * (tl.cdiv(O_, OG) * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner_right * (OH2 * OW2) + k_right_index % OH2 * OW2 + k_right % OW2), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)), other=0)
+        factor_packed2 = tl.load(factor_packed2_ptr + (k_right_index // OH2 * (count6 * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner_right * (OH2 * OW2) + k_right_index % OH2 * OW2 + k_right % OW2), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)), other=0)
         d_weight_so_far = tl.dot(x_packed.to(FLOAT), factor_packed2.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6")
-    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
+    tl.store(d_weight_sum_parts_ptr + (part * (count6 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     index6 = o_outer * OG + o_inner
     m_index = m % CG
     m_index2 = m // CG
@@ -1174,7 +1259,7 @@ def conv2d_scale_silu_backward_d_weight_sum_product_finish(
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         mask = o_outer_inside & o_inner_inside & m_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=mask, other=0)
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (count3 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=mask, other=0)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     m_index = m % CG
@@ -1183,7 +1268,7 @@ def conv2d_scale_silu_backward_d_weight_sum_product_finish(
     m_index4 = m_index2 % KW
     index = o_outer * OG + o_inner
     mask2 = d_weight_present & o_outer_inside & o_inner_inside & m_inside & (m_index < CG) & (m_index3 < KH) & (m_index4 < KW) & (index < O_)
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight, mask=mask2)
+    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight, mask2)
 
 
 @triton.jit
@@ -1232,6 +1317,7 @@ def conv2d_scale_silu_backward_d_weight_sum_product2(
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     d_weight_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
     count4 = N * OH2 * OW2
+    count6 = tl.cdiv(O_, OG)
     m_left_index = m_left // KW
     index = o_outer * CG + m_left_index // KH
     m_left_index3 = m_left_index % KH
@@ -1249,9 +1335,9 @@ def conv2d_scale_silu_backward_d_weight_sum_product2(
         index5 = k_left_index5 * stride_1 + m_left_index4 - padding_1
         mask = m_left_inside & ((k_left < count4) | (BLOCK_K == 1)) & test & (k_left_index3 < OH) & (k_left_index5 < OW) & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
         x = tl.load(x_ptr + (k_left_index // OH2 * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0)
-        factor_packed2 = tl.load(factor_packed2_ptr + (k_right_index // OH2 * (tl.cdiv(O_, OG) * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner_right * (OH2 * OW2) + k_right_index % OH2 * OW2 + k_right % OW2), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)), other=0)
+        factor_packed2 = tl.load(factor_packed2_ptr + (k_right_index // OH2 * (count6 * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner_right * (OH2 * OW2) + k_right_index % OH2 * OW2 + k_right % OW2), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)), other=0)
         d_weight_so_far = tl.dot(x.to(FLOAT), factor_packed2.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6")
-    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
+    tl.store(d_weight_sum_parts_ptr + (part * (count6 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     index6 = o_outer * OG + o_inner
     m_index = m // KW
     m_index2 = m_index // KH
@@ -1286,7 +1372,7 @@ def conv2d_scale_silu_backward_d_weight_sum_product_finish2(
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         mask = o_outer_inside & o_inner_inside & m_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=mask, other=0)
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (count3 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=mask, other=0)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     m_index = m // KW
@@ -1295,7 +1381,7 @@ def conv2d_scale_silu_backward_d_weight_sum_product_finish2(
     m_index4 = m % KW
     index = o_outer * OG + o_inner
     mask2 = d_weight_present & o_outer_inside & o_inner_inside & m_inside & (m_index2 < CG) & (m_index3 < KH) & (m_index4 < KW) & (index < O_)
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + m_index2 * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight, mask=mask2)
+    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + m_index2 * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight, mask2)
 
 
 @triton.jit
@@ -1303,15 +1389,15 @@ def conv2d_scale_silu_backward_d_weight_sum_channels_last(
     x_ptr, scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, d_weight_ptr, d_weight_sum_parts_ptr, N, parts,
     scale_stride_0, shift_stride_0, d_weight_present: tl.constexpr, BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr,
     BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr,
-    BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr,
-    KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OH2: tl.constexpr,
-    OW: tl.constexpr, OW2: tl.constexpr, W: tl.constexpr, d_weight_stride_0: tl.constexpr,
-    d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr, d_weight_stride_3: tl.constexpr,
-    d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr,
-    features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr, features_sum_stride_2: tl.constexpr,
-    features_sum_stride_3: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
-    stride_1: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr,
-    x_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    BLOCK_O_OUTER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
+    O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr,
+    W: tl.constexpr, d_weight_stride_0: tl.constexpr, d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr,
+    d_weight_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr,
+    d_y_stride_3: tl.constexpr, features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr,
+    features_sum_stride_2: tl.constexpr, features_sum_stride_3: tl.constexpr, padding_0: tl.constexpr,
+    padding_1: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr, x_stride_0: tl.constexpr,
+    x_stride_1: tl.constexpr, x_stride_2: tl.constexpr, x_stride_3: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
@@ -1334,23 +1420,21 @@ def conv2d_scale_silu_backward_d_weight_sum_channels_last(
     kw_tiles = tl.cdiv(KW, BLOCK_KW)
     count = tl.cdiv(O_, OG)
     o_outer_tiles = tl.cdiv(count, BLOCK_O_OUTER)
-    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
     c_tiles = tl.cdiv(CG, BLOCK_C)
-    kh = cell // c_tiles // o_inner_tiles // o_outer_tiles // kw_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, :, None, None, None, None, None]
-    kw = cell // c_tiles // o_inner_tiles // o_outer_tiles % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, :, None, None, None]
-    o_outer = cell // c_tiles // o_inner_tiles % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, None, None, None, None, :, None, None]
-    o_inner = cell // c_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, None, None, None, None, :, None]
-    c = cell % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, None, None, :]
+    kh = cell // c_tiles // OG // o_outer_tiles // kw_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, :, None, None, None, None]
+    kw = cell // c_tiles // OG // o_outer_tiles % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, :, None, None]
+    o_outer = cell // c_tiles // OG % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, None, None, None, None, :, None]
+    c = cell % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, None, :]
     part = program % parts
+    o_inner = cell // c_tiles % OG
     kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
     kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
     o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
-    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     c_inside = (c < CG) | (CG % BLOCK_C == 0)
-    d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C], real)
+    d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_C], real)
     index = o_outer * OG + o_inner
     test2 = index < O_
-    mask3 = o_outer_inside & o_inner_inside & test2
+    mask3 = o_outer_inside & test2
     scale = tl.load(scale_ptr + index * scale_stride_0, mask=mask3, other=0).to(real)
     shift = tl.load(shift_ptr + index * shift_stride_0, mask=mask3, other=0).to(real)
     count3 = tl.cdiv(OH2, BLOCK_OH)
@@ -1358,31 +1442,32 @@ def conv2d_scale_silu_backward_d_weight_sum_channels_last(
     index2 = o_outer * CG + c
     test4 = index2 < C
     for tile in range(part, tl.cdiv(N, BLOCK_N) * count3 * count5, parts):
-        n = tile // count5 // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
+        n = tile // count5 // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None]
         n_inside = (n < N) | (BLOCK_N == 1)
-        oh = tile // count5 % count3 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None, None, None]
+        oh = tile // count5 % count3 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None, None]
         oh_inside = (oh < OH2) | (OH2 % BLOCK_OH == 0)
-        ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None, None, None]
+        ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None, None]
         ow_inside = (ow < OW2) | (OW2 % BLOCK_OW == 0)
         oh_test = oh < OH
         ow_test = ow < OW
-        index4 = oh * stride_0 + kh - padding_0
-        index6 = ow * stride_1 + kw - padding_1
-        mask = o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & oh_test & ow_test & test2
+        oh_index = oh * stride_0
+        ow_index = ow * stride_1
+        index4 = oh_index + kh - padding_0
+        index6 = ow_index + kw - padding_1
+        mask = o_outer_inside & n_inside & oh_inside & ow_inside & test2 & oh_test & ow_test
         mask4 = kh_inside & kw_inside & o_outer_inside & c_inside & n_inside & oh_inside & ow_inside & test4 & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask, other=0).to(real)
-        features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test2, other=0)
-        x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + index4 * x_stride_2 + index6 * x_stride_3), mask=mask4, other=0).to(real)
+        features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_outer_inside & n_inside & oh_inside & ow_inside & test2, other=0)
+        x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + (oh_index - padding_0) * x_stride_2 + (ow_index - padding_1) * x_stride_3) + kh * x_stride_2 + kw * x_stride_3, mask=mask4, other=0).to(real)
         total = features_sum * scale + shift
         quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
         chosen = tl.where(oh_test & ow_test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
         chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
-        d_weight_so_far += tl.where(n_inside & oh_inside & ow_inside & (chosen2 != 0.0), chosen2 * x, 0.0)
+        d_weight_so_far = tl.where(n_inside & oh_inside & ow_inside & (chosen2 != 0.0), d_weight_so_far + chosen2 * x, d_weight_so_far)
     d_weight = tl.sum(tl.sum(tl.sum(d_weight_so_far, 3, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
-    mask6 = (parts > 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside
-    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask=mask6)
-    mask7 = d_weight_present & (parts == 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside & test2
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask=mask7)
+    store_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW)) + kh * KW + kw, d_weight, (parts > 1) & kh_inside & kw_inside & o_outer_inside & c_inside)
+    mask7 = d_weight_present & (parts == 1) & kh_inside & kw_inside & o_outer_inside & c_inside & test2
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3, d_weight, mask=mask7)
 
 
 @triton.jit
@@ -1415,7 +1500,7 @@ def conv2d_scale_silu_backward_d_weight_sum_channels_last_finish(
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None, None]
         mask = o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), mask=mask, other=0)
+        d_weight_sum_parts = load_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), mask)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     index = o_outer * OG + o_inner
@@ -1428,15 +1513,15 @@ def conv2d_scale_silu_backward_d_weight_sum(
     x_ptr, scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, d_weight_ptr, d_weight_sum_parts_ptr, N, parts,
     scale_stride_0, shift_stride_0, d_weight_present: tl.constexpr, BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr,
     BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr,
-    BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr,
-    KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OH2: tl.constexpr,
-    OW: tl.constexpr, OW2: tl.constexpr, W: tl.constexpr, d_weight_stride_0: tl.constexpr,
-    d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr, d_weight_stride_3: tl.constexpr,
-    d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr,
-    features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr, features_sum_stride_2: tl.constexpr,
-    features_sum_stride_3: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
-    stride_1: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr,
-    x_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    BLOCK_O_OUTER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
+    O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr,
+    W: tl.constexpr, d_weight_stride_0: tl.constexpr, d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr,
+    d_weight_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr,
+    d_y_stride_3: tl.constexpr, features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr,
+    features_sum_stride_2: tl.constexpr, features_sum_stride_3: tl.constexpr, padding_0: tl.constexpr,
+    padding_1: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr, x_stride_0: tl.constexpr,
+    x_stride_1: tl.constexpr, x_stride_2: tl.constexpr, x_stride_3: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
@@ -1456,26 +1541,24 @@ def conv2d_scale_silu_backward_d_weight_sum(
     stride_0, stride_1 = [tl.cast(each, INDEX) for each in (stride_0, stride_1)]
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
-    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
     c_tiles = tl.cdiv(CG, BLOCK_C)
     kh_tiles = tl.cdiv(KH, BLOCK_KH)
     kw_tiles = tl.cdiv(KW, BLOCK_KW)
-    o_outer = cell // kw_tiles // kh_tiles // c_tiles // o_inner_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None, None, None, None, None]
-    o_inner = cell // kw_tiles // kh_tiles // c_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None, None, None, None, None]
-    c = cell // kw_tiles // kh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :, None, None, None, None]
-    kh = cell // kw_tiles % kh_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, None, None, None, :, None, None]
-    kw = cell % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, None, :]
+    o_outer = cell // kw_tiles // kh_tiles // c_tiles // OG * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None, None, None, None]
+    c = cell // kw_tiles // kh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, :, None, None, None, None]
+    kh = cell // kw_tiles % kh_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, None, None, :, None, None]
+    kw = cell % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, :]
     part = program % parts
     count = tl.cdiv(O_, OG)
+    o_inner = cell // kw_tiles // kh_tiles // c_tiles % OG
     o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
-    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     c_inside = (c < CG) | (CG % BLOCK_C == 0)
     kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
     kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
-    d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW], real)
+    d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW], real)
     index = o_outer * OG + o_inner
     test2 = index < O_
-    mask3 = o_outer_inside & o_inner_inside & test2
+    mask3 = o_outer_inside & test2
     scale = tl.load(scale_ptr + index * scale_stride_0, mask=mask3, other=0).to(real)
     shift = tl.load(shift_ptr + index * shift_stride_0, mask=mask3, other=0).to(real)
     count3 = tl.cdiv(OH2, BLOCK_OH)
@@ -1483,31 +1566,70 @@ def conv2d_scale_silu_backward_d_weight_sum(
     index2 = o_outer * CG + c
     test4 = index2 < C
     for tile in range(part, tl.cdiv(N, BLOCK_N) * count3 * count5, parts):
-        n = tile // count5 // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
+        n = tile // count5 // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None]
         n_inside = (n < N) | (BLOCK_N == 1)
-        oh = tile // count5 % count3 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, None, :, None, None, None]
+        oh = tile // count5 % count3 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, :, None, None, None]
         oh_inside = (oh < OH2) | (OH2 % BLOCK_OH == 0)
-        ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, None, :, None]
+        ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, :, None]
         ow_inside = (ow < OW2) | (OW2 % BLOCK_OW == 0)
         oh_test = oh < OH
         ow_test = ow < OW
-        index4 = oh * stride_0 + kh - padding_0
-        index6 = ow * stride_1 + kw - padding_1
-        mask = o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & oh_test & ow_test & test2
+        oh_index = oh * stride_0
+        ow_index = ow * stride_1
+        index4 = oh_index + kh - padding_0
+        index6 = ow_index + kw - padding_1
+        mask = o_outer_inside & n_inside & oh_inside & ow_inside & test2 & oh_test & ow_test
         mask4 = o_outer_inside & c_inside & kh_inside & kw_inside & n_inside & oh_inside & ow_inside & test4 & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask, other=0).to(real)
-        features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test2, other=0)
-        x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + index4 * x_stride_2 + index6 * x_stride_3), mask=mask4, other=0).to(real)
+        features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_outer_inside & n_inside & oh_inside & ow_inside & test2, other=0)
+        x = load_in_order(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + (oh_index - padding_0) * x_stride_2 + (ow_index - padding_1) * x_stride_3) + kh * x_stride_2 + kw * x_stride_3, mask4).to(real)
         total = features_sum * scale + shift
         quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
         chosen = tl.where(oh_test & ow_test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
         chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
-        d_weight_so_far += tl.where(n_inside & oh_inside & ow_inside & (chosen2 != 0.0), chosen2 * x, 0.0)
-    d_weight = tl.sum(tl.sum(tl.sum(d_weight_so_far, 6, keep_dims=True), 4, keep_dims=True), 0, keep_dims=True)
-    mask6 = (parts > 1) & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside
-    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask=mask6)
-    mask7 = d_weight_present & (parts == 1) & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & test2
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask=mask7)
+        d_weight_so_far = tl.where(n_inside & oh_inside & ow_inside & (chosen2 != 0.0), d_weight_so_far + chosen2 * x, d_weight_so_far)
+    d_weight = tl.sum(tl.sum(tl.sum(d_weight_so_far, 5, keep_dims=True), 3, keep_dims=True), 0, keep_dims=True)
+    store_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW)) + kh * KW + kw, d_weight, (parts > 1) & o_outer_inside & c_inside & kh_inside & kw_inside)
+    mask7 = d_weight_present & (parts == 1) & o_outer_inside & c_inside & kh_inside & kw_inside & test2
+    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3, d_weight, mask7)
+
+
+@triton.jit
+def conv2d_scale_silu_backward_d_weight_sum_finish(
+    d_weight_ptr, d_weight_sum_parts_ptr, parts, d_weight_present: tl.constexpr, BLOCK_C: tl.constexpr,
+    BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr, BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr,
+    BLOCK_PART: tl.constexpr, CG: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr,
+    d_weight_stride_0: tl.constexpr, d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr,
+    d_weight_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    parts, CG, KH, KW, O_, OG = [tl.cast(each, INDEX) for each in (parts, CG, KH, KW, O_, OG)]
+    program = tl.program_id(0).to(INDEX)
+    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
+    c_tiles = tl.cdiv(CG, BLOCK_C)
+    kh_tiles = tl.cdiv(KH, BLOCK_KH)
+    kw_tiles = tl.cdiv(KW, BLOCK_KW)
+    o_outer = program // kw_tiles // kh_tiles // c_tiles // o_inner_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None, None, None]
+    o_inner = program // kw_tiles // kh_tiles // c_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None, None, None]
+    c = program // kw_tiles // kh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :, None, None]
+    kh = program // kw_tiles % kh_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, None, None, :, None]
+    kw = program % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, None, :]
+    count = tl.cdiv(O_, OG)
+    o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
+    c_inside = (c < CG) | (CG % BLOCK_C == 0)
+    kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
+    kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
+    d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None, None]
+        mask = o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & ((part < parts) | (BLOCK_PART == 1))
+        d_weight_sum_parts = load_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), mask)
+        d_weight_so_far += d_weight_sum_parts
+    d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
+    index = o_outer * OG + o_inner
+    mask2 = d_weight_present & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & (index < O_)
+    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask2)
 
 
 @triton.jit
@@ -1558,7 +1680,7 @@ def conv2d_scale_silu_backward_d_scale_sum_channels_last(
         quotient = 1.0 / (1.0 + maybe_rough_exp(-z, ROUGH))
         d_z = tl.where(oh_test & ow_test, d_y * quotient + d_y * z * (quotient * (1.0 - quotient)), 0.0)
         mask3 = n_inside & oh_inside & ow_inside & (d_z != 0.0)
-        d_scale_so_far += tl.where(mask3, d_z * features_sum, 0.0)
+        d_scale_so_far = tl.where(mask3, d_scale_so_far + d_z * features_sum, d_scale_so_far)
         d_shift_so_far += tl.where(mask3, d_z, 0.0)
     d_scale = tl.sum(tl.sum(tl.sum(d_scale_so_far, 2, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
     d_shift = tl.sum(tl.sum(tl.sum(d_shift_so_far, 2, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
@@ -1643,7 +1765,7 @@ def conv2d_scale_silu_backward_d_scale_sum(
         quotient = 1.0 / (1.0 + maybe_rough_exp(-z, ROUGH))
         d_z = tl.where(oh_test & ow_test, d_y * quotient + d_y * z * (quotient * (1.0 - quotient)), 0.0)
         mask3 = n_inside & oh_inside & ow_inside & (d_z != 0.0)
-        d_scale_so_far += tl.where(mask3, d_z * features_sum, 0.0)
+        d_scale_so_far = tl.where(mask3, d_scale_so_far + d_z * features_sum, d_scale_so_far)
         d_shift_so_far += tl.where(mask3, d_z, 0.0)
     d_scale = tl.sum(tl.sum(tl.sum(d_scale_so_far, 3, keep_dims=True), 2, keep_dims=True), 0, keep_dims=True)
     d_shift = tl.sum(tl.sum(tl.sum(d_shift_so_far, 3, keep_dims=True), 2, keep_dims=True), 0, keep_dims=True)
@@ -1666,10 +1788,10 @@ def check_params(params):
 
 
 def plan_forward(call):
-    CG, KH, KW, OH2, stride, O_, OG, N, OW2, padding, x, C, W, weight, H, features_sum, OW, OH, scale, shift, y = call[
-        "CG KH KW OH2 stride O OG N OW2 padding x C W weight H features_sum OW OH scale shift y"
+    CG, KH, KW, OH2, stride, O_, OG, x, OW2, padding, N, C, W, weight, H, features_sum, y, OH, OW, scale, shift = call[
+        "CG KH KW OH2 stride O OG x OW2 padding N C W weight H features_sum y OH OW scale shift"
     ]
-    part = max(call.reach, CG * KH * KW + OH2 * stride[0], cdiv(O_, OG) * CG + CG * KH * KW, cdiv(O_, OG) * N * OG * OH2 * OW2, cdiv(O_, OG) * OG + OG, OW2 * stride[1] + KW, cdiv(O_, OG) * CG + CG, OH2 * stride[0] + KH, padding[0], padding[1]) <= 1073741824
+    part = max(call.reach, CG * KH * KW + OH2 * stride[0], cdiv(O_, OG) * CG + CG * KH * KW, abs(x.strides[3]) * OW2 * stride[1] + abs(x.strides[3]) * padding[1], abs(x.strides[2]) * OH2 * stride[0] + abs(x.strides[2]) * padding[0], cdiv(O_, OG) * N * OG * OH2 * OW2, cdiv(O_, OG) * OG + OG, OW2 * stride[1] + KW, cdiv(O_, OG) * CG + CG, OH2 * stride[0] + KH, abs(x.strides[1]) * cdiv(O_, OG) * CG, abs(x.strides[3]) * KW, abs(x.strides[2]) * KH, abs(x.strides[1]) * CG, padding[0], padding[1]) <= 1073741824
     INDEX = "int32" if part else "int64"
     part2 = not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
     is_product = (
@@ -1732,7 +1854,7 @@ def plan_forward(call):
         )
         warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
         STAGES = 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-        programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+        programs = call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
         features_sum_parts = (
             max(min(cdiv(CG * KH * KW, BLOCK_K), max(programs // max(cdiv(O_, OG) * cdiv(N * OH2 * OW2, BLOCK_M) *
             cdiv(OG, BLOCK_O_INNER), 1), 1)), 1)
@@ -1754,8 +1876,12 @@ def plan_forward(call):
             count2 = cdiv(O_, OG) * OG * count
             count3 = max(min(VECTOR, 4), 2)
             wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+            wide2 = (
+                count3 * 8 if features_sum_parts >= 128 and (features_sum_parts <= 1024 and wide <= count3 * 32) else
+                wide
+            )
             fewer = max(count2 // (call.card.multiprocessors * 2), 512 // features_sum_parts, 4)
-            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, count)
+            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
             BLOCK_PART = fit(features_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
             call.launch(
                 conv2d_scale_silu_forward_features_sum_product_finish,
@@ -1799,7 +1925,7 @@ def plan_forward(call):
         )
         warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
         STAGES = 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-        programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+        programs = call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
         features_sum_parts = (
             max(min(cdiv(CG * KH * KW, BLOCK_K), max(programs // max(cdiv(O_, OG) * cdiv(N * OH2 * OW2, BLOCK_M) *
             cdiv(OG, BLOCK_O_INNER), 1), 1)), 1)
@@ -1822,8 +1948,12 @@ def plan_forward(call):
             count2 = cdiv(O_, OG) * OG * count
             count3 = max(min(VECTOR, 4), 2)
             wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+            wide2 = (
+                count3 * 8 if features_sum_parts >= 128 and (features_sum_parts <= 1024 and wide <= count3 * 32) else
+                wide
+            )
             fewer = max(count2 // (call.card.multiprocessors * 2), 512 // features_sum_parts, 4)
-            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, count)
+            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
             BLOCK_PART = fit(features_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
             call.launch(
                 conv2d_scale_silu_forward_features_sum_product_finish,
@@ -1834,12 +1964,17 @@ def plan_forward(call):
             )
     elif call.layout == 1:
         if not (call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))):
-            is_strided = CG > 1
-            is_small = N * OH2 * KH * OG * OW2 * KW * cdiv(O_, OG) * CG < 1048576
-            BLOCK_KH, BLOCK_O_INNER, BLOCK_KW, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER = (
-                fill((4 if is_strided or is_small else 32) * 32, KH, OG, KW, CG, N, OH2, OW2, cdiv(O_, OG))
-            )
-            warps = 2 if is_strided else 4
+            VECTOR = math.gcd(8, O_, OG, features_sum.strides[0], features_sum.strides[2], features_sum.strides[3])
+            is_small = N * OH2 * KH * OW2 * KW * cdiv(O_, OG) * CG * OG < 1048576
+            vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
+            BLOCK_O_INNER = fit(OG, vector * 16)
+            elements = (4 if is_small else 64) * 32 // BLOCK_O_INNER
+            BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER = fill(elements, N, OH2, OW2, cdiv(O_, OG))
+            BLOCK_C = max(CG, 1) if max(CG, 1) <= 10 else cdiv(max(CG, 1), cdiv(max(CG, 1), 10))
+            count = max(10 // BLOCK_C, 1)
+            BLOCK_KW = max(KW, 1) if max(KW, 1) <= count else cdiv(max(KW, 1), cdiv(max(KW, 1), count))
+            count2 = max(count // BLOCK_KW, 1)
+            BLOCK_KH = max(KH, 1) if max(KH, 1) <= count2 else cdiv(max(KH, 1), cdiv(max(KH, 1), count2))
             call.launch(
                 conv2d_scale_silu_forward_features_sum_channels_last,
                 cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
@@ -1847,15 +1982,18 @@ def plan_forward(call):
                 BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH2, OW2, W, features_sum.strides[0],
                 features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], padding[0], padding[1],
                 stride[0], stride[1], weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3],
-                x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX, call.wide, num_warps=warps,
+                x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX, call.wide,
             )
     elif not (call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))):
-        is_strided = stride[1] > 1
         is_small = N * cdiv(O_, OG) * CG * OG * OH2 * KH * OW2 * KW < 1048576
-        BLOCK_C, BLOCK_O_INNER, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O_OUTER, BLOCK_OH, BLOCK_OW = (
-            fill((4 if is_strided or is_small else 32) * 32, CG, OG, KH, KW, N, cdiv(O_, OG), OH2, OW2)
+        BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW = (
+            fill((4 if is_small else 16) * 32, N, cdiv(O_, OG), OG, OH2, OW2)
         )
-        warps = 2 if is_strided else 4
+        BLOCK_KW = max(KW, 1) if max(KW, 1) <= 64 else cdiv(max(KW, 1), cdiv(max(KW, 1), 64))
+        count = max(64 // BLOCK_KW, 1)
+        BLOCK_KH = max(KH, 1) if max(KH, 1) <= count else cdiv(max(KH, 1), cdiv(max(KH, 1), count))
+        count2 = max(count // BLOCK_KH, 1)
+        BLOCK_C = max(CG, 1) if max(CG, 1) <= count2 else cdiv(max(CG, 1), cdiv(max(CG, 1), count2))
         call.launch(
             conv2d_scale_silu_forward_features_sum,
             cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
@@ -1863,14 +2001,17 @@ def plan_forward(call):
             BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH2, OW2, W, features_sum.strides[0],
             features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], padding[0], padding[1],
             stride[0], stride[1], weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3],
-            x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX, call.wide, num_warps=warps,
+            x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX, call.wide,
         )
     if call.layout == 1:
-        VECTOR = math.gcd(8, OW2, OW, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2])
-        vector = min(VECTOR, 16 // itemsize(features_sum)) if features_sum.strides[3] == 1 else 1
-        BLOCK_O = fit(O_, max(vector, 4) * 8)
-        elements = vector * max(vector, 4) * 128 // BLOCK_O
-        BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements, N, OH, OW)
+        VECTOR = (
+            math.gcd(8, O_, features_sum.strides[0], features_sum.strides[2], features_sum.strides[3], y.strides[0],
+            y.strides[2], y.strides[3])
+        )
+        vector = min(VECTOR, 16 // itemsize(features_sum)) if features_sum.strides[1] == 1 else 1
+        is_small = N * OH * OW * O_ < 1048576
+        factor = 1 if is_small else 2 if vector > 1 else 4
+        BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O = fill(vector * factor * 128, N, OH, OW, O_)
         call.launch(
             conv2d_scale_silu_forward_y_channels_last,
             cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
@@ -1889,8 +2030,7 @@ def plan_forward(call):
         factor = 1 if is_small else 2 if vector > 1 else 4
         BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW = fill(vector * factor * 128, N, O_, OH, OW)
         call.launch(
-            conv2d_scale_silu_forward_y_channels_last,
-            cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
+            conv2d_scale_silu_forward_y, cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
             "scale shift y features_sum", N, scale.strides[0], shift.strides[0], BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW,
             O_, OH, OH2, OW, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
             features_sum.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
@@ -1899,30 +2039,32 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    KW, padding, stride, OG, KH, C, CG, H, W, N, OH2, O_, OW2, weight, d_x, OW, d_y, features_sum, OH, x, scale, shift, d_weight, d_scale, d_shift = call[
-        "KW padding stride OG KH C CG H W N OH2 O OW2 weight d_x OW d_y features_sum OH x scale shift d_weight d_scale d_shift"
+    KW, padding, stride, OG, KH, C, CG, weight, features_sum, d_y, H, W, N, OH2, O_, x, OW2, shift, scale, d_x, OW, OH, d_weight, d_scale, d_shift = call[
+        "KW padding stride OG KH C CG weight features_sum d_y H W N OH2 O x OW2 shift scale d_x OW OH d_weight d_scale d_shift"
     ]
     part = floordiv(KW + padding[1], stride[1]) * floordiv(padding[0] + 1, stride[0]) * OG + floordiv(KW + padding[1], stride[1]) * floordiv(KH + padding[0], stride[0]) * OG + floordiv(KW + padding[1], stride[1]) * OG * 3
     part2 = part + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * OG + floordiv(padding[1] + 1, stride[1]) * floordiv(KH + padding[0], stride[0]) * OG + floordiv(padding[1] + 1, stride[1]) * OG * 3
-    part3 = max(call.reach, part2 + cdiv(C, max(CG, 1)) * OG + floordiv(padding[0] + 1, stride[0]) * OG * 3 + floordiv(KH + padding[0], stride[0]) * OG * 3 + OG * 9, floordiv(KW + padding[1], stride[1]) * stride[1] + floordiv(padding[1] + 1, stride[1]) * stride[1] * 2 + stride[1] * 6 + padding[1], floordiv(padding[0] + 1, stride[0]) * stride[0] * 2 + floordiv(KH + padding[0], stride[0]) * stride[0] + stride[0] * 6 + padding[0], floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 2 + KH + padding[0], floordiv(padding[1] + 1, stride[1]) * stride[1] + stride[1] * 2 + KW + padding[1], max(CG, 1) * cdiv(H, stride[0]) * cdiv(C, max(CG, 1)) * cdiv(W, stride[1]) * N * stride[0] * stride[1], CG * KH * KW + OH2 * stride[0], cdiv(O_, OG) * CG + CG * KH * KW, cdiv(O_, OG) * N * OG * OH2 * OW2, cdiv(O_, OG) * CG * KH * KW * OG, cdiv(W, stride[1]) * stride[1] + stride[1], cdiv(O_, OG) * OG + OG, OW2 * stride[1] + KW, cdiv(O_, OG) * CG + CG, max(CG, 1) * cdiv(C, max(CG, 1)) + max(CG, 1), OH2 * stride[0] + KH, cdiv(H, stride[0]) * stride[0] + stride[0], max(CG, 1) * stride[0] * stride[1], cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, floordiv(padding[1] + 1, stride[1]) + cdiv(W, stride[1]), cdiv(H, stride[0]) + floordiv(padding[0] + 1, stride[0]), cdiv(H, stride[0]) * cdiv(W, stride[1])) <= 1073741824
+    part3 = max(call.reach, part2 + cdiv(C, max(CG, 1)) * OG + floordiv(padding[0] + 1, stride[0]) * OG * 3 + floordiv(KH + padding[0], stride[0]) * OG * 3 + OG * 9, floordiv(KW + padding[1], stride[1]) * stride[1] + floordiv(padding[1] + 1, stride[1]) * stride[1] * 2 + stride[1] * 6 + padding[1], floordiv(padding[0] + 1, stride[0]) * stride[0] * 2 + floordiv(KH + padding[0], stride[0]) * stride[0] + stride[0] * 6 + padding[0], floordiv(KW + padding[1], stride[1]) * abs(weight.strides[3]) * stride[1] + floordiv(padding[1] + 1, stride[1]) * abs(weight.strides[3]) * stride[1] + abs(weight.strides[3]) * stride[1] * 3, abs(weight.strides[2]) * floordiv(padding[0] + 1, stride[0]) * stride[0] + abs(weight.strides[2]) * floordiv(KH + padding[0], stride[0]) * stride[0] + abs(weight.strides[2]) * stride[0] * 3, floordiv(padding[1] + 1, stride[1]) * abs(weight.strides[3]) * stride[1] + abs(weight.strides[3]) * padding[1] + abs(weight.strides[3]) * stride[1] * 3, abs(weight.strides[2]) * floordiv(padding[0] + 1, stride[0]) * stride[0] + abs(weight.strides[2]) * padding[0] + abs(weight.strides[2]) * stride[0] * 3, floordiv(KW + padding[1], stride[1]) * abs(features_sum.strides[3]) + floordiv(padding[1] + 1, stride[1]) * abs(features_sum.strides[3]) + abs(features_sum.strides[3]) * 3, floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 2 + KH + padding[0], floordiv(KW + padding[1], stride[1]) * abs(d_y.strides[3]) + abs(d_y.strides[3]) * 3 + abs(d_y.strides[3]) * floordiv(padding[1] + 1, stride[1]), floordiv(padding[1] + 1, stride[1]) * stride[1] + stride[1] * 2 + KW + padding[1], floordiv(padding[0] + 1, stride[0]) * abs(features_sum.strides[2]) + floordiv(KH + padding[0], stride[0]) * abs(features_sum.strides[2]) + abs(features_sum.strides[2]) * 3, floordiv(padding[0] + 1, stride[0]) * abs(d_y.strides[2]) + floordiv(KH + padding[0], stride[0]) * abs(d_y.strides[2]) + abs(d_y.strides[2]) * 3, cdiv(H, stride[0]) * abs(features_sum.strides[2]) + floordiv(padding[0] + 1, stride[0]) * abs(features_sum.strides[2]) + abs(features_sum.strides[2]) * 2, abs(d_y.strides[3]) * 2 + abs(d_y.strides[3]) * floordiv(padding[1] + 1, stride[1]) + abs(d_y.strides[3]) * cdiv(W, stride[1]), floordiv(padding[1] + 1, stride[1]) * abs(features_sum.strides[3]) + cdiv(W, stride[1]) * abs(features_sum.strides[3]) + abs(features_sum.strides[3]) * 2, cdiv(H, stride[0]) * abs(d_y.strides[2]) + floordiv(padding[0] + 1, stride[0]) * abs(d_y.strides[2]) + abs(d_y.strides[2]) * 2, max(CG, 1) * cdiv(H, stride[0]) * cdiv(C, max(CG, 1)) * cdiv(W, stride[1]) * N * stride[0] * stride[1], CG * KH * KW + OH2 * stride[0], cdiv(O_, OG) * CG + CG * KH * KW, abs(x.strides[3]) * OW2 * stride[1] + abs(x.strides[3]) * padding[1], abs(x.strides[2]) * OH2 * stride[0] + abs(x.strides[2]) * padding[0], cdiv(O_, OG) * N * OG * OH2 * OW2, cdiv(O_, OG) * CG * KH * KW * OG, cdiv(W, stride[1]) * stride[1] + stride[1], cdiv(O_, OG) * OG + OG, OW2 * stride[1] + KW, cdiv(O_, OG) * CG + CG, max(CG, 1) * cdiv(C, max(CG, 1)) + max(CG, 1), OH2 * stride[0] + KH, cdiv(H, stride[0]) * stride[0] + stride[0], max(CG, 1) * stride[0] * stride[1], cdiv(C, max(CG, 1)) * abs(weight.strides[0]) * OG, cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, cdiv(C, max(CG, 1)) * abs(d_y.strides[1]) * OG, cdiv(C, max(CG, 1)) * abs(shift.strides[0]) * OG, cdiv(C, max(CG, 1)) * abs(scale.strides[0]) * OG, abs(features_sum.strides[1]) * cdiv(C, max(CG, 1)) * OG, floordiv(padding[1] + 1, stride[1]) + cdiv(W, stride[1]), cdiv(H, stride[0]) + floordiv(padding[0] + 1, stride[0]), abs(shift.strides[0]) * OG, abs(features_sum.strides[1]) * OG, cdiv(H, stride[0]) * cdiv(W, stride[1]), abs(x.strides[3]) * KW, abs(weight.strides[0]) * OG, abs(x.strides[2]) * KH, abs(scale.strides[0]) * OG, abs(d_y.strides[1]) * OG) <= 1073741824
     INDEX = "int32" if part3 else "int64"
     part4 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
     part5 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
     part6 = part5 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
-    part7 = (stride[1] == 1 and cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) % 4 == 0) or (stride[1] % 4 == 0 and (cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) == 1 or stride[1] % 4 == 0))
-    part8 = not is_packed(weight, (0, 2, 3, 1)) and (CG % 4 != 0 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - floordiv(padding[1] - 1, stride[1]) * stride[1] - stride[1]) % 4 == 0 and part7)))
+    part7 = (not is_packed(scale, (0,)) and (O_ % 4 != 0 or (is_packed(scale, (0,)) and O_ % 4 == 0 and ((OG == 1 and cdiv(C, max(CG, 1)) % 4 == 0) or (OG % 4 == 0 and (cdiv(C, max(CG, 1)) == 1 or OG % 4 == 0)))))) or (not is_packed(shift, (0,)) and (O_ % 4 != 0 or (is_packed(shift, (0,)) and O_ % 4 == 0 and ((OG == 1 and cdiv(C, max(CG, 1)) % 4 == 0) or (OG % 4 == 0 and (cdiv(C, max(CG, 1)) == 1 or OG % 4 == 0))))))
+    part8 = (stride[1] == 1 and cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) % 4 == 0) or (stride[1] % 4 == 0 and (cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) == 1 or stride[1] % 4 == 0))
+    part9 = not is_packed(weight, (0, 2, 3, 1)) and (CG % 4 != 0 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - floordiv(padding[1] - 1, stride[1]) * stride[1] - stride[1]) % 4 == 0 and part8)))
     is_product = (
         call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) * stride[0] *
-        stride[1] >= 16 and part4) or part6) and not part8
+        stride[1] >= 16 and part4) or part6) and not (part7 or part9)
     )
-    part9 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
-    part10 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
-    part11 = part10 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
-    part12 = (stride[1] == 1 and cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) % 4 == 0) or (stride[1] % 4 == 0 and (cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) == 1 or stride[1] % 4 == 0))
-    part13 = not is_packed(weight, (0, 2, 3, 1)) and (CG % 4 != 0 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - floordiv(padding[1] - 1, stride[1]) * stride[1] - stride[1]) % 4 == 0 and part12)))
+    part10 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
+    part11 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
+    part12 = part11 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
+    part13 = (not is_packed(scale, (0,)) and (O_ % 4 != 0 or (is_packed(scale, (0,)) and O_ % 4 == 0 and ((OG == 1 and cdiv(C, max(CG, 1)) % 4 == 0) or (OG % 4 == 0 and (cdiv(C, max(CG, 1)) == 1 or OG % 4 == 0)))))) or (not is_packed(shift, (0,)) and (O_ % 4 != 0 or (is_packed(shift, (0,)) and O_ % 4 == 0 and ((OG == 1 and cdiv(C, max(CG, 1)) % 4 == 0) or (OG % 4 == 0 and (cdiv(C, max(CG, 1)) == 1 or OG % 4 == 0))))))
+    part14 = (stride[1] == 1 and cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) % 4 == 0) or (stride[1] % 4 == 0 and (cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) == 1 or stride[1] % 4 == 0))
+    part15 = not is_packed(weight, (0, 2, 3, 1)) and (CG % 4 != 0 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - floordiv(padding[1] - 1, stride[1]) * stride[1] - stride[1]) % 4 == 0 and part14)))
     is_product2 = (
         call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) * stride[0] *
-        stride[1] >= 16 and part9) or part11) and part13
+        stride[1] >= 16 and part10) or part12) and (part13 or part15)
     )
     if d_x.present:
         if is_product or is_product2:
@@ -1934,10 +2076,10 @@ def plan_backward(call):
             BLOCK_I1 = fit(O_, max(vector, 4) * 8)
             elements = vector * max(vector, 4) * 128 // BLOCK_I1
             BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, OH, OW)
-            part14 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part16 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             call.allocate(
                 "factor_packed", N * OH * OW * O_,
-                x.dtype if part14 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                x.dtype if part16 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
             )
             call.launch(
                 conv2d_scale_silu_backward_factor_packed,
@@ -1967,9 +2109,9 @@ def plan_backward(call):
                 cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) *
                 cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG
             )
-            part15 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part17 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             is_single = (
-                (x.dtype if part15 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or
+                (x.dtype if part17 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or
                 d_shift.dtype == x.dtype) else "float32") == "float32"
             )
             BLOCK_K = max(min(16 if is_single else 32, power_above(count2)), 16)
@@ -1991,10 +2133,12 @@ def plan_backward(call):
                 call.card.shared_bytes else 2
             )
             tiles = cdiv(count * N, BLOCK_M) * cdiv(count3, BLOCK_N2) * count4
-            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
-            part16 = cdiv(cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG, BLOCK_K)
+            programs = (
+                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            )
+            part18 = cdiv(cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG, BLOCK_K)
             d_x_sum_parts = (
-                max(min(part16, max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) *
+                max(min(part18, max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) *
                 N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2), 1), 1)), 1)
             )
             if d_x_sum_parts > 1:
@@ -2003,8 +2147,8 @@ def plan_backward(call):
                     d_x_sum_parts * cdiv(C, max(CG, 1)) * (cdiv(H, stride[0]) * cdiv(W, stride[1]) * N) * (max(CG, 1) * stride[0] * stride[1]),
                     call.wide,
                 )
-            part17 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
-            part18 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part19 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part20 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             call.launch(
                 conv2d_scale_silu_backward_d_x_sum_product,
                 cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2) * d_x_sum_parts,
@@ -2013,10 +2157,10 @@ def plan_backward(call):
                 OH, OH2, OW, OW2, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0],
                 d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[1],
                 features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
-                x.dtype if part17 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                x.dtype if part19 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
                 INDEX,
                 call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
-                part18 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
+                part20 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
                 num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
@@ -2027,8 +2171,9 @@ def plan_backward(call):
                 count4 = count * count2 * count3
                 count5 = max(min(VECTOR, 4), 2)
                 wide = (128 if count4 >= call.card.multiprocessors * (count5 * 128) * 4 else 32) * count5
+                wide2 = count5 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count5 * 32) else wide
                 fewer = max(count4 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = fill(min(wide, power_below(fewer)), count, count2, count3)
+                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = fill(min(wide2, power_below(fewer)), count, count2, count3)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_C2_OUTER * BLOCK_M * BLOCK_N2))
                 call.launch(
                     conv2d_scale_silu_backward_d_x_sum_product_finish,
@@ -2038,42 +2183,46 @@ def plan_backward(call):
                     INDEX, call.wide,
                 )
         if is_product2:
-            count = floordiv(padding[1] - 1, stride[1]) * stride[1]
-            count2 = cdiv(count + KW + stride[1] - padding[1], stride[1])
-            test = stride[1] % 4 == 0
+            test = O_ % 4 == 0
+            count = cdiv(C, max(CG, 1))
+            test2 = OG % 4 == 0
+            test3 = (OG == 1 and count % 4 == 0) or (test2 and (count == 1 or test2))
+            count2 = floordiv(padding[1] - 1, stride[1]) * stride[1]
+            count3 = cdiv(count2 + KW + stride[1] - padding[1], stride[1])
+            test4 = stride[1] % 4 == 0
             in_vectors = (
-                is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - count - stride[1]) % 4 == 0 and
-                ((stride[1] == 1 and count2 % 4 == 0) or (test and (count2 == 1 or test))))
+                (is_packed(scale, (0,)) and test and test3) or (is_packed(shift, (0,)) and test and test3) or
+                (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - count2 - stride[1]) % 4 == 0 and
+                ((stride[1] == 1 and count3 % 4 == 0) or (test4 and (count3 == 1 or test4)))))
             )
-            count3 = cdiv(H, stride[0]) * cdiv(W, stride[1])
+            count4 = cdiv(H, stride[0]) * cdiv(W, stride[1])
             m_most = (
-                min(max(min(128 if in_vectors else 64, power_above(count3 * 1024)), 16), max(power_above(count3 * N),
+                min(max(min(128 if in_vectors else 64, power_above(count4 * 1024)), 16), max(power_above(count4 * N),
                 64))
             )
-            count4 = (
-                count2 * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0])
+            count5 = (
+                count3 * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0])
                 * OG
             )
-            test2 = not d_x.present or d_x.dtype == x.dtype
-            test3 = not d_weight.present or d_weight.dtype == x.dtype
-            test4 = not d_scale.present or d_scale.dtype == x.dtype
-            test5 = not d_shift.present or d_shift.dtype == x.dtype
+            test5 = not d_x.present or d_x.dtype == x.dtype
+            test6 = not d_weight.present or d_weight.dtype == x.dtype
+            test7 = not d_scale.present or d_scale.dtype == x.dtype
+            test8 = not d_shift.present or d_shift.dtype == x.dtype
             factors = (
                 x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype
-                == x.dtype and test2 and test3 and test4 and test5 else "float32"
+                == x.dtype and test5 and test6 and test7 and test8 else "float32"
             )
             is_single = factors == "float32"
-            BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count4)), 16)
-            is_long = count4 > BLOCK_K * 32
-            count5 = max(CG, 1) * stride[0] * stride[1]
-            count6 = cdiv(C, max(CG, 1))
-            area = count3 * N * count5 * count6
-            test6 = (
+            BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count5)), 16)
+            is_long = count5 > BLOCK_K * 32
+            count6 = max(CG, 1) * stride[0] * stride[1]
+            area = count4 * N * count6 * count
+            test9 = (
                 factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and
-                shift.dtype == x.dtype and test2 and test3 and test4 and test5)
+                shift.dtype == x.dtype and test5 and test6 and test7 and test8)
             )
             n_most = (
-                min(max(min(128 if in_vectors and test6 else 64, power_above(count5)), 16), max(power_above(count5),
+                min(max(min(128 if in_vectors and test9 else 64, power_above(count6)), 16), max(power_above(count6),
                 64))
             )
             side = (
@@ -2083,9 +2232,9 @@ def plan_backward(call):
             count7 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
             BLOCK_M = min(m_most, count7)
             BLOCK_N2 = min(n_most, count7)
-            tiles = cdiv(count3 * N, BLOCK_M) * cdiv(count5, BLOCK_N2) * count6
+            tiles = cdiv(count4 * N, BLOCK_M) * cdiv(count6, BLOCK_N2) * count
             is_heavy = (
-                (test6 and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test6 and
+                (test9 and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test9 and
                 BLOCK_M * BLOCK_N2 > 4096)
             )
             warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
@@ -2093,10 +2242,12 @@ def plan_backward(call):
                 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 + BLOCK_M * BLOCK_K * 16 <=
                 call.card.shared_bytes else 2
             )
-            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
-            part19 = cdiv(cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG, BLOCK_K)
+            programs = (
+                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            )
+            part21 = cdiv(cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG, BLOCK_K)
             d_x_sum_parts = (
-                max(min(part19, max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) *
+                max(min(part21, max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) *
                 N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2), 1), 1)), 1)
             )
             if d_x_sum_parts > 1:
@@ -2105,8 +2256,8 @@ def plan_backward(call):
                     d_x_sum_parts * cdiv(C, max(CG, 1)) * (cdiv(H, stride[0]) * cdiv(W, stride[1]) * N) * (max(CG, 1) * stride[0] * stride[1]),
                     call.wide,
                 )
-            part20 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
-            part21 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part22 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part23 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             call.launch(
                 conv2d_scale_silu_backward_d_x_sum_product2,
                 cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2) * d_x_sum_parts,
@@ -2116,10 +2267,10 @@ def plan_backward(call):
                 d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[1],
                 features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
                 weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3],
-                x.dtype if part20 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                x.dtype if part22 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
                 INDEX,
                 call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
-                part21 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
+                part23 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
                 num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
@@ -2130,8 +2281,9 @@ def plan_backward(call):
                 count4 = count * count2 * count3
                 count5 = max(min(VECTOR, 4), 2)
                 wide = (128 if count4 >= call.card.multiprocessors * (count5 * 128) * 4 else 32) * count5
+                wide2 = count5 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count5 * 32) else wide
                 fewer = max(count4 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = fill(min(wide, power_below(fewer)), count, count2, count3)
+                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = fill(min(wide2, power_below(fewer)), count, count2, count3)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_C2_OUTER * BLOCK_M * BLOCK_N2))
                 call.launch(
                     conv2d_scale_silu_backward_d_x_sum_product_finish2,
@@ -2141,13 +2293,17 @@ def plan_backward(call):
                     INDEX, call.wide,
                 )
         elif call.layout == 1:
-            part22 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
-            part23 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
-            part24 = part23 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
+            part24 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
+            part25 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
+            part26 = part25 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
             if (
                 not (call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG,
-                1) * stride[0] * stride[1] >= 16 and part22) or part24))
+                1) * stride[0] * stride[1] >= 16 and part24) or part26))
             ):
+                VECTOR = (
+                    math.gcd(8, CG, max(CG, 1), C, weight.strides[0], weight.strides[2], weight.strides[3],
+                    d_x.strides[0], d_x.strides[2], d_x.strides[3])
+                )
                 count = (
                     cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0])
                 )
@@ -2159,13 +2315,25 @@ def plan_backward(call):
                     N * cdiv(H, stride[0]) * count * stride[0] * cdiv(W, stride[1]) * count2 * stride[1] * count3 *
                     OG * max(CG, 1) < 1048576
                 )
-                BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_W_INNER, BLOCK_O, BLOCK_N, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_C2_OUTER, BLOCK_C2_INNER = (
-                    fill((4 if is_small else 32) * 32, count, stride[0], count2, stride[1], OG, N, cdiv(H,
-                    stride[0]), cdiv(W, stride[1]), count3, max(CG, 1))
+                vector = min(VECTOR, 16 // itemsize(d_x)) if d_x.strides[1] == 1 else 1
+                BLOCK_C2_INNER = fit(max(CG, 1), vector * 16)
+                elements = (4 if is_small else 64) * 32 // BLOCK_C2_INNER
+                BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER = (
+                    fill(elements, N, cdiv(H, stride[0]), stride[0], cdiv(W, stride[1]), stride[1], count3)
                 )
-                part25 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
+                BLOCK_O = OG if OG <= 10 else cdiv(OG, cdiv(OG, 10))
+                count4 = max(10 // BLOCK_O, 1)
+                BLOCK_KW = (
+                    max(count2, 1) if max(count2, 1) <= count4 else cdiv(max(count2, 1), cdiv(max(count2, 1),
+                    count4))
+                )
+                count5 = max(count4 // BLOCK_KW, 1)
+                BLOCK_KH = (
+                    max(count, 1) if max(count, 1) <= count5 else cdiv(max(count, 1), cdiv(max(count, 1), count5))
+                )
+                part27 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
                 call.launch(
-                    conv2d_scale_silu_backward_d_x_sum_channels_last, part25 * cdiv(stride[1], BLOCK_W_INNER),
+                    conv2d_scale_silu_backward_d_x_sum_channels_last, part27 * cdiv(stride[1], BLOCK_W_INNER),
                     "weight scale shift d_y features_sum d_x", N, scale.strides[0], shift.strides[0], d_x.present,
                     BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW, BLOCK_N,
                     BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
@@ -2176,12 +2344,12 @@ def plan_backward(call):
                     call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
                 )
         else:
-            part26 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
-            part27 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
-            part28 = part27 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
+            part28 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
+            part29 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
+            part30 = part29 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
             if (
                 not (call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG,
-                1) * stride[0] * stride[1] >= 16 and part26) or part28))
+                1) * stride[0] * stride[1] >= 16 and part28) or part30))
             ):
                 count = cdiv(C, max(CG, 1))
                 count2 = (
@@ -2194,13 +2362,23 @@ def plan_backward(call):
                     N * count * OG * max(CG, 1) * cdiv(H, stride[0]) * count2 * stride[0] * cdiv(W, stride[1]) *
                     count3 * stride[1] < 1048576
                 )
-                BLOCK_O, BLOCK_C2_INNER, BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_N, BLOCK_C2_OUTER, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_W_INNER = (
-                    fill((4 if is_small else 32) * 32, OG, max(CG, 1), count2, stride[0], count3, N, count, cdiv(H,
-                    stride[0]), cdiv(W, stride[1]), stride[1])
+                BLOCK_N, BLOCK_C2_OUTER, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = (
+                    fill((4 if is_small else 16) * 32, N, count, max(CG, 1), cdiv(H, stride[0]), stride[0], cdiv(W,
+                    stride[1]), stride[1])
                 )
-                part29 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
+                BLOCK_KW = (
+                    max(count3, 1) if max(count3, 1) <= 64 else cdiv(max(count3, 1), cdiv(max(count3, 1), 64))
+                )
+                count4 = max(64 // BLOCK_KW, 1)
+                BLOCK_KH = (
+                    max(count2, 1) if max(count2, 1) <= count4 else cdiv(max(count2, 1), cdiv(max(count2, 1),
+                    count4))
+                )
+                count5 = max(count4 // BLOCK_KH, 1)
+                BLOCK_O = OG if OG <= count5 else cdiv(OG, cdiv(OG, count5))
+                part31 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
                 call.launch(
-                    conv2d_scale_silu_backward_d_x_sum, part29 * cdiv(stride[1], BLOCK_W_INNER),
+                    conv2d_scale_silu_backward_d_x_sum, part31 * cdiv(stride[1], BLOCK_W_INNER),
                     "weight scale shift d_y features_sum d_x", N, scale.strides[0], shift.strides[0], d_x.present,
                     BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW, BLOCK_N,
                     BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
@@ -2210,10 +2388,11 @@ def plan_backward(call):
                     weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
                     call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
                 )
-    part30 = not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
+    part32 = not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
+    part33 = part32 or (not is_packed(scale, (0,)) and (O_ % 4 != 0 or (is_packed(scale, (0,)) and O_ % 4 == 0 and ((OG % 4 == 0 and (cdiv(O_, OG) == 1 or OG % 4 == 0)) or (OG == 1 and cdiv(O_, OG) % 4 == 0))))) or (not is_packed(shift, (0,)) and (O_ % 4 != 0 or (is_packed(shift, (0,)) and O_ % 4 == 0 and ((OG % 4 == 0 and (cdiv(O_, OG) == 1 or OG % 4 == 0)) or (OG == 1 and cdiv(O_, OG) % 4 == 0)))))
     is_product3 = (
         call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW
-        >= 256 or OG >= 256))) and not part30
+        >= 256 or OG >= 256))) and not part33
     )
     if d_weight.present and is_product3:
         if is_packed(x, (0, 2, 3, 1)):
@@ -2231,10 +2410,11 @@ def plan_backward(call):
                 BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
                 INDEX, call.wide,
             )
-    part31 = not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
+    part34 = not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
+    part35 = part34 or (not is_packed(scale, (0,)) and (O_ % 4 != 0 or (is_packed(scale, (0,)) and O_ % 4 == 0 and ((OG % 4 == 0 and (cdiv(O_, OG) == 1 or OG % 4 == 0)) or (OG == 1 and cdiv(O_, OG) % 4 == 0))))) or (not is_packed(shift, (0,)) and (O_ % 4 != 0 or (is_packed(shift, (0,)) and O_ % 4 == 0 and ((OG % 4 == 0 and (cdiv(O_, OG) == 1 or OG % 4 == 0)) or (OG == 1 and cdiv(O_, OG) % 4 == 0)))))
     is_product4 = (
         call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW
-        >= 256 or OG >= 256))) and part31
+        >= 256 or OG >= 256))) and part35
     )
     if d_weight.present:
         if is_product3 or is_product4:
@@ -2251,10 +2431,10 @@ def plan_backward(call):
             BLOCK_OW = blocks[4]
             factor2 = 1 if is_small or VECTOR == 4 else 4 if VECTOR < 8 else 2
             BLOCK_N = blocks[0] * factor2
-            part32 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part36 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             call.allocate(
                 "factor_packed2", N * cdiv(O_, OG) * OG * OH2 * OW2,
-                x.dtype if part32 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                x.dtype if part36 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
             )
             call.launch(
                 conv2d_scale_silu_backward_factor_packed2,
@@ -2303,15 +2483,17 @@ def plan_backward(call):
             STAGES = (
                 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
-            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+            programs = (
+                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            )
             d_weight_sum_parts = (
                 max(min(cdiv(N * OH2 * OW2, BLOCK_K), max(programs // max(cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) *
                 cdiv(OG, BLOCK_O_INNER), 1), 1)), 1)
             )
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * (CG * KH * KW), call.wide)
-            part33 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
-            part34 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part37 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part38 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             call.launch(
                 conv2d_scale_silu_backward_d_weight_sum_product,
                 cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * d_weight_sum_parts,
@@ -2319,9 +2501,9 @@ def plan_backward(call):
                 BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_weight.strides[0],
                 d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], padding[0], padding[1], stride[0],
                 stride[1],
-                x.dtype if part33 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                x.dtype if part37 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
                 INDEX,
-                part34 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
+                part38 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
                 num_warps=warps, num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
@@ -2330,8 +2512,12 @@ def plan_backward(call):
                 count2 = cdiv(O_, OG) * OG * count
                 count3 = max(min(VECTOR, 4), 2)
                 wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+                wide2 = (
+                    count3 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count3 * 32)
+                    else wide
+                )
                 fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, count)
+                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
                 call.launch(
                     conv2d_scale_silu_backward_d_weight_sum_product_finish,
@@ -2342,29 +2528,30 @@ def plan_backward(call):
                 )
         if is_product4:
             VECTOR = math.gcd(8, OW2)
-            in_vectors = (
-                is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or
-                stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1))) and VECTOR > 1
-            )
+            test = O_ % 4 == 0
+            test2 = OG % 4 == 0
+            test3 = (test2 and (cdiv(O_, OG) == 1 or test2)) or (OG == 1 and cdiv(O_, OG) % 4 == 0)
+            part39 = (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))) or (is_packed(scale, (0,)) and test and test3)
+            in_vectors = (part39 or (is_packed(shift, (0,)) and test and test3)) and VECTOR > 1
             count = CG * KH * KW
             m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 64))
-            test = not d_x.present or d_x.dtype == x.dtype
-            test2 = not d_weight.present or d_weight.dtype == x.dtype
-            test3 = not d_scale.present or d_scale.dtype == x.dtype
-            test4 = not d_shift.present or d_shift.dtype == x.dtype
+            test4 = not d_x.present or d_x.dtype == x.dtype
+            test5 = not d_weight.present or d_weight.dtype == x.dtype
+            test6 = not d_scale.present or d_scale.dtype == x.dtype
+            test7 = not d_shift.present or d_shift.dtype == x.dtype
             factors = (
                 x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype
-                == x.dtype and test and test2 and test3 and test4 else "float32"
+                == x.dtype and test4 and test5 and test6 and test7 else "float32"
             )
             is_single = factors == "float32"
             BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
             is_long = N * OH2 * OW2 > BLOCK_K * 32
             area = count * OG * cdiv(O_, OG)
-            test5 = (
+            test8 = (
                 factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and
-                shift.dtype == x.dtype and test and test2 and test3 and test4)
+                shift.dtype == x.dtype and test4 and test5 and test6 and test7)
             )
-            n_most = min(max(min(128 if in_vectors and test5 else 64, power_above(OG)), 16), max(power_above(OG), 64))
+            n_most = min(max(min(128 if in_vectors and test8 else 64, power_above(OG)), 16), max(power_above(OG), 64))
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
@@ -2374,22 +2561,24 @@ def plan_backward(call):
             BLOCK_O_INNER = min(n_most, count2)
             tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
             is_heavy = (
-                (test5 and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or (not test5 and
+                (test8 and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or (not test8 and
                 BLOCK_M * BLOCK_O_INNER > 4096)
             )
             warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
             STAGES = (
                 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
-            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+            programs = (
+                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            )
             d_weight_sum_parts = (
                 max(min(cdiv(N * OH2 * OW2, BLOCK_K), max(programs // max(cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) *
                 cdiv(OG, BLOCK_O_INNER), 1), 1)), 1)
             )
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * (CG * KH * KW), call.wide)
-            part35 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
-            part36 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part40 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part41 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             call.launch(
                 conv2d_scale_silu_backward_d_weight_sum_product2,
                 cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * d_weight_sum_parts,
@@ -2397,9 +2586,9 @@ def plan_backward(call):
                 BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_weight.strides[0],
                 d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], padding[0], padding[1], stride[0],
                 stride[1], x.strides[0], x.strides[1], x.strides[2], x.strides[3],
-                x.dtype if part35 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                x.dtype if part40 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
                 INDEX,
-                part36 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
+                part41 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
                 num_warps=warps, num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
@@ -2408,8 +2597,12 @@ def plan_backward(call):
                 count2 = cdiv(O_, OG) * OG * count
                 count3 = max(min(VECTOR, 4), 2)
                 wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+                wide2 = (
+                    count3 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count3 * 32)
+                    else wide
+                )
                 fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, count)
+                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
                 call.launch(
                     conv2d_scale_silu_backward_d_weight_sum_product_finish2,
@@ -2423,41 +2616,47 @@ def plan_backward(call):
                 not (call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1
                 and (CG * KH * KW >= 256 or OG >= 256))))
             ):
-                is_small = N * OH2 * KH * OW2 * KW * cdiv(O_, OG) * OG * CG < 1048576
-                BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C = (
-                    fill((4 if is_small else 32) * 32, KH, KW, OG, N, OH2, OW2, cdiv(O_, OG), CG)
-                )
+                BLOCK_KH, BLOCK_KW = fill(64, KH, KW)
+                elements = max(32 // (BLOCK_KH * BLOCK_KW), 1) * 32
+                BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C = fill(elements, N, OH2, OW2, cdiv(O_, OG), CG)
                 is_shared = (
-                    cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG,
-                    BLOCK_O_INNER) * cdiv(CG, BLOCK_C) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) *
-                    cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 16
+                    cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG,
+                    BLOCK_C) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2,
+                    BLOCK_OW) > 16
                 )
-                programs = call.card.multiprocessors * 8 if is_shared else 0
-                part37 = min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
-                d_weight_sum_parts = max(part37, 1)
+                programs = call.card.multiprocessors * 32 if is_shared else 0
+                d_weight_sum_parts = (
+                    max(min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs //
+                    max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW,
+                    BLOCK_KW), 1), 1)), 1)
+                )
                 if d_weight_sum_parts > 1:
                     call.allocate(
                         "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
                     )
                 call.launch(
                     conv2d_scale_silu_backward_d_weight_sum_channels_last,
-                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
+                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
                     "x scale shift d_y features_sum d_weight d_weight_sum_parts", N, d_weight_sum_parts,
                     scale.strides[0], shift.strides[0], d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N,
-                    BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
+                    BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
                     d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3],
                     d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0],
                     features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], padding[0],
                     padding[1], stride[0], stride[1], x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX,
                     call.wide,
                     call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
+                    num_warps=1,
                 )
                 if d_weight_sum_parts > 1:
                     count = cdiv(O_, OG) * OG * CG * KH * KW
                     wide = (128 if count >= call.card.multiprocessors * 1024 else 32) * 2
+                    wide2 = (
+                        16 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= 64) else wide
+                    )
                     fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
                     BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW = (
-                        fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
+                        fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
                     )
                     elements = 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
                     BLOCK_PART = fit(d_weight_sum_parts, elements)
@@ -2472,46 +2671,52 @@ def plan_backward(call):
             not (call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1
             and (CG * KH * KW >= 256 or OG >= 256))))
         ):
-            is_small = N * cdiv(O_, OG) * OG * CG * OH2 * KH * OW2 * KW < 1048576
-            BLOCK_O_INNER, BLOCK_KH, BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW, BLOCK_KW = (
-                fill((4 if is_small else 32) * 32, OG, KH, N, cdiv(O_, OG), CG, OH2, OW2, KW)
-            )
+            BLOCK_KH, BLOCK_KW = fill(64, KH, KW)
+            elements = max(32 // (BLOCK_KH * BLOCK_KW), 1) * 32
+            BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW = fill(elements, N, cdiv(O_, OG), CG, OH2, OW2)
             is_shared = (
-                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH,
-                BLOCK_KH) * cdiv(KW, BLOCK_KW) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH2,
-                BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 16
+                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW,
+                BLOCK_KW) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2,
+                BLOCK_OW) > 16
             )
-            programs = call.card.multiprocessors * 8 if is_shared else 0
-            part38 = min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
-            d_weight_sum_parts = max(part38, 1)
+            programs = call.card.multiprocessors * 32 if is_shared else 0
+            d_weight_sum_parts = (
+                max(min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs //
+                max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW,
+                BLOCK_KW), 1), 1)), 1)
+            )
             if d_weight_sum_parts > 1:
                 call.allocate(
                     "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
                 )
             call.launch(
                 conv2d_scale_silu_backward_d_weight_sum,
-                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
+                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
                 "x scale shift d_y features_sum d_weight d_weight_sum_parts", N, d_weight_sum_parts,
                 scale.strides[0], shift.strides[0], d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N,
-                BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
+                BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
                 d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3],
                 d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0],
                 features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], padding[0],
                 padding[1], stride[0], stride[1], x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX,
                 call.wide,
                 call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
+                num_warps=1,
             )
             if d_weight_sum_parts > 1:
                 count = cdiv(O_, OG) * OG * CG * KH * KW
                 wide = (128 if count >= call.card.multiprocessors * 1024 else 32) * 2
+                wide2 = (
+                    16 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= 64) else wide
+                )
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
                 BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW = (
-                    fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
+                    fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
                 )
                 elements = 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
                 BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
-                    conv2d_scale_silu_backward_d_weight_sum_channels_last_finish,
+                    conv2d_scale_silu_backward_d_weight_sum_finish,
                     cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
                     "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
                     BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0],
@@ -2519,16 +2724,25 @@ def plan_backward(call):
                 )
     if d_scale.present or d_shift.present:
         if call.layout == 1:
+            VECTOR = (
+                math.gcd(8, O_, d_y.strides[0], d_y.strides[2], d_y.strides[3], features_sum.strides[0],
+                features_sum.strides[2], features_sum.strides[3])
+            )
+            vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[1] == 1 else 1
             count = N * OH2 * OW2
-            wide = (128 if O_ >= call.card.multiprocessors * 1024 else 32) * 2
-            wide2 = 16 if O_ <= wide * 15 else wide
+            wide = (128 if O_ >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+            wide2 = (
+                max(vector, 2) * 8 if O_ <= wide * 15 or (count >= 128 and (count <= 1024 and wide <= max(vector, 2) *
+                32)) else wide
+            )
             fewer = max(O_ // (call.card.multiprocessors * 2), 512 // max(count, 1), 4)
             elements = wide2 if count > 1024 else min(wide2, power_below(fewer))
             BLOCK_O = fit(O_, elements)
-            BLOCK_N, BLOCK_OH, BLOCK_OW = fill(1024 // BLOCK_O, N, OH2, OW2)
+            BLOCK_N, BLOCK_OH, BLOCK_OW = fill(max(vector, 4) * 256 // BLOCK_O, N, OH2, OW2)
+            count2 = cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW)
             is_shared = (
-                cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2,
-                BLOCK_OW) > 16
+                (cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 or (cdiv(O_, BLOCK_O) * 4 < call.card.multiprocessors
+                * 16 and count2 > 64)) and count2 > 16
             )
             programs = call.card.multiprocessors * 8 if is_shared else 0
             d_scale_sum_parts = (
@@ -2551,8 +2765,12 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, O_)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if O_ >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = (
+                    count * 8 if d_scale_sum_parts >= 128 and (d_scale_sum_parts <= 1024 and wide <= count * 32) else
+                    wide
+                )
                 fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_scale_sum_parts, 4)
-                BLOCK_O = fit(O_, min(wide, power_below(fewer)))
+                BLOCK_O = fit(O_, min(wide2, power_below(fewer)))
                 BLOCK_PART = fit(d_scale_sum_parts, 1024 // BLOCK_O)
                 call.launch(
                     conv2d_scale_silu_backward_d_scale_sum_channels_last_finish, cdiv(O_, BLOCK_O),
@@ -2566,7 +2784,7 @@ def plan_backward(call):
             )
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
             width = power_above(OW2)
-            is_short = vector == 1 and width > 16 and width <= 128 and O_ >= call.card.multiprocessors * 128
+            is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= call.card.multiprocessors * 128
             fits = width <= 2048
             row_warps = max(min(width // 512, 32), 4)
             count = N * O_ * OH2 * OW2
@@ -2580,9 +2798,10 @@ def plan_backward(call):
             BLOCK_OW = 16 if is_short else width if fits else blocks2[3]
             count2 = 2 if is_short else row_warps if fits else 8
             warps = min(count2, call.card.most_warps)
+            count3 = cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW)
             is_shared = (
-                cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2,
-                BLOCK_OW) > 16
+                (cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 or (cdiv(O_, BLOCK_O) * min(count2, 8) <
+                call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
             )
             programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
             d_scale_sum_parts = (
@@ -2606,8 +2825,12 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, O_)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if O_ >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = (
+                    count * 8 if d_scale_sum_parts >= 128 and (d_scale_sum_parts <= 1024 and wide <= count * 32) else
+                    wide
+                )
                 fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_scale_sum_parts, 4)
-                BLOCK_O = fit(O_, min(wide, power_below(fewer)))
+                BLOCK_O = fit(O_, min(wide2, power_below(fewer)))
                 BLOCK_PART = fit(d_scale_sum_parts, 1024 // BLOCK_O)
                 call.launch(
                     conv2d_scale_silu_backward_d_scale_sum_channels_last_finish, cdiv(O_, BLOCK_O),
@@ -2663,7 +2886,7 @@ def bind(call):
     call.wide = "float64" if "float64" in (x.dtype, weight.dtype, scale.dtype, shift.dtype) else "float32"
     call.layout = layout_number([(x, (0, 2, 3, 1)), (weight, (0, 2, 3, 1))])
     call.result("y", (N, O_, OH, OW), x.dtype, order=(None, (0, 2, 3, 1))[call.layout])
-    call.result("features_sum", (N, O_, OH2, OW2), call.wide)
+    call.result("features_sum", (N, O_, OH2, OW2), call.wide, order=(None, (0, 2, 3, 1))[call.layout])
     if call.stage == "backward":
         call.result("d_x", x.shape, x.dtype, x)
         call.result("d_weight", weight.shape, weight.dtype, weight)
@@ -3113,7 +3336,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "6ce9d1ac9268",
+    "f66d9adaa487",
     Planner(check_params, bind),
     name="conv2d_scale_silu_7240b627a78c",
     inputs=("x", "weight", "scale", "shift"),

@@ -258,6 +258,8 @@ __device__ __forceinline__ void copy_async(T& to, const T* from, bool inside = t
   } else {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" : : "r"(address), "l"(from), "n"(N * sizeof(T)), "r"(bytes));
   }
+#elif !defined(__CUDACC__)
+  emulation::start_copy(&to, inside ? from : nullptr, N * sizeof(T));
 #else
   *reinterpret_cast<Pack<T, N>*>(&to) = inside ? *reinterpret_cast<const Pack<T, N>*>(from) : Pack<T, N>{};
 #endif
@@ -456,13 +458,45 @@ __device__ __forceinline__ unsigned long long moved(unsigned long long descripto
   return (descriptor & ~0ull << 32) | (unsigned(descriptor) + step);
 }
 
+// The products that a group starts between the first two of these are one batch. The third waits for all but the latest.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+__device__ __forceinline__ void start_products() { asm volatile("wgmma.fence.sync.aligned;" : : : "memory"); }
+__device__ __forceinline__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory"); }
+template <int BATCHES>
+__device__ __forceinline__ void await_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(BATCHES) : "memory"); }
+#else
+__device__ __forceinline__ void start_products() {}
+__device__ __forceinline__ void commit_products() {}
+template <int BATCHES>
+__device__ __forceinline__ void await_products() {}
+#endif
+
+// For cards without warp groups, and for types without tensor cores.
+template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
+__device__ __forceinline__ void multiply_without_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
+  if constexpr (has_tensor_cores<T>) {
+    multiply_in_warps<DOWN, ACROSS>(sums, left, right);
+  } else {
+    const unsigned m = threadIdx.x / 32 / ACROSS * 16 + threadIdx.x % 32 / 4, n = threadIdx.x / 32 % ACROSS * 8 + threadIdx.x % 4 * 2;
+    #pragma unroll(K > 16 ? 4 : K)
+    for (int k = 0; k < K; ++k) {
+      #pragma unroll
+      for (int i = 0; i < ROWS; ++i) {
+        const float a = left.further(m, k, i / 2 * 16 * DOWN + i % 2 * 8);
+        #pragma unroll
+        for (int j = 0; j < COLUMNS; ++j) sums[i][j] += a * static_cast<float>(right.further(n + j % 2, k, j / 2 * 8 * ACROSS));
+      }
+    }
+  }
+}
+
 // Only starts the product.
 template <int WARPS, bool ADDS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   unsigned long long lefts = 0, rights = right.described(0);
   if constexpr (!Left::in_registers) lefts = left.described(threadIdx.x / 128 * 64);
-  asm volatile("wgmma.fence.sync.aligned;" : : : "memory");
+  start_products();
   #pragma unroll
   for (int k = 0; k < K; k += 16) {
     #pragma unroll
@@ -475,7 +509,7 @@ __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS],
       else group_mma<T, N, ADDS, Left::in_registers, Left::along_k, ALONG_K>(sums[i], sums[i + 1], a, from, by);
     }
   }
-  asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory");
+  commit_products();
 #endif
 }
 
@@ -485,7 +519,7 @@ __device__ __forceinline__ void settle(float (&sums)[ROWS][COLUMNS], Others&... 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   if constexpr (WARPS % 4 == 0) {
     if constexpr (sizeof...(others)) settle<WARPS>(others...);
-    else asm volatile("wgmma.wait_group.sync.aligned 0;" : : : "memory");
+    else await_products<0>();
     #pragma unroll
     for (int i = 0; i < ROWS * COLUMNS; ++i) asm volatile("" : "+f"(sums[i / COLUMNS][i % COLUMNS]) : : "memory");
   }
@@ -497,18 +531,28 @@ template <typename... Rings>
 __device__ __forceinline__ void commit_copies(Rings&... rings) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" : : : "memory");
+#elif !defined(__CUDACC__)
+  emulation::commit_copies();
 #endif
   (rings.turn(), ...);
 }
 
-// A barrier, after which only the latest groups of copies are still under way.
-template <int GROUPS, bool FOR_WARP_GROUPS = true>
-__device__ __forceinline__ void await_copies() {
+template <int GROUPS>
+__device__ __forceinline__ void await_own_copies() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" : : "n"(GROUPS) : "memory");
+#elif !defined(__CUDACC__)
+  emulation::await_copies(GROUPS);
 #endif
+}
+
+// A barrier, after which only the latest groups of copies are still under way. Warp groups see what was stored from
+// registers only after a fence, which would also wait for those copies.
+template <int GROUPS, bool AFTER_STORES>
+__device__ __forceinline__ void await_copies() {
+  await_own_copies<GROUPS>();
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  if constexpr (FOR_WARP_GROUPS) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+  if constexpr (AFTER_STORES) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
 #endif
   __syncthreads();
 }
@@ -528,7 +572,7 @@ __device__ __forceinline__ unsigned char* shared_memory() {
 }
 
 // A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
-template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES>
+template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES>
 struct Pipeline {
   static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
   static constexpr int running = in_groups && STAGES > 3;  // products that may go on into the next turn
@@ -547,10 +591,8 @@ struct Pipeline {
 
   // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups then start on the oldest.
   __device__ __forceinline__ void begin(float (&sums)[rows][columns]) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    if constexpr (in_groups) asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(running) : "memory");
-#endif
-    await_copies<ahead - 1, in_groups>();
+    if constexpr (in_groups) await_products<running>();
+    await_copies<ahead - 1, in_groups && STORES>();
     if constexpr (in_groups) {
       if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
     }
@@ -560,26 +602,12 @@ struct Pipeline {
     commit_copies();
     filling = filling + 1 == STAGES ? 0 : filling + 1;
     if (turns++ < ahead) return;
-    const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 16, n = threadIdx.x / 32 % ACROSS * 8;
-    if constexpr (!has_tensor_cores<T>) in_registers(sums, stage(oldest), m + lane / 4, n + lane % 4 * 2);
-    else if constexpr (!in_groups) multiply_in_warps<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
+    if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
     oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
   }
 
   __device__ __forceinline__ void finish(float (&sums)[rows][columns]) {
     if constexpr (in_groups) settle<DOWN>(sums);
-  }
-
-  __device__ __forceinline__ static void in_registers(float (&sums)[rows][columns], Stage& from, unsigned m, unsigned n) {
-    #pragma unroll(K > 16 ? 4 : K)
-    for (int k = 0; k < K; ++k) {
-      #pragma unroll
-      for (int i = 0; i < rows; ++i) {
-        const float a = from.left.further(m, k, i / 2 * 16 * DOWN + i % 2 * 8);
-        #pragma unroll
-        for (int j = 0; j < columns; ++j) sums[i][j] += a * static_cast<float>(from.right.further(n + j % 2, k, j / 2 * 8 * ACROSS));
-      }
-    }
   }
 };
 
@@ -679,7 +707,7 @@ __global__ void __launch_bounds__(128, 1) conv3d_forward_model_y_sum(
     m_left_index4[m_left_slot] = m_left_index2 % by_OD;
     m_left_index5[m_left_slot] = m_left_index % by_OH;
   }
-  Pipeline<Half, 128, 64, 64, true, true, 4, 1, 3> tiles;
+  Pipeline<Half, 128, 64, 64, true, true, 4, 1, 3, false> tiles;
   for (int k_start = 0; k_start < 1728 + 64 * tiles.ahead; k_start += 64) {
     tiles.begin(sum_so_far);
     if (k_start < 1728) {
@@ -763,7 +791,7 @@ __global__ void __launch_bounds__(128, 1) conv3d_forward_model_y_sum2(
     m_left_index4[m_left_slot] = m_left_index2 % by_OD;
     m_left_index5[m_left_slot] = m_left_index % by_OH;
   }
-  Pipeline<Half, 128, 64, 32, true, true, 4, 1, 3> tiles;
+  Pipeline<Half, 128, 64, 32, true, true, 4, 1, 3, false> tiles;
   for (int k_start = 0; k_start < 1728 + 32 * tiles.ahead; k_start += 32) {
     tiles.begin(sum_so_far);
     if (k_start < 1728) {
@@ -940,7 +968,7 @@ __global__ void __launch_bounds__(128, 1) conv3d_forward_y_sum_product(
     m_left_index7[m_left_slot] = m_left_index % by_OH * stride_1;
     m_left_index9[m_left_slot] = (m_left + m_left_slot * 32) % by_OW * stride_2;
   }
-  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < count4 + parts * tiles.ahead; tile += parts) {
     tiles.begin(y_sum_so_far);
     if (tile < count4) {
@@ -1281,7 +1309,7 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_x_sum(
     m_left_index7[m_left_slot] = m_left_index % by_H + 1;
     m_left_index9[m_left_slot] = (m_left + m_left_slot * 16) % by_W + 1;
   }
-  Pipeline<Half, 128, 64, 64, true, false, 4, 1, 3> tiles;
+  Pipeline<Half, 128, 64, 64, true, false, 4, 1, 3, false> tiles;
   for (int k_start = 0; k_start < 1728 + 64 * tiles.ahead; k_start += 64) {
     tiles.begin(d_x_so_far);
     if (k_start < 1728) {
@@ -1378,7 +1406,7 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_weight_sum(
     m_left_index4[m_left_slot] = m_left_index2 % 3;
     m_left_index5[m_left_slot] = m_left_index % 3;
   }
-  Pipeline<Half, 128, 64, 64, false, true, 4, 1, 3> tiles;
+  Pipeline<Half, 128, 64, 64, false, true, 4, 1, 3, false> tiles;
   for (int tile = part; tile < ((count3 + 63) >> 6) + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_weight_sum_so_far);
     if (tile < ((count3 + 63) >> 6)) {
@@ -1554,7 +1582,7 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_x_sum2(
     m_left_index7[m_left_slot] = m_left_index % by_H + 1;
     m_left_index9[m_left_slot] = (m_left + m_left_slot * 32) % by_W + 1;
   }
-  Pipeline<Half, 128, 64, 32, true, false, 4, 1, 3> tiles;
+  Pipeline<Half, 128, 64, 32, true, false, 4, 1, 3, false> tiles;
   for (int k_start = 0; k_start < 1728 + 32 * tiles.ahead; k_start += 32) {
     tiles.begin(d_x_so_far);
     if (k_start < 1728) {
@@ -1651,7 +1679,7 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_weight_sum2(
     m_left_index4[m_left_slot] = m_left_index2 % 3;
     m_left_index5[m_left_slot] = m_left_index % 3;
   }
-  Pipeline<Half, 128, 64, 32, false, true, 4, 1, 3> tiles;
+  Pipeline<Half, 128, 64, 32, false, true, 4, 1, 3, false> tiles;
   for (int tile = part; tile < ((count3 + 31) >> 5) + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_weight_sum_so_far);
     if (tile < ((count3 + 31) >> 5)) {
@@ -1810,7 +1838,7 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_d_x_sum_product(
     n2_right_index4[n2_right_slot] = n2_right_index2 % by_stride_1;
     n2_right_index5[n2_right_slot] = n2_right_index % by_stride_2;
   }
-  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < count10 + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_x_so_far);
     if (tile < count10) {
@@ -2209,7 +2237,7 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_d_weight_sum_product(
     m_left_index4[m_left_slot] = m_left_index2 % by_KH;
     m_left_index5[m_left_slot] = m_left_index % by_KW;
   }
-  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < count4 + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_weight_so_far);
     if (tile < count4) {

@@ -45,6 +45,20 @@ def floor_divide(a, b):
 
 
 @triton.jit
+def load_in_order(pointers, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+
+
+@triton.jit
+def store_in_order(pointers, value, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+
+
+@triton.jit
 def conv3d_forward_x_packed(
     x_ptr, x_packed_ptr, D, H, N, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, x_stride_4, BLOCK_I0: tl.constexpr,
     BLOCK_I1: tl.constexpr, BLOCK_I2: tl.constexpr, BLOCK_I3: tl.constexpr, BLOCK_I4: tl.constexpr, C: tl.constexpr,
@@ -90,7 +104,7 @@ def conv3d_forward_weight_packed(
     i3 = program // i4_tiles % i3_tiles * BLOCK_I3 + tl.arange(0, BLOCK_I3)[None, None, None, :, None]
     i4 = program % i4_tiles * BLOCK_I4 + tl.arange(0, BLOCK_I4)[None, None, None, None, :]
     mask = ((i0 < O_) | (O_ % BLOCK_I0 == 0)) & ((i1 < C) | (C % BLOCK_I1 == 0)) & ((i2 < KD) | (KD % BLOCK_I2 == 0)) & ((i3 < KH) | (KH % BLOCK_I3 == 0)) & ((i4 < KW) | (KW % BLOCK_I4 == 0))
-    weight = tl.load(weight_ptr + (i0 * weight_stride_0 + i1 * weight_stride_1 + i2 * weight_stride_2 + i3 * weight_stride_3 + i4 * weight_stride_4), mask=mask, other=0).to(real)
+    weight = load_in_order(weight_ptr + (i0 * weight_stride_0 + i1 * weight_stride_1 + i2 * weight_stride_2 + i3 * weight_stride_3 + i4 * weight_stride_4), mask).to(real)
     tl.store(weight_packed_ptr + (i0 * (C * KD * KH * KW) + i2 * (C * KH * KW) + i3 * (C * KW) + i4 * C + i1), weight, mask=mask)
 
 
@@ -189,7 +203,7 @@ def conv3d_forward_y_sum_product_finish(
     y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
     m_index = m // OW
     m_index2 = m_index // OH
-    tl.store(y_ptr + (m_index2 // OD * y_stride_0 + o * y_stride_1 + m_index2 % OD * y_stride_2 + m_index % OH * y_stride_3 + m % OW * y_stride_4), bias + y_sum, mask=o_inside & m_inside)
+    store_in_order(y_ptr + (m_index2 // OD * y_stride_0 + o * y_stride_1 + m_index2 % OD * y_stride_2 + m_index % OH * y_stride_3 + m % OW * y_stride_4), bias + y_sum, o_inside & m_inside)
 
 
 @triton.jit
@@ -265,110 +279,80 @@ def conv3d_forward_y_sum_product2(
 
 @triton.jit
 def conv3d_forward_y_sum(
-    x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_parts_ptr, D, H, N, OD, OH, OW, W, bias_stride_0, parts, x_stride_0,
-    x_stride_1, x_stride_2, x_stride_3, x_stride_4, y_stride_0, y_stride_1, y_stride_2, y_stride_3, y_stride_4,
-    BLOCK_C: tl.constexpr, BLOCK_KD: tl.constexpr, BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr,
-    BLOCK_N: tl.constexpr, BLOCK_O: tl.constexpr, BLOCK_OD: tl.constexpr, BLOCK_OH: tl.constexpr,
-    BLOCK_OW: tl.constexpr, C: tl.constexpr, KD: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr,
-    padding_0: tl.constexpr, padding_1: tl.constexpr, padding_2: tl.constexpr, stride_0: tl.constexpr,
-    stride_1: tl.constexpr, stride_2: tl.constexpr, weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr,
-    weight_stride_2: tl.constexpr, weight_stride_3: tl.constexpr, weight_stride_4: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr,
+    x_ptr, weight_ptr, bias_ptr, y_ptr, D, H, N, OD, OH, OW, W, bias_stride_0, x_stride_0, x_stride_1, x_stride_2,
+    x_stride_3, x_stride_4, y_stride_0, y_stride_1, y_stride_2, y_stride_3, y_stride_4, BLOCK_C: tl.constexpr,
+    BLOCK_KD: tl.constexpr, BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_O: tl.constexpr, BLOCK_OD: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, C: tl.constexpr,
+    KD: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, padding_0: tl.constexpr,
+    padding_1: tl.constexpr, padding_2: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr,
+    stride_2: tl.constexpr, weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr, weight_stride_2: tl.constexpr,
+    weight_stride_3: tl.constexpr, weight_stride_4: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
-    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # y_sum[n, o, od: OD, oh: OH, ow: OW] = sum((x[n, c, od * stride[0] + kd - padding[0], oh * stride[1] + kh -
     #     padding[1], ow * stride[2] + kw - padding[2]] if 0 <= od * stride[0] + kd - padding[0] and od * stride[0]
     #     + kd - padding[0] < D and 0 <= oh * stride[1] + kh - padding[1] and oh * stride[1] + kh - padding[1] < H
     #     and 0 <= ow * stride[2] + kw - padding[2] and ow * stride[2] + kw - padding[2] < W else 0.0) * weight[o,
     #     c, kd, kh, kw] for c in C for kd in KD for kh in KH for kw in KW)
     # y[n, o, od, oh, ow] = bias[o] + y_sum[n, o, od, oh, ow]
-    D, H, N, OD, OH, OW, W, parts, C, KD = [tl.cast(each, INDEX) for each in (D, H, N, OD, OH, OW, W, parts, C, KD)]
-    KH, KW, O_, padding_0, padding_1 = [tl.cast(each, INDEX) for each in (KH, KW, O_, padding_0, padding_1)]
-    padding_2, stride_0, stride_1, stride_2 = [tl.cast(each, INDEX) for each in (padding_2, stride_0, stride_1, stride_2)]
+    D, H, N, OD, OH, OW, W, x_stride_1 = [tl.cast(each, INDEX) for each in (D, H, N, OD, OH, OW, W, x_stride_1)]
+    x_stride_2, x_stride_3, x_stride_4, C = [tl.cast(each, INDEX) for each in (x_stride_2, x_stride_3, x_stride_4, C)]
+    KD, KH, KW, O_, padding_0, padding_1 = [tl.cast(each, INDEX) for each in (KD, KH, KW, O_, padding_0, padding_1)]
+    padding_2, stride_0, stride_1 = [tl.cast(each, INDEX) for each in (padding_2, stride_0, stride_1)]
+    stride_2, weight_stride_1 = [tl.cast(each, INDEX) for each in (stride_2, weight_stride_1)]
+    weight_stride_2, weight_stride_3 = [tl.cast(each, INDEX) for each in (weight_stride_2, weight_stride_3)]
+    weight_stride_4 = tl.cast(weight_stride_4, INDEX)
     program = tl.program_id(0).to(INDEX)
-    cell = program // parts
     o_tiles = tl.cdiv(O_, BLOCK_O)
     od_tiles = tl.cdiv(OD, BLOCK_OD)
     oh_tiles = tl.cdiv(OH, BLOCK_OH)
     ow_tiles = tl.cdiv(OW, BLOCK_OW)
-    n = cell // ow_tiles // oh_tiles // od_tiles // o_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None, None]
-    o = cell // ow_tiles // oh_tiles // od_tiles % o_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, None, :, None, None, None, None, None, None]
-    od = cell // ow_tiles // oh_tiles % od_tiles * BLOCK_OD + tl.arange(0, BLOCK_OD)[None, None, None, :, None, None, None, None, None]
-    oh = cell // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, None, None, :, None, None, None]
-    ow = cell % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, None, None, :, None]
-    part = program % parts
-    n_inside = (n < N) | (BLOCK_N == 1)
+    n = program // ow_tiles // oh_tiles // od_tiles // o_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None]
+    o = program // ow_tiles // oh_tiles // od_tiles % o_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None, None, None]
     o_inside = (o < O_) | (O_ % BLOCK_O == 0)
+    od = program // ow_tiles // oh_tiles % od_tiles * BLOCK_OD + tl.arange(0, BLOCK_OD)[None, None, :, None, None]
+    oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, :, None]
+    ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :]
+    bias = tl.load(bias_ptr + o * bias_stride_0, mask=o_inside, other=0).to(real)
+    n_inside = (n < N) | (BLOCK_N == 1)
     od_inside = (od < OD) | (BLOCK_OD == 1)
     oh_inside = (oh < OH) | (BLOCK_OH == 1)
     ow_inside = (ow < OW) | (BLOCK_OW == 1)
-    y_sum_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_O, BLOCK_OD, BLOCK_KD, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW], real)
-    count2 = tl.cdiv(KD, BLOCK_KD)
-    count4 = tl.cdiv(KH, BLOCK_KH)
-    count6 = tl.cdiv(KW, BLOCK_KW)
+    y_sum_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW], real)
     od_index = od * stride_0
+    od_index2 = od_index - padding_0
     oh_index = oh * stride_1
+    oh_index2 = oh_index - padding_1
     ow_index = ow * stride_2
-    for tile in range(part, tl.cdiv(C, BLOCK_C) * count2 * count4 * count6, parts):
-        c = tile // count6 // count4 // count2 * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None, None, None, None, None, None]
-        c_inside = (c < C) | (C % BLOCK_C == 0)
-        kd = tile // count6 // count4 % count2 * BLOCK_KD + tl.arange(0, BLOCK_KD)[None, None, None, None, :, None, None, None, None]
-        kd_inside = (kd < KD) | (KD % BLOCK_KD == 0)
-        kh = tile // count6 % count4 * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, None, None, None, None, :, None, None]
-        kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
-        kw = tile % count6 * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, None, None, :]
-        kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
-        index2 = od_index + kd - padding_0
-        index4 = oh_index + kh - padding_1
-        index6 = ow_index + kw - padding_2
-        mask = n_inside & od_inside & oh_inside & ow_inside & c_inside & kd_inside & kh_inside & kw_inside & (index2 >= 0) & (index2 < D) & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
-        weight = tl.load(weight_ptr + (o * weight_stride_0 + c * weight_stride_1 + kd * weight_stride_2 + kh * weight_stride_3 + kw * weight_stride_4), mask=o_inside & c_inside & kd_inside & kh_inside & kw_inside, other=0).to(real)
-        x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index2 * x_stride_2 + index4 * x_stride_3 + index6 * x_stride_4), mask=mask, other=0).to(real)
-        y_sum_so_far += tl.where(c_inside & kd_inside & kh_inside & kw_inside, x * weight, 0.0)
-    y_sum = tl.sum(tl.sum(tl.sum(tl.sum(y_sum_so_far, 8, keep_dims=True), 6, keep_dims=True), 4, keep_dims=True), 1, keep_dims=True)
-    bias = tl.load(bias_ptr + o * bias_stride_0, mask=o_inside, other=0).to(real)
-    y = bias + y_sum
-    mask4 = (parts > 1) & n_inside & o_inside & od_inside & oh_inside & ow_inside
-    tl.store(y_sum_parts_ptr + (part * (N * O_ * OD * OH * OW) + n * (O_ * OD * OH * OW) + o * (OD * OH * OW) + od * (OH * OW) + oh * OW + ow), y_sum, mask=mask4)
-    mask5 = (parts == 1) & n_inside & o_inside & od_inside & oh_inside & ow_inside
-    tl.store(y_ptr + (n * y_stride_0 + o * y_stride_1 + od * y_stride_2 + oh * y_stride_3 + ow * y_stride_4), y, mask=mask5)
-
-
-@triton.jit
-def conv3d_forward_y_sum_finish(
-    bias_ptr, y_ptr, y_sum_parts_ptr, N, OD, OH, OW, bias_stride_0, parts, y_stride_0, y_stride_1, y_stride_2,
-    y_stride_3, y_stride_4, BLOCK_N: tl.constexpr, BLOCK_O: tl.constexpr, BLOCK_OD: tl.constexpr,
-    BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, BLOCK_PART: tl.constexpr, O_: tl.constexpr, VECTOR: tl.constexpr,
-    INDEX: tl.constexpr, real: tl.constexpr,
-):
-    # Combines the partial results in a fixed order.
-    N, OD, OH, OW, parts, O_ = [tl.cast(each, INDEX) for each in (N, OD, OH, OW, parts, O_)]
-    OW, y_stride_0, y_stride_1 = [each // VECTOR * VECTOR for each in (OW, y_stride_0, y_stride_1)]  # the same, now known to allow vectors
-    y_stride_2, y_stride_3 = [each // VECTOR * VECTOR for each in (y_stride_2, y_stride_3)]
-    program = tl.program_id(0).to(INDEX)
-    o_tiles = tl.cdiv(O_, BLOCK_O)
-    od_tiles = tl.cdiv(OD, BLOCK_OD)
-    oh_tiles = tl.cdiv(OH, BLOCK_OH)
-    ow_tiles = tl.cdiv(OW, BLOCK_OW)
-    n = program // ow_tiles // oh_tiles // od_tiles // o_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None, None, None, None]
-    o = program // ow_tiles // oh_tiles // od_tiles % o_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, None, :, None, None, None]
-    o_inside = (o < O_) | (O_ % BLOCK_O == 0)
-    od = program // ow_tiles // oh_tiles % od_tiles * BLOCK_OD + tl.arange(0, BLOCK_OD)[None, None, None, :, None, None]
-    oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, None, :, None]
-    ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, :]
-    bias = tl.load(bias_ptr + o * bias_stride_0, mask=o_inside, other=0).to(real)
-    n_inside = (n < N) | (BLOCK_N == 1)
-    od_inside = (od < OD) | (BLOCK_OD == 1)
-    oh_inside = (oh < OH) | (BLOCK_OH == 1)
-    ow_inside = (ow < OW) | (BLOCK_OW == 1)
-    y_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW], real)
-    for part_start in range(0, parts, BLOCK_PART):
-        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None, None]
-        mask = n_inside & o_inside & od_inside & oh_inside & ow_inside & ((part < parts) | (BLOCK_PART == 1))
-        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (N * O_ * OD * OH * OW) + n * (O_ * OD * OH * OW) + o * (OD * OH * OW) + od * (OH * OW) + oh * OW + ow), mask=mask, other=0)
-        y_sum_so_far += y_sum_parts
-    y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
-    tl.store(y_ptr + (n * y_stride_0 + o * y_stride_1 + od * y_stride_2 + oh * y_stride_3 + ow * y_stride_4), bias + y_sum, mask=n_inside & o_inside & od_inside & oh_inside & ow_inside)
+    ow_index2 = ow_index - padding_2
+    for c_start in range(0, C, BLOCK_C):
+        for c_turn in tl.static_range(BLOCK_C):
+            c = c_start + c_turn
+            c_inside = (c < C) | (C % BLOCK_C == 0)
+            for kd_start in range(0, KD, BLOCK_KD):
+                for kd_turn in tl.static_range(BLOCK_KD):
+                    kd = kd_start + kd_turn
+                    kd_inside = (kd < KD) | (KD % BLOCK_KD == 0)
+                    index2 = od_index + kd - padding_0
+                    test = index2 >= 0
+                    test2 = index2 < D
+                    for kh_start in range(0, KH, BLOCK_KH):
+                        for kh_turn in tl.static_range(BLOCK_KH):
+                            kh = kh_start + kh_turn
+                            kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
+                            index4 = oh_index + kh - padding_1
+                            test3 = index4 >= 0
+                            test4 = index4 < H
+                            for kw_start in range(0, KW, BLOCK_KW):
+                                for kw_turn in tl.static_range(BLOCK_KW):
+                                    kw = kw_start + kw_turn
+                                    kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
+                                    index6 = ow_index + kw - padding_2
+                                    mask = c_inside & kd_inside & kh_inside & kw_inside & n_inside & od_inside & oh_inside & ow_inside & test & test2 & test3 & test4 & (index6 >= 0) & (index6 < W)
+                                    weight = tl.load(weight_ptr + o * weight_stride_0 + c * weight_stride_1 + kd * weight_stride_2 + kh * weight_stride_3 + kw * weight_stride_4, mask=c_inside & kd_inside & kh_inside & kw_inside & o_inside, other=0).to(real)
+                                    x = load_in_order(x_ptr + (n * x_stride_0 + od_index2 * x_stride_2 + oh_index2 * x_stride_3 + ow_index2 * x_stride_4) + c * x_stride_1 + kd * x_stride_2 + kh * x_stride_3 + kw * x_stride_4, mask).to(real)
+                                    y_sum_so_far = tl.where(c_inside & kd_inside & kh_inside & kw_inside, y_sum_so_far + x * weight, y_sum_so_far)
+    y = bias + y_sum_so_far
+    tl.store(y_ptr + (n * y_stride_0 + o * y_stride_1 + od * y_stride_2 + oh * y_stride_3 + ow * y_stride_4), y, mask=n_inside & o_inside & od_inside & oh_inside & ow_inside)
 
 
 @triton.jit
@@ -482,7 +466,7 @@ def conv3d_backward_d_x_sum_product(
         d_y_packed = tl.load(d_y_packed_ptr + (m_left_index3 * (O_ * OD * OH * OW) + index * (O_ * OH * OW) + index2 * (O_ * OW) + index3 * O_ + k_left_index6), mask=mask, other=0)
         weight_packed = tl.load(weight_packed_ptr + (k_right_index * (C * KD * KH * KW) + index7 * (C * KH * KW) + index11 * (C * KW) + index15 * C + n2_right_index6), mask=mask2, other=0)
         d_x_so_far = tl.dot(d_y_packed.to(FLOAT), weight_packed.to(FLOAT), d_x_so_far, input_precision="bf16x6")
-    tl.store(d_x_sum_parts_ptr + (part * (tl.cdiv(W, stride_2) * tl.cdiv(D, stride_0) * tl.cdiv(H, stride_1) * C * N * stride_0 * stride_1 * stride_2) + m * (C * stride_0 * stride_1 * stride_2) + n2), d_x_so_far, mask=(parts > 1) & m_inside & n2_inside)
+    tl.store(d_x_sum_parts_ptr + (part * (count * count2 * count4 * C * N * stride_0 * stride_1 * stride_2) + m * (C * stride_0 * stride_1 * stride_2) + n2), d_x_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count
     m_index2 = m_index // count4
     m_index3 = m_index2 // count2
@@ -518,7 +502,7 @@ def conv3d_backward_d_x_sum_product_finish(
     d_x_so_far = tl.zeros([BLOCK_PART, BLOCK_M, BLOCK_N2], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (tl.cdiv(W, stride_2) * tl.cdiv(D, stride_0) * tl.cdiv(H, stride_1) * C * N * stride_0 * stride_1 * stride_2) + m * (C * stride_0 * stride_1 * stride_2) + n2), mask=m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (count4 * count5 * count7 * C * N * stride_0 * stride_1 * stride_2) + m * (C * stride_0 * stride_1 * stride_2) + n2), mask=m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         d_x_so_far += d_x_sum_parts
     d_x = tl.sum(d_x_so_far, 0, keep_dims=True)
     m_index = m // count4
@@ -531,7 +515,7 @@ def conv3d_backward_d_x_sum_product_finish(
     index2 = m_index % count7 * stride_1 + n2_index3 % stride_1
     index3 = m % count4 * stride_2 + n2_index2 % stride_2
     mask2 = d_x_present & m_inside & n2_inside & (m_index3 < N) & (n2_index < C) & (index < D) & (index2 < H) & (index3 < W)
-    tl.store(d_x_ptr + (m_index3 * d_x_stride_0 + n2_index * d_x_stride_1 + index * d_x_stride_2 + index2 * d_x_stride_3 + index3 * d_x_stride_4), d_x, mask=mask2)
+    store_in_order(d_x_ptr + (m_index3 * d_x_stride_0 + n2_index * d_x_stride_1 + index * d_x_stride_2 + index2 * d_x_stride_3 + index3 * d_x_stride_4), d_x, mask2)
 
 
 @triton.jit
@@ -621,7 +605,7 @@ def conv3d_backward_d_x_sum_product2(
         d_y_packed = tl.load(d_y_packed_ptr + (m_left_index3 * (O_ * OD * OH * OW) + index * (O_ * OH * OW) + index2 * (O_ * OW) + index3 * O_ + k_left_index6), mask=mask, other=0)
         weight = tl.load(weight_ptr + (k_right_index * weight_stride_0 + n2_right_index3 * weight_stride_1 + index7 * weight_stride_2 + index11 * weight_stride_3 + index15 * weight_stride_4), mask=mask2, other=0)
         d_x_so_far = tl.dot(d_y_packed.to(FLOAT), weight.to(FLOAT), d_x_so_far, input_precision="bf16x6")
-    tl.store(d_x_sum_parts_ptr + (part * (tl.cdiv(W, stride_2) * tl.cdiv(D, stride_0) * tl.cdiv(H, stride_1) * C * N * stride_0 * stride_1 * stride_2) + m * (C * stride_0 * stride_1 * stride_2) + n2), d_x_so_far, mask=(parts > 1) & m_inside & n2_inside)
+    tl.store(d_x_sum_parts_ptr + (part * (count * count2 * count4 * C * N * stride_0 * stride_1 * stride_2) + m * (C * stride_0 * stride_1 * stride_2) + n2), d_x_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count
     m_index2 = m_index // count4
     m_index3 = m_index2 // count2
@@ -656,7 +640,7 @@ def conv3d_backward_d_x_sum_product_finish2(
     d_x_so_far = tl.zeros([BLOCK_PART, BLOCK_M, BLOCK_N2], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (tl.cdiv(W, stride_2) * tl.cdiv(D, stride_0) * tl.cdiv(H, stride_1) * C * N * stride_0 * stride_1 * stride_2) + m * (C * stride_0 * stride_1 * stride_2) + n2), mask=m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (count4 * count5 * count7 * C * N * stride_0 * stride_1 * stride_2) + m * (C * stride_0 * stride_1 * stride_2) + n2), mask=m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         d_x_so_far += d_x_sum_parts
     d_x = tl.sum(d_x_so_far, 0, keep_dims=True)
     m_index = m // count4
@@ -668,23 +652,21 @@ def conv3d_backward_d_x_sum_product_finish2(
     index2 = m_index % count7 * stride_1 + n2_index % stride_1
     index3 = m % count4 * stride_2 + n2 % stride_2
     mask2 = d_x_present & m_inside & n2_inside & (m_index3 < N) & (index < D) & (index2 < H) & (index3 < W)
-    tl.store(d_x_ptr + (m_index3 * d_x_stride_0 + n2_index2 // stride_0 * d_x_stride_1 + index * d_x_stride_2 + index2 * d_x_stride_3 + index3 * d_x_stride_4), d_x, mask=mask2)
+    store_in_order(d_x_ptr + (m_index3 * d_x_stride_0 + n2_index2 // stride_0 * d_x_stride_1 + index * d_x_stride_2 + index2 * d_x_stride_3 + index3 * d_x_stride_4), d_x, mask2)
 
 
 @triton.jit
 def conv3d_backward_d_x_sum(
-    weight_ptr, d_y_ptr, d_x_ptr, d_x_sum_parts_ptr, D, H, N, OD, OH, OW, W, d_x_stride_0, d_x_stride_1, d_x_stride_2,
-    d_x_stride_3, d_x_stride_4, d_y_stride_0, d_y_stride_1, d_y_stride_2, d_y_stride_3, d_y_stride_4, parts,
-    d_x_present: tl.constexpr, BLOCK_C: tl.constexpr, BLOCK_D_INNER: tl.constexpr, BLOCK_D_OUTER: tl.constexpr,
-    BLOCK_H_INNER: tl.constexpr, BLOCK_H_OUTER: tl.constexpr, BLOCK_KD: tl.constexpr, BLOCK_KH: tl.constexpr,
-    BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_O: tl.constexpr, BLOCK_W_INNER: tl.constexpr,
-    BLOCK_W_OUTER: tl.constexpr, C: tl.constexpr, KD: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
-    O_: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, padding_2: tl.constexpr, stride_0: tl.constexpr,
-    stride_1: tl.constexpr, stride_2: tl.constexpr, weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr,
-    weight_stride_2: tl.constexpr, weight_stride_3: tl.constexpr, weight_stride_4: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr,
+    weight_ptr, d_y_ptr, d_x_ptr, D, H, N, OD, OH, OW, W, d_x_stride_0, d_x_stride_1, d_x_stride_2, d_x_stride_3,
+    d_x_stride_4, d_y_stride_0, d_y_stride_1, d_y_stride_2, d_y_stride_3, d_y_stride_4, d_x_present: tl.constexpr,
+    BLOCK_C: tl.constexpr, BLOCK_D_INNER: tl.constexpr, BLOCK_D_OUTER: tl.constexpr, BLOCK_H_INNER: tl.constexpr,
+    BLOCK_H_OUTER: tl.constexpr, BLOCK_KD: tl.constexpr, BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr,
+    BLOCK_N: tl.constexpr, BLOCK_O: tl.constexpr, BLOCK_W_INNER: tl.constexpr, BLOCK_W_OUTER: tl.constexpr,
+    C: tl.constexpr, KD: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, padding_0: tl.constexpr,
+    padding_1: tl.constexpr, padding_2: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr,
+    stride_2: tl.constexpr, weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr, weight_stride_2: tl.constexpr,
+    weight_stride_3: tl.constexpr, weight_stride_4: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
-    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_x_sum[n, c, d: D, h: H, w: W] = sum(d_y[n, o, (d + padding[0] - kd) // stride[0], (h + padding[1] - kh) //
     #     stride[1], (w + padding[2] - kw) // stride[2]] * weight[o, c, kd, kh, kw] for o in O for kd in KD for kh
     #     in KH for kw in KW if (d + padding[0] - kd) % stride[0] == 0 and (d + padding[0] - kd) // stride[0] >= 0
@@ -692,11 +674,14 @@ def conv3d_backward_d_x_sum(
     #     - kh) // stride[1] >= 0 and (h + padding[1] - kh) // stride[1] < OH and (w + padding[2] - kw) % stride[2]
     #     == 0 and (w + padding[2] - kw) // stride[2] >= 0 and (w + padding[2] - kw) // stride[2] < OW)
     # d_x[n, c, d, h, w] = d_x_sum[n, c, d, h, w]
-    D, H, N, OD, OH, OW, W, parts, C, KD = [tl.cast(each, INDEX) for each in (D, H, N, OD, OH, OW, W, parts, C, KD)]
-    KH, KW, O_, padding_0, padding_1 = [tl.cast(each, INDEX) for each in (KH, KW, O_, padding_0, padding_1)]
-    padding_2, stride_0, stride_1, stride_2 = [tl.cast(each, INDEX) for each in (padding_2, stride_0, stride_1, stride_2)]
+    D, H, N, OD, OH, OW, W, d_y_stride_1 = [tl.cast(each, INDEX) for each in (D, H, N, OD, OH, OW, W, d_y_stride_1)]
+    d_y_stride_2, d_y_stride_3 = [tl.cast(each, INDEX) for each in (d_y_stride_2, d_y_stride_3)]
+    d_y_stride_4, C, KD, KH, KW, O_ = [tl.cast(each, INDEX) for each in (d_y_stride_4, C, KD, KH, KW, O_)]
+    padding_0, padding_1, padding_2 = [tl.cast(each, INDEX) for each in (padding_0, padding_1, padding_2)]
+    stride_0, stride_1, stride_2 = [tl.cast(each, INDEX) for each in (stride_0, stride_1, stride_2)]
+    weight_stride_0, weight_stride_2 = [tl.cast(each, INDEX) for each in (weight_stride_0, weight_stride_2)]
+    weight_stride_3, weight_stride_4 = [tl.cast(each, INDEX) for each in (weight_stride_3, weight_stride_4)]
     program = tl.program_id(0).to(INDEX)
-    cell = program // parts
     c_tiles = tl.cdiv(C, BLOCK_C)
     count = tl.cdiv(D, stride_0)
     d_outer_tiles = tl.cdiv(count, BLOCK_D_OUTER)
@@ -707,15 +692,14 @@ def conv3d_backward_d_x_sum(
     count3 = tl.cdiv(W, stride_2)
     w_outer_tiles = tl.cdiv(count3, BLOCK_W_OUTER)
     w_inner_tiles = tl.cdiv(stride_2, BLOCK_W_INNER)
-    n = cell // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // d_inner_tiles // d_outer_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None, None, None, None, None]
-    c = cell // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // d_inner_tiles // d_outer_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, :, None, None, None, None, None, None, None, None, None]
-    d_outer = cell // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // d_inner_tiles % d_outer_tiles * BLOCK_D_OUTER + tl.arange(0, BLOCK_D_OUTER)[None, None, None, :, None, None, None, None, None, None, None, None]
-    d_inner = cell // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles % d_inner_tiles * BLOCK_D_INNER + tl.arange(0, BLOCK_D_INNER)[None, None, None, None, None, :, None, None, None, None, None, None]
-    h_outer = cell // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, None, None, None, None, :, None, None, None, None, None]
-    h_inner = cell // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, None, None, None, None, None, :, None, None, None]
-    w_outer = cell // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, None, None, None, None, :, None, None]
-    w_inner = cell % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, None, None, None, None, None, :]
-    part = program % parts
+    n = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // d_inner_tiles // d_outer_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
+    c = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // d_inner_tiles // d_outer_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None, None, None, None, None]
+    d_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // d_inner_tiles % d_outer_tiles * BLOCK_D_OUTER + tl.arange(0, BLOCK_D_OUTER)[None, None, :, None, None, None, None, None]
+    d_inner = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles % d_inner_tiles * BLOCK_D_INNER + tl.arange(0, BLOCK_D_INNER)[None, None, None, :, None, None, None, None]
+    h_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, None, None, :, None, None, None]
+    h_inner = program // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, None, None, :, None, None]
+    w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, None, :, None]
+    w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, None, :]
     n_inside = (n < N) | (BLOCK_N == 1)
     c_inside = (c < C) | (C % BLOCK_C == 0)
     d_outer_inside = (d_outer < count) | (BLOCK_D_OUTER == 1)
@@ -724,115 +708,72 @@ def conv3d_backward_d_x_sum(
     h_inner_inside = (h_inner < stride_1) | (stride_1 % BLOCK_H_INNER == 0)
     w_outer_inside = (w_outer < count3) | (BLOCK_W_OUTER == 1)
     w_inner_inside = (w_inner < stride_2) | (stride_2 % BLOCK_W_INNER == 0)
-    d_x_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_C, BLOCK_D_OUTER, BLOCK_KD, BLOCK_D_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_KW, BLOCK_W_INNER], real)
-    count5 = floor_divide(padding_0 - 1, stride_0)
-    count6 = count5 * stride_0
-    count10 = tl.cdiv(count6 + KD + stride_0 - padding_0, stride_0)
-    count11 = tl.cdiv(count10, BLOCK_KD)
-    count13 = floor_divide(padding_1 - 1, stride_1)
-    count14 = count13 * stride_1
-    count18 = tl.cdiv(count14 + KH + stride_1 - padding_1, stride_1)
-    count19 = tl.cdiv(count18, BLOCK_KH)
-    count21 = floor_divide(padding_2 - 1, stride_2)
-    count22 = count21 * stride_2
-    count26 = tl.cdiv(count22 + KW + stride_2 - padding_2, stride_2)
-    count27 = tl.cdiv(count26, BLOCK_KW)
-    d_outer_index2 = d_outer + count5 + 1
-    h_outer_index2 = h_outer + count13 + 1
-    w_outer_index2 = w_outer + count21 + 1
-    for tile in range(part, tl.cdiv(O_, BLOCK_O) * count11 * count19 * count27, parts):
-        o = tile // count27 // count19 // count11 * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None, None, None, None, None, None, None, None, None, None]
-        o_inside = (o < O_) | (O_ % BLOCK_O == 0)
-        kd = tile // count27 // count19 % count11 * BLOCK_KD + tl.arange(0, BLOCK_KD)[None, None, None, None, :, None, None, None, None, None, None, None]
-        kd_inside = (kd < count10) | (count10 % BLOCK_KD == 0)
-        kh = tile // count27 % count19 * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, None, None, None, None, None, :, None, None, None, None]
-        kh_inside = (kh < count18) | (count18 % BLOCK_KH == 0)
-        kw = tile % count27 * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, None, None, None, None, :, None]
-        kw_inside = (kw < count26) | (count26 % BLOCK_KW == 0)
-        index = d_outer_index2 - kd
-        index2 = h_outer_index2 - kh
-        index3 = w_outer_index2 - kw
-        test = index >= 0
-        test2 = index < OD
-        test3 = index2 >= 0
-        test4 = index2 < OH
-        test5 = index3 >= 0
-        test6 = index3 < OW
-        index7 = kd * stride_0 + d_inner + padding_0 - count6 - stride_0
-        index11 = kh * stride_1 + h_inner + padding_1 - count14 - stride_1
-        index15 = kw * stride_2 + w_inner + padding_2 - count22 - stride_2
-        test7 = index7 >= 0
-        test8 = index7 < KD
-        test9 = index11 >= 0
-        test10 = index11 < KH
-        test11 = index15 >= 0
-        test12 = index15 < KW
-        mask = n_inside & d_outer_inside & h_outer_inside & w_outer_inside & o_inside & kd_inside & kh_inside & kw_inside & test & test2 & test3 & test4 & test5 & test6
-        mask2 = c_inside & d_inner_inside & h_inner_inside & w_inner_inside & o_inside & kd_inside & kh_inside & kw_inside & test7 & test8 & test9 & test10 & test11 & test12
-        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3 + index3 * d_y_stride_4), mask=mask, other=0).to(real)
-        weight = tl.load(weight_ptr + (o * weight_stride_0 + c * weight_stride_1 + index7 * weight_stride_2 + index11 * weight_stride_3 + index15 * weight_stride_4), mask=mask2, other=0).to(real)
-        mask3 = o_inside & kd_inside & kh_inside & kw_inside & test & test2 & test3 & test4 & test5 & test6 & test7 & test8 & test9 & test10 & test11 & test12
-        d_x_so_far += tl.where(mask3, d_y * weight, 0.0)
-    d_x = tl.sum(tl.sum(tl.sum(tl.sum(d_x_so_far, 10, keep_dims=True), 7, keep_dims=True), 4, keep_dims=True), 1, keep_dims=True)
-    mask4 = (parts > 1) & n_inside & c_inside & d_outer_inside & d_inner_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside
-    tl.store(d_x_sum_parts_ptr + (part * (tl.cdiv(W, stride_2) * tl.cdiv(D, stride_0) * tl.cdiv(H, stride_1) * C * N * stride_0 * stride_1 * stride_2) + n * (tl.cdiv(W, stride_2) * tl.cdiv(D, stride_0) * tl.cdiv(H, stride_1) * C * stride_0 * stride_1 * stride_2) + c * (tl.cdiv(W, stride_2) * tl.cdiv(D, stride_0) * tl.cdiv(H, stride_1) * stride_0 * stride_1 * stride_2) + d_outer * (tl.cdiv(W, stride_2) * tl.cdiv(H, stride_1) * stride_0 * stride_1 * stride_2) + d_inner * (tl.cdiv(W, stride_2) * tl.cdiv(H, stride_1) * stride_1 * stride_2) + h_outer * (tl.cdiv(W, stride_2) * stride_1 * stride_2) + h_inner * (tl.cdiv(W, stride_2) * stride_2) + w_outer * stride_2 + w_inner), d_x, mask=mask4)
+    d_x_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_D_OUTER, BLOCK_D_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER], real)
+    count4 = floor_divide(padding_0 - 1, stride_0)
+    count5 = count4 * stride_0
+    count9 = tl.cdiv(count5 + KD + stride_0 - padding_0, stride_0)
+    count10 = floor_divide(padding_1 - 1, stride_1)
+    count11 = count10 * stride_1
+    count15 = tl.cdiv(count11 + KH + stride_1 - padding_1, stride_1)
+    count16 = floor_divide(padding_2 - 1, stride_2)
+    count17 = count16 * stride_2
+    count21 = tl.cdiv(count17 + KW + stride_2 - padding_2, stride_2)
+    d_outer_index2 = d_outer + count4 + 1
+    h_outer_index2 = h_outer + count10 + 1
+    w_outer_index2 = w_outer + count16 + 1
+    d_inner_index3 = d_inner + padding_0 - count5 - stride_0
+    h_inner_index3 = h_inner + padding_1 - count11 - stride_1
+    w_inner_index3 = w_inner + padding_2 - count17 - stride_2
+    for o_start in range(0, O_, BLOCK_O):
+        for o_turn in tl.static_range(BLOCK_O):
+            o = o_start + o_turn
+            o_inside = (o < O_) | (O_ % BLOCK_O == 0)
+            for kd_start in range(0, count9, BLOCK_KD):
+                for kd_turn in tl.static_range(BLOCK_KD):
+                    kd = kd_start + kd_turn
+                    kd_inside = (kd < count9) | (count9 % BLOCK_KD == 0)
+                    kd_index = -kd
+                    kd_index2 = kd * stride_0
+                    index = d_outer_index2 - kd
+                    test = index >= 0
+                    test2 = index < OD
+                    index7 = kd_index2 + d_inner + padding_0 - count5 - stride_0
+                    test7 = index7 >= 0
+                    test8 = index7 < KD
+                    for kh_start in range(0, count15, BLOCK_KH):
+                        for kh_turn in tl.static_range(BLOCK_KH):
+                            kh = kh_start + kh_turn
+                            kh_inside = (kh < count15) | (count15 % BLOCK_KH == 0)
+                            kh_index = -kh
+                            kh_index2 = kh * stride_1
+                            index2 = h_outer_index2 - kh
+                            test3 = index2 >= 0
+                            test4 = index2 < OH
+                            index11 = kh_index2 + h_inner + padding_1 - count11 - stride_1
+                            test9 = index11 >= 0
+                            test10 = index11 < KH
+                            for kw_start in range(0, count21, BLOCK_KW):
+                                for kw_turn in tl.static_range(BLOCK_KW):
+                                    kw = kw_start + kw_turn
+                                    kw_inside = (kw < count21) | (count21 % BLOCK_KW == 0)
+                                    kw_index2 = kw * stride_2
+                                    index3 = w_outer_index2 - kw
+                                    test5 = index3 >= 0
+                                    test6 = index3 < OW
+                                    index15 = kw_index2 + w_inner + padding_2 - count17 - stride_2
+                                    test11 = index15 >= 0
+                                    test12 = index15 < KW
+                                    mask = o_inside & kd_inside & kh_inside & kw_inside & n_inside & d_outer_inside & h_outer_inside & w_outer_inside & test & test2 & test3 & test4 & test5 & test6
+                                    mask2 = o_inside & kd_inside & kh_inside & kw_inside & c_inside & d_inner_inside & h_inner_inside & w_inner_inside & test7 & test8 & test9 & test10 & test11 & test12
+                                    d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + d_outer_index2 * d_y_stride_2 + h_outer_index2 * d_y_stride_3 + w_outer_index2 * d_y_stride_4) + o * d_y_stride_1 + kd_index * d_y_stride_2 + kh_index * d_y_stride_3 + -kw * d_y_stride_4, mask=mask, other=0).to(real)
+                                    weight = load_in_order(weight_ptr + (c * weight_stride_1 + d_inner_index3 * weight_stride_2 + h_inner_index3 * weight_stride_3 + w_inner_index3 * weight_stride_4) + o * weight_stride_0 + kd_index2 * weight_stride_2 + kh_index2 * weight_stride_3 + kw_index2 * weight_stride_4, mask2).to(real)
+                                    mask3 = o_inside & kd_inside & kh_inside & kw_inside & test & test2 & test3 & test4 & test5 & test6 & test7 & test8 & test9 & test10 & test11 & test12
+                                    d_x_so_far = tl.where(mask3, d_x_so_far + d_y * weight, d_x_so_far)
     index16 = d_outer * stride_0 + d_inner
     index17 = h_outer * stride_1 + h_inner
     index18 = w_outer * stride_2 + w_inner
-    mask5 = d_x_present & (parts == 1) & n_inside & c_inside & d_outer_inside & d_inner_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index16 < D) & (index17 < H) & (index18 < W)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index16 * d_x_stride_2 + index17 * d_x_stride_3 + index18 * d_x_stride_4), d_x, mask=mask5)
-
-
-@triton.jit
-def conv3d_backward_d_x_sum_finish(
-    d_x_ptr, d_x_sum_parts_ptr, D, H, N, W, d_x_stride_0, d_x_stride_1, d_x_stride_2, d_x_stride_3, d_x_stride_4, parts,
-    d_x_present: tl.constexpr, BLOCK_C: tl.constexpr, BLOCK_D_INNER: tl.constexpr, BLOCK_D_OUTER: tl.constexpr,
-    BLOCK_H_INNER: tl.constexpr, BLOCK_H_OUTER: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr,
-    BLOCK_W_INNER: tl.constexpr, BLOCK_W_OUTER: tl.constexpr, C: tl.constexpr, stride_0: tl.constexpr,
-    stride_1: tl.constexpr, stride_2: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-):
-    # Combines the partial results in a fixed order.
-    D, H, N, W, parts, C, stride_0 = [tl.cast(each, INDEX) for each in (D, H, N, W, parts, C, stride_0)]
-    stride_1, stride_2 = [tl.cast(each, INDEX) for each in (stride_1, stride_2)]
-    program = tl.program_id(0).to(INDEX)
-    c_tiles = tl.cdiv(C, BLOCK_C)
-    count = tl.cdiv(D, stride_0)
-    d_outer_tiles = tl.cdiv(count, BLOCK_D_OUTER)
-    d_inner_tiles = tl.cdiv(stride_0, BLOCK_D_INNER)
-    count2 = tl.cdiv(H, stride_1)
-    h_outer_tiles = tl.cdiv(count2, BLOCK_H_OUTER)
-    h_inner_tiles = tl.cdiv(stride_1, BLOCK_H_INNER)
-    count3 = tl.cdiv(W, stride_2)
-    w_outer_tiles = tl.cdiv(count3, BLOCK_W_OUTER)
-    w_inner_tiles = tl.cdiv(stride_2, BLOCK_W_INNER)
-    n = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // d_inner_tiles // d_outer_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None, None, None, None, None, None, None]
-    c = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // d_inner_tiles // d_outer_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, :, None, None, None, None, None, None]
-    d_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // d_inner_tiles % d_outer_tiles * BLOCK_D_OUTER + tl.arange(0, BLOCK_D_OUTER)[None, None, None, :, None, None, None, None, None]
-    d_inner = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles % d_inner_tiles * BLOCK_D_INNER + tl.arange(0, BLOCK_D_INNER)[None, None, None, None, :, None, None, None, None]
-    h_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, None, None, None, :, None, None, None]
-    h_inner = program // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, None, None, None, :, None, None]
-    w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, None, None, :, None]
-    w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, None, None, :]
-    n_inside = (n < N) | (BLOCK_N == 1)
-    c_inside = (c < C) | (C % BLOCK_C == 0)
-    d_outer_inside = (d_outer < count) | (BLOCK_D_OUTER == 1)
-    d_inner_inside = (d_inner < stride_0) | (stride_0 % BLOCK_D_INNER == 0)
-    h_outer_inside = (h_outer < count2) | (BLOCK_H_OUTER == 1)
-    h_inner_inside = (h_inner < stride_1) | (stride_1 % BLOCK_H_INNER == 0)
-    w_outer_inside = (w_outer < count3) | (BLOCK_W_OUTER == 1)
-    w_inner_inside = (w_inner < stride_2) | (stride_2 % BLOCK_W_INNER == 0)
-    d_x_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_C, BLOCK_D_OUTER, BLOCK_D_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER], real)
-    for part_start in range(0, parts, BLOCK_PART):
-        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None, None, None, None, None]
-        mask = n_inside & c_inside & d_outer_inside & d_inner_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (tl.cdiv(W, stride_2) * tl.cdiv(D, stride_0) * tl.cdiv(H, stride_1) * C * N * stride_0 * stride_1 * stride_2) + n * (tl.cdiv(W, stride_2) * tl.cdiv(D, stride_0) * tl.cdiv(H, stride_1) * C * stride_0 * stride_1 * stride_2) + c * (tl.cdiv(W, stride_2) * tl.cdiv(D, stride_0) * tl.cdiv(H, stride_1) * stride_0 * stride_1 * stride_2) + d_outer * (tl.cdiv(W, stride_2) * tl.cdiv(H, stride_1) * stride_0 * stride_1 * stride_2) + d_inner * (tl.cdiv(W, stride_2) * tl.cdiv(H, stride_1) * stride_1 * stride_2) + h_outer * (tl.cdiv(W, stride_2) * stride_1 * stride_2) + h_inner * (tl.cdiv(W, stride_2) * stride_2) + w_outer * stride_2 + w_inner), mask=mask, other=0)
-        d_x_so_far += d_x_sum_parts
-    d_x = tl.sum(d_x_so_far, 0, keep_dims=True)
-    index = d_outer * stride_0 + d_inner
-    index2 = h_outer * stride_1 + h_inner
-    index3 = w_outer * stride_2 + w_inner
-    mask2 = d_x_present & n_inside & c_inside & d_outer_inside & d_inner_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index < D) & (index2 < H) & (index3 < W)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index * d_x_stride_2 + index2 * d_x_stride_3 + index3 * d_x_stride_4), d_x, mask=mask2)
+    mask4 = d_x_present & n_inside & c_inside & d_outer_inside & d_inner_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index16 < D) & (index17 < H) & (index18 < W)
+    store_in_order(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index16 * d_x_stride_2 + index17 * d_x_stride_3 + index18 * d_x_stride_4), d_x_so_far, mask4)
 
 
 @triton.jit
@@ -935,7 +876,110 @@ def conv3d_backward_d_weight_sum_product_finish(
     m_index5 = m_index3 % KH
     m_index6 = m_index2 % KW
     mask2 = d_weight_present & o_inside & m_inside & (m_index < C) & (m_index4 < KD) & (m_index5 < KH) & (m_index6 < KW)
-    tl.store(d_weight_ptr + (o * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index4 * d_weight_stride_2 + m_index5 * d_weight_stride_3 + m_index6 * d_weight_stride_4), d_weight, mask=mask2)
+    store_in_order(d_weight_ptr + (o * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index4 * d_weight_stride_2 + m_index5 * d_weight_stride_3 + m_index6 * d_weight_stride_4), d_weight, mask2)
+
+
+@triton.jit
+def conv3d_backward_d_weight_sum_product2(
+    x_ptr, d_weight_ptr, d_y_packed_ptr, d_weight_sum_parts_ptr, D, H, N, OD, OH, OW, W, parts, x_stride_0, x_stride_1,
+    x_stride_2, x_stride_3, x_stride_4, d_weight_present: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr,
+    BLOCK_O: tl.constexpr, C: tl.constexpr, KD: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr,
+    d_weight_stride_0: tl.constexpr, d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr,
+    d_weight_stride_3: tl.constexpr, d_weight_stride_4: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr,
+    padding_2: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr, stride_2: tl.constexpr,
+    FLOAT: tl.constexpr, INDEX: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # d_weight_sum[o, c, kd: KD, kh: KH, kw: KW] = sum(d_y[n, o, od, oh, ow] * (x[n, c, od * stride[0] + kd -
+    #     padding[0], oh * stride[1] + kh - padding[1], ow * stride[2] + kw - padding[2]] if od * stride[0] + kd -
+    #     padding[0] >= 0 and od * stride[0] + kd - padding[0] < D and oh * stride[1] + kh - padding[1] >= 0 and oh
+    #     * stride[1] + kh - padding[1] < H and ow * stride[2] + kw - padding[2] >= 0 and ow * stride[2] + kw -
+    #     padding[2] < W else 0.0) for n in N for od in OD for oh in OH for ow in OW)
+    # d_weight[o, c, kd, kh, kw] = d_weight_sum[o, c, kd, kh, kw]
+    D, H, N, OD, OH, OW, W, parts, C, KD = [tl.cast(each, INDEX) for each in (D, H, N, OD, OH, OW, W, parts, C, KD)]
+    KH, KW, O_, padding_0, padding_1 = [tl.cast(each, INDEX) for each in (KH, KW, O_, padding_0, padding_1)]
+    padding_2, stride_0, stride_1, stride_2 = [tl.cast(each, INDEX) for each in (padding_2, stride_0, stride_1, stride_2)]
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    o_tiles = tl.cdiv(O_, BLOCK_O)
+    m_start = cell // o_tiles * BLOCK_M
+    o_start = cell % o_tiles * BLOCK_O
+    m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
+    m = m_start + tl.arange(0, BLOCK_M)[:, None]
+    o_right = o_start + tl.arange(0, BLOCK_O)[None, :]
+    o = o_start + tl.arange(0, BLOCK_O)[None, :]
+    part = program % parts
+    count3 = C * KD * KH * KW
+    m_left_inside = (m_left < count3) | (count3 % BLOCK_M == 0)
+    m_inside = (m < count3) | (count3 % BLOCK_M == 0)
+    o_right_inside = (o_right < O_) | (O_ % BLOCK_O == 0)
+    o_inside = (o < O_) | (O_ % BLOCK_O == 0)
+    d_weight_so_far = tl.zeros([BLOCK_M, BLOCK_O], tl.float32)
+    count6 = N * OD * OH * OW
+    m_left_index = m_left // KW
+    m_left_index2 = m_left_index // KH
+    m_left_index3 = m_left_index2 // KD
+    m_left_index4 = m_left_index2 % KD
+    m_left_index5 = m_left_index % KH
+    m_left_index6 = m_left % KW
+    m_left_test = m_left_index3 < C
+    for tile in range(part, tl.cdiv(count6, BLOCK_K), parts):
+        k_start = tile * BLOCK_K
+        k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
+        k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
+        k_left_index = k_left // OW
+        k_left_index2 = k_left_index // OH
+        k_right_index = k_right // OW
+        k_right_index2 = k_right_index // OH
+        index2 = k_left_index2 % OD * stride_0 + m_left_index4 - padding_0
+        index4 = k_left_index % OH * stride_1 + m_left_index5 - padding_1
+        index6 = k_left % OW * stride_2 + m_left_index6 - padding_2
+        mask = m_left_inside & ((k_left < count6) | (BLOCK_K == 1)) & m_left_test & (index2 >= 0) & (index2 < D) & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
+        x = tl.load(x_ptr + (k_left_index2 // OD * x_stride_0 + m_left_index3 * x_stride_1 + index2 * x_stride_2 + index4 * x_stride_3 + index6 * x_stride_4), mask=mask, other=0)
+        d_y_packed = tl.load(d_y_packed_ptr + (k_right_index2 // OD * (O_ * OD * OH * OW) + k_right_index2 % OD * (O_ * OH * OW) + k_right_index % OH * (O_ * OW) + k_right % OW * O_ + o_right), mask=o_right_inside & ((k_right < count6) | (BLOCK_K == 1)), other=0)
+        d_weight_so_far = tl.dot(x.to(FLOAT), d_y_packed.to(FLOAT), d_weight_so_far, input_precision="bf16x6")
+    tl.store(d_weight_sum_parts_ptr + (part * (C * KD * KH * KW * O_) + o * (C * KD * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inside)
+    m_index = m // KW
+    m_index2 = m_index // KH
+    m_index3 = m_index2 // KD
+    m_index4 = m_index2 % KD
+    m_index5 = m_index % KH
+    m_index6 = m % KW
+    mask4 = d_weight_present & (parts == 1) & m_inside & o_inside & (m_index3 < C) & (m_index4 < KD) & (m_index5 < KH) & (m_index6 < KW)
+    tl.store(d_weight_ptr + (o * d_weight_stride_0 + m_index3 * d_weight_stride_1 + m_index4 * d_weight_stride_2 + m_index5 * d_weight_stride_3 + m_index6 * d_weight_stride_4), d_weight_so_far, mask=mask4)
+
+
+@triton.jit
+def conv3d_backward_d_weight_sum_product_finish2(
+    d_weight_ptr, d_weight_sum_parts_ptr, parts, d_weight_present: tl.constexpr, BLOCK_M: tl.constexpr,
+    BLOCK_O: tl.constexpr, BLOCK_PART: tl.constexpr, C: tl.constexpr, KD: tl.constexpr, KH: tl.constexpr,
+    KW: tl.constexpr, O_: tl.constexpr, d_weight_stride_0: tl.constexpr, d_weight_stride_1: tl.constexpr,
+    d_weight_stride_2: tl.constexpr, d_weight_stride_3: tl.constexpr, d_weight_stride_4: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    parts, C, KD, KH, KW, O_ = [tl.cast(each, INDEX) for each in (parts, C, KD, KH, KW, O_)]
+    program = tl.program_id(0).to(INDEX)
+    count3 = C * KD * KH * KW
+    m_tiles = tl.cdiv(count3, BLOCK_M)
+    o = program // m_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None]
+    m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, :]
+    o_inside = (o < O_) | (O_ % BLOCK_O == 0)
+    m_inside = (m < count3) | (count3 % BLOCK_M == 0)
+    d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_O, BLOCK_M], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (C * KD * KH * KW * O_) + o * (C * KD * KH * KW) + m), mask=o_inside & m_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
+        d_weight_so_far += d_weight_sum_parts
+    d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
+    m_index = m // KW
+    m_index2 = m_index // KH
+    m_index3 = m_index2 // KD
+    m_index4 = m_index2 % KD
+    m_index5 = m_index % KH
+    m_index6 = m % KW
+    mask2 = d_weight_present & o_inside & m_inside & (m_index3 < C) & (m_index4 < KD) & (m_index5 < KH) & (m_index6 < KW)
+    store_in_order(d_weight_ptr + (o * d_weight_stride_0 + m_index3 * d_weight_stride_1 + m_index4 * d_weight_stride_2 + m_index5 * d_weight_stride_3 + m_index6 * d_weight_stride_4), d_weight, mask2)
 
 
 @triton.jit
@@ -990,18 +1034,21 @@ def conv3d_backward_d_weight_sum(
         oh_inside = (oh < OH) | (BLOCK_OH == 1)
         ow = tile % count6 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, None, None, :, None]
         ow_inside = (ow < OW) | (BLOCK_OW == 1)
-        index2 = od * stride_0 + kd - padding_0
-        index4 = oh * stride_1 + kh - padding_1
-        index6 = ow * stride_2 + kw - padding_2
+        od_index = od * stride_0
+        oh_index = oh * stride_1
+        ow_index = ow * stride_2
+        index2 = od_index + kd - padding_0
+        index4 = oh_index + kh - padding_1
+        index6 = ow_index + kw - padding_2
         mask2 = c_inside & kd_inside & kh_inside & kw_inside & n_inside & od_inside & oh_inside & ow_inside & (index2 >= 0) & (index2 < D) & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + od * d_y_stride_2 + oh * d_y_stride_3 + ow * d_y_stride_4), mask=o_inside & n_inside & od_inside & oh_inside & ow_inside, other=0).to(real)
-        x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index2 * x_stride_2 + index4 * x_stride_3 + index6 * x_stride_4), mask=mask2, other=0).to(real)
-        d_weight_so_far += tl.where(n_inside & od_inside & oh_inside & ow_inside, d_y * x, 0.0)
+        x = load_in_order(x_ptr + (n * x_stride_0 + c * x_stride_1 + (od_index - padding_0) * x_stride_2 + (oh_index - padding_1) * x_stride_3 + (ow_index - padding_2) * x_stride_4) + kd * x_stride_2 + kh * x_stride_3 + kw * x_stride_4, mask2).to(real)
+        d_weight_so_far = tl.where(n_inside & od_inside & oh_inside & ow_inside, d_weight_so_far + d_y * x, d_weight_so_far)
     d_weight = tl.sum(tl.sum(tl.sum(tl.sum(d_weight_so_far, 7, keep_dims=True), 5, keep_dims=True), 3, keep_dims=True), 0, keep_dims=True)
     mask4 = (parts > 1) & o_inside & c_inside & kd_inside & kh_inside & kw_inside
-    tl.store(d_weight_sum_parts_ptr + (part * (C * KD * KH * KW * O_) + o * (C * KD * KH * KW) + c * (KD * KH * KW) + kd * (KH * KW) + kh * KW + kw), d_weight, mask=mask4)
+    store_in_order(d_weight_sum_parts_ptr + (part * (C * KD * KH * KW * O_) + o * (C * KD * KH * KW) + c * (KD * KH * KW)) + kd * (KH * KW) + kh * KW + kw, d_weight, mask4)
     mask5 = d_weight_present & (parts == 1) & o_inside & c_inside & kd_inside & kh_inside & kw_inside
-    tl.store(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1 + kd * d_weight_stride_2 + kh * d_weight_stride_3 + kw * d_weight_stride_4), d_weight, mask=mask5)
+    store_in_order(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1) + kd * d_weight_stride_2 + kh * d_weight_stride_3 + kw * d_weight_stride_4, d_weight, mask5)
 
 
 @triton.jit
@@ -1033,10 +1080,10 @@ def conv3d_backward_d_weight_sum_finish(
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None, None]
         mask = o_inside & c_inside & kd_inside & kh_inside & kw_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (C * KD * KH * KW * O_) + o * (C * KD * KH * KW) + c * (KD * KH * KW) + kd * (KH * KW) + kh * KW + kw), mask=mask, other=0)
+        d_weight_sum_parts = load_in_order(d_weight_sum_parts_ptr + (part * (C * KD * KH * KW * O_) + o * (C * KD * KH * KW) + c * (KD * KH * KW) + kd * (KH * KW) + kh * KW + kw), mask)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
-    tl.store(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1 + kd * d_weight_stride_2 + kh * d_weight_stride_3 + kw * d_weight_stride_4), d_weight, mask=d_weight_present & o_inside & c_inside & kd_inside & kh_inside & kw_inside)
+    store_in_order(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1 + kd * d_weight_stride_2 + kh * d_weight_stride_3 + kw * d_weight_stride_4), d_weight, d_weight_present & o_inside & c_inside & kd_inside & kh_inside & kw_inside)
 
 
 @triton.jit
@@ -1131,16 +1178,15 @@ def check_params(params):
 
 
 def plan_forward(call):
-    C, KD, KH, KW, OD, stride, OH, OW, padding, O_, weight, x, W, N, D, H, bias, y = call[
-        "C KD KH KW OD stride OH OW padding O weight x W N D H bias y"
+    C, KD, KH, KW, OD, stride, x, padding, OW, OH, O_, weight, W, N, D, H, bias, y = call[
+        "C KD KH KW OD stride x padding OW OH O weight W N D H bias y"
     ]
-    INDEX = (
-        "int32" if max(call.reach, C * KD * KH * KW + OD * stride[0], OD * stride[0] + KD, OH * stride[1] + KH, OW *
-        stride[2] + KW, padding[2], padding[0], padding[1]) <= 1073741824 else "int64"
-    )
+    part = max(call.reach, C * KD * KH * KW + OD * stride[0], abs(x.strides[2]) * OD * stride[0] + abs(x.strides[2]) * padding[0], abs(x.strides[4]) * OW * stride[2] + abs(x.strides[4]) * padding[2], abs(x.strides[3]) * OH * stride[1] + abs(x.strides[3]) * padding[1], OD * stride[0] + KD, OH * stride[1] + KH, OW * stride[2] + KW, abs(x.strides[4]) * KW, abs(x.strides[2]) * KD, abs(x.strides[3]) * KH, padding[2], padding[0], padding[1]) <= 1073741824
+    INDEX = "int32" if part else "int64"
     is_product = (
         call.wide == "float32" and ((O_ >= 16 and C * KD * KH * KW >= 16) or (C * KD * KH * KW >= 256 and O_ > 1)) and
-        not (not is_packed(weight, (0, 2, 3, 4, 1)) and C % 4 != 0)
+        not ((not is_packed(x, (0, 2, 3, 4, 1)) and C % 4 != 0) or (not is_packed(weight, (0, 2, 3, 4, 1)) and C % 4 !=
+        0))
     )
     if is_product:
         if is_packed(x, (0, 2, 3, 4, 1)):
@@ -1199,7 +1245,7 @@ def plan_forward(call):
         )
         warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O // 256, 4)
         STAGES = 3 if (BLOCK_M + BLOCK_O) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-        programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+        programs = call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
         y_sum_parts = (
             max(min(cdiv(C * KD * KH * KW, BLOCK_K), max(programs // max(cdiv(N * OD * OH * OW, BLOCK_M) * cdiv(O_,
             BLOCK_O), 1), 1)), 1)
@@ -1219,8 +1265,9 @@ def plan_forward(call):
             count = N * OD * OH * OW
             count2 = max(min(VECTOR, 4), 2)
             wide = (128 if O_ * count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            wide2 = count2 * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count2 * 32) else wide
             fewer = max(O_ * count // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_O, BLOCK_M = fill(min(wide, power_below(fewer)), O_, count)
+            BLOCK_O, BLOCK_M = fill(min(wide2, power_below(fewer)), O_, count)
             BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_O * BLOCK_M))
             call.launch(
                 conv3d_forward_y_sum_product_finish, cdiv(N * OD * OH * OW, BLOCK_M) * cdiv(O_, BLOCK_O),
@@ -1229,7 +1276,7 @@ def plan_forward(call):
             )
     if (
         call.wide == "float32" and ((O_ >= 16 and C * KD * KH * KW >= 16) or (C * KD * KH * KW >= 256 and O_ > 1))
-        and not is_packed(weight, (0, 2, 3, 4, 1)) and C % 4 != 0
+        and ((not is_packed(x, (0, 2, 3, 4, 1)) and C % 4 != 0) or (not is_packed(weight, (0, 2, 3, 4, 1)) and C % 4 != 0))
     ):
         count = N * OD * OH * OW
         m_most = min(128, max(power_above(count), 64))
@@ -1254,7 +1301,7 @@ def plan_forward(call):
         )
         warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O // 256, 4)
         STAGES = 3 if (BLOCK_M + BLOCK_O) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-        programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+        programs = call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
         y_sum_parts = (
             max(min(cdiv(C * KD * KH * KW, BLOCK_K), max(programs // max(cdiv(N * OD * OH * OW, BLOCK_M) * cdiv(O_,
             BLOCK_O), 1), 1)), 1)
@@ -1276,8 +1323,9 @@ def plan_forward(call):
             count = N * OD * OH * OW
             count2 = max(min(VECTOR, 4), 2)
             wide = (128 if O_ * count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            wide2 = count2 * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count2 * 32) else wide
             fewer = max(O_ * count // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_O, BLOCK_M = fill(min(wide, power_below(fewer)), O_, count)
+            BLOCK_O, BLOCK_M = fill(min(wide2, power_below(fewer)), O_, count)
             BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_O * BLOCK_M))
             call.launch(
                 conv3d_forward_y_sum_product_finish, cdiv(N * OD * OH * OW, BLOCK_M) * cdiv(O_, BLOCK_O),
@@ -1289,50 +1337,28 @@ def plan_forward(call):
         1)))
     ):
         is_small = N * C * O_ * OD * KD * OH * KH * OW * KW < 1048576
-        BLOCK_KD, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_C, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW = (
-            fill((4 if is_small else 32) * 32, KD, KH, KW, N, C, O_, OD, OH, OW)
-        )
-        is_shared = (
-            cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW) <
-            call.card.multiprocessors * 2 and cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW,
-            BLOCK_KW) > 16
-        )
-        programs = call.card.multiprocessors * 8 if is_shared else 0
-        part = min(cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), max(programs // max(cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), 1), 1))
-        y_sum_parts = max(part, 1)
-        if y_sum_parts > 1:
-            call.allocate("y_sum_parts", y_sum_parts * N * O_ * OD * OH * OW, call.wide)
+        BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW = fill((4 if is_small else 16) * 32, N, O_, OD, OH, OW)
+        BLOCK_KW = max(KW, 1) if max(KW, 1) <= 64 else cdiv(max(KW, 1), cdiv(max(KW, 1), 64))
+        count = max(64 // BLOCK_KW, 1)
+        BLOCK_KH = max(KH, 1) if max(KH, 1) <= count else cdiv(max(KH, 1), cdiv(max(KH, 1), count))
+        count2 = max(count // BLOCK_KH, 1)
+        BLOCK_KD = max(KD, 1) if max(KD, 1) <= count2 else cdiv(max(KD, 1), cdiv(max(KD, 1), count2))
+        count3 = max(count2 // BLOCK_KD, 1)
+        BLOCK_C = max(C, 1) if max(C, 1) <= count3 else cdiv(max(C, 1), cdiv(max(C, 1), count3))
         call.launch(
             conv3d_forward_y_sum,
-            cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW) * y_sum_parts,
-            "x weight bias y y_sum_parts", D, H, N, OD, OH, OW, W, bias.strides[0], y_sum_parts, x.strides[0],
-            x.strides[1], x.strides[2], x.strides[3], x.strides[4], y.strides[0], y.strides[1], y.strides[2],
-            y.strides[3], y.strides[4], BLOCK_C, BLOCK_KD, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH,
-            BLOCK_OW, C, KD, KH, KW, O_, padding[0], padding[1], padding[2], stride[0], stride[1], stride[2],
-            weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], weight.strides[4], INDEX,
-            call.wide,
+            cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
+            "x weight bias y", D, H, N, OD, OH, OW, W, bias.strides[0], x.strides[0], x.strides[1], x.strides[2],
+            x.strides[3], x.strides[4], y.strides[0], y.strides[1], y.strides[2], y.strides[3], y.strides[4],
+            BLOCK_C, BLOCK_KD, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW, C, KD, KH, KW,
+            O_, padding[0], padding[1], padding[2], stride[0], stride[1], stride[2], weight.strides[0],
+            weight.strides[1], weight.strides[2], weight.strides[3], weight.strides[4], INDEX, call.wide,
         )
-        if y_sum_parts > 1:
-            VECTOR = math.gcd(8, OW, y.strides[0], y.strides[1], y.strides[2], y.strides[3])
-            count = N * O_ * OD * OH * OW
-            count2 = max(min(VECTOR, 4), 2)
-            wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
-            fewer = max(count // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW = fill(min(wide, power_below(fewer)), N, O_, OD, OH, OW)
-            elements = 1024 // (BLOCK_N * BLOCK_O * BLOCK_OD * BLOCK_OH * BLOCK_OW)
-            BLOCK_PART = fit(y_sum_parts, elements)
-            call.launch(
-                conv3d_forward_y_sum_finish,
-                cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
-                "bias y y_sum_parts", N, OD, OH, OW, bias.strides[0], y_sum_parts, y.strides[0], y.strides[1],
-                y.strides[2], y.strides[3], y.strides[4], BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW,
-                BLOCK_PART, O_, VECTOR, INDEX, call.wide,
-            )
 
 
 def plan_backward(call):
-    padding, stride, KW, O_, KD, KH, C, D, W, H, N, OD, OH, OW, weight, d_weight, d_x, d_y, x, d_bias = call[
-        "padding stride KW O KD KH C D W H N OD OH OW weight d_weight d_x d_y x d_bias"
+    padding, stride, KW, O_, KD, KH, C, D, weight, d_y, W, H, N, OD, x, OW, OH, d_weight, d_x, d_bias = call[
+        "padding stride KW O KD KH C D weight d_y W H N OD x OW OH d_weight d_x d_bias"
     ]
     part = floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * floordiv(KW + padding[2], stride[2]) * O_ * stride[0] + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * floordiv(padding[2] + 1, stride[2]) * O_ * stride[0]
     part2 = part + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * O_ * stride[0] * 3 + floordiv(padding[1] + 1, stride[1]) * floordiv(KW + padding[2], stride[2]) * floordiv(KD + padding[0], stride[0]) * O_ * stride[0]
@@ -1365,28 +1391,31 @@ def plan_backward(call):
     part29 = part28 + floordiv(KW + padding[2], stride[2]) * floordiv(KH + padding[1], stride[1]) * floordiv(KD + padding[0], stride[0]) + floordiv(KW + padding[2], stride[2]) * floordiv(KD + padding[0], stride[0]) * 3
     part30 = part29 + floordiv(padding[2] + 1, stride[2]) * 9 + floordiv(padding[2] + 1, stride[2]) * floordiv(KH + padding[1], stride[1]) * 3 + floordiv(padding[2] + 1, stride[2]) * floordiv(KH + padding[1], stride[1]) * floordiv(KD + padding[0], stride[0])
     part31 = part30 + floordiv(padding[2] + 1, stride[2]) * floordiv(KD + padding[0], stride[0]) * 3 + floordiv(KH + padding[1], stride[1]) * 9 + floordiv(KH + padding[1], stride[1]) * floordiv(KD + padding[0], stride[0]) * 3
-    part32 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
-    part33 = max(call.reach, part11 + floordiv(KD + padding[0], stride[0]) * O_ * stride[0] * 9 + C * stride[0] + O_ * stride[0] * 27 + stride[0] * 2 + padding[0], part11 + floordiv(KD + padding[0], stride[0]) * O_ * stride[0] * 9 + O_ * stride[0] * 27 + stride[0] * 3 + padding[0], part21 + floordiv(KH + padding[1], stride[1]) * O_ * 9 + floordiv(KD + padding[0], stride[0]) * O_ * 9 + O_ * 27 + floordiv(padding[0] + 1, stride[0]) + cdiv(D, stride[0]), part31 + floordiv(KD + padding[0], stride[0]) * 9, floordiv(padding[0] + 1, stride[0]) * stride[0] * 2 + floordiv(KD + padding[0], stride[0]) * stride[0] + stride[0] * 6 + padding[0], floordiv(KW + padding[2], stride[2]) * stride[2] + floordiv(padding[2] + 1, stride[2]) * stride[2] * 2 + stride[2] * 6 + padding[2], floordiv(padding[1] + 1, stride[1]) * stride[1] * 2 + floordiv(KH + padding[1], stride[1]) * stride[1] + stride[1] * 6 + padding[1], floordiv(padding[2] + 1, stride[2]) * stride[2] + stride[2] * 2 + KW + padding[2], floordiv(padding[1] + 1, stride[1]) * stride[1] + stride[1] * 2 + KH + padding[1], floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 2 + KD + padding[0], cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]) * C * N * stride[0] * stride[1] * stride[2], C * KD * KH * KW + OD * stride[0], cdiv(D, stride[0]) * stride[0] + C * stride[0], cdiv(W, stride[2]) * stride[2] + stride[2], C * stride[0] * stride[1] * stride[2], cdiv(H, stride[1]) * stride[1] + stride[1], cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]) * N, cdiv(D, stride[0]) * stride[0] + stride[0], part32 * O_, OD * stride[0] + KD, OH * stride[1] + KH, OW * stride[2] + KW, cdiv(W, stride[2]) + floordiv(padding[2] + 1, stride[2]), cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1]) * O_, floordiv(padding[1] + 1, stride[1]) + cdiv(H, stride[1]), cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]), cdiv(W, stride[2]) * cdiv(D, stride[0]), cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]) * O_) <= 1073741824
-    INDEX = "int32" if part33 else "int64"
-    part34 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
-    part35 = (stride[2] == 1 and cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) % 4 == 0) or (stride[2] % 4 == 0 and (cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) == 1 or stride[2] % 4 == 0))
-    part36 = not is_packed(weight, (0, 2, 3, 4, 1)) and (C % 4 != 0 or (is_packed(weight, (0, 1, 2, 3, 4)) and KW % 4 == 0 and ((padding[2] - floordiv(padding[2] - 1, stride[2]) * stride[2] - stride[2]) % 4 == 0 and part35)))
+    part32 = max(call.reach, part11 + floordiv(KD + padding[0], stride[0]) * O_ * stride[0] * 9 + C * stride[0] + O_ * stride[0] * 27 + stride[0] * 2 + padding[0], part11 + floordiv(KD + padding[0], stride[0]) * O_ * stride[0] * 9 + O_ * stride[0] * 27 + stride[0] * 3 + padding[0], part21 + floordiv(KH + padding[1], stride[1]) * O_ * 9 + floordiv(KD + padding[0], stride[0]) * O_ * 9 + O_ * 27 + floordiv(padding[0] + 1, stride[0]) + cdiv(D, stride[0]), part31 + floordiv(KD + padding[0], stride[0]) * 9, floordiv(padding[0] + 1, stride[0]) * stride[0] * 2 + floordiv(KD + padding[0], stride[0]) * stride[0] + stride[0] * 6 + padding[0], floordiv(KW + padding[2], stride[2]) * stride[2] + floordiv(padding[2] + 1, stride[2]) * stride[2] * 2 + stride[2] * 6 + padding[2], floordiv(padding[1] + 1, stride[1]) * stride[1] * 2 + floordiv(KH + padding[1], stride[1]) * stride[1] + stride[1] * 6 + padding[1], abs(weight.strides[4]) * floordiv(KW + padding[2], stride[2]) * stride[2] + abs(weight.strides[4]) * floordiv(padding[2] + 1, stride[2]) * stride[2] + abs(weight.strides[4]) * stride[2] * 3, abs(weight.strides[2]) * floordiv(padding[0] + 1, stride[0]) * stride[0] + abs(weight.strides[2]) * floordiv(KD + padding[0], stride[0]) * stride[0] + abs(weight.strides[2]) * stride[0] * 3, floordiv(padding[1] + 1, stride[1]) * abs(weight.strides[3]) * stride[1] + abs(weight.strides[3]) * floordiv(KH + padding[1], stride[1]) * stride[1] + abs(weight.strides[3]) * stride[1] * 3, floordiv(padding[1] + 1, stride[1]) * abs(weight.strides[3]) * stride[1] + abs(weight.strides[3]) * padding[1] + abs(weight.strides[3]) * stride[1] * 3, abs(weight.strides[4]) * floordiv(padding[2] + 1, stride[2]) * stride[2] + abs(weight.strides[4]) * padding[2] + abs(weight.strides[4]) * stride[2] * 3, abs(weight.strides[2]) * floordiv(padding[0] + 1, stride[0]) * stride[0] + abs(weight.strides[2]) * padding[0] + abs(weight.strides[2]) * stride[0] * 3, abs(d_y.strides[4]) * 3 + abs(d_y.strides[4]) * floordiv(KW + padding[2], stride[2]) + abs(d_y.strides[4]) * floordiv(padding[2] + 1, stride[2]), floordiv(padding[2] + 1, stride[2]) * stride[2] + stride[2] * 2 + KW + padding[2], floordiv(padding[1] + 1, stride[1]) * stride[1] + stride[1] * 2 + KH + padding[1], abs(d_y.strides[3]) * 3 + abs(d_y.strides[3]) * floordiv(padding[1] + 1, stride[1]) + abs(d_y.strides[3]) * floordiv(KH + padding[1], stride[1]), floordiv(padding[0] + 1, stride[0]) * abs(d_y.strides[2]) + abs(d_y.strides[2]) * 3 + abs(d_y.strides[2]) * floordiv(KD + padding[0], stride[0]), floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 2 + KD + padding[0], floordiv(padding[0] + 1, stride[0]) * abs(d_y.strides[2]) + cdiv(D, stride[0]) * abs(d_y.strides[2]) + abs(d_y.strides[2]) * 2, abs(d_y.strides[4]) * 2 + abs(d_y.strides[4]) * cdiv(W, stride[2]) + abs(d_y.strides[4]) * floordiv(padding[2] + 1, stride[2]), abs(d_y.strides[3]) * 2 + abs(d_y.strides[3]) * floordiv(padding[1] + 1, stride[1]) + abs(d_y.strides[3]) * cdiv(H, stride[1]), cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]) * C * N * stride[0] * stride[1] * stride[2], C * KD * KH * KW + OD * stride[0], abs(x.strides[2]) * OD * stride[0] + abs(x.strides[2]) * padding[0], abs(x.strides[4]) * OW * stride[2] + abs(x.strides[4]) * padding[2], abs(x.strides[3]) * OH * stride[1] + abs(x.strides[3]) * padding[1], cdiv(D, stride[0]) * stride[0] + C * stride[0], cdiv(W, stride[2]) * stride[2] + stride[2], C * stride[0] * stride[1] * stride[2], cdiv(H, stride[1]) * stride[1] + stride[1], cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]) * N, cdiv(D, stride[0]) * stride[0] + stride[0], OD * stride[0] + KD, OH * stride[1] + KH, OW * stride[2] + KW, cdiv(W, stride[2]) + floordiv(padding[2] + 1, stride[2]), floordiv(padding[1] + 1, stride[1]) + cdiv(H, stride[1]), cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]), abs(x.strides[4]) * KW, abs(x.strides[2]) * KD, abs(x.strides[3]) * KH, cdiv(W, stride[2]) * cdiv(D, stride[0])) <= 1073741824
+    INDEX = "int32" if part32 else "int64"
+    part33 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
+    part34 = (stride[2] == 1 and cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) % 4 == 0) or (stride[2] % 4 == 0 and (cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) == 1 or stride[2] % 4 == 0))
+    part35 = not is_packed(weight, (0, 2, 3, 4, 1)) and (C % 4 != 0 or (is_packed(weight, (0, 1, 2, 3, 4)) and KW % 4 == 0 and ((padding[2] - floordiv(padding[2] - 1, stride[2]) * stride[2] - stride[2]) % 4 == 0 and part34)))
     is_product = (
-        call.wide == "float32" and ((C * stride[0] * stride[1] * stride[2] >= 16 and part34 * O_ >= 16) or (part34 * O_
-        >= 256 and C * stride[0] * stride[1] * stride[2] > 1)) and not part36
+        call.wide == "float32" and ((C * stride[0] * stride[1] * stride[2] >= 16 and part33 * O_ >= 16) or (part33 * O_
+        >= 256 and C * stride[0] * stride[1] * stride[2] > 1)) and not part35
     )
-    part37 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
-    part38 = (stride[2] == 1 and cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) % 4 == 0) or (stride[2] % 4 == 0 and (cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) == 1 or stride[2] % 4 == 0))
-    part39 = not is_packed(weight, (0, 2, 3, 4, 1)) and (C % 4 != 0 or (is_packed(weight, (0, 1, 2, 3, 4)) and KW % 4 == 0 and ((padding[2] - floordiv(padding[2] - 1, stride[2]) * stride[2] - stride[2]) % 4 == 0 and part38)))
+    part36 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
+    part37 = (stride[2] == 1 and cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) % 4 == 0) or (stride[2] % 4 == 0 and (cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) == 1 or stride[2] % 4 == 0))
+    part38 = not is_packed(weight, (0, 2, 3, 4, 1)) and (C % 4 != 0 or (is_packed(weight, (0, 1, 2, 3, 4)) and KW % 4 == 0 and ((padding[2] - floordiv(padding[2] - 1, stride[2]) * stride[2] - stride[2]) % 4 == 0 and part37)))
     is_product2 = (
-        call.wide == "float32" and ((C * stride[0] * stride[1] * stride[2] >= 16 and part37 * O_ >= 16) or (part37 * O_
-        >= 256 and C * stride[0] * stride[1] * stride[2] > 1)) and part39
+        call.wide == "float32" and ((C * stride[0] * stride[1] * stride[2] >= 16 and part36 * O_ >= 16) or (part36 * O_
+        >= 256 and C * stride[0] * stride[1] * stride[2] > 1)) and part38
     )
     is_product3 = (
         call.wide == "float32" and ((C * KD * KH * KW >= 16 and O_ >= 16) or (C * KD * KH * KW > 1 and O_ > 1 and (C *
-        KD * KH * KW >= 256 or O_ >= 256)))
+        KD * KH * KW >= 256 or O_ >= 256))) and not (not is_packed(x, (0, 2, 3, 4, 1)) and C % 4 != 0)
     )
-    if (d_weight.present or d_x.present) and (is_product or is_product2 or is_product3):
+    is_product4 = (
+        call.wide == "float32" and ((C * KD * KH * KW >= 16 and O_ >= 16) or (C * KD * KH * KW > 1 and O_ > 1 and (C *
+        KD * KH * KW >= 256 or O_ >= 256))) and (not is_packed(x, (0, 2, 3, 4, 1)) and C % 4 != 0)
+    )
+    if (d_weight.present or d_x.present) and (is_product or is_product2 or is_product3 or is_product4):
         if is_packed(d_y, (0, 2, 3, 4, 1)):
             call.slots["d_y_packed"] = call.slots["d_y"]
         else:
@@ -1422,8 +1451,8 @@ def plan_backward(call):
             in_vectors = VECTOR > 1
             count = cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]) * N
             m_most = min(128 if in_vectors else 64, max(power_above(count), 64))
-            part40 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
-            count2 = part40 * O_
+            part39 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
+            count2 = part39 * O_
             factors = weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32"
             is_single = factors == "float32"
             BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
@@ -1448,10 +1477,12 @@ def plan_backward(call):
             )
             warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
             STAGES = 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
-            part41 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
+            programs = (
+                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            )
+            part40 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
             d_x_sum_parts = (
-                max(min(cdiv(part41 * O_, BLOCK_K), max(programs // max(cdiv(cdiv(W, stride[2]) * cdiv(D, stride[0]) *
+                max(min(cdiv(part40 * O_, BLOCK_K), max(programs // max(cdiv(cdiv(W, stride[2]) * cdiv(D, stride[0]) *
                 cdiv(H, stride[1]) * N, BLOCK_M) * cdiv(C * stride[0] * stride[1] * stride[2], BLOCK_N2), 1), 1)), 1)
             )
             if d_x_sum_parts > 1:
@@ -1475,8 +1506,9 @@ def plan_backward(call):
                 count2 = C * stride[0] * stride[1] * stride[2]
                 count3 = max(min(VECTOR, 4), 2)
                 wide = (128 if count * count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+                wide2 = count3 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count3 * 32) else wide
                 fewer = max(count * count2 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_M, BLOCK_N2 = fill(min(wide, power_below(fewer)), count, count2)
+                BLOCK_M, BLOCK_N2 = fill(min(wide2, power_below(fewer)), count, count2)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_M * BLOCK_N2))
                 call.launch(
                     conv3d_backward_d_x_sum_product_finish,
@@ -1524,10 +1556,12 @@ def plan_backward(call):
             )
             warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
             STAGES = 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
-            part42 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
+            programs = (
+                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            )
+            part41 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
             d_x_sum_parts = (
-                max(min(cdiv(part42 * O_, BLOCK_K), max(programs // max(cdiv(cdiv(W, stride[2]) * cdiv(D, stride[0]) *
+                max(min(cdiv(part41 * O_, BLOCK_K), max(programs // max(cdiv(cdiv(W, stride[2]) * cdiv(D, stride[0]) *
                 cdiv(H, stride[1]) * N, BLOCK_M) * cdiv(C * stride[0] * stride[1] * stride[2], BLOCK_N2), 1), 1)), 1)
             )
             if d_x_sum_parts > 1:
@@ -1552,8 +1586,9 @@ def plan_backward(call):
                 count2 = C * stride[0] * stride[1] * stride[2]
                 count3 = max(min(VECTOR, 4), 2)
                 wide = (128 if count * count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+                wide2 = count3 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count3 * 32) else wide
                 fewer = max(count * count2 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_M, BLOCK_N2 = fill(min(wide, power_below(fewer)), count, count2)
+                BLOCK_M, BLOCK_N2 = fill(min(wide2, power_below(fewer)), count, count2)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_M * BLOCK_N2))
                 call.launch(
                     conv3d_backward_d_x_sum_product_finish2,
@@ -1563,10 +1598,10 @@ def plan_backward(call):
                     stride[2], INDEX, call.wide,
                 )
         else:
-            part43 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
+            part42 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
             if (
-                not (call.wide == "float32" and ((C * stride[0] * stride[1] * stride[2] >= 16 and part43 * O_ >= 16) or
-                (part43 * O_ >= 256 and C * stride[0] * stride[1] * stride[2] > 1)))
+                not (call.wide == "float32" and ((C * stride[0] * stride[1] * stride[2] >= 16 and part42 * O_ >= 16) or
+                (part42 * O_ >= 256 and C * stride[0] * stride[1] * stride[2] > 1)))
             ):
                 count = cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0])
                 count2 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
@@ -1575,64 +1610,31 @@ def plan_backward(call):
                     N * O_ * C * cdiv(D, stride[0]) * count * stride[0] * cdiv(H, stride[1]) * count2 * stride[1] *
                     cdiv(W, stride[2]) * count3 * stride[2] < 1048576
                 )
-                BLOCK_KD, BLOCK_D_INNER, BLOCK_KH, BLOCK_H_INNER, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_C, BLOCK_D_OUTER, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_W_INNER = (
-                    fill((4 if is_small else 32) * 32, count, stride[0], count2, stride[1], count3, N, O_, C, cdiv(D,
-                    stride[0]), cdiv(H, stride[1]), cdiv(W, stride[2]), stride[2])
+                BLOCK_N, BLOCK_C, BLOCK_D_OUTER, BLOCK_D_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = (
+                    fill((4 if is_small else 16) * 32, N, C, cdiv(D, stride[0]), stride[0], cdiv(H, stride[1]),
+                    stride[1], cdiv(W, stride[2]), stride[2])
                 )
-                part44 = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(D, stride[0]), BLOCK_D_OUTER) * cdiv(stride[0], BLOCK_D_INNER) * cdiv(cdiv(H, stride[1]), BLOCK_H_OUTER) * cdiv(stride[1], BLOCK_H_INNER) * cdiv(cdiv(W, stride[2]), BLOCK_W_OUTER)
-                is_shared = (
-                    part44 * cdiv(stride[2], BLOCK_W_INNER) < call.card.multiprocessors * 2 and cdiv(O_, BLOCK_O) *
-                    cdiv(count, BLOCK_KD) * cdiv(count2, BLOCK_KH) * cdiv(count3, BLOCK_KW) > 16
+                BLOCK_KW = max(count3, 1) if max(count3, 1) <= 64 else cdiv(max(count3, 1), cdiv(max(count3, 1), 64))
+                count4 = max(64 // BLOCK_KW, 1)
+                BLOCK_KH = (
+                    max(count2, 1) if max(count2, 1) <= count4 else cdiv(max(count2, 1), cdiv(max(count2, 1), count4))
                 )
-                programs = call.card.multiprocessors * 8 if is_shared else 0
-                part45 = cdiv(O_, BLOCK_O) * cdiv(cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]), BLOCK_KD) * cdiv(cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1]), BLOCK_KH)
-                part46 = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(D, stride[0]), BLOCK_D_OUTER) * cdiv(stride[0], BLOCK_D_INNER) * cdiv(cdiv(H, stride[1]), BLOCK_H_OUTER) * cdiv(stride[1], BLOCK_H_INNER) * cdiv(cdiv(W, stride[2]), BLOCK_W_OUTER)
-                d_x_sum_parts = (
-                    max(min(part45 * cdiv(cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] -
-                    padding[2], stride[2]), BLOCK_KW), max(programs // max(part46 * cdiv(stride[2], BLOCK_W_INNER), 1),
-                    1)), 1)
+                count5 = max(count4 // BLOCK_KH, 1)
+                BLOCK_KD = (
+                    max(count, 1) if max(count, 1) <= count5 else cdiv(max(count, 1), cdiv(max(count, 1), count5))
                 )
-                if d_x_sum_parts > 1:
-                    call.allocate(
-                        "d_x_sum_parts",
-                        d_x_sum_parts * N * C * cdiv(D, stride[0]) * stride[0] * cdiv(H, stride[1]) * stride[1] * cdiv(W, stride[2]) * stride[2],
-                        call.wide,
-                    )
-                part47 = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(D, stride[0]), BLOCK_D_OUTER) * cdiv(stride[0], BLOCK_D_INNER) * cdiv(cdiv(H, stride[1]), BLOCK_H_OUTER) * cdiv(stride[1], BLOCK_H_INNER) * cdiv(cdiv(W, stride[2]), BLOCK_W_OUTER)
+                count6 = max(count5 // BLOCK_KD, 1)
+                BLOCK_O = max(O_, 1) if max(O_, 1) <= count6 else cdiv(max(O_, 1), cdiv(max(O_, 1), count6))
+                part43 = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(D, stride[0]), BLOCK_D_OUTER) * cdiv(stride[0], BLOCK_D_INNER) * cdiv(cdiv(H, stride[1]), BLOCK_H_OUTER) * cdiv(stride[1], BLOCK_H_INNER) * cdiv(cdiv(W, stride[2]), BLOCK_W_OUTER)
                 call.launch(
-                    conv3d_backward_d_x_sum, part47 * cdiv(stride[2], BLOCK_W_INNER) * d_x_sum_parts,
-                    "weight d_y d_x d_x_sum_parts", D, H, N, OD, OH, OW, W, d_x.strides[0], d_x.strides[1],
-                    d_x.strides[2], d_x.strides[3], d_x.strides[4], known(d_y.strides[0]), known(d_y.strides[1]),
-                    known(d_y.strides[2]), known(d_y.strides[3]), known(d_y.strides[4]), d_x_sum_parts, d_x.present,
-                    BLOCK_C, BLOCK_D_INNER, BLOCK_D_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KD, BLOCK_KH, BLOCK_KW,
-                    BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, KD, KH, KW, O_, padding[0], padding[1],
-                    padding[2], stride[0], stride[1], stride[2], weight.strides[0], weight.strides[1],
-                    weight.strides[2], weight.strides[3], weight.strides[4], INDEX, call.wide,
+                    conv3d_backward_d_x_sum, part43 * cdiv(stride[2], BLOCK_W_INNER), "weight d_y d_x", D, H, N, OD, OH,
+                    OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_x.strides[4],
+                    known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]),
+                    known(d_y.strides[4]), d_x.present, BLOCK_C, BLOCK_D_INNER, BLOCK_D_OUTER, BLOCK_H_INNER,
+                    BLOCK_H_OUTER, BLOCK_KD, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, KD,
+                    KH, KW, O_, padding[0], padding[1], padding[2], stride[0], stride[1], stride[2], weight.strides[0],
+                    weight.strides[1], weight.strides[2], weight.strides[3], weight.strides[4], INDEX, call.wide,
                 )
-                if d_x_sum_parts > 1:
-                    count = (
-                        N * C * cdiv(D, stride[0]) * stride[0] * cdiv(H, stride[1]) * stride[1] * cdiv(W, stride[2]) *
-                        stride[2]
-                    )
-                    wide = (128 if count >= call.card.multiprocessors * 2048 else 32) * 4
-                    fewer = max(count // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                    BLOCK_N, BLOCK_C, BLOCK_D_OUTER, BLOCK_D_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = (
-                        fill(min(wide, power_below(fewer)), N, C, cdiv(D, stride[0]), stride[0], cdiv(H, stride[1]),
-                        stride[1], cdiv(W, stride[2]), stride[2])
-                    )
-                    elements = (
-                        1024 // (BLOCK_N * BLOCK_C * BLOCK_D_OUTER * BLOCK_D_INNER * BLOCK_H_OUTER * BLOCK_H_INNER *
-                        BLOCK_W_OUTER * BLOCK_W_INNER)
-                    )
-                    BLOCK_PART = fit(d_x_sum_parts, elements)
-                    part48 = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(D, stride[0]), BLOCK_D_OUTER) * cdiv(stride[0], BLOCK_D_INNER) * cdiv(cdiv(H, stride[1]), BLOCK_H_OUTER) * cdiv(stride[1], BLOCK_H_INNER) * cdiv(cdiv(W, stride[2]), BLOCK_W_OUTER)
-                    call.launch(
-                        conv3d_backward_d_x_sum_finish, part48 * cdiv(stride[2], BLOCK_W_INNER), "d_x d_x_sum_parts", D,
-                        H, N, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_x.strides[4],
-                        d_x_sum_parts, d_x.present, BLOCK_C, BLOCK_D_INNER, BLOCK_D_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER,
-                        BLOCK_N, BLOCK_PART, BLOCK_W_INNER, BLOCK_W_OUTER, C, stride[0], stride[1], stride[2], INDEX,
-                        call.wide,
-                    )
     if d_weight.present:
         if is_product3:
             if is_packed(x, (0, 2, 3, 4, 1)):
@@ -1677,7 +1679,9 @@ def plan_backward(call):
             )
             warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O // 256, 4)
             STAGES = 3 if (BLOCK_M + BLOCK_O) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+            programs = (
+                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            )
             d_weight_sum_parts = (
                 max(min(cdiv(N * OD * OH * OW, BLOCK_K), max(programs // max(cdiv(C * KD * KH * KW, BLOCK_M) * cdiv(O_,
                 BLOCK_O), 1), 1)), 1)
@@ -1698,8 +1702,12 @@ def plan_backward(call):
                 count = C * KD * KH * KW
                 count2 = max(min(VECTOR, 4), 2)
                 wide = (128 if O_ * count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                wide2 = (
+                    count2 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count2 * 32)
+                    else wide
+                )
                 fewer = max(O_ * count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_O, BLOCK_M = fill(min(wide, power_below(fewer)), O_, count)
+                BLOCK_O, BLOCK_M = fill(min(wide2, power_below(fewer)), O_, count)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_O * BLOCK_M))
                 call.launch(
                     conv3d_backward_d_weight_sum_product_finish, cdiv(C * KD * KH * KW, BLOCK_M) * cdiv(O_, BLOCK_O),
@@ -1707,19 +1715,85 @@ def plan_backward(call):
                     C, KD, KH, KW, O_, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2],
                     d_weight.strides[3], d_weight.strides[4], INDEX, call.wide,
                 )
-        else:
-            is_small = N * O_ * C * OD * KD * OH * KH * OW * KW < 1048576
-            BLOCK_KD, BLOCK_KH, BLOCK_N, BLOCK_O, BLOCK_C, BLOCK_OD, BLOCK_OH, BLOCK_OW, BLOCK_KW = (
-                fill((4 if is_small else 32) * 32, KD, KH, N, O_, C, OD, OH, OW, KW)
+        if is_product4:
+            VECTOR = math.gcd(8, O_)
+            in_vectors = VECTOR > 1
+            count = C * KD * KH * KW
+            m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 64))
+            factors = x.dtype if itemsize(x) == 2 else "float32"
+            is_single = factors == "float32"
+            BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
+            is_long = N * OD * OH * OW > BLOCK_K * 32
+            area = count * O_
+            n_most = (
+                min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(O_)), 16),
+                max(power_above(O_), 64))
             )
+            side = (
+                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+                call.card.multiprocessors // 4 * 4096 else 32
+            )
+            count2 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_M = min(m_most, count2)
+            BLOCK_O = min(n_most, count2)
+            tiles = cdiv(count, BLOCK_M) * cdiv(O_, BLOCK_O)
+            is_heavy = (
+                (factors != "float32" and (BLOCK_M * BLOCK_O > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and BLOCK_M * BLOCK_O > 4096)
+            )
+            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O // 256, 4)
+            STAGES = 3 if (BLOCK_M + BLOCK_O) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            programs = (
+                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            )
+            d_weight_sum_parts = (
+                max(min(cdiv(N * OD * OH * OW, BLOCK_K), max(programs // max(cdiv(C * KD * KH * KW, BLOCK_M) * cdiv(O_,
+                BLOCK_O), 1), 1)), 1)
+            )
+            if d_weight_sum_parts > 1:
+                call.allocate("d_weight_sum_parts", d_weight_sum_parts * O_ * (C * KD * KH * KW), call.wide)
+            call.launch(
+                conv3d_backward_d_weight_sum_product2,
+                cdiv(C * KD * KH * KW, BLOCK_M) * cdiv(O_, BLOCK_O) * d_weight_sum_parts,
+                "x d_weight d_y_packed d_weight_sum_parts", D, H, N, OD, OH, OW, W, d_weight_sum_parts, x.strides[0],
+                x.strides[1], x.strides[2], x.strides[3], x.strides[4], d_weight.present, BLOCK_K, BLOCK_M, BLOCK_O, C,
+                KD, KH, KW, O_, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3],
+                d_weight.strides[4], padding[0], padding[1], padding[2], stride[0], stride[1], stride[2],
+                x.dtype if itemsize(x) == 2 else "float32", INDEX, num_warps=warps, num_stages=STAGES,
+            )
+            if d_weight_sum_parts > 1:
+                VECTOR = math.gcd(8, C)
+                count = C * KD * KH * KW
+                count2 = max(min(VECTOR, 4), 2)
+                wide = (128 if O_ * count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                wide2 = (
+                    count2 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count2 * 32)
+                    else wide
+                )
+                fewer = max(O_ * count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
+                BLOCK_O, BLOCK_M = fill(min(wide2, power_below(fewer)), O_, count)
+                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_O * BLOCK_M))
+                call.launch(
+                    conv3d_backward_d_weight_sum_product_finish2, cdiv(C * KD * KH * KW, BLOCK_M) * cdiv(O_, BLOCK_O),
+                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_M, BLOCK_O, BLOCK_PART,
+                    C, KD, KH, KW, O_, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2],
+                    d_weight.strides[3], d_weight.strides[4], INDEX, call.wide,
+                )
+        elif (
+            not (call.wide == "float32" and ((C * KD * KH * KW >= 16 and O_ >= 16) or (C * KD * KH * KW > 1 and O_ >
+            1 and (C * KD * KH * KW >= 256 or O_ >= 256))))
+        ):
+            BLOCK_KD, BLOCK_KH, BLOCK_KW = fill(64, KD, KH, KW)
+            elements = max(32 // (BLOCK_KD * BLOCK_KH * BLOCK_KW), 1) * 32
+            BLOCK_N, BLOCK_O, BLOCK_C, BLOCK_OD, BLOCK_OH, BLOCK_OW = fill(elements, N, O_, C, OD, OH, OW)
             is_shared = (
-                cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) <
-                call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW,
-                BLOCK_OW) > 16
+                cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW)
+                < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) *
+                cdiv(OW, BLOCK_OW) > 16
             )
-            programs = call.card.multiprocessors * 8 if is_shared else 0
-            part49 = min(cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
-            d_weight_sum_parts = max(part49, 1)
+            programs = call.card.multiprocessors * 32 if is_shared else 0
+            part44 = min(cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
+            d_weight_sum_parts = max(part44, 1)
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * O_ * C * KD * KH * KW, call.wide)
             call.launch(
@@ -1728,24 +1802,28 @@ def plan_backward(call):
                 "x d_y d_weight d_weight_sum_parts", D, H, N, OD, OH, OW, W, known(d_y.strides[0]),
                 known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]), known(d_y.strides[4]),
                 d_weight_sum_parts, x.strides[0], x.strides[1], x.strides[2], x.strides[3], x.strides[4],
-                d_weight.present, BLOCK_C, BLOCK_KD, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW,
-                C, KD, KH, KW, O_, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3],
-                d_weight.strides[4], padding[0], padding[1], padding[2], stride[0], stride[1], stride[2], INDEX,
-                call.wide,
+                d_weight.present, BLOCK_C, BLOCK_KD, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH,
+                BLOCK_OW, C, KD, KH, KW, O_, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2],
+                d_weight.strides[3], d_weight.strides[4], padding[0], padding[1], padding[2], stride[0], stride[1],
+                stride[2], INDEX, call.wide, num_warps=1,
             )
             if d_weight_sum_parts > 1:
                 count = O_ * C * KD * KH * KW
                 wide = (128 if count >= call.card.multiprocessors * 1024 else 32) * 2
+                wide2 = 16 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= 64) else wide
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_O, BLOCK_C, BLOCK_KD, BLOCK_KH, BLOCK_KW = fill(min(wide, power_below(fewer)), O_, C, KD, KH, KW)
+                BLOCK_O, BLOCK_C, BLOCK_KD, BLOCK_KH, BLOCK_KW = (
+                    fill(min(wide2, power_below(fewer)), O_, C, KD, KH, KW)
+                )
                 elements = 1024 // (BLOCK_O * BLOCK_C * BLOCK_KD * BLOCK_KH * BLOCK_KW)
                 BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     conv3d_backward_d_weight_sum_finish,
                     cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
-                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KD, BLOCK_KH,
-                    BLOCK_KW, BLOCK_O, BLOCK_PART, C, KD, KH, KW, O_, d_weight.strides[0], d_weight.strides[1],
-                    d_weight.strides[2], d_weight.strides[3], d_weight.strides[4], INDEX, call.wide,
+                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KD,
+                    BLOCK_KH, BLOCK_KW, BLOCK_O, BLOCK_PART, C, KD, KH, KW, O_, d_weight.strides[0],
+                    d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], d_weight.strides[4], INDEX,
+                    call.wide,
                 )
     if d_bias.present:
         if d_y.strides[2] == OH * d_y.strides[3] and d_y.strides[3] == OW * d_y.strides[4]:
@@ -1753,7 +1831,7 @@ def plan_backward(call):
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[4] == 1 else 1
             count = OD * OH * OW
             width = power_above(count)
-            is_short = vector == 1 and width > 16 and width <= 128 and O_ >= call.card.multiprocessors * 128
+            is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= call.card.multiprocessors * 128
             fits = width <= 2048
             row_warps = max(min(width // 512, 32), 4)
             count2 = N * O_ * count
@@ -1766,9 +1844,10 @@ def plan_backward(call):
             BLOCK_OD_OH_OW = 16 if is_short else width if fits else blocks2[2]
             count3 = 2 if is_short else row_warps if fits else 8
             warps = min(count3, call.card.most_warps)
+            count4 = cdiv(N, BLOCK_N) * cdiv(count, BLOCK_OD_OH_OW)
             is_shared = (
-                cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(count, BLOCK_OD_OH_OW) >
-                16
+                (cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 or (cdiv(O_, BLOCK_O) * min(count3, 8) <
+                call.card.multiprocessors * 16 and count4 > 64)) and count4 > 16
             )
             programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
             d_bias_sum_parts = (
@@ -1787,8 +1866,11 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, O_)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if O_ >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = (
+                    count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
+                )
                 fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-                BLOCK_O = fit(O_, min(wide, power_below(fewer)))
+                BLOCK_O = fit(O_, min(wide2, power_below(fewer)))
                 BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_O)
                 call.launch(
                     conv3d_backward_d_bias_sum_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts", d_bias.strides[0],
@@ -1798,7 +1880,7 @@ def plan_backward(call):
             VECTOR = math.gcd(8, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[4] == 1 else 1
             width = power_above(OW)
-            is_short = vector == 1 and width > 16 and width <= 128 and O_ >= call.card.multiprocessors * 128
+            is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= call.card.multiprocessors * 128
             fits = width <= 2048
             row_warps = max(min(width // 512, 32), 4)
             count = N * O_ * OD * OH * OW
@@ -1813,9 +1895,10 @@ def plan_backward(call):
             BLOCK_OW = 16 if is_short else width if fits else blocks2[4]
             count2 = 2 if is_short else row_warps if fits else 8
             warps = min(count2, call.card.most_warps)
+            count3 = cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
             is_shared = (
-                cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH,
-                BLOCK_OH) * cdiv(OW, BLOCK_OW) > 16
+                (cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 or (cdiv(O_, BLOCK_O) * min(count2, 8) <
+                call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
             )
             programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
             d_bias_sum_parts = (
@@ -1834,8 +1917,11 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, O_)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if O_ >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = (
+                    count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
+                )
                 fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-                BLOCK_O = fit(O_, min(wide, power_below(fewer)))
+                BLOCK_O = fit(O_, min(wide2, power_below(fewer)))
                 BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_O)
                 call.launch(
                     conv3d_backward_d_bias_sum_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts", d_bias.strides[0],
@@ -2295,7 +2381,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "245134200943",
+    "fa571475fbc8",
     Planner(check_params, bind),
     name="conv3d_1f6a2d4f0637",
     inputs=("x", "weight", "bias"),

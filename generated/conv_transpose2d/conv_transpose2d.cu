@@ -258,6 +258,8 @@ __device__ __forceinline__ void copy_async(T& to, const T* from, bool inside = t
   } else {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" : : "r"(address), "l"(from), "n"(N * sizeof(T)), "r"(bytes));
   }
+#elif !defined(__CUDACC__)
+  emulation::start_copy(&to, inside ? from : nullptr, N * sizeof(T));
 #else
   *reinterpret_cast<Pack<T, N>*>(&to) = inside ? *reinterpret_cast<const Pack<T, N>*>(from) : Pack<T, N>{};
 #endif
@@ -456,13 +458,45 @@ __device__ __forceinline__ unsigned long long moved(unsigned long long descripto
   return (descriptor & ~0ull << 32) | (unsigned(descriptor) + step);
 }
 
+// The products that a group starts between the first two of these are one batch. The third waits for all but the latest.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+__device__ __forceinline__ void start_products() { asm volatile("wgmma.fence.sync.aligned;" : : : "memory"); }
+__device__ __forceinline__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory"); }
+template <int BATCHES>
+__device__ __forceinline__ void await_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(BATCHES) : "memory"); }
+#else
+__device__ __forceinline__ void start_products() {}
+__device__ __forceinline__ void commit_products() {}
+template <int BATCHES>
+__device__ __forceinline__ void await_products() {}
+#endif
+
+// For cards without warp groups, and for types without tensor cores.
+template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
+__device__ __forceinline__ void multiply_without_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
+  if constexpr (has_tensor_cores<T>) {
+    multiply_in_warps<DOWN, ACROSS>(sums, left, right);
+  } else {
+    const unsigned m = threadIdx.x / 32 / ACROSS * 16 + threadIdx.x % 32 / 4, n = threadIdx.x / 32 % ACROSS * 8 + threadIdx.x % 4 * 2;
+    #pragma unroll(K > 16 ? 4 : K)
+    for (int k = 0; k < K; ++k) {
+      #pragma unroll
+      for (int i = 0; i < ROWS; ++i) {
+        const float a = left.further(m, k, i / 2 * 16 * DOWN + i % 2 * 8);
+        #pragma unroll
+        for (int j = 0; j < COLUMNS; ++j) sums[i][j] += a * static_cast<float>(right.further(n + j % 2, k, j / 2 * 8 * ACROSS));
+      }
+    }
+  }
+}
+
 // Only starts the product.
 template <int WARPS, bool ADDS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   unsigned long long lefts = 0, rights = right.described(0);
   if constexpr (!Left::in_registers) lefts = left.described(threadIdx.x / 128 * 64);
-  asm volatile("wgmma.fence.sync.aligned;" : : : "memory");
+  start_products();
   #pragma unroll
   for (int k = 0; k < K; k += 16) {
     #pragma unroll
@@ -475,7 +509,7 @@ __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS],
       else group_mma<T, N, ADDS, Left::in_registers, Left::along_k, ALONG_K>(sums[i], sums[i + 1], a, from, by);
     }
   }
-  asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory");
+  commit_products();
 #endif
 }
 
@@ -485,7 +519,7 @@ __device__ __forceinline__ void settle(float (&sums)[ROWS][COLUMNS], Others&... 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   if constexpr (WARPS % 4 == 0) {
     if constexpr (sizeof...(others)) settle<WARPS>(others...);
-    else asm volatile("wgmma.wait_group.sync.aligned 0;" : : : "memory");
+    else await_products<0>();
     #pragma unroll
     for (int i = 0; i < ROWS * COLUMNS; ++i) asm volatile("" : "+f"(sums[i / COLUMNS][i % COLUMNS]) : : "memory");
   }
@@ -497,18 +531,28 @@ template <typename... Rings>
 __device__ __forceinline__ void commit_copies(Rings&... rings) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" : : : "memory");
+#elif !defined(__CUDACC__)
+  emulation::commit_copies();
 #endif
   (rings.turn(), ...);
 }
 
-// A barrier, after which only the latest groups of copies are still under way.
-template <int GROUPS, bool FOR_WARP_GROUPS = true>
-__device__ __forceinline__ void await_copies() {
+template <int GROUPS>
+__device__ __forceinline__ void await_own_copies() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" : : "n"(GROUPS) : "memory");
+#elif !defined(__CUDACC__)
+  emulation::await_copies(GROUPS);
 #endif
+}
+
+// A barrier, after which only the latest groups of copies are still under way. Warp groups see what was stored from
+// registers only after a fence, which would also wait for those copies.
+template <int GROUPS, bool AFTER_STORES>
+__device__ __forceinline__ void await_copies() {
+  await_own_copies<GROUPS>();
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  if constexpr (FOR_WARP_GROUPS) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+  if constexpr (AFTER_STORES) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
 #endif
   __syncthreads();
 }
@@ -528,7 +572,7 @@ __device__ __forceinline__ unsigned char* shared_memory() {
 }
 
 // A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
-template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES>
+template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES>
 struct Pipeline {
   static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
   static constexpr int running = in_groups && STAGES > 3;  // products that may go on into the next turn
@@ -547,10 +591,8 @@ struct Pipeline {
 
   // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups then start on the oldest.
   __device__ __forceinline__ void begin(float (&sums)[rows][columns]) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    if constexpr (in_groups) asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(running) : "memory");
-#endif
-    await_copies<ahead - 1, in_groups>();
+    if constexpr (in_groups) await_products<running>();
+    await_copies<ahead - 1, in_groups && STORES>();
     if constexpr (in_groups) {
       if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
     }
@@ -560,26 +602,12 @@ struct Pipeline {
     commit_copies();
     filling = filling + 1 == STAGES ? 0 : filling + 1;
     if (turns++ < ahead) return;
-    const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 16, n = threadIdx.x / 32 % ACROSS * 8;
-    if constexpr (!has_tensor_cores<T>) in_registers(sums, stage(oldest), m + lane / 4, n + lane % 4 * 2);
-    else if constexpr (!in_groups) multiply_in_warps<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
+    if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
     oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
   }
 
   __device__ __forceinline__ void finish(float (&sums)[rows][columns]) {
     if constexpr (in_groups) settle<DOWN>(sums);
-  }
-
-  __device__ __forceinline__ static void in_registers(float (&sums)[rows][columns], Stage& from, unsigned m, unsigned n) {
-    #pragma unroll(K > 16 ? 4 : K)
-    for (int k = 0; k < K; ++k) {
-      #pragma unroll
-      for (int i = 0; i < rows; ++i) {
-        const float a = from.left.further(m, k, i / 2 * 16 * DOWN + i % 2 * 8);
-        #pragma unroll
-        for (int j = 0; j < columns; ++j) sums[i][j] += a * static_cast<float>(from.right.further(n + j % 2, k, j / 2 * 8 * ACROSS));
-      }
-    }
   }
 };
 
@@ -698,7 +726,7 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_model_y_sum(
     n2_right_index2[n2_right_slot] = n2_right_index / 2;
     n2_right_index3[n2_right_slot] = n2_right_index % 2;
   }
-  Pipeline<Half, 128, 128, 64, true, false, 4, 1, 3> tiles;
+  Pipeline<Half, 128, 128, 64, true, false, 4, 1, 3, false> tiles;
   for (int k_start = 0; k_start < 2304 + 64 * tiles.ahead; k_start += 64) {
     tiles.begin(sum_so_far);
     if (k_start < 2304) {
@@ -811,7 +839,7 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_model_y_sum2(
     n2_right_index2[n2_right_slot] = n2_right_index / 2;
     n2_right_index3[n2_right_slot] = n2_right_index % 2;
   }
-  Pipeline<Half, 128, 128, 32, true, false, 4, 1, 3> tiles;
+  Pipeline<Half, 128, 128, 32, true, false, 4, 1, 3, false> tiles;
   for (int k_start = 0; k_start < 2304 + 32 * tiles.ahead; k_start += 32) {
     tiles.begin(sum_so_far);
     if (k_start < 2304) {
@@ -1006,7 +1034,7 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_y_sum_product
     n2_right_index2[n2_right_slot] = n2_right_index / by_stride_1;
     n2_right_index3[n2_right_slot] = n2_right_index % by_stride_1;
   }
-  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < count7 + parts * tiles.ahead; tile += parts) {
     tiles.begin(y_sum_so_far);
     if (tile < count7) {
@@ -1380,7 +1408,7 @@ __global__ void __launch_bounds__(256, 1) conv_transpose2d_backward_model_d_x_su
     m_left_index4[m_left_slot] = m_left_index % by_H * 2;
     m_left_index6[m_left_slot] = (m_left + m_left_slot * 32) % by_W * 2;
   }
-  Pipeline<Half, 128, 128, 64, true, true, 8, 1, 4> tiles;
+  Pipeline<Half, 128, 128, 64, true, true, 8, 1, 3, false> tiles;
   for (int k_start = 0; k_start < 2048 + 64 * tiles.ahead; k_start += 64) {
     tiles.begin(d_x_so_far);
     if (k_start < 2048) {
@@ -1469,7 +1497,7 @@ __global__ void __launch_bounds__(256, 1) conv_transpose2d_backward_model_d_weig
   const int kh_index5 = (kh_index2 + 1 - kh) >> 1;
   const int kw_index2 = (1 - kw) & 1;
   const int kw_index5 = (kw_index2 + 1 - kw) >> 1;
-  Pipeline<Half, 128, 128, 64, false, false, 8, 1, 4> tiles;
+  Pipeline<Half, 128, 128, 64, false, false, 8, 1, 3, false> tiles;
   for (int tile = part; tile < ((count2 + 63) >> 6) + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_weight_sum_so_far);
     if (tile < ((count2 + 63) >> 6)) {
@@ -1643,7 +1671,7 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_model_d_x_su
     m_left_index4[m_left_slot] = m_left_index % by_H * 2;
     m_left_index6[m_left_slot] = (m_left + m_left_slot * 32) % by_W * 2;
   }
-  Pipeline<Half, 128, 128, 32, true, true, 4, 1, 3> tiles;
+  Pipeline<Half, 128, 128, 32, true, true, 4, 1, 3, false> tiles;
   for (int k_start = 0; k_start < 2048 + 32 * tiles.ahead; k_start += 32) {
     tiles.begin(d_x_so_far);
     if (k_start < 2048) {
@@ -1732,7 +1760,7 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_model_d_weig
   const int kh_index5 = (kh_index2 + 1 - kh) >> 1;
   const int kw_index2 = (1 - kw) & 1;
   const int kw_index5 = (kw_index2 + 1 - kw) >> 1;
-  Pipeline<Half, 128, 128, 32, false, false, 4, 1, 3> tiles;
+  Pipeline<Half, 128, 128, 32, false, false, 4, 1, 3, false> tiles;
   for (int tile = part; tile < ((count2 + 31) >> 5) + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_weight_sum_so_far);
     if (tile < ((count2 + 31) >> 5)) {
@@ -1863,7 +1891,7 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_d_x_sum_prod
     m_left_index4[m_left_slot] = m_left_index % by_H * stride_0;
     m_left_index6[m_left_slot] = (m_left + m_left_slot * 32) % by_W * stride_1;
   }
-  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < count3 + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_x_so_far);
     if (tile < count3) {
@@ -2113,17 +2141,14 @@ __global__ void __launch_bounds__(256) conv_transpose2d_backward_d_x_sum_finish(
 //     stride[0] < H and (ow + padding[1] - kw) // stride[1] >= 0 and (ow + padding[1] - kw) // stride[1] < W
 //     else 0.0) for n in N for oh in OH for ow in OW if (oh + padding[0] - kh) % stride[0] == 0 and (ow +
 //     padding[1] - kw) % stride[1] == 0)
-// d_weight[c, o, kh, kw] = d_weight_sum[c, o, kh, kw]
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_d_weight_sum_product(
-    Data<void> d_weight_ptr, Data<Float> d_y_packed_ptr, Data<Float> x_packed_ptr,
-    float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index C, Index H, Index KH, Index KW,
-    long long KW_inverse, Index N, Index O, Index OH, Index OW, Index W, Index c_tiles, long long c_tiles_inverse,
-    Index count, Index count2, long long count2_inverse, Index count3, long long count3_inverse,
-    Index d_weight_stride_0, Index d_weight_stride_1, Index d_weight_stride_2, Index d_weight_stride_3, Index o_tiles,
-    long long o_tiles_inverse, Index padding_0, Index padding_1, Index parts, long long parts_inverse, Index stride_0,
-    Index stride_0_count, long long stride_0_inverse, Index stride_1, Index stride_1_count,
-    long long stride_1_inverse) {
+    Data<Float> d_y_packed_ptr, Data<Float> x_packed_ptr, float* __restrict__ d_weight_sum_matrices_ptr,
+    float* __restrict__ d_weight_sum_parts_ptr, Index C, Index H, Index KH, Index KW, long long KW_inverse, Index N,
+    Index O, Index OH, Index OW, Index W, Index c_tiles, long long c_tiles_inverse, Index count, Index count2,
+    long long count2_inverse, Index count3, long long count3_inverse, Index o_tiles, long long o_tiles_inverse,
+    Index padding_0, Index padding_1, Index parts, long long parts_inverse, Index stride_0, Index stride_0_count,
+    long long stride_0_inverse, Index stride_1, Index stride_1_count, long long stride_1_inverse) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int o_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
@@ -2146,7 +2171,7 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_d_weight_sum
   const Divisor<Index> by_KW = {KW, KW_inverse};
   const Index kh = cell / by_c_tiles / by_o_tiles / by_KW;
   const Index kw = cell / by_c_tiles / by_o_tiles % by_KW;
-  float d_weight_so_far[4][16] = {};
+  float d_weight_sum_so_far[4][16] = {};
   const Index count5 = count2 * count3 * N;
   const Divisor<Index> by_count3 = {count3, count3_inverse};
   const Divisor<Index> by_count2 = {count2, count2_inverse};
@@ -2156,9 +2181,9 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_d_weight_sum
   const Index kw_index4 = floor_modulo(padding_1 - kw, by_stride_1) * stride_1_count % by_stride_1;
   const Index kh_index7 = floor_divide(kh_index4 + padding_0 - kh, by_stride_0);
   const Index kw_index7 = floor_divide(kw_index4 + padding_1 - kw, by_stride_1);
-  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < count + parts * tiles.ahead; tile += parts) {
-    tiles.begin(d_weight_so_far);
+    tiles.begin(d_weight_sum_so_far);
     if (tile < count) {
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane;
@@ -2201,21 +2226,21 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_d_weight_sum
         }
       }
     }
-    tiles.end(d_weight_so_far);
+    tiles.end(d_weight_sum_so_far);
   }
-  tiles.finish(d_weight_so_far);
+  tiles.finish(d_weight_sum_so_far);
   #pragma unroll
   for (int o_slot = 0; o_slot < 4; ++o_slot) {
     #pragma unroll
     for (int c_slot = 0; c_slot < 16; ++c_slot) {
-      store_one(d_weight_sum_parts_ptr + (part * (C * KH * KW * O) + kh * (C * KW * O) + kw * (C * O) + (o + (o_slot / 2 * 64 + o_slot % 2 * 8)) * C + (c + (c_slot / 2 * 8 + c_slot % 2))), d_weight_so_far[o_slot][c_slot], parts > 1 && o + (o_slot / 2 * 64 + o_slot % 2 * 8) < O && c + (c_slot / 2 * 8 + c_slot % 2) < C);
+      store_one(d_weight_sum_parts_ptr + (part * (C * KH * KW * O) + kh * (C * KW * O) + kw * (C * O) + (c + (c_slot / 2 * 8 + c_slot % 2)) * O + (o + (o_slot / 2 * 64 + o_slot % 2 * 8))), d_weight_sum_so_far[o_slot][c_slot], parts > 1 && o + (o_slot / 2 * 64 + o_slot % 2 * 8) < O && c + (c_slot / 2 * 8 + c_slot % 2) < C);
     }
   }
   #pragma unroll
   for (int o_slot = 0; o_slot < 4; ++o_slot) {
     #pragma unroll
     for (int c_slot = 0; c_slot < 16; ++c_slot) {
-      store_one(d_weight_ptr + ((c + (c_slot / 2 * 8 + c_slot % 2)) * d_weight_stride_0 + (o + (o_slot / 2 * 64 + o_slot % 2 * 8)) * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight_so_far[o_slot][c_slot], d_weight_present && parts == 1 && o + (o_slot / 2 * 64 + o_slot % 2 * 8) < O && c + (c_slot / 2 * 8 + c_slot % 2) < C);
+      store_one(d_weight_sum_matrices_ptr + (kh * (C * KW * O) + kw * (C * O) + (c + (c_slot / 2 * 8 + c_slot % 2)) * O + (o + (o_slot / 2 * 64 + o_slot % 2 * 8))), d_weight_sum_so_far[o_slot][c_slot], parts == 1 && o + (o_slot / 2 * 64 + o_slot % 2 * 8) < O && c + (c_slot / 2 * 8 + c_slot % 2) < C);
     }
   }
 }
@@ -2223,39 +2248,38 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_d_weight_sum
 // Combines the partial results in a fixed order.
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) conv_transpose2d_backward_d_weight_sum_product_finish(
-    Data<Float> d_weight_ptr, const real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index BLOCK_C,
+    real* __restrict__ d_weight_sum_matrices_ptr, const real* __restrict__ d_weight_sum_parts_ptr, Index BLOCK_C,
     Index BLOCK_KH, Index BLOCK_KW, Index BLOCK_O, Index BLOCK_PART, Index C, Index KH, Index KW, Index O,
-    Index c_tiles, long long c_tiles_inverse, Index d_weight_stride_0, Index d_weight_stride_1, Index d_weight_stride_2,
-    Index d_weight_stride_3, Index kw_tiles, long long kw_tiles_inverse, Index o_tiles, long long o_tiles_inverse,
-    Index parts) {
+    Index c_tiles, long long c_tiles_inverse, Index kw_tiles, long long kw_tiles_inverse, Index o_tiles,
+    long long o_tiles_inverse, Index parts) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int part_lane = lane_of(thread, BLOCK_C * BLOCK_O * BLOCK_KW * BLOCK_KH, BLOCK_PART);
-  const int kh_lane = lane_of(thread, BLOCK_C * BLOCK_O * BLOCK_KW, BLOCK_KH);
-  const int kw_lane = lane_of(thread, BLOCK_C * BLOCK_O, BLOCK_KW);
-  const int o_lane = lane_of(thread, BLOCK_C, BLOCK_O);
-  const int c_lane = lane_of(thread, 1, BLOCK_C);
+  const int part_lane = lane_of(thread, BLOCK_O * BLOCK_C * BLOCK_KW * BLOCK_KH, BLOCK_PART);
+  const int kh_lane = lane_of(thread, BLOCK_O * BLOCK_C * BLOCK_KW, BLOCK_KH);
+  const int kw_lane = lane_of(thread, BLOCK_O * BLOCK_C, BLOCK_KW);
+  const int c_lane = lane_of(thread, BLOCK_O, BLOCK_C);
+  const int o_lane = lane_of(thread, 1, BLOCK_O);
   const Divisor<Index> by_kw_tiles = {kw_tiles, kw_tiles_inverse};
-  const Divisor<Index> by_o_tiles = {o_tiles, o_tiles_inverse};
   const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
-  const Index kh = program / by_c_tiles / by_o_tiles / by_kw_tiles * BLOCK_KH + kh_lane;
-  const Index kw = program / by_c_tiles / by_o_tiles % by_kw_tiles * BLOCK_KW + kw_lane;
-  const Index o = program / by_c_tiles % by_o_tiles * BLOCK_O + o_lane;
-  const Index c = program % by_c_tiles * BLOCK_C + c_lane;
+  const Divisor<Index> by_o_tiles = {o_tiles, o_tiles_inverse};
+  const Index kh = program / by_o_tiles / by_c_tiles / by_kw_tiles * BLOCK_KH + kh_lane;
+  const Index kw = program / by_o_tiles / by_c_tiles % by_kw_tiles * BLOCK_KW + kw_lane;
+  const Index c = program / by_o_tiles % by_c_tiles * BLOCK_C + c_lane;
+  const Index o = program % by_o_tiles * BLOCK_O + o_lane;
   const bool kh_inside = kh < KH;
   const bool kw_inside = kw < KW;
-  const bool o_inside = o < O;
   const bool c_inside = c < C;
-  real d_weight_so_far = real(0.0);
+  const bool o_inside = o < O;
+  real d_weight_sum_so_far = real(0.0);
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
     real d_weight_sum_parts;
-    load<1>(&d_weight_sum_parts, d_weight_sum_parts_ptr + (part * (C * KH * KW * O) + kh * (C * KW * O) + kw * (C * O) + o * C + c), kh_inside && kw_inside && o_inside && c_inside && part < parts);
-    d_weight_so_far += d_weight_sum_parts;
+    load<1>(&d_weight_sum_parts, d_weight_sum_parts_ptr + (part * (C * KH * KW * O) + kh * (C * KW * O) + kw * (C * O) + c * O + o), kh_inside && kw_inside && c_inside && o_inside && part < parts);
+    d_weight_sum_so_far += d_weight_sum_parts;
   }
-  real d_weight;
-  d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_C * BLOCK_O * BLOCK_KW * BLOCK_KH));
-  store_one(d_weight_ptr + (c * d_weight_stride_0 + o * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, d_weight_present && kh_inside && kw_inside && o_inside && c_inside && part_lane == 0);
+  real d_weight_sum;
+  d_weight_sum = across_some_threads<Sum, 256>(d_weight_sum_so_far, (BLOCK_PART - 1) * (BLOCK_O * BLOCK_C * BLOCK_KW * BLOCK_KH));
+  store_one(d_weight_sum_matrices_ptr + (kh * (C * KW * O) + kw * (C * O) + c * O + o), d_weight_sum, kh_inside && kw_inside && c_inside && o_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2407,6 +2431,40 @@ __global__ void __launch_bounds__(256) conv_transpose2d_backward_d_weight_sum_fi
   real d_weight;
   d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_KW * BLOCK_KH * BLOCK_O * BLOCK_C));
   store_one(d_weight_ptr + (c * d_weight_stride_0 + o * d_weight_stride_1 + kh * d_weight_stride_2 + kw * unit_stride<VECTOR>(d_weight_stride_3)), d_weight, d_weight_present && c_inside && o_inside && kh_inside && kw_inside && part_lane == 0);
+}
+
+// d_weight[c, o, kh, kw] = d_weight_sum[c, o, kh, kw]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) conv_transpose2d_backward_d_weight_sum_matrices_turned(
+    Data<Float> d_weight_ptr, const real* __restrict__ d_weight_sum_matrices_ptr, bool d_weight_present, Index BLOCK_C,
+    Index BLOCK_KH, Index BLOCK_KW, Index BLOCK_O, Index C, Index KH, Index KW, Index O, Index c_tiles,
+    long long c_tiles_inverse, Index d_weight_stride_0, Index d_weight_stride_1, Index d_weight_stride_2,
+    Index d_weight_stride_3, Index kw_tiles, long long kw_tiles_inverse, Index o_tiles, long long o_tiles_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int kh_lane = lane_of(thread, BLOCK_O / 8 * BLOCK_C * BLOCK_KW, BLOCK_KH);
+  const int kw_lane = lane_of(thread, BLOCK_O / 8 * BLOCK_C, BLOCK_KW);
+  const int c_lane = lane_of(thread, BLOCK_O / 8, BLOCK_C);
+  const int o_lane = lane_of(thread, 1, BLOCK_O / 8);
+  const Divisor<Index> by_kw_tiles = {kw_tiles, kw_tiles_inverse};
+  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
+  const Divisor<Index> by_o_tiles = {o_tiles, o_tiles_inverse};
+  const Index kh = program / by_o_tiles / by_c_tiles / by_kw_tiles * BLOCK_KH + kh_lane;
+  const bool kh_inside = kh < KH;
+  const Index kw = program / by_o_tiles / by_c_tiles % by_kw_tiles * BLOCK_KW + kw_lane;
+  const bool kw_inside = kw < KW;
+  const Index c = program / by_o_tiles % by_c_tiles * BLOCK_C + c_lane;
+  const bool c_inside = c < C;
+  const Index o = program % by_o_tiles * BLOCK_O + o_lane * VECTOR;
+  real d_weight_sum_matrices[8];
+  #pragma unroll
+  for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
+    load<VECTOR>(&d_weight_sum_matrices[o_slot], d_weight_sum_matrices_ptr + (kh * (C * KW * O) + kw * (C * O) + c * O + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR))), kh_inside && kw_inside && c_inside && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O);
+  }
+  #pragma unroll
+  for (int o_slot = 0; o_slot < 8; ++o_slot) {
+    store_one(d_weight_ptr + (c * d_weight_stride_0 + (o + (o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) + o_slot % VECTOR)) * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight_sum_matrices[o_slot], d_weight_present && kh_inside && kw_inside && c_inside && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O);
+  }
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -3368,7 +3426,7 @@ struct Call {
     // model
     if (may_be_fast &&
         most(least(((OW + 1) / 2 * ((OH + 1) / 2) * N + 63) / 64, most(multiprocessors(plan) * 2 / 32, 1)), 1) * 524288 <= 1073741824 &&
-        (OW + 1) / 2 * ((OH + 1) / 2) * N >= 16 && shared_bytes(plan) >= 131072) {
+        (OW + 1) / 2 * ((OH + 1) / 2) * N >= 16 && shared_bytes(plan) >= 98304) {
       Buffer d_y_packed, weight_packed, x_packed, d_weight_sum_parts2, d_bias_sum_parts2;
       int64_t d_weight_sum_parts = 0, d_bias_sum_parts = 0;
       d_y_packed = plan.workspace.take(N * OH * OW * 128, CODEGEN_BFLOAT16);
@@ -3379,9 +3437,9 @@ struct Call {
       weight_packed = plan.workspace.take(int64_t(256) * 4 * 4 * 128, CODEGEN_BFLOAT16);
       if (d_x.present) {
         launch(plan, conv_transpose2d_forward_model_weight_packed<__nv_bfloat16>, 64, 128, weight, weight_packed);
-        launch<131072>(plan, conv_transpose2d_backward_model_d_x_sum<__nv_bfloat16>, (H * N * W + 127) / 128 * 2, 256,
-                       d_x, d_y_packed, weight_packed, d_x.present, H, floor_quotient(4611686018427387904, H) + 1, N, OH,
-                       OW, W, floor_quotient(4611686018427387904, W) + 1);
+        launch<98304>(plan, conv_transpose2d_backward_model_d_x_sum<__nv_bfloat16>, (H * N * W + 127) / 128 * 2, 256, d_x,
+                      d_y_packed, weight_packed, d_x.present, H, floor_quotient(4611686018427387904, H) + 1, N, OH, OW, W,
+                      floor_quotient(4611686018427387904, W) + 1);
       }
       x_packed = plan.workspace.take(N * H * W * 256, CODEGEN_BFLOAT16);
       if (d_weight.present) {
@@ -3392,11 +3450,11 @@ struct Call {
                            1)), 1);
       d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 4 * 4 * 256 * 128, CODEGEN_FLOAT32);
       if (d_weight.present) {
-        launch<131072>(plan, conv_transpose2d_backward_model_d_weight_sum<__nv_bfloat16>,
-                       int64_t(4) * 4 * 2 * d_weight_sum_parts, 256, d_y_packed, x_packed, d_weight_sum_parts2, H, N, OH,
-                       floor_quotient(4611686018427387904, (OH + 1) / 2) + 1, OW,
-                       floor_quotient(4611686018427387904, (OW + 1) / 2) + 1, W, d_weight_sum_parts,
-                       floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
+        launch<98304>(plan, conv_transpose2d_backward_model_d_weight_sum<__nv_bfloat16>,
+                      int64_t(4) * 4 * 2 * d_weight_sum_parts, 256, d_y_packed, x_packed, d_weight_sum_parts2, H, N, OH,
+                      floor_quotient(4611686018427387904, (OH + 1) / 2) + 1, OW,
+                      floor_quotient(4611686018427387904, (OW + 1) / 2) + 1, W, d_weight_sum_parts,
+                      floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
         launch(plan, conv_transpose2d_backward_model_d_weight_sum_finish<__nv_bfloat16>, int64_t(4) * 4 * 64, 128,
                d_weight, d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
       }
@@ -3463,9 +3521,10 @@ struct Call {
     int64_t INDEX = 0, VECTOR_ = 0, OW_block = 0, BLOCK_I1 = 0, BLOCK_I2 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0, KW_block = 0,
             programs = 0, d_x_sum_parts = 0, count = 0, count2 = 0, count3 = 0, BLOCK_M = 0, BLOCK_PART = 0,
             BLOCK_C = 0, BLOCK_KH = 0, BLOCK_O = 0, BLOCK_W = 0, BLOCK_H = 0, BLOCK_N = 0, BLOCK_KW = 0, W_block = 0,
-            d_weight_sum_parts = 0, BLOCK_OW = 0, BLOCK_OH = 0, d_bias_sum_parts = 0;
+            d_weight_sum_parts = 0, BLOCK_OW = 0, BLOCK_OH = 0, O_block = 0, d_bias_sum_parts = 0;
     bool is_product = 0, is_product2 = 0;
-    Buffer d_y_packed, weight_packed, d_x_sum_parts2, x_packed, d_weight_sum_parts2, d_bias_sum_parts2;
+    Buffer d_y_packed, weight_packed, d_x_sum_parts2, x_packed, d_weight_sum_parts2, d_weight_sum_matrices,
+           d_bias_sum_parts2;
     const auto term21 = largest({plan.reach, H * params.stride[0] + KH * KW * O, cdiv(OH, params.stride[0]) * params.stride[0] + params.stride[0], H * params.stride[0] + KH, cdiv(OW, params.stride[1]) * params.stride[1] + params.stride[1], W * params.stride[1] + KW, params.padding[0] + params.stride[0], cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]) * N, cdiv(OH, params.stride[0]) + floor_quotient(KH + params.padding[0], params.stride[0]), params.padding[1] + params.stride[1], cdiv(OW, params.stride[1]) + floor_quotient(KW + params.padding[1], params.stride[1]), cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]), modular_inverse(-1, params.stride[0]) * params.stride[0], modular_inverse(-1, params.stride[1]) * params.stride[1], (cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]) * N + 31) / 32, (O + 127) / 128, (C + 63) / 64, (KH * KW * O + 31) / 32}) <= 1073741824;
     INDEX = term21 ? CODEGEN_INT32 : CODEGEN_INT64;
     is_product = plan.real == CODEGEN_FLOAT32 && ((C >= 16 && KH * KW * O >= 16) || (KH * KW * O >= 256 && C > 1));
@@ -3630,40 +3689,39 @@ struct Call {
                              most(floor_quotient(programs, most(KH * KW * ((O + 127) / 128) * ((C + 63) / 64), 1)), 1)),
                              1);
         if (d_weight_sum_parts > 1) {
-          d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * KH * KW * O * C, plan.real);
+          d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * KH * KW * C * O, plan.real);
         }
+        d_weight_sum_matrices = plan.workspace.take(KH * KW * C * O, plan.real);
         launch_product(plan, CODEGEN_TEMPLATE(conv_transpose2d_backward_d_weight_sum_product),
                        kItemBytes[x.view.dtype] == 2 ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
                        VECTOR_, INDEX, KH * KW * ((O + 127) / 128) * ((C + 63) / 64) * d_weight_sum_parts, 128,
-                       d_weight, d_y_packed, x_packed, d_weight_sum_parts2, d_weight.present, C, H, KH, KW,
+                       d_y_packed, x_packed, d_weight_sum_matrices, d_weight_sum_parts2, C, H, KH, KW,
                        floor_quotient(4611686018427387904, KW) + 1, N, O, OH, OW, W, (C + 63) / 64,
                        floor_quotient(4611686018427387904, (C + 63) / 64) + 1,
                        (cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]) * N + 31) / 32,
                        cdiv(OH, params.stride[0]), floor_quotient(4611686018427387904, cdiv(OH, params.stride[0])) + 1,
                        cdiv(OW, params.stride[1]), floor_quotient(4611686018427387904, cdiv(OW, params.stride[1])) + 1,
-                       d_weight.stride[0], d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], (O + 127) / 128,
-                       floor_quotient(4611686018427387904, (O + 127) / 128) + 1, params.padding[0], params.padding[1],
-                       d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1,
-                       params.stride[0], modular_inverse(-1, params.stride[0]),
-                       floor_quotient(4611686018427387904, params.stride[0]) + 1, params.stride[1],
-                       modular_inverse(-1, params.stride[1]),
+                       (O + 127) / 128, floor_quotient(4611686018427387904, (O + 127) / 128) + 1, params.padding[0],
+                       params.padding[1], d_weight_sum_parts,
+                       floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, params.stride[0],
+                       modular_inverse(-1, params.stride[0]), floor_quotient(4611686018427387904, params.stride[0]) + 1,
+                       params.stride[1], modular_inverse(-1, params.stride[1]),
                        floor_quotient(4611686018427387904, params.stride[1]) + 1);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(8, C);
-          count = floor_quotient(multiprocessors(plan) * 1024, most(KH * KW * O * C, 1));
+          VECTOR_ = gcd(8, O);
+          count = floor_quotient(multiprocessors(plan) * 1024, most(KH * KW * C * O, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
-          BLOCK_C = fit(C, count2, 16);
-          BLOCK_O = fit(O, floor_quotient(count2, BLOCK_C), 16);
-          count3 = floor_quotient(floor_quotient(count2, BLOCK_C), BLOCK_O);
+          BLOCK_O = fit(O, count2, 16);
+          BLOCK_C = fit(C, floor_quotient(count2, BLOCK_O), 16);
+          count3 = floor_quotient(floor_quotient(count2, BLOCK_O), BLOCK_C);
           BLOCK_KW = fit(KW, count3, 16);
           BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(KH, floor_quotient(count3, BLOCK_KW), 16) *
-                       BLOCK_KW * BLOCK_O * BLOCK_C), 16);
-          BLOCK_KH = floor_quotient(256, BLOCK_PART * BLOCK_KW * BLOCK_O * BLOCK_C);
+                       BLOCK_KW * BLOCK_C * BLOCK_O), 16);
+          BLOCK_KH = floor_quotient(256, BLOCK_PART * BLOCK_KW * BLOCK_C * BLOCK_O);
           launch_plain(plan, CODEGEN_TEMPLATE(conv_transpose2d_backward_d_weight_sum_product_finish), VECTOR_,
-                       cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(O, BLOCK_O) * cdiv(C, BLOCK_C), 256, d_weight,
-                       d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_O, BLOCK_PART, C, KH,
-                       KW, O, cdiv(C, BLOCK_C), floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1,
-                       d_weight.stride[0], d_weight.stride[1], d_weight.stride[2], d_weight.stride[3],
+                       cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(O, BLOCK_O) * cdiv(C, BLOCK_C), 256,
+                       d_weight_sum_matrices, d_weight_sum_parts2, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_O, BLOCK_PART, C,
+                       KH, KW, O, cdiv(C, BLOCK_C), floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1,
                        cdiv(KW, BLOCK_KW), floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1,
                        cdiv(O, BLOCK_O), floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1, d_weight_sum_parts);
         }
@@ -3728,6 +3786,22 @@ struct Call {
                        cdiv(KW, BLOCK_KW), floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1,
                        cdiv(O, BLOCK_O), floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1, d_weight_sum_parts);
         }
+      }
+      if (is_product2) {
+        VECTOR_ = gcd(8, O);
+        O_block = fit(cdiv(O, 8), 2, 16);
+        BLOCK_KW = fit(KW, floor_quotient(256, O_block), 16);
+        BLOCK_C = fit(C, floor_quotient(256, BLOCK_KW * 2), 16);
+        BLOCK_KH = floor_quotient(256, BLOCK_KW * BLOCK_C * O_block);
+        BLOCK_O = O_block * 8;
+        launch_instance(plan, CODEGEN_TEMPLATE(conv_transpose2d_backward_d_weight_sum_matrices_turned),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(C, BLOCK_C) * cdiv(O, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 256, d_weight,
+                        d_weight_sum_matrices, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_O, C, KH, KW, O,
+                        cdiv(C, BLOCK_C), floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_weight.stride[0],
+                        d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], cdiv(KW, BLOCK_KW),
+                        floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(O, BLOCK_O),
+                        floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1);
       }
     }
     if (d_bias.present) {

@@ -49,6 +49,20 @@ def floor_modulo(a, b):
 
 
 @triton.jit
+def load_in_order(pointers, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+
+
+@triton.jit
+def store_in_order(pointers, value, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+
+
+@triton.jit
 def conv_transpose2d_forward_x_packed(
     x_ptr, x_packed_ptr, H, N, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, BLOCK_I0: tl.constexpr,
     BLOCK_I1: tl.constexpr, BLOCK_I2: tl.constexpr, BLOCK_I3: tl.constexpr, C: tl.constexpr, VECTOR: tl.constexpr,
@@ -167,7 +181,7 @@ def conv_transpose2d_forward_y_sum_product(
     n2_index = n2 % O_
     n2_test = n2_index < O_
     bias = tl.load(bias_ptr + n2_index * bias_stride_0, mask=n2_inside & n2_test, other=0).to(tl.float32)
-    tl.store(y_sum_parts_ptr + (part * (tl.cdiv(OH, stride_0) * tl.cdiv(OW, stride_1) * N * O_ * stride_0 * stride_1) + m * (O_ * stride_0 * stride_1) + n2), y_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
+    tl.store(y_sum_parts_ptr + (part * (count * count2 * N * O_ * stride_0 * stride_1) + m * (O_ * stride_0 * stride_1) + n2), y_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count2
     n2_index2 = n2 // O_
     index11 = m_index % count * stride_0 + n2_index2 // stride_1
@@ -200,7 +214,7 @@ def conv_transpose2d_forward_y_sum_product_finish(
     y_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_M, BLOCK_N2], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (tl.cdiv(OH, stride_0) * tl.cdiv(OW, stride_1) * N * O_ * stride_0 * stride_1) + m * (O_ * stride_0 * stride_1) + n2), mask=m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
+        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (count3 * count4 * N * O_ * stride_0 * stride_1) + m * (O_ * stride_0 * stride_1) + n2), mask=m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         y_sum_so_far += y_sum_parts
     y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
     m_index = m // count4
@@ -208,7 +222,7 @@ def conv_transpose2d_forward_y_sum_product_finish(
     index = m_index % count3 * stride_0 + n2_index2 // stride_1
     index2 = m % count4 * stride_1 + n2_index2 % stride_1
     mask3 = m_inside & n2_inside & n2_test & (index < OH) & (index2 < OW)
-    tl.store(y_ptr + (m_index // count3 * y_stride_0 + n2_index * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), bias + y_sum, mask=mask3)
+    store_in_order(y_ptr + (m_index // count3 * y_stride_0 + n2_index * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), bias + y_sum, mask3)
 
 
 @triton.jit
@@ -287,7 +301,7 @@ def conv_transpose2d_forward_y_sum_product2(
     n2_index = n2 // stride_1
     n2_index2 = n2_index // stride_0
     bias = tl.load(bias_ptr + n2_index2 * bias_stride_0, mask=n2_inside, other=0).to(tl.float32)
-    tl.store(y_sum_parts_ptr + (part * (tl.cdiv(OH, stride_0) * tl.cdiv(OW, stride_1) * N * O_ * stride_0 * stride_1) + m * (O_ * stride_0 * stride_1) + n2), y_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
+    tl.store(y_sum_parts_ptr + (part * (count * count2 * N * O_ * stride_0 * stride_1) + m * (O_ * stride_0 * stride_1) + n2), y_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count2
     index11 = m_index % count * stride_0 + n2_index % stride_0
     index12 = m % count2 * stride_1 + n2 % stride_1
@@ -319,38 +333,37 @@ def conv_transpose2d_forward_y_sum_product_finish2(
     y_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_M, BLOCK_N2], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (tl.cdiv(OH, stride_0) * tl.cdiv(OW, stride_1) * N * O_ * stride_0 * stride_1) + m * (O_ * stride_0 * stride_1) + n2), mask=m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
+        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (count3 * count4 * N * O_ * stride_0 * stride_1) + m * (O_ * stride_0 * stride_1) + n2), mask=m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         y_sum_so_far += y_sum_parts
     y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
     m_index = m // count4
     index = m_index % count3 * stride_0 + n2_index % stride_0
     index2 = m % count4 * stride_1 + n2 % stride_1
-    tl.store(y_ptr + (m_index // count3 * y_stride_0 + n2_index2 * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), bias + y_sum, mask=m_inside & n2_inside & (index < OH) & (index2 < OW))
+    store_in_order(y_ptr + (m_index // count3 * y_stride_0 + n2_index2 * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), bias + y_sum, m_inside & n2_inside & (index < OH) & (index2 < OW))
 
 
 @triton.jit
 def conv_transpose2d_forward_y_sum(
-    x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_parts_ptr, H, N, OH, OW, W, bias_stride_0, parts, x_stride_0, x_stride_1,
-    x_stride_2, x_stride_3, y_stride_0, y_stride_1, y_stride_2, y_stride_3, BLOCK_C: tl.constexpr,
-    BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_O: tl.constexpr,
-    BLOCK_OH_INNER: tl.constexpr, BLOCK_OH_OUTER: tl.constexpr, BLOCK_OW_INNER: tl.constexpr,
-    BLOCK_OW_OUTER: tl.constexpr, C: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr,
-    padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr,
-    weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr, weight_stride_2: tl.constexpr,
-    weight_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    x_ptr, weight_ptr, bias_ptr, y_ptr, H, N, OH, OW, W, bias_stride_0, x_stride_0, x_stride_1, x_stride_2, x_stride_3,
+    y_stride_0, y_stride_1, y_stride_2, y_stride_3, BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr,
+    BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_O: tl.constexpr, BLOCK_OH_INNER: tl.constexpr,
+    BLOCK_OH_OUTER: tl.constexpr, BLOCK_OW_INNER: tl.constexpr, BLOCK_OW_OUTER: tl.constexpr, C: tl.constexpr,
+    KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr,
+    stride_0: tl.constexpr, stride_1: tl.constexpr, weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr,
+    weight_stride_2: tl.constexpr, weight_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
-    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # y_sum[n, o, oh: OH, ow: OW] = sum((x[n, c, (oh + padding[0] - kh) // stride[0], (ow + padding[1] - kw) //
     #     stride[1]] if 0 <= (oh + padding[0] - kh) // stride[0] and (oh + padding[0] - kh) // stride[0] < H and 0
     #     <= (ow + padding[1] - kw) // stride[1] and (ow + padding[1] - kw) // stride[1] < W else 0.0) * weight[c,
     #     o, kh, kw] for c in C for kh in KH for kw in KW if (oh + padding[0] - kh) % stride[0] == 0 and (ow +
     #     padding[1] - kw) % stride[1] == 0)
     # y[n, o, oh, ow] = bias[o] + y_sum[n, o, oh, ow]
-    H, N, OH, OW, W, parts, C, KH, KW, O_ = [tl.cast(each, INDEX) for each in (H, N, OH, OW, W, parts, C, KH, KW, O_)]
+    H, N, OH, OW, W, x_stride_1 = [tl.cast(each, INDEX) for each in (H, N, OH, OW, W, x_stride_1)]
+    x_stride_2, x_stride_3, C, KH, KW, O_ = [tl.cast(each, INDEX) for each in (x_stride_2, x_stride_3, C, KH, KW, O_)]
     padding_0, padding_1, stride_0 = [tl.cast(each, INDEX) for each in (padding_0, padding_1, stride_0)]
-    stride_1 = tl.cast(stride_1, INDEX)
+    stride_1, weight_stride_0 = [tl.cast(each, INDEX) for each in (stride_1, weight_stride_0)]
+    weight_stride_2, weight_stride_3 = [tl.cast(each, INDEX) for each in (weight_stride_2, weight_stride_3)]
     program = tl.program_id(0).to(INDEX)
-    cell = program // parts
     o_tiles = tl.cdiv(O_, BLOCK_O)
     count = tl.cdiv(OH, stride_0)
     oh_outer_tiles = tl.cdiv(count, BLOCK_OH_OUTER)
@@ -358,103 +371,65 @@ def conv_transpose2d_forward_y_sum(
     count2 = tl.cdiv(OW, stride_1)
     ow_outer_tiles = tl.cdiv(count2, BLOCK_OW_OUTER)
     ow_inner_tiles = tl.cdiv(stride_1, BLOCK_OW_INNER)
-    n = cell // ow_inner_tiles // ow_outer_tiles // oh_inner_tiles // oh_outer_tiles // o_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None, None]
-    o = cell // ow_inner_tiles // ow_outer_tiles // oh_inner_tiles // oh_outer_tiles % o_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, None, :, None, None, None, None, None, None]
-    oh_outer = cell // ow_inner_tiles // ow_outer_tiles // oh_inner_tiles % oh_outer_tiles * BLOCK_OH_OUTER + tl.arange(0, BLOCK_OH_OUTER)[None, None, None, :, None, None, None, None, None]
-    oh_inner = cell // ow_inner_tiles // ow_outer_tiles % oh_inner_tiles * BLOCK_OH_INNER + tl.arange(0, BLOCK_OH_INNER)[None, None, None, None, None, :, None, None, None]
-    ow_outer = cell // ow_inner_tiles % ow_outer_tiles * BLOCK_OW_OUTER + tl.arange(0, BLOCK_OW_OUTER)[None, None, None, None, None, None, :, None, None]
-    ow_inner = cell % ow_inner_tiles * BLOCK_OW_INNER + tl.arange(0, BLOCK_OW_INNER)[None, None, None, None, None, None, None, None, :]
-    part = program % parts
-    n_inside = (n < N) | (BLOCK_N == 1)
+    n = program // ow_inner_tiles // ow_outer_tiles // oh_inner_tiles // oh_outer_tiles // o_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
+    o = program // ow_inner_tiles // ow_outer_tiles // oh_inner_tiles // oh_outer_tiles % o_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None, None, None, None]
     o_inside = (o < O_) | (O_ % BLOCK_O == 0)
+    oh_outer = program // ow_inner_tiles // ow_outer_tiles // oh_inner_tiles % oh_outer_tiles * BLOCK_OH_OUTER + tl.arange(0, BLOCK_OH_OUTER)[None, None, :, None, None, None]
+    oh_inner = program // ow_inner_tiles // ow_outer_tiles % oh_inner_tiles * BLOCK_OH_INNER + tl.arange(0, BLOCK_OH_INNER)[None, None, None, :, None, None]
+    ow_outer = program // ow_inner_tiles % ow_outer_tiles * BLOCK_OW_OUTER + tl.arange(0, BLOCK_OW_OUTER)[None, None, None, None, :, None]
+    ow_inner = program % ow_inner_tiles * BLOCK_OW_INNER + tl.arange(0, BLOCK_OW_INNER)[None, None, None, None, None, :]
+    bias = tl.load(bias_ptr + o * bias_stride_0, mask=o_inside, other=0).to(real)
+    n_inside = (n < N) | (BLOCK_N == 1)
     oh_outer_inside = (oh_outer < count) | (BLOCK_OH_OUTER == 1)
     oh_inner_inside = (oh_inner < stride_0) | (stride_0 % BLOCK_OH_INNER == 0)
     ow_outer_inside = (ow_outer < count2) | (BLOCK_OW_OUTER == 1)
     ow_inner_inside = (ow_inner < stride_1) | (stride_1 % BLOCK_OW_INNER == 0)
-    y_sum_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_O, BLOCK_OH_OUTER, BLOCK_KH, BLOCK_OH_INNER, BLOCK_OW_OUTER, BLOCK_KW, BLOCK_OW_INNER], real)
-    count4 = floor_divide(padding_0 - 1, stride_0)
-    count5 = count4 * stride_0
-    count9 = tl.cdiv(count5 + KH + stride_0 - padding_0, stride_0)
-    count10 = tl.cdiv(count9, BLOCK_KH)
-    count12 = floor_divide(padding_1 - 1, stride_1)
-    count13 = count12 * stride_1
-    count17 = tl.cdiv(count13 + KW + stride_1 - padding_1, stride_1)
-    count18 = tl.cdiv(count17, BLOCK_KW)
-    oh_outer_index2 = oh_outer + count4 + 1
-    ow_outer_index2 = ow_outer + count12 + 1
-    for tile in range(part, tl.cdiv(C, BLOCK_C) * count10 * count18, parts):
-        c = tile // count18 // count10 * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None, None, None, None, None, None]
-        c_inside = (c < C) | (C % BLOCK_C == 0)
-        kh = tile // count18 % count10 * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, None, None, :, None, None, None, None]
-        kh_inside = (kh < count9) | (count9 % BLOCK_KH == 0)
-        kw = tile % count18 * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, None, :, None]
-        kw_inside = (kw < count17) | (count17 % BLOCK_KW == 0)
-        index = oh_outer_index2 - kh
-        index2 = ow_outer_index2 - kw
-        index6 = kh * stride_0 + oh_inner + padding_0 - count5 - stride_0
-        index10 = kw * stride_1 + ow_inner + padding_1 - count13 - stride_1
-        test5 = index6 >= 0
-        test6 = index6 < KH
-        test7 = index10 >= 0
-        test8 = index10 < KW
-        mask = n_inside & oh_outer_inside & ow_outer_inside & c_inside & kh_inside & kw_inside & (index >= 0) & (index < H) & (index2 >= 0) & (index2 < W)
-        mask2 = o_inside & oh_inner_inside & ow_inner_inside & c_inside & kh_inside & kw_inside & test5 & test6 & test7 & test8
-        x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index * x_stride_2 + index2 * x_stride_3), mask=mask, other=0).to(real)
-        weight = tl.load(weight_ptr + (c * weight_stride_0 + o * weight_stride_1 + index6 * weight_stride_2 + index10 * weight_stride_3), mask=mask2, other=0).to(real)
-        mask3 = c_inside & kh_inside & kw_inside & test5 & test6 & test7 & test8
-        y_sum_so_far += tl.where(mask3, x * weight, 0.0)
-    y_sum = tl.sum(tl.sum(tl.sum(y_sum_so_far, 7, keep_dims=True), 4, keep_dims=True), 1, keep_dims=True)
-    bias = tl.load(bias_ptr + o * bias_stride_0, mask=o_inside, other=0).to(real)
-    mask4 = (parts > 1) & n_inside & o_inside & oh_outer_inside & oh_inner_inside & ow_outer_inside & ow_inner_inside
-    tl.store(y_sum_parts_ptr + (part * (tl.cdiv(OH, stride_0) * tl.cdiv(OW, stride_1) * N * O_ * stride_0 * stride_1) + n * (tl.cdiv(OH, stride_0) * tl.cdiv(OW, stride_1) * O_ * stride_0 * stride_1) + o * (tl.cdiv(OH, stride_0) * tl.cdiv(OW, stride_1) * stride_0 * stride_1) + oh_outer * (tl.cdiv(OW, stride_1) * stride_0 * stride_1) + oh_inner * (tl.cdiv(OW, stride_1) * stride_1) + ow_outer * stride_1 + ow_inner), y_sum, mask=mask4)
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH_OUTER, BLOCK_OH_INNER, BLOCK_OW_OUTER, BLOCK_OW_INNER], real)
+    count3 = floor_divide(padding_0 - 1, stride_0)
+    count4 = count3 * stride_0
+    count8 = tl.cdiv(count4 + KH + stride_0 - padding_0, stride_0)
+    count9 = floor_divide(padding_1 - 1, stride_1)
+    count10 = count9 * stride_1
+    count14 = tl.cdiv(count10 + KW + stride_1 - padding_1, stride_1)
+    oh_outer_index2 = oh_outer + count3 + 1
+    ow_outer_index2 = ow_outer + count9 + 1
+    oh_inner_index3 = oh_inner + padding_0 - count4 - stride_0
+    ow_inner_index3 = ow_inner + padding_1 - count10 - stride_1
+    for c_start in range(0, C, BLOCK_C):
+        for c_turn in tl.static_range(BLOCK_C):
+            c = c_start + c_turn
+            c_inside = (c < C) | (C % BLOCK_C == 0)
+            for kh_start in range(0, count8, BLOCK_KH):
+                for kh_turn in tl.static_range(BLOCK_KH):
+                    kh = kh_start + kh_turn
+                    kh_inside = (kh < count8) | (count8 % BLOCK_KH == 0)
+                    kh_index = -kh
+                    kh_index2 = kh * stride_0
+                    index = oh_outer_index2 - kh
+                    test = index >= 0
+                    test2 = index < H
+                    index6 = kh_index2 + oh_inner + padding_0 - count4 - stride_0
+                    test5 = index6 >= 0
+                    test6 = index6 < KH
+                    for kw_start in range(0, count14, BLOCK_KW):
+                        for kw_turn in tl.static_range(BLOCK_KW):
+                            kw = kw_start + kw_turn
+                            kw_inside = (kw < count14) | (count14 % BLOCK_KW == 0)
+                            kw_index2 = kw * stride_1
+                            index2 = ow_outer_index2 - kw
+                            index10 = kw_index2 + ow_inner + padding_1 - count10 - stride_1
+                            test7 = index10 >= 0
+                            test8 = index10 < KW
+                            mask = c_inside & kh_inside & kw_inside & n_inside & oh_outer_inside & ow_outer_inside & test & test2 & (index2 >= 0) & (index2 < W)
+                            mask2 = c_inside & kh_inside & kw_inside & o_inside & oh_inner_inside & ow_inner_inside & test5 & test6 & test7 & test8
+                            x = tl.load(x_ptr + (n * x_stride_0 + oh_outer_index2 * x_stride_2 + ow_outer_index2 * x_stride_3) + c * x_stride_1 + kh_index * x_stride_2 + -kw * x_stride_3, mask=mask, other=0).to(real)
+                            weight = load_in_order(weight_ptr + (o * weight_stride_1 + oh_inner_index3 * weight_stride_2 + ow_inner_index3 * weight_stride_3) + c * weight_stride_0 + kh_index2 * weight_stride_2 + kw_index2 * weight_stride_3, mask2).to(real)
+                            mask3 = c_inside & kh_inside & kw_inside & test5 & test6 & test7 & test8
+                            sum_so_far = tl.where(mask3, sum_so_far + x * weight, sum_so_far)
     index11 = oh_outer * stride_0 + oh_inner
     index12 = ow_outer * stride_1 + ow_inner
-    mask5 = (parts == 1) & n_inside & o_inside & oh_outer_inside & oh_inner_inside & ow_outer_inside & ow_inner_inside & (index11 < OH) & (index12 < OW)
-    tl.store(y_ptr + (n * y_stride_0 + o * y_stride_1 + index11 * y_stride_2 + index12 * y_stride_3), bias + y_sum, mask=mask5)
-
-
-@triton.jit
-def conv_transpose2d_forward_y_sum_finish(
-    bias_ptr, y_ptr, y_sum_parts_ptr, N, OH, OW, bias_stride_0, parts, y_stride_0, y_stride_1, y_stride_2, y_stride_3,
-    BLOCK_N: tl.constexpr, BLOCK_O: tl.constexpr, BLOCK_OH_INNER: tl.constexpr, BLOCK_OH_OUTER: tl.constexpr,
-    BLOCK_OW_INNER: tl.constexpr, BLOCK_OW_OUTER: tl.constexpr, BLOCK_PART: tl.constexpr, O_: tl.constexpr,
-    stride_0: tl.constexpr, stride_1: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-):
-    # Combines the partial results in a fixed order.
-    N, OH, OW, parts, O_, stride_0 = [tl.cast(each, INDEX) for each in (N, OH, OW, parts, O_, stride_0)]
-    stride_1 = tl.cast(stride_1, INDEX)
-    program = tl.program_id(0).to(INDEX)
-    o_tiles = tl.cdiv(O_, BLOCK_O)
-    count = tl.cdiv(OH, stride_0)
-    oh_outer_tiles = tl.cdiv(count, BLOCK_OH_OUTER)
-    oh_inner_tiles = tl.cdiv(stride_0, BLOCK_OH_INNER)
-    count2 = tl.cdiv(OW, stride_1)
-    ow_outer_tiles = tl.cdiv(count2, BLOCK_OW_OUTER)
-    ow_inner_tiles = tl.cdiv(stride_1, BLOCK_OW_INNER)
-    n = program // ow_inner_tiles // ow_outer_tiles // oh_inner_tiles // oh_outer_tiles // o_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None, None, None, None, None]
-    o = program // ow_inner_tiles // ow_outer_tiles // oh_inner_tiles // oh_outer_tiles % o_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, None, :, None, None, None, None]
-    o_inside = (o < O_) | (O_ % BLOCK_O == 0)
-    oh_outer = program // ow_inner_tiles // ow_outer_tiles // oh_inner_tiles % oh_outer_tiles * BLOCK_OH_OUTER + tl.arange(0, BLOCK_OH_OUTER)[None, None, None, :, None, None, None]
-    oh_inner = program // ow_inner_tiles // ow_outer_tiles % oh_inner_tiles * BLOCK_OH_INNER + tl.arange(0, BLOCK_OH_INNER)[None, None, None, None, :, None, None]
-    ow_outer = program // ow_inner_tiles % ow_outer_tiles * BLOCK_OW_OUTER + tl.arange(0, BLOCK_OW_OUTER)[None, None, None, None, None, :, None]
-    ow_inner = program % ow_inner_tiles * BLOCK_OW_INNER + tl.arange(0, BLOCK_OW_INNER)[None, None, None, None, None, None, :]
-    bias = tl.load(bias_ptr + o * bias_stride_0, mask=o_inside, other=0).to(real)
-    n_inside = (n < N) | (BLOCK_N == 1)
-    oh_outer_inside = (oh_outer < count) | (BLOCK_OH_OUTER == 1)
-    oh_inner_inside = (oh_inner < stride_0) | (stride_0 % BLOCK_OH_INNER == 0)
-    ow_outer_inside = (ow_outer < count2) | (BLOCK_OW_OUTER == 1)
-    ow_inner_inside = (ow_inner < stride_1) | (stride_1 % BLOCK_OW_INNER == 0)
-    y_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_O, BLOCK_OH_OUTER, BLOCK_OH_INNER, BLOCK_OW_OUTER, BLOCK_OW_INNER], real)
-    for part_start in range(0, parts, BLOCK_PART):
-        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None, None, None]
-        mask = n_inside & o_inside & oh_outer_inside & oh_inner_inside & ow_outer_inside & ow_inner_inside & ((part < parts) | (BLOCK_PART == 1))
-        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (tl.cdiv(OH, stride_0) * tl.cdiv(OW, stride_1) * N * O_ * stride_0 * stride_1) + n * (tl.cdiv(OH, stride_0) * tl.cdiv(OW, stride_1) * O_ * stride_0 * stride_1) + o * (tl.cdiv(OH, stride_0) * tl.cdiv(OW, stride_1) * stride_0 * stride_1) + oh_outer * (tl.cdiv(OW, stride_1) * stride_0 * stride_1) + oh_inner * (tl.cdiv(OW, stride_1) * stride_1) + ow_outer * stride_1 + ow_inner), mask=mask, other=0)
-        y_sum_so_far += y_sum_parts
-    y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
-    index = oh_outer * stride_0 + oh_inner
-    index2 = ow_outer * stride_1 + ow_inner
-    mask2 = n_inside & o_inside & oh_outer_inside & oh_inner_inside & ow_outer_inside & ow_inner_inside & (index < OH) & (index2 < OW)
-    tl.store(y_ptr + (n * y_stride_0 + o * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), bias + y_sum, mask=mask2)
+    mask4 = n_inside & o_inside & oh_outer_inside & oh_inner_inside & ow_outer_inside & ow_inner_inside & (index11 < OH) & (index12 < OW)
+    store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + index11 * y_stride_2 + index12 * y_stride_3), bias + sum_so_far, mask4)
 
 
 @triton.jit
@@ -573,7 +548,7 @@ def conv_transpose2d_backward_d_x_sum_product_finish(
     m_index3 = m_index % H
     m_index4 = m % W
     mask2 = d_x_present & c_inside & m_inside & (m_index2 < N) & (m_index3 < H) & (m_index4 < W)
-    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + c * d_x_stride_1 + m_index3 * d_x_stride_2 + m_index4 * d_x_stride_3), d_x, mask=mask2)
+    store_in_order(d_x_ptr + (m_index2 * d_x_stride_0 + c * d_x_stride_1 + m_index3 * d_x_stride_2 + m_index4 * d_x_stride_3), d_x, mask2)
 
 
 @triton.jit
@@ -644,107 +619,74 @@ def conv_transpose2d_backward_d_x_sum_product2(
 
 @triton.jit
 def conv_transpose2d_backward_d_x_sum(
-    weight_ptr, d_y_ptr, d_x_ptr, d_x_sum_parts_ptr, H, N, OH, OW, W, d_x_stride_0, d_x_stride_1, d_x_stride_2,
-    d_x_stride_3, d_y_stride_0, d_y_stride_1, d_y_stride_2, d_y_stride_3, parts, d_x_present: tl.constexpr,
-    BLOCK_C: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr,
-    BLOCK_O: tl.constexpr, BLOCK_W: tl.constexpr, C: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr,
-    padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr,
-    weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr, weight_stride_2: tl.constexpr,
-    weight_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    weight_ptr, d_y_ptr, d_x_ptr, H, N, OH, OW, W, d_x_stride_0, d_x_stride_1, d_x_stride_2, d_x_stride_3, d_y_stride_0,
+    d_y_stride_1, d_y_stride_2, d_y_stride_3, d_x_present: tl.constexpr, BLOCK_C: tl.constexpr, BLOCK_H: tl.constexpr,
+    BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_O: tl.constexpr, BLOCK_W: tl.constexpr,
+    C: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, padding_0: tl.constexpr,
+    padding_1: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr, weight_stride_0: tl.constexpr,
+    weight_stride_1: tl.constexpr, weight_stride_2: tl.constexpr, weight_stride_3: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
 ):
-    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_x_sum[n, c, h: H, w: W] = sum(d_y[n, o, h * stride[0] + kh - padding[0], w * stride[1] + kw - padding[1]] *
     #     weight[c, o, kh, kw] for o in O for kh in KH for kw in KW if h * stride[0] + kh - padding[0] >= 0 and h *
     #     stride[0] + kh - padding[0] < OH and w * stride[1] + kw - padding[1] >= 0 and w * stride[1] + kw -
     #     padding[1] < OW)
     # d_x[n, c, h, w] = d_x_sum[n, c, h, w]
-    H, N, OH, OW, W, parts, C, KH, KW, O_ = [tl.cast(each, INDEX) for each in (H, N, OH, OW, W, parts, C, KH, KW, O_)]
-    padding_0, padding_1, stride_0 = [tl.cast(each, INDEX) for each in (padding_0, padding_1, stride_0)]
-    stride_1 = tl.cast(stride_1, INDEX)
+    H, N, OH, OW, W, d_y_stride_1 = [tl.cast(each, INDEX) for each in (H, N, OH, OW, W, d_y_stride_1)]
+    d_y_stride_2, d_y_stride_3, C, KH, KW = [tl.cast(each, INDEX) for each in (d_y_stride_2, d_y_stride_3, C, KH, KW)]
+    O_, padding_0, padding_1, stride_0 = [tl.cast(each, INDEX) for each in (O_, padding_0, padding_1, stride_0)]
+    stride_1, weight_stride_1 = [tl.cast(each, INDEX) for each in (stride_1, weight_stride_1)]
+    weight_stride_2, weight_stride_3 = [tl.cast(each, INDEX) for each in (weight_stride_2, weight_stride_3)]
     program = tl.program_id(0).to(INDEX)
-    cell = program // parts
     c_tiles = tl.cdiv(C, BLOCK_C)
     h_tiles = tl.cdiv(H, BLOCK_H)
     w_tiles = tl.cdiv(W, BLOCK_W)
-    n = cell // w_tiles // h_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None]
-    c = cell // w_tiles // h_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, :, None, None, None, None]
-    h = cell // w_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, None, None, :, None, None, None]
-    w = cell % w_tiles * BLOCK_W + tl.arange(0, BLOCK_W)[None, None, None, None, None, :, None]
-    part = program % parts
+    n = program // w_tiles // h_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    c = program // w_tiles // h_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None]
+    h = program // w_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, None, :, None]
+    w = program % w_tiles * BLOCK_W + tl.arange(0, BLOCK_W)[None, None, None, :]
     n_inside = (n < N) | (BLOCK_N == 1)
     c_inside = (c < C) | (C % BLOCK_C == 0)
     h_inside = (h < H) | (BLOCK_H == 1)
     w_inside = (w < W) | (BLOCK_W == 1)
-    d_x_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_C, BLOCK_H, BLOCK_KH, BLOCK_W, BLOCK_KW], real)
-    count2 = tl.cdiv(KH, BLOCK_KH)
-    count4 = tl.cdiv(KW, BLOCK_KW)
+    d_x_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W], real)
     h_index = h * stride_0
+    h_index2 = h_index - padding_0
     w_index = w * stride_1
-    for tile in range(part, tl.cdiv(O_, BLOCK_O) * count2 * count4, parts):
-        o = tile // count4 // count2 * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None, None, None, None, None]
-        o_inside = (o < O_) | (O_ % BLOCK_O == 0)
-        kh = tile // count4 % count2 * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, None, None, :, None, None]
-        kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
-        kw = tile % count4 * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, :]
-        kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
-        index2 = h_index + kh - padding_0
-        index4 = w_index + kw - padding_1
-        test = index2 >= 0
-        test2 = index2 < OH
-        test3 = index4 >= 0
-        test4 = index4 < OW
-        mask = n_inside & h_inside & w_inside & o_inside & kh_inside & kw_inside & test & test2 & test3 & test4
-        weight = tl.load(weight_ptr + (c * weight_stride_0 + o * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), mask=c_inside & o_inside & kh_inside & kw_inside, other=0).to(real)
-        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + index2 * d_y_stride_2 + index4 * d_y_stride_3), mask=mask, other=0).to(real)
-        mask3 = o_inside & kh_inside & kw_inside & test & test2 & test3 & test4
-        d_x_so_far += tl.where(mask3, d_y * weight, 0.0)
-    d_x = tl.sum(tl.sum(tl.sum(d_x_so_far, 6, keep_dims=True), 4, keep_dims=True), 1, keep_dims=True)
-    tl.store(d_x_sum_parts_ptr + (part * (C * H * N * W) + n * (C * H * W) + c * (H * W) + h * W + w), d_x, mask=(parts > 1) & n_inside & c_inside & h_inside & w_inside)
-    mask5 = d_x_present & (parts == 1) & n_inside & c_inside & h_inside & w_inside
-    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), d_x, mask=mask5)
-
-
-@triton.jit
-def conv_transpose2d_backward_d_x_sum_finish(
-    d_x_ptr, d_x_sum_parts_ptr, H, N, W, d_x_stride_0, d_x_stride_1, d_x_stride_2, d_x_stride_3, parts,
-    d_x_present: tl.constexpr, BLOCK_C: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr,
-    BLOCK_PART: tl.constexpr, BLOCK_W: tl.constexpr, C: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr,
-):
-    # Combines the partial results in a fixed order.
-    H, N, W, parts, C = [tl.cast(each, INDEX) for each in (H, N, W, parts, C)]
-    W, d_x_stride_0, d_x_stride_1 = [each // VECTOR * VECTOR for each in (W, d_x_stride_0, d_x_stride_1)]  # the same, now known to allow vectors
-    d_x_stride_2 = d_x_stride_2 // VECTOR * VECTOR
-    program = tl.program_id(0).to(INDEX)
-    c_tiles = tl.cdiv(C, BLOCK_C)
-    h_tiles = tl.cdiv(H, BLOCK_H)
-    w_tiles = tl.cdiv(W, BLOCK_W)
-    n = program // w_tiles // h_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None, None, None]
-    c = program // w_tiles // h_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, :, None, None]
-    h = program // w_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, None, None, :, None]
-    w = program % w_tiles * BLOCK_W + tl.arange(0, BLOCK_W)[None, None, None, None, :]
-    n_inside = (n < N) | (BLOCK_N == 1)
-    c_inside = (c < C) | (C % BLOCK_C == 0)
-    h_inside = (h < H) | (BLOCK_H == 1)
-    w_inside = (w < W) | (BLOCK_W == 1)
-    d_x_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W], real)
-    for part_start in range(0, parts, BLOCK_PART):
-        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None]
-        mask = n_inside & c_inside & h_inside & w_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (C * H * N * W) + n * (C * H * W) + c * (H * W) + h * W + w), mask=mask, other=0)
-        d_x_so_far += d_x_sum_parts
-    d_x = tl.sum(d_x_so_far, 0, keep_dims=True)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), d_x, mask=d_x_present & n_inside & c_inside & h_inside & w_inside)
+    w_index2 = w_index - padding_1
+    for o_start in range(0, O_, BLOCK_O):
+        for o_turn in tl.static_range(BLOCK_O):
+            o = o_start + o_turn
+            o_inside = (o < O_) | (O_ % BLOCK_O == 0)
+            for kh_start in range(0, KH, BLOCK_KH):
+                for kh_turn in tl.static_range(BLOCK_KH):
+                    kh = kh_start + kh_turn
+                    kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
+                    index2 = h_index + kh - padding_0
+                    test = index2 >= 0
+                    test2 = index2 < OH
+                    for kw_start in range(0, KW, BLOCK_KW):
+                        for kw_turn in tl.static_range(BLOCK_KW):
+                            kw = kw_start + kw_turn
+                            kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
+                            index4 = w_index + kw - padding_1
+                            test3 = index4 >= 0
+                            test4 = index4 < OW
+                            mask = o_inside & kh_inside & kw_inside & n_inside & h_inside & w_inside & test & test2 & test3 & test4
+                            weight = tl.load(weight_ptr + c * weight_stride_0 + o * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3, mask=o_inside & kh_inside & kw_inside & c_inside, other=0).to(real)
+                            d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + h_index2 * d_y_stride_2 + w_index2 * d_y_stride_3) + o * d_y_stride_1 + kh * d_y_stride_2 + kw * d_y_stride_3, mask).to(real)
+                            mask3 = o_inside & kh_inside & kw_inside & test & test2 & test3 & test4
+                            d_x_so_far = tl.where(mask3, d_x_so_far + d_y * weight, d_x_so_far)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), d_x_so_far, mask=d_x_present & n_inside & c_inside & h_inside & w_inside)
 
 
 @triton.jit
 def conv_transpose2d_backward_d_weight_sum_product(
-    d_weight_ptr, d_y_packed_ptr, x_packed_ptr, d_weight_sum_parts_ptr, H, N, OH, OW, W, parts,
-    d_weight_present: tl.constexpr, BLOCK_C: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_O: tl.constexpr,
-    C: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, d_weight_stride_0: tl.constexpr,
-    d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr, d_weight_stride_3: tl.constexpr,
-    padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr, stride_0_count: tl.constexpr,
-    stride_1: tl.constexpr, stride_1_count: tl.constexpr, FLOAT: tl.constexpr, INDEX: tl.constexpr,
+    d_y_packed_ptr, x_packed_ptr, d_weight_sum_matrices_ptr, d_weight_sum_parts_ptr, H, N, OH, OW, W, parts,
+    BLOCK_C: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_O: tl.constexpr, C: tl.constexpr, KH: tl.constexpr,
+    KW: tl.constexpr, O_: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
+    stride_0_count: tl.constexpr, stride_1: tl.constexpr, stride_1_count: tl.constexpr, FLOAT: tl.constexpr,
+    INDEX: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_weight_sum[c, o, kh: KH, kw: KW] = sum(d_y[n, o, oh, ow] * (x[n, c, (oh + padding[0] - kh) // stride[0], (ow
@@ -752,9 +694,7 @@ def conv_transpose2d_backward_d_weight_sum_product(
     #     stride[0] < H and (ow + padding[1] - kw) // stride[1] >= 0 and (ow + padding[1] - kw) // stride[1] < W
     #     else 0.0) for n in N for oh in OH for ow in OW if (oh + padding[0] - kh) % stride[0] == 0 and (ow +
     #     padding[1] - kw) % stride[1] == 0)
-    # d_weight[c, o, kh, kw] = d_weight_sum[c, o, kh, kw]
     H, N, OH, OW, W, parts, C, KH, KW, O_ = [tl.cast(each, INDEX) for each in (H, N, OH, OW, W, parts, C, KH, KW, O_)]
-    d_weight_stride_2, d_weight_stride_3 = [tl.cast(each, INDEX) for each in (d_weight_stride_2, d_weight_stride_3)]
     padding_0, padding_1, stride_0 = [tl.cast(each, INDEX) for each in (padding_0, padding_1, stride_0)]
     stride_0_count, stride_1 = [tl.cast(each, INDEX) for each in (stride_0_count, stride_1)]
     stride_1_count = tl.cast(stride_1_count, INDEX)
@@ -775,7 +715,7 @@ def conv_transpose2d_backward_d_weight_sum_product(
     o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     c_right_inside = (c_right < C) | (C % BLOCK_C == 0)
     c_inside = (c < C) | (C % BLOCK_C == 0)
-    d_weight_so_far = tl.zeros([BLOCK_O, BLOCK_C], tl.float32)
+    d_weight_sum_so_far = tl.zeros([BLOCK_O, BLOCK_C], tl.float32)
     count = tl.cdiv(OH, stride_0)
     count2 = tl.cdiv(OW, stride_1)
     count4 = count * count2 * N
@@ -799,41 +739,133 @@ def conv_transpose2d_backward_d_weight_sum_product(
         mask2 = c_right_inside & ((k_right < count4) | (BLOCK_K == 1)) & (index3 >= 0) & (index3 < H) & (index4 >= 0) & (index4 < W) & (k_right_index3 * stride_0 + kh_index4 < OH) & (k_right_index4 * stride_1 + kw_index4 < OW)
         d_y_packed = tl.load(d_y_packed_ptr + (k_left_index // count * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + o_left), mask=mask, other=0)
         x_packed = tl.load(x_packed_ptr + (k_right_index // count * (C * H * W) + index3 * (C * W) + index4 * C + c_right), mask=mask2, other=0)
-        d_weight_so_far = tl.dot(d_y_packed.to(FLOAT), x_packed.to(FLOAT), d_weight_so_far, input_precision="bf16x6")
-    tl.store(d_weight_sum_parts_ptr + (part * (C * KH * KW * O_) + kh * (C * KW * O_) + kw * (C * O_) + o * C + c), d_weight_so_far, mask=(parts > 1) & o_inside & c_inside)
-    tl.store(d_weight_ptr + (c * d_weight_stride_0 + o * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight_so_far, mask=d_weight_present & (parts == 1) & o_inside & c_inside)
+        d_weight_sum_so_far = tl.dot(d_y_packed.to(FLOAT), x_packed.to(FLOAT), d_weight_sum_so_far, input_precision="bf16x6")
+    tl.store(d_weight_sum_parts_ptr + (part * (C * KH * KW * O_) + kh * (C * KW * O_) + kw * (C * O_) + c * O_ + o), d_weight_sum_so_far, mask=(parts > 1) & o_inside & c_inside)
+    tl.store(d_weight_sum_matrices_ptr + (kh * (C * KW * O_) + kw * (C * O_) + c * O_ + o), d_weight_sum_so_far, mask=(parts == 1) & o_inside & c_inside)
 
 
 @triton.jit
 def conv_transpose2d_backward_d_weight_sum_product_finish(
-    d_weight_ptr, d_weight_sum_parts_ptr, parts, d_weight_present: tl.constexpr, BLOCK_C: tl.constexpr,
-    BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr, BLOCK_O: tl.constexpr, BLOCK_PART: tl.constexpr, C: tl.constexpr,
-    KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, d_weight_stride_0: tl.constexpr,
-    d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr, d_weight_stride_3: tl.constexpr,
-    INDEX: tl.constexpr, real: tl.constexpr,
+    d_weight_sum_matrices_ptr, d_weight_sum_parts_ptr, parts, BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr,
+    BLOCK_KW: tl.constexpr, BLOCK_O: tl.constexpr, BLOCK_PART: tl.constexpr, C: tl.constexpr, KH: tl.constexpr,
+    KW: tl.constexpr, O_: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
     parts, C, KH, KW, O_ = [tl.cast(each, INDEX) for each in (parts, C, KH, KW, O_)]
     program = tl.program_id(0).to(INDEX)
     kw_tiles = tl.cdiv(KW, BLOCK_KW)
-    o_tiles = tl.cdiv(O_, BLOCK_O)
     c_tiles = tl.cdiv(C, BLOCK_C)
-    kh = program // c_tiles // o_tiles // kw_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, :, None, None, None]
-    kw = program // c_tiles // o_tiles % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, :, None, None]
-    o = program // c_tiles % o_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, None, None, :, None]
-    c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, :]
+    o_tiles = tl.cdiv(O_, BLOCK_O)
+    kh = program // o_tiles // c_tiles // kw_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, :, None, None, None]
+    kw = program // o_tiles // c_tiles % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, :, None, None]
+    c = program // o_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :, None]
+    o = program % o_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, None, None, None, :]
     kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
     kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
-    o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     c_inside = (c < C) | (C % BLOCK_C == 0)
-    d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_KH, BLOCK_KW, BLOCK_O, BLOCK_C], real)
+    o_inside = (o < O_) | (O_ % BLOCK_O == 0)
+    d_weight_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_KH, BLOCK_KW, BLOCK_C, BLOCK_O], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None]
-        mask = kh_inside & kw_inside & o_inside & c_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (C * KH * KW * O_) + kh * (C * KW * O_) + kw * (C * O_) + o * C + c), mask=mask, other=0)
-        d_weight_so_far += d_weight_sum_parts
-    d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
-    tl.store(d_weight_ptr + (c * d_weight_stride_0 + o * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask=d_weight_present & kh_inside & kw_inside & o_inside & c_inside)
+        mask = kh_inside & kw_inside & c_inside & o_inside & ((part < parts) | (BLOCK_PART == 1))
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (C * KH * KW * O_) + kh * (C * KW * O_) + kw * (C * O_) + c * O_ + o), mask=mask, other=0)
+        d_weight_sum_so_far += d_weight_sum_parts
+    d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
+    tl.store(d_weight_sum_matrices_ptr + (kh * (C * KW * O_) + kw * (C * O_) + c * O_ + o), d_weight_sum, mask=kh_inside & kw_inside & c_inside & o_inside)
+
+
+@triton.jit
+def conv_transpose2d_backward_d_weight_sum_product2(
+    x_ptr, d_y_packed_ptr, d_weight_sum_matrices2_ptr, d_weight_sum_parts_ptr, H, N, OH, OW, W, parts, x_stride_0,
+    x_stride_1, x_stride_2, x_stride_3, BLOCK_C: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_O: tl.constexpr,
+    C: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, padding_0: tl.constexpr,
+    padding_1: tl.constexpr, stride_0: tl.constexpr, stride_0_count: tl.constexpr, stride_1: tl.constexpr,
+    stride_1_count: tl.constexpr, FLOAT: tl.constexpr, INDEX: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # d_weight_sum[c, o, kh: KH, kw: KW] = sum(d_y[n, o, oh, ow] * (x[n, c, (oh + padding[0] - kh) // stride[0], (ow
+    #     + padding[1] - kw) // stride[1]] if (oh + padding[0] - kh) // stride[0] >= 0 and (oh + padding[0] - kh) //
+    #     stride[0] < H and (ow + padding[1] - kw) // stride[1] >= 0 and (ow + padding[1] - kw) // stride[1] < W
+    #     else 0.0) for n in N for oh in OH for ow in OW if (oh + padding[0] - kh) % stride[0] == 0 and (ow +
+    #     padding[1] - kw) % stride[1] == 0)
+    H, N, OH, OW, W, parts, C, KH, KW, O_ = [tl.cast(each, INDEX) for each in (H, N, OH, OW, W, parts, C, KH, KW, O_)]
+    padding_0, padding_1, stride_0 = [tl.cast(each, INDEX) for each in (padding_0, padding_1, stride_0)]
+    stride_0_count, stride_1 = [tl.cast(each, INDEX) for each in (stride_0_count, stride_1)]
+    stride_1_count = tl.cast(stride_1_count, INDEX)
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    o_tiles = tl.cdiv(O_, BLOCK_O)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    o_start = cell // c_tiles % o_tiles * BLOCK_O
+    c_start = cell % c_tiles * BLOCK_C
+    o_left = o_start + tl.arange(0, BLOCK_O)[:, None]
+    o = o_start + tl.arange(0, BLOCK_O)[:, None]
+    c_right = c_start + tl.arange(0, BLOCK_C)[None, :]
+    c = c_start + tl.arange(0, BLOCK_C)[None, :]
+    part = program % parts
+    kh = cell // c_tiles // o_tiles // KW
+    kw = cell // c_tiles // o_tiles % KW
+    o_left_inside = (o_left < O_) | (O_ % BLOCK_O == 0)
+    o_inside = (o < O_) | (O_ % BLOCK_O == 0)
+    c_right_inside = (c_right < C) | (C % BLOCK_C == 0)
+    c_inside = (c < C) | (C % BLOCK_C == 0)
+    d_weight_sum_so_far = tl.zeros([BLOCK_O, BLOCK_C], tl.float32)
+    count = tl.cdiv(OH, stride_0)
+    count2 = tl.cdiv(OW, stride_1)
+    count4 = count * count2 * N
+    kh_index4 = floor_modulo(padding_0 - kh, stride_0) * stride_0_count % stride_0
+    kw_index4 = floor_modulo(padding_1 - kw, stride_1) * stride_1_count % stride_1
+    kh_index7 = floor_divide(kh_index4 + padding_0 - kh, stride_0)
+    kw_index7 = floor_divide(kw_index4 + padding_1 - kw, stride_1)
+    for tile in range(part, tl.cdiv(count4, BLOCK_K), parts):
+        k_start = tile * BLOCK_K
+        k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
+        k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
+        k_left_index = k_left // count2
+        index = k_left_index % count * stride_0 + kh_index4
+        index2 = k_left % count2 * stride_1 + kw_index4
+        k_right_index = k_right // count2
+        k_right_index3 = k_right_index % count
+        index3 = k_right_index3 + kh_index7
+        k_right_index4 = k_right % count2
+        index4 = k_right_index4 + kw_index7
+        mask = o_left_inside & ((k_left < count4) | (BLOCK_K == 1)) & (index < OH) & (index2 < OW)
+        mask2 = c_right_inside & ((k_right < count4) | (BLOCK_K == 1)) & (index3 >= 0) & (index3 < H) & (index4 >= 0) & (index4 < W) & (k_right_index3 * stride_0 + kh_index4 < OH) & (k_right_index4 * stride_1 + kw_index4 < OW)
+        d_y_packed = tl.load(d_y_packed_ptr + (k_left_index // count * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + o_left), mask=mask, other=0)
+        x = tl.load(x_ptr + (k_right_index // count * x_stride_0 + c_right * x_stride_1 + index3 * x_stride_2 + index4 * x_stride_3), mask=mask2, other=0)
+        d_weight_sum_so_far = tl.dot(d_y_packed.to(FLOAT), x.to(FLOAT), d_weight_sum_so_far, input_precision="bf16x6")
+    tl.store(d_weight_sum_parts_ptr + (part * (C * KH * KW * O_) + kh * (C * KW * O_) + kw * (C * O_) + c * O_ + o), d_weight_sum_so_far, mask=(parts > 1) & o_inside & c_inside)
+    tl.store(d_weight_sum_matrices2_ptr + (kh * (C * KW * O_) + kw * (C * O_) + c * O_ + o), d_weight_sum_so_far, mask=(parts == 1) & o_inside & c_inside)
+
+
+@triton.jit
+def conv_transpose2d_backward_d_weight_sum_product_finish2(
+    d_weight_sum_matrices2_ptr, d_weight_sum_parts_ptr, parts, BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr,
+    BLOCK_KW: tl.constexpr, BLOCK_O: tl.constexpr, BLOCK_PART: tl.constexpr, C: tl.constexpr, KH: tl.constexpr,
+    KW: tl.constexpr, O_: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    parts, C, KH, KW, O_ = [tl.cast(each, INDEX) for each in (parts, C, KH, KW, O_)]
+    program = tl.program_id(0).to(INDEX)
+    kw_tiles = tl.cdiv(KW, BLOCK_KW)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    o_tiles = tl.cdiv(O_, BLOCK_O)
+    kh = program // o_tiles // c_tiles // kw_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, :, None, None, None]
+    kw = program // o_tiles // c_tiles % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, :, None, None]
+    c = program // o_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :, None]
+    o = program % o_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, None, None, None, :]
+    kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
+    kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
+    c_inside = (c < C) | (C % BLOCK_C == 0)
+    o_inside = (o < O_) | (O_ % BLOCK_O == 0)
+    d_weight_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_KH, BLOCK_KW, BLOCK_C, BLOCK_O], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None]
+        mask = kh_inside & kw_inside & c_inside & o_inside & ((part < parts) | (BLOCK_PART == 1))
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (C * KH * KW * O_) + kh * (C * KW * O_) + kw * (C * O_) + c * O_ + o), mask=mask, other=0)
+        d_weight_sum_so_far += d_weight_sum_parts
+    d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
+    tl.store(d_weight_sum_matrices2_ptr + (kh * (C * KW * O_) + kw * (C * O_) + c * O_ + o), d_weight_sum, mask=kh_inside & kw_inside & c_inside & o_inside)
 
 
 @triton.jit
@@ -896,9 +928,9 @@ def conv_transpose2d_backward_d_weight_sum(
         index4 = kw_index7 + ow
         mask = o_inside & kh_inside & kw_inside & n_inside & oh_inside & ow_inside & test & test2
         mask2 = c_inside & kh_inside & kw_inside & n_inside & oh_inside & ow_inside & (index3 >= 0) & (index3 < H) & (index4 >= 0) & (index4 < W)
-        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3), mask=mask, other=0).to(real)
+        d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3), mask).to(real)
         x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index4 * x_stride_3), mask=mask2, other=0).to(real)
-        d_weight_so_far += tl.where(n_inside & oh_inside & ow_inside & test & test2, d_y * x, 0.0)
+        d_weight_so_far = tl.where(n_inside & oh_inside & ow_inside & test & test2, d_weight_so_far + d_y * x, d_weight_so_far)
     d_weight = tl.sum(tl.sum(tl.sum(d_weight_so_far, 5, keep_dims=True), 3, keep_dims=True), 0, keep_dims=True)
     tl.store(d_weight_sum_parts_ptr + (part * (C * KH * KW * O_) + c * (KH * KW * O_) + o * (KH * KW) + kh * KW + kw), d_weight, mask=(parts > 1) & c_inside & o_inside & kh_inside & kw_inside)
     mask5 = d_weight_present & (parts == 1) & c_inside & o_inside & kh_inside & kw_inside
@@ -935,6 +967,96 @@ def conv_transpose2d_backward_d_weight_sum_finish(
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     tl.store(d_weight_ptr + (c * d_weight_stride_0 + o * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask=d_weight_present & c_inside & o_inside & kh_inside & kw_inside)
+
+
+@triton.jit
+def conv_transpose2d_backward_d_weight_sum_matrices_turned(
+    d_weight_ptr, d_weight_sum_matrices_ptr, d_weight_present: tl.constexpr, BLOCK_C_O: tl.constexpr,
+    BLOCK_KH_KW: tl.constexpr, C: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr,
+    d_weight_stride_1: tl.constexpr, d_weight_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # d_weight[c, o, kh, kw] = d_weight_sum[c, o, kh, kw]
+    C, KH, KW, O_ = [tl.cast(each, INDEX) for each in (C, KH, KW, O_)]
+    program = tl.program_id(0).to(INDEX)
+    count = C * O_
+    c_o_tiles = tl.cdiv(count, BLOCK_C_O)
+    count2 = KH * KW
+    kh_kw = program // c_o_tiles * BLOCK_KH_KW + tl.arange(0, BLOCK_KH_KW)[:, None]
+    kh_kw_inside = (kh_kw < count2) | (count2 % BLOCK_KH_KW == 0)
+    c_o = program % c_o_tiles * BLOCK_C_O + tl.arange(0, BLOCK_C_O)[None, :]
+    c_o_inside = (c_o < count) | (count % BLOCK_C_O == 0)
+    d_weight_sum_matrices = tl.load(d_weight_sum_matrices_ptr + (kh_kw * (C * O_) + c_o), mask=kh_kw_inside & c_o_inside, other=0)
+    tl.store(d_weight_ptr + (c_o * d_weight_stride_1 + kh_kw * d_weight_stride_3), d_weight_sum_matrices, mask=d_weight_present & kh_kw_inside & c_o_inside)
+
+
+@triton.jit
+def conv_transpose2d_backward_d_weight_sum_matrices_turned2(
+    d_weight_ptr, d_weight_sum_matrices_ptr, d_weight_present: tl.constexpr, BLOCK_C: tl.constexpr,
+    BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr, BLOCK_O: tl.constexpr, C: tl.constexpr, KH: tl.constexpr,
+    KW: tl.constexpr, O_: tl.constexpr, d_weight_stride_0: tl.constexpr, d_weight_stride_1: tl.constexpr,
+    d_weight_stride_2: tl.constexpr, d_weight_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # d_weight[c, o, kh, kw] = d_weight_sum[c, o, kh, kw]
+    C, KH, KW, O_ = [tl.cast(each, INDEX) for each in (C, KH, KW, O_)]
+    program = tl.program_id(0).to(INDEX)
+    kw_tiles = tl.cdiv(KW, BLOCK_KW)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    o_tiles = tl.cdiv(O_, BLOCK_O)
+    kh = program // o_tiles // c_tiles // kw_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[:, None, None, None]
+    kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
+    kw = program // o_tiles // c_tiles % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, :, None, None]
+    kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
+    c = program // o_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, :, None]
+    c_inside = (c < C) | (C % BLOCK_C == 0)
+    o = program % o_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, None, None, :]
+    o_inside = (o < O_) | (O_ % BLOCK_O == 0)
+    d_weight_sum_matrices = tl.load(d_weight_sum_matrices_ptr + (kh * (C * KW * O_) + kw * (C * O_) + c * O_ + o), mask=kh_inside & kw_inside & c_inside & o_inside, other=0)
+    tl.store(d_weight_ptr + (c * d_weight_stride_0 + o * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight_sum_matrices, mask=d_weight_present & kh_inside & kw_inside & c_inside & o_inside)
+
+
+@triton.jit
+def conv_transpose2d_backward_d_weight_sum_matrices2_turned(
+    d_weight_ptr, d_weight_sum_matrices2_ptr, d_weight_present: tl.constexpr, BLOCK_C_O: tl.constexpr,
+    BLOCK_KH_KW: tl.constexpr, C: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr,
+    d_weight_stride_1: tl.constexpr, d_weight_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # d_weight[c, o, kh, kw] = d_weight_sum[c, o, kh, kw]
+    C, KH, KW, O_ = [tl.cast(each, INDEX) for each in (C, KH, KW, O_)]
+    program = tl.program_id(0).to(INDEX)
+    count = C * O_
+    c_o_tiles = tl.cdiv(count, BLOCK_C_O)
+    count2 = KH * KW
+    kh_kw = program // c_o_tiles * BLOCK_KH_KW + tl.arange(0, BLOCK_KH_KW)[:, None]
+    kh_kw_inside = (kh_kw < count2) | (count2 % BLOCK_KH_KW == 0)
+    c_o = program % c_o_tiles * BLOCK_C_O + tl.arange(0, BLOCK_C_O)[None, :]
+    c_o_inside = (c_o < count) | (count % BLOCK_C_O == 0)
+    d_weight_sum_matrices2 = tl.load(d_weight_sum_matrices2_ptr + (kh_kw * (C * O_) + c_o), mask=kh_kw_inside & c_o_inside, other=0)
+    tl.store(d_weight_ptr + (c_o * d_weight_stride_1 + kh_kw * d_weight_stride_3), d_weight_sum_matrices2, mask=d_weight_present & kh_kw_inside & c_o_inside)
+
+
+@triton.jit
+def conv_transpose2d_backward_d_weight_sum_matrices2_turned2(
+    d_weight_ptr, d_weight_sum_matrices2_ptr, d_weight_present: tl.constexpr, BLOCK_C: tl.constexpr,
+    BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr, BLOCK_O: tl.constexpr, C: tl.constexpr, KH: tl.constexpr,
+    KW: tl.constexpr, O_: tl.constexpr, d_weight_stride_0: tl.constexpr, d_weight_stride_1: tl.constexpr,
+    d_weight_stride_2: tl.constexpr, d_weight_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # d_weight[c, o, kh, kw] = d_weight_sum[c, o, kh, kw]
+    C, KH, KW, O_ = [tl.cast(each, INDEX) for each in (C, KH, KW, O_)]
+    program = tl.program_id(0).to(INDEX)
+    kw_tiles = tl.cdiv(KW, BLOCK_KW)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    o_tiles = tl.cdiv(O_, BLOCK_O)
+    kh = program // o_tiles // c_tiles // kw_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[:, None, None, None]
+    kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
+    kw = program // o_tiles // c_tiles % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, :, None, None]
+    kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
+    c = program // o_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, :, None]
+    c_inside = (c < C) | (C % BLOCK_C == 0)
+    o = program % o_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, None, None, :]
+    o_inside = (o < O_) | (O_ % BLOCK_O == 0)
+    d_weight_sum_matrices2 = tl.load(d_weight_sum_matrices2_ptr + (kh * (C * KW * O_) + kw * (C * O_) + c * O_ + o), mask=kh_inside & kw_inside & c_inside & o_inside, other=0)
+    tl.store(d_weight_ptr + (c * d_weight_stride_0 + o * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight_sum_matrices2, mask=d_weight_present & kh_inside & kw_inside & c_inside & o_inside)
 
 
 @triton.jit
@@ -1027,8 +1149,8 @@ def check_params(params):
 
 
 def plan_forward(call):
-    padding, stride, KH, C, KW, O_, OH, OW, N, weight, x, W, H, bias, y = call[
-        "padding stride KH C KW O OH OW N weight x W H bias y"
+    padding, stride, KH, C, KW, O_, OH, weight, x, OW, N, W, H, bias, y = call[
+        "padding stride KH C KW O OH weight x OW N W H bias y"
     ]
     part = floordiv(padding[1] + 1, stride[1]) * floordiv(KH + padding[0], stride[0]) * C * stride[0] + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * C * stride[0] + floordiv(padding[1] + 1, stride[1]) * C * stride[0] * 3
     part2 = part + floordiv(KH + padding[0], stride[0]) * floordiv(KW + padding[1], stride[1]) * C * stride[0] + floordiv(KH + padding[0], stride[0]) * C * stride[0] * 3 + floordiv(padding[0] + 1, stride[0]) * floordiv(KW + padding[1], stride[1]) * C * stride[0]
@@ -1037,7 +1159,7 @@ def plan_forward(call):
     part5 = part4 + floordiv(KH + padding[0], stride[0]) * floordiv(KW + padding[1], stride[1]) * C + floordiv(KH + padding[0], stride[0]) * C * 3 + floordiv(padding[0] + 1, stride[0]) * floordiv(KW + padding[1], stride[1]) * C
     part6 = floordiv(padding[1] + 1, stride[1]) * 3 + floordiv(padding[1] + 1, stride[1]) * floordiv(KH + padding[0], stride[0]) + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) + floordiv(KH + padding[0], stride[0]) * 3
     part7 = part6 + floordiv(KH + padding[0], stride[0]) * floordiv(KW + padding[1], stride[1]) + floordiv(padding[0] + 1, stride[0]) * 3 + floordiv(padding[0] + 1, stride[0]) * floordiv(KW + padding[1], stride[1])
-    part8 = max(call.reach, part3 + stride[0] * 2 + padding[0], part5 + floordiv(padding[0] + 1, stride[0]) * C * 3 + floordiv(KW + padding[1], stride[1]) * C * 3 + C * 9 + cdiv(OH, stride[0]) + floordiv(padding[0] + 1, stride[0]), part7 + floordiv(KW + padding[1], stride[1]) * 3, floordiv(KH + padding[0], stride[0]) * stride[0] + floordiv(padding[0] + 1, stride[0]) * stride[0] * 2 + stride[0] * 6 + padding[0], floordiv(padding[1] + 1, stride[1]) * stride[1] * 2 + floordiv(KW + padding[1], stride[1]) * stride[1] + stride[1] * 6 + padding[1], floordiv(padding[1] + 1, stride[1]) * stride[1] + stride[1] * 2 + KW + padding[1], floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 2 + KH + padding[0], cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N * O_ * stride[0] * stride[1], cdiv(OH, stride[0]) * stride[0] + O_ * stride[0], cdiv(OH, stride[0]) * stride[0] + stride[0], cdiv(OW, stride[1]) * stride[1] + stride[1], cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * C, floordiv(padding[1] + 1, stride[1]) + cdiv(OW, stride[1]), cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, O_ * stride[0] * stride[1], cdiv(OH, stride[0]) * cdiv(OW, stride[1]), cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * C) <= 1073741824
+    part8 = max(call.reach, part3 + stride[0] * 2 + padding[0], part5 + floordiv(padding[0] + 1, stride[0]) * C * 3 + floordiv(KW + padding[1], stride[1]) * C * 3 + C * 9 + cdiv(OH, stride[0]) + floordiv(padding[0] + 1, stride[0]), part7 + floordiv(KW + padding[1], stride[1]) * 3, floordiv(KH + padding[0], stride[0]) * stride[0] + floordiv(padding[0] + 1, stride[0]) * stride[0] * 2 + stride[0] * 6 + padding[0], floordiv(padding[1] + 1, stride[1]) * stride[1] * 2 + floordiv(KW + padding[1], stride[1]) * stride[1] + stride[1] * 6 + padding[1], floordiv(padding[1] + 1, stride[1]) * abs(weight.strides[3]) * stride[1] + abs(weight.strides[3]) * floordiv(KW + padding[1], stride[1]) * stride[1] + abs(weight.strides[3]) * stride[1] * 3, abs(weight.strides[2]) * floordiv(KH + padding[0], stride[0]) * stride[0] + abs(weight.strides[2]) * floordiv(padding[0] + 1, stride[0]) * stride[0] + abs(weight.strides[2]) * stride[0] * 3, floordiv(padding[1] + 1, stride[1]) * abs(weight.strides[3]) * stride[1] + abs(weight.strides[3]) * padding[1] + abs(weight.strides[3]) * stride[1] * 3, abs(weight.strides[2]) * floordiv(padding[0] + 1, stride[0]) * stride[0] + abs(weight.strides[2]) * padding[0] + abs(weight.strides[2]) * stride[0] * 3, floordiv(padding[1] + 1, stride[1]) * stride[1] + stride[1] * 2 + KW + padding[1], floordiv(padding[1] + 1, stride[1]) * abs(x.strides[3]) + abs(x.strides[3]) * 3 + abs(x.strides[3]) * floordiv(KW + padding[1], stride[1]), abs(x.strides[2]) * 3 + abs(x.strides[2]) * floordiv(KH + padding[0], stride[0]) + abs(x.strides[2]) * floordiv(padding[0] + 1, stride[0]), floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 2 + KH + padding[0], abs(x.strides[2]) * 2 + abs(x.strides[2]) * cdiv(OH, stride[0]) + abs(x.strides[2]) * floordiv(padding[0] + 1, stride[0]), floordiv(padding[1] + 1, stride[1]) * abs(x.strides[3]) + abs(x.strides[3]) * 2 + abs(x.strides[3]) * cdiv(OW, stride[1]), cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N * O_ * stride[0] * stride[1], cdiv(OH, stride[0]) * stride[0] + O_ * stride[0], cdiv(OH, stride[0]) * stride[0] + stride[0], cdiv(OW, stride[1]) * stride[1] + stride[1], floordiv(padding[1] + 1, stride[1]) + cdiv(OW, stride[1]), cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, O_ * stride[0] * stride[1], cdiv(OH, stride[0]) * cdiv(OW, stride[1])) <= 1073741824
     INDEX = "int32" if part8 else "int64"
     part9 = cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * C >= 16
     part10 = cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * C >= 256
@@ -1045,7 +1167,7 @@ def plan_forward(call):
     part12 = not is_packed(weight, (0, 2, 3, 1)) and (O_ % 4 != 0 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - floordiv(padding[1] - 1, stride[1]) * stride[1] - stride[1]) % 4 == 0 and part11)))
     is_product = (
         call.wide == "float32" and ((O_ * stride[0] * stride[1] >= 16 and part9) or (part10 and O_ * stride[0] *
-        stride[1] > 1)) and not part12
+        stride[1] > 1)) and not ((not is_packed(x, (0, 2, 3, 1)) and C % 4 != 0) or part12)
     )
     if is_product:
         if is_packed(x, (0, 2, 3, 1)):
@@ -1110,7 +1232,7 @@ def plan_forward(call):
         )
         warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
         STAGES = 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-        programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+        programs = call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
         part13 = cdiv(cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * C, BLOCK_K)
         y_sum_parts = (
             max(min(part13, max(programs // max(cdiv(cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, BLOCK_M) * cdiv(O_ *
@@ -1135,8 +1257,9 @@ def plan_forward(call):
             count2 = O_ * stride[0] * stride[1]
             count3 = max(min(VECTOR, 4), 2)
             wide = (128 if count * count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+            wide2 = count3 * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count3 * 32) else wide
             fewer = max(count * count2 // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_M, BLOCK_N2 = fill(min(wide, power_below(fewer)), count, count2)
+            BLOCK_M, BLOCK_N2 = fill(min(wide2, power_below(fewer)), count, count2)
             BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_M * BLOCK_N2))
             call.launch(
                 conv_transpose2d_forward_y_sum_product_finish,
@@ -1147,11 +1270,11 @@ def plan_forward(call):
     part14 = cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * C >= 16
     part15 = cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * C >= 256
     part16 = (stride[1] == 1 and cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) % 4 == 0) or (stride[1] % 4 == 0 and (cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) == 1 or stride[1] % 4 == 0))
+    part17 = not is_packed(weight, (0, 2, 3, 1)) and (O_ % 4 != 0 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - floordiv(padding[1] - 1, stride[1]) * stride[1] - stride[1]) % 4 == 0 and part16)))
     if (
         call.wide == "float32"
         and ((O_ * stride[0] * stride[1] >= 16 and part14) or (part15 and O_ * stride[0] * stride[1] > 1))
-        and not is_packed(weight, (0, 2, 3, 1))
-        and (O_ % 4 != 0 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - floordiv(padding[1] - 1, stride[1]) * stride[1] - stride[1]) % 4 == 0 and part16)))
+        and ((not is_packed(x, (0, 2, 3, 1)) and C % 4 != 0) or part17)
     ):
         count = floordiv(padding[1] - 1, stride[1]) * stride[1]
         count2 = cdiv(count + KW + stride[1] - padding[1], stride[1])
@@ -1189,10 +1312,10 @@ def plan_forward(call):
         )
         warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
         STAGES = 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-        programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
-        part17 = cdiv(cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * C, BLOCK_K)
+        programs = call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+        part18 = cdiv(cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * C, BLOCK_K)
         y_sum_parts = (
-            max(min(part17, max(programs // max(cdiv(cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, BLOCK_M) * cdiv(O_ *
+            max(min(part18, max(programs // max(cdiv(cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, BLOCK_M) * cdiv(O_ *
             stride[0] * stride[1], BLOCK_N2), 1), 1)), 1)
         )
         if y_sum_parts > 1:
@@ -1216,8 +1339,9 @@ def plan_forward(call):
             count2 = O_ * stride[0] * stride[1]
             count3 = max(min(VECTOR, 4), 2)
             wide = (128 if count * count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+            wide2 = count3 * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count3 * 32) else wide
             fewer = max(count * count2 // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_M, BLOCK_N2 = fill(min(wide, power_below(fewer)), count, count2)
+            BLOCK_M, BLOCK_N2 = fill(min(wide2, power_below(fewer)), count, count2)
             BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_M * BLOCK_N2))
             call.launch(
                 conv_transpose2d_forward_y_sum_product_finish2,
@@ -1226,75 +1350,43 @@ def plan_forward(call):
                 y.strides[3], BLOCK_M, BLOCK_N2, BLOCK_PART, O_, stride[0], stride[1], INDEX, call.wide,
             )
     else:
-        part18 = cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * C >= 16
-        part19 = cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * C >= 256
+        part19 = cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * C >= 16
+        part20 = cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * C >= 256
         if (
-            not (call.wide == "float32" and ((O_ * stride[0] * stride[1] >= 16 and part18) or (part19 and O_ * stride[0]
+            not (call.wide == "float32" and ((O_ * stride[0] * stride[1] >= 16 and part19) or (part20 and O_ * stride[0]
             * stride[1] > 1)))
         ):
             count = cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0])
             count2 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1])
-            count3 = C * count * count2
-            count4 = N * O_ * cdiv(OH, stride[0]) * stride[0] * cdiv(OW, stride[1]) * stride[1]
-            vector = min(8, 16 // itemsize(y)) if y.strides[3] == 1 else 1
-            wide = (128 if count4 >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-            wide2 = max(vector, 2) * 8 if count4 <= wide * 15 else wide
-            fewer = max(count4 // (call.card.multiprocessors * 2), 512 // max(count3, 1), 4)
-            elements = wide2 if count3 > 1024 else min(wide2, power_below(fewer))
+            is_small = (
+                N * C * O_ * cdiv(OH, stride[0]) * count * stride[0] * cdiv(OW, stride[1]) * count2 * stride[1] <
+                1048576
+            )
             BLOCK_N, BLOCK_O, BLOCK_OH_OUTER, BLOCK_OH_INNER, BLOCK_OW_OUTER, BLOCK_OW_INNER = (
-                fill(elements, N, O_, cdiv(OH, stride[0]), stride[0], cdiv(OW, stride[1]), stride[1])
+                fill((4 if is_small else 16) * 32, N, O_, cdiv(OH, stride[0]), stride[0], cdiv(OW, stride[1]),
+                stride[1])
             )
-            elements2 = (
-                max(vector, 4) * 256 // (BLOCK_N * BLOCK_O * BLOCK_OH_OUTER * BLOCK_OH_INNER * BLOCK_OW_OUTER *
-                BLOCK_OW_INNER)
-            )
-            BLOCK_C, BLOCK_KH, BLOCK_KW = fill(elements2, C, count, count2)
-            part20 = cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(cdiv(OH, stride[0]), BLOCK_OH_OUTER) * cdiv(stride[0], BLOCK_OH_INNER) * cdiv(cdiv(OW, stride[1]), BLOCK_OW_OUTER) * cdiv(stride[1], BLOCK_OW_INNER) < call.card.multiprocessors * 2
-            is_shared = part20 and cdiv(C, BLOCK_C) * cdiv(count, BLOCK_KH) * cdiv(count2, BLOCK_KW) > 16
-            programs = call.card.multiprocessors * 8 if is_shared else 0
-            part21 = cdiv(C, BLOCK_C) * cdiv(cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]), BLOCK_KH) * cdiv(cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]), BLOCK_KW)
-            part22 = programs // max(cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(cdiv(OH, stride[0]), BLOCK_OH_OUTER) * cdiv(stride[0], BLOCK_OH_INNER) * cdiv(cdiv(OW, stride[1]), BLOCK_OW_OUTER) * cdiv(stride[1], BLOCK_OW_INNER), 1)
-            y_sum_parts = max(min(part21, max(part22, 1)), 1)
-            if y_sum_parts > 1:
-                call.allocate(
-                    "y_sum_parts",
-                    y_sum_parts * N * O_ * cdiv(OH, stride[0]) * stride[0] * cdiv(OW, stride[1]) * stride[1], call.wide,
-                )
+            BLOCK_KW = max(count2, 1) if max(count2, 1) <= 64 else cdiv(max(count2, 1), cdiv(max(count2, 1), 64))
+            count3 = max(64 // BLOCK_KW, 1)
+            BLOCK_KH = max(count, 1) if max(count, 1) <= count3 else cdiv(max(count, 1), cdiv(max(count, 1), count3))
+            count4 = max(count3 // BLOCK_KH, 1)
+            BLOCK_C = max(C, 1) if max(C, 1) <= count4 else cdiv(max(C, 1), cdiv(max(C, 1), count4))
             call.launch(
                 conv_transpose2d_forward_y_sum,
-                cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(cdiv(OH, stride[0]), BLOCK_OH_OUTER) * cdiv(stride[0], BLOCK_OH_INNER) * cdiv(cdiv(OW, stride[1]), BLOCK_OW_OUTER) * cdiv(stride[1], BLOCK_OW_INNER) * y_sum_parts,
-                "x weight bias y y_sum_parts", H, N, OH, OW, W, bias.strides[0], y_sum_parts, x.strides[0],
-                x.strides[1], x.strides[2], x.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3],
-                BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_OH_INNER, BLOCK_OH_OUTER, BLOCK_OW_INNER,
-                BLOCK_OW_OUTER, C, KH, KW, O_, padding[0], padding[1], stride[0], stride[1], weight.strides[0],
-                weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
+                cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(cdiv(OH, stride[0]), BLOCK_OH_OUTER) * cdiv(stride[0], BLOCK_OH_INNER) * cdiv(cdiv(OW, stride[1]), BLOCK_OW_OUTER) * cdiv(stride[1], BLOCK_OW_INNER),
+                "x weight bias y", H, N, OH, OW, W, bias.strides[0], x.strides[0], x.strides[1], x.strides[2],
+                x.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3], BLOCK_C, BLOCK_KH, BLOCK_KW,
+                BLOCK_N, BLOCK_O, BLOCK_OH_INNER, BLOCK_OH_OUTER, BLOCK_OW_INNER, BLOCK_OW_OUTER, C, KH, KW, O_,
+                padding[0], padding[1], stride[0], stride[1], weight.strides[0], weight.strides[1], weight.strides[2],
+                weight.strides[3], INDEX, call.wide,
             )
-            if y_sum_parts > 1:
-                count = N * O_ * cdiv(OH, stride[0]) * stride[0] * cdiv(OW, stride[1]) * stride[1]
-                wide = (128 if count >= call.card.multiprocessors * 2048 else 32) * 4
-                fewer = max(count // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-                BLOCK_N, BLOCK_O, BLOCK_OH_OUTER, BLOCK_OH_INNER, BLOCK_OW_OUTER, BLOCK_OW_INNER = (
-                    fill(min(wide, power_below(fewer)), N, O_, cdiv(OH, stride[0]), stride[0], cdiv(OW, stride[1]),
-                    stride[1])
-                )
-                elements = (
-                    1024 // (BLOCK_N * BLOCK_O * BLOCK_OH_OUTER * BLOCK_OH_INNER * BLOCK_OW_OUTER * BLOCK_OW_INNER)
-                )
-                BLOCK_PART = fit(y_sum_parts, elements)
-                call.launch(
-                    conv_transpose2d_forward_y_sum_finish,
-                    cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(cdiv(OH, stride[0]), BLOCK_OH_OUTER) * cdiv(stride[0], BLOCK_OH_INNER) * cdiv(cdiv(OW, stride[1]), BLOCK_OW_OUTER) * cdiv(stride[1], BLOCK_OW_INNER),
-                    "bias y y_sum_parts", N, OH, OW, bias.strides[0], y_sum_parts, y.strides[0], y.strides[1],
-                    y.strides[2], y.strides[3], BLOCK_N, BLOCK_O, BLOCK_OH_INNER, BLOCK_OH_OUTER, BLOCK_OW_INNER,
-                    BLOCK_OW_OUTER, BLOCK_PART, O_, stride[0], stride[1], INDEX, call.wide,
-                )
 
 
 def plan_backward(call):
-    H, stride, KH, KW, O_, OH, OW, W, padding, N, C, weight, d_weight, d_x, d_y, x, d_bias = call[
-        "H stride KH KW O OH OW W padding N C weight d_weight d_x d_y x d_bias"
+    d_y, W, stride, padding, H, KH, KW, O_, OH, OW, N, C, weight, x, d_weight, d_x, d_bias = call[
+        "d_y W stride padding H KH KW O OH OW N C weight x d_weight d_x d_bias"
     ]
-    part = max(call.reach, H * stride[0] + KH * KW * O_, cdiv(OH, stride[0]) * stride[0] + stride[0], H * stride[0] + KH, cdiv(OW, stride[1]) * stride[1] + stride[1], W * stride[1] + KW, padding[0] + stride[0], cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, cdiv(OH, stride[0]) + floordiv(KH + padding[0], stride[0]), padding[1] + stride[1], cdiv(OW, stride[1]) + floordiv(KW + padding[1], stride[1]), cdiv(OH, stride[0]) * cdiv(OW, stride[1]), modular_inverse(-1, stride[0]) * stride[0], modular_inverse(-1, stride[1]) * stride[1]) <= 1073741824
+    part = max(call.reach, abs(d_y.strides[3]) * W * stride[1] + abs(d_y.strides[3]) * padding[1], abs(d_y.strides[2]) * H * stride[0] + abs(d_y.strides[2]) * padding[0], H * stride[0] + KH * KW * O_, cdiv(OH, stride[0]) * stride[0] + stride[0], H * stride[0] + KH, cdiv(OW, stride[1]) * stride[1] + stride[1], W * stride[1] + KW, padding[0] + stride[0], cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, cdiv(OH, stride[0]) + floordiv(KH + padding[0], stride[0]), padding[1] + stride[1], cdiv(OW, stride[1]) + floordiv(KW + padding[1], stride[1]), abs(d_y.strides[2]) * KH, cdiv(OH, stride[0]) * cdiv(OW, stride[1]), modular_inverse(-1, stride[0]) * stride[0], modular_inverse(-1, stride[1]) * stride[1], abs(d_y.strides[3]) * KW) <= 1073741824
     INDEX = "int32" if part else "int64"
     is_product = (
         call.wide == "float32" and ((C >= 16 and KH * KW * O_ >= 16) or (KH * KW * O_ >= 256 and C > 1)) and not (not
@@ -1304,8 +1396,15 @@ def plan_backward(call):
         call.wide == "float32" and ((C >= 16 and KH * KW * O_ >= 16) or (KH * KW * O_ >= 256 and C > 1)) and (not
         is_packed(weight, (0, 2, 3, 1)) and O_ % 4 != 0)
     )
-    is_product3 = call.wide == "float32" and ((O_ >= 16 and C >= 16) or (O_ > 1 and C > 1 and (O_ >= 256 or C >= 256)))
-    if (d_weight.present or d_x.present) and (is_product or is_product2 or is_product3):
+    is_product3 = (
+        call.wide == "float32" and ((O_ >= 16 and C >= 16) or (O_ > 1 and C > 1 and (O_ >= 256 or C >= 256))) and not
+        (not is_packed(x, (0, 2, 3, 1)) and C % 4 != 0)
+    )
+    is_product4 = (
+        call.wide == "float32" and ((O_ >= 16 and C >= 16) or (O_ > 1 and C > 1 and (O_ >= 256 or C >= 256))) and (not
+        is_packed(x, (0, 2, 3, 1)) and C % 4 != 0)
+    )
+    if (d_weight.present or d_x.present) and (is_product or is_product2 or is_product3 or is_product4):
         if is_packed(d_y, (0, 2, 3, 1)):
             call.slots["d_y_packed"] = call.slots["d_y"]
         else:
@@ -1366,7 +1465,9 @@ def plan_backward(call):
             )
             warps = 8 if is_heavy else min(BLOCK_M * BLOCK_C // 256, 4)
             STAGES = 3 if (BLOCK_M + BLOCK_C) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+            programs = (
+                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            )
             d_x_sum_parts = (
                 max(min(cdiv(KH * KW * O_, BLOCK_K), max(programs // max(cdiv(H * N * W, BLOCK_M) * cdiv(C, BLOCK_C),
                 1), 1)), 1)
@@ -1386,8 +1487,9 @@ def plan_backward(call):
                 count = H * N * W
                 count2 = max(min(VECTOR, 4), 2)
                 wide = (128 if C * count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                wide2 = count2 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count2 * 32) else wide
                 fewer = max(C * count // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_C, BLOCK_M = fill(min(wide, power_below(fewer)), C, count)
+                BLOCK_C, BLOCK_M = fill(min(wide2, power_below(fewer)), C, count)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_C * BLOCK_M))
                 call.launch(
                     conv_transpose2d_backward_d_x_sum_product_finish, cdiv(H * N * W, BLOCK_M) * cdiv(C, BLOCK_C),
@@ -1423,7 +1525,9 @@ def plan_backward(call):
             )
             warps = 8 if is_heavy else min(BLOCK_M * BLOCK_C // 256, 4)
             STAGES = 3 if (BLOCK_M + BLOCK_C) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+            programs = (
+                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            )
             d_x_sum_parts = (
                 max(min(cdiv(KH * KW * O_, BLOCK_K), max(programs // max(cdiv(H * N * W, BLOCK_M) * cdiv(C, BLOCK_C),
                 1), 1)), 1)
@@ -1443,8 +1547,9 @@ def plan_backward(call):
                 count = H * N * W
                 count2 = max(min(VECTOR, 4), 2)
                 wide = (128 if C * count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                wide2 = count2 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count2 * 32) else wide
                 fewer = max(C * count // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_C, BLOCK_M = fill(min(wide, power_below(fewer)), C, count)
+                BLOCK_C, BLOCK_M = fill(min(wide2, power_below(fewer)), C, count)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_C * BLOCK_M))
                 call.launch(
                     conv_transpose2d_backward_d_x_sum_product_finish, cdiv(H * N * W, BLOCK_M) * cdiv(C, BLOCK_C),
@@ -1452,63 +1557,22 @@ def plan_backward(call):
                     d_x_sum_parts, d_x.present, BLOCK_C, BLOCK_M, BLOCK_PART, C, VECTOR, INDEX, call.wide,
                 )
         elif not (call.wide == "float32" and ((C >= 16 and KH * KW * O_ >= 16) or (KH * KW * O_ >= 256 and C > 1))):
-            VECTOR = math.gcd(8, KW, weight.strides[0], weight.strides[1], weight.strides[2])
-            vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-            width = power_above(KW)
-            is_short = (
-                vector == 1 and width > 16 and width <= 128 and N * C * H * W >= call.card.multiprocessors * 128
-            )
-            blocks = fill(32, N, C, H, W)
-            fits = width <= 2048
-            row_warps = max(min(width // 512, 32), 4)
             is_small = N * O_ * C * H * KH * W * KW < 1048576
-            per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-            blocks2 = fill(row_warps * per_thread * 32 // width, N, C, H, W, O_, KH)
-            BLOCK_N = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
-            blocks3 = fill(vector * 256, O_, KH, KW)
-            BLOCK_O = 1 if is_short else blocks2[4] if fits else blocks3[0]
-            BLOCK_C = blocks[1] if is_short else blocks2[1] if fits else 1
-            BLOCK_H = blocks[2] if is_short else blocks2[2] if fits else 1
-            BLOCK_KH = 1 if is_short else blocks2[5] if fits else blocks3[1]
-            BLOCK_W = blocks[3] if is_short else blocks2[3] if fits else 1
-            BLOCK_KW = 16 if is_short else width if fits else blocks3[2]
-            count = 2 if is_short else row_warps if fits else 8
-            warps = min(count, call.card.most_warps)
-            is_shared = (
-                cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) <
-                call.card.multiprocessors * 2 and cdiv(O_, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) > 16
-            )
-            programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
-            d_x_sum_parts = (
-                max(min(cdiv(O_, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), max(programs // max(cdiv(N,
-                BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W), 1), 1)), 1)
-            )
-            if d_x_sum_parts > 1:
-                call.allocate("d_x_sum_parts", d_x_sum_parts * N * C * H * W, call.wide)
+            BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W = fill((4 if is_small else 16) * 32, N, C, H, W)
+            BLOCK_KW = max(KW, 1) if max(KW, 1) <= 64 else cdiv(max(KW, 1), cdiv(max(KW, 1), 64))
+            count = max(64 // BLOCK_KW, 1)
+            BLOCK_KH = max(KH, 1) if max(KH, 1) <= count else cdiv(max(KH, 1), cdiv(max(KH, 1), count))
+            count2 = max(count // BLOCK_KH, 1)
+            BLOCK_O = max(O_, 1) if max(O_, 1) <= count2 else cdiv(max(O_, 1), cdiv(max(O_, 1), count2))
             call.launch(
                 conv_transpose2d_backward_d_x_sum,
-                cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * d_x_sum_parts,
-                "weight d_y d_x d_x_sum_parts", H, N, OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2],
-                d_x.strides[3], known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]),
-                known(d_y.strides[3]), d_x_sum_parts, d_x.present, BLOCK_C, BLOCK_H, BLOCK_KH, BLOCK_KW, BLOCK_N,
-                BLOCK_O, BLOCK_W, C, KH, KW, O_, padding[0], padding[1], stride[0], stride[1], weight.strides[0],
-                weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide, num_warps=warps,
+                cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W), "weight d_y d_x", H, N,
+                OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], known(d_y.strides[0]),
+                known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]), d_x.present, BLOCK_C, BLOCK_H,
+                BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_W, C, KH, KW, O_, padding[0], padding[1], stride[0],
+                stride[1], weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], INDEX,
+                call.wide,
             )
-            if d_x_sum_parts > 1:
-                VECTOR = math.gcd(8, W, d_x.strides[0], d_x.strides[1], d_x.strides[2])
-                count = N * C * H * W
-                count2 = max(min(VECTOR, 4), 2)
-                wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
-                fewer = max(count // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W = fill(min(wide, power_below(fewer)), N, C, H, W)
-                elements = 1024 // (BLOCK_N * BLOCK_C * BLOCK_H * BLOCK_W)
-                BLOCK_PART = fit(d_x_sum_parts, elements)
-                call.launch(
-                    conv_transpose2d_backward_d_x_sum_finish,
-                    cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W), "d_x d_x_sum_parts",
-                    H, N, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_x_sum_parts,
-                    d_x.present, BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_W, C, VECTOR, INDEX, call.wide,
-                )
     if d_weight.present:
         if is_product3:
             if is_packed(x, (0, 2, 3, 1)):
@@ -1552,45 +1616,123 @@ def plan_backward(call):
             )
             warps = 8 if is_heavy else min(BLOCK_O * BLOCK_C // 256, 4)
             STAGES = 3 if (BLOCK_O + BLOCK_C) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+            programs = (
+                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            )
             d_weight_sum_parts = (
                 max(min(cdiv(cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, BLOCK_K), max(programs // max(KH * KW *
                 cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C), 1), 1)), 1)
             )
             if d_weight_sum_parts > 1:
-                call.allocate("d_weight_sum_parts", d_weight_sum_parts * KH * KW * O_ * C, call.wide)
+                call.allocate("d_weight_sum_parts", d_weight_sum_parts * KH * KW * C * O_, call.wide)
+            call.allocate("d_weight_sum_matrices", KH * KW * C * O_, call.wide)
             call.launch(
                 conv_transpose2d_backward_d_weight_sum_product,
                 KH * KW * cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * d_weight_sum_parts,
-                "d_weight d_y_packed x_packed d_weight_sum_parts", H, N, OH, OW, W, d_weight_sum_parts,
-                d_weight.present, BLOCK_C, BLOCK_K, BLOCK_O, C, KH, KW, O_, d_weight.strides[0], d_weight.strides[1],
-                d_weight.strides[2], d_weight.strides[3], padding[0], padding[1], stride[0],
+                "d_y_packed x_packed d_weight_sum_matrices d_weight_sum_parts", H, N, OH, OW, W, d_weight_sum_parts,
+                BLOCK_C, BLOCK_K, BLOCK_O, C, KH, KW, O_, padding[0], padding[1], stride[0],
                 modular_inverse(-1, stride[0]), stride[1], modular_inverse(-1, stride[1]),
                 x.dtype if itemsize(x) == 2 else "float32", INDEX, num_warps=warps, num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
-                VECTOR = math.gcd(8, C)
-                count = KH * KW * O_ * C
+                VECTOR = math.gcd(8, O_)
+                count = KH * KW * C * O_
                 count2 = max(min(VECTOR, 4), 2)
                 wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                wide2 = (
+                    count2 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count2 * 32)
+                    else wide
+                )
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_KH, BLOCK_KW, BLOCK_O, BLOCK_C = fill(min(wide, power_below(fewer)), KH, KW, O_, C)
-                elements = 1024 // (BLOCK_KH * BLOCK_KW * BLOCK_O * BLOCK_C)
+                BLOCK_KH, BLOCK_KW, BLOCK_C, BLOCK_O = fill(min(wide2, power_below(fewer)), KH, KW, C, O_)
+                elements = 1024 // (BLOCK_KH * BLOCK_KW * BLOCK_C * BLOCK_O)
                 BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     conv_transpose2d_backward_d_weight_sum_product_finish,
                     cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C),
-                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
-                    BLOCK_O, BLOCK_PART, C, KH, KW, O_, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2],
-                    d_weight.strides[3], INDEX, call.wide,
+                    "d_weight_sum_matrices d_weight_sum_parts", d_weight_sum_parts, BLOCK_C, BLOCK_KH, BLOCK_KW,
+                    BLOCK_O, BLOCK_PART, C, KH, KW, O_, INDEX, call.wide,
                 )
-        else:
+        if is_product4:
+            VECTOR = math.gcd(8, O_)
+            in_vectors = VECTOR > 1
+            m_most = min(max(min(128 if in_vectors else 64, power_above(O_)), 16), max(power_above(O_), 64))
+            factors = x.dtype if itemsize(x) == 2 else "float32"
+            is_single = factors == "float32"
+            BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
+            is_long = cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N > BLOCK_K * 32
+            area = O_ * C * (KH * KW)
+            n_most = (
+                min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(C)), 16),
+                max(power_above(C), 64))
+            )
+            side = (
+                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+                call.card.multiprocessors // 4 * 4096 else 32
+            )
+            count = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_O = min(m_most, count)
+            BLOCK_C = min(n_most, count)
+            tiles = cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * (KH * KW)
+            is_heavy = (
+                (factors != "float32" and (BLOCK_O * BLOCK_C > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and BLOCK_O * BLOCK_C > 4096)
+            )
+            warps = 8 if is_heavy else min(BLOCK_O * BLOCK_C // 256, 4)
+            STAGES = 3 if (BLOCK_O + BLOCK_C) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            programs = (
+                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            )
+            d_weight_sum_parts = (
+                max(min(cdiv(cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, BLOCK_K), max(programs // max(KH * KW *
+                cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C), 1), 1)), 1)
+            )
+            if d_weight_sum_parts > 1:
+                call.allocate("d_weight_sum_parts", d_weight_sum_parts * KH * KW * C * O_, call.wide)
+            call.allocate("d_weight_sum_matrices2", KH * KW * C * O_, call.wide)
+            call.launch(
+                conv_transpose2d_backward_d_weight_sum_product2,
+                KH * KW * cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * d_weight_sum_parts,
+                "x d_y_packed d_weight_sum_matrices2 d_weight_sum_parts", H, N, OH, OW, W, d_weight_sum_parts,
+                x.strides[0], x.strides[1], x.strides[2], x.strides[3], BLOCK_C, BLOCK_K, BLOCK_O, C, KH, KW, O_,
+                padding[0], padding[1], stride[0], modular_inverse(-1, stride[0]), stride[1],
+                modular_inverse(-1, stride[1]), x.dtype if itemsize(x) == 2 else "float32", INDEX, num_warps=warps,
+                num_stages=STAGES,
+            )
+            if d_weight_sum_parts > 1:
+                VECTOR = math.gcd(8, O_)
+                count = KH * KW * C * O_
+                count2 = max(min(VECTOR, 4), 2)
+                wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                wide2 = (
+                    count2 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count2 * 32)
+                    else wide
+                )
+                fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
+                BLOCK_KH, BLOCK_KW, BLOCK_C, BLOCK_O = fill(min(wide2, power_below(fewer)), KH, KW, C, O_)
+                elements = 1024 // (BLOCK_KH * BLOCK_KW * BLOCK_C * BLOCK_O)
+                BLOCK_PART = fit(d_weight_sum_parts, elements)
+                call.launch(
+                    conv_transpose2d_backward_d_weight_sum_product_finish2,
+                    cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C),
+                    "d_weight_sum_matrices2 d_weight_sum_parts", d_weight_sum_parts, BLOCK_C, BLOCK_KH, BLOCK_KW,
+                    BLOCK_O, BLOCK_PART, C, KH, KW, O_, INDEX, call.wide,
+                )
+        elif (
+            not (call.wide == "float32" and ((O_ >= 16 and C >= 16) or (O_ > 1 and C > 1 and (O_ >= 256 or C >=
+            256))))
+        ):
             VECTOR = math.gcd(8, KW, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
             count = N * cdiv(OH, stride[0]) * cdiv(OW, stride[1])
             count2 = C * O_ * KH * KW
-            wide = (128 if count2 >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-            wide2 = max(vector, 2) * 8 if count2 <= wide * 15 else wide
+            wide = (
+                (128 if count2 >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+            )
+            wide2 = (
+                max(vector, 2) * 8 if count2 <= wide * 15 or (count >= 128 and (count <= 1024 and wide <=
+                max(vector, 2) * 32)) else wide
+            )
             fewer = max(count2 // (call.card.multiprocessors * 2), 512 // max(count, 1), 4)
             elements = wide2 if count > 1024 else min(wide2, power_below(fewer))
             BLOCK_C, BLOCK_O, BLOCK_KH, BLOCK_KW = fill(elements, C, O_, KH, KW)
@@ -1598,8 +1740,8 @@ def plan_backward(call):
             BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements2, N, cdiv(OH, stride[0]), cdiv(OW, stride[1]))
             is_shared = (
                 cdiv(C, BLOCK_C) * cdiv(O_, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) <
-                call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(cdiv(OH, stride[0]), BLOCK_OH) * cdiv(cdiv(OW,
-                stride[1]), BLOCK_OW) > 16
+                call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(cdiv(OH, stride[0]), BLOCK_OH) *
+                cdiv(cdiv(OW, stride[1]), BLOCK_OW) > 16
             )
             programs = call.card.multiprocessors * 8 if is_shared else 0
             part2 = min(cdiv(N, BLOCK_N) * cdiv(cdiv(OH, stride[0]), BLOCK_OH) * cdiv(cdiv(OW, stride[1]), BLOCK_OW), max(programs // max(cdiv(C, BLOCK_C) * cdiv(O_, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
@@ -1611,8 +1753,8 @@ def plan_backward(call):
                 cdiv(C, BLOCK_C) * cdiv(O_, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
                 "x d_y d_weight d_weight_sum_parts", H, N, OH, OW, W, known(d_y.strides[0]), known(d_y.strides[1]),
                 known(d_y.strides[2]), known(d_y.strides[3]), d_weight_sum_parts, x.strides[0], x.strides[1],
-                x.strides[2], x.strides[3], d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_OH,
-                BLOCK_OW, C, KH, KW, O_, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2],
+                x.strides[2], x.strides[3], d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O,
+                BLOCK_OH, BLOCK_OW, C, KH, KW, O_, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2],
                 d_weight.strides[3], padding[0], padding[1], stride[0], modular_inverse(-1, stride[0]), stride[1],
                 modular_inverse(-1, stride[1]), INDEX, call.wide,
             )
@@ -1621,23 +1763,84 @@ def plan_backward(call):
                 count = C * O_ * KH * KW
                 count2 = max(min(VECTOR, 4), 2)
                 wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                wide2 = (
+                    count2 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count2 * 32)
+                    else wide
+                )
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_C, BLOCK_O, BLOCK_KH, BLOCK_KW = fill(min(wide, power_below(fewer)), C, O_, KH, KW)
+                BLOCK_C, BLOCK_O, BLOCK_KH, BLOCK_KW = fill(min(wide2, power_below(fewer)), C, O_, KH, KW)
                 elements = 1024 // (BLOCK_C * BLOCK_O * BLOCK_KH * BLOCK_KW)
                 BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     conv_transpose2d_backward_d_weight_sum_finish,
                     cdiv(C, BLOCK_C) * cdiv(O_, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
-                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
-                    BLOCK_O, BLOCK_PART, C, KH, KW, O_, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2],
-                    d_weight.strides[3], INDEX, call.wide,
+                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
+                    BLOCK_KW, BLOCK_O, BLOCK_PART, C, KH, KW, O_, d_weight.strides[0], d_weight.strides[1],
+                    d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
                 )
+    if d_weight.present:
+        if (
+            is_product3 and d_weight.strides[0] == O_ * d_weight.strides[1]
+            and d_weight.strides[2] == KW * d_weight.strides[3]
+        ):
+            VECTOR = math.gcd(8, O_)
+            BLOCK_KH_KW = fit(KH * KW, 32)
+            BLOCK_C_O = fit(C * O_, min(VECTOR, 4) * 512 // BLOCK_KH_KW)
+            call.launch(
+                conv_transpose2d_backward_d_weight_sum_matrices_turned,
+                cdiv(C * O_, BLOCK_C_O) * cdiv(KH * KW, BLOCK_KH_KW), "d_weight d_weight_sum_matrices",
+                d_weight.present, BLOCK_C_O, BLOCK_KH_KW, C, KH, KW, O_, d_weight.strides[1], d_weight.strides[3],
+                INDEX, call.wide,
+            )
+        if (
+            is_product3
+            and not (d_weight.strides[0] == O_ * d_weight.strides[1] and d_weight.strides[2] == KW * d_weight.strides[3])
+        ):
+            VECTOR = math.gcd(8, O_)
+            BLOCK_KW = fit(KW, 32)
+            BLOCK_KH, BLOCK_C, BLOCK_O = fill(min(VECTOR, 4) * 512 // BLOCK_KW, KH, C, O_)
+            call.launch(
+                conv_transpose2d_backward_d_weight_sum_matrices_turned2,
+                cdiv(C, BLOCK_C) * cdiv(O_, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
+                "d_weight d_weight_sum_matrices", d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_O, C, KH, KW, O_,
+                d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
+            )
+    if d_weight.present:
+        if (
+            call.wide == "float32" and ((O_ >= 16 and C >= 16) or (O_ > 1 and C > 1 and (O_ >= 256 or C >= 256)))
+            and not is_packed(x, (0, 2, 3, 1)) and C % 4 != 0 and d_weight.strides[0] == O_ * d_weight.strides[1]
+            and d_weight.strides[2] == KW * d_weight.strides[3]
+        ):
+            VECTOR = math.gcd(8, O_)
+            BLOCK_KH_KW = fit(KH * KW, 32)
+            BLOCK_C_O = fit(C * O_, min(VECTOR, 4) * 512 // BLOCK_KH_KW)
+            call.launch(
+                conv_transpose2d_backward_d_weight_sum_matrices2_turned,
+                cdiv(C * O_, BLOCK_C_O) * cdiv(KH * KW, BLOCK_KH_KW), "d_weight d_weight_sum_matrices2",
+                d_weight.present, BLOCK_C_O, BLOCK_KH_KW, C, KH, KW, O_, d_weight.strides[1], d_weight.strides[3],
+                INDEX, call.wide,
+            )
+        if (
+            call.wide == "float32" and ((O_ >= 16 and C >= 16) or (O_ > 1 and C > 1 and (O_ >= 256 or C >= 256)))
+            and not is_packed(x, (0, 2, 3, 1)) and C % 4 != 0
+            and not (d_weight.strides[0] == O_ * d_weight.strides[1] and d_weight.strides[2] == KW * d_weight.strides[3])
+        ):
+            VECTOR = math.gcd(8, O_)
+            BLOCK_KW = fit(KW, 32)
+            BLOCK_KH, BLOCK_C, BLOCK_O = fill(min(VECTOR, 4) * 512 // BLOCK_KW, KH, C, O_)
+            call.launch(
+                conv_transpose2d_backward_d_weight_sum_matrices2_turned2,
+                cdiv(C, BLOCK_C) * cdiv(O_, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
+                "d_weight d_weight_sum_matrices2", d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_O, C, KH, KW,
+                O_, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], INDEX,
+                call.wide,
+            )
     if d_bias.present:
         if d_y.strides[2] == OW * d_y.strides[3]:
             VECTOR = math.gcd(8, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
             width = power_above(OH * OW)
-            is_short = vector == 1 and width > 16 and width <= 128 and O_ >= call.card.multiprocessors * 128
+            is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= call.card.multiprocessors * 128
             fits = width <= 2048
             row_warps = max(min(width // 512, 32), 4)
             count = N * O_ * (OH * OW)
@@ -1650,8 +1853,10 @@ def plan_backward(call):
             BLOCK_OH_OW = 16 if is_short else width if fits else blocks2[2]
             count2 = 2 if is_short else row_warps if fits else 8
             warps = min(count2, call.card.most_warps)
+            count3 = cdiv(N, BLOCK_N) * cdiv(OH * OW, BLOCK_OH_OW)
             is_shared = (
-                cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH * OW, BLOCK_OH_OW) > 16
+                (cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 or (cdiv(O_, BLOCK_O) * min(count2, 8) <
+                call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
             )
             programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
             d_bias_sum_parts = (
@@ -1670,8 +1875,11 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, O_)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if O_ >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = (
+                    count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
+                )
                 fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-                BLOCK_O = fit(O_, min(wide, power_below(fewer)))
+                BLOCK_O = fit(O_, min(wide2, power_below(fewer)))
                 BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_O)
                 call.launch(
                     conv_transpose2d_backward_d_bias_sum_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts",
@@ -1681,7 +1889,7 @@ def plan_backward(call):
             VECTOR = math.gcd(8, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
             width = power_above(OW)
-            is_short = vector == 1 and width > 16 and width <= 128 and O_ >= call.card.multiprocessors * 128
+            is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= call.card.multiprocessors * 128
             fits = width <= 2048
             row_warps = max(min(width // 512, 32), 4)
             count = N * O_ * OH * OW
@@ -1695,9 +1903,10 @@ def plan_backward(call):
             BLOCK_OW = 16 if is_short else width if fits else blocks2[3]
             count2 = 2 if is_short else row_warps if fits else 8
             warps = min(count2, call.card.most_warps)
+            count3 = cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
             is_shared = (
-                cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW,
-                BLOCK_OW) > 16
+                (cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 or (cdiv(O_, BLOCK_O) * min(count2, 8) <
+                call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
             )
             programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
             d_bias_sum_parts = (
@@ -1716,8 +1925,11 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, O_)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if O_ >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = (
+                    count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
+                )
                 fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-                BLOCK_O = fit(O_, min(wide, power_below(fewer)))
+                BLOCK_O = fit(O_, min(wide2, power_below(fewer)))
                 BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_O)
                 call.launch(
                     conv_transpose2d_backward_d_bias_sum_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts",
@@ -2176,7 +2388,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "8cc6e7423a4f",
+    "bb34df127848",
     Planner(check_params, bind),
     name="conv_transpose2d_cd10ca7f7a41",
     inputs=("x", "weight", "bias"),

@@ -273,14 +273,15 @@ def plan_forward(call):
         VECTOR = math.gcd(8, V, *logits_strides)
         width = power_above(V)
         fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
+        row_warps = 1 if width == 512 and B * V >= 1048576 else max(min(width // 512, 32), 4)
         vector = min(VECTOR, 16 // itemsize(logits)) if logits.strides[-1] == 1 else 1
         per_thread = max(vector, 2) if B * V < 1048576 else max(vector, 4) * 2 if fits else 8
         b_block = power_below(row_warps * per_thread * 32 // width)
-        blocks = fill(max(vector, 4) * 256, B, V)
+        count = 32 if width >= 16384 and B <= call.card.multiprocessors else 8
+        blocks = fill(count * 32 * max(vector, 4), B, V)
         BLOCK_B = b_block if fits else blocks[0]
         BLOCK_V = width if fits else blocks[1]
-        warps = min(row_warps if fits else 8, call.card.most_warps)
+        warps = min(row_warps if fits else count, call.card.most_warps)
         call.launch(
             cross_entropy_forward, cdiv(B, BLOCK_B), "logits label loss top_max total", B, V, ignore_index,
             logits.strides[-1], B_sizes, label_strides, logits_strides, loss_strides, top_max_strides, total_strides,
@@ -301,8 +302,9 @@ def plan_forward(call):
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if top_max_parts >= 128 and (top_max_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // top_max_parts, 4)
-        BLOCK_B = fit(B, min(wide, power_below(fewer)))
+        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
         BLOCK_PART = fit(top_max_parts, 1024 // BLOCK_B)
         call.launch(
             cross_entropy_forward_top_max_finish, cdiv(B, BLOCK_B), "top_max top_max_parts", B, top_max_parts, B_sizes,
@@ -322,8 +324,9 @@ def plan_forward(call):
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if total_parts >= 128 and (total_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // total_parts, 4)
-        BLOCK_B = fit(B, min(wide, power_below(fewer)))
+        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
         BLOCK_PART = fit(total_parts, 1024 // BLOCK_B)
         call.launch(
             cross_entropy_forward_total_finish, cdiv(B, BLOCK_B), "logits label loss top_max total total_parts", B, V,
@@ -781,7 +784,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "6c6f829cf093",
+    "1635d0738b3a",
     Planner(check_params, bind),
     name="cross_entropy_31145143f011",
     inputs=("logits", "label"),

@@ -399,90 +399,86 @@ __global__ void __launch_bounds__(256) ctc_loss_forward_alpha(
     Index targets_stride_1) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_P_OUTER * 2, BLOCK_B / 4);
-  const int p_outer_lane = lane_of(thread, 2, BLOCK_P_OUTER);
-  const int p_inner_lane = lane_of(thread, 1, 2);
+  const int b_lane = lane_of(thread, BLOCK_P_OUTER / 8, BLOCK_B);
+  const int p_outer_lane = lane_of(thread, 1, BLOCK_P_OUTER / 8);
   const Divisor<Index> by_p_outer_tiles = {p_outer_tiles, p_outer_tiles_inverse};
   const Index alpha_step_count = alpha_step - 1;
   const bool test4 = alpha_step_count >= 0;
   const bool test5 = alpha_step_count < T;
-  const bool test21 = alpha_step < T;
+  const bool test7 = blank < C;
+  const bool test8 = alpha_step < T;
   const Index b = program / by_p_outer_tiles * BLOCK_B + b_lane;
-  const Index p_outer = program % by_p_outer_tiles * BLOCK_P_OUTER + p_outer_lane;
-  const bool p_outer_inside = p_outer < P_count;
-  const Index p_inner = p_inner_lane;
-  const bool p_inner_test = p_inner == 1;
-  const bool p_outer_test = p_outer < S;
-  const Index p_outer_index2 = p_outer - 1;
-  const bool p_outer_test2 = p_outer_index2 < S;
-  const Index index = p_outer * 2 + p_inner;
-  const bool test6 = index < P;
-  const Index index2 = index - 1;
-  const bool test8 = index2 >= 0;
-  const Index index4 = index - 2;
-  const bool test11 = index4 >= 0;
-  long long input_lengths[4];
+  const bool b_inside = b < B;
+  const Index p_outer = program % by_p_outer_tiles * BLOCK_P_OUTER + p_outer_lane * VECTOR;
+  long long input_lengths;
+  load_integers<1>(&input_lengths, input_lengths_ptr + b * input_lengths_stride_0, b_inside);
+  long long target_lengths;
+  load_integers<1>(&target_lengths, target_lengths_ptr + b * target_lengths_stride_0, b_inside);
+  real log_probs;
+  load_data<1>(&log_probs, log_probs_ptr + (alpha_step * log_probs_stride_0 + b * log_probs_stride_1 + blank * log_probs_stride_2), test8 && test7 && b_inside);
+  real alpha[8];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    load_integers<1>(&input_lengths[b_slot], input_lengths_ptr + (b + b_slot * (BLOCK_B / 4)) * input_lengths_stride_0, b + b_slot * (BLOCK_B / 4) < B);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    load<1>(&alpha[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + alpha_step_count * alpha_stride_1 + (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 * alpha_stride_2), test4 && test5 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count);
   }
-  long long target_lengths[4];
+  real alpha2[8];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    load_integers<1>(&target_lengths[b_slot], target_lengths_ptr + (b + b_slot * (BLOCK_B / 4)) * target_lengths_stride_0, b + b_slot * (BLOCK_B / 4) < B);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    load<1>(&alpha2[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + alpha_step_count * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1) * alpha_stride_2), test4 && test5 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0);
   }
-  long long targets[4];
+  real alpha3[8];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    load_integers<1>(&targets[b_slot], targets_ptr + ((b + b_slot * (BLOCK_B / 4)) * targets_stride_0 + p_outer * targets_stride_1), b + b_slot * (BLOCK_B / 4) < B && p_outer_inside && p_outer_test);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    load<1>(&alpha3[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + alpha_step_count * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1) * alpha_stride_2), test4 && test5 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1 < P);
   }
-  long long targets2[4];
+  long long targets[8];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    load_integers<1>(&targets2[b_slot], targets_ptr + ((b + b_slot * (BLOCK_B / 4)) * targets_stride_0 + p_outer_index2 * targets_stride_1), b + b_slot * (BLOCK_B / 4) < B && p_outer_inside && p_outer_index2 >= 0 && p_outer_test2);
+  for (int p_outer_slot = 0; p_outer_slot < 8; p_outer_slot += VECTOR) {
+    load_integers<VECTOR>(&targets[p_outer_slot], targets_ptr + (b * targets_stride_0 + (p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR)) * unit_stride<VECTOR>(targets_stride_1)), b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < S);
   }
-  real alpha[4];
+  long long targets2[8];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    load<1>(&alpha[b_slot], alpha_ptr + ((b + b_slot * (BLOCK_B / 4)) * alpha_stride_0 + alpha_step_count * alpha_stride_1 + index * unit_stride<VECTOR>(alpha_stride_2)), test4 && test5 && b + b_slot * (BLOCK_B / 4) < B && p_outer_inside && test6);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    load_integers<1>(&targets2[p_outer_slot], targets_ptr + (b * targets_stride_0 + (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR) - 1) * unit_stride<VECTOR>(targets_stride_1)), b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR) - 1 >= 0 && p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR) - 1 < S);
   }
-  real alpha2[4];
+  long long index[8];
+  bool test17[8];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    load<1>(&alpha2[b_slot], alpha_ptr + ((b + b_slot * (BLOCK_B / 4)) * alpha_stride_0 + alpha_step_count * alpha_stride_1 + index2 * unit_stride<VECTOR>(alpha_stride_2)), test4 && test5 && b + b_slot * (BLOCK_B / 4) < B && p_outer_inside && test8);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    index[p_outer_slot] = p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < S ? targets[p_outer_slot] : static_cast<long long>(blank);
+    test17[p_outer_slot] = index[p_outer_slot] >= 0 && index[p_outer_slot] < static_cast<long long>(C);
   }
-  real alpha3[4];
+  real log_probs2[8];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    load<1>(&alpha3[b_slot], alpha_ptr + ((b + b_slot * (BLOCK_B / 4)) * alpha_stride_0 + alpha_step_count * alpha_stride_1 + index4 * unit_stride<VECTOR>(alpha_stride_2)), test4 && test5 && b + b_slot * (BLOCK_B / 4) < B && p_outer_inside && test11);
-  }
-  long long index3[4];
-  bool test20[4];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    index3[b_slot] = p_inner_test && p_outer_test ? targets[b_slot] : static_cast<long long>(blank);
-    test20[b_slot] = index3[b_slot] >= 0 && index3[b_slot] < static_cast<long long>(C);
-  }
-  real log_probs[4];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    load_data<1>(&log_probs[b_slot], log_probs_ptr + (alpha_step * log_probs_stride_0 + (b + b_slot * (BLOCK_B / 4)) * log_probs_stride_1 + index3[b_slot] * log_probs_stride_2), test21 && b + b_slot * (BLOCK_B / 4) < B && p_outer_inside && test20[b_slot]);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    load_data<1>(&log_probs2[p_outer_slot], log_probs_ptr + (alpha_step * log_probs_stride_0 + b * log_probs_stride_1 + index[p_outer_slot] * log_probs_stride_2), test8 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && test17[p_outer_slot]);
   }
   const bool test3 = alpha_step > 0;
-  real chosen14[4];
+  const bool b_test = input_lengths > static_cast<long long>(alpha_step);
+  const long long b_index = static_cast<long long>(static_cast<unsigned long long>(target_lengths) * (2));
+  real chosen10[8];
+  real chosen15[8];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    const real chosen3 = test3 ? (test4 ? alpha[b_slot] : real(-infinity())) : index == 0 ? real(0.0) : real(-infinity());
-    const real chosen7 = test8 ? (test3 ? (test4 ? alpha2[b_slot] : real(-infinity())) : index2 == 0 ? real(0.0) : real(-infinity())) : real(-infinity());
-    const bool test14 = p_inner_test && index3[b_slot] != (test11 ? (p_inner_test && p_outer_test2 ? targets2[b_slot] : static_cast<long long>(blank)) : -1);
-    const real chosen11 = test14 && test11 ? (test3 ? (test4 ? alpha3[b_slot] : real(-infinity())) : index4 == 0 ? real(0.0) : real(-infinity())) : real(-infinity());
-    const real max_value2 = maximum(chosen3, maximum(chosen7, chosen11));
-    const real log_value = log(maybe_rough_exp<Float>(chosen3 - max_value2) + maybe_rough_exp<Float>(chosen7 - max_value2) + maybe_rough_exp<Float>(chosen11 - max_value2));
-    chosen14[b_slot] = choose(input_lengths[b_slot] > static_cast<long long>(alpha_step) && static_cast<long long>(index) <= static_cast<long long>(static_cast<unsigned long long>(target_lengths[b_slot]) * (2)), (max_value2 == real(-infinity()) ? max_value2 : max_value2 + log_value) + (test20[b_slot] ? log_probs[b_slot] : real(-infinity())), real(-infinity()));
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    const real chosen3 = test3 ? (test4 ? alpha[p_outer_slot] : real(-infinity())) : (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 == 0 ? real(0.0) : real(-infinity());
+    const real chosen6 = test3 ? (test4 ? alpha2[p_outer_slot] : real(-infinity())) : (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 == 0 ? real(0.0) : real(-infinity());
+    const real chosen7 = (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0 ? chosen6 : real(-infinity());
+    const real max_value2 = maximum(chosen3, maximum(chosen7, real(-infinity())));
+    const real log_value = log(maybe_rough_exp<Float>(chosen3 - max_value2) + maybe_rough_exp<Float>(chosen7 - max_value2) + maybe_rough_exp<Float>(real(-infinity()) - max_value2));
+    chosen10[p_outer_slot] = choose(b_test && static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2) <= b_index, (max_value2 == real(-infinity()) ? max_value2 : max_value2 + log_value) + (test7 ? log_probs : real(-infinity())), real(-infinity()));
+    const real chosen11 = test3 && test4 ? alpha3[p_outer_slot] : real(-infinity());
+    const real chosen12 = index[p_outer_slot] != ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0 ? (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR) - 1 < S ? targets2[p_outer_slot] : static_cast<long long>(blank)) : -1) && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0 ? chosen6 : real(-infinity());
+    const real max_value4 = maximum(chosen11, maximum(chosen3, chosen12));
+    const real log_value2 = log(maybe_rough_exp<Float>(chosen11 - max_value4) + maybe_rough_exp<Float>(chosen3 - max_value4) + maybe_rough_exp<Float>(chosen12 - max_value4));
+    chosen15[p_outer_slot] = choose(b_test && static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1) <= b_index, (max_value4 == real(-infinity()) ? max_value4 : max_value4 + log_value2) + (test17[p_outer_slot] ? log_probs2[p_outer_slot] : real(-infinity())), real(-infinity()));
   }
   #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    store_one(alpha_ptr + ((b + b_slot * (BLOCK_B / 4)) * alpha_stride_0 + alpha_step * alpha_stride_1 + index * unit_stride<VECTOR>(alpha_stride_2)), chosen14[b_slot], test21 && b + b_slot * (BLOCK_B / 4) < B && p_outer_inside && test6);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    store_one(alpha_ptr + (b * alpha_stride_0 + alpha_step * alpha_stride_1 + (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 * alpha_stride_2), chosen10[p_outer_slot], test8 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count);
+  }
+  #pragma unroll
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    store_one(alpha_ptr + (b * alpha_stride_0 + alpha_step * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1) * alpha_stride_2), chosen15[p_outer_slot], test8 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1 < P);
   }
 }
 
@@ -962,30 +958,25 @@ __global__ void __launch_bounds__(256) ctc_loss_backward_d_before(
     long long p_outer_tiles_inverse, Index target_lengths_stride_0, Index targets_stride_0, Index targets_stride_1) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_P_OUTER / 4 * 2, BLOCK_B);
-  const int p_outer_lane = lane_of(thread, 2, BLOCK_P_OUTER / 4);
-  const int p_inner_lane = lane_of(thread, 1, 2);
+  const int b_lane = lane_of(thread, BLOCK_P_OUTER / 8, BLOCK_B);
+  const int p_outer_lane = lane_of(thread, 1, BLOCK_P_OUTER / 8);
   const Divisor<Index> by_p_outer_tiles = {p_outer_tiles, p_outer_tiles_inverse};
   const Index count = T - d_before_step;
   const Index count2 = count - 1;
-  const bool test2 = count2 >= 0;
-  const bool test14 = count < T;
-  const bool test15 = count >= 0;
+  const bool test = count2 >= 0;
+  const bool test12 = count < T;
+  const bool test13 = count >= 0;
   const Index count3 = count - 2;
-  const bool test24 = count3 >= 0;
+  const bool test22 = count3 >= 0;
   const Index b = program / by_p_outer_tiles * BLOCK_B + b_lane;
   const bool b_inside = b < B;
-  const Index p_outer = program % by_p_outer_tiles * BLOCK_P_OUTER + p_outer_lane;
-  const Index p_inner = p_inner_lane;
-  const Index p_inner_index = p_inner + 1;
-  Index index[4];
-  Index index6[4];
-  bool mask12[4];
+  const Index p_outer = program % by_p_outer_tiles * BLOCK_P_OUTER + p_outer_lane * VECTOR;
+  bool mask2[8];
+  bool mask5[8];
   #pragma unroll
-  for (int p_outer_slot = 0; p_outer_slot < 4; ++p_outer_slot) {
-    index[p_outer_slot] = (p_outer + p_outer_slot * (BLOCK_P_OUTER / 4)) * 2 + p_inner;
-    index6[p_outer_slot] = (p_inner_index >> 1) + (p_outer + p_outer_slot * (BLOCK_P_OUTER / 4));
-    mask12[p_outer_slot] = test2 && b_inside && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) < P_count && index[p_outer_slot] < P;
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    mask2[p_outer_slot] = test && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1 < P;
+    mask5[p_outer_slot] = test && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count;
   }
   long long input_lengths;
   load_integers<1>(&input_lengths, input_lengths_ptr + b * input_lengths_stride_0, b_inside);
@@ -993,90 +984,90 @@ __global__ void __launch_bounds__(256) ctc_loss_backward_d_before(
   load_integers<1>(&target_lengths, target_lengths_ptr + b * target_lengths_stride_0, b_inside);
   real d_loss;
   load_data<1>(&d_loss, d_loss_ptr + b * d_loss_stride_0, b_inside);
-  long long targets[4];
+  real alpha2[8];
   #pragma unroll
-  for (int p_outer_slot = 0; p_outer_slot < 4; ++p_outer_slot) {
-    load_integers<1>(&targets[p_outer_slot], targets_ptr + (b * targets_stride_0 + (p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) + 1) * targets_stride_1), b_inside && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) < P_count && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) + 1 < S);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    load<1>(&alpha2[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1) * alpha_stride_2), mask2[p_outer_slot]);
   }
-  long long targets2[4];
+  real alpha5[8];
   #pragma unroll
-  for (int p_outer_slot = 0; p_outer_slot < 4; ++p_outer_slot) {
-    load_integers<1>(&targets2[p_outer_slot], targets_ptr + (b * targets_stride_0 + (p_outer + p_outer_slot * (BLOCK_P_OUTER / 4)) * targets_stride_1), b_inside && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) < P_count && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) < S);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    load<1>(&alpha5[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 * alpha_stride_2), mask5[p_outer_slot]);
   }
-  long long targets5[4];
+  real d_before[8];
   #pragma unroll
-  for (int p_outer_slot = 0; p_outer_slot < 4; ++p_outer_slot) {
-    load_integers<1>(&targets5[p_outer_slot], targets_ptr + (b * targets_stride_0 + (p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) - 1) * targets_stride_1), b_inside && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) < P_count && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) - 1 >= 0 && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) - 1 < S);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    load<1>(&d_before[p_outer_slot], d_before_ptr + (b * (P * T) + count * P + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1)), test13 && test12 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1 < P);
   }
-  real alpha2[4];
+  real alpha6[8];
   #pragma unroll
-  for (int p_outer_slot = 0; p_outer_slot < 4; ++p_outer_slot) {
-    load<1>(&alpha2[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + (index[p_outer_slot] + 2) * unit_stride<VECTOR>(alpha_stride_2)), test2 && b_inside && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) < P_count && index[p_outer_slot] + 2 < P);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    load<1>(&alpha6[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1) * alpha_stride_2), test22 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1 < P);
   }
-  real alpha5[4];
+  real alpha7[8];
   #pragma unroll
-  for (int p_outer_slot = 0; p_outer_slot < 4; ++p_outer_slot) {
-    load<1>(&alpha5[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + (index[p_outer_slot] + 1) * unit_stride<VECTOR>(alpha_stride_2)), test2 && b_inside && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) < P_count && index[p_outer_slot] + 1 < P);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    load<1>(&alpha7[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 * alpha_stride_2), test22 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count);
   }
-  real d_before[4];
+  long long targets[8];
   #pragma unroll
-  for (int p_outer_slot = 0; p_outer_slot < 4; ++p_outer_slot) {
-    load<1>(&d_before[p_outer_slot], d_before_ptr + (b * (P * T) + count * P + (index[p_outer_slot] + 2)), test15 && test14 && b_inside && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) < P_count && index[p_outer_slot] + 2 < P);
+  for (int p_outer_slot = 0; p_outer_slot < 8; p_outer_slot += VECTOR) {
+    load_integers<VECTOR>(&targets[p_outer_slot], targets_ptr + (b * targets_stride_0 + (p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR)) * unit_stride<VECTOR>(targets_stride_1)), b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < S);
   }
-  real alpha6[4];
+  long long targets2[8];
   #pragma unroll
-  for (int p_outer_slot = 0; p_outer_slot < 4; ++p_outer_slot) {
-    load<1>(&alpha6[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + (index[p_outer_slot] + 2) * unit_stride<VECTOR>(alpha_stride_2)), test24 && b_inside && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) < P_count && index[p_outer_slot] + 2 < P);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    load_integers<1>(&targets2[p_outer_slot], targets_ptr + (b * targets_stride_0 + (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR) - 1) * unit_stride<VECTOR>(targets_stride_1)), b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR) - 1 >= 0 && p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR) - 1 < S);
   }
-  real alpha7[4];
+  real alpha8[8];
   #pragma unroll
-  for (int p_outer_slot = 0; p_outer_slot < 4; ++p_outer_slot) {
-    load<1>(&alpha7[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + (index[p_outer_slot] + 1) * unit_stride<VECTOR>(alpha_stride_2)), test24 && b_inside && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) < P_count && index[p_outer_slot] + 1 < P);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    load<1>(&alpha8[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1) * alpha_stride_2), test22 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0);
   }
-  real alpha8[4];
+  real alpha9[8];
   #pragma unroll
-  for (int p_outer_slot = 0; p_outer_slot < 4; ++p_outer_slot) {
-    load<1>(&alpha8[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + index[p_outer_slot] * unit_stride<VECTOR>(alpha_stride_2)), test24 && b_inside && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) < P_count && index[p_outer_slot] < P);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    load<1>(&alpha9[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1) * alpha_stride_2), test && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0);
   }
-  real alpha9[4];
+  real d_before2[8];
   #pragma unroll
-  for (int p_outer_slot = 0; p_outer_slot < 4; ++p_outer_slot) {
-    load<1>(&alpha9[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + index[p_outer_slot] * unit_stride<VECTOR>(alpha_stride_2)), mask12[p_outer_slot]);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    load<1>(&d_before2[p_outer_slot], d_before_ptr + (b * (P * T) + count * P + (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2), test13 && test12 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count);
   }
-  real d_before2[4];
+  real alpha10[8];
   #pragma unroll
-  for (int p_outer_slot = 0; p_outer_slot < 4; ++p_outer_slot) {
-    load<1>(&d_before2[p_outer_slot], d_before_ptr + (b * (P * T) + count * P + (index[p_outer_slot] + 1)), test15 && test14 && b_inside && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) < P_count && index[p_outer_slot] + 1 < P);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    load<1>(&alpha10[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3) * alpha_stride_2), test && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3 < P);
   }
-  long long targets3[4];
+  real alpha11[8];
   #pragma unroll
-  for (int p_outer_slot = 0; p_outer_slot < 4; ++p_outer_slot) {
-    load_integers<1>(&targets3[p_outer_slot], targets_ptr + (b * targets_stride_0 + index6[p_outer_slot] * targets_stride_1), b_inside && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) < P_count && index6[p_outer_slot] < S);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    load<1>(&alpha11[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2) * alpha_stride_2), test && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2 < P);
   }
-  long long targets4[4];
+  real d_before3[8];
   #pragma unroll
-  for (int p_outer_slot = 0; p_outer_slot < 4; ++p_outer_slot) {
-    load_integers<1>(&targets4[p_outer_slot], targets_ptr + (b * targets_stride_0 + (index6[p_outer_slot] - 1) * targets_stride_1), b_inside && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) < P_count && index6[p_outer_slot] - 1 >= 0 && index6[p_outer_slot] - 1 < S);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    load<1>(&d_before3[p_outer_slot], d_before_ptr + (b * (P * T) + count * P + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3)), test13 && test12 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3 < P);
   }
-  real alpha10[4];
+  real alpha12[8];
   #pragma unroll
-  for (int p_outer_slot = 0; p_outer_slot < 4; ++p_outer_slot) {
-    load<1>(&alpha10[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + (index[p_outer_slot] - 1) * unit_stride<VECTOR>(alpha_stride_2)), test24 && b_inside && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) < P_count && index[p_outer_slot] - 1 >= 0);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    load<1>(&alpha12[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3) * alpha_stride_2), test22 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3 < P);
   }
-  real alpha11[4];
+  real alpha13[8];
   #pragma unroll
-  for (int p_outer_slot = 0; p_outer_slot < 4; ++p_outer_slot) {
-    load<1>(&alpha11[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + (index[p_outer_slot] - 1) * unit_stride<VECTOR>(alpha_stride_2)), test2 && b_inside && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) < P_count && index[p_outer_slot] - 1 >= 0);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    load<1>(&alpha13[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2) * alpha_stride_2), test22 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2 < P);
   }
-  real d_before3[4];
+  long long targets3[8];
   #pragma unroll
-  for (int p_outer_slot = 0; p_outer_slot < 4; ++p_outer_slot) {
-    load<1>(&d_before3[p_outer_slot], d_before_ptr + (b * (P * T) + count * P + index[p_outer_slot]), test15 && test14 && b_inside && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) < P_count && index[p_outer_slot] < P);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    load_integers<1>(&targets3[p_outer_slot], targets_ptr + (b * targets_stride_0 + (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR) + 1) * unit_stride<VECTOR>(targets_stride_1)), b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR) + 1 < S);
   }
-  real alpha12[4];
+  real d_before4[8];
   #pragma unroll
-  for (int p_outer_slot = 0; p_outer_slot < 4; ++p_outer_slot) {
-    load<1>(&alpha12[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + (index[p_outer_slot] - 2) * unit_stride<VECTOR>(alpha_stride_2)), test24 && b_inside && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) < P_count && index[p_outer_slot] - 2 >= 0);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    load<1>(&d_before4[p_outer_slot], d_before_ptr + (b * (P * T) + count * P + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2)), test13 && test12 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2 < P);
   }
   const long long b_index = static_cast<long long>(static_cast<unsigned long long>(target_lengths) * (2));
   const bool b_test2 = b_index >= 0;
@@ -1088,13 +1079,13 @@ __global__ void __launch_bounds__(256) ctc_loss_backward_d_before(
   const bool b_test11 = b_test9 && b_test2 && b_test3;
   const bool b_test15 = b_test9 && b_index3 >= 0 && b_index3 < static_cast<long long>(P);
   real alpha;
-  load<1>(&alpha, alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + b_index * unit_stride<VECTOR>(alpha_stride_2)), test2 && b_inside && b_test4);
+  load<1>(&alpha, alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + b_index * alpha_stride_2), test && b_inside && b_test4);
   real alpha3;
-  load<1>(&alpha3, alpha_ptr + (b * alpha_stride_0 + b_index2 * alpha_stride_1 + b_index * unit_stride<VECTOR>(alpha_stride_2)), b_inside && b_test11);
+  load<1>(&alpha3, alpha_ptr + (b * alpha_stride_0 + b_index2 * alpha_stride_1 + b_index * alpha_stride_2), b_inside && b_test11);
   real alpha4;
-  load<1>(&alpha4, alpha_ptr + (b * alpha_stride_0 + b_index2 * alpha_stride_1 + b_index3 * unit_stride<VECTOR>(alpha_stride_2)), b_inside && b_test15);
-  const bool test23 = count2 > 0;
-  const bool test25 = test23 && test24;
+  load<1>(&alpha4, alpha_ptr + (b * alpha_stride_0 + b_index2 * alpha_stride_1 + b_index3 * alpha_stride_2), b_inside && b_test15);
+  const bool test21 = count2 > 0;
+  const bool test23 = test21 && test22;
   const bool b_test = input_lengths > 0;
   const real chosen2 = b_index == 0 ? real(0.0) : real(-infinity());
   const real chosen3 = b_test ? (b_test4 ? alpha : real(-infinity())) : chosen2;
@@ -1106,59 +1097,79 @@ __global__ void __launch_bounds__(256) ctc_loss_backward_d_before(
   const real exp_value2 = maybe_rough_exp<Float>(chosen9 - max_value4);
   const real quotient = d_loss / (exp_value + exp_value2 + maybe_rough_exp<Float>(real(-infinity()) - max_value4));
   const real negated = -(quotient * exp_value2);
+  real chosen11[8];
+  #pragma unroll
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    chosen11[p_outer_slot] = (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 == 0 ? real(0.0) : real(-infinity());
+  }
   const real negated2 = -(quotient * exp_value);
   const bool b_test17 = input_lengths > static_cast<long long>(count2);
-  const bool p_inner_test = p_inner == 1;
-  const bool p_inner_test2 = (p_inner_index & 1) == 1;
-  real total16[4];
+  real chosen22[8];
+  bool test45[8];
+  real product4[8];
+  real total21[8];
   #pragma unroll
-  for (int p_outer_slot = 0; p_outer_slot < 4; ++p_outer_slot) {
-    const real chosen17 = index[p_outer_slot] == 0 ? real(0.0) : real(-infinity());
-    const real chosen26 = index[p_outer_slot] - 1 == 0 ? real(0.0) : real(-infinity());
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    const real chosen19 = (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 == 0 ? real(0.0) : real(-infinity());
     const real chosen4 = b_test ? alpha2[p_outer_slot] : real(-infinity());
-    const bool test7 = maximum(chosen3, maximum(chosen4, real(-infinity()))) != real(-infinity()) && b_test && b_test6 && b_index3 == static_cast<long long>(index[p_outer_slot] + 2);
-    const real chosen11 = b_test ? alpha5[p_outer_slot] : real(-infinity());
-    const real max_value5 = maximum(chosen11, real(-infinity()));
-    const bool test13 = maximum(chosen4, max_value5) != real(-infinity()) && b_test && b_test6 && b_index == static_cast<long long>(index[p_outer_slot] + 2);
-    const real total4 = (test7 ? negated : real(0.0)) + (test13 ? negated2 : real(0.0)) + (test14 & (d_before[p_outer_slot] != real(0.0)) ? d_before[p_outer_slot] : real(0.0));
-    const real chosen14 = test25 ? alpha6[p_outer_slot] : real(-infinity());
-    const real chosen15 = test25 ? alpha7[p_outer_slot] : real(-infinity());
-    const long long index5 = p_inner_test && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) < S ? targets2[p_outer_slot] : static_cast<long long>(blank);
-    const bool test28 = (p_inner_test && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) + 1 < S ? targets[p_outer_slot] : static_cast<long long>(blank)) != index5;
-    const real chosen18 = test23 ? (test24 ? alpha8[p_outer_slot] : real(-infinity())) : chosen17;
-    const real chosen19 = p_inner_test && test28 ? chosen18 : real(-infinity());
-    const real max_value8 = maximum(chosen14, maximum(chosen15, chosen19));
-    const bool test33 = ((index[p_outer_slot] + 2 < P) & (total4 != real(0.0)) && b_test17 && static_cast<long long>(index[p_outer_slot] + 2) <= b_index) & (max_value8 != real(-infinity()));
-    const real exp_value6 = maybe_rough_exp<Float>(chosen19 - max_value8);
-    const real product3 = fast_divide(total4, maybe_rough_exp<Float>(chosen14 - max_value8) + maybe_rough_exp<Float>(chosen15 - max_value8) + exp_value6) * exp_value6;
-    const bool test40 = maximum(chosen3, max_value5) != real(-infinity()) && b_test && b_test6 && b_index3 == static_cast<long long>(index[p_outer_slot] + 1);
-    const real chosen22 = b_test ? alpha9[p_outer_slot] : chosen17;
-    const real max_value10 = maximum(chosen22, real(-infinity()));
-    const bool test45 = maximum(chosen11, max_value10) != real(-infinity()) && b_test && b_test6 && b_index == static_cast<long long>(index[p_outer_slot] + 1);
-    const real total8 = (test40 ? negated : real(0.0)) + (test45 ? negated2 : real(0.0)) + (test14 & (d_before2[p_outer_slot] != real(0.0)) ? d_before2[p_outer_slot] : real(0.0));
-    const bool test59 = (p_inner_test2 && index6[p_outer_slot] < S ? targets3[p_outer_slot] : static_cast<long long>(blank)) != (index[p_outer_slot] - 1 >= 0 ? (p_inner_test2 && index6[p_outer_slot] - 1 < S ? targets4[p_outer_slot] : static_cast<long long>(blank)) : -1);
-    const real chosen27 = test23 ? (test24 ? alpha10[p_outer_slot] : real(-infinity())) : chosen26;
-    const real chosen28 = p_inner_test2 && test59 && index[p_outer_slot] - 1 >= 0 ? chosen27 : real(-infinity());
-    const real max_value13 = maximum(chosen15, maximum(chosen18, chosen28));
-    const bool test64 = ((index[p_outer_slot] + 1 < P) & (total8 != real(0.0)) && b_test17 && static_cast<long long>(index[p_outer_slot] + 1) <= b_index) & (max_value13 != real(-infinity()));
-    const real exp_value8 = maybe_rough_exp<Float>(chosen18 - max_value13);
-    const real product4 = fast_divide(total8, maybe_rough_exp<Float>(chosen15 - max_value13) + exp_value8 + maybe_rough_exp<Float>(chosen28 - max_value13)) * exp_value8;
-    const bool test69 = maximum(chosen3, max_value10) != real(-infinity()) && b_test && b_test6 && b_index3 == static_cast<long long>(index[p_outer_slot]);
-    const bool test72 = maximum(chosen22, maximum(b_test ? (index[p_outer_slot] - 1 >= 0 ? alpha11[p_outer_slot] : real(-infinity())) : chosen26, real(-infinity()))) != real(-infinity()) && b_test && b_test6;
-    const real total12 = (test69 ? negated : real(0.0)) + (test72 && b_index == static_cast<long long>(index[p_outer_slot]) ? negated2 : real(0.0));
-    const real total13 = total12 + (test14 & (d_before3[p_outer_slot] != real(0.0)) ? d_before3[p_outer_slot] : real(0.0));
-    const real chosen35 = index[p_outer_slot] - 1 >= 0 ? chosen27 : real(-infinity());
-    const bool test84 = p_inner_test && index5 != (index[p_outer_slot] - 2 >= 0 ? (p_inner_test && p_outer + p_outer_slot * (BLOCK_P_OUTER / 4) - 1 < S ? targets5[p_outer_slot] : static_cast<long long>(blank)) : -1);
-    const real chosen39 = test84 && index[p_outer_slot] - 2 >= 0 ? (test23 ? (test24 ? alpha12[p_outer_slot] : real(-infinity())) : index[p_outer_slot] - 2 == 0 ? real(0.0) : real(-infinity())) : real(-infinity());
-    const real max_value18 = maximum(chosen18, maximum(chosen35, chosen39));
-    const bool test88 = (total13 != real(0.0) && b_test17 && static_cast<long long>(index[p_outer_slot]) <= b_index) & (max_value18 != real(-infinity()));
-    const real exp_value10 = maybe_rough_exp<Float>(chosen18 - max_value18);
-    const real product5 = fast_divide(total13, exp_value10 + maybe_rough_exp<Float>(chosen35 - max_value18) + maybe_rough_exp<Float>(chosen39 - max_value18)) * exp_value10;
-    total16[p_outer_slot] = (test33 && p_inner_test && test28 ? product3 : real(0.0)) + (test64 ? product4 : real(0.0)) + (test88 ? product5 : real(0.0));
+    const real max_value = maximum(chosen4, real(-infinity()));
+    const bool test6 = maximum(chosen3, max_value) != real(-infinity()) && b_test && b_test6 && b_index3 == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1);
+    const real chosen12 = b_test ? alpha5[p_outer_slot] : chosen11[p_outer_slot];
+    const real max_value5 = maximum(chosen12, real(-infinity()));
+    const bool test11 = maximum(chosen4, max_value5) != real(-infinity()) && b_test && b_test6 && b_index == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1);
+    const real total4 = (test6 ? negated : real(0.0)) + (test11 ? negated2 : real(0.0)) + (test12 & (d_before[p_outer_slot] != real(0.0)) ? d_before[p_outer_slot] : real(0.0));
+    const bool test16 = total4 != real(0.0);
+    const bool test19 = static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1) <= b_index;
+    const real chosen15 = test23 ? alpha6[p_outer_slot] : real(-infinity());
+    const real chosen17 = test21 ? (test22 ? alpha7[p_outer_slot] : real(-infinity())) : chosen11[p_outer_slot];
+    const long long index = p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < S ? targets[p_outer_slot] : static_cast<long long>(blank);
+    const real chosen20 = test21 ? (test22 ? alpha8[p_outer_slot] : real(-infinity())) : chosen19;
+    const real chosen21 = index != ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0 ? (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR) - 1 < S ? targets2[p_outer_slot] : static_cast<long long>(blank)) : -1) && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0 ? chosen20 : real(-infinity());
+    const real max_value8 = maximum(chosen15, maximum(chosen17, chosen21));
+    const bool test26 = max_value8 != real(-infinity());
+    const real exp_value4 = maybe_rough_exp<Float>(chosen15 - max_value8);
+    const real exp_value5 = maybe_rough_exp<Float>(chosen17 - max_value8);
+    const real quotient2 = fast_divide(total4, exp_value4 + exp_value5 + maybe_rough_exp<Float>(chosen21 - max_value8));
+    chosen22[p_outer_slot] = (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1 < P && test16 && b_test17 && test19 && test26 ? quotient2 * exp_value5 : real(0.0);
+    const bool test32 = maximum(chosen3, max_value5) != real(-infinity()) && b_test && b_test6 && b_index3 == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2);
+    const bool test35 = maximum(chosen12, maximum(b_test ? ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0 ? alpha9[p_outer_slot] : real(-infinity())) : chosen19, real(-infinity()))) != real(-infinity()) && b_test && b_test6;
+    const real total7 = (test32 ? negated : real(0.0)) + (test35 && b_index == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2) ? negated2 : real(0.0));
+    const real total8 = total7 + (test12 & (d_before2[p_outer_slot] != real(0.0)) ? d_before2[p_outer_slot] : real(0.0));
+    const real chosen28 = (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0 ? chosen20 : real(-infinity());
+    const real max_value13 = maximum(chosen17, maximum(chosen28, real(-infinity())));
+    test45[p_outer_slot] = (total8 != real(0.0) && b_test17 && static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2) <= b_index) & (max_value13 != real(-infinity()));
+    const real exp_value7 = maybe_rough_exp<Float>(chosen17 - max_value13);
+    product4[p_outer_slot] = fast_divide(total8, exp_value7 + maybe_rough_exp<Float>(chosen28 - max_value13) + maybe_rough_exp<Float>(real(-infinity()) - max_value13)) * exp_value7;
+    const real chosen30 = b_test ? alpha10[p_outer_slot] : real(-infinity());
+    const bool test50 = maximum(chosen3, maximum(chosen30, real(-infinity()))) != real(-infinity()) && b_test && b_test6 && b_index3 == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3);
+    const real chosen32 = b_test ? alpha11[p_outer_slot] : real(-infinity());
+    const real max_value16 = maximum(chosen32, real(-infinity()));
+    const bool test55 = maximum(chosen30, max_value16) != real(-infinity()) && b_test && b_test6 && b_index == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3);
+    const real total13 = (test50 ? negated : real(0.0)) + (test55 ? negated2 : real(0.0)) + (test12 & (d_before3[p_outer_slot] != real(0.0)) ? d_before3[p_outer_slot] : real(0.0));
+    const real chosen35 = test23 ? alpha12[p_outer_slot] : real(-infinity());
+    const real chosen36 = test23 ? alpha13[p_outer_slot] : real(-infinity());
+    const bool test63 = (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR) + 1 < S ? targets3[p_outer_slot] : static_cast<long long>(blank)) != index;
+    const real chosen37 = test63 && test21 && test22 ? alpha6[p_outer_slot] : real(-infinity());
+    const real max_value19 = maximum(chosen35, maximum(chosen36, chosen37));
+    const bool test67 = (((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3 < P) & (total13 != real(0.0)) && b_test17 && static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3) <= b_index) & (max_value19 != real(-infinity()));
+    const real exp_value12 = maybe_rough_exp<Float>(chosen37 - max_value19);
+    const real product5 = fast_divide(total13, maybe_rough_exp<Float>(chosen35 - max_value19) + maybe_rough_exp<Float>(chosen36 - max_value19) + exp_value12) * exp_value12;
+    const bool test73 = maximum(chosen3, max_value16) != real(-infinity()) && b_test && b_test6 && b_index3 == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2);
+    const bool test78 = maximum(chosen32, max_value) != real(-infinity()) && b_test && b_test6 && b_index == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2);
+    const real total17 = (test73 ? negated : real(0.0)) + (test78 ? negated2 : real(0.0)) + (test12 & (d_before4[p_outer_slot] != real(0.0)) ? d_before4[p_outer_slot] : real(0.0));
+    const real max_value23 = maximum(chosen36, maximum(chosen15, real(-infinity())));
+    const bool test87 = (((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2 < P) & (total17 != real(0.0)) && b_test17 && static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2) <= b_index) & (max_value23 != real(-infinity()));
+    const real exp_value14 = maybe_rough_exp<Float>(chosen15 - max_value23);
+    const real product6 = fast_divide(total17, maybe_rough_exp<Float>(chosen36 - max_value23) + exp_value14 + maybe_rough_exp<Float>(real(-infinity()) - max_value23)) * exp_value14;
+    total21[p_outer_slot] = (test67 && test63 ? product5 : real(0.0)) + (test87 ? product6 : real(0.0)) + (test16 && b_test17 && test19 && test26 ? quotient2 * exp_value4 : real(0.0));
   }
   #pragma unroll
-  for (int p_outer_slot = 0; p_outer_slot < 4; ++p_outer_slot) {
-    store_one(d_before_ptr + (b * (P * T) + count2 * P + index[p_outer_slot]), total16[p_outer_slot], mask12[p_outer_slot]);
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    store_one(d_before_ptr + (b * (P * T) + count2 * P + (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2), chosen22[p_outer_slot] + (test45[p_outer_slot] ? product4[p_outer_slot] : real(0.0)), mask5[p_outer_slot]);
+  }
+  #pragma unroll
+  for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
+    store_one(d_before_ptr + (b * (P * T) + count2 * P + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1)), total21[p_outer_slot], mask2[p_outer_slot]);
   }
 }
 
@@ -2064,10 +2075,10 @@ struct Call {
         (input_lengths.stride[0] == 1 || B <= 1) && target_lengths.address % 16 == 0 &&
         (target_lengths.stride[0] == 1 || B <= 1) && loss.address % 16 == 0 && (loss.stride[0] == 1 || B <= 1) &&
         alpha.address % 16 == 0 && (alpha.stride[0] == P * T || B <= 1) && (alpha.stride[1] == P || T <= 1) &&
-        (alpha.stride[2] == 1 || P <= 1) && C % 4 == 0 && T <= 1073741824 && B <= 1073741824 && C <= 1073741824 &&
-        S <= 1073741824 && P <= 1073741824 && params.blank <= 1073741824 && log_probs.span < 2147483647 &&
-        targets.span < 2147483647 && input_lengths.span < 2147483647 && target_lengths.span < 2147483647 &&
-        loss.span < 2147483647 && alpha.span < 2147483647 && P >= 16 && B >= 32) {
+        (alpha.stride[2] == 1 || P <= 1) && C % 4 == 0 && S % 2 == 0 && T <= 1073741824 && B <= 1073741824 &&
+        C <= 1073741824 && S <= 1073741824 && P <= 1073741824 && params.blank <= 1073741824 &&
+        log_probs.span < 2147483647 && targets.span < 2147483647 && input_lengths.span < 2147483647 &&
+        target_lengths.span < 2147483647 && loss.span < 2147483647 && alpha.span < 2147483647 && P >= 16 && B >= 32) {
       launch(plan, ctc_loss_forward_speech_alpha, B, 64, log_probs, targets, input_lengths, target_lengths, alpha, B, C,
              P, S, T, params.blank);
       launch(plan, ctc_loss_forward_speech_loss, (B + 127) / 128, 128, input_lengths, target_lengths, loss, alpha, B, P,
@@ -2076,14 +2087,15 @@ struct Call {
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_P_OUTER = 0, BLOCK_B = 0, BLOCK_ELEMENT = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, P_block = 0, BLOCK_B = 0, BLOCK_P_OUTER = 0, BLOCK_ELEMENT = 0;
     INDEX = largest({plan.reach, (P + 1) / 2 * 2, most(T, 1), params.blank}) <= 1073741824 ? CODEGEN_INT32 :
             CODEGEN_INT64;
     if (B < 66 && P > 65536) {
       for (int64_t turn_ = 0; turn_ < most(T, 1); turn_ += 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, P), int64_t(1) * 2), int64_t(1) * -2), vector_of(alpha, 2));
-        BLOCK_P_OUTER = fit((P + 1) / 2, 128, 16);
-        BLOCK_B = floor_quotient(256, BLOCK_P_OUTER * 2) * 4;
+        VECTOR_ = gcd(gcd(gcd(8, S), (P + 1) / 2), vector_of(targets, 1));
+        P_block = fit(cdiv((P + 1) / 2, 8), 256, 16);
+        BLOCK_B = floor_quotient(256, P_block);
+        BLOCK_P_OUTER = P_block * 8;
         launch_instance(plan, CODEGEN_TEMPLATE(ctc_loss_forward_alpha), shared_dtype({&log_probs, &loss}), VECTOR_,
                         INDEX, cdiv(B, BLOCK_B) * cdiv((P + 1) / 2, BLOCK_P_OUTER), 256, log_probs, targets,
                         input_lengths, target_lengths, alpha, B, BLOCK_B, BLOCK_P_OUTER, C, P, (P + 1) / 2, S, T, turn_,
@@ -2135,12 +2147,12 @@ struct Call {
         alpha.address % 16 == 0 && (alpha.stride[0] == P * T || B <= 1) && (alpha.stride[1] == P || T <= 1) &&
         (alpha.stride[2] == 1 || P <= 1) && d_log_probs.address % 16 == 0 &&
         (d_log_probs.stride[0] == B * C || T <= 1) && (d_log_probs.stride[1] == C || B <= 1) &&
-        (d_log_probs.stride[2] == 1 || C <= 1) && C % 4 == 0 && T <= 1073741824 && B <= 1073741824 && C <= 1073741824 &&
-        S <= 1073741824 && P <= 1073741824 && params.blank <= 1073741824 && log_probs.span < 2147483647 &&
-        targets.span < 2147483647 && input_lengths.span < 2147483647 && target_lengths.span < 2147483647 &&
-        d_loss.span < 2147483647 && alpha.span < 2147483647 && d_log_probs.span < 2147483647 &&
-        B * C * T <= 1073741824 && B * P * T <= 1073741824 && B * C <= 1073741824 && P >= 16 && B * C * T >= 256 &&
-        T >= 2) {
+        (d_log_probs.stride[2] == 1 || C <= 1) && C % 4 == 0 && S % 2 == 0 && T <= 1073741824 && B <= 1073741824 &&
+        C <= 1073741824 && S <= 1073741824 && P <= 1073741824 && params.blank <= 1073741824 &&
+        log_probs.span < 2147483647 && targets.span < 2147483647 && input_lengths.span < 2147483647 &&
+        target_lengths.span < 2147483647 && d_loss.span < 2147483647 && alpha.span < 2147483647 &&
+        d_log_probs.span < 2147483647 && B * C * T <= 1073741824 && B * P * T <= 1073741824 && B * C <= 1073741824 &&
+        P >= 16 && B * C * T >= 256 && T >= 2) {
       Buffer d_before;
       d_before = plan.workspace.take(B * T * P, CODEGEN_FLOAT32);
       launch(plan, ctc_loss_backward_speech_d_before, B, 64, targets, input_lengths, target_lengths, d_loss, alpha,
@@ -2162,10 +2174,10 @@ struct Call {
     if (B < 66 && P > 65536) {
       d_before = plan.workspace.take(B * T * P, plan.real);
       for (int64_t turn_ = 0; turn_ < most(T, 1); turn_ += 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, P), int64_t(1) * 2), int64_t(1) * -2), vector_of(alpha, 2));
-        P_block = fit(cdiv((P + 1) / 2, 4), 128, 16);
-        BLOCK_B = floor_quotient(256, P_block * 2);
-        BLOCK_P_OUTER = P_block * 4;
+        VECTOR_ = gcd(gcd(gcd(8, S), (P + 1) / 2), vector_of(targets, 1));
+        P_block = fit(cdiv((P + 1) / 2, 8), 256, 16);
+        BLOCK_B = floor_quotient(256, P_block);
+        BLOCK_P_OUTER = P_block * 8;
         launch_instance(plan, CODEGEN_TEMPLATE(ctc_loss_backward_d_before),
                         shared_dtype({&log_probs, &d_loss, &d_log_probs}), VECTOR_, INDEX,
                         cdiv(B, BLOCK_B) * cdiv((P + 1) / 2, BLOCK_P_OUTER), 256, targets, input_lengths,

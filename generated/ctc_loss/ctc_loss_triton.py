@@ -71,12 +71,26 @@ def maybe_rough_exp(x, rough: tl.constexpr):
 
 
 @triton.jit
+def load_in_order(pointers, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+
+
+@triton.jit
+def store_in_order(pointers, value, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+
+
+@triton.jit
 def ctc_loss_forward_alpha(
-    log_probs_ptr, targets_ptr, input_lengths_ptr, target_lengths_ptr, alpha_ptr, B, C, P, S, T, alpha_step,
+    log_probs_ptr, targets_ptr, input_lengths_ptr, target_lengths_ptr, alpha_ptr, B, C, P, P_count, S, T, alpha_step,
     alpha_stride_0, alpha_stride_1, alpha_stride_2, blank, input_lengths_stride_0, log_probs_stride_0,
     log_probs_stride_1, log_probs_stride_2, target_lengths_stride_0, targets_stride_0, targets_stride_1,
-    BLOCK_B: tl.constexpr, BLOCK_P_INNER: tl.constexpr, BLOCK_P_OUTER: tl.constexpr, VECTOR: tl.constexpr,
-    INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    BLOCK_B: tl.constexpr, BLOCK_P_OUTER: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    ROUGH: tl.constexpr,
 ):
     # label[b, p: P] = (targets[b, p // 2] if 0 <= p // 2 and p // 2 < S else blank) if p % 2 == 1 else blank
     # may_skip[b, p] = p % 2 == 1 and label[b, p] != (label[b, p - 2] if 0 <= p - 2 and p - 2 < P else -1)
@@ -90,53 +104,56 @@ def ctc_loss_forward_alpha(
     #     detach(max(before[b, t, p], max(before[b, t, p - 1] if 0 <= p - 1 and p - 1 < P else -inf, (before[b, t, p
     #     - 2] if 0 <= p - 2 and p - 2 < P else -inf) if may_skip[b, p] else -inf))) + log(exp(before[b, t, p] -
     #     detach(ma...
-    B, C, P, S, T, alpha_step = [tl.cast(each, INDEX) for each in (B, C, P, S, T, alpha_step)]
+    B, C, P, P_count, S, T, alpha_step = [tl.cast(each, INDEX) for each in (B, C, P, P_count, S, T, alpha_step)]
     alpha_stride_1, blank = [tl.cast(each, INDEX) for each in (alpha_stride_1, blank)]
-    log_probs_stride_0 = tl.cast(log_probs_stride_0, INDEX)
-    P, alpha_stride_0, alpha_stride_1 = [each // VECTOR * VECTOR for each in (P, alpha_stride_0, alpha_stride_1)]  # the same, now known to allow vectors
+    log_probs_stride_0, log_probs_stride_2 = [tl.cast(each, INDEX) for each in (log_probs_stride_0, log_probs_stride_2)]
+    P_count, S, targets_stride_0 = [each // VECTOR * VECTOR for each in (P_count, S, targets_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    P_count2 = (P + 1) >> 1
-    p_outer_tiles = tl.cdiv(P_count2, BLOCK_P_OUTER)
-    p_inner_tiles = tl.cdiv(2, BLOCK_P_INNER)
+    p_outer_tiles = tl.cdiv(P_count, BLOCK_P_OUTER)
     alpha_step_count = alpha_step - 1
     test4 = alpha_step_count >= 0
     test5 = alpha_step_count < T
-    test21 = alpha_step < T
-    b = program // p_inner_tiles // p_outer_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+    test7 = blank < C
+    test8 = alpha_step < T
+    b = program // p_outer_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     b_inside = (b < B) | (BLOCK_B == 1)
-    p_outer = program // p_inner_tiles % p_outer_tiles * BLOCK_P_OUTER + tl.arange(0, BLOCK_P_OUTER)[None, :, None]
-    p_outer_inside = (p_outer < P_count2) | (BLOCK_P_OUTER == 1)
-    p_inner = program % p_inner_tiles * BLOCK_P_INNER + tl.arange(0, BLOCK_P_INNER).to(INDEX)[None, None, :]
-    p_inner_inside = (p_inner < 2) | (2 % BLOCK_P_INNER == 0)
-    p_inner_test = p_inner == 1
-    p_outer_test = p_outer < S
-    p_outer_index2 = p_outer - 1
-    p_outer_test2 = p_outer_index2 < S
-    index = p_outer * 2 + p_inner
-    test6 = index < P
-    index2 = index - 1
-    test8 = index2 >= 0
-    index4 = index - 2
-    test11 = index4 >= 0
+    p_outer = program % p_outer_tiles * BLOCK_P_OUTER + tl.arange(0, BLOCK_P_OUTER)[None, :]
+    p_outer_inside = (p_outer < P_count) | (BLOCK_P_OUTER == 1)
+    p_outer_index = p_outer * 2
+    p_outer_index2 = p_outer_index - 1
+    p_outer_test2 = p_outer_index2 >= 0
+    p_outer_index3 = p_outer_index + 1
+    p_outer_test4 = p_outer_index3 < P
+    p_outer_test5 = p_outer < S
+    p_outer_index4 = p_outer - 1
+    p_outer_test6 = p_outer_index4 < S
     input_lengths = tl.load(input_lengths_ptr + b * input_lengths_stride_0, mask=b_inside, other=0).to(tl.int64)
     target_lengths = tl.load(target_lengths_ptr + b * target_lengths_stride_0, mask=b_inside, other=0).to(tl.int64)
-    targets = tl.load(targets_ptr + (b * targets_stride_0 + p_outer * targets_stride_1), mask=b_inside & p_outer_inside & p_outer_test, other=0).to(tl.int64)
-    targets2 = tl.load(targets_ptr + (b * targets_stride_0 + p_outer_index2 * targets_stride_1), mask=b_inside & p_outer_inside & (p_outer_index2 >= 0) & p_outer_test2, other=0).to(tl.int64)
-    alpha = tl.load(alpha_ptr + (b * alpha_stride_0 + alpha_step_count * alpha_stride_1 + index * alpha_stride_2), mask=test4 & test5 & b_inside & p_outer_inside & p_inner_inside & test6, other=0)
-    alpha2 = tl.load(alpha_ptr + (b * alpha_stride_0 + alpha_step_count * alpha_stride_1 + index2 * alpha_stride_2), mask=test4 & test5 & b_inside & p_outer_inside & p_inner_inside & test8, other=0)
-    alpha3 = tl.load(alpha_ptr + (b * alpha_stride_0 + alpha_step_count * alpha_stride_1 + index4 * alpha_stride_2), mask=test4 & test5 & b_inside & p_outer_inside & p_inner_inside & test11, other=0)
-    index3 = tl.where(p_inner_test & p_outer_test, targets, tl.cast(blank, tl.int64))
-    test20 = (index3 >= 0) & (index3 < tl.cast(C, tl.int64))
-    log_probs = tl.load(log_probs_ptr + (alpha_step * log_probs_stride_0 + b * log_probs_stride_1 + index3 * log_probs_stride_2), mask=test21 & b_inside & p_outer_inside & p_inner_inside & test20, other=0).to(real)
+    log_probs = tl.load(log_probs_ptr + (alpha_step * log_probs_stride_0 + b * log_probs_stride_1 + blank * log_probs_stride_2), mask=test8 & test7 & b_inside, other=0).to(real)
+    alpha = load_in_order(alpha_ptr + (b * alpha_stride_0 + alpha_step_count * alpha_stride_1 + p_outer_index * alpha_stride_2), test4 & test5 & b_inside & p_outer_inside)
+    alpha2 = load_in_order(alpha_ptr + (b * alpha_stride_0 + alpha_step_count * alpha_stride_1 + p_outer_index2 * alpha_stride_2), test4 & test5 & b_inside & p_outer_inside & p_outer_test2)
+    alpha3 = load_in_order(alpha_ptr + (b * alpha_stride_0 + alpha_step_count * alpha_stride_1 + p_outer_index3 * alpha_stride_2), test4 & test5 & b_inside & p_outer_inside & p_outer_test4)
+    targets = tl.load(targets_ptr + (b * targets_stride_0 + p_outer * targets_stride_1), mask=b_inside & p_outer_inside & p_outer_test5, other=0).to(tl.int64)
+    targets2 = tl.load(targets_ptr + (b * targets_stride_0 + p_outer_index4 * targets_stride_1), mask=b_inside & p_outer_inside & (p_outer_index4 >= 0) & p_outer_test6, other=0).to(tl.int64)
+    index = tl.where(p_outer_test5, targets, tl.cast(blank, tl.int64))
+    test17 = (index >= 0) & (index < tl.cast(C, tl.int64))
+    log_probs2 = load_in_order(log_probs_ptr + (alpha_step * log_probs_stride_0 + b * log_probs_stride_1 + index * log_probs_stride_2), test8 & b_inside & p_outer_inside & test17).to(real)
     test3 = alpha_step > 0
-    chosen3 = tl.where(test3, tl.where(test4, alpha, float("-inf")), tl.where(index == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
-    chosen7 = tl.where(test8, tl.where(test3, tl.where(test4, alpha2, float("-inf")), tl.where(index2 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))), float("-inf"))
-    test14 = p_inner_test & (index3 != tl.where(test11, tl.where(p_inner_test & p_outer_test2, targets2, tl.cast(blank, tl.int64)), -1))
-    chosen11 = tl.where(test14 & test11, tl.where(test3, tl.where(test4, alpha3, float("-inf")), tl.where(index4 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))), float("-inf"))
-    max_value2 = maximum(chosen3, maximum(chosen7, chosen11))
-    log_value = libdevice.log(maybe_rough_exp(chosen3 - max_value2, ROUGH) + maybe_rough_exp(chosen7 - max_value2, ROUGH) + maybe_rough_exp(chosen11 - max_value2, ROUGH))
-    chosen14 = tl.where((input_lengths > tl.cast(alpha_step, tl.int64)) & (tl.cast(index, tl.int64) <= target_lengths * 2), tl.where(max_value2 == float("-inf"), max_value2, max_value2 + log_value) + tl.where(test20, log_probs, float("-inf")), float("-inf"))
-    tl.store(alpha_ptr + (b * alpha_stride_0 + alpha_step * alpha_stride_1 + index * alpha_stride_2), chosen14, mask=test21 & b_inside & p_outer_inside & p_inner_inside & test6)
+    b_test = input_lengths > tl.cast(alpha_step, tl.int64)
+    b_index = target_lengths * 2
+    chosen3 = tl.where(test3, tl.where(test4, alpha, float("-inf")), tl.where(p_outer_index == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
+    chosen6 = tl.where(test3, tl.where(test4, alpha2, float("-inf")), tl.where(p_outer_index2 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
+    chosen7 = tl.where(p_outer_test2, chosen6, float("-inf"))
+    max_value2 = maximum(chosen3, maximum(chosen7, float("-inf")))
+    log_value = libdevice.log(maybe_rough_exp(chosen3 - max_value2, ROUGH) + maybe_rough_exp(chosen7 - max_value2, ROUGH) + maybe_rough_exp(float("-inf") - max_value2, ROUGH))
+    chosen10 = tl.where(b_test & (tl.cast(p_outer_index, tl.int64) <= b_index), tl.where(max_value2 == float("-inf"), max_value2, max_value2 + log_value) + tl.where(test7, log_probs, float("-inf")), float("-inf"))
+    chosen11 = tl.where(test3 & test4, alpha3, float("-inf"))
+    chosen12 = tl.where((index != tl.where(p_outer_test2, tl.where(p_outer_test6, targets2, tl.cast(blank, tl.int64)), -1)) & p_outer_test2, chosen6, float("-inf"))
+    max_value4 = maximum(chosen11, maximum(chosen3, chosen12))
+    log_value2 = libdevice.log(maybe_rough_exp(chosen11 - max_value4, ROUGH) + maybe_rough_exp(chosen3 - max_value4, ROUGH) + maybe_rough_exp(chosen12 - max_value4, ROUGH))
+    chosen15 = tl.where(b_test & (tl.cast(p_outer_index3, tl.int64) <= b_index), tl.where(max_value4 == float("-inf"), max_value4, max_value4 + log_value2) + tl.where(test17, log_probs2, float("-inf")), float("-inf"))
+    store_in_order(alpha_ptr + (b * alpha_stride_0 + alpha_step * alpha_stride_1 + p_outer_index * alpha_stride_2), chosen10, test8 & b_inside & p_outer_inside)
+    store_in_order(alpha_ptr + (b * alpha_stride_0 + alpha_step * alpha_stride_1 + p_outer_index3 * alpha_stride_2), chosen15, test8 & b_inside & p_outer_inside & p_outer_test4)
 
 
 @triton.jit
@@ -244,10 +261,10 @@ def ctc_loss_forward_alpha2(
 
 @triton.jit
 def ctc_loss_backward_d_before(
-    targets_ptr, input_lengths_ptr, target_lengths_ptr, d_loss_ptr, alpha_ptr, d_before_ptr, B, P, S, T, alpha_stride_0,
-    alpha_stride_1, alpha_stride_2, blank, d_before_step, d_loss_stride_0, input_lengths_stride_0,
-    target_lengths_stride_0, targets_stride_0, targets_stride_1, BLOCK_B: tl.constexpr, BLOCK_P_INNER: tl.constexpr,
-    BLOCK_P_OUTER: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    targets_ptr, input_lengths_ptr, target_lengths_ptr, d_loss_ptr, alpha_ptr, d_before_ptr, B, P, P_count, S, T,
+    alpha_stride_0, alpha_stride_1, alpha_stride_2, blank, d_before_step, d_loss_stride_0, input_lengths_stride_0,
+    target_lengths_stride_0, targets_stride_0, targets_stride_1, BLOCK_B: tl.constexpr, BLOCK_P_OUTER: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # label[b, p: P] = (targets[b, p // 2] if 0 <= p // 2 and p // 2 < S else blank) if p % 2 == 1 else blank
     # may_skip[b, p] = p % 2 == 1 and label[b, p] != (label[b, p - 2] if 0 <= p - 2 and p - 2 < P else -1)
@@ -268,67 +285,58 @@ def ctc_loss_backward_d_before(
     #     before[b, t, p] if may_skip[b, p + 2] else -inf)))) * exp((before[b, t, p] if may_skip[b, p + 2] else
     #     -inf) - max(before[b, t, p + 2], max(before[b, t, p + 1], before[b, t, p] if may_skip[b, p + 2] else
     #     -inf))) ...
-    B, P, S, T, alpha_stride_1, blank = [tl.cast(each, INDEX) for each in (B, P, S, T, alpha_stride_1, blank)]
-    d_before_step = tl.cast(d_before_step, INDEX)
-    P, alpha_stride_0, alpha_stride_1 = [each // VECTOR * VECTOR for each in (P, alpha_stride_0, alpha_stride_1)]  # the same, now known to allow vectors
+    B, P, P_count, S, T, alpha_stride_1 = [tl.cast(each, INDEX) for each in (B, P, P_count, S, T, alpha_stride_1)]
+    blank, d_before_step = [tl.cast(each, INDEX) for each in (blank, d_before_step)]
+    P_count, S, targets_stride_0 = [each // VECTOR * VECTOR for each in (P_count, S, targets_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    P_count2 = (P + 1) >> 1
-    p_outer_tiles = tl.cdiv(P_count2, BLOCK_P_OUTER)
-    p_inner_tiles = tl.cdiv(2, BLOCK_P_INNER)
+    p_outer_tiles = tl.cdiv(P_count, BLOCK_P_OUTER)
     count = T - d_before_step
     count2 = count - 1
-    test2 = count2 >= 0
-    test14 = count < T
-    test15 = count >= 0
+    test = count2 >= 0
+    test12 = count < T
+    test13 = count >= 0
     count3 = count - 2
-    test24 = count3 >= 0
-    b = program // p_inner_tiles // p_outer_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+    test22 = count3 >= 0
+    b = program // p_outer_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     b_inside = (b < B) | (BLOCK_B == 1)
-    p_outer = program // p_inner_tiles % p_outer_tiles * BLOCK_P_OUTER + tl.arange(0, BLOCK_P_OUTER)[None, :, None]
-    p_outer_inside = (p_outer < P_count2) | (BLOCK_P_OUTER == 1)
-    p_inner = program % p_inner_tiles * BLOCK_P_INNER + tl.arange(0, BLOCK_P_INNER).to(INDEX)[None, None, :]
-    p_inner_inside = (p_inner < 2) | (2 % BLOCK_P_INNER == 0)
-    p_outer_index2 = p_outer + 1
-    p_outer_test = p_outer_index2 < S
-    p_outer_test2 = p_outer < S
-    p_inner_index = p_inner + 1
-    p_outer_index3 = p_outer - 1
-    p_outer_test3 = p_outer_index3 < S
-    index = p_outer * 2 + p_inner
-    index2 = index + 2
-    test = index2 < P
-    index3 = index + 1
-    test8 = index3 < P
-    test30 = index < P
-    index6 = (p_inner_index >> 1) + p_outer
-    test53 = index6 < S
-    index8 = index - 1
-    test55 = index8 >= 0
-    index9 = index6 - 1
-    test56 = index9 < S
-    index12 = index - 2
-    test81 = index12 >= 0
-    mask12 = test2 & b_inside & p_outer_inside & p_inner_inside & test30
+    p_outer = program % p_outer_tiles * BLOCK_P_OUTER + tl.arange(0, BLOCK_P_OUTER)[None, :]
+    p_outer_inside = (p_outer < P_count) | (BLOCK_P_OUTER == 1)
+    p_outer_index = p_outer * 2
+    p_outer_index2 = p_outer_index + 1
+    p_outer_test = p_outer_index2 < P
+    p_outer_test3 = p_outer < S
+    p_outer_index3 = p_outer_index - 1
+    p_outer_test4 = p_outer_index3 >= 0
+    p_outer_index4 = p_outer - 1
+    p_outer_test5 = p_outer_index4 < S
+    p_outer_index5 = p_outer_index + 3
+    p_outer_test8 = p_outer_index5 < P
+    p_outer_index6 = p_outer_index + 2
+    p_outer_test9 = p_outer_index6 < P
+    p_outer_index7 = p_outer + 1
+    p_outer_test10 = p_outer_index7 < S
+    mask2 = test & b_inside & p_outer_inside & p_outer_test
+    mask5 = test & b_inside & p_outer_inside
     input_lengths = tl.load(input_lengths_ptr + b * input_lengths_stride_0, mask=b_inside, other=0).to(tl.int64)
     target_lengths = tl.load(target_lengths_ptr + b * target_lengths_stride_0, mask=b_inside, other=0).to(tl.int64)
     d_loss = tl.load(d_loss_ptr + b * d_loss_stride_0, mask=b_inside, other=0).to(real)
-    targets = tl.load(targets_ptr + (b * targets_stride_0 + p_outer_index2 * targets_stride_1), mask=b_inside & p_outer_inside & p_outer_test, other=0).to(tl.int64)
-    targets2 = tl.load(targets_ptr + (b * targets_stride_0 + p_outer * targets_stride_1), mask=b_inside & p_outer_inside & p_outer_test2, other=0).to(tl.int64)
-    targets5 = tl.load(targets_ptr + (b * targets_stride_0 + p_outer_index3 * targets_stride_1), mask=b_inside & p_outer_inside & (p_outer_index3 >= 0) & p_outer_test3, other=0).to(tl.int64)
-    alpha2 = tl.load(alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + index2 * alpha_stride_2), mask=test2 & b_inside & p_outer_inside & p_inner_inside & test, other=0)
-    alpha5 = tl.load(alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + index3 * alpha_stride_2), mask=test2 & b_inside & p_outer_inside & p_inner_inside & test8, other=0)
-    d_before = tl.load(d_before_ptr + (b * (P * T) + count * P + index2), mask=test15 & test14 & b_inside & p_outer_inside & p_inner_inside & test, other=0)
-    alpha6 = tl.load(alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + index2 * alpha_stride_2), mask=test24 & b_inside & p_outer_inside & p_inner_inside & test, other=0)
-    alpha7 = tl.load(alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + index3 * alpha_stride_2), mask=test24 & b_inside & p_outer_inside & p_inner_inside & test8, other=0)
-    alpha8 = tl.load(alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + index * alpha_stride_2), mask=test24 & b_inside & p_outer_inside & p_inner_inside & test30, other=0)
-    alpha9 = tl.load(alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + index * alpha_stride_2), mask=mask12, other=0)
-    d_before2 = tl.load(d_before_ptr + (b * (P * T) + count * P + index3), mask=test15 & test14 & b_inside & p_outer_inside & p_inner_inside & test8, other=0)
-    targets3 = tl.load(targets_ptr + (b * targets_stride_0 + index6 * targets_stride_1), mask=b_inside & p_outer_inside & p_inner_inside & test53, other=0).to(tl.int64)
-    targets4 = tl.load(targets_ptr + (b * targets_stride_0 + index9 * targets_stride_1), mask=b_inside & p_outer_inside & p_inner_inside & (index9 >= 0) & test56, other=0).to(tl.int64)
-    alpha10 = tl.load(alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + index8 * alpha_stride_2), mask=test24 & b_inside & p_outer_inside & p_inner_inside & test55, other=0)
-    alpha11 = tl.load(alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + index8 * alpha_stride_2), mask=test2 & b_inside & p_outer_inside & p_inner_inside & test55, other=0)
-    d_before3 = tl.load(d_before_ptr + (b * (P * T) + count * P + index), mask=test15 & test14 & b_inside & p_outer_inside & p_inner_inside & test30, other=0)
-    alpha12 = tl.load(alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + index12 * alpha_stride_2), mask=test24 & b_inside & p_outer_inside & p_inner_inside & test81, other=0)
+    alpha2 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + p_outer_index2 * alpha_stride_2), mask2)
+    alpha5 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + p_outer_index * alpha_stride_2), mask5)
+    d_before = load_in_order(d_before_ptr + (b * (P * T) + count * P + p_outer_index2), test13 & test12 & b_inside & p_outer_inside & p_outer_test)
+    alpha6 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + p_outer_index2 * alpha_stride_2), test22 & b_inside & p_outer_inside & p_outer_test)
+    alpha7 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + p_outer_index * alpha_stride_2), test22 & b_inside & p_outer_inside)
+    targets = tl.load(targets_ptr + (b * targets_stride_0 + p_outer * targets_stride_1), mask=b_inside & p_outer_inside & p_outer_test3, other=0).to(tl.int64)
+    targets2 = tl.load(targets_ptr + (b * targets_stride_0 + p_outer_index4 * targets_stride_1), mask=b_inside & p_outer_inside & (p_outer_index4 >= 0) & p_outer_test5, other=0).to(tl.int64)
+    alpha8 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + p_outer_index3 * alpha_stride_2), test22 & b_inside & p_outer_inside & p_outer_test4)
+    alpha9 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + p_outer_index3 * alpha_stride_2), test & b_inside & p_outer_inside & p_outer_test4)
+    d_before2 = load_in_order(d_before_ptr + (b * (P * T) + count * P + p_outer_index), test13 & test12 & b_inside & p_outer_inside)
+    alpha10 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + p_outer_index5 * alpha_stride_2), test & b_inside & p_outer_inside & p_outer_test8)
+    alpha11 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + p_outer_index6 * alpha_stride_2), test & b_inside & p_outer_inside & p_outer_test9)
+    d_before3 = load_in_order(d_before_ptr + (b * (P * T) + count * P + p_outer_index5), test13 & test12 & b_inside & p_outer_inside & p_outer_test8)
+    alpha12 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + p_outer_index5 * alpha_stride_2), test22 & b_inside & p_outer_inside & p_outer_test8)
+    alpha13 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + p_outer_index6 * alpha_stride_2), test22 & b_inside & p_outer_inside & p_outer_test9)
+    targets3 = tl.load(targets_ptr + (b * targets_stride_0 + p_outer_index7 * targets_stride_1), mask=b_inside & p_outer_inside & p_outer_test10, other=0).to(tl.int64)
+    d_before4 = load_in_order(d_before_ptr + (b * (P * T) + count * P + p_outer_index6), test13 & test12 & b_inside & p_outer_inside & p_outer_test9)
     b_index = target_lengths * 2
     b_test2 = b_index >= 0
     b_test3 = b_index < tl.cast(P, tl.int64)
@@ -338,11 +346,11 @@ def ctc_loss_backward_d_before(
     b_test9 = (b_index2 >= 0) & (b_index2 < tl.cast(T, tl.int64))
     b_test11 = b_test9 & b_test2 & b_test3
     b_test15 = b_test9 & (b_index3 >= 0) & (b_index3 < tl.cast(P, tl.int64))
-    alpha = tl.load(alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + b_index * alpha_stride_2), mask=test2 & b_inside & b_test4, other=0)
+    alpha = tl.load(alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + b_index * alpha_stride_2), mask=test & b_inside & b_test4, other=0)
     alpha3 = tl.load(alpha_ptr + (b * alpha_stride_0 + b_index2 * alpha_stride_1 + b_index * alpha_stride_2), mask=b_inside & b_test11, other=0)
     alpha4 = tl.load(alpha_ptr + (b * alpha_stride_0 + b_index2 * alpha_stride_1 + b_index3 * alpha_stride_2), mask=b_inside & b_test15, other=0)
-    test23 = count2 > 0
-    test25 = test23 & test24
+    test21 = count2 > 0
+    test23 = test21 & test22
     b_test = input_lengths > 0
     chosen2 = tl.where(b_index == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))
     chosen3 = tl.where(b_test, tl.where(b_test4, alpha, float("-inf")), chosen2)
@@ -354,53 +362,63 @@ def ctc_loss_backward_d_before(
     exp_value2 = maybe_rough_exp(chosen9 - max_value4, ROUGH)
     quotient = divide(d_loss, exp_value + exp_value2 + maybe_rough_exp(float("-inf") - max_value4, ROUGH))
     negated = -(quotient * exp_value2)
+    chosen11 = tl.where(p_outer_index == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))
     negated2 = -(quotient * exp_value)
     b_test17 = input_lengths > tl.cast(count2, tl.int64)
-    p_inner_test = p_inner == 1
-    p_inner_test2 = (p_inner_index & 1) == 1
-    chosen17 = tl.where(index == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))
-    chosen26 = tl.where(index8 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))
+    chosen19 = tl.where(p_outer_index3 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))
     chosen4 = tl.where(b_test, alpha2, float("-inf"))
-    test7 = (maximum(chosen3, maximum(chosen4, float("-inf"))) != float("-inf")) & b_test & b_test6 & (b_index3 == tl.cast(index2, tl.int64))
-    chosen11 = tl.where(b_test, alpha5, float("-inf"))
-    max_value5 = maximum(chosen11, float("-inf"))
-    test13 = (maximum(chosen4, max_value5) != float("-inf")) & b_test & b_test6 & (b_index == tl.cast(index2, tl.int64))
-    total4 = tl.where(test7, negated, 0.0) + tl.where(test13, negated2, 0.0) + tl.where(test14 & (d_before != 0.0), d_before, 0.0)
-    chosen14 = tl.where(test25, alpha6, float("-inf"))
-    chosen15 = tl.where(test25, alpha7, float("-inf"))
-    index5 = tl.where(p_inner_test & p_outer_test2, targets2, tl.cast(blank, tl.int64))
-    test28 = tl.where(p_inner_test & p_outer_test, targets, tl.cast(blank, tl.int64)) != index5
-    chosen18 = tl.where(test23, tl.where(test24, alpha8, float("-inf")), chosen17)
-    chosen19 = tl.where(p_inner_test & test28, chosen18, float("-inf"))
-    max_value8 = maximum(chosen14, maximum(chosen15, chosen19))
-    test33 = test & (total4 != 0.0) & b_test17 & (tl.cast(index2, tl.int64) <= b_index) & (max_value8 != float("-inf"))
-    exp_value6 = maybe_rough_exp(chosen19 - max_value8, ROUGH)
-    product3 = total4 / (maybe_rough_exp(chosen14 - max_value8, ROUGH) + maybe_rough_exp(chosen15 - max_value8, ROUGH) + exp_value6) * exp_value6
-    test40 = (maximum(chosen3, max_value5) != float("-inf")) & b_test & b_test6 & (b_index3 == tl.cast(index3, tl.int64))
-    chosen22 = tl.where(b_test, alpha9, chosen17)
-    max_value10 = maximum(chosen22, float("-inf"))
-    test45 = (maximum(chosen11, max_value10) != float("-inf")) & b_test & b_test6 & (b_index == tl.cast(index3, tl.int64))
-    total8 = tl.where(test40, negated, 0.0) + tl.where(test45, negated2, 0.0) + tl.where(test14 & (d_before2 != 0.0), d_before2, 0.0)
-    test59 = tl.where(p_inner_test2 & test53, targets3, tl.cast(blank, tl.int64)) != tl.where(test55, tl.where(p_inner_test2 & test56, targets4, tl.cast(blank, tl.int64)), -1)
-    chosen27 = tl.where(test23, tl.where(test24, alpha10, float("-inf")), chosen26)
-    chosen28 = tl.where(p_inner_test2 & test59 & test55, chosen27, float("-inf"))
-    max_value13 = maximum(chosen15, maximum(chosen18, chosen28))
-    test64 = test8 & (total8 != 0.0) & b_test17 & (tl.cast(index3, tl.int64) <= b_index) & (max_value13 != float("-inf"))
-    exp_value8 = maybe_rough_exp(chosen18 - max_value13, ROUGH)
-    product4 = total8 / (maybe_rough_exp(chosen15 - max_value13, ROUGH) + exp_value8 + maybe_rough_exp(chosen28 - max_value13, ROUGH)) * exp_value8
-    test69 = (maximum(chosen3, max_value10) != float("-inf")) & b_test & b_test6 & (b_index3 == tl.cast(index, tl.int64))
-    test72 = (maximum(chosen22, maximum(tl.where(b_test, tl.where(test55, alpha11, float("-inf")), chosen26), float("-inf"))) != float("-inf")) & b_test & b_test6
-    total12 = tl.where(test69, negated, 0.0) + tl.where(test72 & (b_index == tl.cast(index, tl.int64)), negated2, 0.0)
-    total13 = total12 + tl.where(test14 & (d_before3 != 0.0), d_before3, 0.0)
-    chosen35 = tl.where(test55, chosen27, float("-inf"))
-    test84 = p_inner_test & (index5 != tl.where(test81, tl.where(p_inner_test & p_outer_test3, targets5, tl.cast(blank, tl.int64)), -1))
-    chosen39 = tl.where(test84 & test81, tl.where(test23, tl.where(test24, alpha12, float("-inf")), tl.where(index12 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))), float("-inf"))
-    max_value18 = maximum(chosen18, maximum(chosen35, chosen39))
-    test88 = (total13 != 0.0) & b_test17 & (tl.cast(index, tl.int64) <= b_index) & (max_value18 != float("-inf"))
-    exp_value10 = maybe_rough_exp(chosen18 - max_value18, ROUGH)
-    product5 = total13 / (exp_value10 + maybe_rough_exp(chosen35 - max_value18, ROUGH) + maybe_rough_exp(chosen39 - max_value18, ROUGH)) * exp_value10
-    total16 = tl.where(test33 & p_inner_test & test28, product3, 0.0) + tl.where(test64, product4, 0.0) + tl.where(test88, product5, 0.0)
-    tl.store(d_before_ptr + (b * (P * T) + count2 * P + index), total16, mask=mask12)
+    max_value = maximum(chosen4, float("-inf"))
+    test6 = (maximum(chosen3, max_value) != float("-inf")) & b_test & b_test6 & (b_index3 == tl.cast(p_outer_index2, tl.int64))
+    chosen12 = tl.where(b_test, alpha5, chosen11)
+    max_value5 = maximum(chosen12, float("-inf"))
+    test11 = (maximum(chosen4, max_value5) != float("-inf")) & b_test & b_test6 & (b_index == tl.cast(p_outer_index2, tl.int64))
+    total4 = tl.where(test6, negated, 0.0) + tl.where(test11, negated2, 0.0) + tl.where(test12 & (d_before != 0.0), d_before, 0.0)
+    test16 = total4 != 0.0
+    test19 = tl.cast(p_outer_index2, tl.int64) <= b_index
+    chosen15 = tl.where(test23, alpha6, float("-inf"))
+    chosen17 = tl.where(test21, tl.where(test22, alpha7, float("-inf")), chosen11)
+    index = tl.where(p_outer_test3, targets, tl.cast(blank, tl.int64))
+    chosen20 = tl.where(test21, tl.where(test22, alpha8, float("-inf")), chosen19)
+    chosen21 = tl.where((index != tl.where(p_outer_test4, tl.where(p_outer_test5, targets2, tl.cast(blank, tl.int64)), -1)) & p_outer_test4, chosen20, float("-inf"))
+    max_value8 = maximum(chosen15, maximum(chosen17, chosen21))
+    test26 = max_value8 != float("-inf")
+    exp_value4 = maybe_rough_exp(chosen15 - max_value8, ROUGH)
+    exp_value5 = maybe_rough_exp(chosen17 - max_value8, ROUGH)
+    quotient2 = total4 / (exp_value4 + exp_value5 + maybe_rough_exp(chosen21 - max_value8, ROUGH))
+    chosen22 = tl.where(p_outer_test & test16 & b_test17 & test19 & test26, quotient2 * exp_value5, 0.0)
+    test32 = (maximum(chosen3, max_value5) != float("-inf")) & b_test & b_test6 & (b_index3 == tl.cast(p_outer_index, tl.int64))
+    test35 = (maximum(chosen12, maximum(tl.where(b_test, tl.where(p_outer_test4, alpha9, float("-inf")), chosen19), float("-inf"))) != float("-inf")) & b_test & b_test6
+    total7 = tl.where(test32, negated, 0.0) + tl.where(test35 & (b_index == tl.cast(p_outer_index, tl.int64)), negated2, 0.0)
+    total8 = total7 + tl.where(test12 & (d_before2 != 0.0), d_before2, 0.0)
+    chosen28 = tl.where(p_outer_test4, chosen20, float("-inf"))
+    max_value13 = maximum(chosen17, maximum(chosen28, float("-inf")))
+    test45 = (total8 != 0.0) & b_test17 & (tl.cast(p_outer_index, tl.int64) <= b_index) & (max_value13 != float("-inf"))
+    exp_value7 = maybe_rough_exp(chosen17 - max_value13, ROUGH)
+    product4 = total8 / (exp_value7 + maybe_rough_exp(chosen28 - max_value13, ROUGH) + maybe_rough_exp(float("-inf") - max_value13, ROUGH)) * exp_value7
+    chosen30 = tl.where(b_test, alpha10, float("-inf"))
+    test50 = (maximum(chosen3, maximum(chosen30, float("-inf"))) != float("-inf")) & b_test & b_test6 & (b_index3 == tl.cast(p_outer_index5, tl.int64))
+    chosen32 = tl.where(b_test, alpha11, float("-inf"))
+    max_value16 = maximum(chosen32, float("-inf"))
+    test55 = (maximum(chosen30, max_value16) != float("-inf")) & b_test & b_test6 & (b_index == tl.cast(p_outer_index5, tl.int64))
+    total13 = tl.where(test50, negated, 0.0) + tl.where(test55, negated2, 0.0) + tl.where(test12 & (d_before3 != 0.0), d_before3, 0.0)
+    chosen35 = tl.where(test23, alpha12, float("-inf"))
+    chosen36 = tl.where(test23, alpha13, float("-inf"))
+    test63 = tl.where(p_outer_test10, targets3, tl.cast(blank, tl.int64)) != index
+    chosen37 = tl.where(test63 & test21 & test22, alpha6, float("-inf"))
+    max_value19 = maximum(chosen35, maximum(chosen36, chosen37))
+    test67 = p_outer_test8 & (total13 != 0.0) & b_test17 & (tl.cast(p_outer_index5, tl.int64) <= b_index) & (max_value19 != float("-inf"))
+    exp_value12 = maybe_rough_exp(chosen37 - max_value19, ROUGH)
+    product5 = total13 / (maybe_rough_exp(chosen35 - max_value19, ROUGH) + maybe_rough_exp(chosen36 - max_value19, ROUGH) + exp_value12) * exp_value12
+    test73 = (maximum(chosen3, max_value16) != float("-inf")) & b_test & b_test6 & (b_index3 == tl.cast(p_outer_index6, tl.int64))
+    test78 = (maximum(chosen32, max_value) != float("-inf")) & b_test & b_test6 & (b_index == tl.cast(p_outer_index6, tl.int64))
+    total17 = tl.where(test73, negated, 0.0) + tl.where(test78, negated2, 0.0) + tl.where(test12 & (d_before4 != 0.0), d_before4, 0.0)
+    max_value23 = maximum(chosen36, maximum(chosen15, float("-inf")))
+    test87 = p_outer_test9 & (total17 != 0.0) & b_test17 & (tl.cast(p_outer_index6, tl.int64) <= b_index) & (max_value23 != float("-inf"))
+    exp_value14 = maybe_rough_exp(chosen15 - max_value23, ROUGH)
+    product6 = total17 / (maybe_rough_exp(chosen36 - max_value23, ROUGH) + exp_value14 + maybe_rough_exp(float("-inf") - max_value23, ROUGH)) * exp_value14
+    total21 = tl.where(test67 & test63, product5, 0.0) + tl.where(test87, product6, 0.0) + tl.where(test16 & b_test17 & test19 & test26, quotient2 * exp_value4, 0.0)
+    store_in_order(d_before_ptr + (b * (P * T) + count2 * P + p_outer_index), chosen22 + tl.where(test45, product4, 0.0), mask5)
+    store_in_order(d_before_ptr + (b * (P * T) + count2 * P + p_outer_index2), total21, mask2)
 
 
 @triton.jit
@@ -508,7 +526,7 @@ def ctc_loss_backward_d_log_probs_total_scatter(
     input_lengths = tl.load(input_lengths_ptr + b * input_lengths_stride_0, mask=b_inside, other=0).to(tl.int64)
     target_lengths = tl.load(target_lengths_ptr + b * target_lengths_stride_0, mask=b_inside, other=0).to(tl.int64)
     d_loss = tl.load(d_loss_ptr + b * d_loss_stride_0, mask=b_inside, other=0).to(real)
-    targets = tl.load(targets_ptr + (b * targets_stride_0 + p_index3 * targets_stride_1), mask=b_inside & p_inside & p_test5, other=0).to(tl.int64)
+    targets = load_in_order(targets_ptr + (b * targets_stride_0 + p_index3 * targets_stride_1), b_inside & p_inside & p_test5).to(tl.int64)
     alpha2 = tl.load(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p * alpha_stride_2), mask=b_inside & t_inside & p_inside, other=0)
     alpha5 = tl.load(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p_index * alpha_stride_2), mask=b_inside & t_inside & p_inside & p_test2, other=0)
     d_before = tl.load(d_before_ptr + (b * (P * T) + t_index * P + p), mask=b_inside & t_inside & p_inside & t_test, other=0)
@@ -753,20 +771,20 @@ def check_params(params):
 
 
 def plan_forward(call):
-    P, T, blank, B, alpha, C, S, input_lengths, log_probs, target_lengths, targets, loss = call[
-        "P T blank B alpha C S input_lengths log_probs target_lengths targets loss"
+    P, T, blank, B, S, targets, C, alpha, input_lengths, log_probs, target_lengths, loss = call[
+        "P T blank B S targets C alpha input_lengths log_probs target_lengths loss"
     ]
     INDEX = "int32" if max(call.reach, (P + 1) // 2 * 2, max(T, 1), blank) <= 1073741824 else "int64"
     if B < 66 and P > 65536:
         for alpha_step in range(0, max(T, 1), 1):
-            VECTOR = math.gcd(8, P, 1 * 2, 1 * -2, alpha.strides[0], alpha.strides[1])
-            BLOCK_B, BLOCK_P_OUTER, BLOCK_P_INNER = fill(512, B, (P + 1) // 2, 2)
+            VECTOR = math.gcd(8, S, (P + 1) // 2, targets.strides[0])
+            BLOCK_B, BLOCK_P_OUTER = fill(512, B, (P + 1) // 2)
             call.launch(
-                ctc_loss_forward_alpha, cdiv(B, BLOCK_B) * cdiv((P + 1) // 2, BLOCK_P_OUTER) * cdiv(2, BLOCK_P_INNER),
-                "log_probs targets input_lengths target_lengths alpha", B, C, P, S, T, alpha_step, alpha.strides[0],
-                alpha.strides[1], alpha.strides[2], blank, input_lengths.strides[0], log_probs.strides[0],
-                log_probs.strides[1], log_probs.strides[2], target_lengths.strides[0], targets.strides[0],
-                targets.strides[1], BLOCK_B, BLOCK_P_INNER, BLOCK_P_OUTER, VECTOR, INDEX, call.wide,
+                ctc_loss_forward_alpha, cdiv(B, BLOCK_B) * cdiv((P + 1) // 2, BLOCK_P_OUTER),
+                "log_probs targets input_lengths target_lengths alpha", B, C, P, (P + 1) // 2, S, T, alpha_step,
+                alpha.strides[0], alpha.strides[1], alpha.strides[2], blank, input_lengths.strides[0],
+                log_probs.strides[0], log_probs.strides[1], log_probs.strides[2], target_lengths.strides[0],
+                targets.strides[0], targets.strides[1], BLOCK_B, BLOCK_P_OUTER, VECTOR, INDEX, call.wide,
                 call.wide == "float32" and itemsize(loss) <= 2, num_warps=2,
             )
         VECTOR = math.gcd(8, B)
@@ -805,23 +823,22 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    P, T, blank, B, alpha, d_loss, S, input_lengths, target_lengths, targets, d_log_probs, C = call[
-        "P T blank B alpha d_loss S input_lengths target_lengths targets d_log_probs C"
+    P, T, blank, B, S, targets, d_loss, alpha, input_lengths, target_lengths, d_log_probs, C = call[
+        "P T blank B S targets d_loss alpha input_lengths target_lengths d_log_probs C"
     ]
     INDEX = "int32" if max(call.reach, (P + 1) // 2 * 2, max(T, 1), blank) <= 1073741824 else "int64"
     if B < 66 and P > 65536:
         call.allocate("d_before", B * T * P, call.wide)
         for d_before_step in range(0, max(T, 1), 1):
-            VECTOR = math.gcd(8, P, 1 * 2, 1 * -2, alpha.strides[0], alpha.strides[1])
-            BLOCK_B, BLOCK_P_OUTER, BLOCK_P_INNER = fill(512, B, (P + 1) // 2, 2)
+            VECTOR = math.gcd(8, S, (P + 1) // 2, targets.strides[0])
+            BLOCK_B, BLOCK_P_OUTER = fill(512, B, (P + 1) // 2)
             call.launch(
-                ctc_loss_backward_d_before,
-                cdiv(B, BLOCK_B) * cdiv((P + 1) // 2, BLOCK_P_OUTER) * cdiv(2, BLOCK_P_INNER),
-                "targets input_lengths target_lengths d_loss alpha d_before", B, P, S, T, alpha.strides[0],
-                alpha.strides[1], alpha.strides[2], blank, d_before_step, known(d_loss.strides[0]),
+                ctc_loss_backward_d_before, cdiv(B, BLOCK_B) * cdiv((P + 1) // 2, BLOCK_P_OUTER),
+                "targets input_lengths target_lengths d_loss alpha d_before", B, P, (P + 1) // 2, S, T,
+                alpha.strides[0], alpha.strides[1], alpha.strides[2], blank, d_before_step, known(d_loss.strides[0]),
                 input_lengths.strides[0], target_lengths.strides[0], targets.strides[0], targets.strides[1], BLOCK_B,
-                BLOCK_P_INNER, BLOCK_P_OUTER, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and itemsize(d_log_probs) <= 2, num_warps=2,
+                BLOCK_P_OUTER, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_log_probs) <= 2,
+                num_warps=2,
             )
         factor = 1 if B * C * T < 1048576 else 2
         BLOCK_T_B_C = factor * 512
@@ -1408,7 +1425,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Atomics)(
-    "b0cdf29a596b",
+    "053eddae90d9",
     Planner(check_params, bind),
     name="ctc_loss_0f777baf86b7",
     inputs=("log_probs", "targets", "input_lengths", "target_lengths"),

@@ -268,7 +268,7 @@ __global__ void __launch_bounds__(64, 1) cumsum_forward_rows_y_sum_total(
       const bool is_kept = t_start + turn2 < 256;
       const float y_sum_total = y_sum_total_before + x_series[turn2];
       if (minimum(t_start + turn2, 256 - 1) == 255) {
-        if (is_kept && b_inside && segment_inside) y_sum_total_ptr[b * floor_divide(T + 255, 256) + segment] = y_sum_total;
+        if (is_kept && b_inside && segment_inside) y_sum_total_ptr[b * T_count2 + segment] = y_sum_total;
       }
       y_sum_total_before = y_sum_total;
     }
@@ -289,13 +289,13 @@ __global__ void __launch_bounds__(32, 1) cumsum_forward_rows_y_sum_ends(
     #pragma unroll
     for (int turn = 0; turn < 16; ++turn) {
       float y_sum_total;
-      load<1>(&y_sum_total, y_sum_total_ptr + (b * floor_divide(T + 255, 256) + minimum(segment_start + turn, segment_count - 1)), b_inside);
+      load<1>(&y_sum_total, y_sum_total_ptr + (b * segment_count + minimum(segment_start + turn, segment_count - 1)), b_inside);
       y_sum_total_series[turn] = y_sum_total;
     }
     #pragma unroll
     for (int turn2 = 0; turn2 < 16; ++turn2) {
       const float y_sum_ends = y_sum_ends_before + y_sum_total_series[turn2];
-      if (segment_start + turn2 < segment_count && b_inside) y_sum_ends_ptr[b * floor_divide(T + 255, 256) + minimum(segment_start + turn2, segment_count - 1)] = y_sum_ends;
+      if (segment_start + turn2 < segment_count && b_inside) y_sum_ends_ptr[b * segment_count + minimum(segment_start + turn2, segment_count - 1)] = y_sum_ends;
       y_sum_ends_before = y_sum_ends;
     }
   }
@@ -308,13 +308,14 @@ __global__ void __launch_bounds__(64, 1) cumsum_forward_rows_y_sum(
     long long segment_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor<int> by_segment_tiles = {(T + 255) >> 8, segment_tiles_inverse};
+  const int segment_tiles = (T + 255) >> 8;
+  const Divisor<int> by_segment_tiles = {segment_tiles, segment_tiles_inverse};
   const int segment = program % by_segment_tiles;
   const int segment_index = segment - 1;
   const int b = program / by_segment_tiles * 64 + thread;
   const bool b_inside = b < B;
   float y_sum_ends;
-  load<1>(&y_sum_ends, y_sum_ends_ptr + (b * floor_divide(T + 255, 256) + segment_index), segment_index >= 0 && b_inside);
+  load<1>(&y_sum_ends, y_sum_ends_ptr + (b * segment_tiles + segment_index), segment_index >= 0 && b_inside);
   float y_sum_before = y_sum_ends;
   const int t_from = segment * 256;
   for (int t_start = t_from; t_start < minimum(t_from + 256, T); t_start += 16) {
@@ -360,7 +361,7 @@ __global__ void __launch_bounds__(64, 1) cumsum_forward_long_rows_y_sum_total(
       const bool is_kept = t_start + turn2 < 256;
       const float y_sum_total = y_sum_total_before + x_series[turn2];
       if (minimum(t_start + turn2, 256 - 1) == 255) {
-        if (is_kept && segment_inside) y_sum_total_ptr[b * floor_divide(T + 255, 256) + segment] = y_sum_total;
+        if (is_kept && segment_inside) y_sum_total_ptr[b * T_count2 + segment] = y_sum_total;
       }
       y_sum_total_before = y_sum_total;
     }
@@ -536,7 +537,7 @@ __global__ void __launch_bounds__(64, 1) cumsum_backward_rows_d_x_sum_total(
       const bool is_kept = s_start + (15 - turn2) < 256;
       const float d_x_sum_total = (s2 + 1 < 256 ? d_x_sum_total_before : 0.0f) + d_y_series[turn2];
       if (s2 == 0) {
-        if (is_kept && b_inside && segment_inside) d_x_sum_total_ptr[b * floor_divide(T + 255, 256) + segment] = d_x_sum_total;
+        if (is_kept && b_inside && segment_inside) d_x_sum_total_ptr[b * T_count2 + segment] = d_x_sum_total;
       }
       d_x_sum_total_before = d_x_sum_total;
     }
@@ -558,14 +559,14 @@ __global__ void __launch_bounds__(32, 1) cumsum_backward_rows_d_x_sum_ends(
     #pragma unroll
     for (int turn = 0; turn < 16; ++turn) {
       float d_x_sum_total;
-      load<1>(&d_x_sum_total, d_x_sum_total_ptr + (b * floor_divide(T + 255, 256) + minimum(segment_start + (15 - turn), segment_count - 1)), b_inside);
+      load<1>(&d_x_sum_total, d_x_sum_total_ptr + (b * segment_count + minimum(segment_start + (15 - turn), segment_count - 1)), b_inside);
       d_x_sum_total_series[turn] = d_x_sum_total;
     }
     #pragma unroll
     for (int turn2 = 0; turn2 < 16; ++turn2) {
       const int segment2 = minimum(segment_start + (15 - turn2), segment_count - 1);
       const float d_x_sum_ends = (segment2 + 1 < segment_count ? d_x_sum_ends_before : 0.0f) + d_x_sum_total_series[turn2];
-      if (segment_start + (15 - turn2) < segment_count && b_inside) d_x_sum_ends_ptr[b * floor_divide(T + 255, 256) + segment2] = d_x_sum_ends;
+      if (segment_start + (15 - turn2) < segment_count && b_inside) d_x_sum_ends_ptr[b * segment_count + segment2] = d_x_sum_ends;
       d_x_sum_ends_before = d_x_sum_ends;
     }
   }
@@ -585,7 +586,7 @@ __global__ void __launch_bounds__(64, 1) cumsum_backward_rows_d_x_sum(
   const int b = program / by_segment_tiles * 64 + thread;
   const bool b_inside = b < B;
   float d_x_sum_ends;
-  load<1>(&d_x_sum_ends, d_x_sum_ends_ptr + (b * floor_divide(T + 255, 256) + segment_index), segment_index < segment_tiles && b_inside);
+  load<1>(&d_x_sum_ends, d_x_sum_ends_ptr + (b * segment_tiles + segment_index), segment_index < segment_tiles && b_inside);
   float d_x_sum_before = d_x_sum_ends;
   const int s_from = segment * 256;
   const int s_to = minimum(s_from + 256, T);
@@ -635,9 +636,7 @@ __global__ void __launch_bounds__(64, 1) cumsum_backward_long_rows_d_x_sum_total
       const int s2 = minimum(s_start + (15 - turn2), 256 - 1);
       const bool is_kept = s_start + (15 - turn2) < 256;
       const float d_x_sum_total = (s2 + 1 < 256 ? d_x_sum_total_before : 0.0f) + d_y_series[turn2];
-      if (s2 == 0) {
-        if (is_kept && segment_inside) d_x_sum_total_ptr[b * floor_divide(T + 255, 256) + segment] = d_x_sum_total;
-      }
+      if (s2 == 0) if (is_kept && segment_inside) d_x_sum_total_ptr[b * T_count2 + segment] = d_x_sum_total;
       d_x_sum_total_before = d_x_sum_total;
     }
   }

@@ -36,14 +36,6 @@ def add(a, b):
 
 
 @triton.jit
-def floor_divide(a, b):
-    # Rounds down, as Python does, and gives 0 for a zero divisor.
-    safe = tl.where((b == 0) | (b == -1), 1, b)
-    quotient = a // safe - ((a % safe != 0) & ((a < 0) != (safe < 0))).to(tl.int32)
-    return tl.where(b == 0, 0, tl.where(b == -1, -a, quotient))
-
-
-@triton.jit
 def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
     # The offset of an element of a group of axes, by its number. VECTOR divides the strides.
     offset = index * 0
@@ -65,7 +57,8 @@ def cumsum_forward_y_sum_total(
     b_tiles = tl.cdiv(B, BLOCK_B)
     segment = program // b_tiles * BLOCK_SEGMENT + tl.arange(0, BLOCK_SEGMENT)[:, None, None]
     b = program % b_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
-    segment_inside = (segment < ((T + 4095) >> 12)) | (BLOCK_SEGMENT == 1)
+    T_count2 = (T + 4095) >> 12
+    segment_inside = (segment < T_count2) | (BLOCK_SEGMENT == 1)
     b_inside = (b < B) | (BLOCK_B == 1)
     y_sum_total_carry = tl.zeros([BLOCK_SEGMENT, BLOCK_B, 1], real)
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
@@ -79,7 +72,7 @@ def cumsum_forward_y_sum_total(
         y_sum_total = y_sum_total_carry + y_sum_total_prefix
         last = tl.sum(tl.where(t - t_start == BLOCK_T - 1, y_sum_total, 0.0), 2, keep_dims=True)
         y_sum_total_carry = last
-        tl.store(y_sum_total_ptr + (b * floor_divide(T + 4095, 4096) + segment) + tl.zeros([BLOCK_SEGMENT, BLOCK_B, BLOCK_T], tl.int32), y_sum_total, mask=segment_inside & b_inside & t_inside & (t == 4095))
+        tl.store(y_sum_total_ptr + (b * T_count2 + segment) + tl.zeros([BLOCK_SEGMENT, BLOCK_B, BLOCK_T], tl.int32), y_sum_total, mask=segment_inside & b_inside & t_inside & (t == 4095))
 
 
 @triton.jit
@@ -98,12 +91,12 @@ def cumsum_forward_y_sum_ends(
         segment = segment_start + tl.arange(0, BLOCK_SEGMENT)[None, :]
         segment_inside = segment < segment_count
         mask = b_inside & segment_inside
-        y_sum_total = tl.load(y_sum_total_ptr + (b * floor_divide(T + 4095, 4096) + segment), mask=mask, other=0)
+        y_sum_total = tl.load(y_sum_total_ptr + (b * segment_count + segment), mask=mask, other=0)
         y_sum_ends_prefix = tl.associative_scan(tl.where(b_inside & segment_inside, y_sum_total, 0.0), 1, add)
         y_sum_ends = y_sum_ends_carry + y_sum_ends_prefix
         last = tl.sum(tl.where(segment - segment_start == BLOCK_SEGMENT - 1, y_sum_ends, 0.0), 1, keep_dims=True)
         y_sum_ends_carry = last
-        tl.store(y_sum_ends_ptr + (b * floor_divide(T + 4095, 4096) + segment), y_sum_ends, mask=mask)
+        tl.store(y_sum_ends_ptr + (b * segment_count + segment), y_sum_ends, mask=mask)
 
 
 @triton.jit
@@ -120,11 +113,11 @@ def cumsum_forward_y_sum_ends_stepwise(
     for segment_start in range(0, segment_count, 16):
         y_sum_total_series = ()
         for turn in tl.static_range(16):
-            y_sum_total = tl.load(y_sum_total_ptr + (b * floor_divide(T + 4095, 4096) + tl.minimum(segment_start + turn, segment_count - 1)), mask=b_inside, other=0)
+            y_sum_total = tl.load(y_sum_total_ptr + (b * segment_count + tl.minimum(segment_start + turn, segment_count - 1)), mask=b_inside, other=0)
             y_sum_total_series += (y_sum_total,)
         for turn2 in tl.static_range(16):
             y_sum_ends = y_sum_ends_before + y_sum_total_series[turn2]
-            tl.store(y_sum_ends_ptr + (b * floor_divide(T + 4095, 4096) + tl.minimum(segment_start + turn2, segment_count - 1)), y_sum_ends, mask=(segment_start + turn2 < segment_count) & b_inside)
+            tl.store(y_sum_ends_ptr + (b * segment_count + tl.minimum(segment_start + turn2, segment_count - 1)), y_sum_ends, mask=(segment_start + turn2 < segment_count) & b_inside)
             y_sum_ends_before = y_sum_ends
 
 
@@ -143,7 +136,7 @@ def cumsum_forward_y_sum(
     segment_index = segment - 1
     b = program // segment_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     b_inside = (b < B) | (BLOCK_B == 1)
-    y_sum_ends = tl.load(y_sum_ends_ptr + (b * floor_divide(T + 4095, 4096) + segment_index), mask=(segment_index >= 0) & b_inside, other=0)
+    y_sum_ends = tl.load(y_sum_ends_ptr + (b * segment_tiles + segment_index), mask=(segment_index >= 0) & b_inside, other=0)
     y_sum_carry = y_sum_ends
     t_from = segment * 4096
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
@@ -199,7 +192,8 @@ def cumsum_backward_d_x_sum_total(
     b_tiles = tl.cdiv(B, BLOCK_B)
     segment = program // b_tiles * BLOCK_SEGMENT + tl.arange(0, BLOCK_SEGMENT)[:, None, None]
     b = program % b_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
-    segment_inside = (segment < ((T + 4095) >> 12)) | (BLOCK_SEGMENT == 1)
+    T_count2 = (T + 4095) >> 12
+    segment_inside = (segment < T_count2) | (BLOCK_SEGMENT == 1)
     b_inside = (b < B) | (BLOCK_B == 1)
     d_x_sum_total_carry = tl.zeros([BLOCK_SEGMENT, BLOCK_B, 1], real)
     d_y_offset = locate(b, B_sizes, d_y_strides, VECTOR)
@@ -214,7 +208,7 @@ def cumsum_backward_d_x_sum_total(
         d_x_sum_total = d_x_sum_total_carry + d_x_sum_total_prefix
         last = tl.sum(tl.where(s - s_start == 0, d_x_sum_total, 0.0), 2, keep_dims=True)
         d_x_sum_total_carry = last
-        tl.store(d_x_sum_total_ptr + (b * floor_divide(T + 4095, 4096) + segment) + tl.zeros([BLOCK_SEGMENT, BLOCK_B, BLOCK_S], tl.int32), d_x_sum_total, mask=segment_inside & b_inside & s_inside & (s == 0))
+        tl.store(d_x_sum_total_ptr + (b * T_count2 + segment) + tl.zeros([BLOCK_SEGMENT, BLOCK_B, BLOCK_S], tl.int32), d_x_sum_total, mask=segment_inside & b_inside & s_inside & (s == 0))
 
 
 @triton.jit
@@ -234,12 +228,12 @@ def cumsum_backward_d_x_sum_ends(
         segment = segment_start + tl.arange(0, BLOCK_SEGMENT)[None, :]
         segment_inside = segment < segment_count
         mask = b_inside & segment_inside
-        d_x_sum_total = tl.load(d_x_sum_total_ptr + (b * floor_divide(T + 4095, 4096) + segment), mask=mask, other=0)
+        d_x_sum_total = tl.load(d_x_sum_total_ptr + (b * segment_count + segment), mask=mask, other=0)
         d_x_sum_ends_prefix = tl.associative_scan(tl.where(b_inside & segment_inside, d_x_sum_total, 0.0), 1, add, reverse=True)
         d_x_sum_ends = d_x_sum_ends_carry + d_x_sum_ends_prefix
         last = tl.sum(tl.where(segment - segment_start == 0, d_x_sum_ends, 0.0), 1, keep_dims=True)
         d_x_sum_ends_carry = last
-        tl.store(d_x_sum_ends_ptr + (b * floor_divide(T + 4095, 4096) + segment), d_x_sum_ends, mask=mask)
+        tl.store(d_x_sum_ends_ptr + (b * segment_count + segment), d_x_sum_ends, mask=mask)
 
 
 @triton.jit
@@ -257,12 +251,12 @@ def cumsum_backward_d_x_sum_ends_stepwise(
         segment_start = (segment_count - 1) // 16 * 16 - steps_taken
         d_x_sum_total_series = ()
         for turn in tl.static_range(16):
-            d_x_sum_total = tl.load(d_x_sum_total_ptr + (b * floor_divide(T + 4095, 4096) + tl.minimum(segment_start + (15 - turn), segment_count - 1)), mask=b_inside, other=0)
+            d_x_sum_total = tl.load(d_x_sum_total_ptr + (b * segment_count + tl.minimum(segment_start + (15 - turn), segment_count - 1)), mask=b_inside, other=0)
             d_x_sum_total_series += (d_x_sum_total,)
         for turn2 in tl.static_range(16):
             segment2 = tl.minimum(segment_start + (15 - turn2), segment_count - 1)
             d_x_sum_ends = tl.where(segment2 + 1 < segment_count, d_x_sum_ends_before, 0.0) + d_x_sum_total_series[turn2]
-            tl.store(d_x_sum_ends_ptr + (b * floor_divide(T + 4095, 4096) + segment2), d_x_sum_ends, mask=(segment_start + (15 - turn2) < segment_count) & b_inside)
+            tl.store(d_x_sum_ends_ptr + (b * segment_count + segment2), d_x_sum_ends, mask=(segment_start + (15 - turn2) < segment_count) & b_inside)
             d_x_sum_ends_before = d_x_sum_ends
 
 
@@ -281,7 +275,7 @@ def cumsum_backward_d_x_sum(
     segment_index = segment + 1
     b = program // segment_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     b_inside = (b < B) | (BLOCK_B == 1)
-    d_x_sum_ends = tl.load(d_x_sum_ends_ptr + (b * floor_divide(T + 4095, 4096) + segment_index), mask=(segment_index < segment_tiles) & b_inside, other=0)
+    d_x_sum_ends = tl.load(d_x_sum_ends_ptr + (b * segment_tiles + segment_index), mask=(segment_index < segment_tiles) & b_inside, other=0)
     d_x_sum_carry = d_x_sum_ends
     s_from = segment * 4096
     s_to = tl.minimum(s_from + 4096, T)
@@ -823,7 +817,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "87add2291a47",
+    "fc3542073841",
     Planner(check_params, bind),
     name="cumsum_3fe64de9982a",
     inputs=("x",),

@@ -72,6 +72,13 @@ def sparse_divide(a, b):
 
 
 @triton.jit
+def load_in_order(pointers, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+
+
+@triton.jit
 def detection_loss_forward_claim(
     boxes_ptr, truth_ptr, claim_ptr, B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2, truth_stride_0,
     truth_stride_1, truth_stride_2, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_P: tl.constexpr,
@@ -111,10 +118,10 @@ def detection_loss_forward_claim(
         p = p_start + tl.arange(0, BLOCK_P)[None, None, :]
         p_inside = (p < P) | (BLOCK_P == 1)
         mask = b_inside & p_inside
-        boxes_0 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask=mask, other=0).to(real)
-        boxes_2 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask=mask, other=0).to(real)
-        boxes_1 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask=mask, other=0).to(real)
-        boxes_3 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask=mask, other=0).to(real)
+        boxes_0 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask).to(real)
+        boxes_2 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask).to(real)
+        boxes_1 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask).to(real)
+        boxes_3 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask).to(real)
         a_high = maximum(boxes_0, boxes_2)
         a_low = minimum(boxes_0, boxes_2)
         a_high2 = maximum(boxes_1, boxes_3)
@@ -178,14 +185,14 @@ def detection_loss_forward_owner(
         min_value = minimum(maximum(scores, tl.full((), 1e-06, real)), tl.full((), 0.999999, real))
         objectness_sum_so_far += tl.where(mask4, -(obj_targets * libdevice.log(min_value) + (1.0 - obj_targets) * libdevice.log1p(-min_value)), 0.0)
         mask5 = b_inside & p_inside & test3
-        boxes_0 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask=mask4, other=0).to(real)
-        truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask=mask5, other=0).to(real)
-        boxes_1 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask=mask4, other=0).to(real)
-        truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask=mask5, other=0).to(real)
-        boxes_2 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask=mask4, other=0).to(real)
-        truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask=mask5, other=0).to(real)
-        boxes_3 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask=mask4, other=0).to(real)
-        truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask=mask5, other=0).to(real)
+        boxes_0 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask4).to(real)
+        truth_0 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask5).to(real)
+        boxes_1 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask4).to(real)
+        truth_1 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask5).to(real)
+        boxes_2 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask4).to(real)
+        truth_2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask5).to(real)
+        boxes_3 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask4).to(real)
+        truth_3 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask5).to(real)
         total2 = tl.where(test3, tl.abs(boxes_0 - truth_0) * obj_targets, 0.0) + tl.where(test3, tl.abs(boxes_1 - truth_1) * obj_targets, 0.0)
         total4 = total2 + tl.where(test3, tl.abs(boxes_2 - truth_2) * obj_targets, 0.0) + tl.where(test3, tl.abs(boxes_3 - truth_3) * obj_targets, 0.0)
         error_so_far += tl.where(mask4, total4, 0.0)
@@ -247,14 +254,14 @@ def detection_loss_forward_owner_looped(
         min_value = minimum(maximum(scores, tl.full((), 1e-06, real)), tl.full((), 0.999999, real))
         objectness_sum_so_far += tl.where(mask4, -(obj_targets * libdevice.log(min_value) + (1.0 - obj_targets) * libdevice.log1p(-min_value)), 0.0)
         mask5 = b_inside & p_inside & test3
-        boxes_0 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask=mask4, other=0).to(real)
-        truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask=mask5, other=0).to(real)
-        boxes_1 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask=mask4, other=0).to(real)
-        truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask=mask5, other=0).to(real)
-        boxes_2 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask=mask4, other=0).to(real)
-        truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask=mask5, other=0).to(real)
-        boxes_3 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask=mask4, other=0).to(real)
-        truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask=mask5, other=0).to(real)
+        boxes_0 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask4).to(real)
+        truth_0 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask5).to(real)
+        boxes_1 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask4).to(real)
+        truth_1 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask5).to(real)
+        boxes_2 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask4).to(real)
+        truth_2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask5).to(real)
+        boxes_3 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask4).to(real)
+        truth_3 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask5).to(real)
         total2 = tl.where(test3, tl.abs(boxes_0 - truth_0) * obj_targets, 0.0) + tl.where(test3, tl.abs(boxes_1 - truth_1) * obj_targets, 0.0)
         total4 = total2 + tl.where(test3, tl.abs(boxes_2 - truth_2) * obj_targets, 0.0) + tl.where(test3, tl.abs(boxes_3 - truth_3) * obj_targets, 0.0)
         error_so_far += tl.where(mask4, total4, 0.0)
@@ -271,7 +278,7 @@ def detection_loss_forward_owner_looped(
 def detection_loss_forward_objectness_sum(
     loss_ptr, count_ptr, objectness_sum_parts_ptr, error_parts_ptr, count_parts_ptr, lambda_box_ptr, lambda_obj_ptr, B,
     P, parts, lambda_box: tl.float64, lambda_obj: tl.float64, lambda_box_present: tl.constexpr,
-    lambda_obj_present: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    lambda_obj_present: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
     # objectness_sum = sum(-(matched[b, p] * log(clamp(scores[b, p], 1e-06, 1.0 - 1e-06)) + (1.0 - matched[b, p]) *
@@ -285,12 +292,12 @@ def detection_loss_forward_objectness_sum(
     lambda_box = tl.load(lambda_box_ptr).to(tl.float64) if lambda_box_present else lambda_box
     lambda_obj = tl.load(lambda_obj_ptr).to(tl.float64) if lambda_obj_present else lambda_obj
     lambda_box, lambda_obj = [tl.cast(each, real) for each in (lambda_box, lambda_obj)]
-    count_so_far = tl.zeros([1024], real)
-    error_so_far = tl.zeros([1024], real)
-    objectness_sum_so_far = tl.zeros([1024], real)
-    for part_start in range(0, parts, 1024):
-        part = part_start + tl.arange(0, 1024)
-        part_inside = part < parts
+    count_so_far = tl.zeros([BLOCK_PART], real)
+    error_so_far = tl.zeros([BLOCK_PART], real)
+    objectness_sum_so_far = tl.zeros([BLOCK_PART], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_inside = (part < parts) | (BLOCK_PART == 1)
         count_parts = tl.load(count_parts_ptr + part, mask=part_inside, other=0)
         count_so_far += count_parts
         error_parts = tl.load(error_parts_ptr + part, mask=part_inside, other=0)
@@ -549,14 +556,14 @@ def detection_loss_forward_objectness_sum2(
         obj_targets = tl.where(test, tl.full((), 1.0, real), tl.full((), 0.0, real))
         objectness_sum_so_far += tl.where(mask, obj_targets, 0.0)
         mask2 = b_inside & p_inside & test & (owner < tl.cast(G, tl.int64))
-        boxes_0 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask=mask, other=0).to(real)
-        truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask=mask2, other=0).to(real)
-        boxes_1 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask=mask, other=0).to(real)
-        truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask=mask2, other=0).to(real)
-        boxes_2 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask=mask, other=0).to(real)
-        truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask=mask2, other=0).to(real)
-        boxes_3 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask=mask, other=0).to(real)
-        truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask=mask2, other=0).to(real)
+        boxes_0 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask).to(real)
+        truth_0 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask2).to(real)
+        boxes_1 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask).to(real)
+        truth_1 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask2).to(real)
+        boxes_2 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask).to(real)
+        truth_2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask2).to(real)
+        boxes_3 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask).to(real)
+        truth_3 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask2).to(real)
         total = tl.where(test, tl.abs(boxes_0 - truth_0) * obj_targets, 0.0) + tl.where(test, tl.abs(boxes_1 - truth_1) * obj_targets, 0.0)
         total3 = total + tl.where(test, tl.abs(boxes_2 - truth_2) * obj_targets, 0.0) + tl.where(test, tl.abs(boxes_3 - truth_3) * obj_targets, 0.0)
         error_so_far += tl.where(mask, total3, 0.0)
@@ -575,19 +582,19 @@ def detection_loss_forward_objectness_sum2(
 def detection_loss_forward_objectness_sum_finish(
     loss_ptr, count_ptr, objectness_sum_parts_ptr, error_parts_ptr, count_parts_ptr, lambda_box_ptr, lambda_obj_ptr, B,
     P, parts, lambda_box: tl.float64, lambda_obj: tl.float64, lambda_box_present: tl.constexpr,
-    lambda_obj_present: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    lambda_obj_present: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
     B, P, parts = [tl.cast(each, INDEX) for each in (B, P, parts)]
     lambda_box = tl.load(lambda_box_ptr).to(tl.float64) if lambda_box_present else lambda_box
     lambda_obj = tl.load(lambda_obj_ptr).to(tl.float64) if lambda_obj_present else lambda_obj
     lambda_box, lambda_obj = [tl.cast(each, real) for each in (lambda_box, lambda_obj)]
-    count_so_far = tl.zeros([1024], real)
-    error_so_far = tl.zeros([1024], real)
-    count_so_far2 = tl.zeros([1024], real)
-    for part_start in range(0, parts, 1024):
-        part = part_start + tl.arange(0, 1024)
-        part_inside = part < parts
+    count_so_far = tl.zeros([BLOCK_PART], real)
+    error_so_far = tl.zeros([BLOCK_PART], real)
+    count_so_far2 = tl.zeros([BLOCK_PART], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_inside = (part < parts) | (BLOCK_PART == 1)
         objectness_sum_parts = tl.load(objectness_sum_parts_ptr + part, mask=part_inside, other=0)
         count_so_far += objectness_sum_parts
         error_parts = tl.load(error_parts_ptr + part, mask=part_inside, other=0)
@@ -767,8 +774,9 @@ def plan_forward(call):
     ):
         width = power_above(P)
         fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
-        is_small = B * G * P < 1048576
+        count = B * G * P
+        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
+        is_small = count < 1048576
         elements = row_warps * (2 if is_small else 8) * 32 // width
         blocks = fill(elements, B, G)
         BLOCK_B = blocks[0] if fits else 1
@@ -784,7 +792,8 @@ def plan_forward(call):
         )
         wide = (128 if B * P >= call.card.multiprocessors * 1024 else 32) * 2
         fewer = max(B * P // (call.card.multiprocessors * 2), 512 // max(G, 1), 4)
-        BLOCK_B, BLOCK_P = fill(min(wide, power_below(fewer)), B, P)
+        elements = min(16 if G >= 128 else wide, power_below(fewer))
+        BLOCK_B, BLOCK_P = fill(elements, B, P)
         BLOCK_G = fit(G, 1024 // (BLOCK_B * BLOCK_P))
         programs = call.card.multiprocessors * 8
         if BLOCK_G >= G:
@@ -811,11 +820,14 @@ def plan_forward(call):
                 owner.strides[0], owner.strides[1], owner_parts, scores.strides[0], scores.strides[1], truth.strides[0],
                 truth.strides[1], truth.strides[2], BLOCK_B, BLOCK_G, BLOCK_P, INDEX, call.wide,
             )
+        count = 32 if power_above(owner_parts) >= 16384 else 8
+        BLOCK_PART = count * 32 * 4
+        warps = min(count, call.card.most_warps)
         call.launch(
             detection_loss_forward_objectness_sum, 1,
             "loss count objectness_sum_parts error_parts count_parts lambda_box lambda_obj", B, P, owner_parts,
-            lambda_box, lambda_obj, ("lambda_box" in call.views), ("lambda_obj" in call.views), INDEX, call.wide,
-            num_warps=8,
+            lambda_box, lambda_obj, ("lambda_box" in call.views), ("lambda_obj" in call.views), BLOCK_PART, INDEX,
+            call.wide, num_warps=warps,
         )
     else:
         BLOCK_G = min(4, power_above(G))
@@ -831,8 +843,9 @@ def plan_forward(call):
         VECTOR = math.gcd(8, G)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if B * G >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if claim_top_parts >= 128 and (claim_top_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B * G // (call.card.multiprocessors * 2), 512 // claim_top_parts, 4)
-        BLOCK_B, BLOCK_G = fill(min(wide, power_below(fewer)), B, G)
+        BLOCK_B, BLOCK_G = fill(min(wide2, power_below(fewer)), B, G)
         BLOCK_PART = fit(claim_top_parts, 1024 // (BLOCK_B * BLOCK_G))
         call.allocate("claim_top", B * G, call.wide)
         call.launch(
@@ -851,8 +864,9 @@ def plan_forward(call):
         )
         VECTOR = math.gcd(8, G)
         wide = (128 if B * G >= call.card.multiprocessors * 1024 else 32) * 2
+        wide2 = 16 if claim_parts >= 128 and (claim_parts <= 1024 and wide <= 64) else wide
         fewer = max(B * G // (call.card.multiprocessors * 2), 512 // claim_parts, 4)
-        BLOCK_B, BLOCK_G = fill(min(wide, power_below(fewer)), B, G)
+        BLOCK_B, BLOCK_G = fill(min(wide2, power_below(fewer)), B, G)
         BLOCK_PART = fit(claim_parts, 1024 // (BLOCK_B * BLOCK_G))
         call.allocate("claim", B * G, "int64")
         call.launch(
@@ -872,8 +886,9 @@ def plan_forward(call):
         )
         VECTOR = math.gcd(8, P, owner.strides[0])
         wide = (128 if B * P >= call.card.multiprocessors * 1024 else 32) * 2
+        wide2 = 16 if owner_parts >= 128 and (owner_parts <= 1024 and wide <= 64) else wide
         fewer = max(B * P // (call.card.multiprocessors * 2), 512 // owner_parts, 4)
-        BLOCK_B, BLOCK_P = fill(min(wide, power_below(fewer)), B, P)
+        BLOCK_B, BLOCK_P = fill(min(wide2, power_below(fewer)), B, P)
         BLOCK_PART = fit(owner_parts, 1024 // (BLOCK_B * BLOCK_P))
         call.launch(
             detection_loss_forward_owner_finish, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), "owner owner_parts", B, P,
@@ -899,11 +914,14 @@ def plan_forward(call):
             scores.strides[0], scores.strides[1], truth.strides[0], truth.strides[1], truth.strides[2], BLOCK_B,
             BLOCK_P, INDEX, call.wide, num_warps=warps,
         )
+        count = 32 if power_above(objectness_sum_parts) >= 16384 else 8
+        BLOCK_PART = count * 32 * 4
+        warps = min(count, call.card.most_warps)
         call.launch(
             detection_loss_forward_objectness_sum_finish, 1,
             "loss count objectness_sum_parts error_parts count_parts lambda_box lambda_obj", B, P, objectness_sum_parts,
-            lambda_box, lambda_obj, ("lambda_box" in call.views), ("lambda_obj" in call.views), INDEX, call.wide,
-            num_warps=8,
+            lambda_box, lambda_obj, ("lambda_box" in call.views), ("lambda_obj" in call.views), BLOCK_PART, INDEX,
+            call.wide, num_warps=warps,
         )
 
 
@@ -920,7 +938,10 @@ def plan_backward(call):
         count = B * G * 4
         vector = min(VECTOR, 16 // itemsize(boxes)) if boxes.strides[2] == 1 else 1
         wide = (128 if count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-        wide2 = max(vector, 2) * 8 if count <= wide * 15 else wide
+        wide2 = (
+            max(vector, 2) * 8 if count <= wide * 15 or (P >= 128 and (P <= 1024 and wide <= max(vector, 2) * 32)) else
+            wide
+        )
         fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, P), 4)
         elements = wide2 if P > 1024 else min(wide2, power_below(fewer))
         BLOCK_B, BLOCK_G, BLOCK_K = fill(elements, B, G, 4)
@@ -951,8 +972,12 @@ def plan_backward(call):
             count = B * G * 4
             count2 = max(min(VECTOR, 4), 2)
             wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            wide2 = (
+                count2 * 8 if greedy_match_d_truth_parts >= 128 and (greedy_match_d_truth_parts <= 1024 and wide <=
+                count2 * 32) else wide
+            )
             fewer = max(count // (call.card.multiprocessors * 2), 512 // greedy_match_d_truth_parts, 4)
-            BLOCK_B, BLOCK_G, BLOCK_K = fill(min(wide, power_below(fewer)), B, G, 4)
+            BLOCK_B, BLOCK_G, BLOCK_K = fill(min(wide2, power_below(fewer)), B, G, 4)
             BLOCK_PART = fit(greedy_match_d_truth_parts, 1024 // (BLOCK_B * BLOCK_G * BLOCK_K))
             call.launch(
                 detection_loss_backward_greedy_match_d_truth_finish,
@@ -1412,7 +1437,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "ff8b4ea8ee70",
+    "e35543ef64dc",
     Planner(check_params, bind),
     name="detection_loss_ba0c52ba1860",
     inputs=("boxes", "scores", "truth", "mask"),

@@ -189,14 +189,14 @@ def plan_backward(call):
     vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
     warps = 4
     wide = (128 if D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-    wide2 = max(vector, 2) * 8 if D <= wide * 15 else wide
+    wide2 = max(vector, 2) * 8 if D <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(vector, 2) * 32)) else wide
     fewer = max(D // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
     elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
     BLOCK_D = fit(D, elements)
     BLOCK_B = fit(B, max(vector, 4) * 256 // BLOCK_D)
     is_shared = (
-        (B * D >= 1048576 and cdiv(B, BLOCK_B) > 1) or (cdiv(D, BLOCK_D) < call.card.multiprocessors * 2 and cdiv(B,
-        BLOCK_B) > 16)
+        (B * D >= 1048576 and cdiv(B, BLOCK_B) > 1) or ((cdiv(D, BLOCK_D) < call.card.multiprocessors * 2 or (cdiv(D,
+        BLOCK_D) * 4 < call.card.multiprocessors * 16 and cdiv(B, BLOCK_B) > 64)) and cdiv(B, BLOCK_B) > 16)
     )
     programs = call.card.multiprocessors * 8 if is_shared else 0
     if found := tuned(TUNED_BACKWARD, (call.card.name, itemsize(x)), (B, D)):
@@ -215,8 +215,9 @@ def plan_backward(call):
         VECTOR = math.gcd(8, D)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(D // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-        BLOCK_D = fit(D, min(wide, power_below(fewer)))
+        BLOCK_D = fit(D, min(wide2, power_below(fewer)))
         BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_D)
         call.launch(
             dropout_add_backward_finish, cdiv(D, BLOCK_D), "d_bias d_bias_sum_parts", D, d_bias.strides[0],
@@ -667,7 +668,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Repeats(
-    "7963b38838c5",
+    "b025fee010fb",
     Planner(check_params, bind),
     name="dropout_add_a3db600f97c0",
     inputs=("x", "residual", "seed", "bias"),

@@ -73,7 +73,7 @@ def embedding_bag_forward(
         test = ids >= 0
         test2 = ids < tl.cast(V, tl.int64)
         table = tl.load(table_ptr + (ids * table_stride_0 + d * table_stride_1), mask=b_inside & d_inside & l_inside & test & test2, other=0).to(real)
-        y_so_far += tl.where(l_inside & test & test2, tl.where(weight_present, weight, 1.0) * table, 0.0)
+        y_so_far = tl.where(l_inside & test & test2, y_so_far + tl.where(weight_present, weight, 1.0) * table, y_so_far)
     y = tl.sum(y_so_far, 0, keep_dims=True)
     tl.store(y_sum_parts_ptr + (part * (B * D) + b * D + d), y, mask=(parts > 1) & b_inside & d_inside)
     tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + d * y_stride_1), y, mask=(parts == 1) & b_inside & d_inside)
@@ -206,7 +206,7 @@ def embedding_bag_backward_d_weight_sum(
         d_inside = (d < D) | (BLOCK_D == 1)
         d_y = tl.load(d_y_ptr + (d_y_offset + d * d_y_stride_1), mask=b_inside & d_inside, other=0).to(real)
         table = tl.load(table_ptr + (ids * table_stride_0 + d * table_stride_1), mask=b_inside & l_inside & d_inside & test & test2, other=0).to(real)
-        d_weight_sum_so_far += tl.where(d_inside, d_y * table, 0.0)
+        d_weight_sum_so_far = tl.where(d_inside, d_weight_sum_so_far + d_y * table, d_weight_sum_so_far)
     d_weight_sum = tl.sum(d_weight_sum_so_far, 2, keep_dims=True)
     d_weight = tl.where(test & test2, d_weight_sum, 0.0)
     tl.store(d_weight_sum_parts_ptr + (part * (B * L) + b * L + l_), d_weight_sum, mask=(parts > 1) & b_inside & l_inside)
@@ -296,13 +296,19 @@ def plan_forward(call):
     VECTOR = math.gcd(8, D, table.strides[0], *y_strides)
     vector = min(VECTOR, 16 // itemsize(table)) if table.strides[1] == 1 else 1
     wide = (128 if B * D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-    wide2 = max(vector, 2) * 8 if B * D <= wide * 15 else wide
+    wide2 = (
+        max(vector, 2) * 8 if B * D <= wide * 15 or (L >= 128 and (L <= 1024 and wide <= max(vector, 2) * 32)) else wide
+    )
     fewer = max(B * D // (call.card.multiprocessors * 2), 512 // max(L, 1), 4)
     elements = wide2 if L > 1024 else min(wide2, power_below(fewer))
     BLOCK_B, BLOCK_D = fill(elements, B, D)
     elements2 = max(vector, 4) * 256 // (BLOCK_B * BLOCK_D)
     BLOCK_L = fit(L, elements2)
-    is_shared = cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) < call.card.multiprocessors * 2 and cdiv(L, BLOCK_L) > 16
+    count = cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D)
+    is_shared = (
+        (count < call.card.multiprocessors * 2 or (count * 4 < call.card.multiprocessors * 16 and cdiv(L, BLOCK_L) >
+        64)) and cdiv(L, BLOCK_L) > 16
+    )
     programs = call.card.multiprocessors * 8 if is_shared else 0
     if found := tuned(TUNED_FORWARD, (call.card.name, itemsize(table)), (V, D, B, L)):
         BLOCK_L, BLOCK_B, BLOCK_D, programs = found
@@ -319,8 +325,9 @@ def plan_forward(call):
         VECTOR = math.gcd(8, D, *y_strides)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if B * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B * D // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-        BLOCK_B, BLOCK_D = fill(min(wide, power_below(fewer)), B, D)
+        BLOCK_B, BLOCK_D = fill(min(wide2, power_below(fewer)), B, D)
         BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_D))
         call.launch(
             embedding_bag_forward_finish, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), "y y_sum_parts", B, D, y_sum_parts,
@@ -369,11 +376,11 @@ def plan_backward(call):
         VECTOR = math.gcd(8, D, *d_y_strides, table.strides[0])
         vector = min(VECTOR, 16 // itemsize(table)) if table.strides[1] == 1 else 1
         width = power_above(D)
-        is_short = vector == 1 and width > 16 and width <= 128 and B * L >= call.card.multiprocessors * 128
+        is_short = vector <= 2 and width > 16 and width <= 128 and B * L >= call.card.multiprocessors * 128
         blocks = fill(32, B, L)
         fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
         count = B * L * D
+        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
         per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
         blocks2 = fill(row_warps * per_thread * 32 // width, B, L)
         elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
@@ -383,7 +390,11 @@ def plan_backward(call):
         BLOCK_D = 16 if is_short else width if fits else blocks3[2]
         count2 = 2 if is_short else row_warps if fits else 8
         warps = min(count2, call.card.most_warps)
-        is_shared = cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L) < call.card.multiprocessors * 2 and cdiv(D, BLOCK_D) > 16
+        count3 = cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L)
+        is_shared = (
+            (count3 < call.card.multiprocessors * 2 or (count3 * min(count2, 8) < call.card.multiprocessors * 16 and
+            cdiv(D, BLOCK_D) > 64)) and cdiv(D, BLOCK_D) > 16
+        )
         programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
         d_weight_sum_parts = (
             max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L), 1), 1)), 1)
@@ -401,8 +412,11 @@ def plan_backward(call):
             VECTOR = math.gcd(8, L, *ids_strides, *d_weight_strides)
             count = max(min(VECTOR, 4), 2)
             wide = (128 if B * L >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = (
+                count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else wide
+            )
             fewer = max(B * L // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-            BLOCK_B, BLOCK_L = fill(min(wide, power_below(fewer)), B, L)
+            BLOCK_B, BLOCK_L = fill(min(wide2, power_below(fewer)), B, L)
             BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_B * BLOCK_L))
             call.launch(
                 embedding_bag_backward_d_weight_sum_finish, cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L),
@@ -851,7 +865,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Atomics(
-    "58235a7e5566",
+    "7bd858d0cdfc",
     Planner(check_params, bind),
     name="embedding_bag_3a7182930939",
     inputs=("table", "ids", "weight"),

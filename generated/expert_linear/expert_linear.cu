@@ -324,6 +324,8 @@ __device__ __forceinline__ void copy_async(T& to, const T* from, bool inside = t
   } else {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" : : "r"(address), "l"(from), "n"(N * sizeof(T)), "r"(bytes));
   }
+#elif !defined(__CUDACC__)
+  emulation::start_copy(&to, inside ? from : nullptr, N * sizeof(T));
 #else
   *reinterpret_cast<Pack<T, N>*>(&to) = inside ? *reinterpret_cast<const Pack<T, N>*>(from) : Pack<T, N>{};
 #endif
@@ -553,13 +555,45 @@ __device__ __forceinline__ unsigned long long moved(unsigned long long descripto
   return (descriptor & ~0ull << 32) | (unsigned(descriptor) + step);
 }
 
+// The products that a group starts between the first two of these are one batch. The third waits for all but the latest.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+__device__ __forceinline__ void start_products() { asm volatile("wgmma.fence.sync.aligned;" : : : "memory"); }
+__device__ __forceinline__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory"); }
+template <int BATCHES>
+__device__ __forceinline__ void await_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(BATCHES) : "memory"); }
+#else
+__device__ __forceinline__ void start_products() {}
+__device__ __forceinline__ void commit_products() {}
+template <int BATCHES>
+__device__ __forceinline__ void await_products() {}
+#endif
+
+// For cards without warp groups, and for types without tensor cores.
+template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
+__device__ __forceinline__ void multiply_without_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
+  if constexpr (has_tensor_cores<T>) {
+    multiply_in_warps<DOWN, ACROSS>(sums, left, right);
+  } else {
+    const unsigned m = threadIdx.x / 32 / ACROSS * 16 + threadIdx.x % 32 / 4, n = threadIdx.x / 32 % ACROSS * 8 + threadIdx.x % 4 * 2;
+    #pragma unroll(K > 16 ? 4 : K)
+    for (int k = 0; k < K; ++k) {
+      #pragma unroll
+      for (int i = 0; i < ROWS; ++i) {
+        const float a = left.further(m, k, i / 2 * 16 * DOWN + i % 2 * 8);
+        #pragma unroll
+        for (int j = 0; j < COLUMNS; ++j) sums[i][j] += a * static_cast<float>(right.further(n + j % 2, k, j / 2 * 8 * ACROSS));
+      }
+    }
+  }
+}
+
 // Only starts the product.
 template <int WARPS, bool ADDS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   unsigned long long lefts = 0, rights = right.described(0);
   if constexpr (!Left::in_registers) lefts = left.described(threadIdx.x / 128 * 64);
-  asm volatile("wgmma.fence.sync.aligned;" : : : "memory");
+  start_products();
   #pragma unroll
   for (int k = 0; k < K; k += 16) {
     #pragma unroll
@@ -572,7 +606,7 @@ __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS],
       else group_mma<T, N, ADDS, Left::in_registers, Left::along_k, ALONG_K>(sums[i], sums[i + 1], a, from, by);
     }
   }
-  asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory");
+  commit_products();
 #endif
 }
 
@@ -582,7 +616,7 @@ __device__ __forceinline__ void settle(float (&sums)[ROWS][COLUMNS], Others&... 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   if constexpr (WARPS % 4 == 0) {
     if constexpr (sizeof...(others)) settle<WARPS>(others...);
-    else asm volatile("wgmma.wait_group.sync.aligned 0;" : : : "memory");
+    else await_products<0>();
     #pragma unroll
     for (int i = 0; i < ROWS * COLUMNS; ++i) asm volatile("" : "+f"(sums[i / COLUMNS][i % COLUMNS]) : : "memory");
   }
@@ -594,18 +628,28 @@ template <typename... Rings>
 __device__ __forceinline__ void commit_copies(Rings&... rings) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" : : : "memory");
+#elif !defined(__CUDACC__)
+  emulation::commit_copies();
 #endif
   (rings.turn(), ...);
 }
 
-// A barrier, after which only the latest groups of copies are still under way.
-template <int GROUPS, bool FOR_WARP_GROUPS = true>
-__device__ __forceinline__ void await_copies() {
+template <int GROUPS>
+__device__ __forceinline__ void await_own_copies() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" : : "n"(GROUPS) : "memory");
+#elif !defined(__CUDACC__)
+  emulation::await_copies(GROUPS);
 #endif
+}
+
+// A barrier, after which only the latest groups of copies are still under way. Warp groups see what was stored from
+// registers only after a fence, which would also wait for those copies.
+template <int GROUPS, bool AFTER_STORES>
+__device__ __forceinline__ void await_copies() {
+  await_own_copies<GROUPS>();
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  if constexpr (FOR_WARP_GROUPS) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+  if constexpr (AFTER_STORES) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
 #endif
   __syncthreads();
 }
@@ -657,7 +701,7 @@ __device__ __forceinline__ void multiply(float (&sums)[ROWS][COLUMNS], Left& lef
 }
 
 // A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
-template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES>
+template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES>
 struct Pipeline {
   static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
   static constexpr int running = in_groups && STAGES > 3;  // products that may go on into the next turn
@@ -676,10 +720,8 @@ struct Pipeline {
 
   // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups then start on the oldest.
   __device__ __forceinline__ void begin(float (&sums)[rows][columns]) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    if constexpr (in_groups) asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(running) : "memory");
-#endif
-    await_copies<ahead - 1, in_groups>();
+    if constexpr (in_groups) await_products<running>();
+    await_copies<ahead - 1, in_groups && STORES>();
     if constexpr (in_groups) {
       if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
     }
@@ -689,26 +731,12 @@ struct Pipeline {
     commit_copies();
     filling = filling + 1 == STAGES ? 0 : filling + 1;
     if (turns++ < ahead) return;
-    const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 16, n = threadIdx.x / 32 % ACROSS * 8;
-    if constexpr (!has_tensor_cores<T>) in_registers(sums, stage(oldest), m + lane / 4, n + lane % 4 * 2);
-    else if constexpr (!in_groups) multiply_in_warps<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
+    if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
     oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
   }
 
   __device__ __forceinline__ void finish(float (&sums)[rows][columns]) {
     if constexpr (in_groups) settle<DOWN>(sums);
-  }
-
-  __device__ __forceinline__ static void in_registers(float (&sums)[rows][columns], Stage& from, unsigned m, unsigned n) {
-    #pragma unroll(K > 16 ? 4 : K)
-    for (int k = 0; k < K; ++k) {
-      #pragma unroll
-      for (int i = 0; i < rows; ++i) {
-        const float a = from.left.further(m, k, i / 2 * 16 * DOWN + i % 2 * 8);
-        #pragma unroll
-        for (int j = 0; j < columns; ++j) sums[i][j] += a * static_cast<float>(from.right.further(n + j % 2, k, j / 2 * 8 * ACROSS));
-      }
-    }
   }
 };
 
@@ -774,7 +802,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_forward_model(
     Ring<Half, 128, 64, 4> weight_tile{shared + 65536};
     #pragma unroll 1
     for (int k_start = 0 - 64 * 3; k_start < k_whole_stop; k_start += 64) {
-      await_copies<2>();
+      await_copies<2, true>();
       const int k_start_ahead = k_start + 64 * 3;
       if (k_start_ahead < k_whole_stop) {
         const int t_lane2 = thread / 8;
@@ -842,7 +870,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_forward_model(
           is_read_edge_shared[k_lane * 2 + (k_slot / 2 * 8 + k_slot % 2)] = is_read_edge[k_slot];
         }
       }
-      await_copies<0>();
+      await_copies<0, true>();
       {
         const int n_lane2 = thread / 8;
         const int k_lane2 = thread % 8;
@@ -862,7 +890,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_forward_model(
         }
       }
       commit_copies();
-      await_copies<0>();
+      await_copies<0, true>();
       float y_factor[2][16];
       #pragma unroll
       for (int t_slot = 0; t_slot < 2; ++t_slot) {
@@ -946,7 +974,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_forward_model2(
     Ring<Half, 128, 64, 2> weight_tile{shared + 32768};
     #pragma unroll 1
     for (int k_start = 0 - 64 * 1; k_start < k_whole_stop; k_start += 64) {
-      await_copies<0>();
+      await_copies<0, true>();
       const int k_start_ahead = k_start + 64 * 1;
       if (k_start_ahead < k_whole_stop) {
         const int t_lane2 = thread / 8;
@@ -1014,7 +1042,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_forward_model2(
           is_read_edge_shared[k_lane * 2 + (k_slot / 2 * 8 + k_slot % 2)] = is_read_edge[k_slot];
         }
       }
-      await_copies<0>();
+      await_copies<0, true>();
       {
         const int n_lane2 = thread / 8;
         const int k_lane2 = thread % 8;
@@ -1034,7 +1062,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_forward_model2(
         }
       }
       commit_copies();
-      await_copies<0>();
+      await_copies<0, true>();
       float y_factor[2][16];
       #pragma unroll
       for (int t_slot = 0; t_slot < 2; ++t_slot) {
@@ -1202,7 +1230,7 @@ __global__ void __launch_bounds__(128, 1) expert_linear_forward_y_sum_product(
   }
   const Index count2 = E * K;
   const Divisor<Index> by_K = {K, K_inverse};
-  Pipeline<Operand<Float>, 128, 64, 32, false, true, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, false, true, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < count + parts * tiles.ahead; tile += parts) {
     tiles.begin(y_so_far);
     if (tile < count) {
@@ -1463,7 +1491,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_x_sum(
     Ring<Half, 64, 128, 4> weight_tile{shared + 65536};
     #pragma unroll 1
     for (int n_start = 0 - 64 * 3; n_start < n_whole_stop; n_start += 64) {
-      await_copies<2>();
+      await_copies<2, true>();
       const int n_start_ahead = n_start + 64 * 3;
       if (n_start_ahead < n_whole_stop) {
         const int t_lane2 = thread / 8;
@@ -1531,7 +1559,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_x_sum(
           is_read_edge_shared[n_lane * 2 + (n_slot2 / 2 * 8 + n_slot2 % 2)] = is_read_edge[n_slot2];
         }
       }
-      await_copies<0>();
+      await_copies<0, true>();
       {
         const int n_lane3 = thread / 16;
         const int k_lane2 = thread % 16;
@@ -1551,7 +1579,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_x_sum(
         }
       }
       commit_copies();
-      await_copies<0>();
+      await_copies<0, true>();
       float d_x_sum_factor[2][16];
       #pragma unroll
       for (int t_slot = 0; t_slot < 2; ++t_slot) {
@@ -1675,7 +1703,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
   Ring<Half, 64, 128, 3> x_tile{shared + 49152};
   #pragma unroll 1
   for (int t_start = t_whole_start - 64 * 2; t_start < t_whole_stop; t_start += 64) {
-    await_copies<1>();
+    await_copies<1, false>();
     const int t_start_ahead = t_start + 64 * 2;
     if (t_start_ahead < t_whole_stop) {
       const int t_lane2 = thread / 16;
@@ -1708,7 +1736,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
   Ring<Half, 64, 128, 3> x_edge_tile{shared + 49152};
   #pragma unroll 1
   for (int t_start_edge = (t_bound < t_bound3 ? t_bound : T) / 64 * 64 - 64 * 2; t_start_edge < (t_bound < t_bound3 ? t_bound3 : 0) - t_gap_edge; t_start_edge += 64) {
-    await_copies<1>();
+    await_copies<1, false>();
     const int t_start_edge_ahead = t_start_edge + 64 * 2;
     if (t_start_edge_ahead < (t_bound < t_bound3 ? t_bound3 : 0) - t_gap_edge) {
       const int t_lane2 = thread / 16;
@@ -1827,7 +1855,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_x_sum2(
     Ring<Half, 64, 128, 2> weight_tile{shared + 32768};
     #pragma unroll 1
     for (int n_start = 0 - 64 * 1; n_start < n_whole_stop; n_start += 64) {
-      await_copies<0>();
+      await_copies<0, true>();
       const int n_start_ahead = n_start + 64 * 1;
       if (n_start_ahead < n_whole_stop) {
         const int t_lane2 = thread / 8;
@@ -1895,7 +1923,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_x_sum2(
           is_read_edge_shared[n_lane * 2 + (n_slot2 / 2 * 8 + n_slot2 % 2)] = is_read_edge[n_slot2];
         }
       }
-      await_copies<0>();
+      await_copies<0, true>();
       {
         const int n_lane3 = thread / 16;
         const int k_lane2 = thread % 16;
@@ -1915,7 +1943,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_x_sum2(
         }
       }
       commit_copies();
-      await_copies<0>();
+      await_copies<0, true>();
       float d_x_sum_factor[2][16];
       #pragma unroll
       for (int t_slot = 0; t_slot < 2; ++t_slot) {
@@ -1981,7 +2009,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
   Ring<Half, 64, 128, 2> x_tile{shared + 32768};
   #pragma unroll 1
   for (int t_start = t_whole_start - 64 * 1; t_start < t_whole_stop; t_start += 64) {
-    await_copies<0>();
+    await_copies<0, false>();
     const int t_start_ahead = t_start + 64 * 1;
     if (t_start_ahead < t_whole_stop) {
       const int t_lane2 = thread / 16;
@@ -2014,7 +2042,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
   Ring<Half, 64, 128, 2> x_edge_tile{shared + 32768};
   #pragma unroll 1
   for (int t_start_edge = (t_bound < t_bound3 ? t_bound : T) / 64 * 64 - 64 * 1; t_start_edge < (t_bound < t_bound3 ? t_bound3 : 0) - t_gap_edge; t_start_edge += 64) {
-    await_copies<0>();
+    await_copies<0, false>();
     const int t_start_edge_ahead = t_start_edge + 64 * 1;
     if (t_start_edge_ahead < (t_bound < t_bound3 ? t_bound3 : 0) - t_gap_edge) {
       const int t_lane2 = thread / 16;
@@ -2107,7 +2135,7 @@ __global__ void __launch_bounds__(128, 1) expert_linear_backward_d_x_sum_product
   }
   const Index count2 = E * N;
   const Divisor<Index> by_N = {N, N_inverse};
-  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < count + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_x_sum_so_far);
     if (tile < count) {
@@ -2304,7 +2332,7 @@ __global__ void __launch_bounds__(128, 1) expert_linear_backward_d_weight_sum_pr
   const Index part = program % by_parts;
   const Index e = cell / by_k_tiles / by_n_tiles;
   float d_weight_so_far[4][16] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < T_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_weight_so_far);
     if (tile < T_count) {

@@ -158,7 +158,7 @@ def expert_linear_forward(
         k_inside = (k < K) | (BLOCK_K == 1)
         x = tl.load(x_ptr + (t * x_stride_0 + k * x_stride_1), mask=t_inside & k_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (expert * weight_stride_0 + n * weight_stride_1 + k * weight_stride_2), mask=t_inside & n_inside & k_inside & t_test & t_test2, other=0).to(real)
-        y_so_far += tl.where(k_inside & t_test & t_test2, x * weight, 0.0)
+        y_so_far = tl.where(k_inside & t_test & t_test2, y_so_far + x * weight, y_so_far)
     y = tl.sum(y_so_far, 2, keep_dims=True)
     tl.store(y_sum_parts_ptr + (part * (N * T) + t * N + n), y, mask=(parts > 1) & t_inside & n_inside)
     tl.store(y_ptr + (t * y_stride_0 + n * y_stride_1), y, mask=(parts == 1) & t_inside & n_inside)
@@ -446,7 +446,7 @@ def expert_linear_backward_d_x_sum(
         n_inside = (n < N) | (BLOCK_N == 1)
         d_y = tl.load(d_y_ptr + (t * d_y_stride_0 + n * d_y_stride_1), mask=t_inside & n_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (expert * weight_stride_0 + n * weight_stride_1 + k * weight_stride_2), mask=t_inside & k_inside & n_inside & t_test & t_test2, other=0).to(real)
-        d_x_sum_so_far += tl.where(n_inside, d_y * weight, 0.0)
+        d_x_sum_so_far = tl.where(n_inside, d_x_sum_so_far + d_y * weight, d_x_sum_so_far)
     d_x_sum = tl.sum(d_x_sum_so_far, 1, keep_dims=True)
     d_x = tl.where(t_test & t_test2, d_x_sum, 0.0)
     tl.store(d_x_sum_parts_ptr + (part * (K * T) + t * K + k), d_x_sum, mask=(parts > 1) & t_inside & k_inside)
@@ -617,8 +617,9 @@ def plan_forward(call):
             VECTOR = math.gcd(8, N, y.strides[0])
             count = max(min(VECTOR, 4), 2)
             wide = (128 if T * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(T * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_T, BLOCK_N = fill(min(wide, power_below(fewer)), T, N)
+            BLOCK_T, BLOCK_N = fill(min(wide2, power_below(fewer)), T, N)
             BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_T * BLOCK_N))
             call.launch(
                 expert_linear_forward_wide_finish, cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N), "y y_sum_parts", N, T,
@@ -628,11 +629,11 @@ def plan_forward(call):
         VECTOR = math.gcd(8, K, x.strides[0], weight.strides[0], weight.strides[1])
         vector = min(VECTOR, 16 // itemsize(weight)) if weight.strides[2] == 1 else 1
         width = power_above(K)
-        is_short = vector == 1 and width > 16 and width <= 128 and T * N >= call.card.multiprocessors * 128
+        is_short = vector <= 2 and width > 16 and width <= 128 and T * N >= call.card.multiprocessors * 128
         blocks = fill(32, T, N)
         fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
         count = T * N * K
+        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
         per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
         blocks2 = fill(row_warps * per_thread * 32 // width, T, N)
         elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
@@ -642,7 +643,11 @@ def plan_forward(call):
         BLOCK_K = 16 if is_short else width if fits else blocks3[2]
         count2 = 2 if is_short else row_warps if fits else 8
         warps = min(count2, call.card.most_warps)
-        is_shared = cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 and cdiv(K, BLOCK_K) > 16
+        count3 = cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N)
+        is_shared = (
+            (count3 < call.card.multiprocessors * 2 or (count3 * min(count2, 8) < call.card.multiprocessors * 16 and
+            cdiv(K, BLOCK_K) > 64)) and cdiv(K, BLOCK_K) > 16
+        )
         programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N), 1), 1)), 1)
         if y_sum_parts > 1:
@@ -657,8 +662,9 @@ def plan_forward(call):
             VECTOR = math.gcd(8, N, y.strides[0])
             count = max(min(VECTOR, 4), 2)
             wide = (128 if T * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(T * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_T, BLOCK_N = fill(min(wide, power_below(fewer)), T, N)
+            BLOCK_T, BLOCK_N = fill(min(wide2, power_below(fewer)), T, N)
             BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_T * BLOCK_N))
             call.launch(
                 expert_linear_forward_wide_finish, cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N), "y y_sum_parts", N, T,
@@ -710,8 +716,9 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, K, d_x.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if T * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(T * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_T, BLOCK_K = fill(min(wide, power_below(fewer)), T, K)
+                BLOCK_T, BLOCK_K = fill(min(wide2, power_below(fewer)), T, K)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_T * BLOCK_K))
                 call.launch(
                     expert_linear_backward_d_x_sum_wide_finish, cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K),
@@ -719,15 +726,12 @@ def plan_backward(call):
                     d_x_sum_parts, d_x.present, BLOCK_K, BLOCK_PART, BLOCK_T, VECTOR, INDEX, call.wide,
                 )
         if d_weight.present:
-            width = power_above(T)
-            is_short = (
-                (min(16 // itemsize(expert), 8) if expert.strides[0] == 1 else 1) == 1 and width > 16 and width <= 128
-                and E >= call.card.multiprocessors * 128
-            )
-            fits = width <= 2048
-            row_warps = max(min(width // 512, 32), 4)
-            is_small = E * T < 1048576
             vector = min(8, 16 // itemsize(expert)) if expert.strides[0] == 1 else 1
+            width = power_above(T)
+            is_short = vector <= 2 and width > 16 and width <= 128 and E >= call.card.multiprocessors * 128
+            fits = width <= 2048
+            row_warps = 1 if width == 512 and E * T >= 1048576 else max(min(width // 512, 32), 4)
+            is_small = E * T < 1048576
             per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
             e_block = power_below(row_warps * per_thread * 32 // width)
             BLOCK_E = 32 if is_short else e_block * (1 if is_small else 4) if fits else 4
@@ -752,8 +756,9 @@ def plan_backward(call):
             if passing_start_parts > 1:
                 VECTOR = math.gcd(8, E)
                 wide = (128 if E >= call.card.multiprocessors * 1024 else 32) * 2
+                wide2 = 16 if passing_start_parts >= 128 and (passing_start_parts <= 1024 and wide <= 64) else wide
                 fewer = max(E // (call.card.multiprocessors * 2), 512 // passing_start_parts, 4)
-                BLOCK_E = fit(E, min(wide, power_below(fewer)))
+                BLOCK_E = fit(E, min(wide2, power_below(fewer)))
                 BLOCK_PART = fit(passing_start_parts, 1024 // BLOCK_E)
                 call.launch(
                     expert_linear_backward_passing_start_finish, cdiv(E, BLOCK_E),
@@ -795,8 +800,12 @@ def plan_backward(call):
                 count = E * N * K
                 count2 = max(min(VECTOR, 4), 2)
                 wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                wide2 = (
+                    count2 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count2 * 32)
+                    else wide
+                )
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_E, BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), E, N, K)
+                BLOCK_E, BLOCK_N, BLOCK_K = fill(min(wide2, power_below(fewer)), E, N, K)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_E * BLOCK_N * BLOCK_K))
                 call.launch(
                     expert_linear_backward_d_weight_sum_wide_finish,
@@ -809,13 +818,20 @@ def plan_backward(call):
             VECTOR = math.gcd(8, K, weight.strides[0], weight.strides[1], d_x.strides[0])
             vector = min(VECTOR, 16 // itemsize(weight)) if weight.strides[2] == 1 else 1
             wide = (128 if T * K >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-            wide2 = max(vector, 2) * 8 if T * K <= wide * 15 else wide
+            wide2 = (
+                max(vector, 2) * 8 if T * K <= wide * 15 or (N >= 128 and (N <= 1024 and wide <= max(vector, 2) * 32))
+                else wide
+            )
             fewer = max(T * K // (call.card.multiprocessors * 2), 512 // max(N, 1), 4)
             elements = wide2 if N > 1024 else min(wide2, power_below(fewer))
             BLOCK_T, BLOCK_K = fill(elements, T, K)
             elements2 = max(vector, 4) * 256 // (BLOCK_T * BLOCK_K)
             BLOCK_N = fit(N, elements2)
-            is_shared = cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) > 16
+            count = cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K)
+            is_shared = (
+                (count < call.card.multiprocessors * 2 or (count * 4 < call.card.multiprocessors * 16 and cdiv(N,
+                BLOCK_N) > 64)) and cdiv(N, BLOCK_N) > 16
+            )
             programs = call.card.multiprocessors * 8 if is_shared else 0
             d_x_sum_parts = (
                 max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K), 1), 1)), 1)
@@ -832,8 +848,9 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, K, d_x.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if T * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(T * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_T, BLOCK_K = fill(min(wide, power_below(fewer)), T, K)
+                BLOCK_T, BLOCK_K = fill(min(wide2, power_below(fewer)), T, K)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_T * BLOCK_K))
                 call.launch(
                     expert_linear_backward_d_x_sum_wide_finish, cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K),
@@ -1287,7 +1304,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Atomics(
-    "9721a84ed944",
+    "06bdac41b207",
     Planner(check_params, bind),
     name="expert_linear_a7b35fe96915",
     inputs=("x", "weight", "expert"),

@@ -149,6 +149,18 @@ __device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ?
 // A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
 __device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
 
+// Unlike fmin, it keeps NaN.
+template <typename A, typename B>
+__device__ __forceinline__ auto minimum(A a, B b) -> decltype(a + b) {
+  return a < b || a != a ? a : b;
+}
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+__device__ __forceinline__ float minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#endif
+
 struct Sum {
   template <typename T> __device__ static T of(T a, T b) { return a + b; }
 };
@@ -206,6 +218,23 @@ struct Divisor {
   friend __device__ __forceinline__ Int floor_divide(Int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
   friend __device__ __forceinline__ Int floor_modulo(Int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
 };
+
+// Starts a copy to shared memory. Where it is not `inside`, zeros arrive.
+template <int N, typename T>
+__device__ __forceinline__ void copy_async(T& to, const T* from, bool inside = true) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  const unsigned address = __cvta_generic_to_shared(&to), bytes = inside ? N * sizeof(T) : 0;
+  if constexpr (N * sizeof(T) == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" : : "r"(address), "l"(from), "r"(bytes));
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" : : "r"(address), "l"(from), "n"(N * sizeof(T)), "r"(bytes));
+  }
+#elif !defined(__CUDACC__)
+  emulation::start_copy(&to, inside ? from : nullptr, N * sizeof(T));
+#else
+  *reinterpret_cast<Pack<T, N>*>(&to) = inside ? *reinterpret_cast<const Pack<T, N>*>(from) : Pack<T, N>{};
+#endif
+}
 
 // Turing has them for float16 alone.
 template <typename T> constexpr bool has_tensor_cores = false;
@@ -356,6 +385,19 @@ struct Factor {
   }
 };
 
+template <typename T>
+__device__ __forceinline__ unsigned packed_pair(float low, float high) {
+  unsigned bits;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  if constexpr (is_bfloat16<T>) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+#else
+  const T pair[2] = {T(low), T(high)};
+  memcpy(&bits, pair, sizeof(bits));
+#endif
+  return bits;
+}
+
 // DOWN x ACROSS warps interleave over the sums, by 16 rows and 8 columns. A lane has row lane / 4 of every 8, and pair lane % 4.
 template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_warps(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
@@ -379,13 +421,45 @@ __device__ __forceinline__ unsigned long long moved(unsigned long long descripto
   return (descriptor & ~0ull << 32) | (unsigned(descriptor) + step);
 }
 
+// The products that a group starts between the first two of these are one batch. The third waits for all but the latest.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+__device__ __forceinline__ void start_products() { asm volatile("wgmma.fence.sync.aligned;" : : : "memory"); }
+__device__ __forceinline__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory"); }
+template <int BATCHES>
+__device__ __forceinline__ void await_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(BATCHES) : "memory"); }
+#else
+__device__ __forceinline__ void start_products() {}
+__device__ __forceinline__ void commit_products() {}
+template <int BATCHES>
+__device__ __forceinline__ void await_products() {}
+#endif
+
+// For cards without warp groups, and for types without tensor cores.
+template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
+__device__ __forceinline__ void multiply_without_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
+  if constexpr (has_tensor_cores<T>) {
+    multiply_in_warps<DOWN, ACROSS>(sums, left, right);
+  } else {
+    const unsigned m = threadIdx.x / 32 / ACROSS * 16 + threadIdx.x % 32 / 4, n = threadIdx.x / 32 % ACROSS * 8 + threadIdx.x % 4 * 2;
+    #pragma unroll(K > 16 ? 4 : K)
+    for (int k = 0; k < K; ++k) {
+      #pragma unroll
+      for (int i = 0; i < ROWS; ++i) {
+        const float a = left.further(m, k, i / 2 * 16 * DOWN + i % 2 * 8);
+        #pragma unroll
+        for (int j = 0; j < COLUMNS; ++j) sums[i][j] += a * static_cast<float>(right.further(n + j % 2, k, j / 2 * 8 * ACROSS));
+      }
+    }
+  }
+}
+
 // Only starts the product.
 template <int WARPS, bool ADDS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   unsigned long long lefts = 0, rights = right.described(0);
   if constexpr (!Left::in_registers) lefts = left.described(threadIdx.x / 128 * 64);
-  asm volatile("wgmma.fence.sync.aligned;" : : : "memory");
+  start_products();
   #pragma unroll
   for (int k = 0; k < K; k += 16) {
     #pragma unroll
@@ -398,7 +472,7 @@ __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS],
       else group_mma<T, N, ADDS, Left::in_registers, Left::along_k, ALONG_K>(sums[i], sums[i + 1], a, from, by);
     }
   }
-  asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory");
+  commit_products();
 #endif
 }
 
@@ -408,7 +482,7 @@ __device__ __forceinline__ void settle(float (&sums)[ROWS][COLUMNS], Others&... 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   if constexpr (WARPS % 4 == 0) {
     if constexpr (sizeof...(others)) settle<WARPS>(others...);
-    else asm volatile("wgmma.wait_group.sync.aligned 0;" : : : "memory");
+    else await_products<0>();
     #pragma unroll
     for (int i = 0; i < ROWS * COLUMNS; ++i) asm volatile("" : "+f"(sums[i / COLUMNS][i % COLUMNS]) : : "memory");
   }
@@ -420,18 +494,28 @@ template <typename... Rings>
 __device__ __forceinline__ void commit_copies(Rings&... rings) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" : : : "memory");
+#elif !defined(__CUDACC__)
+  emulation::commit_copies();
 #endif
   (rings.turn(), ...);
 }
 
-// A barrier, after which only the latest groups of copies are still under way.
-template <int GROUPS, bool FOR_WARP_GROUPS = true>
-__device__ __forceinline__ void await_copies() {
+template <int GROUPS>
+__device__ __forceinline__ void await_own_copies() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" : : "n"(GROUPS) : "memory");
+#elif !defined(__CUDACC__)
+  emulation::await_copies(GROUPS);
 #endif
+}
+
+// A barrier, after which only the latest groups of copies are still under way. Warp groups see what was stored from
+// registers only after a fence, which would also wait for those copies.
+template <int GROUPS, bool AFTER_STORES>
+__device__ __forceinline__ void await_copies() {
+  await_own_copies<GROUPS>();
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  if constexpr (FOR_WARP_GROUPS) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+  if constexpr (AFTER_STORES) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
 #endif
   __syncthreads();
 }
@@ -451,7 +535,7 @@ __device__ __forceinline__ unsigned char* shared_memory() {
 }
 
 // A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
-template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES>
+template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES>
 struct Pipeline {
   static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
   static constexpr int running = in_groups && STAGES > 3;  // products that may go on into the next turn
@@ -470,10 +554,8 @@ struct Pipeline {
 
   // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups then start on the oldest.
   __device__ __forceinline__ void begin(float (&sums)[rows][columns]) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    if constexpr (in_groups) asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(running) : "memory");
-#endif
-    await_copies<ahead - 1, in_groups>();
+    if constexpr (in_groups) await_products<running>();
+    await_copies<ahead - 1, in_groups && STORES>();
     if constexpr (in_groups) {
       if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
     }
@@ -483,110 +565,346 @@ struct Pipeline {
     commit_copies();
     filling = filling + 1 == STAGES ? 0 : filling + 1;
     if (turns++ < ahead) return;
-    const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 16, n = threadIdx.x / 32 % ACROSS * 8;
-    if constexpr (!has_tensor_cores<T>) in_registers(sums, stage(oldest), m + lane / 4, n + lane % 4 * 2);
-    else if constexpr (!in_groups) multiply_in_warps<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
+    if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
     oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
   }
 
   __device__ __forceinline__ void finish(float (&sums)[rows][columns]) {
     if constexpr (in_groups) settle<DOWN>(sums);
   }
+};
 
-  __device__ __forceinline__ static void in_registers(float (&sums)[rows][columns], Stage& from, unsigned m, unsigned n) {
-    #pragma unroll(K > 16 ? 4 : K)
-    for (int k = 0; k < K; ++k) {
-      #pragma unroll
-      for (int i = 0; i < rows; ++i) {
-        const float a = from.left.further(m, k, i / 2 * 16 * DOWN + i % 2 * 8);
-        #pragma unroll
-        for (int j = 0; j < columns; ++j) sums[i][j] += a * static_cast<float>(from.right.further(n + j % 2, k, j / 2 * 8 * ACROSS));
-      }
+// Hopper's copy engine, with descriptors that a kernel writes itself. Those take CUDA 12.5.
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL) && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1205
+#define HAS_COPY_ENGINE 1
+#else
+#define HAS_COPY_ENGINE 0
+#endif
+
+// Counts arrivals in shared memory. A round ends with each COUNT of them.
+template <unsigned COUNT>
+struct Signal {
+  unsigned long long state;
+#if HAS_COPY_ENGINE
+  __device__ __forceinline__ unsigned address() { return __cvta_generic_to_shared(this); }
+  __device__ __forceinline__ void start() {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1; fence.proxy.async.shared::cta;" : : "r"(address()), "n"(COUNT) : "memory");
+  }
+  __device__ __forceinline__ void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" : : "r"(address()) : "memory"); }
+  __device__ __forceinline__ void await(unsigned rounds) {
+    for (unsigned done = 0; !done;) {
+      asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                   : "=r"(done) : "r"(address()), "r"(~rounds & 1) : "memory");
     }
+  }
+#elif defined(__CUDACC__)
+  __device__ __forceinline__ void start() { state = 0; }
+  __device__ __forceinline__ void arrive() { __threadfence_block(), atomicAdd(&state, 1); }
+  __device__ __forceinline__ void await(unsigned rounds) {
+    while (*static_cast<volatile unsigned long long*>(&state) < 1ull * rounds * COUNT) {}
+    __threadfence_block();
+  }
+#else
+  void start() { state = 0; }
+  void arrive() { emulation::arrive(state); }
+  void await(unsigned rounds) { emulation::await(state, 1ull * rounds * COUNT); }
+#endif
+};
+
+// The sides of a tensor, or a place in it. The one with unit stride comes first.
+struct Sides { int at[4]; };
+
+// A tensor whose tiles are boxes of 128 bytes along side 0, and `height` elements along side ROW.
+template <typename T, int ROW>
+struct Boxes {
+  T* data;
+  Sides sizes, strides;
+  unsigned long long descriptor;
+
+  // Called by whole warps, of which one `writes` the descriptor: to `draft` in shared memory, and from there to `room`.
+  __device__ __forceinline__ void describe(bool writes, unsigned* draft, unsigned char* room, int height) {
+    descriptor = (reinterpret_cast<unsigned long long>(room) + 127) / 128 * 128;
+#if HAS_COPY_ENGINE
+    if (!writes) return;
+    const unsigned at = __cvta_generic_to_shared(draft);
+    draft[threadIdx.x % 32] = 0;
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) {
+#define DESCRIBE(field, bits, operands, ...) \
+      asm volatile("tensormap.replace.tile." field ".shared::cta.b1024." bits " [%0], " operands ";" : : "r"(at), __VA_ARGS__ : "memory")
+#define DESCRIBE_SIDE(side) \
+      DESCRIBE("box_dim", "b32", #side ", %1", "r"(side == 0 ? 128 / int(sizeof(T)) : side == ROW ? height : 1)); \
+      DESCRIBE("global_dim", "b32", #side ", %1", "r"(sizes.at[side])); \
+      DESCRIBE("element_stride", "b32", #side ", %1", "r"(1))
+#define DESCRIBE_STRIDE(side) DESCRIBE("global_stride", "b64", #side ", %1", "l"(1ull * strides.at[side + 1] * sizeof(T)))
+      DESCRIBE("global_address", "b64", "%1", "l"(__cvta_generic_to_global(data)));
+      DESCRIBE("rank", "b32", "%1", "n"(3));
+      DESCRIBE_SIDE(0); DESCRIBE_SIDE(1); DESCRIBE_SIDE(2); DESCRIBE_SIDE(3);
+      DESCRIBE_STRIDE(0); DESCRIBE_STRIDE(1); DESCRIBE_STRIDE(2);
+      DESCRIBE("elemtype", "b32", "%1", "n"(int(sizeof(T)) - 1));
+      DESCRIBE("interleave_layout", "b32", "%1", "n"(0));
+      DESCRIBE("swizzle_mode", "b32", "%1", "n"(3));
+      DESCRIBE("fill_mode", "b32", "%1", "n"(0));
+    }
+    __syncwarp();
+    asm volatile("tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned [%0], [%1], 128;"
+                 "fence.proxy.tensormap::generic.acquire.gpu [%0], 128; cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;"
+                 : : "l"(descriptor), "r"(at) : "memory");
+    __syncwarp();
+#endif
+  }
+
+  // The element so far from the corner, and how many more its row has. Outside the tensor that is 0 or less.
+  __device__ __forceinline__ T* element(Sides corner, int row, int column, int& left) const {
+    corner.at[0] += column, corner.at[ROW] += row;
+    long long offset = 0;
+    left = sizes.at[0] - corner.at[0];
+    #pragma unroll
+    for (int side = 0; side < 4; ++side) {
+      offset += 1ll * corner.at[side] * strides.at[side];
+      left = corner.at[side] >= 0 && corner.at[side] < sizes.at[side] ? left : 0;
+    }
+    return data + offset;
+  }
+
+  // The copy engine counts the bytes on the signal. Without it, the loading threads copy.
+  template <typename Tile, typename Arrivals>
+  __device__ __forceinline__ void fetch(Tile& tile, Sides corner, Arrivals& signal) const {
+#if HAS_COPY_ENGINE
+    #pragma unroll
+    for (int column = 0; column < Tile::length; column += Tile::width) {
+      asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], [%6];"
+                   : : "r"(unsigned(__cvta_generic_to_shared(tile.elements + column * Tile::height))), "l"(descriptor),
+                   "r"(corner.at[0] + column), "r"(corner.at[1]), "r"(corner.at[2]), "r"(corner.at[3]), "r"(signal.address()) : "memory");
+    }
+#else
+    for (int at = threadIdx.x % 128 * Tile::chunk; at < Tile::height * Tile::length; at += 128 * Tile::chunk) {
+      int row = at / Tile::length, column = at % Tile::length, left;
+      const T* from = element(corner, row, column, left);
+      auto* to = Tile::along_k ? &tile.at(row, column) : &tile.at(column, row);
+      if (left <= 0 || left >= Tile::chunk) copy_async<Tile::chunk>(*to, left > 0 ? from : data, left > 0);
+      else for (int next = 0; next < Tile::chunk; ++next) to[next] = next < left ? from[next] : T(0.0f);
+    }
+#endif
+  }
+};
+
+// Starts a 64 x 32 times 32 x 128 product of float8s, whose sums have fewer bits than float32.
+#define BYTES_TYPED(types) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n128k32.f32." types " {" GROUP_TO_59 ",%60,%61,%62,%63,%64,%65}, %0, %1, %66, 1, 1;" \
+               : "+l"(left), "+l"(right), GROUP_64(0) : "n"(int(ADDS)) : "memory")
+template <bool ADDS, int LEFT, int RIGHT>
+__device__ __forceinline__ void group_mma_of_bytes(float* upper, float* lower, Float8<LEFT>*, Float8<RIGHT>*, unsigned long long left, unsigned long long right) {
+#if HAS_COPY_ENGINE
+  if constexpr (LEFT == 4 && RIGHT == 4) BYTES_TYPED("e4m3.e4m3");
+  else if constexpr (LEFT == 4) BYTES_TYPED("e4m3.e5m2");
+  else if constexpr (RIGHT == 4) BYTES_TYPED("e5m2.e4m3");
+  else BYTES_TYPED("e5m2.e5m2");
+#endif
+}
+
+// The tiles of a product, on their way from a group of loading warps to the 8 that multiply, and on from those.
+// Neither side waits for the other while some of the STAGES are full, and some empty.
+template <typename Left, typename Right, int STAGES, int RESULT_BYTES>
+struct Channel {
+  static constexpr unsigned workers = 256, loaders = HAS_COPY_ENGINE ? 1 : 128;
+  struct Memory {
+    struct { Left left; Right right; } stages[STAGES];
+    unsigned char result[RESULT_BYTES + 128];  // and the draft of its descriptor
+    unsigned draft[32];
+    Signal<loaders> full[STAGES];
+    Signal<workers / 32> empty[STAGES];
+  };
+  unsigned stage = 0, round = 0, running = STAGES;  // the stage that a product still reads
+
+  __device__ __forceinline__ static Memory& memory() { return *reinterpret_cast<Memory*>(shared_memory<sizeof(Memory)>()); }
+  __device__ __forceinline__ Channel() {
+    if (threadIdx.x < STAGES) memory().full[threadIdx.x].start(), memory().empty[threadIdx.x].start();
+    __syncthreads();
+  }
+  __device__ __forceinline__ void turn() { if (++stage == STAGES) stage = 0, ++round; }
+  __device__ __forceinline__ void release(unsigned number) {
+    if constexpr (!HAS_COPY_ENGINE) __syncwarp();
+    if (threadIdx.x % 32 == 0) memory().empty[number].arrive();
+  }
+
+  // The loading warps give their registers to the others. With the copy engine, the first does all their work.
+  __device__ __forceinline__ bool start_loading() {
+#if HAS_COPY_ENGINE
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+#endif
+    return !HAS_COPY_ENGINE || threadIdx.x < workers + 32;
+  }
+  __device__ __forceinline__ void start_working() {
+#if HAS_COPY_ENGINE
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+#endif
+  }
+  __device__ __forceinline__ void stop_working() {
+#if HAS_COPY_ENGINE
+    asm volatile("cp.async.bulk.wait_group 0;" : : : "memory");
+#endif
+  }
+
+  template <typename Tensor>
+  __device__ __forceinline__ void describe(Tensor& boxes, unsigned char* room, int height) {
+    unsigned* draft = threadIdx.x < workers ? reinterpret_cast<unsigned*>(memory().result + RESULT_BYTES) : memory().draft;
+    boxes.describe(threadIdx.x % workers < 32, draft, room, height);
+  }
+
+  template <typename A, typename B>
+  __device__ __forceinline__ void produce(const A& left, Sides left_corner, const B& right, Sides right_corner) {
+    auto& full = memory().full[stage];
+    if (threadIdx.x < workers + loaders) {
+      memory().empty[stage].await(round);
+#if HAS_COPY_ENGINE
+      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" : : "r"(full.address()), "n"(sizeof(Left) + sizeof(Right)) : "memory");
+#endif
+      left.fetch(memory().stages[stage].left, left_corner, full);
+      right.fetch(memory().stages[stage].right, right_corner, full);
+#if !HAS_COPY_ENGINE
+      commit_copies(), await_own_copies<0>(), full.arrive();
+#endif
+    }
+    turn();
+  }
+
+  template <int COLUMNS>
+  __device__ __forceinline__ void consume(float (&sums)[2][COLUMNS]) {
+    memory().full[stage].await(round + 1);
+    auto& [left, right] = memory().stages[stage];
+    if constexpr (!HAS_COPY_ENGINE) {
+      multiply_without_groups<8, 1>(sums, left, right), release(stage);
+    } else if constexpr (sizeof(left.elements[0]) == 1) {  // each turn's total is added in float32
+      float part[2][COLUMNS];
+      const unsigned long long lefts = left.described(threadIdx.x / 128 * 64), rights = right.described(0);
+      start_products();
+      group_mma_of_bytes<false>(part[0], part[1], left.elements, right.elements, lefts, rights);
+      #pragma unroll
+      for (int k = 32; k < Left::length; k += 32) {
+        group_mma_of_bytes<true>(part[0], part[1], left.elements, right.elements, moved(lefts, left.step(0, k)), moved(rights, right.step(0, k)));
+      }
+      commit_products(), settle<8>(part), release(stage);
+      #pragma unroll
+      for (int i = 0; i < 2 * COLUMNS; ++i) sums[i / COLUMNS][i % COLUMNS] += part[i / COLUMNS][i % COLUMNS];
+    } else {
+      multiply_in_groups<8, true>(sums, left, right), await_products<1>();
+      if (running < STAGES) release(running);
+      running = stage;
+    }
+    turn();
+  }
+
+  template <int COLUMNS>
+  __device__ __forceinline__ void drain(float (&sums)[2][COLUMNS]) {
+    settle<8>(sums);
+    if (running < STAGES) release(running);
+    running = STAGES;
+  }
+
+  // The values lie as sums do. The copy engine takes them from shared memory while the next product runs.
+  template <bool ALONG_N, typename T, int ROW, int COLUMNS>
+  __device__ __forceinline__ void put(const Boxes<T, ROW>& to, Sides corner, float (&values)[2][COLUMNS]) {
+    const int m = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4, n = threadIdx.x % 4 * 2;
+#if HAS_COPY_ENGINE
+    using Tile = Factor<T, 128, 4 * COLUMNS, ALONG_N>;
+    Tile& tile = *reinterpret_cast<Tile*>(memory().result);
+    asm volatile("cp.async.bulk.wait_group.read 0; bar.sync 1, 256;" : : : "memory");
+    #pragma unroll
+    for (int i = 0; i < 2 * COLUMNS; i += 2) {
+      const float* pair = &values[i / COLUMNS][i % COLUMNS];
+      const int row = m + i / COLUMNS * 8, column = n + i % COLUMNS * 4;
+      if constexpr (ALONG_N) reinterpret_cast<unsigned&>(tile.at(row, column)) = packed_pair<T>(pair[0], pair[1]);
+      else tile.at(row, column) = T(pair[0]), tile.at(row, column + 1) = T(pair[1]);
+    }
+    asm volatile("fence.proxy.async.shared::cta; bar.sync 1, 256;" : : : "memory");
+    if (threadIdx.x > 0) return;
+    #pragma unroll
+    for (int column = 0; column < Tile::length; column += Tile::width) {
+      asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];"
+                   : : "l"(to.descriptor), "r"(corner.at[0] + column), "r"(corner.at[1]), "r"(corner.at[2]), "r"(corner.at[3]),
+                   "r"(unsigned(__cvta_generic_to_shared(tile.elements + column * Tile::height))) : "memory");
+    }
+    asm volatile("cp.async.bulk.commit_group;" : : : "memory");
+#else
+    #pragma unroll
+    for (int i = 0; i < 2 * COLUMNS; ++i) {
+      int row = m + i / COLUMNS * 8, column = n + i % COLUMNS / 2 * 8 + i % 2, left;
+      T* place = to.element(corner, ALONG_N ? row : column, ALONG_N ? column : row, left);
+      if (left > 0) *place = T(values[i / COLUMNS][i % COLUMNS]);
+    }
+#endif
   }
 };
 
 // y_sum[m, n] = sum(x[m, k] * weight[n, k] for k in K)
 // y[m, n] = x_scale[m] * weight_scale[n] * y_sum[m, n]
 template <typename Half>
-__global__ void __launch_bounds__(256, 1) fp8_linear_forward_model(
+__global__ void __launch_bounds__(384, 1) fp8_linear_forward_model(
     const Float8<4>* __restrict__ x_ptr, const Float8<4>* __restrict__ weight_ptr,
-    const float* __restrict__ x_scale_ptr, const float* __restrict__ weight_scale_ptr, Half* __restrict__ y_ptr, int K,
-    int M, int N, long long n_tiles_inverse) {
+    const float* __restrict__ x_scale_ptr, const float* __restrict__ weight_scale_ptr, Half* __restrict__ y_ptr,
+    unsigned char* __restrict__ descriptors_ptr, int K, int M, int N, int device_multiprocessors) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int n_lane = thread % 4;
-  const int m_left_lane = thread / 8;
-  const int k_left_lane = thread % 8;
-  const int n_right_lane = thread / 8;
-  const int k_right_lane = thread % 8;
-  const Divisor<int> by_n_tiles = {(N + 255) >> 8, n_tiles_inverse};
-  const int m_start = program / by_n_tiles * 128;
-  const int n_start = program % by_n_tiles * 256;
-  const int m_left = m_start + m_left_lane;
-  const int m = m_start + m_lane;
-  const int n_right = n_start + n_right_lane;
-  const int n = n_start + n_lane * 2;
-  float x_scale[2];
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&x_scale[m_slot], x_scale_ptr + (m + (m_slot / 2 * 128 + m_slot % 2 * 8)), m + (m_slot / 2 * 128 + m_slot % 2 * 8) < M);
-  }
-  float weight_scale[64];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 64; n_slot += 2) {
-    load<2>(&weight_scale[n_slot], weight_scale_ptr + (n + n_slot / 2 * 8), n + n_slot / 2 * 8 < N);
-  }
-  float y_sum_so_far[2][64] = {};
-  Pipeline<__half, 128, 256, 64, true, true, 8, 1, 4> tiles;
-  for (int k_start = 0; k_start < K + 64 * tiles.ahead; k_start += 64) {
-    tiles.begin(y_sum_so_far);
-    if (k_start < K) {
-      const int k_left = k_start + k_left_lane * 8;
-      const int k_right = k_start + k_right_lane * 8;
-      float x[4][8];
-      #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        load<8>(&x[m_left_slot][0], x_ptr + ((m_left + m_left_slot * 32) * K + k_left), m_left + m_left_slot * 32 < M && k_left < K);
+  Channel<Factor<Float8<4>, 128, 128, true>, Factor<Float8<4>, 128, 128, true>, 5, 32768> tiles;
+  if (threadIdx.x >= 256) {
+    if (!tiles.start_loading()) return;
+    const int M_count2 = (M + 127) >> 7;
+    const int N_count2 = (N + 127) >> 7;
+    Boxes<const Float8<4>, 1> x_tiles{x_ptr, {K, M, 1, 1}, {1, K, 16, 16}};
+    tiles.describe(x_tiles, descriptors_ptr + program * 640 + 128, 128);
+    Boxes<const Float8<4>, 1> weight_tiles{weight_ptr, {K, N, 1, 1}, {1, K, 16, 16}};
+    tiles.describe(weight_tiles, descriptors_ptr + program * 640 + 256, 128);
+    for (int tile = program; tile < M_count2 * N_count2; tile += device_multiprocessors) {
+      const int band_start = tile / (N_count2 * 8) * 8;
+      const int in_band = tile % (N_count2 * 8);
+      const int band_size = minimum(M_count2 - band_start, 8);
+      const int m_start = (band_start + in_band % band_size) * 128;
+      const int n_start = in_band / band_size * 128;
+      for (int k_start = 0; k_start < K; k_start += 128) {
+        tiles.produce(x_tiles, {k_start, m_start, 0, 0}, weight_tiles, {k_start, n_start, 0, 0});
       }
-      float weight[8][8];
+    }
+  } else {
+    tiles.start_working();
+    const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+    const int n_lane = thread % 4;
+    const int M_count2 = (M + 127) >> 7;
+    const int N_count2 = (N + 127) >> 7;
+    Boxes<Half, 1> y_tiles{y_ptr, {N, M, 1, 1}, {1, N, 16, 16}};
+    tiles.describe(y_tiles, descriptors_ptr + program * 640 + 0, 128);
+    for (int tile = program; tile < M_count2 * N_count2; tile += device_multiprocessors) {
+      const int band_start = tile / (N_count2 * 8) * 8;
+      const int in_band = tile % (N_count2 * 8);
+      const int band_size = minimum(M_count2 - band_start, 8);
+      const int m_start = (band_start + in_band % band_size) * 128;
+      const int n_start = in_band / band_size * 128;
+      float y_sum_so_far[2][32] = {};
+      for (int k_start = 0; k_start < K; k_start += 128) tiles.consume(y_sum_so_far);
+      tiles.drain(y_sum_so_far);
+      const int m = m_start + m_lane;
+      const int n = n_start + n_lane * 2;
+      float x_scale[2];
       #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 8; ++n_right_slot) {
-        load<8>(&weight[n_right_slot][0], weight_ptr + ((n_right + n_right_slot * 32) * K + k_right), n_right + n_right_slot * 32 < N && k_right < K);
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        load<1>(&x_scale[m_slot], x_scale_ptr + (m + (m_slot / 2 * 128 + m_slot % 2 * 8)), m + (m_slot / 2 * 128 + m_slot % 2 * 8) < M);
       }
+      float weight_scale[32];
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+      for (int n_slot = 0; n_slot < 32; n_slot += 2) {
+        load<2>(&weight_scale[n_slot], weight_scale_ptr + (n + n_slot / 2 * 8), n + n_slot / 2 * 8 < N);
+      }
+      float y[2][32];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8 + k_left_slot) = x[m_left_slot][k_left_slot];
+        for (int n_slot = 0; n_slot < 32; ++n_slot) {
+          y[m_slot][n_slot] = x_scale[m_slot] * weight_scale[n_slot] * y_sum_so_far[m_slot][n_slot];
         }
       }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 8; ++n_right_slot) {
-        #pragma unroll
-        for (int k_right_slot = 0; k_right_slot < 8; ++k_right_slot) {
-          tiles.right(k_right_lane * 8 + k_right_slot, n_right_lane + n_right_slot * 32) = weight[n_right_slot][k_right_slot];
-        }
-      }
+      tiles.template put<true>(y_tiles, {n_start, m_start, 0, 0}, y);
     }
-    tiles.end(y_sum_so_far);
-  }
-  tiles.finish(y_sum_so_far);
-  float y[2][64];
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 64; ++n_slot) {
-      y[m_slot][n_slot] = x_scale[m_slot] * weight_scale[n_slot] * y_sum_so_far[m_slot][n_slot];
-    }
-  }
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 64; n_slot += 2) {
-      if (m + (m_slot / 2 * 128 + m_slot % 2 * 8) < M && n + n_slot / 2 * 8 < N) store<2>(y_ptr + ((m + (m_slot / 2 * 128 + m_slot % 2 * 8)) * N + (n + n_slot / 2 * 8)), &y[m_slot][n_slot]);
-    }
+    tiles.stop_working();
   }
 }
 
@@ -623,7 +941,7 @@ __global__ void __launch_bounds__(128, 1) fp8_linear_forward_model2(
     load<2>(&weight_scale[n_slot], weight_scale_ptr + (n + n_slot / 2 * 8), n + n_slot / 2 * 8 < N);
   }
   float y_sum_so_far[4][32] = {};
-  Pipeline<__half, 128, 128, 32, true, true, 4, 1, 3> tiles;
+  Pipeline<__half, 128, 128, 32, true, true, 4, 1, 3, true> tiles;
   for (int k_start = 0; k_start < K + 32 * tiles.ahead; k_start += 32) {
     tiles.begin(y_sum_so_far);
     if (k_start < K) {
@@ -704,7 +1022,7 @@ __global__ void __launch_bounds__(128, 1) fp8_linear_forward_y_sum_product(
   const Index n = n_start + n_lane * 2;
   const Index part = program % by_parts;
   float y_sum_so_far[4][16] = {};
-  Pipeline<__half, 128, 64, 32, true, true, 4, 1, 8 / sizeof(__half)> tiles;
+  Pipeline<__half, 128, 64, 32, true, true, 4, 1, 8 / sizeof(__half), true> tiles;
   for (Index tile = part; tile < K_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(y_sum_so_far);
     if (tile < K_count) {
@@ -1403,17 +1721,21 @@ struct Call {
                              (y.stride[0] == N || M <= 1) && (y.stride[1] == 1 || N <= 1) && K % 8 == 0 && N % 8 == 0 &&
                              M <= 1073741824 && K <= 1073741824 && N <= 1073741824 && x.span < 2147483647 &&
                              weight.span < 2147483647 && x_scale.span < 2147483647 && weight_scale.span < 2147483647 &&
-                             y.span < 2147483647 && M >= 32;
+                             y.span < 2147483647 && M >= 32 && N >= 32;
 
     // model
-    if (may_be_fast && N >= 64 && K >= 16 && shared_bytes(plan) >= 196608) {
-      launch<196608>(plan, fp8_linear_forward_model<__nv_bfloat16>, (M + 127) / 128 * ((N + 255) / 256), 256, x, weight,
-                     x_scale, weight_scale, y, K, M, N, floor_quotient(4611686018427387904, (N + 255) / 256) + 1);
+    if (may_be_fast && K > 0 && M > 0 && K % 16 == 0 && N > 0 && (M + 127) / 128 * ((N + 127) / 128) <= 1073741824 &&
+        K >= 32 && shared_bytes(plan) >= 197632) {
+      Buffer descriptors;
+      descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
+      launch<197632>(plan, fp8_linear_forward_model<__nv_bfloat16>,
+                     least((M + 127) / 128 * ((N + 127) / 128), multiprocessors(plan)), 384, x, weight, x_scale,
+                     weight_scale, y, descriptors, K, M, N, multiprocessors(plan));
       return;
     }
 
     // model
-    if (may_be_fast && N >= 32 && K >= 8) {
+    if (may_be_fast && K >= 8) {
       launch(plan, fp8_linear_forward_model2<__nv_bfloat16>, (M + 127) / 128 * ((N + 127) / 128), 128, x, weight, x_scale,
              weight_scale, y, K, M, N, floor_quotient(4611686018427387904, (N + 127) / 128) + 1);
       return;

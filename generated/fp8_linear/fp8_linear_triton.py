@@ -170,7 +170,7 @@ def fp8_linear_forward_y_sum(
         k_inside = (k < K) | (BLOCK_K == 1)
         x = from_float8_e4m3fn(tl.load(x_ptr + (m * x_stride_0 + k * x_stride_1), mask=m_inside & k_inside, other=0)).to(real)
         weight = from_float8_e4m3fn(tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=n_inside & k_inside, other=0)).to(real)
-        y_sum_so_far += tl.where(k_inside, x * weight, 0.0)
+        y_sum_so_far = tl.where(k_inside, y_sum_so_far + x * weight, y_sum_so_far)
     y_sum = tl.sum(y_sum_so_far, 2, keep_dims=True)
     x_scale = tl.load(x_scale_ptr + m * x_scale_stride_0, mask=m_inside, other=0).to(real)
     weight_scale = tl.load(weight_scale_ptr + n * weight_scale_stride_0, mask=n_inside, other=0).to(real)
@@ -231,8 +231,8 @@ def plan_forward(call):
             * count4 * 6 <= call.card.shared_bytes else 2
         )
         programs = (
-            0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7
-            else 0
+            0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 *
+            7 else 0
         )
         part2 = x.address % 16 == 0 and K > 0 and M > 0 and x.strides[1] == 1 and x.strides[0] % 16 == 0 and x.strides[0] > 0 and (weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 16 == 0 and weight.strides[0] > 0)
         is_resident = (
@@ -241,7 +241,7 @@ def plan_forward(call):
             call.card.multiprocessors * 12288)
         )
         if is_resident:
-            call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
+            call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
             call.launch(
                 fp8_linear_forward_y_sum_product_boxes,
                 min(cdiv(M, BLOCK_M) * cdiv(N, BLOCK_N), call.card.multiprocessors),
@@ -264,8 +264,9 @@ def plan_forward(call):
                 VECTOR = math.gcd(8, N, y.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if M * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(M * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-                BLOCK_M, BLOCK_N = fill(min(wide, power_below(fewer)), M, N)
+                BLOCK_M, BLOCK_N = fill(min(wide2, power_below(fewer)), M, N)
                 BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_M * BLOCK_N))
                 call.launch(
                     fp8_linear_forward_y_sum_product_finish, cdiv(M, BLOCK_M) * cdiv(N, BLOCK_N),
@@ -277,20 +278,21 @@ def plan_forward(call):
         VECTOR = math.gcd(8, K, x.strides[0], weight.strides[0])
         vector = VECTOR if x.strides[1] == 1 else 1
         width = power_above(K)
-        is_short = vector == 1 and width > 16 and width <= 128 and N * M >= call.card.multiprocessors * 128
+        is_short = vector <= 2 and width > 16 and width <= 128 and N * M >= call.card.multiprocessors * 128
         blocks = fill(32, N, M)
         fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
-        is_small = N * M * K < 1048576
+        count = N * M * K
+        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
+        is_small = count < 1048576
         per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
         blocks2 = fill(row_warps * per_thread * 32 // width, N, M)
         BLOCK_N = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
         BLOCK_M = blocks[1] if is_short else blocks2[1] if fits else 1
         BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
-        count = 2 if is_short else row_warps if fits else 8
-        warps = min(count, call.card.most_warps)
+        count2 = 2 if is_short else row_warps if fits else 8
+        warps = min(count2, call.card.most_warps)
         is_shared = cdiv(N, BLOCK_N) * cdiv(M, BLOCK_M) < call.card.multiprocessors * 2 and cdiv(K, BLOCK_K) > 16
-        programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+        programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(M, BLOCK_M) * cdiv(N, BLOCK_N), 1), 1)), 1)
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * M * N, call.wide)
@@ -304,8 +306,9 @@ def plan_forward(call):
             VECTOR = math.gcd(8, N, y.strides[0])
             count = max(min(VECTOR, 4), 2)
             wide = (128 if M * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(M * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_M, BLOCK_N = fill(min(wide, power_below(fewer)), M, N)
+            BLOCK_M, BLOCK_N = fill(min(wide2, power_below(fewer)), M, N)
             BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_M * BLOCK_N))
             call.launch(
                 fp8_linear_forward_y_sum_product_finish, cdiv(M, BLOCK_M) * cdiv(N, BLOCK_N),
@@ -711,7 +714,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Unlisted(
-    "51e1b7353679",
+    "713b9b64e561",
     Planner(check_params, bind),
     name="fp8_linear_7e4e46a2ebc1",
     inputs=("x", "weight", "x_scale", "weight_scale"),

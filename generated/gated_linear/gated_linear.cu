@@ -24,6 +24,47 @@ template <> __device__ __forceinline__ short convert(long long x) { return x < -
 template <> __device__ __forceinline__ signed char convert(long long x) { return x < -128 ? -128 : x > 127 ? 127 : x; }
 template <> __device__ __forceinline__ unsigned char convert(long long x) { return x < 0 ? 0 : x > 255 ? 255 : x; }
 
+// A float of one byte, with 4 or 5 bits of exponent. It rounds to even and saturates. Only the latter has infinities.
+template <int EXPONENT>
+struct Float8 {
+  unsigned char bits;
+
+  Float8() = default;
+  __device__ __forceinline__ explicit Float8(float x) {
+    const unsigned size = __float_as_uint(x) & 0x7fffffff;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+    unsigned short byte;
+    if constexpr (EXPONENT == 4) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(byte) : "f"(x));
+    else asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(byte) : "f"(x));
+#else
+    constexpr unsigned dropped = 16 + EXPONENT, bias = EXPONENT == 4 ? 7 : 15, largest = EXPONENT == 4 ? 0x7e : 0x7b;
+    const unsigned normal = (size - ((127 - bias) << 23) + (1 << (dropped - 1)) - 1 + (size >> dropped & 1)) >> dropped;
+    // This sum's last bit is worth the least float8.
+    const unsigned small = __float_as_uint(__uint_as_float(size) + float(1 << (dropped + 1 - bias))) & 0xff;
+    unsigned byte = size < (128 - bias) << 23 ? small : size > 0x7f800000 ? 0x7f : normal < largest ? normal : largest;
+    byte |= __float_as_uint(x) >> 24 & 0x80;
+#endif
+    bits = byte + (EXPONENT == 5 && size == 0x7f800000);  // the infinity follows the largest number
+  }
+  // Cut short and made odd, a float cannot land on a tie.
+  __device__ __forceinline__ explicit Float8(double x) {
+    const float near = x;
+    const unsigned odd = (__float_as_uint(near) - (fabs(double(near)) > fabs(x))) | 1;
+    bits = Float8(near == x ? near : __uint_as_float(odd)).bits;
+  }
+  __device__ __forceinline__ operator float() const {
+    if (EXPONENT == 5) return __half2float(__ushort_as_half(bits << 8));
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+    unsigned pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<unsigned short>(bits)));
+    return __half2float(__ushort_as_half(pair));
+#else
+    const unsigned size = (bits & 0x7f) << 7;  // its carry marks NaN
+    return __half2float(__ushort_as_half((bits & 0x80) << 8 | size | ((size + 0x80) & 0x4000))) * 256;
+#endif
+  }
+};
+
 // Elements that move as one access.
 template <typename T, int N>
 struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
@@ -316,6 +357,8 @@ __device__ __forceinline__ void copy_async(T& to, const T* from, bool inside = t
   } else {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" : : "r"(address), "l"(from), "n"(N * sizeof(T)), "r"(bytes));
   }
+#elif !defined(__CUDACC__)
+  emulation::start_copy(&to, inside ? from : nullptr, N * sizeof(T));
 #else
   *reinterpret_cast<Pack<T, N>*>(&to) = inside ? *reinterpret_cast<const Pack<T, N>*>(from) : Pack<T, N>{};
 #endif
@@ -491,6 +534,19 @@ struct Factor {
   }
 };
 
+template <typename T>
+__device__ __forceinline__ unsigned packed_pair(float low, float high) {
+  unsigned bits;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  if constexpr (is_bfloat16<T>) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+#else
+  const T pair[2] = {T(low), T(high)};
+  memcpy(&bits, pair, sizeof(bits));
+#endif
+  return bits;
+}
+
 // DOWN x ACROSS warps interleave over the sums, by 16 rows and 8 columns. A lane has row lane / 4 of every 8, and pair lane % 4.
 template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_warps(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
@@ -514,13 +570,45 @@ __device__ __forceinline__ unsigned long long moved(unsigned long long descripto
   return (descriptor & ~0ull << 32) | (unsigned(descriptor) + step);
 }
 
+// The products that a group starts between the first two of these are one batch. The third waits for all but the latest.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+__device__ __forceinline__ void start_products() { asm volatile("wgmma.fence.sync.aligned;" : : : "memory"); }
+__device__ __forceinline__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory"); }
+template <int BATCHES>
+__device__ __forceinline__ void await_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(BATCHES) : "memory"); }
+#else
+__device__ __forceinline__ void start_products() {}
+__device__ __forceinline__ void commit_products() {}
+template <int BATCHES>
+__device__ __forceinline__ void await_products() {}
+#endif
+
+// For cards without warp groups, and for types without tensor cores.
+template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
+__device__ __forceinline__ void multiply_without_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
+  if constexpr (has_tensor_cores<T>) {
+    multiply_in_warps<DOWN, ACROSS>(sums, left, right);
+  } else {
+    const unsigned m = threadIdx.x / 32 / ACROSS * 16 + threadIdx.x % 32 / 4, n = threadIdx.x / 32 % ACROSS * 8 + threadIdx.x % 4 * 2;
+    #pragma unroll(K > 16 ? 4 : K)
+    for (int k = 0; k < K; ++k) {
+      #pragma unroll
+      for (int i = 0; i < ROWS; ++i) {
+        const float a = left.further(m, k, i / 2 * 16 * DOWN + i % 2 * 8);
+        #pragma unroll
+        for (int j = 0; j < COLUMNS; ++j) sums[i][j] += a * static_cast<float>(right.further(n + j % 2, k, j / 2 * 8 * ACROSS));
+      }
+    }
+  }
+}
+
 // Only starts the product.
 template <int WARPS, bool ADDS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   unsigned long long lefts = 0, rights = right.described(0);
   if constexpr (!Left::in_registers) lefts = left.described(threadIdx.x / 128 * 64);
-  asm volatile("wgmma.fence.sync.aligned;" : : : "memory");
+  start_products();
   #pragma unroll
   for (int k = 0; k < K; k += 16) {
     #pragma unroll
@@ -533,7 +621,7 @@ __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS],
       else group_mma<T, N, ADDS, Left::in_registers, Left::along_k, ALONG_K>(sums[i], sums[i + 1], a, from, by);
     }
   }
-  asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory");
+  commit_products();
 #endif
 }
 
@@ -543,7 +631,7 @@ __device__ __forceinline__ void settle(float (&sums)[ROWS][COLUMNS], Others&... 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   if constexpr (WARPS % 4 == 0) {
     if constexpr (sizeof...(others)) settle<WARPS>(others...);
-    else asm volatile("wgmma.wait_group.sync.aligned 0;" : : : "memory");
+    else await_products<0>();
     #pragma unroll
     for (int i = 0; i < ROWS * COLUMNS; ++i) asm volatile("" : "+f"(sums[i / COLUMNS][i % COLUMNS]) : : "memory");
   }
@@ -555,18 +643,28 @@ template <typename... Rings>
 __device__ __forceinline__ void commit_copies(Rings&... rings) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" : : : "memory");
+#elif !defined(__CUDACC__)
+  emulation::commit_copies();
 #endif
   (rings.turn(), ...);
 }
 
-// A barrier, after which only the latest groups of copies are still under way.
-template <int GROUPS, bool FOR_WARP_GROUPS = true>
-__device__ __forceinline__ void await_copies() {
+template <int GROUPS>
+__device__ __forceinline__ void await_own_copies() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" : : "n"(GROUPS) : "memory");
+#elif !defined(__CUDACC__)
+  emulation::await_copies(GROUPS);
 #endif
+}
+
+// A barrier, after which only the latest groups of copies are still under way. Warp groups see what was stored from
+// registers only after a fence, which would also wait for those copies.
+template <int GROUPS, bool AFTER_STORES>
+__device__ __forceinline__ void await_copies() {
+  await_own_copies<GROUPS>();
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  if constexpr (FOR_WARP_GROUPS) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+  if constexpr (AFTER_STORES) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
 #endif
   __syncthreads();
 }
@@ -586,7 +684,7 @@ __device__ __forceinline__ unsigned char* shared_memory() {
 }
 
 // A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
-template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES>
+template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES>
 struct Pipeline {
   static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
   static constexpr int running = in_groups && STAGES > 3;  // products that may go on into the next turn
@@ -605,10 +703,8 @@ struct Pipeline {
 
   // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups then start on the oldest.
   __device__ __forceinline__ void begin(float (&sums)[rows][columns]) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    if constexpr (in_groups) asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(running) : "memory");
-#endif
-    await_copies<ahead - 1, in_groups>();
+    if constexpr (in_groups) await_products<running>();
+    await_copies<ahead - 1, in_groups && STORES>();
     if constexpr (in_groups) {
       if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
     }
@@ -618,155 +714,418 @@ struct Pipeline {
     commit_copies();
     filling = filling + 1 == STAGES ? 0 : filling + 1;
     if (turns++ < ahead) return;
-    const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 16, n = threadIdx.x / 32 % ACROSS * 8;
-    if constexpr (!has_tensor_cores<T>) in_registers(sums, stage(oldest), m + lane / 4, n + lane % 4 * 2);
-    else if constexpr (!in_groups) multiply_in_warps<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
+    if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
     oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
   }
 
   __device__ __forceinline__ void finish(float (&sums)[rows][columns]) {
     if constexpr (in_groups) settle<DOWN>(sums);
   }
+};
 
-  __device__ __forceinline__ static void in_registers(float (&sums)[rows][columns], Stage& from, unsigned m, unsigned n) {
-    #pragma unroll(K > 16 ? 4 : K)
-    for (int k = 0; k < K; ++k) {
-      #pragma unroll
-      for (int i = 0; i < rows; ++i) {
-        const float a = from.left.further(m, k, i / 2 * 16 * DOWN + i % 2 * 8);
-        #pragma unroll
-        for (int j = 0; j < columns; ++j) sums[i][j] += a * static_cast<float>(from.right.further(n + j % 2, k, j / 2 * 8 * ACROSS));
-      }
+// Hopper's copy engine, with descriptors that a kernel writes itself. Those take CUDA 12.5.
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL) && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1205
+#define HAS_COPY_ENGINE 1
+#else
+#define HAS_COPY_ENGINE 0
+#endif
+
+// Counts arrivals in shared memory. A round ends with each COUNT of them.
+template <unsigned COUNT>
+struct Signal {
+  unsigned long long state;
+#if HAS_COPY_ENGINE
+  __device__ __forceinline__ unsigned address() { return __cvta_generic_to_shared(this); }
+  __device__ __forceinline__ void start() {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1; fence.proxy.async.shared::cta;" : : "r"(address()), "n"(COUNT) : "memory");
+  }
+  __device__ __forceinline__ void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" : : "r"(address()) : "memory"); }
+  __device__ __forceinline__ void await(unsigned rounds) {
+    for (unsigned done = 0; !done;) {
+      asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                   : "=r"(done) : "r"(address()), "r"(~rounds & 1) : "memory");
     }
+  }
+#elif defined(__CUDACC__)
+  __device__ __forceinline__ void start() { state = 0; }
+  __device__ __forceinline__ void arrive() { __threadfence_block(), atomicAdd(&state, 1); }
+  __device__ __forceinline__ void await(unsigned rounds) {
+    while (*static_cast<volatile unsigned long long*>(&state) < 1ull * rounds * COUNT) {}
+    __threadfence_block();
+  }
+#else
+  void start() { state = 0; }
+  void arrive() { emulation::arrive(state); }
+  void await(unsigned rounds) { emulation::await(state, 1ull * rounds * COUNT); }
+#endif
+};
+
+// The sides of a tensor, or a place in it. The one with unit stride comes first.
+struct Sides { int at[4]; };
+
+// A tensor whose tiles are boxes of 128 bytes along side 0, and `height` elements along side ROW.
+template <typename T, int ROW>
+struct Boxes {
+  T* data;
+  Sides sizes, strides;
+  unsigned long long descriptor;
+
+  // Called by whole warps, of which one `writes` the descriptor: to `draft` in shared memory, and from there to `room`.
+  __device__ __forceinline__ void describe(bool writes, unsigned* draft, unsigned char* room, int height) {
+    descriptor = (reinterpret_cast<unsigned long long>(room) + 127) / 128 * 128;
+#if HAS_COPY_ENGINE
+    if (!writes) return;
+    const unsigned at = __cvta_generic_to_shared(draft);
+    draft[threadIdx.x % 32] = 0;
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) {
+#define DESCRIBE(field, bits, operands, ...) \
+      asm volatile("tensormap.replace.tile." field ".shared::cta.b1024." bits " [%0], " operands ";" : : "r"(at), __VA_ARGS__ : "memory")
+#define DESCRIBE_SIDE(side) \
+      DESCRIBE("box_dim", "b32", #side ", %1", "r"(side == 0 ? 128 / int(sizeof(T)) : side == ROW ? height : 1)); \
+      DESCRIBE("global_dim", "b32", #side ", %1", "r"(sizes.at[side])); \
+      DESCRIBE("element_stride", "b32", #side ", %1", "r"(1))
+#define DESCRIBE_STRIDE(side) DESCRIBE("global_stride", "b64", #side ", %1", "l"(1ull * strides.at[side + 1] * sizeof(T)))
+      DESCRIBE("global_address", "b64", "%1", "l"(__cvta_generic_to_global(data)));
+      DESCRIBE("rank", "b32", "%1", "n"(3));
+      DESCRIBE_SIDE(0); DESCRIBE_SIDE(1); DESCRIBE_SIDE(2); DESCRIBE_SIDE(3);
+      DESCRIBE_STRIDE(0); DESCRIBE_STRIDE(1); DESCRIBE_STRIDE(2);
+      DESCRIBE("elemtype", "b32", "%1", "n"(int(sizeof(T)) - 1));
+      DESCRIBE("interleave_layout", "b32", "%1", "n"(0));
+      DESCRIBE("swizzle_mode", "b32", "%1", "n"(3));
+      DESCRIBE("fill_mode", "b32", "%1", "n"(0));
+    }
+    __syncwarp();
+    asm volatile("tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned [%0], [%1], 128;"
+                 "fence.proxy.tensormap::generic.acquire.gpu [%0], 128; cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;"
+                 : : "l"(descriptor), "r"(at) : "memory");
+    __syncwarp();
+#endif
+  }
+
+  // The element so far from the corner, and how many more its row has. Outside the tensor that is 0 or less.
+  __device__ __forceinline__ T* element(Sides corner, int row, int column, int& left) const {
+    corner.at[0] += column, corner.at[ROW] += row;
+    long long offset = 0;
+    left = sizes.at[0] - corner.at[0];
+    #pragma unroll
+    for (int side = 0; side < 4; ++side) {
+      offset += 1ll * corner.at[side] * strides.at[side];
+      left = corner.at[side] >= 0 && corner.at[side] < sizes.at[side] ? left : 0;
+    }
+    return data + offset;
+  }
+
+  // The copy engine counts the bytes on the signal. Without it, the loading threads copy.
+  template <typename Tile, typename Arrivals>
+  __device__ __forceinline__ void fetch(Tile& tile, Sides corner, Arrivals& signal) const {
+#if HAS_COPY_ENGINE
+    #pragma unroll
+    for (int column = 0; column < Tile::length; column += Tile::width) {
+      asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], [%6];"
+                   : : "r"(unsigned(__cvta_generic_to_shared(tile.elements + column * Tile::height))), "l"(descriptor),
+                   "r"(corner.at[0] + column), "r"(corner.at[1]), "r"(corner.at[2]), "r"(corner.at[3]), "r"(signal.address()) : "memory");
+    }
+#else
+    for (int at = threadIdx.x % 128 * Tile::chunk; at < Tile::height * Tile::length; at += 128 * Tile::chunk) {
+      int row = at / Tile::length, column = at % Tile::length, left;
+      const T* from = element(corner, row, column, left);
+      auto* to = Tile::along_k ? &tile.at(row, column) : &tile.at(column, row);
+      if (left <= 0 || left >= Tile::chunk) copy_async<Tile::chunk>(*to, left > 0 ? from : data, left > 0);
+      else for (int next = 0; next < Tile::chunk; ++next) to[next] = next < left ? from[next] : T(0.0f);
+    }
+#endif
+  }
+};
+
+// Starts a 64 x 32 times 32 x 128 product of float8s, whose sums have fewer bits than float32.
+#define BYTES_TYPED(types) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n128k32.f32." types " {" GROUP_TO_59 ",%60,%61,%62,%63,%64,%65}, %0, %1, %66, 1, 1;" \
+               : "+l"(left), "+l"(right), GROUP_64(0) : "n"(int(ADDS)) : "memory")
+template <bool ADDS, int LEFT, int RIGHT>
+__device__ __forceinline__ void group_mma_of_bytes(float* upper, float* lower, Float8<LEFT>*, Float8<RIGHT>*, unsigned long long left, unsigned long long right) {
+#if HAS_COPY_ENGINE
+  if constexpr (LEFT == 4 && RIGHT == 4) BYTES_TYPED("e4m3.e4m3");
+  else if constexpr (LEFT == 4) BYTES_TYPED("e4m3.e5m2");
+  else if constexpr (RIGHT == 4) BYTES_TYPED("e5m2.e4m3");
+  else BYTES_TYPED("e5m2.e5m2");
+#endif
+}
+
+// The tiles of a product, on their way from a group of loading warps to the 8 that multiply, and on from those.
+// Neither side waits for the other while some of the STAGES are full, and some empty.
+template <typename Left, typename Right, int STAGES, int RESULT_BYTES>
+struct Channel {
+  static constexpr unsigned workers = 256, loaders = HAS_COPY_ENGINE ? 1 : 128;
+  struct Memory {
+    struct { Left left; Right right; } stages[STAGES];
+    unsigned char result[RESULT_BYTES + 128];  // and the draft of its descriptor
+    unsigned draft[32];
+    Signal<loaders> full[STAGES];
+    Signal<workers / 32> empty[STAGES];
+  };
+  unsigned stage = 0, round = 0, running = STAGES;  // the stage that a product still reads
+
+  __device__ __forceinline__ static Memory& memory() { return *reinterpret_cast<Memory*>(shared_memory<sizeof(Memory)>()); }
+  __device__ __forceinline__ Channel() {
+    if (threadIdx.x < STAGES) memory().full[threadIdx.x].start(), memory().empty[threadIdx.x].start();
+    __syncthreads();
+  }
+  __device__ __forceinline__ void turn() { if (++stage == STAGES) stage = 0, ++round; }
+  __device__ __forceinline__ void release(unsigned number) {
+    if constexpr (!HAS_COPY_ENGINE) __syncwarp();
+    if (threadIdx.x % 32 == 0) memory().empty[number].arrive();
+  }
+
+  // The loading warps give their registers to the others. With the copy engine, the first does all their work.
+  __device__ __forceinline__ bool start_loading() {
+#if HAS_COPY_ENGINE
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+#endif
+    return !HAS_COPY_ENGINE || threadIdx.x < workers + 32;
+  }
+  __device__ __forceinline__ void start_working() {
+#if HAS_COPY_ENGINE
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+#endif
+  }
+  __device__ __forceinline__ void stop_working() {
+#if HAS_COPY_ENGINE
+    asm volatile("cp.async.bulk.wait_group 0;" : : : "memory");
+#endif
+  }
+
+  template <typename Tensor>
+  __device__ __forceinline__ void describe(Tensor& boxes, unsigned char* room, int height) {
+    unsigned* draft = threadIdx.x < workers ? reinterpret_cast<unsigned*>(memory().result + RESULT_BYTES) : memory().draft;
+    boxes.describe(threadIdx.x % workers < 32, draft, room, height);
+  }
+
+  template <typename A, typename B>
+  __device__ __forceinline__ void produce(const A& left, Sides left_corner, const B& right, Sides right_corner) {
+    auto& full = memory().full[stage];
+    if (threadIdx.x < workers + loaders) {
+      memory().empty[stage].await(round);
+#if HAS_COPY_ENGINE
+      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" : : "r"(full.address()), "n"(sizeof(Left) + sizeof(Right)) : "memory");
+#endif
+      left.fetch(memory().stages[stage].left, left_corner, full);
+      right.fetch(memory().stages[stage].right, right_corner, full);
+#if !HAS_COPY_ENGINE
+      commit_copies(), await_own_copies<0>(), full.arrive();
+#endif
+    }
+    turn();
+  }
+
+  template <int COLUMNS>
+  __device__ __forceinline__ void consume(float (&sums)[2][COLUMNS]) {
+    memory().full[stage].await(round + 1);
+    auto& [left, right] = memory().stages[stage];
+    if constexpr (!HAS_COPY_ENGINE) {
+      multiply_without_groups<8, 1>(sums, left, right), release(stage);
+    } else if constexpr (sizeof(left.elements[0]) == 1) {  // each turn's total is added in float32
+      float part[2][COLUMNS];
+      const unsigned long long lefts = left.described(threadIdx.x / 128 * 64), rights = right.described(0);
+      start_products();
+      group_mma_of_bytes<false>(part[0], part[1], left.elements, right.elements, lefts, rights);
+      #pragma unroll
+      for (int k = 32; k < Left::length; k += 32) {
+        group_mma_of_bytes<true>(part[0], part[1], left.elements, right.elements, moved(lefts, left.step(0, k)), moved(rights, right.step(0, k)));
+      }
+      commit_products(), settle<8>(part), release(stage);
+      #pragma unroll
+      for (int i = 0; i < 2 * COLUMNS; ++i) sums[i / COLUMNS][i % COLUMNS] += part[i / COLUMNS][i % COLUMNS];
+    } else {
+      multiply_in_groups<8, true>(sums, left, right), await_products<1>();
+      if (running < STAGES) release(running);
+      running = stage;
+    }
+    turn();
+  }
+
+  template <int COLUMNS>
+  __device__ __forceinline__ void drain(float (&sums)[2][COLUMNS]) {
+    settle<8>(sums);
+    if (running < STAGES) release(running);
+    running = STAGES;
+  }
+
+  // The values lie as sums do. The copy engine takes them from shared memory while the next product runs.
+  template <bool ALONG_N, typename T, int ROW, int COLUMNS>
+  __device__ __forceinline__ void put(const Boxes<T, ROW>& to, Sides corner, float (&values)[2][COLUMNS]) {
+    const int m = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4, n = threadIdx.x % 4 * 2;
+#if HAS_COPY_ENGINE
+    using Tile = Factor<T, 128, 4 * COLUMNS, ALONG_N>;
+    Tile& tile = *reinterpret_cast<Tile*>(memory().result);
+    asm volatile("cp.async.bulk.wait_group.read 0; bar.sync 1, 256;" : : : "memory");
+    #pragma unroll
+    for (int i = 0; i < 2 * COLUMNS; i += 2) {
+      const float* pair = &values[i / COLUMNS][i % COLUMNS];
+      const int row = m + i / COLUMNS * 8, column = n + i % COLUMNS * 4;
+      if constexpr (ALONG_N) reinterpret_cast<unsigned&>(tile.at(row, column)) = packed_pair<T>(pair[0], pair[1]);
+      else tile.at(row, column) = T(pair[0]), tile.at(row, column + 1) = T(pair[1]);
+    }
+    asm volatile("fence.proxy.async.shared::cta; bar.sync 1, 256;" : : : "memory");
+    if (threadIdx.x > 0) return;
+    #pragma unroll
+    for (int column = 0; column < Tile::length; column += Tile::width) {
+      asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];"
+                   : : "l"(to.descriptor), "r"(corner.at[0] + column), "r"(corner.at[1]), "r"(corner.at[2]), "r"(corner.at[3]),
+                   "r"(unsigned(__cvta_generic_to_shared(tile.elements + column * Tile::height))) : "memory");
+    }
+    asm volatile("cp.async.bulk.commit_group;" : : : "memory");
+#else
+    #pragma unroll
+    for (int i = 0; i < 2 * COLUMNS; ++i) {
+      int row = m + i / COLUMNS * 8, column = n + i % COLUMNS / 2 * 8 + i % 2, left;
+      T* place = to.element(corner, ALONG_N ? row : column, ALONG_N ? column : row, left);
+      if (left > 0) *place = T(values[i / COLUMNS][i % COLUMNS]);
+    }
+#endif
   }
 };
 
 // y_sum[*b, n] = sum(x[*b, k] * gate[n, k] for k in K)
 template <typename Half>
-__global__ void __launch_bounds__(256, 1) gated_linear_forward_model_y_sum(
-    const Half* __restrict__ x_ptr, const Half* __restrict__ gate_ptr, float* __restrict__ y_sum_ptr, int B, int K,
-    int N, long long n_tiles_inverse) {
+__global__ void __launch_bounds__(384, 1) gated_linear_forward_model_y_sum(
+    const Half* __restrict__ x_ptr, const Half* __restrict__ gate_ptr, float* __restrict__ y_sum_ptr,
+    unsigned char* __restrict__ descriptors_ptr, int B, int K, int N, int device_multiprocessors) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int n_lane = thread % 4;
-  const int b_left_lane = thread / 8;
-  const int k_left_lane = thread % 8;
-  const int n_right_lane = thread / 8;
-  const int k_right_lane = thread % 8;
-  const Divisor<int> by_n_tiles = {(N + 255) >> 8, n_tiles_inverse};
-  const int b_start = program / by_n_tiles * 128;
-  const int n_start = program % by_n_tiles * 256;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int n_right = n_start + n_right_lane;
-  const int n = n_start + n_lane * 2;
-  float y_sum_so_far[2][64] = {};
-  Pipeline<Half, 128, 256, 64, true, true, 8, 1, 4> tiles;
-  for (int k_start = 0; k_start < K + 64 * tiles.ahead; k_start += 64) {
-    tiles.begin(y_sum_so_far);
-    if (k_start < K) {
-      const int k_left = k_start + k_left_lane * 8;
-      const int k_right = k_start + k_right_lane * 8;
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<8>(tiles.left(b_left_lane + b_left_slot * 32, k_left_lane * 8 + 0), x_ptr + ((b_left + b_left_slot * 32) * K + k_left), b_left + b_left_slot * 32 < B && k_left < K);
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 8; ++n_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane * 8 + 0, n_right_lane + n_right_slot * 32), gate_ptr + ((n_right + n_right_slot * 32) * K + k_right), n_right + n_right_slot * 32 < N && k_right < K);
+  Channel<Factor<Half, 128, 64, true>, Factor<Half, 128, 64, true>, 5, 0> tiles;
+  if (threadIdx.x >= 256) {
+    if (!tiles.start_loading()) return;
+    const int B_count2 = (B + 127) >> 7;
+    const int N_count2 = (N + 127) >> 7;
+    Boxes<const Half, 1> x_tiles{x_ptr, {K, B, 1, 1}, {1, K, 16, 16}};
+    tiles.describe(x_tiles, descriptors_ptr + program * 640 + 0, 128);
+    Boxes<const Half, 1> gate_tiles{gate_ptr, {K, N, 1, 1}, {1, K, 16, 16}};
+    tiles.describe(gate_tiles, descriptors_ptr + program * 640 + 128, 128);
+    for (int tile = program; tile < B_count2 * N_count2; tile += device_multiprocessors) {
+      const int band_start = tile / (N_count2 * 8) * 8;
+      const int in_band = tile % (N_count2 * 8);
+      const int band_size = minimum(B_count2 - band_start, 8);
+      const int b_start = (band_start + in_band % band_size) * 128;
+      const int n_start = in_band / band_size * 128;
+      for (int k_start = 0; k_start < K; k_start += 64) {
+        tiles.produce(x_tiles, {k_start, b_start, 0, 0}, gate_tiles, {k_start, n_start, 0, 0});
       }
     }
-    tiles.end(y_sum_so_far);
-  }
-  tiles.finish(y_sum_so_far);
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 2; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 64; n_slot += 2) {
-      if (b + (b_slot / 2 * 128 + b_slot % 2 * 8) < B && n + n_slot / 2 * 8 < N) store<2>(y_sum_ptr + ((b + (b_slot / 2 * 128 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 8)), &y_sum_so_far[b_slot][n_slot]);
+  } else {
+    tiles.start_working();
+    const int b_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+    const int n_lane = thread % 4;
+    const int B_count2 = (B + 127) >> 7;
+    const int N_count2 = (N + 127) >> 7;
+    for (int tile = program; tile < B_count2 * N_count2; tile += device_multiprocessors) {
+      const int band_start = tile / (N_count2 * 8) * 8;
+      const int in_band = tile % (N_count2 * 8);
+      const int band_size = minimum(B_count2 - band_start, 8);
+      const int b_start = (band_start + in_band % band_size) * 128;
+      const int n_start = in_band / band_size * 128;
+      float y_sum_so_far[2][32] = {};
+      for (int k_start = 0; k_start < K; k_start += 64) tiles.consume(y_sum_so_far);
+      tiles.drain(y_sum_so_far);
+      const int b = b_start + b_lane;
+      const int n = n_start + n_lane * 2;
+      #pragma unroll
+      for (int b_slot = 0; b_slot < 2; ++b_slot) {
+        #pragma unroll
+        for (int n_slot = 0; n_slot < 32; n_slot += 2) {
+          if (b + (b_slot / 2 * 128 + b_slot % 2 * 8) < B && n + n_slot / 2 * 8 < N) store<2>(y_sum_ptr + ((b + (b_slot / 2 * 128 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 8)), &y_sum_so_far[b_slot][n_slot]);
+        }
+      }
     }
+    tiles.stop_working();
   }
 }
 
 // y_sum2[*b, n] = sum(x[*b, k] * up[n, k] for k in K)
 // y[*b, n] = silu(y_sum[*b, n]) * y_sum2[*b, n]
 template <typename Half>
-__global__ void __launch_bounds__(256, 1) gated_linear_forward_model_y_sum2(
+__global__ void __launch_bounds__(384, 1) gated_linear_forward_model_y_sum2(
     const Half* __restrict__ x_ptr, const Half* __restrict__ up_ptr, Half* __restrict__ y_ptr,
-    const float* __restrict__ y_sum_ptr, float* __restrict__ y_sum2_ptr, int B, int K, int N,
-    long long n_tiles_inverse) {
+    const float* __restrict__ y_sum_ptr, float* __restrict__ y_sum2_ptr, unsigned char* __restrict__ descriptors_ptr,
+    int B, int K, int N, int device_multiprocessors) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int n_lane = thread % 4;
-  const int b_left_lane = thread / 8;
-  const int k_left_lane = thread % 8;
-  const int n_right_lane = thread / 8;
-  const int k_right_lane = thread % 8;
-  const Divisor<int> by_n_tiles = {(N + 127) >> 7, n_tiles_inverse};
-  const int b_start = program / by_n_tiles * 128;
-  const int n_start = program % by_n_tiles * 128;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int n_right = n_start + n_right_lane;
-  const int n = n_start + n_lane * 2;
-  float y_sum2_so_far[2][32] = {};
-  Pipeline<Half, 128, 128, 64, true, true, 8, 1, 4> tiles;
-  for (int k_start = 0; k_start < K + 64 * tiles.ahead; k_start += 64) {
-    tiles.begin(y_sum2_so_far);
-    if (k_start < K) {
-      const int k_left = k_start + k_left_lane * 8;
-      const int k_right = k_start + k_right_lane * 8;
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<8>(tiles.left(b_left_lane + b_left_slot * 32, k_left_lane * 8 + 0), x_ptr + ((b_left + b_left_slot * 32) * K + k_left), b_left + b_left_slot * 32 < B && k_left < K);
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 4; ++n_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane * 8 + 0, n_right_lane + n_right_slot * 32), up_ptr + ((n_right + n_right_slot * 32) * K + k_right), n_right + n_right_slot * 32 < N && k_right < K);
+  Channel<Factor<Half, 128, 64, true>, Factor<Half, 128, 64, true>, 5, 0> tiles;
+  if (threadIdx.x >= 256) {
+    if (!tiles.start_loading()) return;
+    const int B_count2 = (B + 127) >> 7;
+    const int N_count2 = (N + 127) >> 7;
+    Boxes<const Half, 1> x_tiles{x_ptr, {K, B, 1, 1}, {1, K, 16, 16}};
+    tiles.describe(x_tiles, descriptors_ptr + program * 640 + 0, 128);
+    Boxes<const Half, 1> up_tiles{up_ptr, {K, N, 1, 1}, {1, K, 16, 16}};
+    tiles.describe(up_tiles, descriptors_ptr + program * 640 + 128, 128);
+    for (int tile = program; tile < B_count2 * N_count2; tile += device_multiprocessors) {
+      const int band_start = tile / (N_count2 * 8) * 8;
+      const int in_band = tile % (N_count2 * 8);
+      const int band_size = minimum(B_count2 - band_start, 8);
+      const int b_start = (band_start + in_band % band_size) * 128;
+      const int n_start = in_band / band_size * 128;
+      for (int k_start = 0; k_start < K; k_start += 64) {
+        tiles.produce(x_tiles, {k_start, b_start, 0, 0}, up_tiles, {k_start, n_start, 0, 0});
       }
     }
-    tiles.end(y_sum2_so_far);
-  }
-  tiles.finish(y_sum2_so_far);
-  bool mask3[2][32];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 2; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 32; ++n_slot) {
-      mask3[b_slot][n_slot] = b + (b_slot / 2 * 128 + b_slot % 2 * 8) < B && n + n_slot / 2 * 8 < N;
+  } else {
+    tiles.start_working();
+    const int b_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+    const int n_lane = thread % 4;
+    const int B_count2 = (B + 127) >> 7;
+    const int N_count2 = (N + 127) >> 7;
+    for (int tile = program; tile < B_count2 * N_count2; tile += device_multiprocessors) {
+      const int band_start = tile / (N_count2 * 8) * 8;
+      const int in_band = tile % (N_count2 * 8);
+      const int band_size = minimum(B_count2 - band_start, 8);
+      const int b_start = (band_start + in_band % band_size) * 128;
+      const int n_start = in_band / band_size * 128;
+      float y_sum2_so_far[2][32] = {};
+      for (int k_start = 0; k_start < K; k_start += 64) tiles.consume(y_sum2_so_far);
+      tiles.drain(y_sum2_so_far);
+      const int b = b_start + b_lane;
+      const int n = n_start + n_lane * 2;
+      bool mask3[2][32];
+      #pragma unroll
+      for (int b_slot = 0; b_slot < 2; ++b_slot) {
+        #pragma unroll
+        for (int n_slot = 0; n_slot < 32; ++n_slot) {
+          mask3[b_slot][n_slot] = b + (b_slot / 2 * 128 + b_slot % 2 * 8) < B && n + n_slot / 2 * 8 < N;
+        }
+      }
+      float y_sum[2][32];
+      #pragma unroll
+      for (int b_slot = 0; b_slot < 2; ++b_slot) {
+        #pragma unroll
+        for (int n_slot = 0; n_slot < 32; n_slot += 2) {
+          load<2>(&y_sum[b_slot][n_slot], y_sum_ptr + ((b + (b_slot / 2 * 128 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 8)), mask3[b_slot][n_slot]);
+        }
+      }
+      float y[2][32];
+      #pragma unroll
+      for (int b_slot = 0; b_slot < 2; ++b_slot) {
+        #pragma unroll
+        for (int n_slot = 0; n_slot < 32; ++n_slot) {
+          y[b_slot][n_slot] = fast_divide(maximum(y_sum[b_slot][n_slot], -1000.0f), 1.0f + rough_exp(-y_sum[b_slot][n_slot])) * y_sum2_so_far[b_slot][n_slot];
+        }
+      }
+      #pragma unroll
+      for (int b_slot = 0; b_slot < 2; ++b_slot) {
+        #pragma unroll
+        for (int n_slot = 0; n_slot < 32; n_slot += 2) {
+          if (mask3[b_slot][n_slot]) store<2>(y_sum2_ptr + ((b + (b_slot / 2 * 128 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 8)), &y_sum2_so_far[b_slot][n_slot]);
+        }
+      }
+      #pragma unroll
+      for (int b_slot = 0; b_slot < 2; ++b_slot) {
+        #pragma unroll
+        for (int n_slot = 0; n_slot < 32; n_slot += 2) {
+          if (mask3[b_slot][n_slot]) store<2>(y_ptr + ((b + (b_slot / 2 * 128 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 8)), &y[b_slot][n_slot]);
+        }
+      }
     }
-  }
-  float y_sum[2][32];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 2; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 32; n_slot += 2) {
-      load<2>(&y_sum[b_slot][n_slot], y_sum_ptr + ((b + (b_slot / 2 * 128 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 8)), mask3[b_slot][n_slot]);
-    }
-  }
-  float y[2][32];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 2; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 32; ++n_slot) {
-      y[b_slot][n_slot] = maximum(y_sum[b_slot][n_slot], -1000.0f) / (1.0f + rough_exp(-y_sum[b_slot][n_slot])) * y_sum2_so_far[b_slot][n_slot];
-    }
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 2; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 32; n_slot += 2) {
-      if (mask3[b_slot][n_slot]) store<2>(y_sum2_ptr + ((b + (b_slot / 2 * 128 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 8)), &y_sum2_so_far[b_slot][n_slot]);
-    }
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 2; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 32; n_slot += 2) {
-      if (mask3[b_slot][n_slot]) store<2>(y_ptr + ((b + (b_slot / 2 * 128 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 8)), &y[b_slot][n_slot]);
-    }
+    tiles.stop_working();
   }
 }
 
@@ -791,7 +1150,7 @@ __global__ void __launch_bounds__(128, 1) gated_linear_forward_model_y_sum3(
   const int n_right = n_start + n_right_lane;
   const int n = n_start + n_lane * 2;
   float y_sum_so_far[4][32] = {};
-  Pipeline<Half, 128, 128, 32, true, true, 4, 1, 3> tiles;
+  Pipeline<Half, 128, 128, 32, true, true, 4, 1, 3, false> tiles;
   for (int k_start = 0; k_start < K + 32 * tiles.ahead; k_start += 32) {
     tiles.begin(y_sum_so_far);
     if (k_start < K) {
@@ -841,7 +1200,7 @@ __global__ void __launch_bounds__(128, 1) gated_linear_forward_model_y_sum2_2(
   const int n_right = n_start + n_right_lane;
   const int n = n_start + n_lane * 2;
   float y_sum2_so_far[4][32] = {};
-  Pipeline<Half, 128, 128, 32, true, true, 4, 1, 3> tiles;
+  Pipeline<Half, 128, 128, 32, true, true, 4, 1, 3, false> tiles;
   for (int k_start = 0; k_start < K + 32 * tiles.ahead; k_start += 32) {
     tiles.begin(y_sum2_so_far);
     if (k_start < K) {
@@ -880,7 +1239,7 @@ __global__ void __launch_bounds__(128, 1) gated_linear_forward_model_y_sum2_2(
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 32; ++n_slot) {
-      y[b_slot][n_slot] = maximum(y_sum[b_slot][n_slot], -1000.0f) / (1.0f + rough_exp(-y_sum[b_slot][n_slot])) * y_sum2_so_far[b_slot][n_slot];
+      y[b_slot][n_slot] = fast_divide(maximum(y_sum[b_slot][n_slot], -1000.0f), 1.0f + rough_exp(-y_sum[b_slot][n_slot])) * y_sum2_so_far[b_slot][n_slot];
     }
   }
   #pragma unroll
@@ -931,7 +1290,7 @@ __global__ void __launch_bounds__(128, 1) gated_linear_forward_y_sum_product(
   for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
     x_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 32, B_sizes, x_strides);
   }
-  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < K_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(y_sum_so_far);
     if (tile < K_count) {
@@ -1083,7 +1442,7 @@ __global__ void __launch_bounds__(128, 1) gated_linear_forward_y_sum2_product(
   for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
     x_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 32, B_sizes, x_strides);
   }
-  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < K_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(y_sum2_so_far);
     if (tile < K_count) {
@@ -1121,7 +1480,7 @@ __global__ void __launch_bounds__(128, 1) gated_linear_forward_y_sum2_product(
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 16; ++n_slot) {
-      y[b_slot][n_slot] = maximum(y_sum[b_slot][n_slot], -1000.0f) / (1.0f + expf(-y_sum[b_slot][n_slot])) * y_sum2_so_far[b_slot][n_slot];
+      y[b_slot][n_slot] = fast_divide(maximum(y_sum[b_slot][n_slot], -1000.0f), 1.0f + expf(-y_sum[b_slot][n_slot])) * y_sum2_so_far[b_slot][n_slot];
     }
   }
   #pragma unroll
@@ -1249,11 +1608,13 @@ __global__ void __launch_bounds__(256) gated_linear_forward_y_sum2(
   store_one(y_ptr + (y_offset + n * y_stride_1), y, mask5 && k_lane == 0);
 }
 
-// A factor of a product is computed once, not once for each tile.
+// factor_packed[*b, n] = d_y[*b, n] * (max(y_sum[*b, n], -1000.0) / (1.0 + exp(-y_sum[*b, n])))
+// factor_packed2[*b, n] = d_y[*b, n] * y_sum2[*b, n] * (1.0 / (1.0 + exp(-y_sum[*b, n]))) * (1.0 +
+//     min(max(y_sum[*b, n], -1000.0), 1000.0) * (1.0 - 1.0 / (1.0 + exp(-y_sum[*b, n]))))
 template <typename Half>
 __global__ void __launch_bounds__(128) gated_linear_backward_model_factor_packed(
-    const Half* __restrict__ d_y_ptr, const float* __restrict__ y_sum_ptr, Half* __restrict__ factor_packed_ptr, int B,
-    int N) {
+    const Half* __restrict__ d_y_ptr, const float* __restrict__ y_sum_ptr, const float* __restrict__ y_sum2_ptr,
+    Half* __restrict__ factor_packed_ptr, Half* __restrict__ factor_packed2_ptr, int B, int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_n = program * 1024 + thread * 4;
@@ -1269,102 +1630,85 @@ __global__ void __launch_bounds__(128) gated_linear_backward_model_factor_packed
   #pragma unroll
   for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
     load<4>(&y_sum[b_n_slot], y_sum_ptr + (b_n + b_n_slot / 4 * 512), b_n_inside[b_n_slot]);
-  }
-  float d_y_sum2[8];
-  #pragma unroll
-  for (int b_n_slot = 0; b_n_slot < 8; ++b_n_slot) {
-    d_y_sum2[b_n_slot] = d_y[b_n_slot] * fast_divide(maximum(y_sum[b_n_slot], -1000.0f), 1.0f + rough_exp(-y_sum[b_n_slot]));
-  }
-  #pragma unroll
-  for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
-    if (b_n_inside[b_n_slot]) store<4>(factor_packed_ptr + (b_n + b_n_slot / 4 * 512), &d_y_sum2[b_n_slot]);
-  }
-}
-
-// d_y_sum2[*b, n] = d_y[*b, n] * (max(y_sum[*b, n], -1000.0) / (1.0 + exp(-y_sum[*b, n])))
-// d_x_sum[*b, k] = sum(d_y_sum2[*b, n] * up[n, k] for n in N)
-template <typename Half>
-__global__ void __launch_bounds__(256, 1) gated_linear_backward_model_d_x_sum(
-    const Half* __restrict__ up_ptr, float* __restrict__ d_x_sum_ptr, const Half* __restrict__ factor_packed_ptr, int B,
-    int K, int N, long long k_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int k_lane = thread % 4;
-  const int b_left_lane = thread / 8;
-  const int n_left_lane = thread % 8;
-  const int n_right_lane = thread / 32;
-  const int k_right_lane = thread % 32;
-  const Divisor<int> by_k_tiles = {(K + 255) >> 8, k_tiles_inverse};
-  const int b_start = program / by_k_tiles * 128;
-  const int k_start = program % by_k_tiles * 256;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int k_right = k_start + k_right_lane * 8;
-  const int k = k_start + k_lane * 2;
-  float d_x_sum_so_far[2][64] = {};
-  Pipeline<Half, 128, 256, 64, true, false, 8, 1, 4> tiles;
-  for (int n_start = 0; n_start < N + 64 * tiles.ahead; n_start += 64) {
-    tiles.begin(d_x_sum_so_far);
-    if (n_start < N) {
-      const int n_left = n_start + n_left_lane * 8;
-      const int n_right = n_start + n_right_lane;
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<8>(tiles.left(b_left_lane + b_left_slot * 32, n_left_lane * 8 + 0), factor_packed_ptr + ((b_left + b_left_slot * 32) * N + n_left), b_left + b_left_slot * 32 < B && n_left < N);
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 8; ++n_right_slot) {
-        copy_async<8>(tiles.right(n_right_lane + n_right_slot * 8, k_right_lane * 8 + 0), up_ptr + ((n_right + n_right_slot * 8) * K + k_right), k_right < K && n_right + n_right_slot * 8 < N);
-      }
-    }
-    tiles.end(d_x_sum_so_far);
-  }
-  tiles.finish(d_x_sum_so_far);
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 2; ++b_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 64; k_slot += 2) {
-      if (b + (b_slot / 2 * 128 + b_slot % 2 * 8) < B && k + k_slot / 2 * 8 < K) store<2>(d_x_sum_ptr + ((b + (b_slot / 2 * 128 + b_slot % 2 * 8)) * K + (k + k_slot / 2 * 8)), &d_x_sum_so_far[b_slot][k_slot]);
-    }
-  }
-}
-
-// A factor of a product is computed once, not once for each tile.
-template <typename Half>
-__global__ void __launch_bounds__(128) gated_linear_backward_model_factor_packed2(
-    const Half* __restrict__ d_y_ptr, const float* __restrict__ y_sum_ptr, const float* __restrict__ y_sum2_ptr,
-    Half* __restrict__ factor_packed2_ptr, int B, int N) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_n = program * 1024 + thread * 4;
-  bool b_n_inside[8];
-  #pragma unroll
-  for (int b_n_slot = 0; b_n_slot < 8; ++b_n_slot) b_n_inside[b_n_slot] = b_n + b_n_slot / 4 * 512 < B * N;
-  float d_y[8];
-  #pragma unroll
-  for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
-    load_halves<4>(&d_y[b_n_slot], d_y_ptr + (b_n + b_n_slot / 4 * 512), b_n_inside[b_n_slot]);
   }
   float y_sum2[8];
   #pragma unroll
   for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
     load<4>(&y_sum2[b_n_slot], y_sum2_ptr + (b_n + b_n_slot / 4 * 512), b_n_inside[b_n_slot]);
   }
-  float y_sum[8];
-  #pragma unroll
-  for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
-    load<4>(&y_sum[b_n_slot], y_sum_ptr + (b_n + b_n_slot / 4 * 512), b_n_inside[b_n_slot]);
-  }
-  float product4[8];
+  float factor_packed[8];
+  float factor_packed2[8];
   #pragma unroll
   for (int b_n_slot = 0; b_n_slot < 8; ++b_n_slot) {
-    const float quotient = fast_divide(1.0f, 1.0f + rough_exp(-y_sum[b_n_slot]));
-    product4[b_n_slot] = d_y[b_n_slot] * y_sum2[b_n_slot] * quotient * (1.0f + minimum(maximum(y_sum[b_n_slot], -1000.0f), 1000.0f) * (1.0f - quotient));
+    const float max_value = maximum(y_sum[b_n_slot], -1000.0f);
+    const float total = 1.0f + rough_exp(-y_sum[b_n_slot]);
+    factor_packed[b_n_slot] = d_y[b_n_slot] * fast_divide(max_value, total);
+    const float quotient2 = fast_divide(1.0f, total);
+    factor_packed2[b_n_slot] = d_y[b_n_slot] * y_sum2[b_n_slot] * quotient2 * (1.0f + minimum(max_value, 1000.0f) * (1.0f - quotient2));
   }
   #pragma unroll
   for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
-    if (b_n_inside[b_n_slot]) store<4>(factor_packed2_ptr + (b_n + b_n_slot / 4 * 512), &product4[b_n_slot]);
+    if (b_n_inside[b_n_slot]) store<4>(factor_packed_ptr + (b_n + b_n_slot / 4 * 512), &factor_packed[b_n_slot]);
+  }
+  #pragma unroll
+  for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
+    if (b_n_inside[b_n_slot]) store<4>(factor_packed2_ptr + (b_n + b_n_slot / 4 * 512), &factor_packed2[b_n_slot]);
+  }
+}
+
+// d_y_sum2[*b, n] = d_y[*b, n] * (max(y_sum[*b, n], -1000.0) / (1.0 + exp(-y_sum[*b, n])))
+// d_x_sum[*b, k] = sum(d_y_sum2[*b, n] * up[n, k] for n in N)
+template <typename Half>
+__global__ void __launch_bounds__(384, 1) gated_linear_backward_model_d_x_sum(
+    const Half* __restrict__ up_ptr, const Half* __restrict__ factor_packed_ptr, float* __restrict__ d_x_sum_ptr,
+    unsigned char* __restrict__ descriptors_ptr, int B, int K, int N, int device_multiprocessors) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  Channel<Factor<Half, 128, 64, true>, Factor<Half, 128, 64, false>, 5, 0> tiles;
+  if (threadIdx.x >= 256) {
+    if (!tiles.start_loading()) return;
+    const int B_count2 = (B + 127) >> 7;
+    const int K_count2 = (K + 127) >> 7;
+    Boxes<const Half, 1> factor_packed_tiles{factor_packed_ptr, {N, B, 1, 1}, {1, N, 16, 16}};
+    tiles.describe(factor_packed_tiles, descriptors_ptr + program * 640 + 0, 128);
+    Boxes<const Half, 1> up_tiles{up_ptr, {K, N, 1, 1}, {1, K, 16, 16}};
+    tiles.describe(up_tiles, descriptors_ptr + program * 640 + 128, 64);
+    for (int tile = program; tile < B_count2 * K_count2; tile += device_multiprocessors) {
+      const int band_start = tile / (K_count2 * 8) * 8;
+      const int in_band = tile % (K_count2 * 8);
+      const int band_size = minimum(B_count2 - band_start, 8);
+      const int b_start = (band_start + in_band % band_size) * 128;
+      const int k_start = in_band / band_size * 128;
+      for (int n_start = 0; n_start < N; n_start += 64) {
+        tiles.produce(factor_packed_tiles, {n_start, b_start, 0, 0}, up_tiles, {k_start, n_start, 0, 0});
+      }
+    }
+  } else {
+    tiles.start_working();
+    const int b_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+    const int k_lane = thread % 4;
+    const int B_count2 = (B + 127) >> 7;
+    const int K_count2 = (K + 127) >> 7;
+    for (int tile = program; tile < B_count2 * K_count2; tile += device_multiprocessors) {
+      const int band_start = tile / (K_count2 * 8) * 8;
+      const int in_band = tile % (K_count2 * 8);
+      const int band_size = minimum(B_count2 - band_start, 8);
+      const int b_start = (band_start + in_band % band_size) * 128;
+      const int k_start = in_band / band_size * 128;
+      float d_x_sum_so_far[2][32] = {};
+      for (int n_start = 0; n_start < N; n_start += 64) tiles.consume(d_x_sum_so_far);
+      tiles.drain(d_x_sum_so_far);
+      const int b = b_start + b_lane;
+      const int k = k_start + k_lane * 2;
+      #pragma unroll
+      for (int b_slot = 0; b_slot < 2; ++b_slot) {
+        #pragma unroll
+        for (int k_slot = 0; k_slot < 32; k_slot += 2) {
+          if (b + (b_slot / 2 * 128 + b_slot % 2 * 8) < B && k + k_slot / 2 * 8 < K) store<2>(d_x_sum_ptr + ((b + (b_slot / 2 * 128 + b_slot % 2 * 8)) * K + (k + k_slot / 2 * 8)), &d_x_sum_so_far[b_slot][k_slot]);
+        }
+      }
+    }
+    tiles.stop_working();
   }
 }
 
@@ -1373,65 +1717,69 @@ __global__ void __launch_bounds__(128) gated_linear_backward_model_factor_packed
 // d_x_sum2[*b, k] = sum(d_y_sum[*b, n] * gate[n, k] for n in N)
 // d_x[*b, k] = d_x_sum[*b, k] + d_x_sum2[*b, k]
 template <typename Half>
-__global__ void __launch_bounds__(256, 1) gated_linear_backward_model_d_x_sum2(
+__global__ void __launch_bounds__(384, 1) gated_linear_backward_model_d_x_sum2(
     const Half* __restrict__ gate_ptr, Half* __restrict__ d_x_ptr, const float* __restrict__ d_x_sum_ptr,
-    const Half* __restrict__ factor_packed2_ptr, bool d_x_present, int B, int K, int N, long long k_tiles_inverse) {
+    const Half* __restrict__ factor_packed2_ptr, unsigned char* __restrict__ descriptors_ptr, int B, int K, int N,
+    int device_multiprocessors) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int k_lane = thread % 4;
-  const int b_left_lane = thread / 8;
-  const int n_left_lane = thread % 8;
-  const int n_right_lane = thread / 32;
-  const int k_right_lane = thread % 32;
-  const Divisor<int> by_k_tiles = {(K + 255) >> 8, k_tiles_inverse};
-  const int b_start = program / by_k_tiles * 128;
-  const int k_start = program % by_k_tiles * 256;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int k_right = k_start + k_right_lane * 8;
-  const int k = k_start + k_lane * 2;
-  float d_x_sum[2][64];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 2; ++b_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 64; k_slot += 2) {
-      load<2>(&d_x_sum[b_slot][k_slot], d_x_sum_ptr + ((b + (b_slot / 2 * 128 + b_slot % 2 * 8)) * K + (k + k_slot / 2 * 8)), b + (b_slot / 2 * 128 + b_slot % 2 * 8) < B && k + k_slot / 2 * 8 < K);
-    }
-  }
-  float sum_so_far[2][64] = {};
-  Pipeline<Half, 128, 256, 64, true, false, 8, 1, 4> tiles;
-  for (int n_start = 0; n_start < N + 64 * tiles.ahead; n_start += 64) {
-    tiles.begin(sum_so_far);
-    if (n_start < N) {
-      const int n_left = n_start + n_left_lane * 8;
-      const int n_right = n_start + n_right_lane;
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<8>(tiles.left(b_left_lane + b_left_slot * 32, n_left_lane * 8 + 0), factor_packed2_ptr + ((b_left + b_left_slot * 32) * N + n_left), b_left + b_left_slot * 32 < B && n_left < N);
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 8; ++n_right_slot) {
-        copy_async<8>(tiles.right(n_right_lane + n_right_slot * 8, k_right_lane * 8 + 0), gate_ptr + ((n_right + n_right_slot * 8) * K + k_right), k_right < K && n_right + n_right_slot * 8 < N);
+  Channel<Factor<Half, 128, 64, true>, Factor<Half, 128, 64, false>, 5, 32768> tiles;
+  if (threadIdx.x >= 256) {
+    if (!tiles.start_loading()) return;
+    const int B_count2 = (B + 127) >> 7;
+    const int K_count2 = (K + 127) >> 7;
+    Boxes<const Half, 1> factor_packed2_tiles{factor_packed2_ptr, {N, B, 1, 1}, {1, N, 16, 16}};
+    tiles.describe(factor_packed2_tiles, descriptors_ptr + program * 640 + 128, 128);
+    Boxes<const Half, 1> gate_tiles{gate_ptr, {K, N, 1, 1}, {1, K, 16, 16}};
+    tiles.describe(gate_tiles, descriptors_ptr + program * 640 + 256, 64);
+    for (int tile = program; tile < B_count2 * K_count2; tile += device_multiprocessors) {
+      const int band_start = tile / (K_count2 * 8) * 8;
+      const int in_band = tile % (K_count2 * 8);
+      const int band_size = minimum(B_count2 - band_start, 8);
+      const int b_start = (band_start + in_band % band_size) * 128;
+      const int k_start = in_band / band_size * 128;
+      for (int n_start = 0; n_start < N; n_start += 64) {
+        tiles.produce(factor_packed2_tiles, {n_start, b_start, 0, 0}, gate_tiles, {k_start, n_start, 0, 0});
       }
     }
-    tiles.end(sum_so_far);
-  }
-  tiles.finish(sum_so_far);
-  float d_x_out[2][64];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 2; ++b_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 64; ++k_slot) {
-      d_x_out[b_slot][k_slot] = d_x_sum[b_slot][k_slot] + sum_so_far[b_slot][k_slot];
+  } else {
+    tiles.start_working();
+    const int b_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+    const int k_lane = thread % 4;
+    const int B_count2 = (B + 127) >> 7;
+    const int K_count2 = (K + 127) >> 7;
+    Boxes<Half, 1> d_x_tiles{d_x_ptr, {K, B, 1, 1}, {1, K, 16, 16}};
+    tiles.describe(d_x_tiles, descriptors_ptr + program * 640 + 0, 128);
+    for (int tile = program; tile < B_count2 * K_count2; tile += device_multiprocessors) {
+      const int band_start = tile / (K_count2 * 8) * 8;
+      const int in_band = tile % (K_count2 * 8);
+      const int band_size = minimum(B_count2 - band_start, 8);
+      const int b_start = (band_start + in_band % band_size) * 128;
+      const int k_start = in_band / band_size * 128;
+      float d_x_sum2_so_far[2][32] = {};
+      for (int n_start = 0; n_start < N; n_start += 64) tiles.consume(d_x_sum2_so_far);
+      tiles.drain(d_x_sum2_so_far);
+      const int b = b_start + b_lane;
+      const int k = k_start + k_lane * 2;
+      float d_x_sum[2][32];
+      #pragma unroll
+      for (int b_slot = 0; b_slot < 2; ++b_slot) {
+        #pragma unroll
+        for (int k_slot = 0; k_slot < 32; k_slot += 2) {
+          load<2>(&d_x_sum[b_slot][k_slot], d_x_sum_ptr + ((b + (b_slot / 2 * 128 + b_slot % 2 * 8)) * K + (k + k_slot / 2 * 8)), b + (b_slot / 2 * 128 + b_slot % 2 * 8) < B && k + k_slot / 2 * 8 < K);
+        }
+      }
+      float d_x[2][32];
+      #pragma unroll
+      for (int b_slot = 0; b_slot < 2; ++b_slot) {
+        #pragma unroll
+        for (int k_slot = 0; k_slot < 32; ++k_slot) {
+          d_x[b_slot][k_slot] = d_x_sum[b_slot][k_slot] + d_x_sum2_so_far[b_slot][k_slot];
+        }
+      }
+      tiles.template put<true>(d_x_tiles, {k_start, b_start, 0, 0}, d_x);
     }
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 2; ++b_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 64; k_slot += 2) {
-      if (d_x_present && b + (b_slot / 2 * 128 + b_slot % 2 * 8) < B && k + k_slot / 2 * 8 < K) store<2>(d_x_ptr + ((b + (b_slot / 2 * 128 + b_slot % 2 * 8)) * K + (k + k_slot / 2 * 8)), &d_x_out[b_slot][k_slot]);
-    }
+    tiles.stop_working();
   }
 }
 
@@ -1440,49 +1788,47 @@ __global__ void __launch_bounds__(256, 1) gated_linear_backward_model_d_x_sum2(
 // d_gate_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
 // d_gate[n, k] = d_gate_sum[n, k]
 template <typename Half>
-__global__ void __launch_bounds__(256, 1) gated_linear_backward_model_d_gate_sum(
+__global__ void __launch_bounds__(384, 1) gated_linear_backward_model_d_gate_sum(
     const Half* __restrict__ x_ptr, Half* __restrict__ d_gate_ptr, const Half* __restrict__ factor_packed2_ptr,
-    bool d_gate_present, int B, int K, int N, long long k_tiles_inverse) {
+    unsigned char* __restrict__ descriptors_ptr, int B, int K, int N, int device_multiprocessors) {
   const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int n_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int k_lane = thread % 4;
-  const int b_left_lane = thread / 16;
-  const int n_left_lane = thread % 16;
-  const int b_right_lane = thread / 32;
-  const int k_right_lane = thread % 32;
-  const Divisor<int> by_k_tiles = {(K + 255) >> 8, k_tiles_inverse};
-  const int n_start = program / by_k_tiles * 128;
-  const int k_start = program % by_k_tiles * 256;
-  const int n_left = n_start + n_left_lane * 8;
-  const int n = n_start + n_lane;
-  const int k_right = k_start + k_right_lane * 8;
-  const int k = k_start + k_lane * 2;
-  float d_gate_so_far[2][64] = {};
-  Pipeline<Half, 128, 256, 64, false, false, 8, 1, 4> tiles;
-  for (int b_start = 0; b_start < B + 64 * tiles.ahead; b_start += 64) {
-    tiles.begin(d_gate_so_far);
-    if (b_start < B) {
-      const int b_left = b_start + b_left_lane;
-      const int b_right = b_start + b_right_lane;
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<8>(tiles.left(n_left_lane * 8 + 0, b_left_lane + b_left_slot * 16), factor_packed2_ptr + ((b_left + b_left_slot * 16) * N + n_left), n_left < N && b_left + b_left_slot * 16 < B);
-      }
-      #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 8; ++b_right_slot) {
-        copy_async<8>(tiles.right(b_right_lane + b_right_slot * 8, k_right_lane * 8 + 0), x_ptr + ((b_right + b_right_slot * 8) * K + k_right), k_right < K && b_right + b_right_slot * 8 < B);
+  Channel<Factor<Half, 128, 64, false>, Factor<Half, 256, 64, false>, 3, 65536> tiles;
+  if (threadIdx.x >= 256) {
+    if (!tiles.start_loading()) return;
+    const int N_count2 = (N + 127) >> 7;
+    const int K_count2 = (K + 255) >> 8;
+    Boxes<const Half, 1> factor_packed2_tiles{factor_packed2_ptr, {N, B, 1, 1}, {1, N, 16, 16}};
+    tiles.describe(factor_packed2_tiles, descriptors_ptr + program * 640 + 128, 64);
+    Boxes<const Half, 1> x_tiles{x_ptr, {K, B, 1, 1}, {1, K, 16, 16}};
+    tiles.describe(x_tiles, descriptors_ptr + program * 640 + 256, 64);
+    for (int tile = program; tile < N_count2 * K_count2; tile += device_multiprocessors) {
+      const int band_start = tile / (K_count2 * 8) * 8;
+      const int in_band = tile % (K_count2 * 8);
+      const int band_size = minimum(N_count2 - band_start, 8);
+      const int n_start = (band_start + in_band % band_size) * 128;
+      const int k_start = in_band / band_size * 256;
+      for (int b_start = 0; b_start < B; b_start += 64) {
+        tiles.produce(factor_packed2_tiles, {n_start, b_start, 0, 0}, x_tiles, {k_start, b_start, 0, 0});
       }
     }
-    tiles.end(d_gate_so_far);
-  }
-  tiles.finish(d_gate_so_far);
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 2; ++n_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 64; k_slot += 2) {
-      if (d_gate_present && n + (n_slot / 2 * 128 + n_slot % 2 * 8) < N && k + k_slot / 2 * 8 < K) store<2>(d_gate_ptr + ((n + (n_slot / 2 * 128 + n_slot % 2 * 8)) * K + (k + k_slot / 2 * 8)), &d_gate_so_far[n_slot][k_slot]);
+  } else {
+    tiles.start_working();
+    const int N_count2 = (N + 127) >> 7;
+    const int K_count2 = (K + 255) >> 8;
+    Boxes<Half, 1> d_gate_tiles{d_gate_ptr, {K, N, 1, 1}, {1, K, 16, 16}};
+    tiles.describe(d_gate_tiles, descriptors_ptr + program * 640 + 0, 128);
+    for (int tile = program; tile < N_count2 * K_count2; tile += device_multiprocessors) {
+      const int band_start = tile / (K_count2 * 8) * 8;
+      const int in_band = tile % (K_count2 * 8);
+      const int band_size = minimum(N_count2 - band_start, 8);
+      const int n_start = (band_start + in_band % band_size) * 128;
+      const int k_start = in_band / band_size * 256;
+      float d_gate_so_far[2][64] = {};
+      for (int b_start = 0; b_start < B; b_start += 64) tiles.consume(d_gate_so_far);
+      tiles.drain(d_gate_so_far);
+      tiles.template put<true>(d_gate_tiles, {k_start, n_start, 0, 0}, d_gate_so_far);
     }
+    tiles.stop_working();
   }
 }
 
@@ -1490,49 +1836,47 @@ __global__ void __launch_bounds__(256, 1) gated_linear_backward_model_d_gate_sum
 // d_up_sum[n, k] = sum(d_y_sum2[*b, n] * x[*b, k] for b in B)
 // d_up[n, k] = d_up_sum[n, k]
 template <typename Half>
-__global__ void __launch_bounds__(256, 1) gated_linear_backward_model_d_up_sum(
+__global__ void __launch_bounds__(384, 1) gated_linear_backward_model_d_up_sum(
     const Half* __restrict__ x_ptr, Half* __restrict__ d_up_ptr, const Half* __restrict__ factor_packed_ptr,
-    bool d_up_present, int B, int K, int N, long long k_tiles_inverse) {
+    unsigned char* __restrict__ descriptors_ptr, int B, int K, int N, int device_multiprocessors) {
   const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int n_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int k_lane = thread % 4;
-  const int b_left_lane = thread / 16;
-  const int n_left_lane = thread % 16;
-  const int b_right_lane = thread / 32;
-  const int k_right_lane = thread % 32;
-  const Divisor<int> by_k_tiles = {(K + 255) >> 8, k_tiles_inverse};
-  const int n_start = program / by_k_tiles * 128;
-  const int k_start = program % by_k_tiles * 256;
-  const int n_left = n_start + n_left_lane * 8;
-  const int n = n_start + n_lane;
-  const int k_right = k_start + k_right_lane * 8;
-  const int k = k_start + k_lane * 2;
-  float d_up_so_far[2][64] = {};
-  Pipeline<Half, 128, 256, 64, false, false, 8, 1, 4> tiles;
-  for (int b_start = 0; b_start < B + 64 * tiles.ahead; b_start += 64) {
-    tiles.begin(d_up_so_far);
-    if (b_start < B) {
-      const int b_left = b_start + b_left_lane;
-      const int b_right = b_start + b_right_lane;
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<8>(tiles.left(n_left_lane * 8 + 0, b_left_lane + b_left_slot * 16), factor_packed_ptr + ((b_left + b_left_slot * 16) * N + n_left), n_left < N && b_left + b_left_slot * 16 < B);
-      }
-      #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 8; ++b_right_slot) {
-        copy_async<8>(tiles.right(b_right_lane + b_right_slot * 8, k_right_lane * 8 + 0), x_ptr + ((b_right + b_right_slot * 8) * K + k_right), k_right < K && b_right + b_right_slot * 8 < B);
+  Channel<Factor<Half, 128, 64, false>, Factor<Half, 256, 64, false>, 3, 65536> tiles;
+  if (threadIdx.x >= 256) {
+    if (!tiles.start_loading()) return;
+    const int N_count2 = (N + 127) >> 7;
+    const int K_count2 = (K + 255) >> 8;
+    Boxes<const Half, 1> factor_packed_tiles{factor_packed_ptr, {N, B, 1, 1}, {1, N, 16, 16}};
+    tiles.describe(factor_packed_tiles, descriptors_ptr + program * 640 + 128, 64);
+    Boxes<const Half, 1> x_tiles{x_ptr, {K, B, 1, 1}, {1, K, 16, 16}};
+    tiles.describe(x_tiles, descriptors_ptr + program * 640 + 256, 64);
+    for (int tile = program; tile < N_count2 * K_count2; tile += device_multiprocessors) {
+      const int band_start = tile / (K_count2 * 8) * 8;
+      const int in_band = tile % (K_count2 * 8);
+      const int band_size = minimum(N_count2 - band_start, 8);
+      const int n_start = (band_start + in_band % band_size) * 128;
+      const int k_start = in_band / band_size * 256;
+      for (int b_start = 0; b_start < B; b_start += 64) {
+        tiles.produce(factor_packed_tiles, {n_start, b_start, 0, 0}, x_tiles, {k_start, b_start, 0, 0});
       }
     }
-    tiles.end(d_up_so_far);
-  }
-  tiles.finish(d_up_so_far);
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 2; ++n_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 64; k_slot += 2) {
-      if (d_up_present && n + (n_slot / 2 * 128 + n_slot % 2 * 8) < N && k + k_slot / 2 * 8 < K) store<2>(d_up_ptr + ((n + (n_slot / 2 * 128 + n_slot % 2 * 8)) * K + (k + k_slot / 2 * 8)), &d_up_so_far[n_slot][k_slot]);
+  } else {
+    tiles.start_working();
+    const int N_count2 = (N + 127) >> 7;
+    const int K_count2 = (K + 255) >> 8;
+    Boxes<Half, 1> d_up_tiles{d_up_ptr, {K, N, 1, 1}, {1, K, 16, 16}};
+    tiles.describe(d_up_tiles, descriptors_ptr + program * 640 + 0, 128);
+    for (int tile = program; tile < N_count2 * K_count2; tile += device_multiprocessors) {
+      const int band_start = tile / (K_count2 * 8) * 8;
+      const int in_band = tile % (K_count2 * 8);
+      const int band_size = minimum(N_count2 - band_start, 8);
+      const int n_start = (band_start + in_band % band_size) * 128;
+      const int k_start = in_band / band_size * 256;
+      float d_up_so_far[2][64] = {};
+      for (int b_start = 0; b_start < B; b_start += 64) tiles.consume(d_up_so_far);
+      tiles.drain(d_up_so_far);
+      tiles.template put<true>(d_up_tiles, {k_start, n_start, 0, 0}, d_up_so_far);
     }
+    tiles.stop_working();
   }
 }
 
@@ -1540,7 +1884,7 @@ __global__ void __launch_bounds__(256, 1) gated_linear_backward_model_d_up_sum(
 // d_x_sum[*b, k] = sum(d_y_sum2[*b, n] * up[n, k] for n in N)
 template <typename Half>
 __global__ void __launch_bounds__(128, 1) gated_linear_backward_model_d_x_sum3(
-    const Half* __restrict__ up_ptr, float* __restrict__ d_x_sum_ptr, const Half* __restrict__ factor_packed_ptr, int B,
+    const Half* __restrict__ up_ptr, const Half* __restrict__ factor_packed_ptr, float* __restrict__ d_x_sum_ptr, int B,
     int K, int N, long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
@@ -1558,7 +1902,7 @@ __global__ void __launch_bounds__(128, 1) gated_linear_backward_model_d_x_sum3(
   const int k_right = k_start + k_right_lane * 8;
   const int k = k_start + k_lane * 2;
   float d_x_sum_so_far[4][32] = {};
-  Pipeline<Half, 128, 128, 32, true, false, 4, 1, 3> tiles;
+  Pipeline<Half, 128, 128, 32, true, false, 4, 1, 3, false> tiles;
   for (int n_start = 0; n_start < N + 32 * tiles.ahead; n_start += 32) {
     tiles.begin(d_x_sum_so_far);
     if (n_start < N) {
@@ -1616,10 +1960,10 @@ __global__ void __launch_bounds__(128, 1) gated_linear_backward_model_d_x_sum2_2
       load<2>(&d_x_sum[b_slot][k_slot], d_x_sum_ptr + ((b + (b_slot / 2 * 64 + b_slot % 2 * 8)) * K + (k + k_slot / 2 * 8)), b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && k + k_slot / 2 * 8 < K);
     }
   }
-  float sum_so_far[4][32] = {};
-  Pipeline<Half, 128, 128, 32, true, false, 4, 1, 3> tiles;
+  float d_x_sum2_so_far[4][32] = {};
+  Pipeline<Half, 128, 128, 32, true, false, 4, 1, 3, false> tiles;
   for (int n_start = 0; n_start < N + 32 * tiles.ahead; n_start += 32) {
-    tiles.begin(sum_so_far);
+    tiles.begin(d_x_sum2_so_far);
     if (n_start < N) {
       const int n_left = n_start + n_left_lane * 8;
       const int n_right = n_start + n_right_lane;
@@ -1632,22 +1976,22 @@ __global__ void __launch_bounds__(128, 1) gated_linear_backward_model_d_x_sum2_2
         copy_async<8>(tiles.right(n_right_lane + n_right_slot * 8, k_right_lane * 8 + 0), gate_ptr + ((n_right + n_right_slot * 8) * K + k_right), k_right < K && n_right + n_right_slot * 8 < N);
       }
     }
-    tiles.end(sum_so_far);
+    tiles.end(d_x_sum2_so_far);
   }
-  tiles.finish(sum_so_far);
-  float d_x_out[4][32];
+  tiles.finish(d_x_sum2_so_far);
+  float d_x[4][32];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 32; ++k_slot) {
-      d_x_out[b_slot][k_slot] = d_x_sum[b_slot][k_slot] + sum_so_far[b_slot][k_slot];
+      d_x[b_slot][k_slot] = d_x_sum[b_slot][k_slot] + d_x_sum2_so_far[b_slot][k_slot];
     }
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 32; k_slot += 2) {
-      if (d_x_present && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && k + k_slot / 2 * 8 < K) store<2>(d_x_ptr + ((b + (b_slot / 2 * 64 + b_slot % 2 * 8)) * K + (k + k_slot / 2 * 8)), &d_x_out[b_slot][k_slot]);
+      if (d_x_present && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && k + k_slot / 2 * 8 < K) store<2>(d_x_ptr + ((b + (b_slot / 2 * 64 + b_slot % 2 * 8)) * K + (k + k_slot / 2 * 8)), &d_x[b_slot][k_slot]);
     }
   }
 }
@@ -1676,7 +2020,7 @@ __global__ void __launch_bounds__(128, 1) gated_linear_backward_model_d_gate_sum
   const int k_right = k_start + k_right_lane * 8;
   const int k = k_start + k_lane * 2;
   float d_gate_so_far[4][32] = {};
-  Pipeline<Half, 128, 128, 32, false, false, 4, 1, 3> tiles;
+  Pipeline<Half, 128, 128, 32, false, false, 4, 1, 3, false> tiles;
   for (int b_start = 0; b_start < B + 32 * tiles.ahead; b_start += 32) {
     tiles.begin(d_gate_so_far);
     if (b_start < B) {
@@ -1726,7 +2070,7 @@ __global__ void __launch_bounds__(128, 1) gated_linear_backward_model_d_up_sum2(
   const int k_right = k_start + k_right_lane * 8;
   const int k = k_start + k_lane * 2;
   float d_up_so_far[4][32] = {};
-  Pipeline<Half, 128, 128, 32, false, false, 4, 1, 3> tiles;
+  Pipeline<Half, 128, 128, 32, false, false, 4, 1, 3, false> tiles;
   for (int b_start = 0; b_start < B + 32 * tiles.ahead; b_start += 32) {
     tiles.begin(d_up_so_far);
     if (b_start < B) {
@@ -1753,12 +2097,16 @@ __global__ void __launch_bounds__(128, 1) gated_linear_backward_model_d_up_sum2(
   }
 }
 
-// A factor of a product is computed once, not once for each tile.
+// factor_packed[*b, n] = d_y[*b, n] * (max(y_sum[*b, n], -1000.0) / (1.0 + exp(-y_sum[*b, n])))
+// factor_packed2[*b, n] = d_y[*b, n] * y_sum2[*b, n] * (1.0 / (1.0 + exp(-y_sum[*b, n]))) * (1.0 +
+//     min(max(y_sum[*b, n], -1000.0), 1000.0) * (1.0 - 1.0 / (1.0 + exp(-y_sum[*b, n]))))
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) gated_linear_backward_factor_packed(
-    Data<Float> d_y_ptr, const real* __restrict__ y_sum_ptr, Data<void> factor_packed_ptr, Index B, Index BLOCK_B,
-    Index BLOCK_N, Index N, Index d_y_stride_1, Index n_tiles, long long n_tiles_inverse, Index y_sum_stride_1,
-    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes y_sum_strides) {
+    Data<Float> d_y_ptr, const real* __restrict__ y_sum_ptr, const real* __restrict__ y_sum2_ptr,
+    Data<void> factor_packed_ptr, Data<void> factor_packed2_ptr, Index B, Index BLOCK_B, Index BLOCK_N, Index N,
+    Index d_y_stride_1, Index n_tiles, long long n_tiles_inverse, Index y_sum2_stride_1, Index y_sum_stride_1,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes y_sum2_strides,
+    READ_IN_PLACE Axes y_sum_strides) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_N / 8, BLOCK_B);
@@ -1768,6 +2116,7 @@ __global__ void __launch_bounds__(256) gated_linear_backward_factor_packed(
   const Index n = program % by_n_tiles * BLOCK_N + n_lane * VECTOR;
   const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
   const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
+  const Index y_sum2_offset = find<Index>(b, B_sizes, y_sum2_strides);
   bool mask[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
@@ -1783,14 +2132,28 @@ __global__ void __launch_bounds__(256) gated_linear_backward_factor_packed(
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
     load<VECTOR>(&y_sum[n_slot], y_sum_ptr + (y_sum_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(y_sum_stride_1)), mask[n_slot]);
   }
-  real d_y_sum2[8];
+  real y_sum2[8];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    load<VECTOR>(&y_sum2[n_slot], y_sum2_ptr + (y_sum2_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(y_sum2_stride_1)), mask[n_slot]);
+  }
+  real factor_packed[8];
+  real factor_packed2[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    d_y_sum2[n_slot] = d_y[n_slot] * fast_divide(maximum(y_sum[n_slot], real(-1000.0)), real(1.0) + maybe_rough_exp<Float>(-y_sum[n_slot]));
+    const real max_value = maximum(y_sum[n_slot], real(-1000.0));
+    const real total = real(1.0) + maybe_rough_exp<Float>(-y_sum[n_slot]);
+    factor_packed[n_slot] = d_y[n_slot] * fast_divide(max_value, total);
+    const real quotient2 = fast_divide(real(1.0), total);
+    factor_packed2[n_slot] = d_y[n_slot] * y_sum2[n_slot] * quotient2 * (real(1.0) + minimum(max_value, real(1000.0)) * (real(1.0) - quotient2));
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    store_data<VECTOR>(factor_packed_ptr + (b * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &d_y_sum2[n_slot], mask[n_slot]);
+    store_data<VECTOR>(factor_packed_ptr + (b * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &factor_packed[n_slot], mask[n_slot]);
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    store_data<VECTOR>(factor_packed2_ptr + (b * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &factor_packed2[n_slot], mask[n_slot]);
   }
 }
 
@@ -1799,7 +2162,7 @@ __global__ void __launch_bounds__(256) gated_linear_backward_factor_packed(
 // d_x_sum[*b, k] = sum(d_y_sum2[*b, n] * up[n, k] for n in N)
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(128, 1) gated_linear_backward_d_x_sum_product(
-    Data<Float> up_ptr, float* __restrict__ d_x_sum_ptr, Data<Float> factor_packed_ptr,
+    Data<Float> up_ptr, Data<Float> factor_packed_ptr, float* __restrict__ d_x_sum_ptr,
     float* __restrict__ d_x_sum_parts_ptr, Index B, Index K, Index N, Index N_count, Index k_tiles,
     long long k_tiles_inverse, Index parts, long long parts_inverse, Index up_stride_0, Index up_stride_1) {
   const Index program = blockIdx.x;
@@ -1821,7 +2184,7 @@ __global__ void __launch_bounds__(128, 1) gated_linear_backward_d_x_sum_product(
   const Index k = k_start + k_lane * 2;
   const Index part = program % by_parts;
   float d_x_sum_so_far[4][16] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < N_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_x_sum_so_far);
     if (tile < N_count) {
@@ -1894,15 +2257,14 @@ __global__ void __launch_bounds__(256) gated_linear_backward_d_x_sum_product_fin
 // d_x_sum[*b, k] = sum(d_y_sum2[*b, n] * up[n, k] for n in N)
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) gated_linear_backward_d_x_sum(
-    Data<Float> up_ptr, Data<Float> d_y_ptr, const real* __restrict__ y_sum_ptr, real* __restrict__ d_x_sum_ptr,
+    Data<Float> up_ptr, Data<void> factor_packed_ptr, real* __restrict__ d_x_sum_ptr,
     real* __restrict__ d_x_sum_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N, Index K, Index N,
-    Index count, Index d_y_stride_1, Index k_tiles, long long k_tiles_inverse, Index parts, long long parts_inverse,
-    Index up_stride_0, Index up_stride_1, Index y_sum_stride_1, READ_IN_PLACE Axes B_sizes,
-    READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes y_sum_strides) {
+    Index count, Index k_tiles, long long k_tiles_inverse, Index parts, long long parts_inverse, Index up_stride_0,
+    Index up_stride_1) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_N * (BLOCK_K / 4), BLOCK_B);
-  const int k_lane = lane_of(thread, BLOCK_N, BLOCK_K / 4);
+  const int b_lane = lane_of(thread, BLOCK_N * BLOCK_K, BLOCK_B / 4);
+  const int k_lane = lane_of(thread, BLOCK_N, BLOCK_K);
   const int n_lane = lane_of(thread, 1, BLOCK_N);
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
@@ -1910,90 +2272,35 @@ __global__ void __launch_bounds__(256) gated_linear_backward_d_x_sum(
   const Index b = cell / by_k_tiles * BLOCK_B + b_lane;
   const Index k = cell % by_k_tiles * BLOCK_K + k_lane;
   const Index part = program % by_parts;
-  const bool b_inside = b < B;
+  const bool k_inside = k < K;
   real d_x_sum_so_far[4] = {};
-  const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
-  const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
   for (Index tile = part; tile < count; tile += parts) {
     const Index n = tile * BLOCK_N + n_lane;
     const bool n_inside = n < N;
-    const bool mask = b_inside && n_inside;
-    real d_y;
-    load_data<1>(&d_y, d_y_ptr + (d_y_offset + n * d_y_stride_1), mask);
-    real y_sum;
-    load<1>(&y_sum, y_sum_ptr + (y_sum_offset + n * y_sum_stride_1), mask);
-    real up[4];
+    real factor_packed[4];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load_data<1>(&up[k_slot], up_ptr + (n * up_stride_0 + (k + k_slot * (BLOCK_K / 4)) * up_stride_1), k + k_slot * (BLOCK_K / 4) < K && n_inside);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load_data<1>(&factor_packed[b_slot], factor_packed_ptr + ((b + b_slot * (BLOCK_B / 4)) * N + n), b + b_slot * (BLOCK_B / 4) < B && n_inside);
     }
-    const real d_y_sum2 = d_y * fast_divide(maximum(y_sum, real(-1000.0)), real(1.0) + maybe_rough_exp<Float>(-y_sum));
+    real up;
+    load_data<1>(&up, up_ptr + (n * up_stride_0 + k * up_stride_1), k_inside && n_inside);
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      d_x_sum_so_far[k_slot] = n_inside ? d_x_sum_so_far[k_slot] + d_y_sum2 * up[k_slot] : d_x_sum_so_far[k_slot];
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      d_x_sum_so_far[b_slot] = n_inside ? d_x_sum_so_far[b_slot] + factor_packed[b_slot] * up : d_x_sum_so_far[b_slot];
     }
   }
   real d_x_sum[4];
   #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    d_x_sum[k_slot] = across_some_threads<Sum, 256>(d_x_sum_so_far[k_slot], BLOCK_N - 1);
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    d_x_sum[b_slot] = across_some_threads<Sum, 256>(d_x_sum_so_far[b_slot], BLOCK_N - 1);
   }
   #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    store_one(d_x_sum_parts_ptr + (part * (B * K) + b * K + (k + k_slot * (BLOCK_K / 4))), d_x_sum[k_slot], parts > 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0);
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    store_one(d_x_sum_parts_ptr + (part * (B * K) + (b + b_slot * (BLOCK_B / 4)) * K + k), d_x_sum[b_slot], parts > 1 && b + b_slot * (BLOCK_B / 4) < B && k_inside && n_lane == 0);
   }
   #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    store_one(d_x_sum_ptr + (b * K + (k + k_slot * (BLOCK_K / 4))), d_x_sum[k_slot], parts == 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0);
-  }
-}
-
-// A factor of a product is computed once, not once for each tile.
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) gated_linear_backward_factor_packed2(
-    Data<Float> d_y_ptr, const real* __restrict__ y_sum_ptr, const real* __restrict__ y_sum2_ptr,
-    Data<void> factor_packed2_ptr, Index B, Index BLOCK_B, Index BLOCK_N, Index N, Index d_y_stride_1, Index n_tiles,
-    long long n_tiles_inverse, Index y_sum2_stride_1, Index y_sum_stride_1, READ_IN_PLACE Axes B_sizes,
-    READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes y_sum2_strides, READ_IN_PLACE Axes y_sum_strides) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_N / 8, BLOCK_B);
-  const int n_lane = lane_of(thread, 1, BLOCK_N / 8);
-  const Divisor<Index> by_n_tiles = {n_tiles, n_tiles_inverse};
-  const Index b = program / by_n_tiles * BLOCK_B + b_lane;
-  const Index n = program % by_n_tiles * BLOCK_N + n_lane * VECTOR;
-  const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
-  const Index y_sum2_offset = find<Index>(b, B_sizes, y_sum2_strides);
-  const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
-  bool mask[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    mask[n_slot] = b < B && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N;
-  }
-  real d_y[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    load_data<VECTOR>(&d_y[n_slot], d_y_ptr + (d_y_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), mask[n_slot]);
-  }
-  real y_sum2[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    load<VECTOR>(&y_sum2[n_slot], y_sum2_ptr + (y_sum2_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(y_sum2_stride_1)), mask[n_slot]);
-  }
-  real y_sum[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    load<VECTOR>(&y_sum[n_slot], y_sum_ptr + (y_sum_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(y_sum_stride_1)), mask[n_slot]);
-  }
-  real product4[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    const real quotient = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-y_sum[n_slot]));
-    product4[n_slot] = d_y[n_slot] * y_sum2[n_slot] * quotient * (real(1.0) + minimum(maximum(y_sum[n_slot], real(-1000.0)), real(1000.0)) * (real(1.0) - quotient));
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    store_data<VECTOR>(factor_packed2_ptr + (b * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &product4[n_slot], mask[n_slot]);
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    store_one(d_x_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * K + k), d_x_sum[b_slot], parts == 1 && b + b_slot * (BLOCK_B / 4) < B && k_inside && n_lane == 0);
   }
 }
 
@@ -2027,7 +2334,7 @@ __global__ void __launch_bounds__(128, 1) gated_linear_backward_d_x_sum2_product
   const Index k = k_start + k_lane * 2;
   const Index part = program % by_parts;
   float d_x_sum2_so_far[4][16] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < N_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_x_sum2_so_far);
     if (tile < N_count) {
@@ -2060,6 +2367,14 @@ __global__ void __launch_bounds__(128, 1) gated_linear_backward_d_x_sum2_product
       load<1>(&d_x_sum[b_slot][k_slot], d_x_sum_ptr + ((b + (b_slot / 2 * 64 + b_slot % 2 * 8)) * K + (k + (k_slot / 2 * 8 + k_slot % 2))), b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && k + (k_slot / 2 * 8 + k_slot % 2) < K);
     }
   }
+  float d_x[4][16];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 16; ++k_slot) {
+      d_x[b_slot][k_slot] = d_x_sum[b_slot][k_slot] + d_x_sum2_so_far[b_slot][k_slot];
+    }
+  }
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
@@ -2071,7 +2386,7 @@ __global__ void __launch_bounds__(128, 1) gated_linear_backward_d_x_sum2_product
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 16; ++k_slot) {
-      store_one(d_x_ptr + (find<Index>(b + (b_slot / 2 * 64 + b_slot % 2 * 8), B_sizes, d_x_strides) + (k + (k_slot / 2 * 8 + k_slot % 2)) * d_x_stride_1), d_x_sum[b_slot][k_slot] + d_x_sum2_so_far[b_slot][k_slot], d_x_present && parts == 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && k + (k_slot / 2 * 8 + k_slot % 2) < K);
+      store_one(d_x_ptr + (find<Index>(b + (b_slot / 2 * 64 + b_slot % 2 * 8), B_sizes, d_x_strides) + (k + (k_slot / 2 * 8 + k_slot % 2)) * d_x_stride_1), d_x[b_slot][k_slot], d_x_present && parts == 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && k + (k_slot / 2 * 8 + k_slot % 2) < K);
     }
   }
 }
@@ -2114,13 +2429,11 @@ __global__ void __launch_bounds__(256) gated_linear_backward_d_x_sum2_product_fi
 // d_x[*b, k] = d_x_sum[*b, k] + d_x_sum2[*b, k]
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) gated_linear_backward_d_x_sum2(
-    Data<Float> gate_ptr, Data<Float> d_y_ptr, const real* __restrict__ y_sum_ptr, const real* __restrict__ y_sum2_ptr,
-    Data<Float> d_x_ptr, const real* __restrict__ d_x_sum_ptr, real* __restrict__ d_x_sum2_parts_ptr, bool d_x_present,
-    Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N, Index K, Index N, Index count, Index d_x_stride_1,
-    Index d_y_stride_1, Index gate_stride_0, Index gate_stride_1, Index k_tiles, long long k_tiles_inverse, Index parts,
-    long long parts_inverse, Index y_sum2_stride_1, Index y_sum_stride_1, READ_IN_PLACE Axes B_sizes,
-    READ_IN_PLACE Axes d_x_strides, READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes y_sum2_strides,
-    READ_IN_PLACE Axes y_sum_strides) {
+    Data<Float> gate_ptr, Data<Float> d_x_ptr, const real* __restrict__ d_x_sum_ptr, Data<void> factor_packed2_ptr,
+    real* __restrict__ d_x_sum2_parts_ptr, bool d_x_present, Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N,
+    Index K, Index N, Index count, Index d_x_stride_1, Index gate_stride_0, Index gate_stride_1, Index k_tiles,
+    long long k_tiles_inverse, Index parts, long long parts_inverse, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes d_x_strides) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_N, BLOCK_B);
@@ -2134,29 +2447,19 @@ __global__ void __launch_bounds__(256) gated_linear_backward_d_x_sum2(
   const Index part = program % by_parts;
   const bool b_inside = b < B;
   real d_x_sum2_so_far[8] = {};
-  const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
-  const Index y_sum2_offset = find<Index>(b, B_sizes, y_sum2_strides);
-  const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
   for (Index tile = part; tile < count; tile += parts) {
     const Index n = tile * BLOCK_N + n_lane;
     const bool n_inside = n < N;
-    const bool mask = b_inside && n_inside;
-    real d_y;
-    load_data<1>(&d_y, d_y_ptr + (d_y_offset + n * d_y_stride_1), mask);
-    real y_sum2;
-    load<1>(&y_sum2, y_sum2_ptr + (y_sum2_offset + n * y_sum2_stride_1), mask);
-    real y_sum;
-    load<1>(&y_sum, y_sum_ptr + (y_sum_offset + n * y_sum_stride_1), mask);
+    real factor_packed2;
+    load_data<1>(&factor_packed2, factor_packed2_ptr + (b * N + n), b_inside && n_inside);
     real gate[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
       load_data<1>(&gate[k_slot], gate_ptr + (n * gate_stride_0 + (k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR)) * gate_stride_1), k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) < K && n_inside);
     }
-    const real quotient = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-y_sum));
-    const real d_y_sum = d_y * y_sum2 * (quotient * (real(1.0) + minimum(maximum(y_sum, real(-1000.0)), real(1000.0)) * (real(1.0) - quotient)));
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      d_x_sum2_so_far[k_slot] = n_inside ? d_x_sum2_so_far[k_slot] + d_y_sum * gate[k_slot] : d_x_sum2_so_far[k_slot];
+      d_x_sum2_so_far[k_slot] = n_inside ? d_x_sum2_so_far[k_slot] + factor_packed2 * gate[k_slot] : d_x_sum2_so_far[k_slot];
     }
   }
   real d_x_sum2[8];
@@ -2213,7 +2516,7 @@ __global__ void __launch_bounds__(128, 1) gated_linear_backward_d_gate_sum_produ
   const Index k = k_start + k_lane * 2;
   const Index part = program % by_parts;
   float d_gate_so_far[4][16] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < B_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_gate_so_far);
     if (tile < B_count) {
@@ -2294,13 +2597,10 @@ __global__ void __launch_bounds__(256) gated_linear_backward_d_gate_sum_product_
 // d_gate[n, k] = d_gate_sum[n, k]
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) gated_linear_backward_d_gate_sum(
-    Data<Float> x_ptr, Data<Float> d_y_ptr, const real* __restrict__ y_sum_ptr, const real* __restrict__ y_sum2_ptr,
-    Data<Float> d_gate_ptr, real* __restrict__ d_gate_sum_parts_ptr, bool d_gate_present, Index B, Index BLOCK_B,
-    Index BLOCK_K, Index BLOCK_N, Index K, Index N, Index count, Index d_gate_stride_0, Index d_gate_stride_1,
-    Index d_y_stride_1, Index n_tiles, long long n_tiles_inverse, Index parts, long long parts_inverse,
-    Index x_stride_1, Index y_sum2_stride_1, Index y_sum_stride_1, READ_IN_PLACE Axes B_sizes,
-    READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes x_strides, READ_IN_PLACE Axes y_sum2_strides,
-    READ_IN_PLACE Axes y_sum_strides) {
+    Data<Float> x_ptr, Data<Float> d_gate_ptr, Data<void> factor_packed2_ptr, real* __restrict__ d_gate_sum_parts_ptr,
+    bool d_gate_present, Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N, Index K, Index N, Index count,
+    Index d_gate_stride_0, Index d_gate_stride_1, Index n_tiles, long long n_tiles_inverse, Index parts,
+    long long parts_inverse, Index x_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes x_strides) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_N / 8 * BLOCK_K, BLOCK_B);
@@ -2317,32 +2617,17 @@ __global__ void __launch_bounds__(256) gated_linear_backward_d_gate_sum(
   for (Index tile = part; tile < count; tile += parts) {
     const Index b = tile * BLOCK_B + b_lane;
     const bool b_inside = b < B;
-    const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
-    const Index y_sum2_offset = find<Index>(b, B_sizes, y_sum2_strides);
-    const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
     const Index x_offset = find<Index>(b, B_sizes, x_strides);
-    real d_y[8];
+    real factor_packed2[8];
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-      load_data<VECTOR>(&d_y[n_slot], d_y_ptr + (d_y_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
-    }
-    real y_sum2[8];
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-      load<VECTOR>(&y_sum2[n_slot], y_sum2_ptr + (y_sum2_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(y_sum2_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
-    }
-    real y_sum[8];
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-      load<VECTOR>(&y_sum[n_slot], y_sum_ptr + (y_sum_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(y_sum_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
+      load_data<VECTOR>(&factor_packed2[n_slot], factor_packed2_ptr + (b * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
     }
     real x;
     load_data<1>(&x, x_ptr + (x_offset + k * x_stride_1), k_inside && b_inside);
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      const real quotient = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-y_sum[n_slot]));
-      const real d_y_sum = d_y[n_slot] * y_sum2[n_slot] * (quotient * (real(1.0) + minimum(maximum(y_sum[n_slot], real(-1000.0)), real(1000.0)) * (real(1.0) - quotient)));
-      d_gate_so_far[n_slot] = b_inside ? d_gate_so_far[n_slot] + d_y_sum * x : d_gate_so_far[n_slot];
+      d_gate_so_far[n_slot] = b_inside ? d_gate_so_far[n_slot] + factor_packed2[n_slot] * x : d_gate_so_far[n_slot];
     }
   }
   real d_gate[8];
@@ -2389,7 +2674,7 @@ __global__ void __launch_bounds__(128, 1) gated_linear_backward_d_up_sum_product
   const Index k = k_start + k_lane * 2;
   const Index part = program % by_parts;
   float d_up_so_far[4][16] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < B_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_up_so_far);
     if (tile < B_count) {
@@ -2469,12 +2754,10 @@ __global__ void __launch_bounds__(256) gated_linear_backward_d_up_sum_product_fi
 // d_up[n, k] = d_up_sum[n, k]
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) gated_linear_backward_d_up_sum(
-    Data<Float> x_ptr, Data<Float> d_y_ptr, const real* __restrict__ y_sum_ptr, Data<Float> d_up_ptr,
-    real* __restrict__ d_up_sum_parts_ptr, bool d_up_present, Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N,
-    Index K, Index N, Index count, Index d_up_stride_0, Index d_up_stride_1, Index d_y_stride_1, Index n_tiles,
-    long long n_tiles_inverse, Index parts, long long parts_inverse, Index x_stride_1, Index y_sum_stride_1,
-    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes x_strides,
-    READ_IN_PLACE Axes y_sum_strides) {
+    Data<Float> x_ptr, Data<Float> d_up_ptr, Data<void> factor_packed_ptr, real* __restrict__ d_up_sum_parts_ptr,
+    bool d_up_present, Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N, Index K, Index N, Index count,
+    Index d_up_stride_0, Index d_up_stride_1, Index n_tiles, long long n_tiles_inverse, Index parts,
+    long long parts_inverse, Index x_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes x_strides) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_N / 8 * BLOCK_K, BLOCK_B);
@@ -2491,25 +2774,17 @@ __global__ void __launch_bounds__(256) gated_linear_backward_d_up_sum(
   for (Index tile = part; tile < count; tile += parts) {
     const Index b = tile * BLOCK_B + b_lane;
     const bool b_inside = b < B;
-    const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
-    const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
     const Index x_offset = find<Index>(b, B_sizes, x_strides);
-    real d_y[8];
+    real factor_packed[8];
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-      load_data<VECTOR>(&d_y[n_slot], d_y_ptr + (d_y_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
-    }
-    real y_sum[8];
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-      load<VECTOR>(&y_sum[n_slot], y_sum_ptr + (y_sum_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(y_sum_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
+      load_data<VECTOR>(&factor_packed[n_slot], factor_packed_ptr + (b * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
     }
     real x;
     load_data<1>(&x, x_ptr + (x_offset + k * x_stride_1), k_inside && b_inside);
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      const real d_y_sum2 = d_y[n_slot] * fast_divide(maximum(y_sum[n_slot], real(-1000.0)), real(1.0) + maybe_rough_exp<Float>(-y_sum[n_slot]));
-      d_up_so_far[n_slot] = b_inside ? d_up_so_far[n_slot] + d_y_sum2 * x : d_up_so_far[n_slot];
+      d_up_so_far[n_slot] = b_inside ? d_up_so_far[n_slot] + factor_packed[n_slot] * x : d_up_so_far[n_slot];
     }
   }
   real d_up[8];
@@ -3118,19 +3393,26 @@ struct Call {
                              (y_sum2.group_stride[0] == N || B <= 1) && (y_sum2.stride[1] == 1 || N <= 1) &&
                              K % 8 == 0 && N % 8 == 0 && B <= 1073741824 && K <= 1073741824 && N <= 1073741824 &&
                              x.span < 2147483647 && gate.span < 2147483647 && up.span < 2147483647 &&
-                             y.span < 2147483647 && y_sum.span < 2147483647 && y_sum2.span < 2147483647 && B >= 32;
+                             y.span < 2147483647 && y_sum.span < 2147483647 && y_sum2.span < 2147483647 && B >= 32 &&
+                             N >= 32;
 
     // model
-    if (may_be_fast && N >= 64 && K >= 16 && shared_bytes(plan) >= 196608) {
-      launch<196608>(plan, gated_linear_forward_model_y_sum<__nv_bfloat16>, (B + 127) / 128 * ((N + 255) / 256), 256, x,
-                     gate, y_sum, B, K, N, floor_quotient(4611686018427387904, (N + 255) / 256) + 1);
-      launch<131072>(plan, gated_linear_forward_model_y_sum2<__nv_bfloat16>, (B + 127) / 128 * ((N + 127) / 128), 256, x,
-                     up, y, y_sum, y_sum2, B, K, N, floor_quotient(4611686018427387904, (N + 127) / 128) + 1);
+    if (may_be_fast && B > 0 && K > 0 && N > 0 && (B + 127) / 128 * ((N + 127) / 128) <= 1073741824 && K >= 16 &&
+        shared_bytes(plan) >= 164864) {
+      Buffer descriptors;
+      descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
+      launch<164864>(plan, gated_linear_forward_model_y_sum<__nv_bfloat16>,
+                     least((B + 127) / 128 * ((N + 127) / 128), multiprocessors(plan)), 384, x, gate, y_sum, descriptors,
+                     B, K, N, multiprocessors(plan));
+      descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
+      launch<164864>(plan, gated_linear_forward_model_y_sum2<__nv_bfloat16>,
+                     least((B + 127) / 128 * ((N + 127) / 128), multiprocessors(plan)), 384, x, up, y, y_sum, y_sum2,
+                     descriptors, B, K, N, multiprocessors(plan));
       return;
     }
 
     // model
-    if (may_be_fast && N >= 32 && K >= 8) {
+    if (may_be_fast && K >= 8) {
       launch(plan, gated_linear_forward_model_y_sum3<__nv_bfloat16>, (B + 127) / 128 * ((N + 127) / 128), 128, x, gate,
              y_sum, B, K, N, floor_quotient(4611686018427387904, (N + 127) / 128) + 1);
       launch(plan, gated_linear_forward_model_y_sum2_2<__nv_bfloat16>, (B + 127) / 128 * ((N + 127) / 128), 128, x, up, y,
@@ -3311,60 +3593,56 @@ struct Call {
                              B * N >= 256 && B >= 32 && N >= 32;
 
     // model
-    if (may_be_fast && K >= 64 && shared_bytes(plan) >= 196608) {
-      Buffer factor_packed, d_x_sum, factor_packed2;
+    if (may_be_fast && B > 0 && N > 0 && K > 0 && (K + 255) / 256 * ((N + 127) / 128) <= 1073741824 &&
+        (K + 127) / 128 * ((B + 127) / 128) <= 1073741824 && K >= 64 && shared_bytes(plan) >= 214016) {
+      Buffer factor_packed, factor_packed2, d_x_sum, descriptors;
       factor_packed = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
-      if (d_up.present || d_x.present) {
+      factor_packed2 = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
+      if (d_up.present || d_x.present || d_gate.present) {
         launch(plan, gated_linear_backward_model_factor_packed<__nv_bfloat16>, (B * N + 1023) / 1024, 128, d_y, y_sum,
-               factor_packed, B, N);
+               y_sum2, factor_packed, factor_packed2, B, N);
       }
       d_x_sum = plan.workspace.take(B * K, CODEGEN_FLOAT32);
+      descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
       if (d_x.present) {
-        launch<196608>(plan, gated_linear_backward_model_d_x_sum<__nv_bfloat16>, (B + 127) / 128 * ((K + 255) / 256), 256,
-                       up, d_x_sum, factor_packed, B, K, N, floor_quotient(4611686018427387904, (K + 255) / 256) + 1);
+        launch<164864>(plan, gated_linear_backward_model_d_x_sum<__nv_bfloat16>,
+                       least((B + 127) / 128 * ((K + 127) / 128), multiprocessors(plan)), 384, up, factor_packed, d_x_sum,
+                       descriptors, B, K, N, multiprocessors(plan));
       }
-      factor_packed2 = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
-      if (d_gate.present || d_x.present) {
-        launch(plan, gated_linear_backward_model_factor_packed2<__nv_bfloat16>, (B * N + 1023) / 1024, 128, d_y, y_sum,
-               y_sum2, factor_packed2, B, N);
-      }
+      descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
       if (d_x.present) {
-        launch<196608>(plan, gated_linear_backward_model_d_x_sum2<__nv_bfloat16>, (B + 127) / 128 * ((K + 255) / 256),
-                       256, gate, d_x, d_x_sum, factor_packed2, d_x.present, B, K, N,
-                       floor_quotient(4611686018427387904, (K + 255) / 256) + 1);
+        launch<197632>(plan, gated_linear_backward_model_d_x_sum2<__nv_bfloat16>,
+                       least((B + 127) / 128 * ((K + 127) / 128), multiprocessors(plan)), 384, gate, d_x, d_x_sum,
+                       factor_packed2, descriptors, B, K, N, multiprocessors(plan));
       }
+      descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
       if (d_gate.present) {
-        launch<196608>(plan, gated_linear_backward_model_d_gate_sum<__nv_bfloat16>, (N + 127) / 128 * ((K + 255) / 256),
-                       256, x, d_gate, factor_packed2, d_gate.present, B, K, N,
-                       floor_quotient(4611686018427387904, (K + 255) / 256) + 1);
+        launch<214016>(plan, gated_linear_backward_model_d_gate_sum<__nv_bfloat16>,
+                       least((N + 127) / 128 * ((K + 255) / 256), multiprocessors(plan)), 384, x, d_gate, factor_packed2,
+                       descriptors, B, K, N, multiprocessors(plan));
       }
+      descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
       if (d_up.present) {
-        launch<196608>(plan, gated_linear_backward_model_d_up_sum<__nv_bfloat16>, (N + 127) / 128 * ((K + 255) / 256),
-                       256, x, d_up, factor_packed, d_up.present, B, K, N,
-                       floor_quotient(4611686018427387904, (K + 255) / 256) + 1);
+        launch<214016>(plan, gated_linear_backward_model_d_up_sum<__nv_bfloat16>,
+                       least((N + 127) / 128 * ((K + 255) / 256), multiprocessors(plan)), 384, x, d_up, factor_packed,
+                       descriptors, B, K, N, multiprocessors(plan));
       }
       return;
     }
 
     // model
     if (may_be_fast && K >= 32) {
-      Buffer factor_packed, d_x_sum, factor_packed2;
+      Buffer factor_packed, factor_packed2, d_x_sum;
       factor_packed = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
-      if (d_up.present || d_x.present) {
+      factor_packed2 = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
+      if (d_up.present || d_x.present || d_gate.present) {
         launch(plan, gated_linear_backward_model_factor_packed<__nv_bfloat16>, (B * N + 1023) / 1024, 128, d_y, y_sum,
-               factor_packed, B, N);
+               y_sum2, factor_packed, factor_packed2, B, N);
       }
       d_x_sum = plan.workspace.take(B * K, CODEGEN_FLOAT32);
       if (d_x.present) {
         launch(plan, gated_linear_backward_model_d_x_sum3<__nv_bfloat16>, (B + 127) / 128 * ((K + 127) / 128), 128, up,
-               d_x_sum, factor_packed, B, K, N, floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
-      }
-      factor_packed2 = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
-      if (d_gate.present || d_x.present) {
-        launch(plan, gated_linear_backward_model_factor_packed2<__nv_bfloat16>, (B * N + 1023) / 1024, 128, d_y, y_sum,
-               y_sum2, factor_packed2, B, N);
-      }
-      if (d_x.present) {
+               factor_packed, d_x_sum, B, K, N, floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
         launch(plan, gated_linear_backward_model_d_x_sum2_2<__nv_bfloat16>, (B + 127) / 128 * ((K + 127) / 128), 128,
                gate, d_x, d_x_sum, factor_packed2, d_x.present, B, K, N,
                floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
@@ -3382,27 +3660,29 @@ struct Call {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, N_block = 0, BLOCK_B = 0, BLOCK_N = 0, programs = 0, d_x_sum_parts = 0, count = 0,
-            count2 = 0, BLOCK_K = 0, BLOCK_PART = 0, K_block = 0, d_x_sum2_parts = 0, d_gate_sum_parts = 0,
+            count2 = 0, BLOCK_K = 0, BLOCK_PART = 0, d_x_sum2_parts = 0, K_block = 0, d_gate_sum_parts = 0,
             d_up_sum_parts = 0;
+    Buffer factor_packed, factor_packed2, d_x_sum_parts2, d_x_sum, d_x_sum2_parts2, d_gate_sum_parts2, d_up_sum_parts2;
     bool is_product = 0;
-    Buffer factor_packed, d_x_sum_parts2, d_x_sum, factor_packed2, d_x_sum2_parts2, d_gate_sum_parts2, d_up_sum_parts2;
     INDEX = largest({plan.reach, (N + 31) / 32, (K + 63) / 64, (B + 31) / 32}) <= 1073741824 ? CODEGEN_INT32 :
             CODEGEN_INT64;
+    VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(y_sum, 1)), vector_of(y_sum2, 1));
+    N_block = fit(cdiv(N, 8), 256, 16);
+    BLOCK_B = floor_quotient(256, N_block);
+    BLOCK_N = N_block * 8;
+    const auto term = x.view.dtype == CODEGEN_BFLOAT16 && gate.view.dtype == x.view.dtype && up.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_gate.present || d_gate.view.dtype == x.view.dtype);
+    factor_packed = plan.workspace.take(B * N,
+                                        plan.real == CODEGEN_FLOAT32 ? (term && (!d_up.present || d_up.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
+    const auto term2 = x.view.dtype == CODEGEN_BFLOAT16 && gate.view.dtype == x.view.dtype && up.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_gate.present || d_gate.view.dtype == x.view.dtype);
+    factor_packed2 = plan.workspace.take(B * N,
+                                         plan.real == CODEGEN_FLOAT32 ? (term2 && (!d_up.present || d_up.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
+    launch_instance(plan, CODEGEN_TEMPLATE(gated_linear_backward_factor_packed),
+                    shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}), VECTOR_, INDEX,
+                    cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, d_y, y_sum, y_sum2, factor_packed, factor_packed2, B,
+                    BLOCK_B, BLOCK_N, N, d_y.stride[1], cdiv(N, BLOCK_N),
+                    floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum2.stride[1], y_sum.stride[1],
+                    B.size, d_y.group_stride, y_sum2.group_stride, y_sum.group_stride);
     is_product = plan.real == CODEGEN_FLOAT32;
-    if ((d_up.present || d_x.present) && is_product) {
-      VECTOR_ = gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(y_sum, 1));
-      N_block = fit(cdiv(N, 8), 256, 16);
-      BLOCK_B = floor_quotient(256, N_block);
-      BLOCK_N = N_block * 8;
-      const auto term = x.view.dtype == CODEGEN_BFLOAT16 && gate.view.dtype == x.view.dtype && up.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_gate.present || d_gate.view.dtype == x.view.dtype);
-      factor_packed = plan.workspace.take(B * N,
-                                          term && (!d_up.present || d_up.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
-      launch_instance(plan, CODEGEN_TEMPLATE(gated_linear_backward_factor_packed),
-                      shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, d_y, y_sum, factor_packed, B, BLOCK_B, BLOCK_N, N,
-                      d_y.stride[1], cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1,
-                      y_sum.stride[1], B.size, d_y.group_stride, y_sum.group_stride);
-    }
     if (d_x.present) {
       if (is_product) {
         VECTOR_ = gcd(gcd(gcd(8, N), K), vector_of(up, 1));
@@ -3413,11 +3693,11 @@ struct Call {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
         }
         d_x_sum = plan.workspace.take(B * K, plan.real);
-        const auto term2 = x.view.dtype == CODEGEN_BFLOAT16 && gate.view.dtype == x.view.dtype && up.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_gate.present || d_gate.view.dtype == x.view.dtype);
+        const auto term3 = x.view.dtype == CODEGEN_BFLOAT16 && gate.view.dtype == x.view.dtype && up.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_gate.present || d_gate.view.dtype == x.view.dtype);
         launch_product(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_x_sum_product),
-                       term2 && (!d_up.present || d_up.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                       VECTOR_, INDEX, (B + 127) / 128 * ((K + 63) / 64) * d_x_sum_parts, 128, up, d_x_sum,
-                       factor_packed, d_x_sum_parts2, B, K, N, (N + 31) / 32, (K + 63) / 64,
+                       term3 && (!d_up.present || d_up.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       VECTOR_, INDEX, (B + 127) / 128 * ((K + 63) / 64) * d_x_sum_parts, 128, up, factor_packed,
+                       d_x_sum, d_x_sum_parts2, B, K, N, (N + 31) / 32, (K + 63) / 64,
                        floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_x_sum_parts,
                        floor_quotient(4611686018427387904, d_x_sum_parts) + 1, up.stride[0], up.stride[1]);
         if (d_x_sum_parts > 1) {
@@ -3435,11 +3715,10 @@ struct Call {
         }
       } else {
         VECTOR_ = 8;
-        BLOCK_N = fit(N, least(most(power_below(most(N / 4, floor_quotient(multiprocessors(plan) * 1024, most(B *
-                  cdiv(K, 4), 1)))), 4), 256), 16);
-        K_block = fit(cdiv(K, 4), floor_quotient(256, BLOCK_N), 16);
-        BLOCK_B = floor_quotient(256, K_block * BLOCK_N);
-        BLOCK_K = K_block * 4;
+        BLOCK_N = fit(N, least(most(power_below(most(N / 4, floor_quotient(multiprocessors(plan) * 1024, most(cdiv(B, 4)
+                  * K, 1)))), 4), 256), 16);
+        BLOCK_K = fit(K, floor_quotient(256, BLOCK_N), 16);
+        BLOCK_B = floor_quotient(256, BLOCK_K * BLOCK_N) * 4;
         programs = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) > 4 ?
                    multiprocessors(plan) * 8 : 0;
         d_x_sum_parts = most(least(cdiv(N, BLOCK_N), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(K,
@@ -3450,11 +3729,10 @@ struct Call {
         d_x_sum = plan.workspace.take(B * K, plan.real);
         launch_instance(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_x_sum),
                         shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}), VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, up, d_y, y_sum, d_x_sum,
-                        d_x_sum_parts2, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(N, BLOCK_N), d_y.stride[1],
-                        cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts,
-                        floor_quotient(4611686018427387904, d_x_sum_parts) + 1, up.stride[0], up.stride[1],
-                        y_sum.stride[1], B.size, d_y.group_stride, y_sum.group_stride);
+                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, up, factor_packed, d_x_sum,
+                        d_x_sum_parts2, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(N, BLOCK_N), cdiv(K, BLOCK_K),
+                        floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts,
+                        floor_quotient(4611686018427387904, d_x_sum_parts) + 1, up.stride[0], up.stride[1]);
         if (d_x_sum_parts > 1) {
           VECTOR_ = gcd(8, K);
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
@@ -3469,23 +3747,6 @@ struct Call {
                        d_x_sum_parts);
         }
       }
-    }
-    if ((d_gate.present || d_x.present) && is_product) {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(y_sum2, 1)), vector_of(y_sum, 1));
-      N_block = fit(cdiv(N, 8), 256, 16);
-      BLOCK_B = floor_quotient(256, N_block);
-      BLOCK_N = N_block * 8;
-      const auto term3 = x.view.dtype == CODEGEN_BFLOAT16 && gate.view.dtype == x.view.dtype && up.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_gate.present || d_gate.view.dtype == x.view.dtype);
-      factor_packed2 = plan.workspace.take(B * N,
-                                           term3 && (!d_up.present || d_up.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
-      launch_instance(plan, CODEGEN_TEMPLATE(gated_linear_backward_factor_packed2),
-                      shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, d_y, y_sum, y_sum2, factor_packed2, B, BLOCK_B, BLOCK_N,
-                      N, d_y.stride[1], cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1,
-                      y_sum2.stride[1], y_sum.stride[1], B.size, d_y.group_stride, y_sum2.group_stride,
-                      y_sum.group_stride);
-    }
-    if (d_x.present) {
       if (is_product) {
         VECTOR_ = gcd(gcd(gcd(8, N), K), vector_of(gate, 1));
         programs = cdiv(B, 128) * cdiv(K, 64) < multiprocessors(plan) && N > 1024 ? multiprocessors(plan) * 4 : 0;
@@ -3532,12 +3793,11 @@ struct Call {
         }
         launch_instance(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_x_sum2),
                         shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}), VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum2_parts, 256, gate, d_y, y_sum, y_sum2, d_x,
-                        d_x_sum, d_x_sum2_parts2, d_x.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(N, BLOCK_N),
-                        d_x.stride[1], d_y.stride[1], gate.stride[0], gate.stride[1], cdiv(K, BLOCK_K),
+                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum2_parts, 256, gate, d_x, d_x_sum, factor_packed2,
+                        d_x_sum2_parts2, d_x.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(N, BLOCK_N),
+                        d_x.stride[1], gate.stride[0], gate.stride[1], cdiv(K, BLOCK_K),
                         floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum2_parts,
-                        floor_quotient(4611686018427387904, d_x_sum2_parts) + 1, y_sum2.stride[1], y_sum.stride[1],
-                        B.size, d_x.group_stride, d_y.group_stride, y_sum2.group_stride, y_sum.group_stride);
+                        floor_quotient(4611686018427387904, d_x_sum2_parts) + 1, B.size, d_x.group_stride);
         if (d_x_sum2_parts > 1) {
           VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
@@ -3585,7 +3845,7 @@ struct Call {
                        floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_gate_sum_parts);
         }
       } else {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(y_sum2, 1)), vector_of(y_sum, 1));
+        VECTOR_ = gcd(8, N);
         count = floor_quotient(multiprocessors(plan) * 1024, most(K * cdiv(N, 8), 1)) <= 1 ? int64_t(256) : 32;
         N_block = fit(cdiv(N, 8), count, 16);
         BLOCK_B = fit(B, floor_quotient(256, fit(K, floor_quotient(count, N_block), 16) * N_block), 16);
@@ -3600,13 +3860,11 @@ struct Call {
         }
         launch_instance(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_gate_sum),
                         shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}), VECTOR_, INDEX,
-                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_gate_sum_parts, 256, x, d_y, y_sum, y_sum2, d_gate,
+                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_gate_sum_parts, 256, x, d_gate, factor_packed2,
                         d_gate_sum_parts2, d_gate.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
-                        d_gate.stride[0], d_gate.stride[1], d_y.stride[1], cdiv(N, BLOCK_N),
+                        d_gate.stride[0], d_gate.stride[1], cdiv(N, BLOCK_N),
                         floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, d_gate_sum_parts,
-                        floor_quotient(4611686018427387904, d_gate_sum_parts) + 1, x.stride[1], y_sum2.stride[1],
-                        y_sum.stride[1], B.size, d_y.group_stride, x.group_stride, y_sum2.group_stride,
-                        y_sum.group_stride);
+                        floor_quotient(4611686018427387904, d_gate_sum_parts) + 1, x.stride[1], B.size, x.group_stride);
         if (d_gate_sum_parts > 1) {
           VECTOR_ = gcd(gcd(8, K), vector_of(d_gate, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
@@ -3652,7 +3910,7 @@ struct Call {
                        floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_up_sum_parts);
         }
       } else {
-        VECTOR_ = gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(y_sum, 1));
+        VECTOR_ = gcd(8, N);
         count = floor_quotient(multiprocessors(plan) * 1024, most(K * cdiv(N, 8), 1)) <= 1 ? int64_t(256) : 32;
         N_block = fit(cdiv(N, 8), count, 16);
         BLOCK_B = fit(B, floor_quotient(256, fit(K, floor_quotient(count, N_block), 16) * N_block), 16);
@@ -3667,12 +3925,11 @@ struct Call {
         }
         launch_instance(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_up_sum),
                         shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}), VECTOR_, INDEX,
-                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_up_sum_parts, 256, x, d_y, y_sum, d_up, d_up_sum_parts2,
-                        d_up.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B), d_up.stride[0],
-                        d_up.stride[1], d_y.stride[1], cdiv(N, BLOCK_N),
+                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_up_sum_parts, 256, x, d_up, factor_packed,
+                        d_up_sum_parts2, d_up.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
+                        d_up.stride[0], d_up.stride[1], cdiv(N, BLOCK_N),
                         floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, d_up_sum_parts,
-                        floor_quotient(4611686018427387904, d_up_sum_parts) + 1, x.stride[1], y_sum.stride[1], B.size,
-                        d_y.group_stride, x.group_stride, y_sum.group_stride);
+                        floor_quotient(4611686018427387904, d_up_sum_parts) + 1, x.stride[1], B.size, x.group_stride);
         if (d_up_sum_parts > 1) {
           VECTOR_ = gcd(gcd(8, K), vector_of(d_up, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));

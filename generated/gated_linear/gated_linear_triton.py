@@ -43,6 +43,11 @@ def minimum(a, b):
 
 
 @triton.jit
+def add_2(a0, a1, b0, b1):
+    return a0 + b0, a1 + b1
+
+
+@triton.jit
 def divide(a, b):
     # Correctly rounded, which `/` is only in float64.
     quotient = a / b
@@ -69,19 +74,24 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 @triton.jit
 def gated_linear_forward_y_sum_product_boxes(
-    x_ptr, gate_ptr, y_sum_ptr, descriptors_ptr, B, K, N, device_multiprocessors, gate_stride_0, x_stride_minus_1,
-    y_sum_stride_1, B_sizes, y_sum_strides, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
-    FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    x_ptr, gate_ptr, up_ptr, y_ptr, y_sum_ptr, y_sum2_ptr, descriptors_ptr, B, K, N, device_multiprocessors,
+    gate_stride_0, up_stride_0, x_stride_minus_1, y_stride_1, y_sum2_stride_1, y_sum_stride_1, B_sizes, y_strides,
+    y_sum2_strides, y_sum_strides, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
+    FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # y_sum[*b, n] = sum(x[*b, k] * gate[n, k] for k in K)
+    # y_sum2[*b, n] = sum(x[*b, k] * up[n, k] for k in K)
+    # y[*b, n] = silu(y_sum[*b, n]) * y_sum2[*b, n]
     B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
-    gate_stride_0, x_stride_minus_1 = [tl.cast(each, INDEX) for each in (gate_stride_0, x_stride_minus_1)]
-    K, gate_stride_0 = [each // VECTOR * VECTOR for each in (K, gate_stride_0)]  # the same, now known to allow vectors
+    gate_stride_0, up_stride_0 = [tl.cast(each, INDEX) for each in (gate_stride_0, up_stride_0)]
+    x_stride_minus_1 = tl.cast(x_stride_minus_1, INDEX)
+    K, gate_stride_0, up_stride_0 = [each // VECTOR * VECTOR for each in (K, gate_stride_0, up_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     count = tl.cdiv(B, BLOCK_B)
     count2 = tl.cdiv(N, BLOCK_N)
     x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
     gate_tiles = tl.make_tensor_descriptor(gate_ptr, [N, K], [gate_stride_0, 1], [BLOCK_N, BLOCK_K])
+    up_tiles = tl.make_tensor_descriptor(up_ptr, [N, K], [up_stride_0, 1], [BLOCK_N, BLOCK_K])
     for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
         band_start = tile // (count2 * 8) * 8
         in_band = tile % (count2 * 8)
@@ -89,26 +99,35 @@ def gated_linear_forward_y_sum_product_boxes(
         b_start = (band_start + in_band % band_size) * BLOCK_B
         n_start = in_band // band_size * BLOCK_N
         y_sum_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
+        y_sum2_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
         for k_start in range(0, K, BLOCK_K):
             x = x_tiles.load([tl.cast(b_start, tl.int32), tl.cast(k_start, tl.int32)])
             gate = gate_tiles.load([tl.cast(n_start, tl.int32), tl.cast(k_start, tl.int32)]).T
             y_sum_so_far = tl.dot(x, gate, y_sum_so_far)
+            up = up_tiles.load([tl.cast(n_start, tl.int32), tl.cast(k_start, tl.int32)]).T
+            y_sum2_so_far = tl.dot(x, up, y_sum2_so_far)
         b = b_start + tl.arange(0, BLOCK_B)[:, None]
         n = n_start + tl.arange(0, BLOCK_N)[None, :]
+        y = maximum(y_sum_so_far, -1000.0) / (1.0 + maybe_rough_exp(-y_sum_so_far, ROUGH)) * y_sum2_so_far
         mask3 = ((b < B) | (BLOCK_B == 1)) & ((n < N) | (BLOCK_N == 1))
         tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum_so_far, mask=mask3)
+        tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides) + n * y_sum2_stride_1), y_sum2_so_far, mask=mask3)
+        tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask3)
 
 
 @triton.jit
 def gated_linear_forward_y_sum_product(
-    x_ptr, gate_ptr, y_sum_ptr, y_sum_parts_ptr, B, K, N, gate_stride_0, gate_stride_1, parts, x_stride_1,
-    y_sum_stride_1, B_sizes, x_strides, y_sum_strides, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
-    BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    x_ptr, gate_ptr, up_ptr, y_ptr, y_sum_ptr, y_sum2_ptr, y_sum_parts_ptr, y_sum2_parts_ptr, B, K, N, gate_stride_0,
+    gate_stride_1, parts, up_stride_0, up_stride_1, x_stride_1, y_stride_1, y_sum2_stride_1, y_sum_stride_1, B_sizes,
+    x_strides, y_strides, y_sum2_strides, y_sum_strides, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # y_sum[*b, n] = sum(x[*b, k] * gate[n, k] for k in K)
+    # y_sum2[*b, n] = sum(x[*b, k] * up[n, k] for k in K)
+    # y[*b, n] = silu(y_sum[*b, n]) * y_sum2[*b, n]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
-    K, gate_stride_0 = [each // VECTOR * VECTOR for each in (K, gate_stride_0)]  # the same, now known to allow vectors
+    K, gate_stride_0, up_stride_0 = [each // VECTOR * VECTOR for each in (K, gate_stride_0, up_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
     n_tiles = tl.cdiv(N, BLOCK_N)
@@ -127,22 +146,33 @@ def gated_linear_forward_y_sum_product(
     n_right_inside = (n_right < N) | (BLOCK_N == 1)
     n_inside = (n < N) | (BLOCK_N == 1)
     y_sum_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
+    y_sum2_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
     x_offset = locate(b_left, B_sizes, x_strides, VECTOR)
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
+        mask2 = n_right_inside & ((k_right < K) | (BLOCK_K == 1))
         x = tl.load(x_ptr + (x_offset + k_left * x_stride_1), mask=b_left_inside & ((k_left < K) | (BLOCK_K == 1)), other=0)
-        gate = tl.load(gate_ptr + (n_right * gate_stride_0 + k_right * gate_stride_1), mask=n_right_inside & ((k_right < K) | (BLOCK_K == 1)), other=0)
+        gate = tl.load(gate_ptr + (n_right * gate_stride_0 + k_right * gate_stride_1), mask=mask2, other=0)
         y_sum_so_far = tl.dot(x.to(FLOAT), gate.to(FLOAT), y_sum_so_far, input_precision="bf16x6")
-    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum_so_far, mask=(parts > 1) & b_inside & n_inside)
-    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum_so_far, mask=(parts == 1) & b_inside & n_inside)
+        up = tl.load(up_ptr + (n_right * up_stride_0 + k_right * up_stride_1), mask=mask2, other=0)
+        y_sum2_so_far = tl.dot(x.to(FLOAT), up.to(FLOAT), y_sum2_so_far, input_precision="bf16x6")
+    y = maximum(y_sum_so_far, -1000.0) / (1.0 + maybe_rough_exp(-y_sum_so_far, ROUGH)) * y_sum2_so_far
+    mask3 = (parts > 1) & b_inside & n_inside
+    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum_so_far, mask=mask3)
+    tl.store(y_sum2_parts_ptr + (part * (B * N) + b * N + n), y_sum2_so_far, mask=mask3)
+    mask4 = (parts == 1) & b_inside & n_inside
+    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum_so_far, mask=mask4)
+    tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides) + n * y_sum2_stride_1), y_sum2_so_far, mask=mask4)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask4)
 
 
 @triton.jit
 def gated_linear_forward_y_sum_product_finish(
-    y_sum_ptr, y_sum_parts_ptr, B, N, parts, y_sum_stride_1, B_sizes, y_sum_strides, BLOCK_B: tl.constexpr,
-    BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    y_ptr, y_sum_ptr, y_sum2_ptr, y_sum_parts_ptr, y_sum2_parts_ptr, B, N, parts, y_stride_1, y_sum2_stride_1,
+    y_sum_stride_1, B_sizes, y_strides, y_sum2_strides, y_sum_strides, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
     B, N, parts = [tl.cast(each, INDEX) for each in (B, N, parts)]
@@ -154,24 +184,34 @@ def gated_linear_forward_y_sum_product_finish(
     b_inside = (b < B) | (BLOCK_B == 1)
     n_inside = (n < N) | (BLOCK_N == 1)
     y_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_N], real)
+    y_sum2_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_N], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (B * N) + b * N + n), mask=b_inside & n_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
+        mask = b_inside & n_inside & ((part < parts) | (BLOCK_PART == 1))
+        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (B * N) + b * N + n), mask=mask, other=0)
         y_sum_so_far += y_sum_parts
-    y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
-    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), y_sum, mask=b_inside & n_inside)
+        y_sum2_parts = tl.load(y_sum2_parts_ptr + (part * (B * N) + b * N + n), mask=mask, other=0)
+        y_sum2_so_far += y_sum2_parts
+    y_sum, y_sum2 = tl.reduce((y_sum_so_far, y_sum2_so_far), 0, add_2, keep_dims=True)
+    mask2 = b_inside & n_inside
+    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), y_sum, mask=mask2)
+    tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides, VECTOR) + n * y_sum2_stride_1), y_sum2, mask=mask2)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + n * y_stride_1), maximum(y_sum, -1000.0) / (1.0 + maybe_rough_exp(-y_sum, ROUGH)) * y_sum2, mask=mask2)
 
 
 @triton.jit
 def gated_linear_forward_y_sum(
-    x_ptr, gate_ptr, y_sum_ptr, y_sum_parts_ptr, B, K, N, gate_stride_0, gate_stride_1, parts, x_stride_1,
-    y_sum_stride_1, B_sizes, x_strides, y_sum_strides, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
-    BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    x_ptr, gate_ptr, up_ptr, y_ptr, y_sum_ptr, y_sum2_ptr, y_sum_parts_ptr, y_sum2_parts_ptr, B, K, N, gate_stride_0,
+    gate_stride_1, parts, up_stride_0, up_stride_1, x_stride_1, y_stride_1, y_sum2_stride_1, y_sum_stride_1, B_sizes,
+    x_strides, y_strides, y_sum2_strides, y_sum_strides, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # y_sum[*b, n] = sum(x[*b, k] * gate[n, k] for k in K)
+    # y_sum2[*b, n] = sum(x[*b, k] * up[n, k] for k in K)
+    # y[*b, n] = silu(y_sum[*b, n]) * y_sum2[*b, n]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
-    K, gate_stride_0 = [each // VECTOR * VECTOR for each in (K, gate_stride_0)]  # the same, now known to allow vectors
+    K, gate_stride_0, up_stride_0 = [each // VECTOR * VECTOR for each in (K, gate_stride_0, up_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
     b_tiles = tl.cdiv(B, BLOCK_B)
@@ -181,171 +221,37 @@ def gated_linear_forward_y_sum(
     n_inside = (n < N) | (BLOCK_N == 1)
     b_inside = (b < B) | (BLOCK_B == 1)
     y_sum_so_far = tl.zeros([BLOCK_N, BLOCK_B, BLOCK_K], real)
-    x_offset = locate(b, B_sizes, x_strides, VECTOR)
-    for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
-        k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
-        k_inside = (k < K) | (BLOCK_K == 1)
-        x = tl.load(x_ptr + (x_offset + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
-        gate = tl.load(gate_ptr + (n * gate_stride_0 + k * gate_stride_1), mask=n_inside & k_inside, other=0).to(real)
-        y_sum_so_far += tl.where(k_inside, x * gate, 0.0)
-    y_sum = tl.sum(y_sum_so_far, 2, keep_dims=True)
-    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum, mask=(parts > 1) & n_inside & b_inside)
-    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum, mask=(parts == 1) & n_inside & b_inside)
-
-
-@triton.jit
-def gated_linear_forward_y_sum2_product_boxes(
-    x_ptr, up_ptr, y_ptr, y_sum_ptr, y_sum2_ptr, descriptors_ptr, B, K, N, device_multiprocessors, up_stride_0,
-    x_stride_minus_1, y_stride_1, y_sum2_stride_1, y_sum_stride_1, B_sizes, y_strides, y_sum2_strides, y_sum_strides,
-    BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
-    INDEX: tl.constexpr, ROUGH: tl.constexpr,
-):
-    # y_sum2[*b, n] = sum(x[*b, k] * up[n, k] for k in K)
-    # y[*b, n] = silu(y_sum[*b, n]) * y_sum2[*b, n]
-    B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
-    up_stride_0, x_stride_minus_1 = [tl.cast(each, INDEX) for each in (up_stride_0, x_stride_minus_1)]
-    K, up_stride_0 = [each // VECTOR * VECTOR for each in (K, up_stride_0)]  # the same, now known to allow vectors
-    program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(B, BLOCK_B)
-    count2 = tl.cdiv(N, BLOCK_N)
-    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
-    up_tiles = tl.make_tensor_descriptor(up_ptr, [N, K], [up_stride_0, 1], [BLOCK_N, BLOCK_K])
-    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
-        band_start = tile // (count2 * 8) * 8
-        in_band = tile % (count2 * 8)
-        band_size = tl.minimum(count - band_start, 8)
-        b_start = (band_start + in_band % band_size) * BLOCK_B
-        n_start = in_band // band_size * BLOCK_N
-        y_sum2_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
-        for k_start in range(0, K, BLOCK_K):
-            x = x_tiles.load([tl.cast(b_start, tl.int32), tl.cast(k_start, tl.int32)])
-            up = up_tiles.load([tl.cast(n_start, tl.int32), tl.cast(k_start, tl.int32)]).T
-            y_sum2_so_far = tl.dot(x, up, y_sum2_so_far)
-        b = b_start + tl.arange(0, BLOCK_B)[:, None]
-        n = n_start + tl.arange(0, BLOCK_N)[None, :]
-        mask3 = ((b < B) | (BLOCK_B == 1)) & ((n < N) | (BLOCK_N == 1))
-        y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), mask=mask3, other=0)
-        y = tl.div_rn(maximum(y_sum, -1000.0), 1.0 + maybe_rough_exp(-y_sum, ROUGH)) * y_sum2_so_far
-        tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides) + n * y_sum2_stride_1), y_sum2_so_far, mask=mask3)
-        tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask3)
-
-
-@triton.jit
-def gated_linear_forward_y_sum2_product(
-    x_ptr, up_ptr, y_ptr, y_sum_ptr, y_sum2_ptr, y_sum2_parts_ptr, B, K, N, parts, up_stride_0, up_stride_1, x_stride_1,
-    y_stride_1, y_sum2_stride_1, y_sum_stride_1, B_sizes, x_strides, y_strides, y_sum2_strides, y_sum_strides,
-    BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
-    INDEX: tl.constexpr, ROUGH: tl.constexpr,
-):
-    # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # y_sum2[*b, n] = sum(x[*b, k] * up[n, k] for k in K)
-    # y[*b, n] = silu(y_sum[*b, n]) * y_sum2[*b, n]
-    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
-    K, up_stride_0 = [each // VECTOR * VECTOR for each in (K, up_stride_0)]  # the same, now known to allow vectors
-    program = tl.program_id(0).to(INDEX)
-    cell = program // parts
-    n_tiles = tl.cdiv(N, BLOCK_N)
-    band_start = cell // (n_tiles * 8) * 8
-    in_band = cell % (n_tiles * 8)
-    band_size = tl.minimum(tl.cdiv(B, BLOCK_B) - band_start, 8)
-    b_start = (band_start + in_band % band_size) * BLOCK_B
-    n_start = in_band // band_size * BLOCK_N
-    b_left = b_start + tl.arange(0, BLOCK_B)[:, None]
-    b = b_start + tl.arange(0, BLOCK_B)[:, None]
-    n_right = n_start + tl.arange(0, BLOCK_N)[None, :]
-    n = n_start + tl.arange(0, BLOCK_N)[None, :]
-    part = program % parts
-    b_left_inside = (b_left < B) | (BLOCK_B == 1)
-    b_inside = (b < B) | (BLOCK_B == 1)
-    n_right_inside = (n_right < N) | (BLOCK_N == 1)
-    n_inside = (n < N) | (BLOCK_N == 1)
-    y_sum2_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
-    x_offset = locate(b_left, B_sizes, x_strides, VECTOR)
-    for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
-        k_start = tile * BLOCK_K
-        k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
-        k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
-        x = tl.load(x_ptr + (x_offset + k_left * x_stride_1), mask=b_left_inside & ((k_left < K) | (BLOCK_K == 1)), other=0)
-        up = tl.load(up_ptr + (n_right * up_stride_0 + k_right * up_stride_1), mask=n_right_inside & ((k_right < K) | (BLOCK_K == 1)), other=0)
-        y_sum2_so_far = tl.dot(x.to(FLOAT), up.to(FLOAT), y_sum2_so_far, input_precision="bf16x6")
-    y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), mask=b_inside & n_inside, other=0)
-    y = tl.div_rn(maximum(y_sum, -1000.0), 1.0 + maybe_rough_exp(-y_sum, ROUGH)) * y_sum2_so_far
-    tl.store(y_sum2_parts_ptr + (part * (B * N) + b * N + n), y_sum2_so_far, mask=(parts > 1) & b_inside & n_inside)
-    mask5 = (parts == 1) & b_inside & n_inside
-    tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides) + n * y_sum2_stride_1), y_sum2_so_far, mask=mask5)
-    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask5)
-
-
-@triton.jit
-def gated_linear_forward_y_sum2_product_finish(
-    y_ptr, y_sum_ptr, y_sum2_ptr, y_sum2_parts_ptr, B, N, parts, y_stride_1, y_sum2_stride_1, y_sum_stride_1, B_sizes,
-    y_strides, y_sum2_strides, y_sum_strides, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr,
-    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
-):
-    # Combines the partial results in a fixed order.
-    B, N, parts = [tl.cast(each, INDEX) for each in (B, N, parts)]
-    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
-    program = tl.program_id(0).to(INDEX)
-    n_tiles = tl.cdiv(N, BLOCK_N)
-    b = program // n_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
-    n = program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
-    b_inside = (b < B) | (BLOCK_B == 1)
-    n_inside = (n < N) | (BLOCK_N == 1)
-    y_sum2_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_N], real)
-    for part_start in range(0, parts, BLOCK_PART):
-        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        y_sum2_parts = tl.load(y_sum2_parts_ptr + (part * (B * N) + b * N + n), mask=b_inside & n_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
-        y_sum2_so_far += y_sum2_parts
-    y_sum2 = tl.sum(y_sum2_so_far, 0, keep_dims=True)
-    mask2 = b_inside & n_inside
-    y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), mask=mask2, other=0)
-    tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides, VECTOR) + n * y_sum2_stride_1), y_sum2, mask=mask2)
-    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + n * y_stride_1), maximum(y_sum, -1000.0) / (1.0 + maybe_rough_exp(-y_sum, ROUGH)) * y_sum2, mask=mask2)
-
-
-@triton.jit
-def gated_linear_forward_y_sum2(
-    x_ptr, up_ptr, y_ptr, y_sum_ptr, y_sum2_ptr, y_sum2_parts_ptr, B, K, N, parts, up_stride_0, up_stride_1, x_stride_1,
-    y_stride_1, y_sum2_stride_1, y_sum_stride_1, B_sizes, x_strides, y_strides, y_sum2_strides, y_sum_strides,
-    BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr, ROUGH: tl.constexpr,
-):
-    # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # y_sum2[*b, n] = sum(x[*b, k] * up[n, k] for k in K)
-    # y[*b, n] = silu(y_sum[*b, n]) * y_sum2[*b, n]
-    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
-    K, up_stride_0 = [each // VECTOR * VECTOR for each in (K, up_stride_0)]  # the same, now known to allow vectors
-    program = tl.program_id(0).to(INDEX)
-    cell = program // parts
-    b_tiles = tl.cdiv(B, BLOCK_B)
-    n = cell // b_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
-    b = cell % b_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
-    part = program % parts
-    n_inside = (n < N) | (BLOCK_N == 1)
-    b_inside = (b < B) | (BLOCK_B == 1)
     y_sum2_so_far = tl.zeros([BLOCK_N, BLOCK_B, BLOCK_K], real)
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
         k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
         k_inside = (k < K) | (BLOCK_K == 1)
+        mask2 = n_inside & k_inside
         x = tl.load(x_ptr + (x_offset + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
-        up = tl.load(up_ptr + (n * up_stride_0 + k * up_stride_1), mask=n_inside & k_inside, other=0).to(real)
-        y_sum2_so_far += tl.where(k_inside, x * up, 0.0)
-    y_sum2 = tl.sum(y_sum2_so_far, 2, keep_dims=True)
-    y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), mask=n_inside & b_inside, other=0)
+        gate = tl.load(gate_ptr + (n * gate_stride_0 + k * gate_stride_1), mask=mask2, other=0).to(real)
+        y_sum_so_far = tl.where(k_inside, y_sum_so_far + x * gate, y_sum_so_far)
+        up = tl.load(up_ptr + (n * up_stride_0 + k * up_stride_1), mask=mask2, other=0).to(real)
+        y_sum2_so_far = tl.where(k_inside, y_sum2_so_far + x * up, y_sum2_so_far)
+    y_sum, y_sum2 = tl.reduce((y_sum_so_far, y_sum2_so_far), 2, add_2, keep_dims=True)
     y = divide(maximum(y_sum, -1000.0), 1.0 + maybe_rough_exp(-y_sum, ROUGH)) * y_sum2
-    tl.store(y_sum2_parts_ptr + (part * (B * N) + b * N + n), y_sum2, mask=(parts > 1) & n_inside & b_inside)
-    mask5 = (parts == 1) & n_inside & b_inside
-    tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides) + n * y_sum2_stride_1), y_sum2, mask=mask5)
-    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask5)
+    mask3 = (parts > 1) & n_inside & b_inside
+    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum, mask=mask3)
+    tl.store(y_sum2_parts_ptr + (part * (B * N) + b * N + n), y_sum2, mask=mask3)
+    mask4 = (parts == 1) & n_inside & b_inside
+    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum, mask=mask4)
+    tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides) + n * y_sum2_stride_1), y_sum2, mask=mask4)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask4)
 
 
 @triton.jit
 def gated_linear_backward_factor_packed(
-    d_y_ptr, y_sum_ptr, factor_packed_ptr, B_tail, N_tail, d_y_stride_1, y_sum_stride_1, BLOCK_B_N: tl.constexpr,
-    INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    d_y_ptr, y_sum_ptr, y_sum2_ptr, factor_packed_ptr, factor_packed2_ptr, B_tail, N_tail, d_y_stride_1,
+    y_sum2_stride_1, y_sum_stride_1, BLOCK_B_N: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    ROUGH: tl.constexpr,
 ):
-    # A factor of a product is computed once, not once for each tile.
+    # factor_packed[*b, n] = d_y[*b, n] * (max(y_sum[*b, n], -1000.0) / (1.0 + exp(-y_sum[*b, n])))
+    # factor_packed2[*b, n] = d_y[*b, n] * y_sum2[*b, n] * (1.0 / (1.0 + exp(-y_sum[*b, n]))) * (1.0 +
+    #     min(max(y_sum[*b, n], -1000.0), 1000.0) * (1.0 - 1.0 / (1.0 + exp(-y_sum[*b, n]))))
     B_tail, N_tail = [tl.cast(each, INDEX) for each in (B_tail, N_tail)]
     program = tl.program_id(0).to(INDEX)
     b_n_start = program * BLOCK_B_N
@@ -354,24 +260,38 @@ def gated_linear_backward_factor_packed(
         b_n = b_n_start + tl.arange(0, BLOCK_B_N)
         d_y = tl.load(d_y_ptr + b_n * d_y_stride_1).to(real)
         y_sum = tl.load(y_sum_ptr + b_n * y_sum_stride_1)
-        d_y_sum2 = d_y * (maximum(y_sum, -1000.0) / (1.0 + maybe_rough_exp(-y_sum, ROUGH)))
-        tl.store(factor_packed_ptr + b_n, d_y_sum2)
+        y_sum2 = tl.load(y_sum2_ptr + b_n * y_sum2_stride_1)
+        max_value = maximum(y_sum, -1000.0)
+        total = 1.0 + maybe_rough_exp(-y_sum, ROUGH)
+        factor_packed = d_y * (max_value / total)
+        quotient2 = 1.0 / total
+        factor_packed2 = d_y * y_sum2 * quotient2 * (1.0 + minimum(max_value, 1000.0) * (1.0 - quotient2))
+        tl.store(factor_packed_ptr + b_n, factor_packed)
+        tl.store(factor_packed2_ptr + b_n, factor_packed2)
     else:
         b_n_tail = b_n_start + tl.arange(0, BLOCK_B_N)
         b_n_inside_tail = (b_n_tail < count_tail) | (BLOCK_B_N == 1)
         d_y_tail = tl.load(d_y_ptr + b_n_tail * d_y_stride_1, mask=b_n_inside_tail, other=0).to(real)
         y_sum_tail = tl.load(y_sum_ptr + b_n_tail * y_sum_stride_1, mask=b_n_inside_tail, other=0)
-        d_y_sum2_tail = d_y_tail * (maximum(y_sum_tail, -1000.0) / (1.0 + maybe_rough_exp(-y_sum_tail, ROUGH)))
-        tl.store(factor_packed_ptr + b_n_tail, d_y_sum2_tail, mask=b_n_inside_tail)
+        y_sum2_tail = tl.load(y_sum2_ptr + b_n_tail * y_sum2_stride_1, mask=b_n_inside_tail, other=0)
+        max_value_tail = maximum(y_sum_tail, -1000.0)
+        total_tail = 1.0 + maybe_rough_exp(-y_sum_tail, ROUGH)
+        factor_packed_tail = d_y_tail * (max_value_tail / total_tail)
+        quotient_tail2 = 1.0 / total_tail
+        factor_packed2_tail = d_y_tail * y_sum2_tail * quotient_tail2 * (1.0 + minimum(max_value_tail, 1000.0) * (1.0 - quotient_tail2))
+        tl.store(factor_packed_ptr + b_n_tail, factor_packed_tail, mask=b_n_inside_tail)
+        tl.store(factor_packed2_ptr + b_n_tail, factor_packed2_tail, mask=b_n_inside_tail)
 
 
 @triton.jit
 def gated_linear_backward_factor_packed2(
-    d_y_ptr, y_sum_ptr, factor_packed_ptr, B, N, d_y_stride_1, y_sum_stride_1, B_sizes, d_y_strides, y_sum_strides,
-    BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-    ROUGH: tl.constexpr,
+    d_y_ptr, y_sum_ptr, y_sum2_ptr, factor_packed_ptr, factor_packed2_ptr, B, N, d_y_stride_1, y_sum2_stride_1,
+    y_sum_stride_1, B_sizes, d_y_strides, y_sum2_strides, y_sum_strides, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
-    # A factor of a product is computed once, not once for each tile.
+    # factor_packed[*b, n] = d_y[*b, n] * (max(y_sum[*b, n], -1000.0) / (1.0 + exp(-y_sum[*b, n])))
+    # factor_packed2[*b, n] = d_y[*b, n] * y_sum2[*b, n] * (1.0 / (1.0 + exp(-y_sum[*b, n]))) * (1.0 +
+    #     min(max(y_sum[*b, n], -1000.0), 1000.0) * (1.0 - 1.0 / (1.0 + exp(-y_sum[*b, n]))))
     B, N = [tl.cast(each, INDEX) for each in (B, N)]
     N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -381,27 +301,41 @@ def gated_linear_backward_factor_packed2(
     mask = ((b < B) | (BLOCK_B == 1)) & ((n < N) | (BLOCK_N == 1))
     d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
     y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), mask=mask, other=0)
-    d_y_sum2 = d_y * (maximum(y_sum, -1000.0) / (1.0 + maybe_rough_exp(-y_sum, ROUGH)))
-    tl.store(factor_packed_ptr + (b * N + n), d_y_sum2, mask=mask)
+    y_sum2 = tl.load(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides, VECTOR) + n * y_sum2_stride_1), mask=mask, other=0)
+    max_value = maximum(y_sum, -1000.0)
+    total = 1.0 + maybe_rough_exp(-y_sum, ROUGH)
+    factor_packed = d_y * (max_value / total)
+    quotient2 = 1.0 / total
+    factor_packed2 = d_y * y_sum2 * quotient2 * (1.0 + minimum(max_value, 1000.0) * (1.0 - quotient2))
+    tl.store(factor_packed_ptr + (b * N + n), factor_packed, mask=mask)
+    tl.store(factor_packed2_ptr + (b * N + n), factor_packed2, mask=mask)
 
 
 @triton.jit
 def gated_linear_backward_d_x_sum_product_boxes(
-    up_ptr, d_x_sum_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, device_multiprocessors, up_stride_0,
-    BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
-    INDEX: tl.constexpr, TF32: tl.constexpr,
+    gate_ptr, up_ptr, d_x_ptr, factor_packed_ptr, factor_packed2_ptr, descriptors_ptr, B, K, N, d_x_stride_minus_1,
+    device_multiprocessors, gate_stride_0, up_stride_0, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
 ):
     # d_y_sum2[*b, n] = d_y[*b, n] * (max(y_sum[*b, n], -1000.0) / (1.0 + exp(-y_sum[*b, n])))
+    # d_y_sum[*b, n] = d_y[*b, n] * y_sum2[*b, n] * (1.0 / (1.0 + exp(-y_sum[*b, n])) * (1.0 + min(max(y_sum[*b, n],
+    #     -1000.0), 1000.0) * (1.0 - 1.0 / (1.0 + exp(-y_sum[*b, n])))))
     # d_x_sum[*b, k] = sum(d_y_sum2[*b, n] * up[n, k] for n in N)
-    B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
+    # d_x_sum2[*b, k] = sum(d_y_sum[*b, n] * gate[n, k] for n in N)
+    # d_x[*b, k] = d_x_sum[*b, k] + d_x_sum2[*b, k]
+    B, K, N, d_x_stride_minus_1 = [tl.cast(each, INDEX) for each in (B, K, N, d_x_stride_minus_1)]
+    device_multiprocessors, gate_stride_0 = [tl.cast(each, INDEX) for each in (device_multiprocessors, gate_stride_0)]
     up_stride_0 = tl.cast(up_stride_0, INDEX)
-    K, N, up_stride_0 = [each // VECTOR * VECTOR for each in (K, N, up_stride_0)]  # the same, now known to allow vectors
+    K, N, gate_stride_0, up_stride_0 = [each // VECTOR * VECTOR for each in (K, N, gate_stride_0, up_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     count = tl.cdiv(B, BLOCK_B)
     count2 = tl.cdiv(K, BLOCK_K)
     factor_packed_tiles = tl.make_tensor_descriptor(factor_packed_ptr, [B, N], [N, 1], [BLOCK_B, BLOCK_N])
     up_tiles = tl.make_tensor_descriptor(up_ptr, [N, K], [up_stride_0, 1], [BLOCK_N, BLOCK_K])
-    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
+    factor_packed2_tiles = tl.make_tensor_descriptor(factor_packed2_ptr, [B, N], [N, 1], [BLOCK_B, BLOCK_N])
+    gate_tiles = tl.make_tensor_descriptor(gate_ptr, [N, K], [gate_stride_0, 1], [BLOCK_N, BLOCK_K])
+    d_x_tiles = tl.make_tensor_descriptor(d_x_ptr, [B, K], [d_x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
+    for tile in range(program, count * count2, device_multiprocessors):
         band_start = tile // (count2 * 8) * 8
         in_band = tile % (count2 * 8)
         band_size = tl.minimum(count - band_start, 8)
@@ -412,23 +346,29 @@ def gated_linear_backward_d_x_sum_product_boxes(
             factor_packed = factor_packed_tiles.load([tl.cast(b_start, tl.int32), tl.cast(n_start, tl.int32)])
             up = up_tiles.load([tl.cast(n_start, tl.int32), tl.cast(k_start, tl.int32)])
             d_x_sum_so_far = tl.dot(factor_packed, up, d_x_sum_so_far)
-        b = b_start + tl.arange(0, BLOCK_B)[:, None]
-        k = k_start + tl.arange(0, BLOCK_K)[None, :]
-        mask3 = ((b < B) | (BLOCK_B == 1)) & ((k < K) | (BLOCK_K == 1))
-        tl.store(d_x_sum_ptr + (b * K + k), d_x_sum_so_far, mask=mask3)
+        for n_start2 in range(0, N, BLOCK_N):
+            factor_packed2 = factor_packed2_tiles.load([tl.cast(b_start, tl.int32), tl.cast(n_start2, tl.int32)])
+            gate = gate_tiles.load([tl.cast(n_start2, tl.int32), tl.cast(k_start, tl.int32)])
+            d_x_sum_so_far = tl.dot(factor_packed2, gate, d_x_sum_so_far)
+        d_x_tiles.store([tl.cast(b_start, tl.int32), tl.cast(k_start, tl.int32)], d_x_sum_so_far.to(d_x_tiles.dtype))
 
 
 @triton.jit
 def gated_linear_backward_d_x_sum_product(
-    up_ptr, d_x_sum_ptr, factor_packed_ptr, d_x_sum_parts_ptr, B, K, N, parts, up_stride_0, up_stride_1,
-    BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
-    INDEX: tl.constexpr, TF32: tl.constexpr,
+    gate_ptr, up_ptr, d_x_ptr, factor_packed_ptr, factor_packed2_ptr, d_x_sum_parts_ptr, d_x_sum2_parts_ptr, B, K, N,
+    d_x_stride_1, gate_stride_0, gate_stride_1, parts, up_stride_0, up_stride_1, B_sizes, d_x_strides,
+    d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_y_sum2[*b, n] = d_y[*b, n] * (max(y_sum[*b, n], -1000.0) / (1.0 + exp(-y_sum[*b, n])))
+    # d_y_sum[*b, n] = d_y[*b, n] * y_sum2[*b, n] * (1.0 / (1.0 + exp(-y_sum[*b, n])) * (1.0 + min(max(y_sum[*b, n],
+    #     -1000.0), 1000.0) * (1.0 - 1.0 / (1.0 + exp(-y_sum[*b, n])))))
     # d_x_sum[*b, k] = sum(d_y_sum2[*b, n] * up[n, k] for n in N)
+    # d_x_sum2[*b, k] = sum(d_y_sum[*b, n] * gate[n, k] for n in N)
+    # d_x[*b, k] = d_x_sum[*b, k] + d_x_sum2[*b, k]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
-    K, N, up_stride_0 = [each // VECTOR * VECTOR for each in (K, N, up_stride_0)]  # the same, now known to allow vectors
+    K, N, gate_stride_0, up_stride_0 = [each // VECTOR * VECTOR for each in (K, N, gate_stride_0, up_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
     k_tiles = tl.cdiv(K, BLOCK_K)
@@ -447,20 +387,30 @@ def gated_linear_backward_d_x_sum_product(
     k_right_inside = (k_right < K) | (BLOCK_K == 1)
     k_inside = (k < K) | (BLOCK_K == 1)
     d_x_sum_so_far = tl.zeros([BLOCK_B, BLOCK_K], tl.float32)
+    d_x_sum2_so_far = tl.zeros([BLOCK_B, BLOCK_K], tl.float32)
     for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
         n_start = tile * BLOCK_N
         n_left = n_start + tl.arange(0, BLOCK_N)[None, :]
         n_right = n_start + tl.arange(0, BLOCK_N)[:, None]
-        factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=b_left_inside & ((n_left < N) | (BLOCK_N == 1)), other=0)
-        up = tl.load(up_ptr + (n_right * up_stride_0 + k_right * up_stride_1), mask=k_right_inside & ((n_right < N) | (BLOCK_N == 1)), other=0)
+        mask = b_left_inside & ((n_left < N) | (BLOCK_N == 1))
+        mask2 = k_right_inside & ((n_right < N) | (BLOCK_N == 1))
+        factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=mask, other=0)
+        up = tl.load(up_ptr + (n_right * up_stride_0 + k_right * up_stride_1), mask=mask2, other=0)
         d_x_sum_so_far = tl.dot(factor_packed.to(FLOAT), up.to(FLOAT), d_x_sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
-    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x_sum_so_far, mask=(parts > 1) & b_inside & k_inside)
-    tl.store(d_x_sum_ptr + (b * K + k), d_x_sum_so_far, mask=(parts == 1) & b_inside & k_inside)
+        factor_packed2 = tl.load(factor_packed2_ptr + (b_left * N + n_left), mask=mask, other=0)
+        gate = tl.load(gate_ptr + (n_right * gate_stride_0 + k_right * gate_stride_1), mask=mask2, other=0)
+        d_x_sum2_so_far = tl.dot(factor_packed2.to(FLOAT), gate.to(FLOAT), d_x_sum2_so_far, input_precision="tf32" if TF32 else "bf16x6")
+    d_x = d_x_sum_so_far + d_x_sum2_so_far
+    mask3 = (parts > 1) & b_inside & k_inside
+    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x_sum_so_far, mask=mask3)
+    tl.store(d_x_sum2_parts_ptr + (part * (B * K) + b * K + k), d_x_sum2_so_far, mask=mask3)
+    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x, mask=d_x_present & (parts == 1) & b_inside & k_inside)
 
 
 @triton.jit
 def gated_linear_backward_d_x_sum_product_finish(
-    d_x_sum_ptr, d_x_sum_parts_ptr, B, K, parts, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_PART: tl.constexpr,
+    d_x_ptr, d_x_sum_parts_ptr, d_x_sum2_parts_ptr, B, K, d_x_stride_1, parts, B_sizes, d_x_strides,
+    d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_PART: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
@@ -473,23 +423,32 @@ def gated_linear_backward_d_x_sum_product_finish(
     b_inside = (b < B) | (BLOCK_B == 1)
     k_inside = (k < K) | (BLOCK_K == 1)
     d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_K], real)
+    d_x_sum2_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_K], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), mask=b_inside & k_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
+        mask = b_inside & k_inside & ((part < parts) | (BLOCK_PART == 1))
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), mask=mask, other=0)
         d_x_sum_so_far += d_x_sum_parts
-    d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
-    tl.store(d_x_sum_ptr + (b * K + k), d_x_sum, mask=b_inside & k_inside)
+        d_x_sum2_parts = tl.load(d_x_sum2_parts_ptr + (part * (B * K) + b * K + k), mask=mask, other=0)
+        d_x_sum2_so_far += d_x_sum2_parts
+    d_x_sum, d_x_sum2 = tl.reduce((d_x_sum_so_far, d_x_sum2_so_far), 0, add_2, keep_dims=True)
+    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + k * d_x_stride_1), d_x_sum + d_x_sum2, mask=d_x_present & b_inside & k_inside)
 
 
 @triton.jit
 def gated_linear_backward_d_x_sum(
-    up_ptr, d_y_ptr, y_sum_ptr, d_x_sum_ptr, d_x_sum_parts_ptr, B, K, N, d_y_stride_1, parts, up_stride_0, up_stride_1,
-    y_sum_stride_1, B_sizes, d_y_strides, y_sum_strides, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
-    BLOCK_N: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    gate_ptr, up_ptr, d_x_ptr, factor_packed_ptr, factor_packed2_ptr, d_x_sum_parts_ptr, d_x_sum2_parts_ptr, B, K, N,
+    d_x_stride_1, gate_stride_0, gate_stride_1, parts, up_stride_0, up_stride_1, B_sizes, d_x_strides,
+    d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_y_sum2[*b, n] = d_y[*b, n] * (max(y_sum[*b, n], -1000.0) / (1.0 + exp(-y_sum[*b, n])))
+    # d_y_sum[*b, n] = d_y[*b, n] * y_sum2[*b, n] * (1.0 / (1.0 + exp(-y_sum[*b, n])) * (1.0 + min(max(y_sum[*b, n],
+    #     -1000.0), 1000.0) * (1.0 - 1.0 / (1.0 + exp(-y_sum[*b, n])))))
     # d_x_sum[*b, k] = sum(d_y_sum2[*b, n] * up[n, k] for n in N)
+    # d_x_sum2[*b, k] = sum(d_y_sum[*b, n] * gate[n, k] for n in N)
+    # d_x[*b, k] = d_x_sum[*b, k] + d_x_sum2[*b, k]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
@@ -500,218 +459,23 @@ def gated_linear_backward_d_x_sum(
     b_inside = (b < B) | (BLOCK_B == 1)
     k_inside = (k < K) | (BLOCK_K == 1)
     d_x_sum_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
-    d_y_offset = locate(b, B_sizes, d_y_strides)
-    y_sum_offset = locate(b, B_sizes, y_sum_strides)
+    d_x_sum2_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
     for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
         n = tile * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
         n_inside = (n < N) | (BLOCK_N == 1)
         mask = b_inside & n_inside
-        d_y = tl.load(d_y_ptr + (d_y_offset + n * d_y_stride_1), mask=mask, other=0).to(real)
-        y_sum = tl.load(y_sum_ptr + (y_sum_offset + n * y_sum_stride_1), mask=mask, other=0)
-        up = tl.load(up_ptr + (n * up_stride_0 + k * up_stride_1), mask=k_inside & n_inside, other=0).to(real)
-        d_y_sum2 = d_y * (maximum(y_sum, -1000.0) / (1.0 + maybe_rough_exp(-y_sum, ROUGH)))
-        d_x_sum_so_far += tl.where(n_inside, d_y_sum2 * up, 0.0)
-    d_x_sum = tl.sum(d_x_sum_so_far, 2, keep_dims=True)
-    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x_sum, mask=(parts > 1) & b_inside & k_inside)
-    tl.store(d_x_sum_ptr + (b * K + k), d_x_sum, mask=(parts == 1) & b_inside & k_inside)
-
-
-@triton.jit
-def gated_linear_backward_factor_packed2_2(
-    d_y_ptr, y_sum_ptr, y_sum2_ptr, factor_packed2_ptr, B_tail, N_tail, d_y_stride_1, y_sum2_stride_1, y_sum_stride_1,
-    BLOCK_B_N: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
-):
-    # A factor of a product is computed once, not once for each tile.
-    B_tail, N_tail = [tl.cast(each, INDEX) for each in (B_tail, N_tail)]
-    program = tl.program_id(0).to(INDEX)
-    b_n_start = program * BLOCK_B_N
-    count_tail = B_tail * N_tail
-    if b_n_start + BLOCK_B_N <= count_tail:
-        b_n = b_n_start + tl.arange(0, BLOCK_B_N)
-        d_y = tl.load(d_y_ptr + b_n * d_y_stride_1).to(real)
-        y_sum2 = tl.load(y_sum2_ptr + b_n * y_sum2_stride_1)
-        y_sum = tl.load(y_sum_ptr + b_n * y_sum_stride_1)
-        quotient = 1.0 / (1.0 + maybe_rough_exp(-y_sum, ROUGH))
-        product4 = d_y * y_sum2 * quotient * (1.0 + minimum(maximum(y_sum, -1000.0), 1000.0) * (1.0 - quotient))
-        tl.store(factor_packed2_ptr + b_n, product4)
-    else:
-        b_n_tail = b_n_start + tl.arange(0, BLOCK_B_N)
-        b_n_inside_tail = (b_n_tail < count_tail) | (BLOCK_B_N == 1)
-        d_y_tail = tl.load(d_y_ptr + b_n_tail * d_y_stride_1, mask=b_n_inside_tail, other=0).to(real)
-        y_sum2_tail = tl.load(y_sum2_ptr + b_n_tail * y_sum2_stride_1, mask=b_n_inside_tail, other=0)
-        y_sum_tail = tl.load(y_sum_ptr + b_n_tail * y_sum_stride_1, mask=b_n_inside_tail, other=0)
-        quotient_tail = 1.0 / (1.0 + maybe_rough_exp(-y_sum_tail, ROUGH))
-        product_tail4 = d_y_tail * y_sum2_tail * quotient_tail * (1.0 + minimum(maximum(y_sum_tail, -1000.0), 1000.0) * (1.0 - quotient_tail))
-        tl.store(factor_packed2_ptr + b_n_tail, product_tail4, mask=b_n_inside_tail)
-
-
-@triton.jit
-def gated_linear_backward_factor_packed2_3(
-    d_y_ptr, y_sum_ptr, y_sum2_ptr, factor_packed2_ptr, B, N, d_y_stride_1, y_sum2_stride_1, y_sum_stride_1, B_sizes,
-    d_y_strides, y_sum2_strides, y_sum_strides, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr,
-    INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
-):
-    # A factor of a product is computed once, not once for each tile.
-    B, N = [tl.cast(each, INDEX) for each in (B, N)]
-    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
-    program = tl.program_id(0).to(INDEX)
-    n_tiles = tl.cdiv(N, BLOCK_N)
-    b = program // n_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    n = program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
-    mask = ((b < B) | (BLOCK_B == 1)) & ((n < N) | (BLOCK_N == 1))
-    d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
-    y_sum2 = tl.load(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides, VECTOR) + n * y_sum2_stride_1), mask=mask, other=0)
-    y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), mask=mask, other=0)
-    quotient = 1.0 / (1.0 + maybe_rough_exp(-y_sum, ROUGH))
-    product4 = d_y * y_sum2 * quotient * (1.0 + minimum(maximum(y_sum, -1000.0), 1000.0) * (1.0 - quotient))
-    tl.store(factor_packed2_ptr + (b * N + n), product4, mask=mask)
-
-
-@triton.jit
-def gated_linear_backward_d_x_sum2_product_boxes(
-    gate_ptr, d_x_ptr, d_x_sum_ptr, factor_packed2_ptr, descriptors_ptr, B, K, N, d_x_stride_minus_1,
-    device_multiprocessors, gate_stride_0, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
-    FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
-):
-    # d_y_sum[*b, n] = d_y[*b, n] * y_sum2[*b, n] * (1.0 / (1.0 + exp(-y_sum[*b, n])) * (1.0 + min(max(y_sum[*b, n],
-    #     -1000.0), 1000.0) * (1.0 - 1.0 / (1.0 + exp(-y_sum[*b, n])))))
-    # d_x_sum2[*b, k] = sum(d_y_sum[*b, n] * gate[n, k] for n in N)
-    # d_x[*b, k] = d_x_sum[*b, k] + d_x_sum2[*b, k]
-    B, K, N, d_x_stride_minus_1 = [tl.cast(each, INDEX) for each in (B, K, N, d_x_stride_minus_1)]
-    device_multiprocessors, gate_stride_0 = [tl.cast(each, INDEX) for each in (device_multiprocessors, gate_stride_0)]
-    K, N, gate_stride_0 = [each // VECTOR * VECTOR for each in (K, N, gate_stride_0)]  # the same, now known to allow vectors
-    program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(B, BLOCK_B)
-    count2 = tl.cdiv(K, BLOCK_K)
-    d_x_tiles = tl.make_tensor_descriptor(d_x_ptr, [B, K], [d_x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
-    factor_packed2_tiles = tl.make_tensor_descriptor(factor_packed2_ptr, [B, N], [N, 1], [BLOCK_B, BLOCK_N])
-    gate_tiles = tl.make_tensor_descriptor(gate_ptr, [N, K], [gate_stride_0, 1], [BLOCK_N, BLOCK_K])
-    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
-        band_start = tile // (count2 * 8) * 8
-        in_band = tile % (count2 * 8)
-        band_size = tl.minimum(count - band_start, 8)
-        b_start = (band_start + in_band % band_size) * BLOCK_B
-        k_start = in_band // band_size * BLOCK_K
-        sum_so_far = tl.zeros([BLOCK_B, BLOCK_K], tl.float32)
-        for n_start in range(0, N, BLOCK_N):
-            factor_packed2 = factor_packed2_tiles.load([tl.cast(b_start, tl.int32), tl.cast(n_start, tl.int32)])
-            gate = gate_tiles.load([tl.cast(n_start, tl.int32), tl.cast(k_start, tl.int32)])
-            sum_so_far = tl.dot(factor_packed2, gate, sum_so_far)
-        b = b_start + tl.arange(0, BLOCK_B)[:, None]
-        k = k_start + tl.arange(0, BLOCK_K)[None, :]
-        mask2 = ((b < B) | (BLOCK_B == 1)) & ((k < K) | (BLOCK_K == 1))
-        d_x_sum = tl.load(d_x_sum_ptr + (b * K + k), mask=mask2, other=0)
-        d_x_tiles.store([tl.cast(b_start, tl.int32), tl.cast(k_start, tl.int32)], (d_x_sum + sum_so_far).to(d_x_tiles.dtype))
-
-
-@triton.jit
-def gated_linear_backward_d_x_sum2_product(
-    gate_ptr, d_x_ptr, d_x_sum_ptr, factor_packed2_ptr, d_x_sum2_parts_ptr, B, K, N, d_x_stride_1, gate_stride_0,
-    gate_stride_1, parts, B_sizes, d_x_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
-    BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
-):
-    # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # d_y_sum[*b, n] = d_y[*b, n] * y_sum2[*b, n] * (1.0 / (1.0 + exp(-y_sum[*b, n])) * (1.0 + min(max(y_sum[*b, n],
-    #     -1000.0), 1000.0) * (1.0 - 1.0 / (1.0 + exp(-y_sum[*b, n])))))
-    # d_x_sum2[*b, k] = sum(d_y_sum[*b, n] * gate[n, k] for n in N)
-    # d_x[*b, k] = d_x_sum[*b, k] + d_x_sum2[*b, k]
-    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
-    K, N, gate_stride_0 = [each // VECTOR * VECTOR for each in (K, N, gate_stride_0)]  # the same, now known to allow vectors
-    program = tl.program_id(0).to(INDEX)
-    cell = program // parts
-    k_tiles = tl.cdiv(K, BLOCK_K)
-    band_start = cell // (k_tiles * 8) * 8
-    in_band = cell % (k_tiles * 8)
-    band_size = tl.minimum(tl.cdiv(B, BLOCK_B) - band_start, 8)
-    b_start = (band_start + in_band % band_size) * BLOCK_B
-    k_start = in_band // band_size * BLOCK_K
-    b_left = b_start + tl.arange(0, BLOCK_B)[:, None]
-    b = b_start + tl.arange(0, BLOCK_B)[:, None]
-    k_right = k_start + tl.arange(0, BLOCK_K)[None, :]
-    k = k_start + tl.arange(0, BLOCK_K)[None, :]
-    part = program % parts
-    b_left_inside = (b_left < B) | (BLOCK_B == 1)
-    b_inside = (b < B) | (BLOCK_B == 1)
-    k_right_inside = (k_right < K) | (BLOCK_K == 1)
-    k_inside = (k < K) | (BLOCK_K == 1)
-    d_x_sum2_so_far = tl.zeros([BLOCK_B, BLOCK_K], tl.float32)
-    for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
-        n_start = tile * BLOCK_N
-        n_left = n_start + tl.arange(0, BLOCK_N)[None, :]
-        n_right = n_start + tl.arange(0, BLOCK_N)[:, None]
-        factor_packed2 = tl.load(factor_packed2_ptr + (b_left * N + n_left), mask=b_left_inside & ((n_left < N) | (BLOCK_N == 1)), other=0)
-        gate = tl.load(gate_ptr + (n_right * gate_stride_0 + k_right * gate_stride_1), mask=k_right_inside & ((n_right < N) | (BLOCK_N == 1)), other=0)
-        d_x_sum2_so_far = tl.dot(factor_packed2.to(FLOAT), gate.to(FLOAT), d_x_sum2_so_far, input_precision="tf32" if TF32 else "bf16x6")
-    d_x_sum = tl.load(d_x_sum_ptr + (b * K + k), mask=b_inside & k_inside, other=0)
-    tl.store(d_x_sum2_parts_ptr + (part * (B * K) + b * K + k), d_x_sum2_so_far, mask=(parts > 1) & b_inside & k_inside)
-    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_sum + d_x_sum2_so_far, mask=d_x_present & (parts == 1) & b_inside & k_inside)
-
-
-@triton.jit
-def gated_linear_backward_d_x_sum2_product_finish(
-    d_x_ptr, d_x_sum_ptr, d_x_sum2_parts_ptr, B, K, d_x_stride_1, parts, B_sizes, d_x_strides,
-    d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_PART: tl.constexpr,
-    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-):
-    # Combines the partial results in a fixed order.
-    B, K, parts = [tl.cast(each, INDEX) for each in (B, K, parts)]
-    K = K // VECTOR * VECTOR  # the same, now known to allow vectors
-    program = tl.program_id(0).to(INDEX)
-    k_tiles = tl.cdiv(K, BLOCK_K)
-    b = program // k_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
-    b_inside = (b < B) | (BLOCK_B == 1)
-    k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
-    k_inside = (k < K) | (BLOCK_K == 1)
-    d_x_sum = tl.load(d_x_sum_ptr + (b * K + k), mask=b_inside & k_inside, other=0)
-    d_x_sum2_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_K], real)
-    for part_start in range(0, parts, BLOCK_PART):
-        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        d_x_sum2_parts = tl.load(d_x_sum2_parts_ptr + (part * (B * K) + b * K + k), mask=b_inside & k_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
-        d_x_sum2_so_far += d_x_sum2_parts
-    d_x_sum2 = tl.sum(d_x_sum2_so_far, 0, keep_dims=True)
-    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + k * d_x_stride_1), d_x_sum + d_x_sum2, mask=d_x_present & b_inside & k_inside)
-
-
-@triton.jit
-def gated_linear_backward_d_x_sum2(
-    gate_ptr, d_y_ptr, y_sum_ptr, y_sum2_ptr, d_x_ptr, d_x_sum_ptr, d_x_sum2_parts_ptr, B, K, N, d_x_stride_1,
-    d_y_stride_1, gate_stride_0, gate_stride_1, parts, y_sum2_stride_1, y_sum_stride_1, B_sizes, d_x_strides,
-    d_y_strides, y_sum2_strides, y_sum_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
-    BLOCK_N: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
-):
-    # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # d_y_sum[*b, n] = d_y[*b, n] * y_sum2[*b, n] * (1.0 / (1.0 + exp(-y_sum[*b, n])) * (1.0 + min(max(y_sum[*b, n],
-    #     -1000.0), 1000.0) * (1.0 - 1.0 / (1.0 + exp(-y_sum[*b, n])))))
-    # d_x_sum2[*b, k] = sum(d_y_sum[*b, n] * gate[n, k] for n in N)
-    # d_x[*b, k] = d_x_sum[*b, k] + d_x_sum2[*b, k]
-    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
-    program = tl.program_id(0).to(INDEX)
-    cell = program // parts
-    k_tiles = tl.cdiv(K, BLOCK_K)
-    b = cell // k_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
-    k = cell % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
-    part = program % parts
-    b_inside = (b < B) | (BLOCK_B == 1)
-    k_inside = (k < K) | (BLOCK_K == 1)
-    d_x_sum2_so_far = tl.zeros([BLOCK_B, BLOCK_N, BLOCK_K], real)
-    d_y_offset = locate(b, B_sizes, d_y_strides)
-    y_sum2_offset = locate(b, B_sizes, y_sum2_strides)
-    y_sum_offset = locate(b, B_sizes, y_sum_strides)
-    for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
-        n = tile * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None]
-        n_inside = (n < N) | (BLOCK_N == 1)
-        mask = b_inside & n_inside
-        d_y = tl.load(d_y_ptr + (d_y_offset + n * d_y_stride_1), mask=mask, other=0).to(real)
-        y_sum2 = tl.load(y_sum2_ptr + (y_sum2_offset + n * y_sum2_stride_1), mask=mask, other=0)
-        y_sum = tl.load(y_sum_ptr + (y_sum_offset + n * y_sum_stride_1), mask=mask, other=0)
-        gate = tl.load(gate_ptr + (n * gate_stride_0 + k * gate_stride_1), mask=k_inside & n_inside, other=0).to(real)
-        quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-y_sum, ROUGH))
-        d_y_sum = d_y * y_sum2 * (quotient * (1.0 + minimum(maximum(y_sum, -1000.0), 1000.0) * (1.0 - quotient)))
-        d_x_sum2_so_far += tl.where(n_inside, d_y_sum * gate, 0.0)
-    d_x_sum2 = tl.sum(d_x_sum2_so_far, 1, keep_dims=True)
-    d_x_sum = tl.load(d_x_sum_ptr + (b * K + k), mask=b_inside & k_inside, other=0)
+        mask2 = k_inside & n_inside
+        factor_packed = tl.load(factor_packed_ptr + (b * N + n), mask=mask, other=0).to(real)
+        up = tl.load(up_ptr + (n * up_stride_0 + k * up_stride_1), mask=mask2, other=0).to(real)
+        d_x_sum_so_far = tl.where(n_inside, d_x_sum_so_far + factor_packed * up, d_x_sum_so_far)
+        factor_packed2 = tl.load(factor_packed2_ptr + (b * N + n), mask=mask, other=0).to(real)
+        gate = tl.load(gate_ptr + (n * gate_stride_0 + k * gate_stride_1), mask=mask2, other=0).to(real)
+        d_x_sum2_so_far = tl.where(n_inside, d_x_sum2_so_far + factor_packed2 * gate, d_x_sum2_so_far)
+    d_x_sum, d_x_sum2 = tl.reduce((d_x_sum_so_far, d_x_sum2_so_far), 2, add_2, keep_dims=True)
     d_x = d_x_sum + d_x_sum2
-    tl.store(d_x_sum2_parts_ptr + (part * (B * K) + b * K + k), d_x_sum2, mask=(parts > 1) & b_inside & k_inside)
+    mask3 = (parts > 1) & b_inside & k_inside
+    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x_sum, mask=mask3)
+    tl.store(d_x_sum2_parts_ptr + (part * (B * K) + b * K + k), d_x_sum2, mask=mask3)
     tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x, mask=d_x_present & (parts == 1) & b_inside & k_inside)
 
 
@@ -817,10 +581,9 @@ def gated_linear_backward_d_gate_sum_product_finish(
 
 @triton.jit
 def gated_linear_backward_d_gate_sum(
-    x_ptr, d_y_ptr, y_sum_ptr, y_sum2_ptr, d_gate_ptr, d_gate_sum_parts_ptr, B, K, N, d_gate_stride_0, d_gate_stride_1,
-    d_y_stride_1, parts, x_stride_1, y_sum2_stride_1, y_sum_stride_1, B_sizes, d_y_strides, x_strides, y_sum2_strides,
-    y_sum_strides, d_gate_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
-    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    x_ptr, d_gate_ptr, factor_packed2_ptr, d_gate_sum_parts_ptr, B, K, N, d_gate_stride_0, d_gate_stride_1, parts,
+    x_stride_1, B_sizes, x_strides, d_gate_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_y_sum[*b, n] = d_y[*b, n] * y_sum2[*b, n] * (1.0 / (1.0 + exp(-y_sum[*b, n])) * (1.0 + min(max(y_sum[*b, n],
@@ -841,14 +604,9 @@ def gated_linear_backward_d_gate_sum(
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
         b_inside = (b < B) | (BLOCK_B == 1)
-        mask = n_inside & b_inside
-        d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
-        y_sum2 = tl.load(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides, VECTOR) + n * y_sum2_stride_1), mask=mask, other=0)
-        y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), mask=mask, other=0)
+        factor_packed2 = tl.load(factor_packed2_ptr + (b * N + n), mask=n_inside & b_inside, other=0).to(real)
         x = tl.load(x_ptr + (locate(b, B_sizes, x_strides) + k * x_stride_1), mask=k_inside & b_inside, other=0).to(real)
-        quotient = 1.0 / (1.0 + maybe_rough_exp(-y_sum, ROUGH))
-        d_y_sum = d_y * y_sum2 * (quotient * (1.0 + minimum(maximum(y_sum, -1000.0), 1000.0) * (1.0 - quotient)))
-        d_gate_so_far += tl.where(b_inside, d_y_sum * x, 0.0)
+        d_gate_so_far = tl.where(b_inside, d_gate_so_far + factor_packed2 * x, d_gate_so_far)
     d_gate = tl.sum(d_gate_so_far, 0, keep_dims=True)
     tl.store(d_gate_sum_parts_ptr + (part * (K * N) + n * K + k), d_gate, mask=(parts > 1) & k_inside & n_inside)
     tl.store(d_gate_ptr + (n * d_gate_stride_0 + k * d_gate_stride_1), d_gate, mask=d_gate_present & (parts == 1) & k_inside & n_inside)
@@ -954,10 +712,9 @@ def gated_linear_backward_d_up_sum_product_finish(
 
 @triton.jit
 def gated_linear_backward_d_up_sum(
-    x_ptr, d_y_ptr, y_sum_ptr, d_up_ptr, d_up_sum_parts_ptr, B, K, N, d_up_stride_0, d_up_stride_1, d_y_stride_1, parts,
-    x_stride_1, y_sum_stride_1, B_sizes, d_y_strides, x_strides, y_sum_strides, d_up_present: tl.constexpr,
-    BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr, ROUGH: tl.constexpr,
+    x_ptr, d_up_ptr, factor_packed_ptr, d_up_sum_parts_ptr, B, K, N, d_up_stride_0, d_up_stride_1, parts, x_stride_1,
+    B_sizes, x_strides, d_up_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_y_sum2[*b, n] = d_y[*b, n] * (max(y_sum[*b, n], -1000.0) / (1.0 + exp(-y_sum[*b, n])))
@@ -977,12 +734,9 @@ def gated_linear_backward_d_up_sum(
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
         b_inside = (b < B) | (BLOCK_B == 1)
-        mask = n_inside & b_inside
-        d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
-        y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), mask=mask, other=0)
+        factor_packed = tl.load(factor_packed_ptr + (b * N + n), mask=n_inside & b_inside, other=0).to(real)
         x = tl.load(x_ptr + (locate(b, B_sizes, x_strides) + k * x_stride_1), mask=k_inside & b_inside, other=0).to(real)
-        d_y_sum2 = d_y * (maximum(y_sum, -1000.0) / (1.0 + maybe_rough_exp(-y_sum, ROUGH)))
-        d_up_so_far += tl.where(b_inside, d_y_sum2 * x, 0.0)
+        d_up_so_far = tl.where(b_inside, d_up_so_far + factor_packed * x, d_up_so_far)
     d_up = tl.sum(d_up_so_far, 0, keep_dims=True)
     tl.store(d_up_sum_parts_ptr + (part * (K * N) + n * K + k), d_up, mask=(parts > 1) & k_inside & n_inside)
     tl.store(d_up_ptr + (n * d_up_stride_0 + k * d_up_stride_1), d_up, mask=d_up_present & (parts == 1) & k_inside & n_inside)
@@ -996,7 +750,7 @@ def check_params(params):
 
 
 def plan_forward(call):
-    K, gate, N, x, y_sum, up, y, y_sum2, B_shape = call["K gate N x y_sum up y y_sum2 *B"]
+    K, gate, up, N, x, y, y_sum2, y_sum, B_shape = call["K gate up N x y y_sum2 y_sum *B"]
     B_sizes, x_strides, y_strides, y_sum_strides, y_sum2_strides = merge_axes(
         B_shape, [x.strides, y.strides, y_sum.strides, y_sum2.strides],
     )
@@ -1004,152 +758,24 @@ def plan_forward(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     is_product = call.wide == "float32"
     if is_product:
-        VECTOR = math.gcd(8, K, *x_strides, gate.strides[0])
+        VECTOR = math.gcd(8, K, *x_strides, gate.strides[0], up.strides[0])
         area = B * N
         part = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0)
         is_boxed = (
-            call.card.shared_bytes > 196608 and part and (B >= 128 and N >= 128 and K >= 256 and area >=
-            call.card.multiprocessors * 12288)
+            call.card.shared_bytes > 196608 and (part and (itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and N >
+            0 and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0)) and (B >= 128 and N >= 128 and K
+            >= 256 and area >= call.card.multiprocessors * 12288)
         )
         in_vectors = VECTOR > 1
-        is_thin = in_vectors and min(B, N) <= 32 and K >= 1024
-        m_most = (
-            max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(B), 64))
+        m_most = min(128 if in_vectors else 64, max(power_above(B), 64))
+        factors = (
+            x.dtype if (x.dtype if itemsize(x) == 2 and gate.dtype == x.dtype else "float32") == (x.dtype if itemsize(x)
+            == 2 and up.dtype == x.dtype else "float32") and itemsize(x) == 2 and gate.dtype == x.dtype else "float32"
         )
-        factors = x.dtype if itemsize(x) == 2 and gate.dtype == x.dtype else "float32"
         is_single = factors == "float32"
-        count = 16 if is_single else 32
-        count2 = 2 if in_vectors else 1
-        count3 = 2 if is_thin else 1
-        count4 = count * count2 * count3
-        is_long = is_thin or K > count4 * 32
-        test = in_vectors and factors != "float32"
-        n_most = max(min(power_above(N), 64), 16) if is_thin else min(128 if test else 64, max(power_above(N), 64))
-        test2 = area >= call.card.multiprocessors // 4 * m_most * n_most
-        count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-        count6 = max(power_below(call.card.shared_bytes // 512), 32)
-        count7 = min(128 if is_long or test2 else count5, count6)
-        BLOCK_B = 128 if is_boxed else min(m_most, count7)
-        count8 = min(128 if is_thin or K > count2 * count * count3 * 32 or test2 else count5, count6)
-        tiles = cdiv(B, min(m_most, count7)) * cdiv(N, min(n_most, count7))
-        is_wide = (
-            test and min(m_most, count8) * min(n_most, count8) == 16384 and K >= 2048 and N >= 1024 and tiles >=
-            call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
-        )
-        count9 = min(n_most, count7) * (2 if is_wide else 1)
-        BLOCK_N = 128 if is_boxed else count9
-        BLOCK_K = 64 if is_boxed else count4
-        count10 = min(m_most, count7) * min(n_most, count7)
-        is_heavy = (
-            (factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
-            count10 > 4096) or is_wide
-        )
-        warps = 8 if is_boxed else 8 if is_heavy else min(min(m_most, count7) * count9 // 256, 4)
-        STAGES = (
-            4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (min(m_most, count7) + count9)
-            * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-        )
-        programs = (
-            0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7
-            else 0
-        )
-        part2 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0)
-        is_resident = (
-            call.card.shared_bytes > 196608 and part2 and (B >= 128 and N >= 128 and K >= 256 and B * N >=
-            call.card.multiprocessors * 12288)
-        )
-        if is_resident:
-            call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
-            call.launch(
-                gated_linear_forward_y_sum_product_boxes,
-                min(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), call.card.multiprocessors), "x gate y_sum descriptors.", B, K,
-                N, call.card.multiprocessors, gate.strides[0], x_strides[-1], y_sum.strides[-1], B_sizes, y_sum_strides,
-                BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if itemsize(x) == 2 and gate.dtype == x.dtype else "float32", VECTOR,
-                INDEX, num_warps=warps, num_stages=STAGES,
-            )
-            lend_scratch(call, "descriptors.")
-        else:
-            y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
-            if y_sum_parts > 1:
-                call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
-            call.launch(
-                gated_linear_forward_y_sum_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
-                "x gate y_sum y_sum_parts", B, K, N, gate.strides[0], gate.strides[1], y_sum_parts, x.strides[-1],
-                y_sum.strides[-1], B_sizes, x_strides, y_sum_strides, BLOCK_B, BLOCK_K, BLOCK_N,
-                x.dtype if itemsize(x) == 2 and gate.dtype == x.dtype else "float32", VECTOR, INDEX, num_warps=warps,
-                num_stages=STAGES,
-            )
-            if y_sum_parts > 1:
-                VECTOR = math.gcd(8, N, *y_sum_strides)
-                count = max(min(VECTOR, 4), 2)
-                wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-                fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-                BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
-                BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
-                call.launch(
-                    gated_linear_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "y_sum y_sum_parts",
-                    B, N, y_sum_parts, y_sum.strides[-1], B_sizes, y_sum_strides, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR,
-                    INDEX, call.wide,
-                )
-    else:
-        VECTOR = math.gcd(8, K, *x_strides, gate.strides[0])
-        vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
-        width = power_above(K)
-        is_short = vector == 1 and width > 16 and width <= 128 and N * B >= call.card.multiprocessors * 128
-        blocks = fill(32, N, B)
-        fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
-        is_small = N * B * K < 1048576
-        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-        blocks2 = fill(row_warps * per_thread * 32 // width, N, B)
-        BLOCK_N = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
-        BLOCK_B = blocks[1] if is_short else blocks2[1] if fits else 1
-        BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
-        count = 2 if is_short else row_warps if fits else 8
-        warps = min(count, call.card.most_warps)
-        is_shared = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) < call.card.multiprocessors * 2 and cdiv(K, BLOCK_K) > 16
-        programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
-        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
-        if y_sum_parts > 1:
-            call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
-        call.launch(
-            gated_linear_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, "x gate y_sum y_sum_parts",
-            B, K, N, gate.strides[0], gate.strides[1], y_sum_parts, x.strides[-1], y_sum.strides[-1], B_sizes,
-            x_strides, y_sum_strides, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide, num_warps=warps,
-        )
-        if y_sum_parts > 1:
-            VECTOR = math.gcd(8, N, *y_sum_strides)
-            count = max(min(VECTOR, 4), 2)
-            wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
-            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
-            call.launch(
-                gated_linear_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "y_sum y_sum_parts", B,
-                N, y_sum_parts, y_sum.strides[-1], B_sizes, y_sum_strides, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX,
-                call.wide,
-            )
-    if is_product:
-        VECTOR = math.gcd(8, K, *x_strides, up.strides[0])
-        area = B * N
-        part3 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and N > 0 and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0)
-        is_boxed = (
-            call.card.shared_bytes > 196608 and part3 and (B >= 128 and N >= 128 and K >= 256 and area >=
-            call.card.multiprocessors * 12288)
-        )
-        in_vectors = VECTOR > 1
-        is_thin = in_vectors and min(B, N) <= 32 and K >= 1024
-        m_most = (
-            max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(B), 64))
-        )
-        factors = x.dtype if itemsize(x) == 2 and up.dtype == x.dtype else "float32"
-        is_single = factors == "float32"
-        count = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
-        is_long = is_thin or K > count * 32
-        n_most = (
-            max(min(power_above(N), 64), 16) if is_thin else min(128 if in_vectors and factors != "float32" else 64,
-            max(power_above(N), 64))
-        )
+        count = (16 if is_single else 32) * (2 if in_vectors else 1)
+        is_long = K > count * 32
+        n_most = min(128 if in_vectors and factors != "float32" else 64, max(power_above(N), 64))
         side = (
             128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
             call.card.multiprocessors // 4 * 4096 else 32
@@ -1164,67 +790,70 @@ def plan_forward(call):
             (factors != "float32" and (count3 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
             count3 > 4096) or count3 > 8192
         )
-        warps = 8 if is_boxed else 8 if is_heavy else min(count3 // 256, 4)
+        warps = 8 if is_boxed else 8 if is_heavy else 4
         STAGES = (
-            4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (min(m_most, count2) +
-            min(n_most, count2)) * count * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            3 if is_boxed else 3 if (min(m_most, count2) + min(n_most, count2)) * count * (4 if is_single else 2) * 3 +
+            min(n_most, count2) * count * 8 <= call.card.shared_bytes else 2
         )
         programs = (
-            0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7
-            else 0
+            0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 *
+            7 else 0
         )
-        part4 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and N > 0 and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0)
+        part2 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0)
         is_resident = (
-            call.card.shared_bytes > 196608 and part4 and (B >= 128 and N >= 128 and K >= 256 and B * N >=
-            call.card.multiprocessors * 12288)
+            call.card.shared_bytes > 196608 and (part2 and (itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and N >
+            0 and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0)) and (B >= 128 and N >= 128 and K
+            >= 256 and B * N >= call.card.multiprocessors * 12288)
         )
         if is_resident:
-            call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
+            call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
             call.launch(
-                gated_linear_forward_y_sum2_product_boxes,
-                min(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), call.card.multiprocessors), "x up y y_sum y_sum2 descriptors.",
-                B, K, N, call.card.multiprocessors, up.strides[0], x_strides[-1], y.strides[-1], y_sum2.strides[-1],
-                y_sum.strides[-1], B_sizes, y_strides, y_sum2_strides, y_sum_strides, BLOCK_B, BLOCK_K, BLOCK_N,
-                x.dtype if itemsize(x) == 2 and up.dtype == x.dtype else "float32", VECTOR, INDEX,
-                call.wide == "float32" and itemsize(y) <= 2, num_warps=warps, num_stages=STAGES,
+                gated_linear_forward_y_sum_product_boxes,
+                min(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), call.card.multiprocessors),
+                "x gate up y y_sum y_sum2 descriptors.", B, K, N, call.card.multiprocessors, gate.strides[0],
+                up.strides[0], x_strides[-1], y.strides[-1], y_sum2.strides[-1], y_sum.strides[-1], B_sizes, y_strides,
+                y_sum2_strides, y_sum_strides, BLOCK_B, BLOCK_K, BLOCK_N,
+                (x.dtype if itemsize(x) == 2 and gate.dtype == x.dtype else "float32") if (x.dtype if itemsize(x) == 2 and gate.dtype == x.dtype else "float32") == (x.dtype if itemsize(x) == 2 and up.dtype == x.dtype else "float32") else "float32",
+                VECTOR, INDEX, call.wide == "float32" and itemsize(y) <= 2, num_warps=warps, num_stages=STAGES,
             )
             lend_scratch(call, "descriptors.")
         else:
-            y_sum2_parts = (
-                max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
-            )
-            if y_sum2_parts > 1:
-                call.allocate("y_sum2_parts", y_sum2_parts * B * N, call.wide)
+            y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+            if y_sum_parts > 1:
+                call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
+                call.allocate("y_sum2_parts", y_sum_parts * B * N, call.wide)
             call.launch(
-                gated_linear_forward_y_sum2_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum2_parts,
-                "x up y y_sum y_sum2 y_sum2_parts", B, K, N, y_sum2_parts, up.strides[0], up.strides[1], x.strides[-1],
-                y.strides[-1], y_sum2.strides[-1], y_sum.strides[-1], B_sizes, x_strides, y_strides, y_sum2_strides,
-                y_sum_strides, BLOCK_B, BLOCK_K, BLOCK_N,
-                x.dtype if itemsize(x) == 2 and up.dtype == x.dtype else "float32", VECTOR, INDEX,
-                call.wide == "float32" and itemsize(y) <= 2, num_warps=warps, num_stages=STAGES,
+                gated_linear_forward_y_sum_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
+                "x gate up y y_sum y_sum2 y_sum_parts y_sum2_parts", B, K, N, gate.strides[0], gate.strides[1],
+                y_sum_parts, up.strides[0], up.strides[1], x.strides[-1], y.strides[-1], y_sum2.strides[-1],
+                y_sum.strides[-1], B_sizes, x_strides, y_strides, y_sum2_strides, y_sum_strides, BLOCK_B, BLOCK_K,
+                BLOCK_N,
+                (x.dtype if itemsize(x) == 2 and gate.dtype == x.dtype else "float32") if (x.dtype if itemsize(x) == 2 and gate.dtype == x.dtype else "float32") == (x.dtype if itemsize(x) == 2 and up.dtype == x.dtype else "float32") else "float32",
+                VECTOR, INDEX, call.wide == "float32" and itemsize(y) <= 2, num_warps=warps, num_stages=STAGES,
             )
-            if y_sum2_parts > 1:
+            if y_sum_parts > 1:
                 VECTOR = math.gcd(8, N, *y_sum_strides, *y_sum2_strides, *y_strides)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-                fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum2_parts, 4)
-                BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
-                BLOCK_PART = fit(y_sum2_parts, 1024 // (BLOCK_B * BLOCK_N))
+                wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
+                fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
+                BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
+                BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
                 call.launch(
-                    gated_linear_forward_y_sum2_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
-                    "y y_sum y_sum2 y_sum2_parts", B, N, y_sum2_parts, y.strides[-1], y_sum2.strides[-1],
+                    gated_linear_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
+                    "y y_sum y_sum2 y_sum_parts y_sum2_parts", B, N, y_sum_parts, y.strides[-1], y_sum2.strides[-1],
                     y_sum.strides[-1], B_sizes, y_strides, y_sum2_strides, y_sum_strides, BLOCK_B, BLOCK_N, BLOCK_PART,
                     VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(y) <= 2,
                 )
     else:
-        VECTOR = math.gcd(8, K, *x_strides, up.strides[0])
+        VECTOR = math.gcd(8, K, *x_strides, gate.strides[0], up.strides[0])
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
         width = power_above(K)
-        is_short = vector == 1 and width > 16 and width <= 128 and N * B >= call.card.multiprocessors * 128
+        is_short = vector <= 2 and width > 16 and width <= 128 and N * B >= call.card.multiprocessors * 128
         blocks = fill(32, N, B)
         fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
         count = N * B * K
+        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
         is_small = count < 1048576
         per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
         blocks2 = fill(row_warps * per_thread * 32 // width, N, B)
@@ -1237,77 +866,87 @@ def plan_forward(call):
         warps = min(count2, call.card.most_warps)
         is_shared = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) < call.card.multiprocessors * 2 and cdiv(K, BLOCK_K) > 16
         programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
-        y_sum2_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
-        if y_sum2_parts > 1:
-            call.allocate("y_sum2_parts", y_sum2_parts * B * N, call.wide)
+        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+        if y_sum_parts > 1:
+            call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
+            call.allocate("y_sum2_parts", y_sum_parts * B * N, call.wide)
         call.launch(
-            gated_linear_forward_y_sum2, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum2_parts,
-            "x up y y_sum y_sum2 y_sum2_parts", B, K, N, y_sum2_parts, up.strides[0], up.strides[1], x.strides[-1],
-            y.strides[-1], y_sum2.strides[-1], y_sum.strides[-1], B_sizes, x_strides, y_strides, y_sum2_strides,
-            y_sum_strides, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
+            gated_linear_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
+            "x gate up y y_sum y_sum2 y_sum_parts y_sum2_parts", B, K, N, gate.strides[0], gate.strides[1], y_sum_parts,
+            up.strides[0], up.strides[1], x.strides[-1], y.strides[-1], y_sum2.strides[-1], y_sum.strides[-1], B_sizes,
+            x_strides, y_strides, y_sum2_strides, y_sum_strides, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
             call.wide == "float32" and itemsize(y) <= 2, num_warps=warps,
         )
-        if y_sum2_parts > 1:
+        if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, *y_sum_strides, *y_sum2_strides, *y_strides)
             count = max(min(VECTOR, 4), 2)
             wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum2_parts, 4)
-            BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
-            BLOCK_PART = fit(y_sum2_parts, 1024 // (BLOCK_B * BLOCK_N))
+            wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
+            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
+            BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
+            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
             call.launch(
-                gated_linear_forward_y_sum2_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
-                "y y_sum y_sum2 y_sum2_parts", B, N, y_sum2_parts, y.strides[-1], y_sum2.strides[-1], y_sum.strides[-1],
-                B_sizes, y_strides, y_sum2_strides, y_sum_strides, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX,
-                call.wide, call.wide == "float32" and itemsize(y) <= 2,
+                gated_linear_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
+                "y y_sum y_sum2 y_sum_parts y_sum2_parts", B, N, y_sum_parts, y.strides[-1], y_sum2.strides[-1],
+                y_sum.strides[-1], B_sizes, y_strides, y_sum2_strides, y_sum_strides, BLOCK_B, BLOCK_N, BLOCK_PART,
+                VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(y) <= 2,
             )
 
 
 def plan_backward(call):
-    N, d_y, y_sum, d_up, d_x, x, gate, up, d_gate, K, y_sum2, B_shape = call[
-        "N d_y y_sum d_up d_x x gate up d_gate K y_sum2 *B"
+    N, d_y, y_sum, y_sum2, x, gate, up, d_x, d_gate, d_up, K, B_shape = call[
+        "N d_y y_sum y_sum2 x gate up d_x d_gate d_up K *B"
     ]
     B_sizes, x_strides, d_y_strides, y_sum_strides, y_sum2_strides, d_x_strides = merge_axes(
         B_shape, [x.strides, d_y.strides, y_sum.strides, y_sum2.strides, d_x.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
-    is_product = (
-        call.wide == "float32" and (len(B_sizes) == 1 and d_y_strides[-1] == N * d_y.strides[-1] and (len(B_sizes) == 1
-        and y_sum_strides[-1] == N * y_sum.strides[-1]))
-    )
-    if d_up.present or d_x.present:
-        if is_product:
-            VECTOR = math.gcd(8, *d_y_strides, *y_sum_strides)
-            vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
-            factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
-            BLOCK_B_N = power_below(vector * factor * 128)
-            part = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
-            call.allocate("factor_packed", B * N, x.dtype if part else "float32")
-            call.launch(
-                gated_linear_backward_factor_packed, cdiv(B * N, BLOCK_B_N), "d_y y_sum factor_packed", B, N,
-                known(d_y.strides[-1]), y_sum.strides[-1], BLOCK_B_N, INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_gate.present or itemsize(d_gate) <= 2) and (not d_up.present or itemsize(d_up) <= 2),
-            )
-        if (
-            call.wide == "float32"
-            and not (len(B_sizes) == 1 and d_y_strides[-1] == N * d_y.strides[-1] and (len(B_sizes) == 1 and y_sum_strides[-1] == N * y_sum.strides[-1]))
-        ):
-            VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_strides)
-            vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
-            factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
-            BLOCK_B, BLOCK_N = fill(vector * factor * 128, B, N)
-            part2 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
-            call.allocate("factor_packed", B * N, x.dtype if part2 else "float32")
-            call.launch(
-                gated_linear_backward_factor_packed2, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "d_y y_sum factor_packed", B,
-                N, known(d_y.strides[-1]), y_sum.strides[-1], B_sizes, known(d_y_strides), y_sum_strides, BLOCK_B,
-                BLOCK_N, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_gate.present or itemsize(d_gate) <= 2) and (not d_up.present or itemsize(d_up) <= 2),
-            )
-    is_product2 = call.wide == "float32"
+    if (
+        len(B_sizes) == 1 and d_y_strides[-1] == N * d_y.strides[-1] and y_sum_strides[-1] == N * y_sum.strides[-1]
+        and y_sum2_strides[-1] == N * y_sum2.strides[-1]
+    ):
+        VECTOR = math.gcd(8, *d_y_strides, *y_sum_strides, *y_sum2_strides)
+        vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
+        factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
+        BLOCK_B_N = power_below(vector * factor * 128)
+        part = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
+        call.allocate("factor_packed", B * N, (x.dtype if part else "float32") if call.wide == "float32" else call.wide)
+        part2 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
+        call.allocate(
+            "factor_packed2", B * N, (x.dtype if part2 else "float32") if call.wide == "float32" else call.wide,
+        )
+        call.launch(
+            gated_linear_backward_factor_packed, cdiv(B * N, BLOCK_B_N),
+            "d_y y_sum y_sum2 factor_packed factor_packed2", B, N, known(d_y.strides[-1]), y_sum2.strides[-1],
+            y_sum.strides[-1], BLOCK_B_N, INDEX, call.wide,
+            call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_gate.present or itemsize(d_gate) <= 2) and (not d_up.present or itemsize(d_up) <= 2),
+        )
+    part3 = len(B_sizes) == 1 and d_y_strides[-1] == N * d_y.strides[-1] and (len(B_sizes) == 1 and y_sum_strides[-1] == N * y_sum.strides[-1]) and (len(B_sizes) == 1 and y_sum2_strides[-1] == N * y_sum2.strides[-1])
+    if not part3:
+        VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_strides, *y_sum2_strides)
+        vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
+        factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
+        BLOCK_B, BLOCK_N = fill(vector * factor * 128, B, N)
+        part4 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
+        call.allocate(
+            "factor_packed", B * N, (x.dtype if part4 else "float32") if call.wide == "float32" else call.wide,
+        )
+        part5 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
+        call.allocate(
+            "factor_packed2", B * N, (x.dtype if part5 else "float32") if call.wide == "float32" else call.wide,
+        )
+        call.launch(
+            gated_linear_backward_factor_packed2, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
+            "d_y y_sum y_sum2 factor_packed factor_packed2", B, N, known(d_y.strides[-1]), y_sum2.strides[-1],
+            y_sum.strides[-1], B_sizes, known(d_y_strides), y_sum2_strides, y_sum_strides, BLOCK_B, BLOCK_N, VECTOR,
+            INDEX, call.wide,
+            call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_gate.present or itemsize(d_gate) <= 2) and (not d_up.present or itemsize(d_up) <= 2),
+        )
+    is_product = call.wide == "float32"
     if d_x.present:
-        if is_product2:
-            VECTOR = math.gcd(8, N, K, up.strides[0])
+        if is_product:
+            VECTOR = math.gcd(8, N, K, up.strides[0], gate.strides[0])
             test = not d_x.present or d_x.dtype == x.dtype
             test2 = not d_gate.present or d_gate.dtype == x.dtype
             test3 = not d_up.present or d_up.dtype == x.dtype
@@ -1315,77 +954,66 @@ def plan_backward(call):
                 x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and test and test2
                 and test3 else "float32"
             )
+            factors2 = factors if call.wide == "float32" else call.wide
             area = B * K
-            part3 = factors != "float32" and factors != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and N > 0 and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0)
+            part6 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and N > 0 and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0)
+            part7 = part6 and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0) and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0)
             is_boxed = (
-                call.card.shared_bytes > 196608 and part3 and (B >= 128 and K >= 128 and N >= 256 and area >=
+                call.card.shared_bytes > 196608 and part7 and (B >= 128 and K >= 128 and N >= 256 and area >=
                 call.card.multiprocessors * 12288)
             )
             in_vectors = VECTOR > 1
-            is_thin = in_vectors and min(B, K) <= 32 and N >= 1024
-            m_most = (
-                max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(B), 64))
-            )
+            m_most = min(128 if in_vectors else 64, max(power_above(B), 64))
             is_single = factors == "float32"
-            count = 16 if is_single else 32
-            count2 = 2 if in_vectors else 1
-            count3 = 2 if is_thin else 1
-            count4 = count * count2 * count3
-            is_long = is_thin or N > count4 * 32
+            count = (16 if is_single else 32) * (2 if in_vectors else 1)
+            is_long = N > count * 32
             test4 = (
                 factors != "float32" or (x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and test
                 and test2 and test3)
             )
-            n_most = (
-                max(min(power_above(K), 64), 16) if is_thin else min(128 if in_vectors and test4 else 64,
-                max(power_above(K), 64))
+            n_most = min(128 if in_vectors and test4 else 64, max(power_above(K), 64))
+            side = (
+                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+                call.card.multiprocessors // 4 * 4096 else 32
             )
-            count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-            side = 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else count5
-            count6 = max(power_below(call.card.shared_bytes // 512), 32)
-            count7 = min(m_most, side, count6)
-            BLOCK_B = 128 if is_boxed else count7
-            count8 = min(n_most, side, count6)
-            count9 = (
-                min(128 if is_thin or N > count2 * count3 * count * 32 or area >= m_most * (call.card.multiprocessors //
-                4) * n_most else count5, count6)
+            count2 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_B = 128 if is_boxed else min(m_most, count2)
+            is_wide_box = (
+                cdiv(cdiv(B, 128) * cdiv(K, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(B, 128) * cdiv(K, 128),
+                call.card.multiprocessors) * 10
             )
-            tiles = cdiv(B, count7) * cdiv(K, count8)
-            is_wide = (
-                in_vectors and test4 and min(n_most, count9) * min(m_most, count9) == 16384 and N >= 2048 and K >= 1024
-                and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
-            )
-            count10 = count8 * (2 if is_wide else 1)
-            BLOCK_K = 128 if is_boxed else count10
-            BLOCK_N = 64 if is_boxed else count4
+            BLOCK_K = (256 if is_wide_box else 128) if is_boxed else min(n_most, count2)
+            BLOCK_N = 64 if is_boxed else count
+            count3 = min(m_most, count2) * min(n_most, count2)
+            tiles = cdiv(B, min(m_most, count2)) * cdiv(K, min(n_most, count2))
             is_heavy = (
-                (test4 and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test4 and count7
-                * count8 > 4096) or is_wide
+                (test4 and (count3 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test4 and count3 > 4096)
+                or count3 > 8192
             )
-            warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
+            warps = 8 if is_boxed else 8 if is_heavy else 4
             STAGES = (
-                4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (count7 + count10) *
-                count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                (3 if is_wide_box else 4) if is_boxed else 3 if (min(m_most, count2) + min(n_most, count2)) * count * (4
+                if is_single else 2) * 3 + min(m_most, count2) * count * 8 + min(n_most, count2) * count * 8 <=
+                call.card.shared_bytes else 2
             )
             programs = (
-                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
-                7 else 0
+                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors *
+                2 * 7 else 0
             )
-            part4 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
-            part5 = (x.dtype if part4 else "float32") != "float32" and (x.dtype if part4 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and N > 0 and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0)
-            is_resident = (
-                call.card.shared_bytes > 196608 and part5 and (B >= 128 and K >= 128 and N >= 256 and B * K >=
-                call.card.multiprocessors * 12288)
-            )
+            part8 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
+            part9 = ((x.dtype if part8 else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if part8 else "float32") if call.wide == "float32" else call.wide) != "float64" and B > 0 and N > 0
+            part10 = part9 and N % 8 == 0 and (itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and N > 0 and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0) and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0)
+            part11 = call.card.shared_bytes > 196608 and (part10 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
+            is_resident = part11 and (B >= 128 and K >= 128 and N >= 256 and B * K >= call.card.multiprocessors * 12288)
             if is_resident:
-                call.allocate("d_x_sum", B * K, call.wide)
-                call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
-                part6 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
+                call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
+                part12 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
                 call.launch(
                     gated_linear_backward_d_x_sum_product_boxes,
                     min(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), call.card.multiprocessors),
-                    "up d_x_sum factor_packed descriptors.", B, K, N, call.card.multiprocessors, up.strides[0], BLOCK_B,
-                    BLOCK_K, BLOCK_N, x.dtype if part6 else "float32", VECTOR, INDEX,
+                    "gate up d_x factor_packed factor_packed2 descriptors.", B, K, N, d_x_strides[-1],
+                    call.card.multiprocessors, gate.strides[0], up.strides[0], BLOCK_B, BLOCK_K, BLOCK_N,
+                    x.dtype if part12 else "float32", VECTOR, INDEX,
                     x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype),
                     num_warps=warps, num_stages=STAGES,
                 )
@@ -1396,242 +1024,75 @@ def plan_backward(call):
                 )
                 if d_x_sum_parts > 1:
                     call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
-                call.allocate("d_x_sum", B * K, call.wide)
-                part7 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
+                    call.allocate("d_x_sum2_parts", d_x_sum_parts * B * K, call.wide)
+                part13 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
                 call.launch(
                     gated_linear_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
-                    "up d_x_sum factor_packed d_x_sum_parts", B, K, N, d_x_sum_parts, up.strides[0], up.strides[1],
-                    BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part7 else "float32", VECTOR, INDEX,
+                    "gate up d_x factor_packed factor_packed2 d_x_sum_parts d_x_sum2_parts", B, K, N, d_x.strides[-1],
+                    gate.strides[0], gate.strides[1], d_x_sum_parts, up.strides[0], up.strides[1], B_sizes, d_x_strides,
+                    d_x.present, BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part13 else "float32", VECTOR, INDEX,
                     x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype),
                     num_warps=warps, num_stages=STAGES,
                 )
                 if d_x_sum_parts > 1:
-                    VECTOR = math.gcd(8, K)
+                    VECTOR = math.gcd(8, K, *d_x_strides)
                     count = max(min(VECTOR, 4), 2)
                     wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    wide2 = (
+                        count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
+                    )
                     fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                    BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
+                    BLOCK_B, BLOCK_K = fill(min(wide2, power_below(fewer)), B, K)
                     BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
                     call.launch(
                         gated_linear_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
-                        "d_x_sum d_x_sum_parts", B, K, d_x_sum_parts, BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX,
-                        call.wide,
+                        "d_x d_x_sum_parts d_x_sum2_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides,
+                        d_x.present, BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
                     )
         else:
             width = power_above(N)
             is_short = width > 16 and width <= 128 and B * K >= call.card.multiprocessors * 128
             blocks = fill(32, B, K)
             fits = width <= 2048
-            row_warps = max(min(width // 512, 32), 4)
-            is_small = B * K * N < 1048576
+            count = B * K * N
+            row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
+            is_small = count < 1048576
             elements = row_warps * (2 if is_small else 8) * 32 // width
             blocks2 = fill(elements, B, K)
-            BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
-            k_factor = min(1 if is_small else 4, power_below(power_above(K) // blocks2[1]))
-            BLOCK_K = blocks[1] if is_short else blocks2[1] * k_factor if fits else min(4, power_above(K))
+            BLOCK_B = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
+            BLOCK_K = blocks[1] if is_short else blocks2[1] if fits else 1
             BLOCK_N = 16 if is_short else width if fits else fit(N, 256)
-            count = 2 if is_short else row_warps if fits else 8
-            warps = min(count, call.card.most_warps)
+            count2 = 2 if is_short else row_warps if fits else 8
+            warps = min(count2, call.card.most_warps)
             is_shared = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) > 16
-            programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+            programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
             d_x_sum_parts = (
                 max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
             )
             if d_x_sum_parts > 1:
                 call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
-            call.allocate("d_x_sum", B * K, call.wide)
+                call.allocate("d_x_sum2_parts", d_x_sum_parts * B * K, call.wide)
             call.launch(
                 gated_linear_backward_d_x_sum, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
-                "up d_y y_sum d_x_sum d_x_sum_parts", B, K, N, known(d_y.strides[-1]), d_x_sum_parts, up.strides[0],
-                up.strides[1], y_sum.strides[-1], B_sizes, known(d_y_strides), y_sum_strides, BLOCK_B, BLOCK_K, BLOCK_N,
-                INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_gate.present or itemsize(d_gate) <= 2) and (not d_up.present or itemsize(d_up) <= 2),
-                num_warps=warps,
+                "gate up d_x factor_packed factor_packed2 d_x_sum_parts d_x_sum2_parts", B, K, N, d_x.strides[-1],
+                gate.strides[0], gate.strides[1], d_x_sum_parts, up.strides[0], up.strides[1], B_sizes, d_x_strides,
+                d_x.present, BLOCK_B, BLOCK_K, BLOCK_N, INDEX, call.wide, num_warps=warps,
             )
             if d_x_sum_parts > 1:
-                VECTOR = math.gcd(8, K)
-                count = max(min(VECTOR, 4), 2)
-                wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-                fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
-                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
-                call.launch(
-                    gated_linear_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
-                    "d_x_sum d_x_sum_parts", B, K, d_x_sum_parts, BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX,
-                    call.wide,
-                )
-    part8 = len(B_sizes) == 1 and d_y_strides[-1] == N * d_y.strides[-1] and (len(B_sizes) == 1 and y_sum2_strides[-1] == N * y_sum2.strides[-1]) and (len(B_sizes) == 1 and y_sum_strides[-1] == N * y_sum.strides[-1])
-    is_product3 = call.wide == "float32" and part8
-    if d_gate.present or d_x.present:
-        if is_product3:
-            VECTOR = math.gcd(8, *d_y_strides, *y_sum2_strides, *y_sum_strides)
-            vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
-            factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
-            BLOCK_B_N = power_below(vector * factor * 128)
-            part9 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
-            call.allocate("factor_packed2", B * N, x.dtype if part9 else "float32")
-            call.launch(
-                gated_linear_backward_factor_packed2_2, cdiv(B * N, BLOCK_B_N), "d_y y_sum y_sum2 factor_packed2", B, N,
-                known(d_y.strides[-1]), y_sum2.strides[-1], y_sum.strides[-1], BLOCK_B_N, INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_gate.present or itemsize(d_gate) <= 2) and (not d_up.present or itemsize(d_up) <= 2),
-            )
-        part10 = len(B_sizes) == 1 and d_y_strides[-1] == N * d_y.strides[-1] and (len(B_sizes) == 1 and y_sum2_strides[-1] == N * y_sum2.strides[-1]) and (len(B_sizes) == 1 and y_sum_strides[-1] == N * y_sum.strides[-1])
-        if is_product2 and not part10:
-            VECTOR = math.gcd(8, N, *d_y_strides, *y_sum2_strides, *y_sum_strides)
-            vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
-            factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
-            BLOCK_B, BLOCK_N = fill(vector * factor * 128, B, N)
-            part11 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
-            call.allocate("factor_packed2", B * N, x.dtype if part11 else "float32")
-            call.launch(
-                gated_linear_backward_factor_packed2_3, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
-                "d_y y_sum y_sum2 factor_packed2", B, N, known(d_y.strides[-1]), y_sum2.strides[-1], y_sum.strides[-1],
-                B_sizes, known(d_y_strides), y_sum2_strides, y_sum_strides, BLOCK_B, BLOCK_N, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_gate.present or itemsize(d_gate) <= 2) and (not d_up.present or itemsize(d_up) <= 2),
-            )
-    if d_x.present:
-        if is_product2:
-            VECTOR = math.gcd(8, N, K, gate.strides[0])
-            test = not d_x.present or d_x.dtype == x.dtype
-            test2 = not d_gate.present or d_gate.dtype == x.dtype
-            test3 = not d_up.present or d_up.dtype == x.dtype
-            factors = (
-                x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and test and test2
-                and test3 else "float32"
-            )
-            area = B * K
-            part12 = factors != "float32" and factors != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0)
-            part13 = call.card.shared_bytes > 196608 and (part12 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
-            is_boxed = part13 and (B >= 128 and K >= 128 and N >= 256 and area >= call.card.multiprocessors * 12288)
-            in_vectors = VECTOR > 1
-            is_thin = in_vectors and min(B, K) <= 32 and N >= 1024
-            m_most = (
-                max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(B), 64))
-            )
-            is_single = factors == "float32"
-            count = 16 if is_single else 32
-            count2 = 2 if in_vectors else 1
-            count3 = 2 if is_thin else 1
-            count4 = count * count2 * count3
-            is_long = is_thin or N > count4 * 32
-            test4 = (
-                factors != "float32" or (x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and test
-                and test2 and test3)
-            )
-            n_most = (
-                max(min(power_above(K), 64), 16) if is_thin else min(128 if in_vectors and test4 else 64,
-                max(power_above(K), 64))
-            )
-            count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-            side = 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else count5
-            count6 = max(power_below(call.card.shared_bytes // 512), 32)
-            count7 = min(m_most, side, count6)
-            BLOCK_B = 128 if is_boxed else count7
-            count8 = min(n_most, side, count6)
-            count9 = (
-                min(128 if is_thin or N > count2 * count3 * count * 32 or area >= m_most * (call.card.multiprocessors //
-                4) * n_most else count5, count6)
-            )
-            tiles = cdiv(B, count7) * cdiv(K, count8)
-            is_wide = (
-                in_vectors and test4 and min(n_most, count9) * min(m_most, count9) == 16384 and N >= 2048 and K >= 1024
-                and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
-            )
-            count10 = count8 * (2 if is_wide else 1)
-            BLOCK_K = 128 if is_boxed else count10
-            BLOCK_N = 64 if is_boxed else count4
-            is_heavy = (
-                (test4 and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test4 and count7
-                * count8 > 4096) or is_wide
-            )
-            warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
-            STAGES = (
-                4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (count7 + count10) *
-                count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-            )
-            programs = (
-                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
-                7 else 0
-            )
-            part14 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
-            part15 = (x.dtype if part14 else "float32") != "float32" and (x.dtype if part14 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0)
-            part16 = call.card.shared_bytes > 196608 and (part15 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
-            is_resident = part16 and (B >= 128 and K >= 128 and N >= 256 and B * K >= call.card.multiprocessors * 12288)
-            if is_resident:
-                call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
-                part17 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
-                call.launch(
-                    gated_linear_backward_d_x_sum2_product_boxes,
-                    min(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), call.card.multiprocessors),
-                    "gate d_x d_x_sum factor_packed2 descriptors.", B, K, N, d_x_strides[-1], call.card.multiprocessors,
-                    gate.strides[0], BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part17 else "float32", VECTOR, INDEX,
-                    x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype),
-                    num_warps=warps, num_stages=STAGES,
-                )
-                lend_scratch(call, "descriptors.")
-            else:
-                d_x_sum2_parts = (
-                    max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
-                )
-                if d_x_sum2_parts > 1:
-                    call.allocate("d_x_sum2_parts", d_x_sum2_parts * B * K, call.wide)
-                part18 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
-                call.launch(
-                    gated_linear_backward_d_x_sum2_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum2_parts,
-                    "gate d_x d_x_sum factor_packed2 d_x_sum2_parts", B, K, N, d_x.strides[-1], gate.strides[0],
-                    gate.strides[1], d_x_sum2_parts, B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part18 else "float32", VECTOR, INDEX,
-                    x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype),
-                    num_warps=warps, num_stages=STAGES,
-                )
-                if d_x_sum2_parts > 1:
-                    VECTOR = math.gcd(8, K, *d_x_strides)
-                    count = max(min(VECTOR, 4), 2)
-                    wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-                    fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum2_parts, 4)
-                    BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
-                    BLOCK_PART = fit(d_x_sum2_parts, 1024 // (BLOCK_B * BLOCK_K))
-                    call.launch(
-                        gated_linear_backward_d_x_sum2_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
-                        "d_x d_x_sum d_x_sum2_parts", B, K, d_x.strides[-1], d_x_sum2_parts, B_sizes, d_x_strides,
-                        d_x.present, BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
-                    )
-        else:
-            wide = (128 if B * K >= call.card.multiprocessors * 2048 else 32) * 4
-            wide2 = 32 if B * K <= wide * 15 else wide
-            fewer = max(B * K // (call.card.multiprocessors * 2), 512 // max(N, 1), 4)
-            elements = wide2 if N > 1024 else min(wide2, power_below(fewer))
-            BLOCK_B, BLOCK_K = fill(elements, B, K)
-            BLOCK_N = fit(N, 1024 // (BLOCK_B * BLOCK_K))
-            is_shared = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) > 16
-            programs = call.card.multiprocessors * 8 if is_shared else 0
-            d_x_sum2_parts = (
-                max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
-            )
-            if d_x_sum2_parts > 1:
-                call.allocate("d_x_sum2_parts", d_x_sum2_parts * B * K, call.wide)
-            call.launch(
-                gated_linear_backward_d_x_sum2, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum2_parts,
-                "gate d_y y_sum y_sum2 d_x d_x_sum d_x_sum2_parts", B, K, N, d_x.strides[-1], known(d_y.strides[-1]),
-                gate.strides[0], gate.strides[1], d_x_sum2_parts, y_sum2.strides[-1], y_sum.strides[-1], B_sizes,
-                d_x_strides, known(d_y_strides), y_sum2_strides, y_sum_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_gate.present or itemsize(d_gate) <= 2) and (not d_up.present or itemsize(d_up) <= 2),
-            )
-            if d_x_sum2_parts > 1:
                 VECTOR = math.gcd(8, K, *d_x_strides)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-                fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum2_parts, 4)
-                BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
-                BLOCK_PART = fit(d_x_sum2_parts, 1024 // (BLOCK_B * BLOCK_K))
+                wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
+                fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
+                BLOCK_B, BLOCK_K = fill(min(wide2, power_below(fewer)), B, K)
+                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
                 call.launch(
-                    gated_linear_backward_d_x_sum2_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
-                    "d_x d_x_sum d_x_sum2_parts", B, K, d_x.strides[-1], d_x_sum2_parts, B_sizes, d_x_strides,
+                    gated_linear_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
+                    "d_x d_x_sum_parts d_x_sum2_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides,
                     d_x.present, BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
     if d_gate.present:
-        if is_product2:
+        if is_product:
             VECTOR = math.gcd(8, N, K, *x_strides)
             test = not d_x.present or d_x.dtype == x.dtype
             test2 = not d_gate.present or d_gate.dtype == x.dtype
@@ -1640,10 +1101,11 @@ def plan_backward(call):
                 x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and test and test2
                 and test3 else "float32"
             )
+            factors2 = factors if call.wide == "float32" else call.wide
             area = N * K
-            part19 = factors != "float32" and factors != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            part20 = call.card.shared_bytes > 196608 and (part19 and (itemsize(d_gate) == 2 and d_gate.address % 16 == 0 and K > 0 and N > 0 and d_gate.strides[1] == 1 and d_gate.strides[0] % 8 == 0 and d_gate.strides[0] > 0))
-            is_boxed = part20 and (N >= 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
+            part14 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part15 = call.card.shared_bytes > 196608 and (part14 and (itemsize(d_gate) == 2 and d_gate.address % 16 == 0 and K > 0 and N > 0 and d_gate.strides[1] == 1 and d_gate.strides[0] % 8 == 0 and d_gate.strides[0] > 0))
+            is_boxed = part15 and (N >= 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
             m_most = (
@@ -1698,21 +1160,24 @@ def plan_backward(call):
                 (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
             programs = (
-                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
-                7 else 0
+                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors *
+                2 * 7 else 0
             )
-            part21 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
-            part22 = (x.dtype if part21 else "float32") != "float32" and (x.dtype if part21 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            part23 = call.card.shared_bytes > 196608 and (part22 and (itemsize(d_gate) == 2 and d_gate.address % 16 == 0 and K > 0 and N > 0 and d_gate.strides[1] == 1 and d_gate.strides[0] % 8 == 0 and d_gate.strides[0] > 0))
-            is_resident = part23 and (N >= 128 and K >= 128 and B >= 256 and N * K >= call.card.multiprocessors * 12288)
+            part16 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
+            part17 = ((x.dtype if part16 else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if part16 else "float32") if call.wide == "float32" else call.wide) != "float64" and B > 0 and N > 0
+            part18 = part17 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0) and (itemsize(d_gate) == 2 and d_gate.address % 16 == 0 and K > 0 and N > 0 and d_gate.strides[1] == 1 and d_gate.strides[0] % 8 == 0 and d_gate.strides[0] > 0)
+            is_resident = (
+                call.card.shared_bytes > 196608 and part18 and (N >= 128 and K >= 128 and B >= 256 and N * K >=
+                call.card.multiprocessors * 12288)
+            )
             if is_resident:
-                call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
-                part24 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
+                call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
+                part19 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
                 call.launch(
                     gated_linear_backward_d_gate_sum_product_boxes,
                     min(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), call.card.multiprocessors),
                     "x d_gate factor_packed2 descriptors.", B, K, N, d_gate.strides[0], call.card.multiprocessors,
-                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part24 else "float32", VECTOR, INDEX,
+                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part19 else "float32", VECTOR, INDEX,
                     x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype),
                     num_warps=warps, num_stages=STAGES,
                 )
@@ -1723,12 +1188,12 @@ def plan_backward(call):
                 )
                 if d_gate_sum_parts > 1:
                     call.allocate("d_gate_sum_parts", d_gate_sum_parts * N * K, call.wide)
-                part25 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
+                part20 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
                 call.launch(
                     gated_linear_backward_d_gate_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_gate_sum_parts,
                     "x d_gate factor_packed2 d_gate_sum_parts", B, K, N, d_gate.strides[0], d_gate.strides[1],
                     d_gate_sum_parts, x.strides[-1], B_sizes, x_strides, d_gate.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part25 else "float32", VECTOR, INDEX,
+                    x.dtype if part20 else "float32", VECTOR, INDEX,
                     x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype),
                     num_warps=warps, num_stages=STAGES,
                 )
@@ -1736,8 +1201,12 @@ def plan_backward(call):
                     VECTOR = math.gcd(8, K, d_gate.strides[0])
                     count = max(min(VECTOR, 4), 2)
                     wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    wide2 = (
+                        count * 8 if d_gate_sum_parts >= 128 and (d_gate_sum_parts <= 1024 and wide <= count * 32) else
+                        wide
+                    )
                     fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_gate_sum_parts, 4)
-                    BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
+                    BLOCK_N, BLOCK_K = fill(min(wide2, power_below(fewer)), N, K)
                     BLOCK_PART = fit(d_gate_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
                     call.launch(
                         gated_linear_backward_d_gate_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
@@ -1745,14 +1214,16 @@ def plan_backward(call):
                         d_gate.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
                     )
         else:
-            VECTOR = math.gcd(8, N, *d_y_strides, *y_sum2_strides, *y_sum_strides)
-            vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
-            wide = (128 if K * N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-            wide2 = max(vector, 2) * 8 if K * N <= wide * 15 else wide
+            VECTOR = math.gcd(8, N)
+            wide = (128 if K * N >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) * max(VECTOR, 2)
+            wide2 = (
+                max(VECTOR, 2) * 8 if K * N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(VECTOR, 2) * 32))
+                else wide
+            )
             fewer = max(K * N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
             elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
             BLOCK_K, BLOCK_N = fill(elements, K, N)
-            elements2 = max(vector, 4) * 256 // (BLOCK_K * BLOCK_N)
+            elements2 = max(VECTOR, 4) * 256 // (BLOCK_K * BLOCK_N)
             BLOCK_B = fit(B, elements2)
             is_shared = cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 and cdiv(B, BLOCK_B) > 16
             programs = call.card.multiprocessors * 8 if is_shared else 0
@@ -1763,18 +1234,19 @@ def plan_backward(call):
                 call.allocate("d_gate_sum_parts", d_gate_sum_parts * N * K, call.wide)
             call.launch(
                 gated_linear_backward_d_gate_sum, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_gate_sum_parts,
-                "x d_y y_sum y_sum2 d_gate d_gate_sum_parts", B, K, N, d_gate.strides[0], d_gate.strides[1],
-                known(d_y.strides[-1]), d_gate_sum_parts, x.strides[-1], y_sum2.strides[-1], y_sum.strides[-1], B_sizes,
-                known(d_y_strides), x_strides, y_sum2_strides, y_sum_strides, d_gate.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                VECTOR, INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_gate.present or itemsize(d_gate) <= 2) and (not d_up.present or itemsize(d_up) <= 2),
+                "x d_gate factor_packed2 d_gate_sum_parts", B, K, N, d_gate.strides[0], d_gate.strides[1],
+                d_gate_sum_parts, x.strides[-1], B_sizes, x_strides, d_gate.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR,
+                INDEX, call.wide,
             )
             if d_gate_sum_parts > 1:
                 VECTOR = math.gcd(8, K, d_gate.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = (
+                    count * 8 if d_gate_sum_parts >= 128 and (d_gate_sum_parts <= 1024 and wide <= count * 32) else wide
+                )
                 fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_gate_sum_parts, 4)
-                BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
+                BLOCK_N, BLOCK_K = fill(min(wide2, power_below(fewer)), N, K)
                 BLOCK_PART = fit(d_gate_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
                 call.launch(
                     gated_linear_backward_d_gate_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
@@ -1782,7 +1254,7 @@ def plan_backward(call):
                     d_gate.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
     if d_up.present:
-        if is_product2:
+        if is_product:
             VECTOR = math.gcd(8, N, K, *x_strides)
             test = not d_x.present or d_x.dtype == x.dtype
             test2 = not d_gate.present or d_gate.dtype == x.dtype
@@ -1791,10 +1263,11 @@ def plan_backward(call):
                 x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and test and test2
                 and test3 else "float32"
             )
+            factors2 = factors if call.wide == "float32" else call.wide
             area = N * K
-            part26 = factors != "float32" and factors != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part21 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
             is_boxed = (
-                call.card.shared_bytes > 196608 and (part26 and (itemsize(d_up) == 2 and d_up.address % 16 == 0 and K >
+                call.card.shared_bytes > 196608 and (part21 and (itemsize(d_up) == 2 and d_up.address % 16 == 0 and K >
                 0 and N > 0 and d_up.strides[1] == 1 and d_up.strides[0] % 8 == 0 and d_up.strides[0] > 0)) and (N >=
                 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
             )
@@ -1852,24 +1325,24 @@ def plan_backward(call):
                 (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
             programs = (
-                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
-                7 else 0
+                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors *
+                2 * 7 else 0
             )
-            part27 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
-            part28 = (x.dtype if part27 else "float32") != "float32" and (x.dtype if part27 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part22 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
+            part23 = ((x.dtype if part22 else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if part22 else "float32") if call.wide == "float32" else call.wide) != "float64" and B > 0 and N > 0
+            part24 = part23 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0) and (itemsize(d_up) == 2 and d_up.address % 16 == 0 and K > 0 and N > 0 and d_up.strides[1] == 1 and d_up.strides[0] % 8 == 0 and d_up.strides[0] > 0)
             is_resident = (
-                call.card.shared_bytes > 196608 and (part28 and (itemsize(d_up) == 2 and d_up.address % 16 == 0 and K >
-                0 and N > 0 and d_up.strides[1] == 1 and d_up.strides[0] % 8 == 0 and d_up.strides[0] > 0)) and (N >=
-                128 and K >= 128 and B >= 256 and N * K >= call.card.multiprocessors * 12288)
+                call.card.shared_bytes > 196608 and part24 and (N >= 128 and K >= 128 and B >= 256 and N * K >=
+                call.card.multiprocessors * 12288)
             )
             if is_resident:
-                call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
-                part29 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
+                call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
+                part25 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
                 call.launch(
                     gated_linear_backward_d_up_sum_product_boxes,
                     min(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), call.card.multiprocessors),
                     "x d_up factor_packed descriptors.", B, K, N, d_up.strides[0], call.card.multiprocessors,
-                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part29 else "float32", VECTOR, INDEX,
+                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part25 else "float32", VECTOR, INDEX,
                     x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype),
                     num_warps=warps, num_stages=STAGES,
                 )
@@ -1880,12 +1353,12 @@ def plan_backward(call):
                 )
                 if d_up_sum_parts > 1:
                     call.allocate("d_up_sum_parts", d_up_sum_parts * N * K, call.wide)
-                part30 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
+                part26 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
                 call.launch(
                     gated_linear_backward_d_up_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_up_sum_parts,
                     "x d_up factor_packed d_up_sum_parts", B, K, N, d_up.strides[0], d_up.strides[1], d_up_sum_parts,
                     x.strides[-1], B_sizes, x_strides, d_up.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part30 else "float32", VECTOR, INDEX,
+                    x.dtype if part26 else "float32", VECTOR, INDEX,
                     x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype),
                     num_warps=warps, num_stages=STAGES,
                 )
@@ -1893,8 +1366,11 @@ def plan_backward(call):
                     VECTOR = math.gcd(8, K, d_up.strides[0])
                     count = max(min(VECTOR, 4), 2)
                     wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    wide2 = (
+                        count * 8 if d_up_sum_parts >= 128 and (d_up_sum_parts <= 1024 and wide <= count * 32) else wide
+                    )
                     fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_up_sum_parts, 4)
-                    BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
+                    BLOCK_N, BLOCK_K = fill(min(wide2, power_below(fewer)), N, K)
                     BLOCK_PART = fit(d_up_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
                     call.launch(
                         gated_linear_backward_d_up_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
@@ -1902,14 +1378,16 @@ def plan_backward(call):
                         BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
                     )
         else:
-            VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_strides)
-            vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
-            wide = (128 if K * N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-            wide2 = max(vector, 2) * 8 if K * N <= wide * 15 else wide
+            VECTOR = math.gcd(8, N)
+            wide = (128 if K * N >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) * max(VECTOR, 2)
+            wide2 = (
+                max(VECTOR, 2) * 8 if K * N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(VECTOR, 2) * 32))
+                else wide
+            )
             fewer = max(K * N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
             elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
             BLOCK_K, BLOCK_N = fill(elements, K, N)
-            elements2 = max(vector, 4) * 256 // (BLOCK_K * BLOCK_N)
+            elements2 = max(VECTOR, 4) * 256 // (BLOCK_K * BLOCK_N)
             BLOCK_B = fit(B, elements2)
             is_shared = cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 and cdiv(B, BLOCK_B) > 16
             programs = call.card.multiprocessors * 8 if is_shared else 0
@@ -1920,17 +1398,16 @@ def plan_backward(call):
                 call.allocate("d_up_sum_parts", d_up_sum_parts * N * K, call.wide)
             call.launch(
                 gated_linear_backward_d_up_sum, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_up_sum_parts,
-                "x d_y y_sum d_up d_up_sum_parts", B, K, N, d_up.strides[0], d_up.strides[1], known(d_y.strides[-1]),
-                d_up_sum_parts, x.strides[-1], y_sum.strides[-1], B_sizes, known(d_y_strides), x_strides, y_sum_strides,
-                d_up.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_gate.present or itemsize(d_gate) <= 2) and (not d_up.present or itemsize(d_up) <= 2),
+                "x d_up factor_packed d_up_sum_parts", B, K, N, d_up.strides[0], d_up.strides[1], d_up_sum_parts,
+                x.strides[-1], B_sizes, x_strides, d_up.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
             )
             if d_up_sum_parts > 1:
                 VECTOR = math.gcd(8, K, d_up.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = count * 8 if d_up_sum_parts >= 128 and (d_up_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_up_sum_parts, 4)
-                BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
+                BLOCK_N, BLOCK_K = fill(min(wide2, power_below(fewer)), N, K)
                 BLOCK_PART = fit(d_up_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
                 call.launch(
                     gated_linear_backward_d_up_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
@@ -2372,7 +1849,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "6143fbee70c4",
+    "002bea40ffe8",
     Planner(check_params, bind),
     name="gated_linear_bff5006c06f9",
     inputs=("x", "gate", "up"),

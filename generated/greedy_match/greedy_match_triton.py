@@ -63,6 +63,13 @@ def sparse_divide(a, b):
 
 
 @triton.jit
+def load_in_order(pointers, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+
+
+@triton.jit
 def greedy_match_forward_claim(
     boxes_ptr, truth_ptr, claim_ptr, B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2, truth_stride_0,
     truth_stride_1, truth_stride_2, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_P: tl.constexpr,
@@ -101,10 +108,10 @@ def greedy_match_forward_claim(
         p = p_start + tl.arange(0, BLOCK_P)[None, None, :]
         p_inside = (p < P) | (BLOCK_P == 1)
         mask = b_inside & p_inside
-        boxes_0 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask=mask, other=0).to(real)
-        boxes_2 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask=mask, other=0).to(real)
-        boxes_1 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask=mask, other=0).to(real)
-        boxes_3 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask=mask, other=0).to(real)
+        boxes_0 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask).to(real)
+        boxes_2 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask).to(real)
+        boxes_1 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask).to(real)
+        boxes_3 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask).to(real)
         a_high = maximum(boxes_0, boxes_2)
         a_low = minimum(boxes_0, boxes_2)
         a_high2 = maximum(boxes_1, boxes_3)
@@ -455,8 +462,9 @@ def plan_forward(call):
     if not (P > 131072 and B * G * 11 < call.card.multiprocessors * 8):
         width = power_above(P)
         fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
-        is_small = B * G * P < 1048576
+        count = B * G * P
+        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
+        is_small = count < 1048576
         elements = row_warps * (2 if is_small else 8) * 32 // width
         blocks = fill(elements, B, G)
         BLOCK_B = blocks[0] if fits else 1
@@ -473,21 +481,22 @@ def plan_forward(call):
         VECTOR = math.gcd(8, G, mask.strides[0])
         vector = min(VECTOR, 16 // itemsize(mask)) if mask.strides[1] == 1 else 1
         width = power_above(G)
-        is_short = vector == 1 and width > 16 and width <= 128 and B * P >= call.card.multiprocessors * 128
+        is_short = vector <= 2 and width > 16 and width <= 128 and B * P >= call.card.multiprocessors * 128
         blocks = fill(32, B, P)
         fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
-        is_small = B * P * G < 1048576
+        count = B * P * G
+        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
+        is_small = count < 1048576
         per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
         blocks2 = fill(row_warps * per_thread * 32 // width, B, P)
         BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
         p_factor = min(1 if is_small else 4, power_below(power_above(P) // blocks2[1]))
         BLOCK_P = blocks[1] if is_short else blocks2[1] * p_factor if fits else min(4, power_above(P))
         BLOCK_G = 16 if is_short else width if fits else fit(G, vector * 256)
-        count = 2 if is_short else row_warps if fits else 8
-        warps = min(count, call.card.most_warps)
+        count2 = 2 if is_short else row_warps if fits else 8
+        warps = min(count2, call.card.most_warps)
         is_shared = cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) < call.card.multiprocessors * 2 and cdiv(G, BLOCK_G) > 16
-        programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+        programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
         owner_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 1), 1)), 1)
         if owner_parts > 1:
             call.allocate("owner_parts", owner_parts * B * P, "int64")
@@ -500,8 +509,9 @@ def plan_forward(call):
         if owner_parts > 1:
             VECTOR = math.gcd(8, P, owner.strides[0], obj_targets.strides[0])
             wide = (128 if B * P >= call.card.multiprocessors * 1024 else 32) * 2
+            wide2 = 16 if owner_parts >= 128 and (owner_parts <= 1024 and wide <= 64) else wide
             fewer = max(B * P // (call.card.multiprocessors * 2), 512 // owner_parts, 4)
-            BLOCK_B, BLOCK_P = fill(min(wide, power_below(fewer)), B, P)
+            BLOCK_B, BLOCK_P = fill(min(wide2, power_below(fewer)), B, P)
             BLOCK_PART = fit(owner_parts, 1024 // (BLOCK_B * BLOCK_P))
             call.launch(
                 greedy_match_forward_owner_finish, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), "obj_targets owner owner_parts",
@@ -536,8 +546,9 @@ def plan_forward(call):
         VECTOR = math.gcd(8, G)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if B * G >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if claim_top_parts >= 128 and (claim_top_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B * G // (call.card.multiprocessors * 2), 512 // claim_top_parts, 4)
-        BLOCK_B, BLOCK_G = fill(min(wide, power_below(fewer)), B, G)
+        BLOCK_B, BLOCK_G = fill(min(wide2, power_below(fewer)), B, G)
         BLOCK_PART = fit(claim_top_parts, 1024 // (BLOCK_B * BLOCK_G))
         call.allocate("claim_top", B * G, call.wide)
         call.launch(
@@ -556,8 +567,9 @@ def plan_forward(call):
         )
         VECTOR = math.gcd(8, G)
         wide = (128 if B * G >= call.card.multiprocessors * 1024 else 32) * 2
+        wide2 = 16 if claim_parts >= 128 and (claim_parts <= 1024 and wide <= 64) else wide
         fewer = max(B * G // (call.card.multiprocessors * 2), 512 // claim_parts, 4)
-        BLOCK_B, BLOCK_G = fill(min(wide, power_below(fewer)), B, G)
+        BLOCK_B, BLOCK_G = fill(min(wide2, power_below(fewer)), B, G)
         BLOCK_PART = fit(claim_parts, 1024 // (BLOCK_B * BLOCK_G))
         call.allocate("claim", B * G, "int64")
         call.launch(
@@ -567,21 +579,22 @@ def plan_forward(call):
         VECTOR = math.gcd(8, G, mask.strides[0])
         vector = min(VECTOR, 16 // itemsize(mask)) if mask.strides[1] == 1 else 1
         width = power_above(G)
-        is_short = vector == 1 and width > 16 and width <= 128 and B * P >= call.card.multiprocessors * 128
+        is_short = vector <= 2 and width > 16 and width <= 128 and B * P >= call.card.multiprocessors * 128
         blocks = fill(32, B, P)
         fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
-        is_small = B * P * G < 1048576
+        count = B * P * G
+        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
+        is_small = count < 1048576
         per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
         blocks2 = fill(row_warps * per_thread * 32 // width, B, P)
         BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
         p_factor = min(1 if is_small else 4, power_below(power_above(P) // blocks2[1]))
         BLOCK_P = blocks[1] if is_short else blocks2[1] * p_factor if fits else min(4, power_above(P))
         BLOCK_G = 16 if is_short else width if fits else fit(G, vector * 256)
-        count = 2 if is_short else row_warps if fits else 8
-        warps = min(count, call.card.most_warps)
+        count2 = 2 if is_short else row_warps if fits else 8
+        warps = min(count2, call.card.most_warps)
         is_shared = cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) < call.card.multiprocessors * 2 and cdiv(G, BLOCK_G) > 16
-        programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+        programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
         owner_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 1), 1)), 1)
         if owner_parts > 1:
             call.allocate("owner_parts", owner_parts * B * P, "int64")
@@ -594,8 +607,9 @@ def plan_forward(call):
         if owner_parts > 1:
             VECTOR = math.gcd(8, P, owner.strides[0], obj_targets.strides[0])
             wide = (128 if B * P >= call.card.multiprocessors * 1024 else 32) * 2
+            wide2 = 16 if owner_parts >= 128 and (owner_parts <= 1024 and wide <= 64) else wide
             fewer = max(B * P // (call.card.multiprocessors * 2), 512 // owner_parts, 4)
-            BLOCK_B, BLOCK_P = fill(min(wide, power_below(fewer)), B, P)
+            BLOCK_B, BLOCK_P = fill(min(wide2, power_below(fewer)), B, P)
             BLOCK_PART = fit(owner_parts, 1024 // (BLOCK_B * BLOCK_P))
             call.launch(
                 greedy_match_forward_owner_finish, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), "obj_targets owner owner_parts",
@@ -627,7 +641,9 @@ def plan_backward(call):
     count = B * G * 4
     vector = min(VECTOR, 16 // itemsize(d_box_targets)) if d_box_targets.strides[2] == 1 else 1
     wide = (128 if count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-    wide2 = max(vector, 2) * 8 if count <= wide * 15 else wide
+    wide2 = (
+        max(vector, 2) * 8 if count <= wide * 15 or (P >= 128 and (P <= 1024 and wide <= max(vector, 2) * 32)) else wide
+    )
     fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, P), 4)
     elements = wide2 if P > 1024 else min(wide2, power_below(fewer))
     BLOCK_B, BLOCK_G, BLOCK_K = fill(elements, B, G, 4)
@@ -655,8 +671,9 @@ def plan_backward(call):
         count = B * G * 4
         count2 = max(min(VECTOR, 4), 2)
         wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        wide2 = count2 * 8 if d_truth_sum_parts >= 128 and (d_truth_sum_parts <= 1024 and wide <= count2 * 32) else wide
         fewer = max(count // (call.card.multiprocessors * 2), 512 // d_truth_sum_parts, 4)
-        BLOCK_B, BLOCK_G, BLOCK_K = fill(min(wide, power_below(fewer)), B, G, 4)
+        BLOCK_B, BLOCK_G, BLOCK_K = fill(min(wide2, power_below(fewer)), B, G, 4)
         BLOCK_PART = fit(d_truth_sum_parts, 1024 // (BLOCK_B * BLOCK_G * BLOCK_K))
         call.launch(
             greedy_match_backward_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K),
@@ -1052,7 +1069,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "2ad24ad9f1b1",
+    "c515ad0f5349",
     Planner(check_params, bind),
     name="greedy_match_12f3d14f6db2",
     inputs=("boxes", "truth", "mask"),

@@ -807,7 +807,7 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_scale(
 // d_weight[c] = d_weight_sum[c]
 // d_bias_sum[c] = sum(d_z[n, c, *s] for n in N for s in S)
 // d_bias[c] = d_bias_sum[c]
-__global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_weight_sum(
+__global__ void __launch_bounds__(128) group_norm_silu_backward_unet_d_weight_sum(
     const float* __restrict__ x_ptr, const float* __restrict__ weight_ptr, const float* __restrict__ bias_ptr,
     const float* __restrict__ d_y_ptr, const float* __restrict__ centre_sum_ptr,
     const float* __restrict__ scale_sum_ptr, float* __restrict__ d_x_ptr, const float* __restrict__ d_scale_ptr,
@@ -829,14 +829,14 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_weight_su
   load<1>(&weight, weight_ptr + index, weight_present);
   float bias;
   load<1>(&bias, bias_ptr + index, bias_present);
-  const int S_count2 = (S + 2047) >> 11;
+  const int S_count2 = (S + 511) >> 9;
   const Divisor<int> by_S_count2 = {S_count2, S_count2_inverse};
   const float float_value = float(S * 10);
   const float weight_or_default = weight_present ? weight : 1.0f;
   const bool test3 = S > 0;
   for (int tile = part; tile < N * S_count2; tile += parts) {
     const int n = tile / by_S_count2;
-    const int s = tile % by_S_count2 * 2048 + thread * 4;
+    const int s = tile % by_S_count2 * 512 + thread * 4;
     float centre_sum;
     load<1>(&centre_sum, centre_sum_ptr + (n * 32 + c_outer));
     float scale_sum;
@@ -847,88 +847,96 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_weight_su
     load<1>(&d_centre_sum2, d_centre_sum2_ptr + (n * 32 + c_outer));
     float d_centre_sum3;
     load<1>(&d_centre_sum3, d_centre_sum3_ptr + (n * 32 + c_outer));
-    float d_y[8];
-    #pragma unroll
-    for (int s_slot = 0; s_slot < 8; s_slot += 4) {
-      load<4>(&d_y[s_slot], d_y_ptr + (n * (S * 320) + index * S + (s + s_slot / 4 * 1024)), s + s_slot / 4 * 1024 < S);
-    }
-    float x[8];
-    #pragma unroll
-    for (int s_slot = 0; s_slot < 8; s_slot += 4) {
-      load<4>(&x[s_slot], x_ptr + (n * (S * 320) + index * S + (s + s_slot / 4 * 1024)), s + s_slot / 4 * 1024 < S);
-    }
+    float d_y[4];
+    load<4>(&d_y[0], d_y_ptr + (n * (S * 320) + index * S + s), s < S);
+    float x[4];
+    load<4>(&x[0], x_ptr + (n * (S * 320) + index * S + s), s < S);
     const float centre = centre_sum / float_value;
     const float scale = rsqrtf(scale_sum / float_value + eps);
     const float d_scale_sum = choose(d_scale != 0.0f, -0.5f * d_scale * scale * scale * scale / float_value, 0.0f);
     const bool test2 = d_scale_sum != 0.0f;
     const float d_centre = d_centre_sum2 + (test2 && test3 ? -(d_scale_sum * 2.0f * d_centre_sum3) : 0.0f);
-    float difference[8];
-    float d_z[8];
-    float total4[8];
+    float difference[4];
+    float d_z[4];
+    float total4[4];
     #pragma unroll
-    for (int s_slot = 0; s_slot < 8; ++s_slot) {
+    for (int s_slot = 0; s_slot < 4; ++s_slot) {
       difference[s_slot] = x[s_slot] - centre;
       const float total2 = difference[s_slot] * scale * weight_or_default + bias;
       const float quotient2 = fast_divide(1.0f, 1.0f + expf(-total2));
       d_z[s_slot] = d_y[s_slot] * quotient2 + d_y[s_slot] * total2 * (quotient2 * (1.0f - quotient2));
       total4[s_slot] = d_z[s_slot] * weight_or_default * scale + (test2 ? d_scale_sum * (2.0f * difference[s_slot]) : 0.0f);
     }
-    float d_x_out[8];
+    float d_x_out[4];
     #pragma unroll
-    for (int s_slot = 0; s_slot < 8; ++s_slot) {
+    for (int s_slot = 0; s_slot < 4; ++s_slot) {
       d_x_out[s_slot] = total4[s_slot] + choose(d_centre != 0.0f, d_centre / float_value, 0.0f);
     }
+    if (d_x_present && s < S) store<4>(d_x_ptr + (n * (S * 320) + index * S + s), &d_x_out[0]);
     #pragma unroll
-    for (int s_slot = 0; s_slot < 8; s_slot += 4) {
-      if (d_x_present && s + s_slot / 4 * 1024 < S) store<4>(d_x_ptr + (n * (S * 320) + index * S + (s + s_slot / 4 * 1024)), &d_x_out[s_slot]);
-    }
-    #pragma unroll
-    for (int s_slot = 0; s_slot < 8; ++s_slot) {
-      d_weight_sum_so_far = s + s_slot / 4 * 1024 < S ? d_weight_sum_so_far + d_z[s_slot] * difference[s_slot] * scale : d_weight_sum_so_far;
-      d_bias_sum_so_far = s + s_slot / 4 * 1024 < S ? d_bias_sum_so_far + d_z[s_slot] : d_bias_sum_so_far;
+    for (int s_slot = 0; s_slot < 4; ++s_slot) {
+      d_weight_sum_so_far = s < S ? d_weight_sum_so_far + d_z[s_slot] * difference[s_slot] * scale : d_weight_sum_so_far;
+      d_bias_sum_so_far = s < S ? d_bias_sum_so_far + d_z[s_slot] : d_bias_sum_so_far;
     }
   }
   float d_weight_sum;
-  d_weight_sum = across_threads<Sum, 255, 256>(d_weight_sum_so_far);
+  d_weight_sum = across_threads<Sum, 127, 128>(d_weight_sum_so_far);
   float d_bias_sum;
-  d_bias_sum = across_threads<Sum, 255, 256>(d_bias_sum_so_far);
+  d_bias_sum = across_threads<Sum, 127, 128>(d_bias_sum_so_far);
   if (thread == 0) d_weight_sum_parts_ptr[part * 320 + c_outer * 10 + c_inner] = d_weight_sum;
   if (thread == 0) d_bias_sum_parts_ptr[part * 320 + c_outer * 10 + c_inner] = d_bias_sum;
 }
 
 // Combines the partial results in a fixed order.
-__global__ void __launch_bounds__(32) group_norm_silu_backward_unet_d_weight_sum_finish(
+__global__ void __launch_bounds__(128) group_norm_silu_backward_unet_d_weight_sum_finish(
     float* __restrict__ d_weight_ptr, float* __restrict__ d_bias_ptr, const float* __restrict__ d_weight_sum_parts_ptr,
     const float* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, bool d_weight_present, int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int c_outer_lane = thread / 8;
+  const int part_lane = thread / 8 / 4;
+  const int c_outer_lane = thread / 8 % 4;
   const int c_inner_lane = thread % 8;
   const int c_outer = program * 4 + c_outer_lane;
   const int c_inner = c_inner_lane * 2;
   float d_weight_so_far[2] = {};
   float d_bias_so_far[2] = {};
-  for (int part = 0; part < parts; ++part) {
+  for (int part_start = 0; part_start < parts; part_start += 4) {
+    const int part = part_start + part_lane;
+    bool mask[2];
+    #pragma unroll
+    for (int c_inner_slot = 0; c_inner_slot < 2; ++c_inner_slot) {
+      mask[c_inner_slot] = c_inner < 10 && part < parts;
+    }
     float d_weight_sum_parts[2];
-    load<2>(&d_weight_sum_parts[0], d_weight_sum_parts_ptr + (part * 320 + c_outer * 10 + c_inner), c_inner < 10);
+    load<2>(&d_weight_sum_parts[0], d_weight_sum_parts_ptr + (part * 320 + c_outer * 10 + c_inner), mask[0]);
     #pragma unroll
     for (int c_inner_slot = 0; c_inner_slot < 2; ++c_inner_slot) {
       d_weight_so_far[c_inner_slot] += d_weight_sum_parts[c_inner_slot];
     }
     float d_bias_sum_parts[2];
-    load<2>(&d_bias_sum_parts[0], d_bias_sum_parts_ptr + (part * 320 + c_outer * 10 + c_inner), c_inner < 10);
+    load<2>(&d_bias_sum_parts[0], d_bias_sum_parts_ptr + (part * 320 + c_outer * 10 + c_inner), mask[0]);
     #pragma unroll
     for (int c_inner_slot = 0; c_inner_slot < 2; ++c_inner_slot) {
       d_bias_so_far[c_inner_slot] += d_bias_sum_parts[c_inner_slot];
     }
+  }
+  float d_weight[2];
+  #pragma unroll
+  for (int c_inner_slot = 0; c_inner_slot < 2; ++c_inner_slot) {
+    d_weight[c_inner_slot] = across_threads<Sum, 96, 128>(d_weight_so_far[c_inner_slot]);
+  }
+  float d_bias[2];
+  #pragma unroll
+  for (int c_inner_slot = 0; c_inner_slot < 2; ++c_inner_slot) {
+    d_bias[c_inner_slot] = across_threads<Sum, 96, 128>(d_bias_so_far[c_inner_slot]);
   }
   int index[2];
   #pragma unroll
   for (int c_inner_slot = 0; c_inner_slot < 2; ++c_inner_slot) {
     index[c_inner_slot] = c_outer * 10 + (c_inner + c_inner_slot);
   }
-  if (d_weight_present && c_inner < 10) store<2>(d_weight_ptr + index[0], &d_weight_so_far[0]);
-  if (d_bias_present && c_inner < 10) store<2>(d_bias_ptr + index[0], &d_bias_so_far[0]);
+  if (d_weight_present && c_inner < 10 && part_lane == 0) store<2>(d_weight_ptr + index[0], &d_weight[0]);
+  if (d_bias_present && c_inner < 10 && part_lane == 0) store<2>(d_bias_ptr + index[0], &d_bias[0]);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2011,7 +2019,7 @@ struct Call {
         (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 && centre_sum.span < 2147483647 &&
         scale_sum.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
         (!d_weight.present || d_weight.span < 2147483647) && (!d_bias.present || d_bias.span < 2147483647) &&
-        N * 32 <= 1073741824 && S * 10 <= 1073741824 && (S + 2047) / 2048 * N <= 1073741824 && S >= 512) {
+        N * 32 <= 1073741824 && S * 10 <= 1073741824 && (S + 511) / 512 * N <= 1073741824 && S >= 512) {
       Buffer d_scale, d_centre_sum2, d_centre_sum3, d_weight_sum_parts2, d_bias_sum_parts;
       int64_t d_weight_sum_parts = 0;
       d_scale = plan.workspace.take(N * 32, CODEGEN_FLOAT32);
@@ -2021,18 +2029,18 @@ struct Call {
         launch(plan, group_norm_silu_backward_unet_d_scale, N * 32, 256, x, weight, bias, d_y, centre_sum, scale_sum,
                d_scale, d_centre_sum2, d_centre_sum3, bias.present, weight.present, S, params.eps);
       }
-      d_weight_sum_parts = most(least(N * ((S + 2047) / 2048), most(multiprocessors(plan) * 4 / 320, 1)), 1);
+      d_weight_sum_parts = most(least(N * ((S + 511) / 512), most(multiprocessors(plan) * 8 / 320, 1)), 1);
       d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 32 * 10, CODEGEN_FLOAT32);
       d_bias_sum_parts = plan.workspace.take(d_weight_sum_parts * 32 * 10, CODEGEN_FLOAT32);
       if (d_x.present || d_weight.present || d_bias.present) {
-        launch(plan, group_norm_silu_backward_unet_d_weight_sum, int64_t(32) * 10 * d_weight_sum_parts, 256, x, weight,
+        launch(plan, group_norm_silu_backward_unet_d_weight_sum, int64_t(32) * 10 * d_weight_sum_parts, 128, x, weight,
                bias, d_y, centre_sum, scale_sum, d_x, d_scale, d_centre_sum2, d_centre_sum3, d_weight_sum_parts2,
                d_bias_sum_parts, bias.present, d_x.present, weight.present, N, S,
-               floor_quotient(4611686018427387904, (S + 2047) / 2048) + 1, d_weight_sum_parts,
+               floor_quotient(4611686018427387904, (S + 511) / 512) + 1, d_weight_sum_parts,
                floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, params.eps);
       }
       if (d_weight.present || d_bias.present) {
-        launch(plan, group_norm_silu_backward_unet_d_weight_sum_finish, 8, 32, d_weight, d_bias, d_weight_sum_parts2,
+        launch(plan, group_norm_silu_backward_unet_d_weight_sum_finish, 8, 128, d_weight, d_bias, d_weight_sum_parts2,
                d_bias_sum_parts, d_bias.present, d_weight.present, d_weight_sum_parts);
       }
       return;

@@ -174,7 +174,7 @@ def group_norm_silu_forward_looped(
             s_inside2 = (s2 < S) | (BLOCK_S == 1)
             x2 = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + locate(s2, S_sizes, x_strides)), mask=n_inside & g_inside & j_inside2 & s_inside2 & test2, other=0).to(real)
             difference = x2 - centre
-            scale_sum_so_far += tl.where(j_inside2 & s_inside2, difference * difference, 0.0)
+            scale_sum_so_far = tl.where(j_inside2 & s_inside2, scale_sum_so_far + difference * difference, scale_sum_so_far)
     scale_sum = tl.sum(tl.sum(scale_sum_so_far, 3, keep_dims=True), 2, keep_dims=True)
     mask4 = n_inside & g_inside
     tl.store(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), centre_sum, mask=mask4)
@@ -286,7 +286,7 @@ def group_norm_silu_forward_scale_sum(
         index = g_index + j
         x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_sizes, x_strides)), mask=n_inside & g_inside & j_inside & s_inside & (index < C), other=0).to(real)
         difference = x - centre
-        scale_sum_so_far += tl.where(j_inside & s_inside, difference * difference, 0.0)
+        scale_sum_so_far = tl.where(j_inside & s_inside, scale_sum_so_far + difference * difference, scale_sum_so_far)
     scale_sum = tl.sum(tl.sum(scale_sum_so_far, 3, keep_dims=True), 2, keep_dims=True)
     tl.store(scale_sum_parts_ptr + (part * (N * groups) + n * groups + g), scale_sum, mask=mask2)
 
@@ -426,7 +426,7 @@ def group_norm_silu_backward_d_scale(
         quotient2 = 1.0 / (1.0 + maybe_rough_exp(-total2, ROUGH))
         d_z = d_y * quotient2 + d_y * total2 * (quotient2 * (1.0 - quotient2))
         product7 = d_z * weight_or_default
-        d_scale_so_far += tl.where(mask5, product7 * difference, 0.0)
+        d_scale_so_far = tl.where(mask5, d_scale_so_far + product7 * difference, d_scale_so_far)
         d_centre_sum2_so_far += tl.where(mask5, -(product7 * scale), 0.0)
         d_centre_sum3_so_far += tl.where(c_inside & s_inside, difference, 0.0)
     d_scale = tl.sum(tl.sum(d_scale_so_far, 3, keep_dims=True), 2, keep_dims=True)
@@ -561,13 +561,13 @@ def group_norm_silu_backward_d_weight_sum(
         total4 = d_z * weight_or_default * scale + tl.where(c_outer_test & test3, d_scale_sum * (2.0 * difference), 0.0)
         tl.store(d_x_ptr + (n * d_x_stride_0 + index * d_x_stride_1 + locate(s, S_sizes, d_x_strides)), total4 + tl.where(c_outer_test & (tl.where(test7, quotient4, 0.0) != 0.0) & test7, quotient4, 0.0), mask=d_x_present & c_outer_inside & c_inner_inside & n_inside & s_inside & test)
         mask6 = n_inside & s_inside
-        d_weight_so_far += tl.where(mask6, d_z * difference * scale, 0.0)
+        d_weight_so_far = tl.where(mask6, d_weight_so_far + d_z * difference * scale, d_weight_so_far)
         d_bias_so_far += tl.where(mask6, d_z, 0.0)
     d_weight = tl.sum(tl.sum(d_weight_so_far, 3, keep_dims=True), 0, keep_dims=True)
     d_bias = tl.sum(tl.sum(d_bias_so_far, 3, keep_dims=True), 0, keep_dims=True)
     mask7 = (parts > 1) & c_outer_inside & c_inner_inside
-    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(C, CG) * CG) + c_outer * CG + c_inner), d_weight, mask=mask7)
-    tl.store(d_bias_sum_parts_ptr + (part * (tl.cdiv(C, CG) * CG) + c_outer * CG + c_inner), d_bias, mask=mask7)
+    tl.store(d_weight_sum_parts_ptr + (part * (count * CG) + c_outer * CG + c_inner), d_weight, mask=mask7)
+    tl.store(d_bias_sum_parts_ptr + (part * (count * CG) + c_outer * CG + c_inner), d_bias, mask=mask7)
     test12 = parts == 1
     tl.store(d_weight_ptr + index * d_weight_stride_0, d_weight, mask=d_weight_present & test12 & c_outer_inside & c_inner_inside & test)
     tl.store(d_bias_ptr + index * d_bias_stride_0, d_bias, mask=d_bias_present & test12 & c_outer_inside & c_inner_inside & test)
@@ -594,9 +594,9 @@ def group_norm_silu_backward_d_weight_sum_finish(
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
         mask = c_outer_inside & c_inner_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(C, CG) * CG) + c_outer * CG + c_inner), mask=mask, other=0)
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (count * CG) + c_outer * CG + c_inner), mask=mask, other=0)
         d_weight_so_far += d_weight_sum_parts
-        d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * (tl.cdiv(C, CG) * CG) + c_outer * CG + c_inner), mask=mask, other=0)
+        d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * (count * CG) + c_outer * CG + c_inner), mask=mask, other=0)
         d_bias_so_far += d_bias_sum_parts
     d_weight, d_bias = tl.reduce((d_weight_so_far, d_bias_so_far), 0, add_2, keep_dims=True)
     index = c_outer * CG + c_inner
@@ -663,7 +663,7 @@ def plan_forward(call):
         VECTOR = math.gcd(8, S, x.strides[0], x.strides[1])
         vector = min(VECTOR, 16 // itemsize(x)) if x_strides[-1] == 1 else 1
         width = power_above(S)
-        is_short = vector == 1 and width > 16 and width <= 128 and N * groups >= call.card.multiprocessors * 128
+        is_short = vector <= 2 and width > 16 and width <= 128 and N * groups >= call.card.multiprocessors * 128
         blocks = fill(32, N, groups)
         fits = width <= 2048
         row_warps = max(min(width // 512, 32), 4)
@@ -690,8 +690,9 @@ def plan_forward(call):
         VECTOR = math.gcd(8, groups, centre_sum.strides[0])
         count = max(min(VECTOR, 4), 2)
         wide = (128 if N * groups >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if centre_sum_parts >= 128 and (centre_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(N * groups // (call.card.multiprocessors * 2), 512 // centre_sum_parts, 4)
-        BLOCK_N, BLOCK_G = fill(min(wide, power_below(fewer)), N, groups)
+        BLOCK_N, BLOCK_G = fill(min(wide2, power_below(fewer)), N, groups)
         BLOCK_PART = fit(centre_sum_parts, 1024 // (BLOCK_N * BLOCK_G))
         call.launch(
             group_norm_silu_forward_centre_sum_finish, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
@@ -701,7 +702,7 @@ def plan_forward(call):
         VECTOR = math.gcd(8, S, x.strides[0], x.strides[1])
         vector = min(VECTOR, 16 // itemsize(x)) if x_strides[-1] == 1 else 1
         width = power_above(S)
-        is_short = vector == 1 and width > 16 and width <= 128 and N * groups >= call.card.multiprocessors * 128
+        is_short = vector <= 2 and width > 16 and width <= 128 and N * groups >= call.card.multiprocessors * 128
         blocks = fill(32, N, groups)
         fits = width <= 2048
         row_warps = max(min(width // 512, 32), 4)
@@ -729,8 +730,9 @@ def plan_forward(call):
         VECTOR = math.gcd(8, groups, scale_sum.strides[0])
         count = max(min(VECTOR, 4), 2)
         wide = (128 if N * groups >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if scale_sum_parts >= 128 and (scale_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(N * groups // (call.card.multiprocessors * 2), 512 // scale_sum_parts, 4)
-        BLOCK_N, BLOCK_G = fill(min(wide, power_below(fewer)), N, groups)
+        BLOCK_N, BLOCK_G = fill(min(wide2, power_below(fewer)), N, groups)
         BLOCK_PART = fit(scale_sum_parts, 1024 // (BLOCK_N * BLOCK_G))
         call.launch(
             group_norm_silu_forward_scale_sum_finish, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
@@ -770,7 +772,7 @@ def plan_backward(call):
     VECTOR = math.gcd(8, S, d_y.strides[0], d_y.strides[1], x.strides[0], x.strides[1])
     vector = min(VECTOR, 16 // itemsize(d_y)) if d_y_strides[-1] == 1 else 1
     width = power_above(S)
-    is_short = vector == 1 and width > 16 and width <= 128 and N * groups >= call.card.multiprocessors * 128
+    is_short = vector <= 2 and width > 16 and width <= 128 and N * groups >= call.card.multiprocessors * 128
     blocks = fill(32, N, groups)
     fits = width <= 2048
     row_warps = max(min(width // 512, 32), 4)
@@ -785,9 +787,11 @@ def plan_backward(call):
     BLOCK_S = 16 if is_short else width if fits else blocks3[3]
     count2 = 2 if is_short else row_warps if fits else 8
     warps = min(count2, call.card.most_warps)
+    count3 = cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G)
+    count4 = cdiv(CG, BLOCK_C) * cdiv(S, BLOCK_S)
     is_shared = (
-        cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G) < call.card.multiprocessors * 2 and cdiv(CG, BLOCK_C) * cdiv(S,
-        BLOCK_S) > 16
+        (count3 < call.card.multiprocessors * 2 or (count3 * min(count2, 8) < call.card.multiprocessors * 16 and count4
+        > 64)) and count4 > 16
     )
     programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
     if found := tuned(TUNED_BACKWARD_D_SCALE, (call.card.name, itemsize(x), C, groups), (N, S)):
@@ -817,8 +821,9 @@ def plan_backward(call):
         VECTOR = math.gcd(8, groups)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if N * groups >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if d_scale_parts >= 128 and (d_scale_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(N * groups // (call.card.multiprocessors * 2), 512 // d_scale_parts, 4)
-        BLOCK_N, BLOCK_G = fill(min(wide, power_below(fewer)), N, groups)
+        BLOCK_N, BLOCK_G = fill(min(wide2, power_below(fewer)), N, groups)
         BLOCK_PART = fit(d_scale_parts, 1024 // (BLOCK_N * BLOCK_G))
         call.launch(
             group_norm_silu_backward_d_scale_finish, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
@@ -828,25 +833,25 @@ def plan_backward(call):
     VECTOR = math.gcd(8, S, d_y.strides[0], d_y.strides[1], x.strides[0], x.strides[1], d_x.strides[0], d_x.strides[1])
     vector = min(VECTOR, 16 // itemsize(d_x)) if d_x_strides[-1] == 1 else 1
     width = power_above(S)
-    is_short = vector == 1 and width > 16 and width <= 128 and cdiv(C, CG) * CG >= call.card.multiprocessors * 128
+    is_short = vector <= 2 and width > 16 and width <= 128 and cdiv(C, CG) * CG >= call.card.multiprocessors * 128
     fits = width <= 2048
     row_warps = max(min(width // 512, 32), 4)
     count = N * cdiv(C, CG) * CG * S
     per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
     blocks = fill(row_warps * per_thread * 32 // width, cdiv(C, CG), CG, N)
-    elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
-    blocks2 = fill(elements, cdiv(C, CG), CG, N, S)
+    blocks2 = fill(max(vector, 4) * 128, cdiv(C, CG), CG, N, S)
     BLOCK_N = 1 if is_short else blocks[2] if fits else blocks2[2]
     blocks3 = fill(32, cdiv(C, CG), CG)
     BLOCK_C_OUTER = blocks3[0] if is_short else blocks[0] if fits else blocks2[0]
     BLOCK_C_INNER = blocks3[1] if is_short else blocks[1] if fits else blocks2[1]
     BLOCK_S = 16 if is_short else width if fits else blocks2[3]
-    count2 = 2 if is_short else row_warps if fits else 8
+    count2 = 2 if is_short else row_warps if fits else 4
     warps = min(count2, call.card.most_warps)
     count3 = cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S)
+    count4 = cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER)
     is_shared = (
-        (count >= 1048576 and count3 > 1) or (cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER) <
-        call.card.multiprocessors * 2 and count3 > 16)
+        (count >= 1048576 and count3 > 1) or ((count4 < call.card.multiprocessors * 2 or (count4 * min(count2, 8) <
+        call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16)
     )
     programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
     if found := tuned(TUNED_BACKWARD_D_WEIGHT_SUM, (call.card.name, itemsize(x), C, groups), (N, S)):
@@ -876,8 +881,11 @@ def plan_backward(call):
         count = cdiv(C, CG) * CG
         count2 = max(min(VECTOR, 4), 2)
         wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        wide2 = (
+            count2 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count2 * 32) else wide
+        )
         fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-        BLOCK_C_OUTER, BLOCK_C_INNER = fill(min(wide, power_below(fewer)), cdiv(C, CG), CG)
+        BLOCK_C_OUTER, BLOCK_C_INNER = fill(min(wide2, power_below(fewer)), cdiv(C, CG), CG)
         BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_C_OUTER * BLOCK_C_INNER))
         call.launch(
             group_norm_silu_backward_d_weight_sum_finish, cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER),
@@ -1346,7 +1354,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "93c7dffaff3f",
+    "c7a6fb0edd60",
     Planner(check_params, bind),
     name="group_norm_silu_9c88e0c81636",
     inputs=("x", "weight", "bias"),

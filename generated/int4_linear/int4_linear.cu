@@ -294,6 +294,8 @@ __device__ __forceinline__ void copy_async(T& to, const T* from, bool inside = t
   } else {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" : : "r"(address), "l"(from), "n"(N * sizeof(T)), "r"(bytes));
   }
+#elif !defined(__CUDACC__)
+  emulation::start_copy(&to, inside ? from : nullptr, N * sizeof(T));
 #else
   *reinterpret_cast<Pack<T, N>*>(&to) = inside ? *reinterpret_cast<const Pack<T, N>*>(from) : Pack<T, N>{};
 #endif
@@ -492,13 +494,45 @@ __device__ __forceinline__ unsigned long long moved(unsigned long long descripto
   return (descriptor & ~0ull << 32) | (unsigned(descriptor) + step);
 }
 
+// The products that a group starts between the first two of these are one batch. The third waits for all but the latest.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+__device__ __forceinline__ void start_products() { asm volatile("wgmma.fence.sync.aligned;" : : : "memory"); }
+__device__ __forceinline__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory"); }
+template <int BATCHES>
+__device__ __forceinline__ void await_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(BATCHES) : "memory"); }
+#else
+__device__ __forceinline__ void start_products() {}
+__device__ __forceinline__ void commit_products() {}
+template <int BATCHES>
+__device__ __forceinline__ void await_products() {}
+#endif
+
+// For cards without warp groups, and for types without tensor cores.
+template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
+__device__ __forceinline__ void multiply_without_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
+  if constexpr (has_tensor_cores<T>) {
+    multiply_in_warps<DOWN, ACROSS>(sums, left, right);
+  } else {
+    const unsigned m = threadIdx.x / 32 / ACROSS * 16 + threadIdx.x % 32 / 4, n = threadIdx.x / 32 % ACROSS * 8 + threadIdx.x % 4 * 2;
+    #pragma unroll(K > 16 ? 4 : K)
+    for (int k = 0; k < K; ++k) {
+      #pragma unroll
+      for (int i = 0; i < ROWS; ++i) {
+        const float a = left.further(m, k, i / 2 * 16 * DOWN + i % 2 * 8);
+        #pragma unroll
+        for (int j = 0; j < COLUMNS; ++j) sums[i][j] += a * static_cast<float>(right.further(n + j % 2, k, j / 2 * 8 * ACROSS));
+      }
+    }
+  }
+}
+
 // Only starts the product.
 template <int WARPS, bool ADDS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   unsigned long long lefts = 0, rights = right.described(0);
   if constexpr (!Left::in_registers) lefts = left.described(threadIdx.x / 128 * 64);
-  asm volatile("wgmma.fence.sync.aligned;" : : : "memory");
+  start_products();
   #pragma unroll
   for (int k = 0; k < K; k += 16) {
     #pragma unroll
@@ -511,7 +545,7 @@ __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS],
       else group_mma<T, N, ADDS, Left::in_registers, Left::along_k, ALONG_K>(sums[i], sums[i + 1], a, from, by);
     }
   }
-  asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory");
+  commit_products();
 #endif
 }
 
@@ -521,7 +555,7 @@ __device__ __forceinline__ void settle(float (&sums)[ROWS][COLUMNS], Others&... 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   if constexpr (WARPS % 4 == 0) {
     if constexpr (sizeof...(others)) settle<WARPS>(others...);
-    else asm volatile("wgmma.wait_group.sync.aligned 0;" : : : "memory");
+    else await_products<0>();
     #pragma unroll
     for (int i = 0; i < ROWS * COLUMNS; ++i) asm volatile("" : "+f"(sums[i / COLUMNS][i % COLUMNS]) : : "memory");
   }
@@ -533,18 +567,28 @@ template <typename... Rings>
 __device__ __forceinline__ void commit_copies(Rings&... rings) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" : : : "memory");
+#elif !defined(__CUDACC__)
+  emulation::commit_copies();
 #endif
   (rings.turn(), ...);
 }
 
-// A barrier, after which only the latest groups of copies are still under way.
-template <int GROUPS, bool FOR_WARP_GROUPS = true>
-__device__ __forceinline__ void await_copies() {
+template <int GROUPS>
+__device__ __forceinline__ void await_own_copies() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" : : "n"(GROUPS) : "memory");
+#elif !defined(__CUDACC__)
+  emulation::await_copies(GROUPS);
 #endif
+}
+
+// A barrier, after which only the latest groups of copies are still under way. Warp groups see what was stored from
+// registers only after a fence, which would also wait for those copies.
+template <int GROUPS, bool AFTER_STORES>
+__device__ __forceinline__ void await_copies() {
+  await_own_copies<GROUPS>();
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  if constexpr (FOR_WARP_GROUPS) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+  if constexpr (AFTER_STORES) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
 #endif
   __syncthreads();
 }
@@ -564,7 +608,7 @@ __device__ __forceinline__ unsigned char* shared_memory() {
 }
 
 // A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
-template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES>
+template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES>
 struct Pipeline {
   static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
   static constexpr int running = in_groups && STAGES > 3;  // products that may go on into the next turn
@@ -583,10 +627,8 @@ struct Pipeline {
 
   // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups then start on the oldest.
   __device__ __forceinline__ void begin(float (&sums)[rows][columns]) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    if constexpr (in_groups) asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(running) : "memory");
-#endif
-    await_copies<ahead - 1, in_groups>();
+    if constexpr (in_groups) await_products<running>();
+    await_copies<ahead - 1, in_groups && STORES>();
     if constexpr (in_groups) {
       if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
     }
@@ -596,26 +638,12 @@ struct Pipeline {
     commit_copies();
     filling = filling + 1 == STAGES ? 0 : filling + 1;
     if (turns++ < ahead) return;
-    const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 16, n = threadIdx.x / 32 % ACROSS * 8;
-    if constexpr (!has_tensor_cores<T>) in_registers(sums, stage(oldest), m + lane / 4, n + lane % 4 * 2);
-    else if constexpr (!in_groups) multiply_in_warps<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
+    if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
     oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
   }
 
   __device__ __forceinline__ void finish(float (&sums)[rows][columns]) {
     if constexpr (in_groups) settle<DOWN>(sums);
-  }
-
-  __device__ __forceinline__ static void in_registers(float (&sums)[rows][columns], Stage& from, unsigned m, unsigned n) {
-    #pragma unroll(K > 16 ? 4 : K)
-    for (int k = 0; k < K; ++k) {
-      #pragma unroll
-      for (int i = 0; i < rows; ++i) {
-        const float a = from.left.further(m, k, i / 2 * 16 * DOWN + i % 2 * 8);
-        #pragma unroll
-        for (int j = 0; j < columns; ++j) sums[i][j] += a * static_cast<float>(from.right.further(n + j % 2, k, j / 2 * 8 * ACROSS));
-      }
-    }
   }
 };
 
@@ -627,17 +655,19 @@ __global__ void __launch_bounds__(128) int4_linear_forward_rows16_factor_packed(
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const Divisor<int> by_k_tiles = {(K + 1023) >> 10, k_tiles_inverse};
+  const int K_count2 = K >> 1;
+  const int K_count3 = K >> 7;
   const int n = program / by_k_tiles * 2;
   const int k = program % by_k_tiles * 1024 + thread * 8;
   bool mask2[8];
   #pragma unroll
-  for (int k_slot = 0; k_slot < 8; ++k_slot) mask2[k_slot] = k < K && ((k + k_slot) >> 7) < (K >> 7);
+  for (int k_slot = 0; k_slot < 8; ++k_slot) mask2[k_slot] = k < K && ((k + k_slot) >> 7) < K_count3;
   int packed[2][8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 2; ++n_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      load<1>(&packed[n_slot][k_slot], packed_ptr + ((n + n_slot) * floor_divide(K, 2) + ((k + k_slot) >> 1)), k < K && ((k + k_slot) >> 1) < (K >> 1));
+      load<1>(&packed[n_slot][k_slot], packed_ptr + ((n + n_slot) * K_count2 + ((k + k_slot) >> 1)), k < K && ((k + k_slot) >> 1) < K_count2);
     }
   }
   float zero[2][8];
@@ -645,7 +675,7 @@ __global__ void __launch_bounds__(128) int4_linear_forward_rows16_factor_packed(
   for (int n_slot = 0; n_slot < 2; ++n_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      load_halves<1>(&zero[n_slot][k_slot], zero_ptr + ((n + n_slot) * floor_divide(K, 128) + ((k + k_slot) >> 7)), mask2[k_slot]);
+      load_halves<1>(&zero[n_slot][k_slot], zero_ptr + ((n + n_slot) * K_count3 + ((k + k_slot) >> 7)), mask2[k_slot]);
     }
   }
   float scale[2][8];
@@ -653,7 +683,7 @@ __global__ void __launch_bounds__(128) int4_linear_forward_rows16_factor_packed(
   for (int n_slot = 0; n_slot < 2; ++n_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      load_halves<1>(&scale[n_slot][k_slot], scale_ptr + ((n + n_slot) * floor_divide(K, 128) + ((k + k_slot) >> 7)), mask2[k_slot]);
+      load_halves<1>(&scale[n_slot][k_slot], scale_ptr + ((n + n_slot) * K_count3 + ((k + k_slot) >> 7)), mask2[k_slot]);
     }
   }
   float weight[2][8];
@@ -695,7 +725,7 @@ __global__ void __launch_bounds__(128, 1) int4_linear_forward_rows16_y_sum(
   const int n_right = n_start + n_right_lane;
   const int n = n_start + n_lane * 2;
   float y_so_far[2][4] = {};
-  Pipeline<Half, 16, 64, 128, true, true, 1, 4, 4> tiles;
+  Pipeline<Half, 16, 64, 128, true, true, 1, 4, 4, false> tiles;
   for (int k_start = 0; k_start < K + 128 * tiles.ahead; k_start += 128) {
     tiles.begin(y_so_far);
     if (k_start < K) {
@@ -703,11 +733,11 @@ __global__ void __launch_bounds__(128, 1) int4_linear_forward_rows16_y_sum(
       const int k_right = k_start + k_right_lane * 8;
       #pragma unroll
       for (int b_left_slot = 0; b_left_slot < 2; ++b_left_slot) {
-        copy_async<8>(tiles.left(b_left_lane + b_left_slot * 8, k_left_lane * 8 + 0), x_ptr + ((b_left + b_left_slot * 8) * K + k_left), b_left + b_left_slot * 8 < B && k_left < K);
+        copy_async<8>(tiles.left(b_left_lane + b_left_slot * 8, k_left_lane * 8 + 0), x_ptr + ((b_left + b_left_slot * 8) * K + k_left), b_left + b_left_slot * 8 < B);
       }
       #pragma unroll
       for (int n_right_slot = 0; n_right_slot < 8; ++n_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane * 8 + 0, n_right_lane + n_right_slot * 8), factor_packed_ptr + ((n_right + n_right_slot * 8) * K + k_right), n_right + n_right_slot * 8 < N && k_right < K);
+        copy_async<8>(tiles.right(k_right_lane * 8 + 0, n_right_lane + n_right_slot * 8), factor_packed_ptr + ((n_right + n_right_slot * 8) * K + k_right), n_right + n_right_slot * 8 < N);
       }
     }
     tiles.end(y_so_far);
@@ -746,7 +776,7 @@ __global__ void __launch_bounds__(128, 1) int4_linear_forward_rows16_y_sum2(
   const int n_right = n_start + n_right_lane;
   const int n = n_start + n_lane * 2;
   float y_so_far[4][32] = {};
-  Pipeline<Half, 128, 128, 32, true, true, 4, 1, 3> tiles;
+  Pipeline<Half, 128, 128, 32, true, true, 4, 1, 3, false> tiles;
   for (int k_start = 0; k_start < K + 32 * tiles.ahead; k_start += 32) {
     tiles.begin(y_so_far);
     if (k_start < K) {
@@ -754,11 +784,11 @@ __global__ void __launch_bounds__(128, 1) int4_linear_forward_rows16_y_sum2(
       const int k_right = k_start + k_right_lane * 8;
       #pragma unroll
       for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<8>(tiles.left(b_left_lane + b_left_slot * 32, k_left_lane * 8 + 0), x_ptr + ((b_left + b_left_slot * 32) * K + k_left), b_left + b_left_slot * 32 < B && k_left < K);
+        copy_async<8>(tiles.left(b_left_lane + b_left_slot * 32, k_left_lane * 8 + 0), x_ptr + ((b_left + b_left_slot * 32) * K + k_left), b_left + b_left_slot * 32 < B);
       }
       #pragma unroll
       for (int n_right_slot = 0; n_right_slot < 4; ++n_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane * 8 + 0, n_right_lane + n_right_slot * 32), factor_packed_ptr + ((n_right + n_right_slot * 32) * K + k_right), n_right + n_right_slot * 32 < N && k_right < K);
+        copy_async<8>(tiles.right(k_right_lane * 8 + 0, n_right_lane + n_right_slot * 32), factor_packed_ptr + ((n_right + n_right_slot * 32) * K + k_right), n_right + n_right_slot * 32 < N);
       }
     }
     tiles.end(y_so_far);
@@ -856,7 +886,7 @@ __global__ void __launch_bounds__(128, 1) int4_linear_forward_y_sum_product(
   for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
     x_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 32, B_sizes, x_strides);
   }
-  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < K_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(y_so_far);
     if (tile < K_count) {
@@ -1014,7 +1044,7 @@ __global__ void __launch_bounds__(128) int4_linear_backward_rows16_zero_packed(
   float zero[4];
   #pragma unroll
   for (int i0_slot = 0; i0_slot < 4; ++i0_slot) {
-    load_halves<1>(&zero[i0_slot], zero_ptr + ((i0 + i0_slot) * floor_divide(K, 128) + i1), mask[i0_slot]);
+    load_halves<1>(&zero[i0_slot], zero_ptr + ((i0 + i0_slot) * K_count + i1), mask[i0_slot]);
   }
   if (mask[0]) store<4>(zero_packed_ptr + (i1 * N + i0), &zero[0]);
 }
@@ -1037,7 +1067,7 @@ __global__ void __launch_bounds__(128) int4_linear_backward_rows16_scale_packed(
   float scale[4];
   #pragma unroll
   for (int i0_slot = 0; i0_slot < 4; ++i0_slot) {
-    load_halves<1>(&scale[i0_slot], scale_ptr + ((i0 + i0_slot) * floor_divide(K, 128) + i1), mask[i0_slot]);
+    load_halves<1>(&scale[i0_slot], scale_ptr + ((i0 + i0_slot) * K_count + i1), mask[i0_slot]);
   }
   if (mask[0]) store<4>(scale_packed_ptr + (i1 * N + i0), &scale[0]);
 }
@@ -1075,14 +1105,15 @@ __global__ void __launch_bounds__(128, 1) int4_linear_backward_rows16_d_x_sum(
   const int K_count3 = K_count2 * 2;
   const bool m_left_inside = m_left < K_count3;
   float d_x_sum_so_far[2][16] = {};
+  const int K_count4 = K >> 1;
   const Divisor<int> by_K_count2 = {K_count2, K_count2_inverse};
   const int m_left_index = m_left % by_K_count2;
-  const bool m_left_test = m_left_index < (K >> 1);
+  const bool m_left_test = m_left_index < K_count4;
   const int m_left_index2 = m_left / by_K_count2;
   const int m_left_index3 = m_left_index2 * 4;
   const int m_left_index6 = (m_left_index * 2 + m_left_index2) >> 7;
   const bool m_left_test2 = m_left_index6 < (K >> 7);
-  Pipeline<Half, 64, 64, 32, false, true, 4, 1, 3> tiles;
+  Pipeline<Half, 64, 64, 32, false, true, 4, 1, 3, true> tiles;
   for (int tile = part; tile < ((N + 31) >> 5) + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_x_sum_so_far);
     if (tile < ((N + 31) >> 5)) {
@@ -1097,7 +1128,7 @@ __global__ void __launch_bounds__(128, 1) int4_linear_backward_rows16_d_x_sum(
       int packed[16];
       #pragma unroll
       for (int n_left_slot = 0; n_left_slot < 16; ++n_left_slot) {
-        load<1>(&packed[n_left_slot], packed_ptr + ((n_left + n_left_slot * 2) * floor_divide(K, 2) + m_left_index), m_left_inside && n_left + n_left_slot * 2 < N && m_left_test);
+        load<1>(&packed[n_left_slot], packed_ptr + ((n_left + n_left_slot * 2) * K_count4 + m_left_index), m_left_inside && n_left + n_left_slot * 2 < N && m_left_test);
       }
       float zero_packed[16];
       #pragma unroll
@@ -1130,7 +1161,7 @@ __global__ void __launch_bounds__(128, 1) int4_linear_backward_rows16_d_x_sum(
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int b_slot = 0; b_slot < 16; ++b_slot) {
-      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < K_count3 && b + (b_slot / 2 * 8 + b_slot % 2) < B) d_x_sum_parts_ptr[part * (floor_divide(K + 1, 2) * B * 2) + (b + (b_slot / 2 * 8 + b_slot % 2)) * (floor_divide(K + 1, 2) * 2) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))] = d_x_sum_so_far[m_slot][b_slot];
+      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < K_count3 && b + (b_slot / 2 * 8 + b_slot % 2) < B) d_x_sum_parts_ptr[part * (K_count2 * B * 2) + (b + (b_slot / 2 * 8 + b_slot % 2)) * (K_count2 * 2) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))] = d_x_sum_so_far[m_slot][b_slot];
     }
   }
 }
@@ -1153,7 +1184,7 @@ __global__ void __launch_bounds__(128) int4_linear_backward_rows16_d_x_sum_finis
   for (int part_start = 0; part_start < parts; part_start += 4) {
     const int part = part_start + part_lane;
     float d_x_sum_parts[2];
-    load<2>(&d_x_sum_parts[0], d_x_sum_parts_ptr + (part * (floor_divide(K + 1, 2) * B * 2) + b * (floor_divide(K + 1, 2) * 2) + m), m < K_count3 && part < parts);
+    load<2>(&d_x_sum_parts[0], d_x_sum_parts_ptr + (part * (K_count2 * B * 2) + b * (K_count2 * 2) + m), m < K_count3 && part < parts);
     #pragma unroll
     for (int m_slot = 0; m_slot < 2; ++m_slot) d_x_so_far[m_slot] += d_x_sum_parts[m_slot];
   }
@@ -1272,7 +1303,7 @@ __global__ void __launch_bounds__(128, 1) int4_linear_backward_d_x_sum_product(
   for (int b_right_slot = 0; b_right_slot < 2; ++b_right_slot) {
     d_y_offset[b_right_slot] = find<Index>(b_right + b_right_slot * 32, B_sizes, d_y_strides);
   }
-  Pipeline<Operand<Float>, 128, 64, 32, false, true, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, false, true, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < N_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_x_so_far);
     if (tile < N_count) {
@@ -2127,7 +2158,7 @@ struct Call {
                              (scale.stride[1] == 1 || K / 128 <= 1) && zero.address % 16 == 0 &&
                              (zero.stride[0] == K / 128 || N <= 1) && (zero.stride[1] == 1 || K / 128 <= 1) &&
                              y.address % 16 == 0 && (y.group_stride[0] == N || B <= 1) &&
-                             (y.stride[1] == 1 || N <= 1) && K % 8 == 0 && N % 8 == 0 && B <= 1073741824 &&
+                             (y.stride[1] == 1 || N <= 1) && K % 128 == 0 && N % 8 == 0 && B <= 1073741824 &&
                              K <= 1073741824 && N <= 1073741824 && x.span < 2147483647 && packed.span < 2147483647 &&
                              scale.span < 2147483647 && zero.span < 2147483647 && y.span < 2147483647 &&
                              K * N <= 1073741824 && K >= 256;
@@ -2257,8 +2288,8 @@ struct Call {
         scale.address % 16 == 0 && (scale.stride[0] == K / 128 || N <= 1) && (scale.stride[1] == 1 || K / 128 <= 1) &&
         zero.address % 16 == 0 && (zero.stride[0] == K / 128 || N <= 1) && (zero.stride[1] == 1 || K / 128 <= 1) &&
         d_y.address % 16 == 0 && (d_y.group_stride[0] == N || B <= 1) && (d_y.stride[1] == 1 || N <= 1) &&
-        d_x.address % 16 == 0 && (d_x.group_stride[0] == K || B <= 1) && (d_x.stride[1] == 1 || K <= 1) && K % 8 == 0 &&
-        N % 8 == 0 && B <= 1073741824 && K <= 1073741824 && N <= 1073741824 && x.span < 2147483647 &&
+        d_x.address % 16 == 0 && (d_x.group_stride[0] == K || B <= 1) && (d_x.stride[1] == 1 || K <= 1) &&
+        K % 128 == 0 && N % 8 == 0 && B <= 1073741824 && K <= 1073741824 && N <= 1073741824 && x.span < 2147483647 &&
         packed.span < 2147483647 && scale.span < 2147483647 && zero.span < 2147483647 && d_y.span < 2147483647 &&
         d_x.span < 2147483647 && (K + 1) / 2 * 8 <= 1073741824 &&
         most(least((N + 31) / 32, most(floor_quotient(multiprocessors(plan) * 2, most(((K + 1) / 2 * 2 + 63) / 64 * ((B + 63) / 64), 1)), 1)), 1) * ((K + 1) / 2) * B * 2 <= 1073741824 &&

@@ -35,16 +35,26 @@ def int4_linear(x, packed, scale, zero, *, group=128):
 
 
 @triton.jit
-def add_2(a0, a1, b0, b1):
-    return a0 + b0, a1 + b1
+def load_in_order(pointers, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
 
 
 @triton.jit
-def floor_divide(a, b):
-    # Rounds down, as Python does, and gives 0 for a zero divisor.
-    safe = tl.where((b == 0) | (b == -1), 1, b)
-    quotient = a // safe - ((a % safe != 0) & ((a < 0) != (safe < 0))).to(tl.int32)
-    return tl.where(b == 0, 0, tl.where(b == -1, -a, quotient))
+def store_in_order(pointers, value, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+
+
+@triton.jit
+def repeated(tile, TIMES: tl.constexpr):
+    """Each column so many times in a row, which is a power of two."""
+    for doubling in tl.static_range(10):
+        if TIMES >> doubling > 1:
+            tile = tl.interleave(tile, tile)
+    return tile
 
 
 @triton.jit
@@ -58,129 +68,128 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
-def as_factor(tile, dtype: tl.constexpr):
-    """Triton cannot multiply float64 tiles that it traces back to narrower reads. It traces nothing past a sum."""
-    if dtype == tl.float64:
-        tile = tl.sum(tile.to(dtype)[:, :, None], 2)
-    return tile.to(dtype)
-
-
-@triton.jit
-def int4_linear_forward_wide(
-    x_ptr, packed_ptr, scale_ptr, zero_ptr, y_ptr, y_sum_parts_ptr, y_parts_ptr, B, K, N, packed_stride_0,
-    packed_stride_1, parts, scale_stride_0, scale_stride_1, x_stride_1, y_stride_1, zero_stride_0, zero_stride_1,
-    B_sizes, x_strides, y_strides, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
-    group: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-    TF32: tl.constexpr,
+def int4_linear_forward_y_sum_product(
+    x_ptr, packed_ptr, scale_ptr, zero_ptr, y_ptr, y_sum_parts_ptr, B, K, N, packed_stride_0, packed_stride_1, parts,
+    scale_stride_0, scale_stride_1, x_stride_1, y_stride_1, zero_stride_0, zero_stride_1, B_sizes, x_strides, y_strides,
+    BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, PACKED_RUNS: tl.constexpr,
+    ZERO_RUNS: tl.constexpr, count2: tl.constexpr, group: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, TF32: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # code[n, k: K] = packed[n, k // 2] >> 4 * (k % 2) & 15
     # weight[n, k] = (float(code[n, k]) - zero[n, k // group]) * scale[n, k // group]
     # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
     # y[*b, n] = y_sum[*b, n]
-    B, K, N, parts, scale_stride_1 = [tl.cast(each, INDEX) for each in (B, K, N, parts, scale_stride_1)]
-    zero_stride_1, group = [tl.cast(each, INDEX) for each in (zero_stride_1, group)]
-    B, N = [each // VECTOR * VECTOR for each in (B, N)]  # the same, now known to allow vectors
+    B, K, N, parts, group = [tl.cast(each, INDEX) for each in (B, K, N, parts, group)]
+    K = K // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
     b_tiles = tl.cdiv(B, BLOCK_B)
     band_start = cell // (b_tiles * 8) * 8
     in_band = cell % (b_tiles * 8)
     band_size = tl.minimum(tl.cdiv(N, BLOCK_N) - band_start, 8)
-    n = (band_start + in_band % band_size) * BLOCK_N + tl.arange(0, BLOCK_N)
-    b = in_band // band_size * BLOCK_B + tl.arange(0, BLOCK_B)
+    n_start = (band_start + in_band % band_size) * BLOCK_N
+    b_start = in_band // band_size * BLOCK_B
+    n_left = n_start + tl.arange(0, BLOCK_N)[:, None]
+    n = n_start + tl.arange(0, BLOCK_N)[:, None]
+    b_right = b_start + tl.arange(0, BLOCK_B)[None, :]
+    b = b_start + tl.arange(0, BLOCK_B)[None, :]
     part = program % parts
+    n_left_inside = (n_left < N) | (BLOCK_N == 1)
     n_inside = (n < N) | (BLOCK_N == 1)
+    b_right_inside = (b_right < B) | (BLOCK_B == 1)
     b_inside = (b < B) | (BLOCK_B == 1)
-    y_sum = tl.zeros([BLOCK_N, BLOCK_B], real)
-    y = tl.zeros([BLOCK_N, BLOCK_B], real)
-    group_count3 = (group + 1) >> 1
-    count2 = K // group
-    K_count2 = K >> 1
-    x_offset = locate(b, B_sizes, x_strides)
-    for group2 in range(0, floor_divide(K - 1, group) + 1):
-        mask = (group2 < count2) & n_inside
-        scale = tl.load(scale_ptr + (n * scale_stride_0 + group2 * scale_stride_1), mask=mask, other=0).to(real)
-        zero = tl.load(zero_ptr + (n * zero_stride_0 + group2 * zero_stride_1), mask=mask, other=0).to(real)
-        k_whole_stop = group_count3 // BLOCK_K * BLOCK_K
-        group_index = group2 * group
-        group_index2 = group_index >> 1
-        group_index4 = (group_index & 1) * 4
-        group_index5 = group_index + 1
-        group_index6 = group_index5 >> 1
-        group_index8 = (group_index5 & 1) * 4
-        for k_start in range(0 + part * BLOCK_K, k_whole_stop, parts * BLOCK_K):
-            k = k_start + tl.arange(0, BLOCK_K)
-            k_index = k * 2
-            index = group_index + k_index
-            test = index < K
-            index2 = group_index2 + k
-            packed = tl.load(packed_ptr + (n[:, None] * packed_stride_0 + index2[None, :] * packed_stride_1), mask=n_inside[:, None] & (index2[None, :] < K_count2), other=0).to(INDEX)
-            x = tl.load(x_ptr + (x_offset[None, :] + index[:, None] * x_stride_1), mask=b_inside[None, :] & test[:, None], other=0).to(real)
-            passed = tl.where(test[None, :], scale[:, None] * (((packed >> group_index4) & 15).to(real) - zero[:, None]), 0.0)
-            y_sum = tl.dot(as_factor(passed, FLOAT), as_factor(tl.where(test[:, None], x, 0.0), FLOAT), y_sum, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
-            index5 = index + 1
-            test3 = index5 < K
-            index6 = group_index6 + k
-            packed2 = tl.load(packed_ptr + (n[:, None] * packed_stride_0 + index6[None, :] * packed_stride_1), mask=n_inside[:, None] & (index6[None, :] < K_count2), other=0).to(INDEX)
-            x2 = tl.load(x_ptr + (x_offset[None, :] + index5[:, None] * x_stride_1), mask=b_inside[None, :] & test3[:, None], other=0).to(real)
-            mask4 = (k_index + 1 < group) & test3
-            passed2 = tl.where(mask4[None, :], scale[:, None] * (((packed2 >> group_index8) & 15).to(real) - zero[:, None]), 0.0)
-            y = tl.dot(as_factor(passed2, FLOAT), as_factor(tl.where(mask4[:, None], x2, 0.0), FLOAT), y, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
-        for k_start_edge in range(k_whole_stop + part * BLOCK_K, group_count3, parts * BLOCK_K):
-            k_edge = k_start_edge + tl.arange(0, BLOCK_K)
-            k_inside_edge = (k_edge < group_count3) | (group_count3 % BLOCK_K == 0)
-            k_index_edge = k_edge * 2
-            index_edge = group_index + k_index_edge
-            test_edge = index_edge < K
-            index_edge2 = group_index2 + k_edge
-            packed_edge = tl.load(packed_ptr + (n[:, None] * packed_stride_0 + index_edge2[None, :] * packed_stride_1), mask=n_inside[:, None] & k_inside_edge[None, :] & (index_edge2[None, :] < K_count2), other=0).to(INDEX)
-            x_edge = tl.load(x_ptr + (x_offset[None, :] + index_edge[:, None] * x_stride_1), mask=b_inside[None, :] & k_inside_edge[:, None] & test_edge[:, None], other=0).to(real)
-            within_edge = k_edge < group_count3
-            passes_edge = within_edge & test_edge
-            passed_edge = tl.where(passes_edge[None, :], scale[:, None] * (((packed_edge >> group_index4) & 15).to(real) - zero[:, None]), 0.0)
-            y_sum = tl.dot(as_factor(passed_edge, FLOAT), as_factor(tl.where(passes_edge[:, None], x_edge, 0.0), FLOAT), y_sum, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
-            index_edge5 = index_edge + 1
-            test_edge3 = index_edge5 < K
-            index_edge6 = group_index6 + k_edge
-            packed_edge2 = tl.load(packed_ptr + (n[:, None] * packed_stride_0 + index_edge6[None, :] * packed_stride_1), mask=n_inside[:, None] & k_inside_edge[None, :] & (index_edge6[None, :] < K_count2), other=0).to(INDEX)
-            x_edge2 = tl.load(x_ptr + (x_offset[None, :] + index_edge5[:, None] * x_stride_1), mask=b_inside[None, :] & k_inside_edge[:, None] & test_edge3[:, None], other=0).to(real)
-            passes_edge2 = within_edge & (k_index_edge + 1 < group) & test_edge3
-            passed_edge2 = tl.where(passes_edge2[None, :], scale[:, None] * (((packed_edge2 >> group_index8) & 15).to(real) - zero[:, None]), 0.0)
-            y = tl.dot(as_factor(passed_edge2, FLOAT), as_factor(tl.where(passes_edge2[:, None], x_edge2, 0.0), FLOAT), y, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
-    if parts > 1:
-        mask7 = n_inside[:, None] & b_inside[None, :]
-        tl.store(y_sum_parts_ptr + (part * (B * N) + n[:, None] * B + b[None, :]), y_sum, mask=mask7)
-        tl.store(y_parts_ptr + (part * (B * N) + n[:, None] * B + b[None, :]), y, mask=mask7)
-    else:
-        tl.store(y_ptr + (locate(b[None, :], B_sizes, y_strides, VECTOR) + n[:, None] * y_stride_1), y_sum + y, mask=n_inside[:, None] & b_inside[None, :])
+    y_so_far = tl.zeros([BLOCK_N, BLOCK_B], tl.float32)
+    K_count = K >> 1
+    count3 = K // group
+    x_offset = locate(b_right, B_sizes, x_strides, VECTOR)
+    for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
+        k_start = tile * BLOCK_K
+        k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
+        k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
+        k_left_run = k_start // 2 + tl.arange(0, PACKED_RUNS)[None, :]
+        k_left_run1 = k_start // count2 + tl.arange(0, ZERO_RUNS)[None, :]
+        k_left_run1_index2 = k_left_run1 * count2 // group
+        mask2 = n_left_inside & ((k_left_run1 < K) | (ZERO_RUNS == 1)) & (k_left_run1_index2 < count3)
+        packed = tl.load(packed_ptr + (n_left * packed_stride_0 + k_left_run * packed_stride_1), mask=n_left_inside & ((k_left_run < K) | (PACKED_RUNS == 1)) & (k_left_run < K_count), other=0).to(INDEX)
+        zero = tl.load(zero_ptr + (n_left * zero_stride_0 + k_left_run1_index2 * zero_stride_1), mask=mask2, other=0).to(tl.float32)
+        scale = tl.load(scale_ptr + (n_left * scale_stride_0 + k_left_run1_index2 * scale_stride_1), mask=mask2, other=0).to(tl.float32)
+        x = tl.load(x_ptr + (x_offset + k_right * x_stride_1), mask=b_right_inside & ((k_right < K) | (BLOCK_K == 1)), other=0)
+        packed2 = repeated(packed, 2)
+        zero2 = repeated(zero, count2)
+        scale2 = repeated(scale, count2)
+        code = (packed2 >> ((k_left & 1) * 4)) & 15
+        weight = (code.to(tl.float32) - zero2) * scale2
+        y_so_far = tl.dot(tl.where((k_left < K) | (BLOCK_K == 1), weight, 0.0).to(FLOAT), x.to(FLOAT), y_so_far, input_precision="tf32" if TF32 else "bf16x6")
+    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_so_far, mask=(parts > 1) & n_inside & b_inside)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y_so_far, mask=(parts == 1) & n_inside & b_inside)
 
 
 @triton.jit
-def int4_linear_forward_wide_finish(
-    y_ptr, y_sum_parts_ptr, y_parts_ptr, B, N, parts, y_stride_1, B_sizes, y_strides, BLOCK_B: tl.constexpr,
-    BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+def int4_linear_forward_y_sum_product_finish(
+    y_ptr, y_sum_parts_ptr, B, N, parts, y_stride_1, B_sizes, y_strides, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
     B, N, parts = [tl.cast(each, INDEX) for each in (B, N, parts)]
-    B = B // VECTOR * VECTOR  # the same, now known to allow vectors
+    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    b_tiles = tl.cdiv(B, BLOCK_B)
-    n = program // b_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None]
-    b = program % b_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, None, :]
-    n_inside = (n < N) | (BLOCK_N == 1)
+    n_tiles = tl.cdiv(N, BLOCK_N)
+    b = program // n_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
+    n = program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
     b_inside = (b < B) | (BLOCK_B == 1)
-    y_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_B], real)
-    y_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_B], real)
+    n_inside = (n < N) | (BLOCK_N == 1)
+    y_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_N], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        mask = n_inside & b_inside & ((part < parts) | (BLOCK_PART == 1))
-        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (B * N) + n * B + b), mask=mask, other=0)
-        y_sum_so_far += y_sum_parts
-        y_parts = tl.load(y_parts_ptr + (part * (B * N) + n * B + b), mask=mask, other=0)
-        y_so_far += y_parts
-    y_sum, y = tl.reduce((y_sum_so_far, y_so_far), 0, add_2, keep_dims=True)
-    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y_sum + y, mask=n_inside & b_inside)
+        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (B * N) + b * N + n), mask=b_inside & n_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
+        y_so_far += y_sum_parts
+    y = tl.sum(y_so_far, 0, keep_dims=True)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + n * y_stride_1), y, mask=b_inside & n_inside)
+
+
+@triton.jit
+def int4_linear_forward_y_sum(
+    x_ptr, packed_ptr, scale_ptr, zero_ptr, y_ptr, y_sum_parts_ptr, B, K, N, packed_stride_0, packed_stride_1, parts,
+    scale_stride_0, scale_stride_1, x_stride_1, y_stride_1, zero_stride_0, zero_stride_1, B_sizes, x_strides, y_strides,
+    BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, group: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # code[n, k: K] = packed[n, k // 2] >> 4 * (k % 2) & 15
+    # weight[n, k] = (float(code[n, k]) - zero[n, k // group]) * scale[n, k // group]
+    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+    # y[*b, n] = y_sum[*b, n]
+    B, K, N, parts, group = [tl.cast(each, INDEX) for each in (B, K, N, parts, group)]
+    K = K // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    n_tiles = tl.cdiv(N, BLOCK_N)
+    b = cell // n_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+    n = cell % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None]
+    part = program % parts
+    b_inside = (b < B) | (BLOCK_B == 1)
+    n_inside = (n < N) | (BLOCK_N == 1)
+    y_so_far = tl.zeros([BLOCK_B, BLOCK_N, BLOCK_K], real)
+    K_count = K >> 1
+    count2 = K // group
+    x_offset = locate(b, B_sizes, x_strides, VECTOR)
+    for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
+        k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
+        k_inside = (k < K) | (BLOCK_K == 1)
+        k_index = k >> 1
+        k_index4 = k // group
+        mask3 = n_inside & k_inside & (k_index4 < count2)
+        x = tl.load(x_ptr + (x_offset + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
+        packed = load_in_order(packed_ptr + (n * packed_stride_0 + k_index * packed_stride_1), n_inside & k_inside & (k_index < K_count)).to(INDEX)
+        zero = load_in_order(zero_ptr + (n * zero_stride_0 + k_index4 * zero_stride_1), mask3).to(real)
+        scale = load_in_order(scale_ptr + (n * scale_stride_0 + k_index4 * scale_stride_1), mask3).to(real)
+        code = (packed >> ((k & 1) * 4)) & 15
+        weight = (code.to(real) - zero) * scale
+        y_so_far = tl.where(k_inside, y_so_far + x * weight, y_so_far)
+    y = tl.sum(y_so_far, 2, keep_dims=True)
+    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y, mask=(parts > 1) & b_inside & n_inside)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=(parts == 1) & b_inside & n_inside)
 
 
 @triton.jit
@@ -299,7 +308,7 @@ def int4_linear_backward_d_x_sum_product_finish(
         d_x_so_far += d_x_sum_parts
     d_x = tl.sum(d_x_so_far, 0, keep_dims=True)
     m_index4 = m % K_count * 2 + m // K_count
-    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + m_index4 * d_x_stride_1), d_x, mask=b_inside & m_inside & (m_index4 < K))
+    store_in_order(d_x_ptr + (locate(b, B_sizes, d_x_strides) + m_index4 * d_x_stride_1), d_x, b_inside & m_inside & (m_index4 < K))
 
 
 @triton.jit
@@ -341,13 +350,13 @@ def int4_linear_backward_d_x_sum(
         mask3 = k_outer_inside & k_inner_inside & n_inside & test
         d_y = tl.load(d_y_ptr + (d_y_offset + n * d_y_stride_1), mask=b_inside & n_inside, other=0).to(real)
         packed = tl.load(packed_ptr + (n * packed_stride_0 + k_outer * packed_stride_1), mask=k_outer_inside & n_inside & k_outer_test, other=0).to(INDEX)
-        zero = tl.load(zero_ptr + (n * zero_stride_0 + index4 * zero_stride_1), mask=mask3, other=0).to(real)
-        scale = tl.load(scale_ptr + (n * scale_stride_0 + index4 * scale_stride_1), mask=mask3, other=0).to(real)
-        d_x_so_far += tl.where(n_inside, d_y * ((((packed >> k_inner_index) & 15).to(real) - zero) * scale), 0.0)
+        zero = load_in_order(zero_ptr + (n * zero_stride_0 + index4 * zero_stride_1), mask3).to(real)
+        scale = load_in_order(scale_ptr + (n * scale_stride_0 + index4 * scale_stride_1), mask3).to(real)
+        d_x_so_far = tl.where(n_inside, d_x_so_far + d_y * ((((packed >> k_inner_index) & 15).to(real) - zero) * scale), d_x_so_far)
     d_x = tl.sum(d_x_so_far, 2, keep_dims=True)
-    tl.store(d_x_sum_parts_ptr + (part * (floor_divide(K + 1, 2) * B * 2) + b * (floor_divide(K + 1, 2) * 2) + k_outer * 2 + k_inner), d_x, mask=(parts > 1) & b_inside & k_outer_inside & k_inner_inside)
+    store_in_order(d_x_sum_parts_ptr + (part * (K_count2 * B * 2) + b * (K_count2 * 2) + k_outer * 2 + k_inner), d_x, (parts > 1) & b_inside & k_outer_inside & k_inner_inside)
     mask5 = (parts == 1) & b_inside & k_outer_inside & k_inner_inside & (index3 < K)
-    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + index3 * d_x_stride_1), d_x, mask=mask5)
+    store_in_order(d_x_ptr + (locate(b, B_sizes, d_x_strides) + index3 * d_x_stride_1), d_x, mask5)
 
 
 @triton.jit
@@ -373,11 +382,11 @@ def int4_linear_backward_d_x_sum_finish(
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         mask = b_inside & k_outer_inside & k_inner_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (floor_divide(K + 1, 2) * B * 2) + b * (floor_divide(K + 1, 2) * 2) + k_outer * 2 + k_inner), mask=mask, other=0)
+        d_x_sum_parts = load_in_order(d_x_sum_parts_ptr + (part * (K_count2 * B * 2) + b * (K_count2 * 2) + k_outer * 2 + k_inner), mask)
         d_x_so_far += d_x_sum_parts
     d_x = tl.sum(d_x_so_far, 0, keep_dims=True)
     index = k_outer * 2 + k_inner
-    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + index * d_x_stride_1), d_x, mask=b_inside & k_outer_inside & k_inner_inside & (index < K))
+    store_in_order(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + index * d_x_stride_1), d_x, b_inside & k_outer_inside & k_inner_inside & (index < K))
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -392,54 +401,108 @@ def plan_forward(call):
     group, K, N, x, scale, zero, packed, y, B_shape = call["group K N x scale zero packed y *B"]
     B_sizes, x_strides, y_strides = merge_axes(B_shape, [x.strides, y.strides])
     B = math.prod(B_shape)
-    part = max(call.reach, (group + 1) // 2 * 2 + floordiv(K - 1, group) * group + group, (group + 1) // 2 + (floordiv(K - 1, group) * group + group) // 2, (floordiv(K - 1, group) * group + group + 1) // 2 + (group + 1) // 2) <= 1073741824
-    INDEX = "int32" if part else "int64"
-    VECTOR = math.gcd(8, B, N, *y_strides)
-    factors = (
-        call.wide if call.wide == "float64" else x.dtype if x.dtype == "bfloat16" and scale.dtype == x.dtype and
-        zero.dtype == x.dtype else "float32"
-    )
-    item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-    side = max(min(256 // item_size_, power_below(call.card.shared_bytes // 512)), 32)
-    count = max(min(side, power_above(B)), 16)
-    is_thin = count <= 32
-    count2 = max(min(side, power_above(N)), 16)
-    BLOCK_N = min(count2, 64) if is_thin else count2
-    count3 = (group + 1) // 2
-    BLOCK_K = max(min(128 // item_size_, power_above(count3)), 16)
-    BLOCK_B = min(count, 64)
-    STAGES = (5 if is_thin else 3) if call.card.shared_bytes >= (BLOCK_N + BLOCK_B) * 384 else 2
-    count4 = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B)
-    programs = (
-        (min(call.card.multiprocessors * 2, count4 * (cdiv(count3, BLOCK_K) // 4)) if cdiv(count3, BLOCK_K) >= 8 else 0)
-        if count4 * 2 <= call.card.multiprocessors * 2 else 0
-    )
-    y_sum_parts = (
-        max(min(cdiv((group + 1) // 2, BLOCK_K), max(programs // max(cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B), 1), 1)), 1)
-    )
-    if y_sum_parts > 1:
-        call.allocate("y_sum_parts", y_sum_parts * N * B, call.wide)
-        call.allocate("y_parts", y_sum_parts * N * B, call.wide)
-    call.launch(
-        int4_linear_forward_wide, cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * y_sum_parts,
-        "x packed scale zero y y_sum_parts y_parts", B, K, N, packed.strides[0], packed.strides[1], y_sum_parts,
-        scale.strides[0], scale.strides[1], x.strides[-1], y.strides[-1], zero.strides[0], zero.strides[1], B_sizes,
-        x_strides, y_strides, BLOCK_B, BLOCK_K, BLOCK_N, group,
-        call.wide if call.wide == "float64" else x.dtype if x.dtype == "bfloat16" and scale.dtype == x.dtype and zero.dtype == x.dtype else "float32",
-        VECTOR, INDEX, call.wide, x.dtype == "float16" and scale.dtype == x.dtype and zero.dtype == x.dtype,
-        num_stages=STAGES,
-    )
-    if y_sum_parts > 1:
-        VECTOR = math.gcd(8, B)
-        count = max(min(VECTOR, 4), 2)
-        wide = (128 if N * B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-        fewer = max(N * B // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-        BLOCK_N, BLOCK_B = fill(min(wide, power_below(fewer)), N, B)
-        BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_N * BLOCK_B))
-        call.launch(
-            int4_linear_forward_wide_finish, cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B), "y y_sum_parts y_parts", B, N,
-            y_sum_parts, y.strides[-1], B_sizes, y_strides, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+    INDEX = "int32" if max(call.reach, math.gcd(group, 1) * K, group) <= 1073741824 else "int64"
+    is_product = call.wide == "float32"
+    if is_product:
+        VECTOR = math.gcd(8, K, *x_strides)
+        in_vectors = VECTOR > 1
+        is_thin = in_vectors and min(N, B) <= 32 and K >= 1024
+        m_most = (
+            max(min(power_above(N), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(N), 64))
         )
+        factors = x.dtype if x.dtype == "bfloat16" and scale.dtype == x.dtype and zero.dtype == x.dtype else "float32"
+        is_single = factors == "float32"
+        BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
+        is_long = is_thin or K > BLOCK_K * 32
+        area = N * B
+        test = factors != "float32" or (x.dtype == "float16" and scale.dtype == x.dtype and zero.dtype == x.dtype)
+        n_most = (
+            max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors and test else 64, max(power_above(B),
+            64))
+        )
+        side = (
+            128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+            call.card.multiprocessors // 4 * 4096 else 32
+        )
+        count = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+        BLOCK_N = min(m_most, count)
+        BLOCK_B = min(n_most, count)
+        tiles = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B)
+        is_heavy = (
+            (test and (BLOCK_N * BLOCK_B > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and BLOCK_N *
+            BLOCK_B > 4096)
+        )
+        warps = 8 if is_heavy else min(BLOCK_N * BLOCK_B // 256, 4)
+        STAGES = (
+            2 if is_thin and call.card.shared_bytes > 131072 else 3 if (BLOCK_N + BLOCK_B) * BLOCK_K * (4 if is_single
+            else 2) * 3 <= call.card.shared_bytes else 2
+        )
+        programs = call.card.multiprocessors * 8 if is_long and tiles * 20 < call.card.multiprocessors * 8 * 7 else 0
+        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B), 1), 1)), 1)
+        if y_sum_parts > 1:
+            call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
+        call.launch(
+            int4_linear_forward_y_sum_product, cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * y_sum_parts,
+            "x packed scale zero y y_sum_parts", B, K, N, packed.strides[0], packed.strides[1], y_sum_parts,
+            scale.strides[0], scale.strides[1], x.strides[-1], y.strides[-1], zero.strides[0], zero.strides[1], B_sizes,
+            x_strides, y_strides, BLOCK_B, BLOCK_K, BLOCK_N, BLOCK_K // 2, floordiv(BLOCK_K, math.gcd(group, BLOCK_K)),
+            math.gcd(group, BLOCK_K), group,
+            x.dtype if x.dtype == "bfloat16" and scale.dtype == x.dtype and zero.dtype == x.dtype else "float32",
+            VECTOR, INDEX, x.dtype == "float16" and scale.dtype == x.dtype and zero.dtype == x.dtype, num_warps=warps,
+            num_stages=STAGES,
+        )
+        if y_sum_parts > 1:
+            VECTOR = math.gcd(8, N, *y_strides)
+            count = max(min(VECTOR, 4), 2)
+            wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
+            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
+            BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
+            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+            call.launch(
+                int4_linear_forward_y_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B), "y y_sum_parts", B, N,
+                y_sum_parts, y.strides[-1], B_sizes, y_strides, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+            )
+    else:
+        VECTOR = math.gcd(8, K, *x_strides)
+        vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
+        width = power_above(K)
+        is_short = vector <= 2 and width > 16 and width <= 128 and B * N >= call.card.multiprocessors * 128
+        blocks = fill(32, B, N)
+        fits = width <= 2048
+        count = B * N * K
+        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
+        is_small = count < 1048576
+        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
+        blocks2 = fill(row_warps * per_thread * 32 // width, B, N)
+        BLOCK_B = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
+        BLOCK_N = blocks[1] if is_short else blocks2[1] if fits else 1
+        BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
+        count2 = 2 if is_short else row_warps if fits else 8
+        warps = min(count2, call.card.most_warps)
+        is_shared = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 and cdiv(K, BLOCK_K) > 16
+        programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
+        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+        if y_sum_parts > 1:
+            call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
+        call.launch(
+            int4_linear_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
+            "x packed scale zero y y_sum_parts", B, K, N, packed.strides[0], packed.strides[1], y_sum_parts,
+            scale.strides[0], scale.strides[1], x.strides[-1], y.strides[-1], zero.strides[0], zero.strides[1], B_sizes,
+            x_strides, y_strides, BLOCK_B, BLOCK_K, BLOCK_N, group, VECTOR, INDEX, call.wide, num_warps=warps,
+        )
+        if y_sum_parts > 1:
+            VECTOR = math.gcd(8, N, *y_strides)
+            count = max(min(VECTOR, 4), 2)
+            wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
+            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
+            BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
+            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+            call.launch(
+                int4_linear_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "y y_sum_parts", B, N,
+                y_sum_parts, y.strides[-1], B_sizes, y_strides, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+            )
 
 
 def plan_backward(call):
@@ -484,8 +547,8 @@ def plan_backward(call):
             call.card.shared_bytes else 2
         )
         programs = (
-            call.card.multiprocessors * 2 if is_long and cdiv(count, BLOCK_M) * cdiv(B, BLOCK_M) * 10 <
-            call.card.multiprocessors * 7 else 0
+            call.card.multiprocessors * 2 if is_long and cdiv(count, BLOCK_M) * cdiv(B, BLOCK_M) * 20 <
+            call.card.multiprocessors * 2 * 7 else 0
         )
         d_x_sum_parts = (
             max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv((K + 1) // 2 * 2, BLOCK_M) * cdiv(B, BLOCK_B), 1), 1)),
@@ -507,8 +570,9 @@ def plan_backward(call):
             count = (K + 1) // 2 * 2
             count2 = max(min(VECTOR, 4), 2)
             wide = (128 if B * count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            wide2 = count2 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count2 * 32) else wide
             fewer = max(B * count // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-            BLOCK_B, BLOCK_M = fill(min(wide, power_below(fewer)), B, count)
+            BLOCK_B, BLOCK_M = fill(min(wide2, power_below(fewer)), B, count)
             BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_M))
             call.launch(
                 int4_linear_backward_d_x_sum_product_finish, cdiv((K + 1) // 2 * 2, BLOCK_M) * cdiv(B, BLOCK_B),
@@ -521,7 +585,10 @@ def plan_backward(call):
         count2 = B * count * 2
         vector = min(VECTOR, 16 // itemsize(d_x)) if d_x.strides[-1] == 1 else 1
         wide = (128 if count2 >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-        wide2 = max(vector, 2) * 8 if count2 <= wide * 15 else wide
+        wide2 = (
+            max(vector, 2) * 8 if count2 <= wide * 15 or (N >= 128 and (N <= 1024 and wide <= max(vector, 2) * 32)) else
+            wide
+        )
         fewer = max(count2 // (call.card.multiprocessors * 2), 512 // max(N, 1), 4)
         elements = wide2 if N > 1024 else min(wide2, power_below(fewer))
         BLOCK_B, BLOCK_K_OUTER, BLOCK_K_INNER = fill(elements, B, count, 2)
@@ -552,8 +619,9 @@ def plan_backward(call):
             count2 = B * count * 2
             count3 = max(min(VECTOR, 4), 2)
             wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+            wide2 = count3 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count3 * 32) else wide
             fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-            BLOCK_B, BLOCK_K_OUTER, BLOCK_K_INNER = fill(min(wide, power_below(fewer)), B, count, 2)
+            BLOCK_B, BLOCK_K_OUTER, BLOCK_K_INNER = fill(min(wide2, power_below(fewer)), B, count, 2)
             BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K_OUTER * BLOCK_K_INNER))
             call.launch(
                 int4_linear_backward_d_x_sum_finish,
@@ -1056,7 +1124,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted)(
-    "73b4f89ce8ea",
+    "29b320030c70",
     Planner(check_params, bind),
     name="int4_linear_1ff70d701f26",
     inputs=("x", "packed", "scale", "zero"),

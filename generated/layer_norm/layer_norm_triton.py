@@ -134,7 +134,7 @@ def layer_norm_forward_looped(
         d_inside2 = (d2 < D) | (BLOCK_D == 1)
         x2 = tl.load(x_ptr + (x_offset + d2 * x_stride_1), mask=b_inside & d_inside2, other=0, eviction_policy="evict_last").to(real)
         difference = x2 - centre
-        scale_sum_so_far += tl.where(d_inside2, difference * difference, 0.0)
+        scale_sum_so_far = tl.where(d_inside2, scale_sum_so_far + difference * difference, scale_sum_so_far)
     scale_sum = tl.sum(scale_sum_so_far, 1, keep_dims=True)
     tl.store(centre_sum_ptr + locate(b, B_sizes, centre_sum_strides), centre_sum, mask=b_inside)
     tl.store(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), scale_sum, mask=b_inside)
@@ -217,7 +217,7 @@ def layer_norm_forward_scale_sum(
         d_inside = (d < D) | (BLOCK_D == 1)
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0).to(real)
         difference = x - centre
-        scale_sum_so_far += tl.where(d_inside, difference * difference, 0.0)
+        scale_sum_so_far = tl.where(d_inside, scale_sum_so_far + difference * difference, scale_sum_so_far)
     scale_sum = tl.sum(scale_sum_so_far, 1, keep_dims=True)
     tl.store(scale_sum_parts_ptr + (part * B + b), scale_sum, mask=b_inside)
 
@@ -328,7 +328,7 @@ def layer_norm_backward_d_scale(
         d_centre_sum = divide(d_centre, D_float)
         d_x = product * scale + d_scale_sum * (2.0 * difference) + d_centre_sum
         tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + d * d_x_stride_1), d_x, mask=d_x_present & d_inside & b_inside)
-        d_weight_sum_so_far += tl.where(b_inside, d_y * difference * scale, 0.0)
+        d_weight_sum_so_far = tl.where(b_inside, d_weight_sum_so_far + d_y * difference * scale, d_weight_sum_so_far)
         d_bias_sum_so_far += d_y
     d_weight_sum, d_bias_sum = tl.reduce((d_weight_sum_so_far, d_bias_sum_so_far), 0, add_2, keep_dims=True)
     tl.store(d_weight_sum_parts_ptr + (program * D + d), d_weight_sum, mask=d_inside)
@@ -399,7 +399,7 @@ def layer_norm_backward_d_scale2(
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=mask, other=0).to(real)
         product = d_y * tl.where(weight_present, weight, 1.0)
         difference = x - centre
-        d_scale_so_far += tl.where(d_inside, product * difference, 0.0)
+        d_scale_so_far = tl.where(d_inside, d_scale_so_far + product * difference, d_scale_so_far)
         d_centre_sum2_so_far += tl.where(d_inside, product, 0.0)
         d_centre_sum3_so_far += tl.where(d_inside, difference, 0.0)
     d_scale, d_centre_sum2, d_centre_sum3 = tl.reduce((d_scale_so_far, d_centre_sum2_so_far, d_centre_sum3_so_far), 1, add_3, keep_dims=True)
@@ -492,7 +492,7 @@ def layer_norm_backward_d_weight_sum2(
         difference = x - centre
         d_x = d_y * weight_or_default * scale + d_scale_sum * (2.0 * difference) + d_centre_sum
         tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + d * d_x_stride_1), d_x, mask=d_x_present & d_inside & b_inside)
-        d_weight_sum_so_far += tl.where(b_inside, d_y * difference * scale, 0.0)
+        d_weight_sum_so_far = tl.where(b_inside, d_weight_sum_so_far + d_y * difference * scale, d_weight_sum_so_far)
         d_bias_sum_so_far += d_y
     d_weight_sum, d_bias_sum = tl.reduce((d_weight_sum_so_far, d_bias_sum_so_far), 0, add_2, keep_dims=True)
     tl.store(d_weight_sum_parts_ptr + (part * D + d), d_weight_sum, mask=d_inside)
@@ -544,7 +544,7 @@ def plan_forward(call):
         VECTOR = math.gcd(8, D, *x_strides, *y_strides)
         width = power_above(D)
         fits = width <= 32768
-        row_warps = max(min(width // 512, 32), 4)
+        row_warps = 1 if width == 512 and B * D >= 1048576 else max(min(width // 512, 32), 4)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
         per_thread = max(vector, 2) if B * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
         b_block = power_below(row_warps * per_thread * 32 // width)
@@ -580,8 +580,9 @@ def plan_forward(call):
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if centre_sum_parts >= 128 and (centre_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // centre_sum_parts, 4)
-        BLOCK_B = fit(B, min(wide, power_below(fewer)))
+        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
         BLOCK_PART = fit(centre_sum_parts, 1024 // BLOCK_B)
         call.launch(
             layer_norm_forward_centre_sum_finish, cdiv(B, BLOCK_B), "centre_sum centre_sum_parts", B, centre_sum_parts,
@@ -601,8 +602,9 @@ def plan_forward(call):
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if scale_sum_parts >= 128 and (scale_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // scale_sum_parts, 4)
-        BLOCK_B = fit(B, min(wide, power_below(fewer)))
+        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
         BLOCK_PART = fit(scale_sum_parts, 1024 // BLOCK_B)
         call.launch(
             layer_norm_forward_scale_sum_finish, cdiv(B, BLOCK_B), "scale_sum scale_sum_parts", B, scale_sum_parts,
@@ -656,8 +658,9 @@ def plan_backward(call):
             VECTOR = math.gcd(8, D)
             count = max(min(VECTOR, 4), 2)
             wide = (128 if D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = count * 8 if d_scale_parts >= 128 and (d_scale_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(D // (call.card.multiprocessors * 2), 512 // d_scale_parts, 4)
-            BLOCK_D = fit(D, min(wide, power_below(fewer)))
+            BLOCK_D = fit(D, min(wide2, power_below(fewer)))
             BLOCK_PART = fit(d_scale_parts, 1024 // BLOCK_D)
             call.launch(
                 layer_norm_backward_d_weight_sum, cdiv(D, BLOCK_D),
@@ -682,8 +685,9 @@ def plan_backward(call):
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if d_scale_parts >= 128 and (d_scale_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // d_scale_parts, 4)
-        BLOCK_B = fit(B, min(wide, power_below(fewer)))
+        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
         BLOCK_PART = fit(d_scale_parts, 1024 // BLOCK_B)
         call.allocate("d_scale", B, call.wide)
         call.allocate("d_centre_sum2", B, call.wide)
@@ -696,7 +700,9 @@ def plan_backward(call):
         VECTOR = math.gcd(8, D, *d_y_strides, *x_strides, *d_x_strides)
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
         wide = (128 if D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-        wide2 = max(vector, 2) * 8 if D <= wide * 15 else wide
+        wide2 = (
+            max(vector, 2) * 8 if D <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(vector, 2) * 32)) else wide
+        )
         fewer = max(D // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
         elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
         BLOCK_D = fit(D, elements)
@@ -715,8 +721,9 @@ def plan_backward(call):
         VECTOR = math.gcd(8, D)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-        BLOCK_D = fit(D, min(wide, power_below(fewer)))
+        BLOCK_D = fit(D, min(wide2, power_below(fewer)))
         BLOCK_PART = fit(d_weight_sum_parts, 1024 // BLOCK_D)
         call.launch(
             layer_norm_backward_d_weight_sum_finish, cdiv(D, BLOCK_D),
@@ -1129,7 +1136,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "e5da8a8c7a5c",
+    "9201943dd0c3",
     Planner(check_params, bind),
     name="layer_norm_bca153cd29cc",
     inputs=("x", "weight", "bias"),

@@ -333,6 +333,8 @@ __device__ __forceinline__ void copy_async(T& to, const T* from, bool inside = t
   } else {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" : : "r"(address), "l"(from), "n"(N * sizeof(T)), "r"(bytes));
   }
+#elif !defined(__CUDACC__)
+  emulation::start_copy(&to, inside ? from : nullptr, N * sizeof(T));
 #else
   *reinterpret_cast<Pack<T, N>*>(&to) = inside ? *reinterpret_cast<const Pack<T, N>*>(from) : Pack<T, N>{};
 #endif
@@ -531,13 +533,45 @@ __device__ __forceinline__ unsigned long long moved(unsigned long long descripto
   return (descriptor & ~0ull << 32) | (unsigned(descriptor) + step);
 }
 
+// The products that a group starts between the first two of these are one batch. The third waits for all but the latest.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+__device__ __forceinline__ void start_products() { asm volatile("wgmma.fence.sync.aligned;" : : : "memory"); }
+__device__ __forceinline__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory"); }
+template <int BATCHES>
+__device__ __forceinline__ void await_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(BATCHES) : "memory"); }
+#else
+__device__ __forceinline__ void start_products() {}
+__device__ __forceinline__ void commit_products() {}
+template <int BATCHES>
+__device__ __forceinline__ void await_products() {}
+#endif
+
+// For cards without warp groups, and for types without tensor cores.
+template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
+__device__ __forceinline__ void multiply_without_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
+  if constexpr (has_tensor_cores<T>) {
+    multiply_in_warps<DOWN, ACROSS>(sums, left, right);
+  } else {
+    const unsigned m = threadIdx.x / 32 / ACROSS * 16 + threadIdx.x % 32 / 4, n = threadIdx.x / 32 % ACROSS * 8 + threadIdx.x % 4 * 2;
+    #pragma unroll(K > 16 ? 4 : K)
+    for (int k = 0; k < K; ++k) {
+      #pragma unroll
+      for (int i = 0; i < ROWS; ++i) {
+        const float a = left.further(m, k, i / 2 * 16 * DOWN + i % 2 * 8);
+        #pragma unroll
+        for (int j = 0; j < COLUMNS; ++j) sums[i][j] += a * static_cast<float>(right.further(n + j % 2, k, j / 2 * 8 * ACROSS));
+      }
+    }
+  }
+}
+
 // Only starts the product.
 template <int WARPS, bool ADDS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   unsigned long long lefts = 0, rights = right.described(0);
   if constexpr (!Left::in_registers) lefts = left.described(threadIdx.x / 128 * 64);
-  asm volatile("wgmma.fence.sync.aligned;" : : : "memory");
+  start_products();
   #pragma unroll
   for (int k = 0; k < K; k += 16) {
     #pragma unroll
@@ -550,7 +584,7 @@ __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS],
       else group_mma<T, N, ADDS, Left::in_registers, Left::along_k, ALONG_K>(sums[i], sums[i + 1], a, from, by);
     }
   }
-  asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory");
+  commit_products();
 #endif
 }
 
@@ -560,7 +594,7 @@ __device__ __forceinline__ void settle(float (&sums)[ROWS][COLUMNS], Others&... 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   if constexpr (WARPS % 4 == 0) {
     if constexpr (sizeof...(others)) settle<WARPS>(others...);
-    else asm volatile("wgmma.wait_group.sync.aligned 0;" : : : "memory");
+    else await_products<0>();
     #pragma unroll
     for (int i = 0; i < ROWS * COLUMNS; ++i) asm volatile("" : "+f"(sums[i / COLUMNS][i % COLUMNS]) : : "memory");
   }
@@ -572,18 +606,28 @@ template <typename... Rings>
 __device__ __forceinline__ void commit_copies(Rings&... rings) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" : : : "memory");
+#elif !defined(__CUDACC__)
+  emulation::commit_copies();
 #endif
   (rings.turn(), ...);
 }
 
-// A barrier, after which only the latest groups of copies are still under way.
-template <int GROUPS, bool FOR_WARP_GROUPS = true>
-__device__ __forceinline__ void await_copies() {
+template <int GROUPS>
+__device__ __forceinline__ void await_own_copies() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" : : "n"(GROUPS) : "memory");
+#elif !defined(__CUDACC__)
+  emulation::await_copies(GROUPS);
 #endif
+}
+
+// A barrier, after which only the latest groups of copies are still under way. Warp groups see what was stored from
+// registers only after a fence, which would also wait for those copies.
+template <int GROUPS, bool AFTER_STORES>
+__device__ __forceinline__ void await_copies() {
+  await_own_copies<GROUPS>();
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  if constexpr (FOR_WARP_GROUPS) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+  if constexpr (AFTER_STORES) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
 #endif
   __syncthreads();
 }
@@ -603,7 +647,7 @@ __device__ __forceinline__ unsigned char* shared_memory() {
 }
 
 // A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
-template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES>
+template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES>
 struct Pipeline {
   static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
   static constexpr int running = in_groups && STAGES > 3;  // products that may go on into the next turn
@@ -622,10 +666,8 @@ struct Pipeline {
 
   // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups then start on the oldest.
   __device__ __forceinline__ void begin(float (&sums)[rows][columns]) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    if constexpr (in_groups) asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(running) : "memory");
-#endif
-    await_copies<ahead - 1, in_groups>();
+    if constexpr (in_groups) await_products<running>();
+    await_copies<ahead - 1, in_groups && STORES>();
     if constexpr (in_groups) {
       if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
     }
@@ -635,26 +677,12 @@ struct Pipeline {
     commit_copies();
     filling = filling + 1 == STAGES ? 0 : filling + 1;
     if (turns++ < ahead) return;
-    const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 16, n = threadIdx.x / 32 % ACROSS * 8;
-    if constexpr (!has_tensor_cores<T>) in_registers(sums, stage(oldest), m + lane / 4, n + lane % 4 * 2);
-    else if constexpr (!in_groups) multiply_in_warps<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
+    if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
     oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
   }
 
   __device__ __forceinline__ void finish(float (&sums)[rows][columns]) {
     if constexpr (in_groups) settle<DOWN>(sums);
-  }
-
-  __device__ __forceinline__ static void in_registers(float (&sums)[rows][columns], Stage& from, unsigned m, unsigned n) {
-    #pragma unroll(K > 16 ? 4 : K)
-    for (int k = 0; k < K; ++k) {
-      #pragma unroll
-      for (int i = 0; i < rows; ++i) {
-        const float a = from.left.further(m, k, i / 2 * 16 * DOWN + i % 2 * 8);
-        #pragma unroll
-        for (int j = 0; j < columns; ++j) sums[i][j] += a * static_cast<float>(from.right.further(n + j % 2, k, j / 2 * 8 * ACROSS));
-      }
-    }
   }
 };
 
@@ -692,7 +720,7 @@ __global__ void __launch_bounds__(128, 1) linear_none_forward_y_sum_product(
   for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
     x_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 32, B_sizes, x_strides);
   }
-  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < K_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(y_sum_so_far);
     if (tile < K_count) {
@@ -861,7 +889,7 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_d_x_sum_product(
   for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
     d_y_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 32, B_sizes, d_y_strides);
   }
-  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < N_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_x_so_far);
     if (tile < N_count) {
@@ -1012,7 +1040,7 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_d_weight_sum_prod
   const Index k = k_start + k_lane * 2;
   const Index part = program % by_parts;
   float d_weight_so_far[4][16] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < B_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_weight_so_far);
     if (tile < B_count) {
@@ -1239,7 +1267,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_square(
     load<2>(&bias[n_slot], bias_ptr + (n + n_slot / 2 * 16), bias_present && n + n_slot / 2 * 16 < N);
   }
   float y_sum_so_far[8][8] = {};
-  Pipeline<float, 128, 64, 16, true, true, 2, 2, 3> tiles;
+  Pipeline<float, 128, 64, 16, true, true, 2, 2, 3, false> tiles;
   for (int k_start = 0; k_start < K + 16 * tiles.ahead; k_start += 16) {
     tiles.begin(y_sum_so_far);
     if (k_start < K) {
@@ -1322,7 +1350,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_y_sum_product(
   for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
     x_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 32, B_sizes, x_strides);
   }
-  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < K_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(y_sum_so_far);
     if (tile < K_count) {
@@ -1490,35 +1518,84 @@ __global__ void __launch_bounds__(256) linear_relu_forward_y_sum(
   if (mask5 && k_lane == 0) y_sum_test_ptr[y_sum_test_offset + n * y_sum_test_stride_1] = y_sum_test;
 }
 
-// A factor of a product is computed once, not once for each tile.
-__global__ void __launch_bounds__(128) linear_relu_backward_square_factor_packed(
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
+// d_bias[n] = d_bias_sum[n]
+// factor_packed[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
+__global__ void __launch_bounds__(128) linear_relu_backward_square_d_bias_sum(
     const float* __restrict__ d_y_ptr, const bool* __restrict__ y_sum_test_ptr, float* __restrict__ factor_packed_ptr,
-    int B, int N) {
+    float* __restrict__ d_bias_sum_parts_ptr, int B, int N, int parts, long long parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_n = program * 1024 + thread * 4;
-  bool b_n_inside[8];
-  #pragma unroll
-  for (int b_n_slot = 0; b_n_slot < 8; ++b_n_slot) b_n_inside[b_n_slot] = b_n + b_n_slot / 4 * 512 < B * N;
-  bool y_sum_test[8];
-  #pragma unroll
-  for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
-    load<4>(&y_sum_test[b_n_slot], y_sum_test_ptr + (b_n + b_n_slot / 4 * 512), b_n_inside[b_n_slot]);
+  const int b_lane = thread / 32;
+  const int n_lane = thread % 32;
+  const Divisor<int> by_parts = {parts, parts_inverse};
+  const int n = program / by_parts * 128 + n_lane * 4;
+  const int part = program % by_parts;
+  float d_bias_sum_so_far[4] = {};
+  for (int tile = part; tile < ((B + 7) >> 3); tile += parts) {
+    const int b = tile * 8 + b_lane;
+    bool y_sum_test[2][4];
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 2; ++b_slot) {
+      load<4>(&y_sum_test[b_slot][0], y_sum_test_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
+    }
+    float d_y[2][4];
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 2; ++b_slot) {
+      load<4>(&d_y[b_slot][0], d_y_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
+    }
+    float factor_packed[2][4];
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 2; ++b_slot) {
+      #pragma unroll
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        factor_packed[b_slot][n_slot] = y_sum_test[b_slot][n_slot] ? 0.0f : d_y[b_slot][n_slot];
+      }
+    }
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 2; ++b_slot) {
+      if (n < N && b + b_slot * 4 < B) store<4>(factor_packed_ptr + ((b + b_slot * 4) * N + n), &factor_packed[b_slot][0]);
+    }
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 2; ++b_slot) {
+      #pragma unroll
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        d_bias_sum_so_far[n_slot] = b + b_slot * 4 < B && !y_sum_test[b_slot][n_slot] ? d_bias_sum_so_far[n_slot] + d_y[b_slot][n_slot] : d_bias_sum_so_far[n_slot];
+      }
+    }
   }
-  float d_y[8];
+  float d_bias_sum[4];
   #pragma unroll
-  for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
-    load<4>(&d_y[b_n_slot], d_y_ptr + (b_n + b_n_slot / 4 * 512), b_n_inside[b_n_slot]);
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    d_bias_sum[n_slot] = across_threads<Sum, 96, 128>(d_bias_sum_so_far[n_slot]);
   }
-  float d_y_sum[8];
+  if (n < N && b_lane == 0) store<4>(d_bias_sum_parts_ptr + (part * N + n), &d_bias_sum[0]);
+}
+
+// Combines the partial results in a fixed order.
+__global__ void __launch_bounds__(32) linear_relu_backward_square_d_bias_sum_finish(
+    float* __restrict__ d_bias_ptr, const float* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, int N,
+    int parts) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = thread / 2;
+  const int n_lane = thread % 2;
+  const int n = program * 8 + n_lane * 4;
+  float d_bias_so_far[4] = {};
+  for (int part_start = 0; part_start < parts; part_start += 16) {
+    const int part = part_start + part_lane;
+    float d_bias_sum_parts[4];
+    load<4>(&d_bias_sum_parts[0], d_bias_sum_parts_ptr + (part * N + n), n < N && part < parts);
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 4; ++n_slot) d_bias_so_far[n_slot] += d_bias_sum_parts[n_slot];
+  }
+  float d_bias[4];
   #pragma unroll
-  for (int b_n_slot = 0; b_n_slot < 8; ++b_n_slot) {
-    d_y_sum[b_n_slot] = y_sum_test[b_n_slot] ? 0.0f : d_y[b_n_slot];
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    d_bias[n_slot] = across_threads<Sum, 30, 32>(d_bias_so_far[n_slot]);
   }
-  #pragma unroll
-  for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
-    if (b_n_inside[b_n_slot]) store<4>(factor_packed_ptr + (b_n + b_n_slot / 4 * 512), &d_y_sum[b_n_slot]);
-  }
+  if (d_bias_present && n < N && part_lane == 0) store<4>(d_bias_ptr + n, &d_bias[0]);
 }
 
 // d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
@@ -1543,7 +1620,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_x_sum(
   const int k_right = k_start + k_right_lane * 4;
   const int k = k_start + k_lane * 2;
   float d_x_so_far[8][8] = {};
-  Pipeline<float, 128, 64, 16, true, false, 2, 2, 3> tiles;
+  Pipeline<float, 128, 64, 16, true, false, 2, 2, 3, false> tiles;
   for (int n_start = 0; n_start < N + 16 * tiles.ahead; n_start += 16) {
     tiles.begin(d_x_so_far);
     if (n_start < N) {
@@ -1592,7 +1669,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_weight_s
   const int k_right = k_start + k_right_lane * 4;
   const int k = k_start + k_lane * 2;
   float d_weight_so_far[8][8] = {};
-  Pipeline<float, 128, 64, 16, false, false, 2, 2, 3> tiles;
+  Pipeline<float, 128, 64, 16, false, false, 2, 2, 3, false> tiles;
   for (int b_start = 0; b_start < B + 16 * tiles.ahead; b_start += 16) {
     tiles.begin(d_weight_so_far);
     if (b_start < B) {
@@ -1622,106 +1699,63 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_weight_s
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
 // d_bias[n] = d_bias_sum[n]
-__global__ void __launch_bounds__(128) linear_relu_backward_square_d_bias_sum(
-    const float* __restrict__ d_y_ptr, const bool* __restrict__ y_sum_test_ptr,
-    float* __restrict__ d_bias_sum_parts_ptr, int B, int N, int parts, long long parts_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 32;
-  const int n_lane = thread % 32;
-  const Divisor<int> by_parts = {parts, parts_inverse};
-  const int n = program / by_parts * 128 + n_lane * 4;
-  const int part = program % by_parts;
-  float d_bias_sum_so_far[4] = {};
-  for (int tile = part; tile < ((B + 7) >> 3); tile += parts) {
-    const int b = tile * 8 + b_lane;
-    float d_y[2][4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<4>(&d_y[b_slot][0], d_y_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
-    }
-    bool y_sum_test[2][4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<4>(&y_sum_test[b_slot][0], y_sum_test_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      #pragma unroll
-      for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        d_bias_sum_so_far[n_slot] = b + b_slot * 4 < B && !y_sum_test[b_slot][n_slot] ? d_bias_sum_so_far[n_slot] + d_y[b_slot][n_slot] : d_bias_sum_so_far[n_slot];
-      }
-    }
-  }
-  float d_bias_sum[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    d_bias_sum[n_slot] = across_threads<Sum, 96, 128>(d_bias_sum_so_far[n_slot]);
-  }
-  if (n < N && b_lane == 0) store<4>(d_bias_sum_parts_ptr + (part * N + n), &d_bias_sum[0]);
-}
-
-// Combines the partial results in a fixed order.
-__global__ void __launch_bounds__(32) linear_relu_backward_square_d_bias_sum_finish(
-    float* __restrict__ d_bias_ptr, const float* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, int N,
-    int parts) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int part_lane = thread / 2;
-  const int n_lane = thread % 2;
-  const int n = program * 8 + n_lane * 4;
-  float d_bias_so_far[4] = {};
-  for (int part_start = 0; part_start < parts; part_start += 16) {
-    const int part = part_start + part_lane;
-    float d_bias_sum_parts[4];
-    load<4>(&d_bias_sum_parts[0], d_bias_sum_parts_ptr + (part * N + n), n < N && part < parts);
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 4; ++n_slot) d_bias_so_far[n_slot] += d_bias_sum_parts[n_slot];
-  }
-  float d_bias[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    d_bias[n_slot] = across_threads<Sum, 30, 32>(d_bias_so_far[n_slot]);
-  }
-  if (d_bias_present && n < N && part_lane == 0) store<4>(d_bias_ptr + n, &d_bias[0]);
-}
-
-// A factor of a product is computed once, not once for each tile.
+// factor_packed[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) linear_relu_backward_factor_packed(
-    Data<Float> d_y_ptr, const bool* __restrict__ y_sum_test_ptr, Data<Float> factor_packed_ptr, Index B, Index BLOCK_B,
-    Index BLOCK_N, Index N, Index d_y_stride_1, Index n_tiles, long long n_tiles_inverse, Index y_sum_test_stride_1,
-    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes y_sum_test_strides) {
+__global__ void __launch_bounds__(256) linear_relu_backward_d_bias_sum(
+    Data<Float> d_y_ptr, const bool* __restrict__ y_sum_test_ptr, Data<Float> d_bias_ptr, Data<Float> factor_packed_ptr,
+    real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, Index B, Index BLOCK_B, Index BLOCK_N, Index N,
+    Index count, Index d_bias_stride_0, Index d_y_stride_1, Index parts, long long parts_inverse,
+    Index y_sum_test_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_y_strides,
+    READ_IN_PLACE Axes y_sum_test_strides) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_N / 8, BLOCK_B);
   const int n_lane = lane_of(thread, 1, BLOCK_N / 8);
-  const Divisor<Index> by_n_tiles = {n_tiles, n_tiles_inverse};
-  const Index b = program / by_n_tiles * BLOCK_B + b_lane;
-  const Index n = program % by_n_tiles * BLOCK_N + n_lane * VECTOR;
-  const Index y_sum_test_offset = find<Index>(b, B_sizes, y_sum_test_strides);
-  const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
-  bool mask[8];
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index n = program / by_parts * BLOCK_N + n_lane * VECTOR;
+  const Index part = program % by_parts;
+  real d_bias_so_far[8] = {};
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index b = tile * BLOCK_B + b_lane;
+    const bool b_inside = b < B;
+    const Index y_sum_test_offset = find<Index>(b, B_sizes, y_sum_test_strides);
+    const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+    bool y_sum_test[8];
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+      load<VECTOR>(&y_sum_test[n_slot], y_sum_test_ptr + (y_sum_test_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(y_sum_test_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
+    }
+    real d_y[8];
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[n_slot], d_y_ptr + (d_y_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
+    }
+    real factor_packed[8];
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; ++n_slot) {
+      factor_packed[n_slot] = y_sum_test[n_slot] ? real(0.0) : d_y[n_slot];
+    }
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+      store_data<VECTOR>(factor_packed_ptr + (b * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &factor_packed[n_slot], n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
+    }
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; ++n_slot) {
+      d_bias_so_far[n_slot] = b_inside && !y_sum_test[n_slot] ? d_bias_so_far[n_slot] + d_y[n_slot] : d_bias_so_far[n_slot];
+    }
+  }
+  real d_bias[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    mask[n_slot] = b < B && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N;
+    d_bias[n_slot] = across_some_threads<Sum, 256>(d_bias_so_far[n_slot], (BLOCK_B - 1) * (BLOCK_N / 8));
   }
-  bool y_sum_test[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    load<VECTOR>(&y_sum_test[n_slot], y_sum_test_ptr + (y_sum_test_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(y_sum_test_stride_1)), mask[n_slot]);
+    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &d_bias[n_slot], parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
-  real d_y[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    load_data<VECTOR>(&d_y[n_slot], d_y_ptr + (d_y_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), mask[n_slot]);
-  }
-  real d_y_sum[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) d_y_sum[n_slot] = y_sum_test[n_slot] ? real(0.0) : d_y[n_slot];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    store_data<VECTOR>(factor_packed_ptr + (b * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &d_y_sum[n_slot], mask[n_slot]);
+    store_data<VECTOR>(d_bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias[n_slot], d_bias_present && parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
 }
 
@@ -1754,7 +1788,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_d_x_sum_product(
   const Index k = k_start + k_lane * 2;
   const Index part = program % by_parts;
   float d_x_so_far[4][16] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < N_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_x_so_far);
     if (tile < N_count) {
@@ -1801,16 +1835,14 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_d_x_sum_product(
 // d_x[*b, k] = d_x_sum[*b, k]
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_relu_backward_d_x_sum(
-    Data<Float> weight_ptr, Data<Float> d_y_ptr, const bool* __restrict__ y_sum_test_ptr, Data<Float> d_x_ptr,
-    real* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N,
-    Index K, Index N, Index count, Index d_x_stride_1, Index d_y_stride_1, Index k_tiles, long long k_tiles_inverse,
-    Index parts, long long parts_inverse, Index weight_stride_0, Index weight_stride_1, Index y_sum_test_stride_1,
-    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_x_strides, READ_IN_PLACE Axes d_y_strides,
-    READ_IN_PLACE Axes y_sum_test_strides) {
+    Data<Float> weight_ptr, Data<Float> d_x_ptr, Data<Float> factor_packed_ptr, real* __restrict__ d_x_sum_parts_ptr,
+    bool d_x_present, Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N, Index K, Index N, Index count,
+    Index d_x_stride_1, Index k_tiles, long long k_tiles_inverse, Index parts, long long parts_inverse,
+    Index weight_stride_0, Index weight_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_x_strides) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_N * (BLOCK_K / 4), BLOCK_B);
-  const int k_lane = lane_of(thread, BLOCK_N, BLOCK_K / 4);
+  const int b_lane = lane_of(thread, BLOCK_N * BLOCK_K, BLOCK_B / 4);
+  const int k_lane = lane_of(thread, BLOCK_N, BLOCK_K);
   const int n_lane = lane_of(thread, 1, BLOCK_N);
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
@@ -1818,42 +1850,35 @@ __global__ void __launch_bounds__(256) linear_relu_backward_d_x_sum(
   const Index b = cell / by_k_tiles * BLOCK_B + b_lane;
   const Index k = cell % by_k_tiles * BLOCK_K + k_lane;
   const Index part = program % by_parts;
-  const bool b_inside = b < B;
+  const bool k_inside = k < K;
   real d_x_so_far[4] = {};
-  const Index y_sum_test_offset = find<Index>(b, B_sizes, y_sum_test_strides);
-  const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
   for (Index tile = part; tile < count; tile += parts) {
     const Index n = tile * BLOCK_N + n_lane;
     const bool n_inside = n < N;
-    const bool mask = b_inside && n_inside;
-    bool y_sum_test;
-    load<1>(&y_sum_test, y_sum_test_ptr + (y_sum_test_offset + n * y_sum_test_stride_1), mask);
-    real d_y;
-    load_data<1>(&d_y, d_y_ptr + (d_y_offset + n * d_y_stride_1), mask);
-    real weight[4];
+    real factor_packed[4];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load_data<1>(&weight[k_slot], weight_ptr + (n * weight_stride_0 + (k + k_slot * (BLOCK_K / 4)) * weight_stride_1), k + k_slot * (BLOCK_K / 4) < K && n_inside);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load_data<1>(&factor_packed[b_slot], factor_packed_ptr + ((b + b_slot * (BLOCK_B / 4)) * N + n), b + b_slot * (BLOCK_B / 4) < B && n_inside);
     }
-    const real d_y_sum = y_sum_test ? real(0.0) : d_y;
+    real weight;
+    load_data<1>(&weight, weight_ptr + (n * weight_stride_0 + k * weight_stride_1), k_inside && n_inside);
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      d_x_so_far[k_slot] = n_inside & (d_y_sum != real(0.0)) ? d_x_so_far[k_slot] + d_y_sum * weight[k_slot] : d_x_so_far[k_slot];
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      d_x_so_far[b_slot] = n_inside ? d_x_so_far[b_slot] + factor_packed[b_slot] * weight : d_x_so_far[b_slot];
     }
   }
   real d_x[4];
   #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    d_x[k_slot] = across_some_threads<Sum, 256>(d_x_so_far[k_slot], BLOCK_N - 1);
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    d_x[b_slot] = across_some_threads<Sum, 256>(d_x_so_far[b_slot], BLOCK_N - 1);
   }
   #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    store_one(d_x_sum_parts_ptr + (part * (B * K) + b * K + (k + k_slot * (BLOCK_K / 4))), d_x[k_slot], parts > 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0);
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    store_one(d_x_sum_parts_ptr + (part * (B * K) + (b + b_slot * (BLOCK_B / 4)) * K + k), d_x[b_slot], parts > 1 && b + b_slot * (BLOCK_B / 4) < B && k_inside && n_lane == 0);
   }
-  const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
   #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    store_one(d_x_ptr + (d_x_offset + (k + k_slot * (BLOCK_K / 4)) * d_x_stride_1), d_x[k_slot], d_x_present && parts == 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0);
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    store_one(d_x_ptr + (find<Index>(b + b_slot * (BLOCK_B / 4), B_sizes, d_x_strides) + k * d_x_stride_1), d_x[b_slot], d_x_present && parts == 1 && b + b_slot * (BLOCK_B / 4) < B && k_inside && n_lane == 0);
   }
 }
 
@@ -1886,7 +1911,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_d_weight_sum_prod
   const Index k = k_start + k_lane * 2;
   const Index part = program % by_parts;
   float d_weight_so_far[4][16] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < B_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_weight_so_far);
     if (tile < B_count) {
@@ -1938,12 +1963,11 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_d_weight_sum_prod
 // d_weight[n, k] = d_weight_sum[n, k]
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_relu_backward_d_weight_sum(
-    Data<Float> x_ptr, Data<Float> d_y_ptr, const bool* __restrict__ y_sum_test_ptr, Data<Float> d_weight_ptr,
+    Data<Float> x_ptr, Data<Float> d_weight_ptr, Data<Float> factor_packed_ptr,
     real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index B, Index BLOCK_B, Index BLOCK_K,
-    Index BLOCK_N, Index K, Index N, Index count, Index d_weight_stride_0, Index d_weight_stride_1, Index d_y_stride_1,
-    Index n_tiles, long long n_tiles_inverse, Index parts, long long parts_inverse, Index x_stride_1,
-    Index y_sum_test_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes x_strides,
-    READ_IN_PLACE Axes y_sum_test_strides) {
+    Index BLOCK_N, Index K, Index N, Index count, Index d_weight_stride_0, Index d_weight_stride_1, Index n_tiles,
+    long long n_tiles_inverse, Index parts, long long parts_inverse, Index x_stride_1, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes x_strides) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_N / 8 * BLOCK_K, BLOCK_B);
@@ -1960,25 +1984,17 @@ __global__ void __launch_bounds__(256) linear_relu_backward_d_weight_sum(
   for (Index tile = part; tile < count; tile += parts) {
     const Index b = tile * BLOCK_B + b_lane;
     const bool b_inside = b < B;
-    const Index y_sum_test_offset = find<Index>(b, B_sizes, y_sum_test_strides);
-    const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
     const Index x_offset = find<Index>(b, B_sizes, x_strides);
-    bool y_sum_test[8];
+    real factor_packed[8];
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-      load<VECTOR>(&y_sum_test[n_slot], y_sum_test_ptr + (y_sum_test_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(y_sum_test_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
-    }
-    real d_y[8];
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-      load_data<VECTOR>(&d_y[n_slot], d_y_ptr + (d_y_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
+      load_data<VECTOR>(&factor_packed[n_slot], factor_packed_ptr + (b * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
     }
     real x;
     load_data<1>(&x, x_ptr + (x_offset + k * x_stride_1), k_inside && b_inside);
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      const real d_y_sum = y_sum_test[n_slot] ? real(0.0) : d_y[n_slot];
-      d_weight_so_far[n_slot] = b_inside & (d_y_sum != real(0.0)) ? d_weight_so_far[n_slot] + d_y_sum * x : d_weight_so_far[n_slot];
+      d_weight_so_far[n_slot] = b_inside ? d_weight_so_far[n_slot] + factor_packed[n_slot] * x : d_weight_so_far[n_slot];
     }
   }
   real d_weight[8];
@@ -1993,59 +2009,6 @@ __global__ void __launch_bounds__(256) linear_relu_backward_d_weight_sum(
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
     store_one(d_weight_ptr + ((n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * d_weight_stride_0 + k * d_weight_stride_1), d_weight[n_slot], d_weight_present && parts == 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
-  }
-}
-
-// Each of the `parts` leaves a partial result, which a later kernel combines.
-// d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
-// d_bias[n] = d_bias_sum[n]
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) linear_relu_backward_d_bias_sum(
-    Data<Float> d_y_ptr, const bool* __restrict__ y_sum_test_ptr, Data<Float> d_bias_ptr,
-    real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, Index B, Index BLOCK_B, Index BLOCK_N, Index N,
-    Index count, Index d_bias_stride_0, Index d_y_stride_1, Index parts, long long parts_inverse,
-    Index y_sum_test_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_y_strides,
-    READ_IN_PLACE Axes y_sum_test_strides) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_N / 8, BLOCK_B);
-  const int n_lane = lane_of(thread, 1, BLOCK_N / 8);
-  const Divisor<Index> by_parts = {parts, parts_inverse};
-  const Index n = program / by_parts * BLOCK_N + n_lane * VECTOR;
-  const Index part = program % by_parts;
-  real d_bias_so_far[8] = {};
-  for (Index tile = part; tile < count; tile += parts) {
-    const Index b = tile * BLOCK_B + b_lane;
-    const bool b_inside = b < B;
-    const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
-    const Index y_sum_test_offset = find<Index>(b, B_sizes, y_sum_test_strides);
-    real d_y[8];
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-      load_data<VECTOR>(&d_y[n_slot], d_y_ptr + (d_y_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
-    }
-    bool y_sum_test[8];
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-      load<VECTOR>(&y_sum_test[n_slot], y_sum_test_ptr + (y_sum_test_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(y_sum_test_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
-    }
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      d_bias_so_far[n_slot] = b_inside && !y_sum_test[n_slot] ? d_bias_so_far[n_slot] + d_y[n_slot] : d_bias_so_far[n_slot];
-    }
-  }
-  real d_bias[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    d_bias[n_slot] = across_some_threads<Sum, 256>(d_bias_so_far[n_slot], (BLOCK_B - 1) * (BLOCK_N / 8));
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &d_bias[n_slot], parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    store_data<VECTOR>(d_bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias[n_slot], d_bias_present && parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
 }
 
@@ -2084,7 +2047,7 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_y_sum_product(
   for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
     x_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 32, B_sizes, x_strides);
   }
-  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < K_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(y_sum_so_far);
     if (tile < K_count) {
@@ -2119,7 +2082,7 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_y_sum_product(
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 16; ++n_slot) {
-      y[b_slot][n_slot] = 1.0f / (1.0f + expf(-(bias[n_slot] + y_sum_so_far[b_slot][n_slot])));
+      y[b_slot][n_slot] = fast_divide(1.0f, 1.0f + expf(-(bias[n_slot] + y_sum_so_far[b_slot][n_slot])));
     }
   }
   #pragma unroll
@@ -2244,55 +2207,74 @@ __global__ void __launch_bounds__(256) linear_sigmoid_forward_y_sum(
   store_one(y_ptr + (y_offset + n * y_stride_1), y, mask5 && k_lane == 0);
 }
 
-// A factor of a product is computed once, not once for each tile.
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
+// d_bias_sum[n] = sum(d_y[*b, n] * y[*b, n] * (1.0 - y[*b, n]) for b in B)
+// d_bias[n] = d_bias_sum[n]
+// part[*b, n] = 1.0 / (1.0 + exp(-((bias[n] if bias.present else 0.0) + y_sum[*b, n])))
+// factor_packed[*b, n] = d_y[*b, n] * part[*b, n] * (1.0 - part[*b, n])
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) linear_sigmoid_backward_factor_packed(
-    Data<Float> bias_ptr, Data<Float> d_y_ptr, const real* __restrict__ y_sum_ptr, Data<void> factor_packed_ptr,
-    bool bias_present, Index B, Index BLOCK_B, Index BLOCK_N, Index N, Index bias_stride_0, Index d_y_stride_1,
-    Index n_tiles, long long n_tiles_inverse, Index y_sum_stride_1, READ_IN_PLACE Axes B_sizes,
+__global__ void __launch_bounds__(256) linear_sigmoid_backward_d_bias_sum(
+    Data<Float> bias_ptr, Data<Float> d_y_ptr, const real* __restrict__ y_sum_ptr, Data<Float> d_bias_ptr,
+    Data<void> factor_packed_ptr, real* __restrict__ d_bias_sum_parts_ptr, bool bias_present, bool d_bias_present,
+    Index B, Index BLOCK_B, Index BLOCK_N, Index N, Index bias_stride_0, Index count, Index d_bias_stride_0,
+    Index d_y_stride_1, Index parts, long long parts_inverse, Index y_sum_stride_1, READ_IN_PLACE Axes B_sizes,
     READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes y_sum_strides) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_N / 8, BLOCK_B);
   const int n_lane = lane_of(thread, 1, BLOCK_N / 8);
-  const Divisor<Index> by_n_tiles = {n_tiles, n_tiles_inverse};
-  const Index b = program / by_n_tiles * BLOCK_B + b_lane;
-  const Index n = program % by_n_tiles * BLOCK_N + n_lane * VECTOR;
-  const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
-  const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
-  bool mask[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    mask[n_slot] = b < B && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N;
-  }
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index n = program / by_parts * BLOCK_N + n_lane * VECTOR;
+  const Index part = program % by_parts;
+  real d_bias_so_far[8] = {};
   real bias[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
     load_data<VECTOR>(&bias[n_slot], bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(bias_stride_0), bias_present && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N);
   }
-  real d_y[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    load_data<VECTOR>(&d_y[n_slot], d_y_ptr + (d_y_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), mask[n_slot]);
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index b = tile * BLOCK_B + b_lane;
+    const bool b_inside = b < B;
+    const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+    const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
+    real d_y[8];
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[n_slot], d_y_ptr + (d_y_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
+    }
+    real y_sum[8];
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+      load<VECTOR>(&y_sum[n_slot], y_sum_ptr + (y_sum_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(y_sum_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
+    }
+    real factor_packed[8];
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; ++n_slot) {
+      const real y = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(bias[n_slot] + y_sum[n_slot])));
+      factor_packed[n_slot] = d_y[n_slot] * y * (real(1.0) - y);
+    }
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+      store_data<VECTOR>(factor_packed_ptr + (b * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &factor_packed[n_slot], n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
+    }
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; ++n_slot) {
+      d_bias_so_far[n_slot] = b_inside ? d_bias_so_far[n_slot] + factor_packed[n_slot] : d_bias_so_far[n_slot];
+    }
   }
-  real y_sum[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    load<VECTOR>(&y_sum[n_slot], y_sum_ptr + (y_sum_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(y_sum_stride_1)), mask[n_slot]);
-  }
-  real y[8];
+  real d_bias[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    y[n_slot] = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(bias[n_slot] + y_sum[n_slot])));
-  }
-  real factor_packed_out[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    factor_packed_out[n_slot] = d_y[n_slot] * y[n_slot] * (real(1.0) - y[n_slot]);
+    d_bias[n_slot] = across_some_threads<Sum, 256>(d_bias_so_far[n_slot], (BLOCK_B - 1) * (BLOCK_N / 8));
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    store_data<VECTOR>(factor_packed_ptr + (b * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &factor_packed_out[n_slot], mask[n_slot]);
+    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &d_bias[n_slot], parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    store_data<VECTOR>(d_bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias[n_slot], d_bias_present && parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
 }
 
@@ -2326,7 +2308,7 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_d_x_sum_produc
   const Index k = k_start + k_lane * 2;
   const Index part = program % by_parts;
   float d_x_so_far[4][16] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < N_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_x_so_far);
     if (tile < N_count) {
@@ -2374,16 +2356,14 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_d_x_sum_produc
 // d_x[*b, k] = d_x_sum[*b, k]
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_sigmoid_backward_d_x_sum(
-    Data<Float> weight_ptr, Data<Float> bias_ptr, Data<Float> d_y_ptr, const real* __restrict__ y_sum_ptr,
-    Data<Float> d_x_ptr, real* __restrict__ d_x_sum_parts_ptr, bool bias_present, bool d_x_present, Index B,
-    Index BLOCK_B, Index BLOCK_K, Index BLOCK_N, Index K, Index N, Index bias_stride_0, Index count, Index d_x_stride_1,
-    Index d_y_stride_1, Index k_tiles, long long k_tiles_inverse, Index parts, long long parts_inverse,
-    Index weight_stride_0, Index weight_stride_1, Index y_sum_stride_1, READ_IN_PLACE Axes B_sizes,
-    READ_IN_PLACE Axes d_x_strides, READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes y_sum_strides) {
+    Data<Float> weight_ptr, Data<Float> d_x_ptr, Data<void> factor_packed_ptr, real* __restrict__ d_x_sum_parts_ptr,
+    bool d_x_present, Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N, Index K, Index N, Index count,
+    Index d_x_stride_1, Index k_tiles, long long k_tiles_inverse, Index parts, long long parts_inverse,
+    Index weight_stride_0, Index weight_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_x_strides) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_N * (BLOCK_K / 4), BLOCK_B);
-  const int k_lane = lane_of(thread, BLOCK_N, BLOCK_K / 4);
+  const int b_lane = lane_of(thread, BLOCK_N * BLOCK_K, BLOCK_B / 4);
+  const int k_lane = lane_of(thread, BLOCK_N, BLOCK_K);
   const int n_lane = lane_of(thread, 1, BLOCK_N);
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
@@ -2391,45 +2371,35 @@ __global__ void __launch_bounds__(256) linear_sigmoid_backward_d_x_sum(
   const Index b = cell / by_k_tiles * BLOCK_B + b_lane;
   const Index k = cell % by_k_tiles * BLOCK_K + k_lane;
   const Index part = program % by_parts;
-  const bool b_inside = b < B;
+  const bool k_inside = k < K;
   real d_x_so_far[4] = {};
-  const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
-  const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
   for (Index tile = part; tile < count; tile += parts) {
     const Index n = tile * BLOCK_N + n_lane;
     const bool n_inside = n < N;
-    const bool mask = b_inside && n_inside;
-    real bias;
-    load_data<1>(&bias, bias_ptr + n * bias_stride_0, bias_present && n_inside);
-    real d_y;
-    load_data<1>(&d_y, d_y_ptr + (d_y_offset + n * d_y_stride_1), mask);
-    real y_sum;
-    load<1>(&y_sum, y_sum_ptr + (y_sum_offset + n * y_sum_stride_1), mask);
-    real weight[4];
+    real factor_packed[4];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load_data<1>(&weight[k_slot], weight_ptr + (n * weight_stride_0 + (k + k_slot * (BLOCK_K / 4)) * weight_stride_1), k + k_slot * (BLOCK_K / 4) < K && n_inside);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load_data<1>(&factor_packed[b_slot], factor_packed_ptr + ((b + b_slot * (BLOCK_B / 4)) * N + n), b + b_slot * (BLOCK_B / 4) < B && n_inside);
     }
-    const real y = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(bias + y_sum)));
-    const real d_y_sum = d_y * (y * (real(1.0) - y));
+    real weight;
+    load_data<1>(&weight, weight_ptr + (n * weight_stride_0 + k * weight_stride_1), k_inside && n_inside);
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      d_x_so_far[k_slot] = n_inside ? d_x_so_far[k_slot] + d_y_sum * weight[k_slot] : d_x_so_far[k_slot];
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      d_x_so_far[b_slot] = n_inside ? d_x_so_far[b_slot] + factor_packed[b_slot] * weight : d_x_so_far[b_slot];
     }
   }
   real d_x[4];
   #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    d_x[k_slot] = across_some_threads<Sum, 256>(d_x_so_far[k_slot], BLOCK_N - 1);
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    d_x[b_slot] = across_some_threads<Sum, 256>(d_x_so_far[b_slot], BLOCK_N - 1);
   }
   #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    store_one(d_x_sum_parts_ptr + (part * (B * K) + b * K + (k + k_slot * (BLOCK_K / 4))), d_x[k_slot], parts > 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0);
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    store_one(d_x_sum_parts_ptr + (part * (B * K) + (b + b_slot * (BLOCK_B / 4)) * K + k), d_x[b_slot], parts > 1 && b + b_slot * (BLOCK_B / 4) < B && k_inside && n_lane == 0);
   }
-  const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
   #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    store_one(d_x_ptr + (d_x_offset + (k + k_slot * (BLOCK_K / 4)) * d_x_stride_1), d_x[k_slot], d_x_present && parts == 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0);
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    store_one(d_x_ptr + (find<Index>(b + b_slot * (BLOCK_B / 4), B_sizes, d_x_strides) + k * d_x_stride_1), d_x[b_slot], d_x_present && parts == 1 && b + b_slot * (BLOCK_B / 4) < B && k_inside && n_lane == 0);
   }
 }
 
@@ -2463,7 +2433,7 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_d_weight_sum_p
   const Index k = k_start + k_lane * 2;
   const Index part = program % by_parts;
   float d_weight_so_far[4][16] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < B_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_weight_so_far);
     if (tile < B_count) {
@@ -2516,12 +2486,11 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_d_weight_sum_p
 // d_weight[n, k] = d_weight_sum[n, k]
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_sigmoid_backward_d_weight_sum(
-    Data<Float> x_ptr, Data<Float> bias_ptr, Data<Float> d_y_ptr, const real* __restrict__ y_sum_ptr,
-    Data<Float> d_weight_ptr, real* __restrict__ d_weight_sum_parts_ptr, bool bias_present, bool d_weight_present,
-    Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N, Index K, Index N, Index bias_stride_0, Index count,
-    Index d_weight_stride_0, Index d_weight_stride_1, Index d_y_stride_1, Index n_tiles, long long n_tiles_inverse,
-    Index parts, long long parts_inverse, Index x_stride_1, Index y_sum_stride_1, READ_IN_PLACE Axes B_sizes,
-    READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes x_strides, READ_IN_PLACE Axes y_sum_strides) {
+    Data<Float> x_ptr, Data<Float> d_weight_ptr, Data<void> factor_packed_ptr,
+    real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index B, Index BLOCK_B, Index BLOCK_K,
+    Index BLOCK_N, Index K, Index N, Index count, Index d_weight_stride_0, Index d_weight_stride_1, Index n_tiles,
+    long long n_tiles_inverse, Index parts, long long parts_inverse, Index x_stride_1, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes x_strides) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_N / 8 * BLOCK_K, BLOCK_B);
@@ -2535,34 +2504,20 @@ __global__ void __launch_bounds__(256) linear_sigmoid_backward_d_weight_sum(
   const Index part = program % by_parts;
   const bool k_inside = k < K;
   real d_weight_so_far[8] = {};
-  real bias[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    load_data<VECTOR>(&bias[n_slot], bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(bias_stride_0), bias_present && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N);
-  }
   for (Index tile = part; tile < count; tile += parts) {
     const Index b = tile * BLOCK_B + b_lane;
     const bool b_inside = b < B;
-    const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
-    const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
     const Index x_offset = find<Index>(b, B_sizes, x_strides);
-    real d_y[8];
+    real factor_packed[8];
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-      load_data<VECTOR>(&d_y[n_slot], d_y_ptr + (d_y_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
-    }
-    real y_sum[8];
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-      load<VECTOR>(&y_sum[n_slot], y_sum_ptr + (y_sum_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(y_sum_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
+      load_data<VECTOR>(&factor_packed[n_slot], factor_packed_ptr + (b * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
     }
     real x;
     load_data<1>(&x, x_ptr + (x_offset + k * x_stride_1), k_inside && b_inside);
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      const real y = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(bias[n_slot] + y_sum[n_slot])));
-      const real d_y_sum = d_y[n_slot] * (y * (real(1.0) - y));
-      d_weight_so_far[n_slot] = b_inside ? d_weight_so_far[n_slot] + d_y_sum * x : d_weight_so_far[n_slot];
+      d_weight_so_far[n_slot] = b_inside ? d_weight_so_far[n_slot] + factor_packed[n_slot] * x : d_weight_so_far[n_slot];
     }
   }
   real d_weight[8];
@@ -2577,66 +2532,6 @@ __global__ void __launch_bounds__(256) linear_sigmoid_backward_d_weight_sum(
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
     store_one(d_weight_ptr + ((n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * d_weight_stride_0 + k * d_weight_stride_1), d_weight[n_slot], d_weight_present && parts == 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
-  }
-}
-
-// Each of the `parts` leaves a partial result, which a later kernel combines.
-// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-// d_bias_sum[n] = sum(d_y[*b, n] * y[*b, n] * (1.0 - y[*b, n]) for b in B)
-// d_bias[n] = d_bias_sum[n]
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) linear_sigmoid_backward_d_bias_sum(
-    Data<Float> bias_ptr, Data<Float> d_y_ptr, const real* __restrict__ y_sum_ptr, Data<Float> d_bias_ptr,
-    real* __restrict__ d_bias_sum_parts_ptr, bool bias_present, bool d_bias_present, Index B, Index BLOCK_B,
-    Index BLOCK_N, Index N, Index bias_stride_0, Index count, Index d_bias_stride_0, Index d_y_stride_1, Index parts,
-    long long parts_inverse, Index y_sum_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_y_strides,
-    READ_IN_PLACE Axes y_sum_strides) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_N / 8, BLOCK_B);
-  const int n_lane = lane_of(thread, 1, BLOCK_N / 8);
-  const Divisor<Index> by_parts = {parts, parts_inverse};
-  const Index n = program / by_parts * BLOCK_N + n_lane * VECTOR;
-  const Index part = program % by_parts;
-  real d_bias_so_far[8] = {};
-  real bias[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    load_data<VECTOR>(&bias[n_slot], bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(bias_stride_0), bias_present && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N);
-  }
-  for (Index tile = part; tile < count; tile += parts) {
-    const Index b = tile * BLOCK_B + b_lane;
-    const bool b_inside = b < B;
-    const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
-    const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
-    real d_y[8];
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-      load_data<VECTOR>(&d_y[n_slot], d_y_ptr + (d_y_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
-    }
-    real y_sum[8];
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-      load<VECTOR>(&y_sum[n_slot], y_sum_ptr + (y_sum_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(y_sum_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
-    }
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      const real y = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(bias[n_slot] + y_sum[n_slot])));
-      d_bias_so_far[n_slot] = b_inside ? d_bias_so_far[n_slot] + d_y[n_slot] * y * (real(1.0) - y) : d_bias_so_far[n_slot];
-    }
-  }
-  real d_bias[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    d_bias[n_slot] = across_some_threads<Sum, 256>(d_bias_so_far[n_slot], (BLOCK_B - 1) * (BLOCK_N / 8));
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    store_data<VECTOR>(d_bias_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &d_bias[n_slot], parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-    store_data<VECTOR>(d_bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias[n_slot], d_bias_present && parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
 }
 
@@ -3637,13 +3532,21 @@ struct CallRelu {
         (!d_x.present || d_x.span < 2147483647) && (!d_weight.present || d_weight.span < 2147483647) &&
         (!d_bias.present || d_bias.span < 2147483647) &&
         most(least((B + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most((N + 127) / 128, 1)), 1)), 1) * N <= 1073741824 &&
-        B * N <= 1073741824 && B * N >= 256 && B >= 32 && K >= 16 && N >= 32) {
-      Buffer factor_packed, d_bias_sum_parts2;
+        B * N <= 1073741824 && B >= 32 && N >= 32 && K >= 16) {
       int64_t d_bias_sum_parts = 0;
+      Buffer factor_packed, d_bias_sum_parts2;
+      d_bias_sum_parts = most(least((B + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most((N + 127) / 128, 1)),
+                         1)), 1);
       factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT32);
-      if (d_weight.present || d_x.present) {
-        launch(plan, linear_relu_backward_square_factor_packed, (B * N + 1023) / 1024, 128, d_y, y_sum_test,
-               factor_packed, B, N);
+      d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * N, CODEGEN_FLOAT32);
+      if (d_weight.present || d_x.present || d_bias.present) {
+        launch(plan, linear_relu_backward_square_d_bias_sum, (N + 127) / 128 * d_bias_sum_parts, 128, d_y, y_sum_test,
+               factor_packed, d_bias_sum_parts2, B, N, d_bias_sum_parts,
+               floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
+      }
+      if (d_bias.present) {
+        launch(plan, linear_relu_backward_square_d_bias_sum_finish, (N + 7) / 8, 32, d_bias, d_bias_sum_parts2,
+               d_bias.present, N, d_bias_sum_parts);
       }
       if (d_x.present) {
         launch(plan, linear_relu_backward_square_d_x_sum, (B + 127) / 128 * ((K + 63) / 64), 128, weight, d_x,
@@ -3653,40 +3556,45 @@ struct CallRelu {
         launch(plan, linear_relu_backward_square_d_weight_sum, (N + 127) / 128 * ((K + 63) / 64), 128, x, d_weight,
                factor_packed, d_weight.present, B, K, N, floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       }
-      d_bias_sum_parts = most(least((B + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most((N + 127) / 128, 1)),
-                         1)), 1);
-      d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * N, CODEGEN_FLOAT32);
-      if (d_bias.present) {
-        launch(plan, linear_relu_backward_square_d_bias_sum, (N + 127) / 128 * d_bias_sum_parts, 128, d_y, y_sum_test,
-               d_bias_sum_parts2, B, N, d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
-        launch(plan, linear_relu_backward_square_d_bias_sum_finish, (N + 7) / 8, 32, d_bias, d_bias_sum_parts2,
-               d_bias.present, N, d_bias_sum_parts);
-      }
       return;
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, N_block = 0, BLOCK_B = 0, BLOCK_N = 0, programs = 0, d_x_sum_parts = 0, count = 0,
-            count2 = 0, BLOCK_K = 0, BLOCK_PART = 0, K_block = 0, d_weight_sum_parts = 0, d_bias_sum_parts = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_B = 0, BLOCK_N = 0, programs = 0, d_bias_sum_parts = 0, count = 0,
+            BLOCK_PART = 0, d_x_sum_parts = 0, count2 = 0, BLOCK_K = 0, d_weight_sum_parts = 0, N_block = 0;
+    Buffer factor_packed, d_bias_sum_parts2, d_x_sum_parts2, d_weight_sum_parts2;
     bool is_product = 0;
-    Buffer factor_packed, d_x_sum_parts2, d_weight_sum_parts2, d_bias_sum_parts2;
     INDEX = largest({plan.reach, (N + 31) / 32, (K + 63) / 64, (B + 31) / 32}) <= 1073741824 ? CODEGEN_INT32 :
             CODEGEN_INT64;
-    is_product = plan.real == CODEGEN_FLOAT32;
-    if ((d_weight.present || d_x.present) && is_product) {
-      VECTOR_ = gcd(gcd(gcd(8, N), vector_of(y_sum_test, 1)), vector_of(d_y, 1));
-      N_block = fit(cdiv(N, 8), 256, 16);
-      BLOCK_B = floor_quotient(256, N_block);
-      BLOCK_N = N_block * 8;
-      const auto term = kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
-      factor_packed = plan.workspace.take(B * N,
-                                          term && (!d_bias.present || d_bias.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
-      launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_backward_factor_packed),
-                      shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, d_y, y_sum_test, factor_packed, B, BLOCK_B, BLOCK_N, N,
-                      d_y.stride[1], cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1,
-                      y_sum_test.stride[1], B.size, d_y.group_stride, y_sum_test.group_stride);
+    VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(y_sum_test, 1)), vector_of(d_y, 1)), vector_of(d_bias, 0));
+    BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(N, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 8),
+              1)) <= 1 ? int64_t(256) : 32, 16)), 16);
+    BLOCK_N = floor_quotient(256, BLOCK_B) * 8;
+    programs = multiprocessors(plan) * 8;
+    d_bias_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(N, BLOCK_N), 1)), 1)), 1);
+    const auto term = kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
+    factor_packed = plan.workspace.take(B * N,
+                                        plan.real == CODEGEN_FLOAT32 ? (term && (!d_bias.present || d_bias.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
+    if (d_bias_sum_parts > 1) {
+      d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * N, plan.real);
     }
+    launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_bias_sum),
+                    shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                    cdiv(N, BLOCK_N) * d_bias_sum_parts, 256, d_y, y_sum_test, d_bias, factor_packed, d_bias_sum_parts2,
+                    d_bias.present, B, BLOCK_B, BLOCK_N, N, cdiv(B, BLOCK_B), d_bias.stride[0], d_y.stride[1],
+                    d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, y_sum_test.stride[1],
+                    B.size, d_y.group_stride, y_sum_test.group_stride);
+    if (d_bias_sum_parts > 1) {
+      VECTOR_ = gcd(gcd(8, N), vector_of(d_bias, 0));
+      count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
+      BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
+                   16)), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_PART);
+      launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_bias_sum_finish), VECTOR_, cdiv(N, BLOCK_N), 256,
+                   d_bias, d_bias_sum_parts2, d_bias.present, BLOCK_N, BLOCK_PART, N, d_bias.stride[0],
+                   d_bias_sum_parts);
+    }
+    is_product = plan.real == CODEGEN_FLOAT32;
     if (d_x.present) {
       if (is_product) {
         VECTOR_ = gcd(gcd(gcd(8, N), K), vector_of(weight, 1));
@@ -3720,11 +3628,10 @@ struct CallRelu {
         }
       } else {
         VECTOR_ = 8;
-        BLOCK_N = fit(N, least(most(power_below(most(N / 4, floor_quotient(multiprocessors(plan) * 1024, most(B *
-                  cdiv(K, 4), 1)))), 4), 256), 16);
-        K_block = fit(cdiv(K, 4), floor_quotient(256, BLOCK_N), 16);
-        BLOCK_B = floor_quotient(256, K_block * BLOCK_N);
-        BLOCK_K = K_block * 4;
+        BLOCK_N = fit(N, least(most(power_below(most(N / 4, floor_quotient(multiprocessors(plan) * 1024, most(cdiv(B, 4)
+                  * K, 1)))), 4), 256), 16);
+        BLOCK_K = fit(K, floor_quotient(256, BLOCK_N), 16);
+        BLOCK_B = floor_quotient(256, BLOCK_K * BLOCK_N) * 4;
         programs = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) > 4 ?
                    multiprocessors(plan) * 8 : 0;
         d_x_sum_parts = most(least(cdiv(N, BLOCK_N), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(K,
@@ -3734,12 +3641,11 @@ struct CallRelu {
         }
         launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_x_sum),
                         shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, weight, d_y, y_sum_test, d_x,
+                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, weight, d_x, factor_packed,
                         d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(N, BLOCK_N),
-                        d_x.stride[1], d_y.stride[1], cdiv(K, BLOCK_K),
-                        floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts,
-                        floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0], weight.stride[1],
-                        y_sum_test.stride[1], B.size, d_x.group_stride, d_y.group_stride, y_sum_test.group_stride);
+                        d_x.stride[1], cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1,
+                        d_x_sum_parts, floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0],
+                        weight.stride[1], B.size, d_x.group_stride);
         if (d_x_sum_parts > 1) {
           VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
@@ -3787,7 +3693,7 @@ struct CallRelu {
                        floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_weight_sum_parts);
         }
       } else {
-        VECTOR_ = gcd(gcd(gcd(8, N), vector_of(y_sum_test, 1)), vector_of(d_y, 1));
+        VECTOR_ = gcd(8, N);
         count = floor_quotient(multiprocessors(plan) * 1024, most(K * cdiv(N, 8), 1)) <= 1 ? int64_t(256) : 32;
         N_block = fit(cdiv(N, 8), count, 16);
         BLOCK_B = fit(B, floor_quotient(256, fit(K, floor_quotient(count, N_block), 16) * N_block), 16);
@@ -3802,12 +3708,12 @@ struct CallRelu {
         }
         launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_weight_sum),
                         shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts, 256, x, d_y, y_sum_test, d_weight,
+                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts, 256, x, d_weight, factor_packed,
                         d_weight_sum_parts2, d_weight.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
-                        d_weight.stride[0], d_weight.stride[1], d_y.stride[1], cdiv(N, BLOCK_N),
+                        d_weight.stride[0], d_weight.stride[1], cdiv(N, BLOCK_N),
                         floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, d_weight_sum_parts,
-                        floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], y_sum_test.stride[1],
-                        B.size, d_y.group_stride, x.group_stride, y_sum_test.group_stride);
+                        floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], B.size,
+                        x.group_stride);
         if (d_weight_sum_parts > 1) {
           VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
@@ -3821,33 +3727,6 @@ struct CallRelu {
                        BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight.stride[0], d_weight.stride[1], cdiv(K, BLOCK_K),
                        floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_weight_sum_parts);
         }
-      }
-    }
-    if (d_bias.present) {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(y_sum_test, 1)), vector_of(d_bias, 0));
-      BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(N, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 8),
-                1)) <= 1 ? int64_t(256) : 32, 16)), 16);
-      BLOCK_N = floor_quotient(256, BLOCK_B) * 8;
-      programs = cdiv(N, BLOCK_N) < multiprocessors(plan) * 4 && cdiv(B, BLOCK_B) > 4 ? multiprocessors(plan) * 8 : 0;
-      d_bias_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(N, BLOCK_N), 1)), 1)), 1);
-      if (d_bias_sum_parts > 1) {
-        d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * N, plan.real);
-      }
-      launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_bias_sum),
-                      shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                      cdiv(N, BLOCK_N) * d_bias_sum_parts, 256, d_y, y_sum_test, d_bias, d_bias_sum_parts2,
-                      d_bias.present, B, BLOCK_B, BLOCK_N, N, cdiv(B, BLOCK_B), d_bias.stride[0], d_y.stride[1],
-                      d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, y_sum_test.stride[1],
-                      B.size, d_y.group_stride, y_sum_test.group_stride);
-      if (d_bias_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(8, N), vector_of(d_bias, 0));
-        count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
-        BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
-                     16)), 16);
-        BLOCK_N = floor_quotient(256, BLOCK_PART);
-        launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_bias_sum_finish), VECTOR_, cdiv(N, BLOCK_N), 256,
-                     d_bias, d_bias_sum_parts2, d_bias.present, BLOCK_N, BLOCK_PART, N, d_bias.stride[0],
-                     d_bias_sum_parts);
       }
     }
   }
@@ -3976,28 +3855,43 @@ struct CallSigmoid {
     if (!ready(plan)) return;
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, N_block = 0, BLOCK_B = 0, BLOCK_N = 0, programs = 0, d_x_sum_parts = 0, count = 0,
-            count2 = 0, BLOCK_K = 0, BLOCK_PART = 0, K_block = 0, d_weight_sum_parts = 0, d_bias_sum_parts = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_B = 0, BLOCK_N = 0, programs = 0, d_bias_sum_parts = 0, count = 0,
+            BLOCK_PART = 0, d_x_sum_parts = 0, count2 = 0, BLOCK_K = 0, d_weight_sum_parts = 0, N_block = 0;
+    Buffer factor_packed, d_bias_sum_parts2, d_x_sum_parts2, d_weight_sum_parts2;
     bool is_product = 0;
-    Buffer factor_packed, d_x_sum_parts2, d_weight_sum_parts2, d_bias_sum_parts2;
     INDEX = largest({plan.reach, (N + 31) / 32, (K + 63) / 64, (B + 31) / 32}) <= 1073741824 ? CODEGEN_INT32 :
             CODEGEN_INT64;
-    is_product = plan.real == CODEGEN_FLOAT32;
-    if ((d_weight.present || d_x.present) && is_product) {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(bias, 0)), vector_of(y_sum, 1));
-      N_block = fit(cdiv(N, 8), 256, 16);
-      BLOCK_B = floor_quotient(256, N_block);
-      BLOCK_N = N_block * 8;
-      const auto term = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
-      factor_packed = plan.workspace.take(B * N,
-                                          term && (!d_bias.present || d_bias.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
-      launch_instance(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_factor_packed),
-                      shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, d_y, y_sum, factor_packed, bias.present, B,
-                      BLOCK_B, BLOCK_N, N, bias.stride[0], d_y.stride[1], cdiv(N, BLOCK_N),
-                      floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum.stride[1], B.size,
-                      d_y.group_stride, y_sum.group_stride);
+    VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(bias, 0)), vector_of(y_sum, 1)),
+              vector_of(d_bias, 0));
+    BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(N, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 8),
+              1)) <= 1 ? int64_t(256) : 32, 16)), 16);
+    BLOCK_N = floor_quotient(256, BLOCK_B) * 8;
+    programs = multiprocessors(plan) * 8;
+    d_bias_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(N, BLOCK_N), 1)), 1)), 1);
+    const auto term = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
+    factor_packed = plan.workspace.take(B * N,
+                                        plan.real == CODEGEN_FLOAT32 ? (term && (!d_bias.present || d_bias.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
+    if (d_bias_sum_parts > 1) {
+      d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * N, plan.real);
     }
+    launch_instance(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_bias_sum),
+                    shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                    cdiv(N, BLOCK_N) * d_bias_sum_parts, 256, bias, d_y, y_sum, d_bias, factor_packed,
+                    d_bias_sum_parts2, bias.present, d_bias.present, B, BLOCK_B, BLOCK_N, N, bias.stride[0],
+                    cdiv(B, BLOCK_B), d_bias.stride[0], d_y.stride[1], d_bias_sum_parts,
+                    floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, y_sum.stride[1], B.size,
+                    d_y.group_stride, y_sum.group_stride);
+    if (d_bias_sum_parts > 1) {
+      VECTOR_ = gcd(gcd(8, N), vector_of(d_bias, 0));
+      count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
+      BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
+                   16)), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_PART);
+      launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_bias_sum_finish), VECTOR_, cdiv(N, BLOCK_N), 256,
+                   d_bias, d_bias_sum_parts2, d_bias.present, BLOCK_N, BLOCK_PART, N, d_bias.stride[0],
+                   d_bias_sum_parts);
+    }
+    is_product = plan.real == CODEGEN_FLOAT32;
     if (d_x.present) {
       if (is_product) {
         VECTOR_ = gcd(gcd(gcd(8, N), K), vector_of(weight, 1));
@@ -4031,11 +3925,10 @@ struct CallSigmoid {
         }
       } else {
         VECTOR_ = 8;
-        BLOCK_N = fit(N, least(most(power_below(most(N / 4, floor_quotient(multiprocessors(plan) * 1024, most(B *
-                  cdiv(K, 4), 1)))), 4), 256), 16);
-        K_block = fit(cdiv(K, 4), floor_quotient(256, BLOCK_N), 16);
-        BLOCK_B = floor_quotient(256, K_block * BLOCK_N);
-        BLOCK_K = K_block * 4;
+        BLOCK_N = fit(N, least(most(power_below(most(N / 4, floor_quotient(multiprocessors(plan) * 1024, most(cdiv(B, 4)
+                  * K, 1)))), 4), 256), 16);
+        BLOCK_K = fit(K, floor_quotient(256, BLOCK_N), 16);
+        BLOCK_B = floor_quotient(256, BLOCK_K * BLOCK_N) * 4;
         programs = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) > 4 ?
                    multiprocessors(plan) * 8 : 0;
         d_x_sum_parts = most(least(cdiv(N, BLOCK_N), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(K,
@@ -4045,12 +3938,11 @@ struct CallSigmoid {
         }
         launch_instance(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_x_sum),
                         shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, weight, bias, d_y, y_sum, d_x,
-                        d_x_sum_parts2, bias.present, d_x.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, bias.stride[0],
-                        cdiv(N, BLOCK_N), d_x.stride[1], d_y.stride[1], cdiv(K, BLOCK_K),
-                        floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts,
-                        floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0], weight.stride[1],
-                        y_sum.stride[1], B.size, d_x.group_stride, d_y.group_stride, y_sum.group_stride);
+                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, weight, d_x, factor_packed,
+                        d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(N, BLOCK_N),
+                        d_x.stride[1], cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1,
+                        d_x_sum_parts, floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0],
+                        weight.stride[1], B.size, d_x.group_stride);
         if (d_x_sum_parts > 1) {
           VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
@@ -4098,7 +3990,7 @@ struct CallSigmoid {
                        floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_weight_sum_parts);
         }
       } else {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(bias, 0)), vector_of(y_sum, 1));
+        VECTOR_ = gcd(8, N);
         count = floor_quotient(multiprocessors(plan) * 1024, most(K * cdiv(N, 8), 1)) <= 1 ? int64_t(256) : 32;
         N_block = fit(cdiv(N, 8), count, 16);
         BLOCK_B = fit(B, floor_quotient(256, fit(K, floor_quotient(count, N_block), 16) * N_block), 16);
@@ -4113,12 +4005,12 @@ struct CallSigmoid {
         }
         launch_instance(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_weight_sum),
                         shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts, 256, x, bias, d_y, y_sum, d_weight,
-                        d_weight_sum_parts2, bias.present, d_weight.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N,
-                        bias.stride[0], cdiv(B, BLOCK_B), d_weight.stride[0], d_weight.stride[1], d_y.stride[1],
-                        cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, d_weight_sum_parts,
-                        floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], y_sum.stride[1],
-                        B.size, d_y.group_stride, x.group_stride, y_sum.group_stride);
+                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts, 256, x, d_weight, factor_packed,
+                        d_weight_sum_parts2, d_weight.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
+                        d_weight.stride[0], d_weight.stride[1], cdiv(N, BLOCK_N),
+                        floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, d_weight_sum_parts,
+                        floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], B.size,
+                        x.group_stride);
         if (d_weight_sum_parts > 1) {
           VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
@@ -4132,35 +4024,6 @@ struct CallSigmoid {
                        BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight.stride[0], d_weight.stride[1], cdiv(K, BLOCK_K),
                        floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_weight_sum_parts);
         }
-      }
-    }
-    if (d_bias.present) {
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(bias, 0)), vector_of(y_sum, 1)),
-                vector_of(d_bias, 0));
-      BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(N, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 8),
-                1)) <= 1 ? int64_t(256) : 32, 16)), 16);
-      BLOCK_N = floor_quotient(256, BLOCK_B) * 8;
-      programs = cdiv(N, BLOCK_N) < multiprocessors(plan) * 4 && cdiv(B, BLOCK_B) > 4 ? multiprocessors(plan) * 8 : 0;
-      d_bias_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(N, BLOCK_N), 1)), 1)), 1);
-      if (d_bias_sum_parts > 1) {
-        d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * N, plan.real);
-      }
-      launch_instance(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_bias_sum),
-                      shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                      cdiv(N, BLOCK_N) * d_bias_sum_parts, 256, bias, d_y, y_sum, d_bias, d_bias_sum_parts2,
-                      bias.present, d_bias.present, B, BLOCK_B, BLOCK_N, N, bias.stride[0], cdiv(B, BLOCK_B),
-                      d_bias.stride[0], d_y.stride[1], d_bias_sum_parts,
-                      floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, y_sum.stride[1], B.size,
-                      d_y.group_stride, y_sum.group_stride);
-      if (d_bias_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(8, N), vector_of(d_bias, 0));
-        count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
-        BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
-                     16)), 16);
-        BLOCK_N = floor_quotient(256, BLOCK_PART);
-        launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_bias_sum_finish), VECTOR_, cdiv(N, BLOCK_N), 256,
-                     d_bias, d_bias_sum_parts2, d_bias.present, BLOCK_N, BLOCK_PART, N, d_bias.stride[0],
-                     d_bias_sum_parts);
       }
     }
   }

@@ -200,7 +200,7 @@ def linear_none_forward_y_sum(
         k_inside = (k < K) | (BLOCK_K == 1)
         x = tl.load(x_ptr + (x_offset + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=n_inside & k_inside, other=0).to(real)
-        y_sum_so_far += tl.where(k_inside, x * weight, 0.0)
+        y_sum_so_far = tl.where(k_inside, y_sum_so_far + x * weight, y_sum_so_far)
     y_sum = tl.sum(y_sum_so_far, 2, keep_dims=True)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
     y = bias + y_sum
@@ -330,7 +330,7 @@ def linear_none_backward_d_x_sum(
         n_inside = (n < N) | (BLOCK_N == 1)
         d_y = tl.load(d_y_ptr + (d_y_offset + n * d_y_stride_1), mask=b_inside & n_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=k_inside & n_inside, other=0).to(real)
-        d_x_so_far += tl.where(n_inside, d_y * weight, 0.0)
+        d_x_so_far = tl.where(n_inside, d_x_so_far + d_y * weight, d_x_so_far)
     d_x = tl.sum(d_x_so_far, 2, keep_dims=True)
     tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x, mask=(parts > 1) & b_inside & k_inside)
     tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x, mask=d_x_present & (parts == 1) & b_inside & k_inside)
@@ -458,7 +458,7 @@ def linear_none_backward_d_weight_sum(
         b_inside = (b < B) | (BLOCK_B == 1)
         d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=n_inside & b_inside, other=0).to(real)
         x = tl.load(x_ptr + (locate(b, B_sizes, x_strides) + k * x_stride_1), mask=k_inside & b_inside, other=0).to(real)
-        d_weight_so_far += tl.where(b_inside, d_y * x, 0.0)
+        d_weight_so_far = tl.where(b_inside, d_weight_so_far + d_y * x, d_weight_so_far)
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight, mask=(parts > 1) & k_inside & n_inside)
     tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight, mask=d_weight_present & (parts == 1) & k_inside & n_inside)
@@ -655,7 +655,7 @@ def linear_relu_forward_y_sum(
         k_inside = (k < K) | (BLOCK_K == 1)
         x = tl.load(x_ptr + (x_offset + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=n_inside & k_inside, other=0).to(real)
-        y_sum_so_far += tl.where(k_inside, x * weight, 0.0)
+        y_sum_so_far = tl.where(k_inside, y_sum_so_far + x * weight, y_sum_so_far)
     y_sum = tl.sum(y_sum_so_far, 2, keep_dims=True)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
     total = bias + y_sum
@@ -668,48 +668,35 @@ def linear_relu_forward_y_sum(
 
 
 @triton.jit
-def linear_relu_backward_factor_packed(
-    d_y_ptr, y_sum_test_ptr, factor_packed_ptr, B_tail, N_tail, d_y_stride_1, y_sum_test_stride_1,
-    BLOCK_B_N: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-):
-    # A factor of a product is computed once, not once for each tile.
-    B_tail, N_tail = [tl.cast(each, INDEX) for each in (B_tail, N_tail)]
-    program = tl.program_id(0).to(INDEX)
-    b_n_start = program * BLOCK_B_N
-    count_tail = B_tail * N_tail
-    if b_n_start + BLOCK_B_N <= count_tail:
-        b_n = b_n_start + tl.arange(0, BLOCK_B_N)
-        y_sum_test = tl.load(y_sum_test_ptr + b_n * y_sum_test_stride_1).to(tl.int1)
-        d_y = tl.load(d_y_ptr + b_n * d_y_stride_1).to(real)
-        d_y_sum = tl.where(y_sum_test, 0.0, d_y)
-        tl.store(factor_packed_ptr + b_n, d_y_sum)
-    else:
-        b_n_tail = b_n_start + tl.arange(0, BLOCK_B_N)
-        b_n_inside_tail = (b_n_tail < count_tail) | (BLOCK_B_N == 1)
-        y_sum_test_tail = tl.load(y_sum_test_ptr + b_n_tail * y_sum_test_stride_1, mask=b_n_inside_tail, other=0).to(tl.int1)
-        d_y_tail = tl.load(d_y_ptr + b_n_tail * d_y_stride_1, mask=b_n_inside_tail, other=0).to(real)
-        d_y_sum_tail = tl.where(y_sum_test_tail, 0.0, d_y_tail)
-        tl.store(factor_packed_ptr + b_n_tail, d_y_sum_tail, mask=b_n_inside_tail)
-
-
-@triton.jit
-def linear_relu_backward_factor_packed2(
-    d_y_ptr, y_sum_test_ptr, factor_packed_ptr, B, N, d_y_stride_1, y_sum_test_stride_1, B_sizes, d_y_strides,
-    y_sum_test_strides, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+def linear_relu_backward_d_bias_sum(
+    d_y_ptr, y_sum_test_ptr, d_bias_ptr, factor_packed_ptr, d_bias_sum_parts_ptr, B, N, d_bias_stride_0, d_y_stride_1,
+    parts, y_sum_test_stride_1, B_sizes, d_y_strides, y_sum_test_strides, d_bias_present: tl.constexpr,
+    BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr, STAGES: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
 ):
-    # A factor of a product is computed once, not once for each tile.
-    B, N = [tl.cast(each, INDEX) for each in (B, N)]
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
+    # d_bias[n] = d_bias_sum[n]
+    # factor_packed[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
+    B, N, parts = [tl.cast(each, INDEX) for each in (B, N, parts)]
     N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    n_tiles = tl.cdiv(N, BLOCK_N)
-    b = program // n_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    n = program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
-    mask = ((b < B) | (BLOCK_B == 1)) & ((n < N) | (BLOCK_N == 1))
-    y_sum_test = tl.load(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides, VECTOR) + n * y_sum_test_stride_1), mask=mask, other=0).to(tl.int1)
-    d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
-    d_y_sum = tl.where(y_sum_test, 0.0, d_y)
-    tl.store(factor_packed_ptr + (b * N + n), d_y_sum, mask=mask)
+    n = program // parts * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+    part = program % parts
+    n_inside = (n < N) | (BLOCK_N == 1)
+    d_bias_so_far = tl.zeros([BLOCK_B, BLOCK_N], real)
+    for tile in tl.range(part, tl.cdiv(B, BLOCK_B), parts, num_stages=STAGES):
+        b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+        b_inside = (b < B) | (BLOCK_B == 1)
+        mask = n_inside & b_inside
+        y_sum_test = tl.load(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides, VECTOR) + n * y_sum_test_stride_1), mask=mask, other=0).to(tl.int1)
+        d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
+        factor_packed = tl.where(y_sum_test, 0.0, d_y)
+        tl.store(factor_packed_ptr + (b * N + n), factor_packed, mask=mask)
+        d_bias_so_far += tl.where(b_inside & ~y_sum_test, d_y, 0.0)
+    d_bias = tl.sum(d_bias_so_far, 0, keep_dims=True)
+    tl.store(d_bias_sum_parts_ptr + (part * N + n), d_bias, mask=(parts > 1) & n_inside)
+    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias, mask=d_bias_present & (parts == 1) & n_inside)
 
 
 @triton.jit
@@ -787,10 +774,9 @@ def linear_relu_backward_d_x_sum_product(
 
 @triton.jit
 def linear_relu_backward_d_x_sum(
-    weight_ptr, d_y_ptr, y_sum_test_ptr, d_x_ptr, d_x_sum_parts_ptr, B, K, N, d_x_stride_1, d_y_stride_1, parts,
-    weight_stride_0, weight_stride_1, y_sum_test_stride_1, B_sizes, d_x_strides, d_y_strides, y_sum_test_strides,
-    d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr,
+    weight_ptr, d_x_ptr, factor_packed_ptr, d_x_sum_parts_ptr, B, K, N, d_x_stride_1, parts, weight_stride_0,
+    weight_stride_1, B_sizes, d_x_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
@@ -806,17 +792,12 @@ def linear_relu_backward_d_x_sum(
     b_inside = (b < B) | (BLOCK_B == 1)
     k_inside = (k < K) | (BLOCK_K == 1)
     d_x_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
-    y_sum_test_offset = locate(b, B_sizes, y_sum_test_strides)
-    d_y_offset = locate(b, B_sizes, d_y_strides)
     for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
         n = tile * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
         n_inside = (n < N) | (BLOCK_N == 1)
-        mask = b_inside & n_inside
-        y_sum_test = tl.load(y_sum_test_ptr + (y_sum_test_offset + n * y_sum_test_stride_1), mask=mask, other=0).to(tl.int1)
-        d_y = tl.load(d_y_ptr + (d_y_offset + n * d_y_stride_1), mask=mask, other=0).to(real)
+        factor_packed = tl.load(factor_packed_ptr + (b * N + n), mask=b_inside & n_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=k_inside & n_inside, other=0).to(real)
-        d_y_sum = tl.where(y_sum_test, 0.0, d_y)
-        d_x_so_far += tl.where(n_inside & (d_y_sum != 0.0), d_y_sum * weight, 0.0)
+        d_x_so_far = tl.where(n_inside, d_x_so_far + factor_packed * weight, d_x_so_far)
     d_x = tl.sum(d_x_so_far, 2, keep_dims=True)
     tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x, mask=(parts > 1) & b_inside & k_inside)
     tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x, mask=d_x_present & (parts == 1) & b_inside & k_inside)
@@ -898,10 +879,9 @@ def linear_relu_backward_d_weight_sum_product(
 
 @triton.jit
 def linear_relu_backward_d_weight_sum(
-    x_ptr, d_y_ptr, y_sum_test_ptr, d_weight_ptr, d_weight_sum_parts_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1,
-    d_y_stride_1, parts, x_stride_1, y_sum_test_stride_1, B_sizes, d_y_strides, x_strides, y_sum_test_strides,
-    d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
-    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    x_ptr, d_weight_ptr, factor_packed_ptr, d_weight_sum_parts_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1,
+    parts, x_stride_1, B_sizes, x_strides, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
@@ -921,43 +901,12 @@ def linear_relu_backward_d_weight_sum(
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
         b_inside = (b < B) | (BLOCK_B == 1)
-        mask = n_inside & b_inside
-        y_sum_test = tl.load(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides, VECTOR) + n * y_sum_test_stride_1), mask=mask, other=0).to(tl.int1)
-        d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
+        factor_packed = tl.load(factor_packed_ptr + (b * N + n), mask=n_inside & b_inside, other=0).to(real)
         x = tl.load(x_ptr + (locate(b, B_sizes, x_strides) + k * x_stride_1), mask=k_inside & b_inside, other=0).to(real)
-        d_y_sum = tl.where(y_sum_test, 0.0, d_y)
-        d_weight_so_far += tl.where(b_inside & (d_y_sum != 0.0), d_y_sum * x, 0.0)
+        d_weight_so_far = tl.where(b_inside, d_weight_so_far + factor_packed * x, d_weight_so_far)
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight, mask=(parts > 1) & k_inside & n_inside)
     tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight, mask=d_weight_present & (parts == 1) & k_inside & n_inside)
-
-
-@triton.jit
-def linear_relu_backward_d_bias_sum(
-    d_y_ptr, y_sum_test_ptr, d_bias_ptr, d_bias_sum_parts_ptr, B, N, d_bias_stride_0, d_y_stride_1, parts,
-    y_sum_test_stride_1, B_sizes, d_y_strides, y_sum_test_strides, d_bias_present: tl.constexpr, BLOCK_B: tl.constexpr,
-    BLOCK_N: tl.constexpr, STAGES: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-):
-    # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
-    # d_bias[n] = d_bias_sum[n]
-    B, N, parts = [tl.cast(each, INDEX) for each in (B, N, parts)]
-    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
-    program = tl.program_id(0).to(INDEX)
-    n = program // parts * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
-    part = program % parts
-    n_inside = (n < N) | (BLOCK_N == 1)
-    d_bias_so_far = tl.zeros([BLOCK_B, BLOCK_N], real)
-    for tile in tl.range(part, tl.cdiv(B, BLOCK_B), parts, num_stages=STAGES):
-        b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-        b_inside = (b < B) | (BLOCK_B == 1)
-        mask = n_inside & b_inside
-        d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
-        y_sum_test = tl.load(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides, VECTOR) + n * y_sum_test_stride_1), mask=mask, other=0).to(tl.int1)
-        d_bias_so_far += tl.where(b_inside & ~y_sum_test, d_y, 0.0)
-    d_bias = tl.sum(d_bias_so_far, 0, keep_dims=True)
-    tl.store(d_bias_sum_parts_ptr + (part * N + n), d_bias, mask=(parts > 1) & n_inside)
-    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias, mask=d_bias_present & (parts == 1) & n_inside)
 
 
 @triton.jit
@@ -992,7 +941,7 @@ def linear_sigmoid_forward_y_sum_product_boxes(
         n = n_start + tl.arange(0, BLOCK_N)[None, :]
         n_inside = (n < N) | (BLOCK_N == 1)
         bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(tl.float32)
-        y = tl.div_rn(1.0, 1.0 + maybe_rough_exp(-(bias + y_sum_so_far), ROUGH))
+        y = 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum_so_far), ROUGH))
         mask4 = ((b < B) | (BLOCK_B == 1)) & n_inside
         tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum_so_far, mask=mask4)
         tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask4)
@@ -1037,7 +986,7 @@ def linear_sigmoid_forward_y_sum_product(
         weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=n_right_inside & ((k_right < K) | (BLOCK_K == 1)), other=0)
         y_sum_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6")
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(tl.float32)
-    y = tl.div_rn(1.0, 1.0 + maybe_rough_exp(-(bias + y_sum_so_far), ROUGH))
+    y = 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum_so_far), ROUGH))
     tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum_so_far, mask=(parts > 1) & b_inside & n_inside)
     mask5 = (parts == 1) & b_inside & n_inside
     tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum_so_far, mask=mask5)
@@ -1098,7 +1047,7 @@ def linear_sigmoid_forward_y_sum(
         k_inside = (k < K) | (BLOCK_K == 1)
         x = tl.load(x_ptr + (x_offset + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=n_inside & k_inside, other=0).to(real)
-        y_sum_so_far += tl.where(k_inside, x * weight, 0.0)
+        y_sum_so_far = tl.where(k_inside, y_sum_so_far + x * weight, y_sum_so_far)
     y_sum = tl.sum(y_sum_so_far, 2, keep_dims=True)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
     y = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH))
@@ -1109,25 +1058,39 @@ def linear_sigmoid_forward_y_sum(
 
 
 @triton.jit
-def linear_sigmoid_backward_factor_packed(
-    bias_ptr, d_y_ptr, y_sum_ptr, factor_packed_ptr, B, N, bias_stride_0, d_y_stride_1, y_sum_stride_1, B_sizes,
-    d_y_strides, y_sum_strides, bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr,
+def linear_sigmoid_backward_d_bias_sum(
+    bias_ptr, d_y_ptr, y_sum_ptr, d_bias_ptr, factor_packed_ptr, d_bias_sum_parts_ptr, B, N, bias_stride_0,
+    d_bias_stride_0, d_y_stride_1, parts, y_sum_stride_1, B_sizes, d_y_strides, y_sum_strides,
+    bias_present: tl.constexpr, d_bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
-    # A factor of a product is computed once, not once for each tile.
-    B, N = [tl.cast(each, INDEX) for each in (B, N)]
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
+    # d_bias_sum[n] = sum(d_y[*b, n] * y[*b, n] * (1.0 - y[*b, n]) for b in B)
+    # d_bias[n] = d_bias_sum[n]
+    # part[*b, n] = 1.0 / (1.0 + exp(-((bias[n] if bias.present else 0.0) + y_sum[*b, n])))
+    # factor_packed[*b, n] = d_y[*b, n] * part[*b, n] * (1.0 - part[*b, n])
+    B, N, parts = [tl.cast(each, INDEX) for each in (B, N, parts)]
     N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    n_tiles = tl.cdiv(N, BLOCK_N)
-    b = program // n_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    n = program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+    n = program // parts * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+    part = program % parts
     n_inside = (n < N) | (BLOCK_N == 1)
-    mask = ((b < B) | (BLOCK_B == 1)) & n_inside
+    d_bias_so_far = tl.zeros([BLOCK_B, BLOCK_N], real)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
-    d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
-    y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), mask=mask, other=0)
-    y = 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH))
-    tl.store(factor_packed_ptr + (b * N + n), d_y * y * (1.0 - y), mask=mask)
+    for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
+        b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+        b_inside = (b < B) | (BLOCK_B == 1)
+        mask = n_inside & b_inside
+        d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
+        y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), mask=mask, other=0)
+        y = 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH))
+        factor_packed = d_y * y * (1.0 - y)
+        tl.store(factor_packed_ptr + (b * N + n), factor_packed, mask=mask)
+        d_bias_so_far += tl.where(b_inside, factor_packed, 0.0)
+    d_bias = tl.sum(d_bias_so_far, 0, keep_dims=True)
+    tl.store(d_bias_sum_parts_ptr + (part * N + n), d_bias, mask=(parts > 1) & n_inside)
+    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias, mask=d_bias_present & (parts == 1) & n_inside)
 
 
 @triton.jit
@@ -1207,10 +1170,9 @@ def linear_sigmoid_backward_d_x_sum_product(
 
 @triton.jit
 def linear_sigmoid_backward_d_x_sum(
-    weight_ptr, bias_ptr, d_y_ptr, y_sum_ptr, d_x_ptr, d_x_sum_parts_ptr, B, K, N, bias_stride_0, d_x_stride_1,
-    d_y_stride_1, parts, weight_stride_0, weight_stride_1, y_sum_stride_1, B_sizes, d_x_strides, d_y_strides,
-    y_sum_strides, bias_present: tl.constexpr, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
-    BLOCK_N: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    weight_ptr, d_x_ptr, factor_packed_ptr, d_x_sum_parts_ptr, B, K, N, d_x_stride_1, parts, weight_stride_0,
+    weight_stride_1, B_sizes, d_x_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
@@ -1227,19 +1189,12 @@ def linear_sigmoid_backward_d_x_sum(
     b_inside = (b < B) | (BLOCK_B == 1)
     k_inside = (k < K) | (BLOCK_K == 1)
     d_x_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
-    d_y_offset = locate(b, B_sizes, d_y_strides)
-    y_sum_offset = locate(b, B_sizes, y_sum_strides)
     for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
         n = tile * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
         n_inside = (n < N) | (BLOCK_N == 1)
-        mask = b_inside & n_inside
-        bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
-        d_y = tl.load(d_y_ptr + (d_y_offset + n * d_y_stride_1), mask=mask, other=0).to(real)
-        y_sum = tl.load(y_sum_ptr + (y_sum_offset + n * y_sum_stride_1), mask=mask, other=0)
+        factor_packed = tl.load(factor_packed_ptr + (b * N + n), mask=b_inside & n_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=k_inside & n_inside, other=0).to(real)
-        y = 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH))
-        d_y_sum = d_y * (y * (1.0 - y))
-        d_x_so_far += tl.where(n_inside, d_y_sum * weight, 0.0)
+        d_x_so_far = tl.where(n_inside, d_x_so_far + factor_packed * weight, d_x_so_far)
     d_x = tl.sum(d_x_so_far, 2, keep_dims=True)
     tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x, mask=(parts > 1) & b_inside & k_inside)
     tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x, mask=d_x_present & (parts == 1) & b_inside & k_inside)
@@ -1323,11 +1278,9 @@ def linear_sigmoid_backward_d_weight_sum_product(
 
 @triton.jit
 def linear_sigmoid_backward_d_weight_sum(
-    x_ptr, bias_ptr, d_y_ptr, y_sum_ptr, d_weight_ptr, d_weight_sum_parts_ptr, B, K, N, bias_stride_0,
-    d_weight_stride_0, d_weight_stride_1, d_y_stride_1, parts, x_stride_1, y_sum_stride_1, B_sizes, d_y_strides,
-    x_strides, y_sum_strides, bias_present: tl.constexpr, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr,
-    BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-    ROUGH: tl.constexpr,
+    x_ptr, d_weight_ptr, factor_packed_ptr, d_weight_sum_parts_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1,
+    parts, x_stride_1, B_sizes, x_strides, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
@@ -1345,64 +1298,27 @@ def linear_sigmoid_backward_d_weight_sum(
     k_inside = (k < K) | (BLOCK_K == 1)
     n_inside = (n < N) | (BLOCK_N == 1)
     d_weight_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
-    bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
         b_inside = (b < B) | (BLOCK_B == 1)
-        mask = n_inside & b_inside
-        d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
-        y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), mask=mask, other=0)
+        factor_packed = tl.load(factor_packed_ptr + (b * N + n), mask=n_inside & b_inside, other=0).to(real)
         x = tl.load(x_ptr + (locate(b, B_sizes, x_strides) + k * x_stride_1), mask=k_inside & b_inside, other=0).to(real)
-        y = 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH))
-        d_y_sum = d_y * (y * (1.0 - y))
-        d_weight_so_far += tl.where(b_inside, d_y_sum * x, 0.0)
+        d_weight_so_far = tl.where(b_inside, d_weight_so_far + factor_packed * x, d_weight_so_far)
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight, mask=(parts > 1) & k_inside & n_inside)
     tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight, mask=d_weight_present & (parts == 1) & k_inside & n_inside)
 
 
-@triton.jit
-def linear_sigmoid_backward_d_bias_sum(
-    bias_ptr, d_y_ptr, y_sum_ptr, d_bias_ptr, d_bias_sum_parts_ptr, B, N, bias_stride_0, d_bias_stride_0, d_y_stride_1,
-    parts, y_sum_stride_1, B_sizes, d_y_strides, y_sum_strides, bias_present: tl.constexpr,
-    d_bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr,
-    INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
-):
-    # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-    # d_bias_sum[n] = sum(d_y[*b, n] * y[*b, n] * (1.0 - y[*b, n]) for b in B)
-    # d_bias[n] = d_bias_sum[n]
-    B, N, parts = [tl.cast(each, INDEX) for each in (B, N, parts)]
-    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
-    program = tl.program_id(0).to(INDEX)
-    n = program // parts * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
-    part = program % parts
-    n_inside = (n < N) | (BLOCK_N == 1)
-    d_bias_so_far = tl.zeros([BLOCK_B, BLOCK_N], real)
-    bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
-    for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
-        b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-        b_inside = (b < B) | (BLOCK_B == 1)
-        mask = n_inside & b_inside
-        d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
-        y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), mask=mask, other=0)
-        y = 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH))
-        d_bias_so_far += tl.where(b_inside, d_y * y * (1.0 - y), 0.0)
-    d_bias = tl.sum(d_bias_so_far, 0, keep_dims=True)
-    tl.store(d_bias_sum_parts_ptr + (part * N + n), d_bias, mask=(parts > 1) & n_inside)
-    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias, mask=d_bias_present & (parts == 1) & n_inside)
-
-
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
 
+TUNED_RELU_BACKWARD_D_BIAS_SUM = [
+    (("NVIDIA H100 80GB HBM3", 2), (4096, 4096, 4096), (16, 128, 2, 2, 1056)),
+]
 TUNED_RELU_BACKWARD_D_X_SUM_PRODUCT = [
     (("NVIDIA H100 80GB HBM3", 2), (4096, 4096, 4096), (128, 256, 64, 8, 3, 0)),
 ]
 TUNED_RELU_BACKWARD_D_WEIGHT_SUM_PRODUCT = [
     (("NVIDIA H100 80GB HBM3", 2), (4096, 4096, 4096), (128, 256, 64, 8, 3, 0)),
-]
-TUNED_RELU_BACKWARD_D_BIAS_SUM = [
-    (("NVIDIA H100 80GB HBM3", 2), (4096, 4096, 4096), (16, 128, 2, 2, 1056)),
 ]
 
 
@@ -1479,14 +1395,14 @@ def plan_forward_none(call):
             (min(m_most, count7) + count9) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
         )
         programs = (
-            0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7
-            else 0
+            0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 *
+            7 else 0
         )
         part3 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
         part4 = call.card.shared_bytes > 196608 and (part3 and (itemsize(y) == 2 and y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and y.strides[-1] == 1 and y_strides[-1] % 8 == 0 and y_strides[-1] > 0))
         is_resident = part4 and (B >= 128 and N >= 128 and K >= 256 and B * N >= call.card.multiprocessors * 12288)
         if is_resident:
-            call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
+            call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
             call.launch(
                 linear_none_forward_y_sum_product_boxes,
                 min(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), call.card.multiprocessors), "x weight bias y descriptors.", B,
@@ -1511,8 +1427,9 @@ def plan_forward_none(call):
                 VECTOR = math.gcd(8, N, *y_strides)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-                BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
+                BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
                 BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
                 call.launch(
                     linear_none_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "bias y y_sum_parts",
@@ -1523,21 +1440,22 @@ def plan_forward_none(call):
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
         width = power_above(K)
-        is_short = vector == 1 and width > 16 and width <= 128 and N * B >= call.card.multiprocessors * 128
+        is_short = vector <= 2 and width > 16 and width <= 128 and N * B >= call.card.multiprocessors * 128
         blocks = fill(32, N, B)
         fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
-        is_small = N * B * K < 1048576
+        count = N * B * K
+        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
+        is_small = count < 1048576
         per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
         blocks2 = fill(row_warps * per_thread * 32 // width, N, B)
         BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else 1
         b_factor = min(1 if is_small else 4, power_below(power_above(B) // blocks2[1]))
         BLOCK_B = blocks[1] if is_short else blocks2[1] * b_factor if fits else min(4, power_above(B))
         BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
-        count = 2 if is_short else row_warps if fits else 8
-        warps = min(count, call.card.most_warps)
+        count2 = 2 if is_short else row_warps if fits else 8
+        warps = min(count2, call.card.most_warps)
         is_shared = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) < call.card.multiprocessors * 2 and cdiv(K, BLOCK_K) > 16
-        programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+        programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
@@ -1551,8 +1469,9 @@ def plan_forward_none(call):
             VECTOR = math.gcd(8, N, *y_strides)
             count = max(min(VECTOR, 4), 2)
             wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
+            BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
             BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
             call.launch(
                 linear_none_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "bias y y_sum_parts", B,
@@ -1620,14 +1539,14 @@ def plan_backward_none(call):
                 (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
             programs = (
-                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
-                7 else 0
+                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors *
+                2 * 7 else 0
             )
             part3 = itemsize(d_y) == 2 and d_y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and d_y.strides[-1] == 1 and d_y_strides[-1] % 8 == 0 and d_y_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
             part4 = call.card.shared_bytes > 196608 and (part3 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
             is_resident = part4 and (B >= 128 and K >= 128 and N >= 256 and B * K >= call.card.multiprocessors * 12288)
             if is_resident:
-                call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
+                call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                 call.launch(
                     linear_none_backward_d_x_sum_product_boxes,
                     min(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), call.card.multiprocessors), "weight d_y d_x descriptors.",
@@ -1655,8 +1574,11 @@ def plan_backward_none(call):
                     VECTOR = math.gcd(8, K, *d_x_strides)
                     count = max(min(VECTOR, 4), 2)
                     wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    wide2 = (
+                        count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
+                    )
                     fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                    BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
+                    BLOCK_B, BLOCK_K = fill(min(wide2, power_below(fewer)), B, K)
                     BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
                     call.launch(
                         linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
@@ -1668,17 +1590,18 @@ def plan_backward_none(call):
             is_short = width > 16 and width <= 128 and B * K >= call.card.multiprocessors * 128
             blocks = fill(32, B, K)
             fits = width <= 2048
-            row_warps = max(min(width // 512, 32), 4)
-            is_small = B * K * N < 1048576
+            count = B * K * N
+            row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
+            is_small = count < 1048576
             elements = row_warps * (2 if is_small else 8) * 32 // width
             blocks2 = fill(elements, B, K)
             BLOCK_B = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
             BLOCK_K = blocks[1] if is_short else blocks2[1] if fits else 1
             BLOCK_N = 16 if is_short else width if fits else fit(N, 256)
-            count = 2 if is_short else row_warps if fits else 8
-            warps = min(count, call.card.most_warps)
+            count2 = 2 if is_short else row_warps if fits else 8
+            warps = min(count2, call.card.most_warps)
             is_shared = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) > 16
-            programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+            programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
             d_x_sum_parts = (
                 max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
             )
@@ -1694,8 +1617,9 @@ def plan_backward_none(call):
                 VECTOR = math.gcd(8, K, *d_x_strides)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
+                BLOCK_B, BLOCK_K = fill(min(wide2, power_below(fewer)), B, K)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
                 call.launch(
                     linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
@@ -1758,14 +1682,14 @@ def plan_backward_none(call):
                 (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
             programs = (
-                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
-                7 else 0
+                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors *
+                2 * 7 else 0
             )
             part7 = itemsize(d_y) == 2 and d_y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and d_y.strides[-1] == 1 and d_y_strides[-1] % 8 == 0 and d_y_strides[-1] > 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
             part8 = call.card.shared_bytes > 196608 and (part7 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
             is_resident = part8 and (N >= 128 and K >= 128 and B >= 256 and N * K >= call.card.multiprocessors * 12288)
             if is_resident:
-                call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
+                call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                 call.launch(
                     linear_none_backward_d_weight_sum_product_boxes,
                     min(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), call.card.multiprocessors), "x d_y d_weight descriptors.",
@@ -1791,8 +1715,12 @@ def plan_backward_none(call):
                     VECTOR = math.gcd(8, K, d_weight.strides[0])
                     count = max(min(VECTOR, 4), 2)
                     wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    wide2 = (
+                        count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32)
+                        else wide
+                    )
                     fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                    BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
+                    BLOCK_N, BLOCK_K = fill(min(wide2, power_below(fewer)), N, K)
                     BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
                     call.launch(
                         linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
@@ -1803,7 +1731,10 @@ def plan_backward_none(call):
             VECTOR = math.gcd(8, N, *d_y_strides)
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
             wide = (128 if K * N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-            wide2 = max(vector, 2) * 8 if K * N <= wide * 15 else wide
+            wide2 = (
+                max(vector, 2) * 8 if K * N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(vector, 2) * 32))
+                else wide
+            )
             fewer = max(K * N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
             elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
             BLOCK_K, BLOCK_N = fill(elements, K, N)
@@ -1826,8 +1757,12 @@ def plan_backward_none(call):
                 VECTOR = math.gcd(8, K, d_weight.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = (
+                    count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else
+                    wide
+                )
                 fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
+                BLOCK_N, BLOCK_K = fill(min(wide2, power_below(fewer)), N, K)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
                 call.launch(
                     linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
@@ -1838,12 +1773,17 @@ def plan_backward_none(call):
         VECTOR = math.gcd(8, N, *d_y_strides)
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
         wide = (128 if N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-        wide2 = max(vector, 2) * 8 if N <= wide * 15 else wide
+        wide2 = (
+            max(vector, 2) * 8 if N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(vector, 2) * 32)) else wide
+        )
         fewer = max(N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
         elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
         BLOCK_N = fit(N, elements)
         BLOCK_B = fit(B, max(vector, 4) * 256 // BLOCK_N)
-        is_shared = cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 and cdiv(B, BLOCK_B) > 16
+        is_shared = (
+            (cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 or (cdiv(N, BLOCK_N) * 4 < call.card.multiprocessors * 16
+            and cdiv(B, BLOCK_B) > 64)) and cdiv(B, BLOCK_B) > 16
+        )
         programs = call.card.multiprocessors * 8 if is_shared else 0
         d_bias_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N), 1), 1)), 1)
         if d_bias_sum_parts > 1:
@@ -1857,8 +1797,9 @@ def plan_backward_none(call):
             VECTOR = math.gcd(8, N)
             count = max(min(VECTOR, 4), 2)
             wide = (128 if N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(N // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-            BLOCK_N = fit(N, min(wide, power_below(fewer)))
+            BLOCK_N = fit(N, min(wide2, power_below(fewer)))
             BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_N)
             call.launch(
                 linear_none_backward_d_bias_sum_finish, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N,
@@ -1933,8 +1874,8 @@ def plan_forward_relu(call):
             * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
         )
         programs = (
-            0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7
-            else 0
+            0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 *
+            7 else 0
         )
         part2 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
         is_resident = (
@@ -1942,7 +1883,7 @@ def plan_forward_relu(call):
             call.card.multiprocessors * 12288)
         )
         if is_resident:
-            call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
+            call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
             call.launch(
                 linear_relu_forward_y_sum_product_boxes,
                 min(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), call.card.multiprocessors),
@@ -1969,8 +1910,9 @@ def plan_forward_relu(call):
                 VECTOR = math.gcd(8, N, *y_strides, *y_sum_test_strides)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-                BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
+                BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
                 BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
                 call.launch(
                     linear_relu_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
@@ -1982,21 +1924,22 @@ def plan_forward_relu(call):
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
         width = power_above(K)
-        is_short = vector == 1 and width > 16 and width <= 128 and N * B >= call.card.multiprocessors * 128
+        is_short = vector <= 2 and width > 16 and width <= 128 and N * B >= call.card.multiprocessors * 128
         blocks = fill(32, N, B)
         fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
-        is_small = N * B * K < 1048576
+        count = N * B * K
+        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
+        is_small = count < 1048576
         per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
         blocks2 = fill(row_warps * per_thread * 32 // width, N, B)
         BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else 1
         b_factor = min(1 if is_small else 4, power_below(power_above(B) // blocks2[1]))
         BLOCK_B = blocks[1] if is_short else blocks2[1] * b_factor if fits else min(4, power_above(B))
         BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
-        count = 2 if is_short else row_warps if fits else 8
-        warps = min(count, call.card.most_warps)
+        count2 = 2 if is_short else row_warps if fits else 8
+        warps = min(count2, call.card.most_warps)
         is_shared = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) < call.card.multiprocessors * 2 and cdiv(K, BLOCK_K) > 16
-        programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+        programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
@@ -2010,8 +1953,9 @@ def plan_forward_relu(call):
             VECTOR = math.gcd(8, N, *y_strides, *y_sum_test_strides)
             count = max(min(VECTOR, 4), 2)
             wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
+            BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
             BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
             call.launch(
                 linear_relu_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
@@ -2022,55 +1966,65 @@ def plan_forward_relu(call):
 
 
 def plan_backward_relu(call):
-    N, y_sum_test, d_y, d_weight, d_x, x, weight, bias, d_bias, K, B_shape = call[
-        "N y_sum_test d_y d_weight d_x x weight bias d_bias K *B"
+    N, y_sum_test, x, K, weight, bias, d_x, d_weight, d_bias, d_y, B_shape = call[
+        "N y_sum_test x K weight bias d_x d_weight d_bias d_y *B"
     ]
     B_sizes, x_strides, d_y_strides, y_sum_test_strides, d_x_strides = merge_axes(
         B_shape, [x.strides, d_y.strides, y_sum_test.strides, d_x.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
-    is_product = (
-        call.wide == "float32" and (len(B_sizes) == 1 and y_sum_test_strides[-1] == N * y_sum_test.strides[-1] and
-        (len(B_sizes) == 1 and d_y_strides[-1] == N * d_y.strides[-1]))
+    VECTOR = math.gcd(8, N, *y_sum_test_strides, *d_y_strides)
+    STAGES = 1
+    vector = VECTOR if y_sum_test.strides[-1] == 1 else 1
+    warps = 4
+    wide = (128 if N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+    wide2 = max(vector, 2) * 8 if N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(vector, 2) * 32)) else wide
+    fewer = max(N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
+    elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
+    BLOCK_N = fit(N, elements)
+    BLOCK_B = fit(B, max(vector, 4) * 256 // BLOCK_N)
+    is_shared = (
+        (B * N >= 1048576 and cdiv(B, BLOCK_B) > 1) or ((cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 or (cdiv(N,
+        BLOCK_N) * 4 < call.card.multiprocessors * 16 and cdiv(B, BLOCK_B) > 64)) and cdiv(B, BLOCK_B) > 16)
     )
-    if d_weight.present or d_x.present:
-        if is_product:
-            VECTOR = math.gcd(8, *y_sum_test_strides, *d_y_strides)
-            vector = VECTOR if y_sum_test.strides[-1] == 1 else 1
-            factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
-            BLOCK_B_N = power_below(vector * factor * 128)
-            part = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            call.allocate("factor_packed", B * N, x.dtype if part else "float32")
-            call.launch(
-                linear_relu_backward_factor_packed, cdiv(B * N, BLOCK_B_N), "d_y y_sum_test factor_packed", B, N,
-                known(d_y.strides[-1]), y_sum_test.strides[-1], BLOCK_B_N, INDEX, call.wide,
-            )
-        if (
-            call.wide == "float32"
-            and not (len(B_sizes) == 1 and y_sum_test_strides[-1] == N * y_sum_test.strides[-1] and (len(B_sizes) == 1 and d_y_strides[-1] == N * d_y.strides[-1]))
-        ):
-            VECTOR = math.gcd(8, N, *y_sum_test_strides, *d_y_strides)
-            vector = VECTOR if y_sum_test.strides[-1] == 1 else 1
-            factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
-            BLOCK_B, BLOCK_N = fill(vector * factor * 128, B, N)
-            part2 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            call.allocate("factor_packed", B * N, x.dtype if part2 else "float32")
-            call.launch(
-                linear_relu_backward_factor_packed2, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
-                "d_y y_sum_test factor_packed", B, N, known(d_y.strides[-1]), y_sum_test.strides[-1], B_sizes,
-                known(d_y_strides), y_sum_test_strides, BLOCK_B, BLOCK_N, VECTOR, INDEX, call.wide,
-            )
-    is_product2 = call.wide == "float32"
+    programs = call.card.multiprocessors * 8 if is_shared else 0
+    if found := tuned(TUNED_RELU_BACKWARD_D_BIAS_SUM, (call.card.name, itemsize(x)), (B, K, N)):
+        BLOCK_B, BLOCK_N, warps, STAGES, programs = found
+    d_bias_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N), 1), 1)), 1)
+    part = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+    call.allocate("factor_packed", B * N, (x.dtype if part else "float32") if call.wide == "float32" else call.wide)
+    if d_bias_sum_parts > 1:
+        call.allocate("d_bias_sum_parts", d_bias_sum_parts * N, call.wide)
+    call.launch(
+        linear_relu_backward_d_bias_sum, cdiv(N, BLOCK_N) * d_bias_sum_parts,
+        "d_y y_sum_test d_bias factor_packed d_bias_sum_parts", B, N, d_bias.strides[0], known(d_y.strides[-1]),
+        d_bias_sum_parts, y_sum_test.strides[-1], B_sizes, known(d_y_strides), y_sum_test_strides, d_bias.present,
+        BLOCK_B, BLOCK_N, STAGES, VECTOR, INDEX, call.wide, num_warps=warps,
+    )
+    if d_bias_sum_parts > 1:
+        VECTOR = math.gcd(8, N)
+        count = max(min(VECTOR, 4), 2)
+        wide = (128 if N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
+        fewer = max(N // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
+        BLOCK_N = fit(N, min(wide2, power_below(fewer)))
+        BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_N)
+        call.launch(
+            linear_none_backward_d_bias_sum_finish, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N, d_bias.strides[0],
+            d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+        )
+    is_product = call.wide == "float32"
     if d_x.present:
-        if is_product2:
+        if is_product:
             VECTOR = math.gcd(8, N, K, weight.strides[0])
-            part3 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            factors = x.dtype if part3 else "float32"
+            part2 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            factors = x.dtype if part2 else "float32"
+            factors2 = factors if call.wide == "float32" else call.wide
             area = B * K
-            part4 = factors != "float32" and factors != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-            part5 = call.card.shared_bytes > 196608 and (part4 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
-            is_boxed = part5 and (B >= 128 and K >= 128 and N >= 256 and area >= call.card.multiprocessors * 12288)
+            part3 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+            part4 = call.card.shared_bytes > 196608 and (part3 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
+            is_boxed = part4 and (B >= 128 and K >= 128 and N >= 256 and area >= call.card.multiprocessors * 12288)
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(B, K) <= 32 and N >= 1024
             m_most = (
@@ -2116,23 +2070,26 @@ def plan_backward_relu(call):
                 (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
             programs = (
-                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
-                7 else 0
+                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors *
+                2 * 7 else 0
             )
             if found := tuned(TUNED_RELU_BACKWARD_D_X_SUM_PRODUCT, (call.card.name, itemsize(x)), (B, K, N)):
                 BLOCK_B, BLOCK_K, BLOCK_N, warps, STAGES, programs = found
-            part6 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            part7 = (x.dtype if part6 else "float32") != "float32" and (x.dtype if part6 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-            part8 = call.card.shared_bytes > 196608 and (part7 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
-            is_resident = part8 and (B >= 128 and K >= 128 and N >= 256 and B * K >= call.card.multiprocessors * 12288)
+            part5 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            part6 = ((x.dtype if part5 else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if part5 else "float32") if call.wide == "float32" else call.wide) != "float64" and B > 0 and N > 0
+            part7 = part6 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0) and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0)
+            is_resident = (
+                call.card.shared_bytes > 196608 and part7 and (B >= 128 and K >= 128 and N >= 256 and B * K >=
+                call.card.multiprocessors * 12288)
+            )
             if is_resident:
-                call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
-                part9 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+                call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
+                part8 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
                     linear_relu_backward_d_x_sum_product_boxes,
                     min(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), call.card.multiprocessors),
                     "weight d_x factor_packed descriptors.", B, K, N, d_x_strides[-1], call.card.multiprocessors,
-                    weight.strides[0], BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part9 else "float32", VECTOR, INDEX,
+                    weight.strides[0], BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part8 else "float32", VECTOR, INDEX,
                     num_warps=warps, num_stages=STAGES,
                 )
                 lend_scratch(call, "descriptors.")
@@ -2142,19 +2099,22 @@ def plan_backward_relu(call):
                 )
                 if d_x_sum_parts > 1:
                     call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
-                part10 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+                part9 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
                     linear_relu_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
                     "weight d_x factor_packed d_x_sum_parts", B, K, N, d_x.strides[-1], d_x_sum_parts,
                     weight.strides[0], weight.strides[1], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part10 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
+                    x.dtype if part9 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
                 )
                 if d_x_sum_parts > 1:
                     VECTOR = math.gcd(8, K, *d_x_strides)
                     count = max(min(VECTOR, 4), 2)
                     wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    wide2 = (
+                        count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
+                    )
                     fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                    BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
+                    BLOCK_B, BLOCK_K = fill(min(wide2, power_below(fewer)), B, K)
                     BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
                     call.launch(
                         linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
@@ -2166,18 +2126,18 @@ def plan_backward_relu(call):
             is_short = width > 16 and width <= 128 and B * K >= call.card.multiprocessors * 128
             blocks = fill(32, B, K)
             fits = width <= 2048
-            row_warps = max(min(width // 512, 32), 4)
-            is_small = B * K * N < 1048576
+            count = B * K * N
+            row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
+            is_small = count < 1048576
             elements = row_warps * (2 if is_small else 8) * 32 // width
             blocks2 = fill(elements, B, K)
-            BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
-            k_factor = min(1 if is_small else 4, power_below(power_above(K) // blocks2[1]))
-            BLOCK_K = blocks[1] if is_short else blocks2[1] * k_factor if fits else min(4, power_above(K))
+            BLOCK_B = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
+            BLOCK_K = blocks[1] if is_short else blocks2[1] if fits else 1
             BLOCK_N = 16 if is_short else width if fits else fit(N, 256)
-            count = 2 if is_short else row_warps if fits else 8
-            warps = min(count, call.card.most_warps)
+            count2 = 2 if is_short else row_warps if fits else 8
+            warps = min(count2, call.card.most_warps)
             is_shared = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) > 16
-            programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+            programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
             d_x_sum_parts = (
                 max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
             )
@@ -2185,17 +2145,17 @@ def plan_backward_relu(call):
                 call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
             call.launch(
                 linear_relu_backward_d_x_sum, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
-                "weight d_y y_sum_test d_x d_x_sum_parts", B, K, N, d_x.strides[-1], known(d_y.strides[-1]),
-                d_x_sum_parts, weight.strides[0], weight.strides[1], y_sum_test.strides[-1], B_sizes, d_x_strides,
-                known(d_y_strides), y_sum_test_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N, INDEX, call.wide,
+                "weight d_x factor_packed d_x_sum_parts", B, K, N, d_x.strides[-1], d_x_sum_parts, weight.strides[0],
+                weight.strides[1], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N, INDEX, call.wide,
                 num_warps=warps,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, *d_x_strides)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
+                BLOCK_B, BLOCK_K = fill(min(wide2, power_below(fewer)), B, K)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
                 call.launch(
                     linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
@@ -2203,14 +2163,15 @@ def plan_backward_relu(call):
                     BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
     if d_weight.present:
-        if is_product2:
+        if is_product:
             VECTOR = math.gcd(8, N, K, *x_strides)
-            part11 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            factors = x.dtype if part11 else "float32"
+            part10 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            factors = x.dtype if part10 else "float32"
+            factors2 = factors if call.wide == "float32" else call.wide
             area = N * K
-            part12 = factors != "float32" and factors != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            part13 = call.card.shared_bytes > 196608 and (part12 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
-            is_boxed = part13 and (N >= 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
+            part11 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part12 = call.card.shared_bytes > 196608 and (part11 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
+            is_boxed = part12 and (N >= 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
             m_most = (
@@ -2259,23 +2220,26 @@ def plan_backward_relu(call):
                 (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
             programs = (
-                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
-                7 else 0
+                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors *
+                2 * 7 else 0
             )
             if found := tuned(TUNED_RELU_BACKWARD_D_WEIGHT_SUM_PRODUCT, (call.card.name, itemsize(x)), (B, K, N)):
                 BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = found
-            part14 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            part15 = (x.dtype if part14 else "float32") != "float32" and (x.dtype if part14 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            part16 = call.card.shared_bytes > 196608 and (part15 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
-            is_resident = part16 and (N >= 128 and K >= 128 and B >= 256 and N * K >= call.card.multiprocessors * 12288)
+            part13 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            part14 = ((x.dtype if part13 else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if part13 else "float32") if call.wide == "float32" else call.wide) != "float64" and B > 0 and N > 0
+            part15 = part14 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
+            is_resident = (
+                call.card.shared_bytes > 196608 and part15 and (N >= 128 and K >= 128 and B >= 256 and N * K >=
+                call.card.multiprocessors * 12288)
+            )
             if is_resident:
-                call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
-                part17 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+                call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
+                part16 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
                     linear_relu_backward_d_weight_sum_product_boxes,
                     min(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), call.card.multiprocessors),
                     "x d_weight factor_packed descriptors.", B, K, N, d_weight.strides[0], call.card.multiprocessors,
-                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part17 else "float32", VECTOR, INDEX,
+                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part16 else "float32", VECTOR, INDEX,
                     num_warps=warps, num_stages=STAGES,
                 )
                 lend_scratch(call, "descriptors.")
@@ -2285,19 +2249,23 @@ def plan_backward_relu(call):
                 )
                 if d_weight_sum_parts > 1:
                     call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
-                part18 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+                part17 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
                     linear_relu_backward_d_weight_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
                     "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
                     d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part18 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
+                    x.dtype if part17 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
                 )
                 if d_weight_sum_parts > 1:
                     VECTOR = math.gcd(8, K, d_weight.strides[0])
                     count = max(min(VECTOR, 4), 2)
                     wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    wide2 = (
+                        count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32)
+                        else wide
+                    )
                     fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                    BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
+                    BLOCK_N, BLOCK_K = fill(min(wide2, power_below(fewer)), N, K)
                     BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
                     call.launch(
                         linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
@@ -2305,14 +2273,16 @@ def plan_backward_relu(call):
                         d_weight_sum_parts, d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
                     )
         else:
-            VECTOR = math.gcd(8, N, *y_sum_test_strides, *d_y_strides)
-            vector = VECTOR if y_sum_test.strides[-1] == 1 else 1
-            wide = (128 if K * N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-            wide2 = max(vector, 2) * 8 if K * N <= wide * 15 else wide
+            VECTOR = math.gcd(8, N)
+            wide = (128 if K * N >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) * max(VECTOR, 2)
+            wide2 = (
+                max(VECTOR, 2) * 8 if K * N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(VECTOR, 2) * 32))
+                else wide
+            )
             fewer = max(K * N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
             elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
             BLOCK_K, BLOCK_N = fill(elements, K, N)
-            elements2 = max(vector, 4) * 256 // (BLOCK_K * BLOCK_N)
+            elements2 = max(VECTOR, 4) * 256 // (BLOCK_K * BLOCK_N)
             BLOCK_B = fit(B, elements2)
             is_shared = cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 and cdiv(B, BLOCK_B) > 16
             programs = call.card.multiprocessors * 8 if is_shared else 0
@@ -2323,58 +2293,26 @@ def plan_backward_relu(call):
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
             call.launch(
                 linear_relu_backward_d_weight_sum, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
-                "x d_y y_sum_test d_weight d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
-                known(d_y.strides[-1]), d_weight_sum_parts, x.strides[-1], y_sum_test.strides[-1], B_sizes,
-                known(d_y_strides), x_strides, y_sum_test_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR,
-                INDEX, call.wide,
+                "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
+                d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                VECTOR, INDEX, call.wide,
             )
             if d_weight_sum_parts > 1:
                 VECTOR = math.gcd(8, K, d_weight.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = (
+                    count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else
+                    wide
+                )
                 fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
+                BLOCK_N, BLOCK_K = fill(min(wide2, power_below(fewer)), N, K)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
                 call.launch(
                     linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                     "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
                     d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
-    if d_bias.present:
-        VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_test_strides)
-        STAGES = 1
-        vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
-        warps = 4
-        wide = (128 if N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-        wide2 = max(vector, 2) * 8 if N <= wide * 15 else wide
-        fewer = max(N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
-        elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
-        BLOCK_N = fit(N, elements)
-        BLOCK_B = fit(B, max(vector, 4) * 256 // BLOCK_N)
-        is_shared = cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 and cdiv(B, BLOCK_B) > 16
-        programs = call.card.multiprocessors * 8 if is_shared else 0
-        if found := tuned(TUNED_RELU_BACKWARD_D_BIAS_SUM, (call.card.name, itemsize(x)), (B, K, N)):
-            BLOCK_B, BLOCK_N, warps, STAGES, programs = found
-        d_bias_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N), 1), 1)), 1)
-        if d_bias_sum_parts > 1:
-            call.allocate("d_bias_sum_parts", d_bias_sum_parts * N, call.wide)
-        call.launch(
-            linear_relu_backward_d_bias_sum, cdiv(N, BLOCK_N) * d_bias_sum_parts,
-            "d_y y_sum_test d_bias d_bias_sum_parts", B, N, d_bias.strides[0], known(d_y.strides[-1]), d_bias_sum_parts,
-            y_sum_test.strides[-1], B_sizes, known(d_y_strides), y_sum_test_strides, d_bias.present, BLOCK_B, BLOCK_N,
-            STAGES, VECTOR, INDEX, call.wide, num_warps=warps,
-        )
-        if d_bias_sum_parts > 1:
-            VECTOR = math.gcd(8, N)
-            count = max(min(VECTOR, 4), 2)
-            wide = (128 if N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-            fewer = max(N // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-            BLOCK_N = fit(N, min(wide, power_below(fewer)))
-            BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_N)
-            call.launch(
-                linear_none_backward_d_bias_sum_finish, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N,
-                d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
-            )
 
 
 def check_sigmoid(call):
@@ -2444,8 +2382,8 @@ def plan_forward_sigmoid(call):
             * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
         )
         programs = (
-            0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7
-            else 0
+            0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 *
+            7 else 0
         )
         part2 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
         is_resident = (
@@ -2453,7 +2391,7 @@ def plan_forward_sigmoid(call):
             call.card.multiprocessors * 12288)
         )
         if is_resident:
-            call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
+            call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
             call.launch(
                 linear_sigmoid_forward_y_sum_product_boxes,
                 min(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), call.card.multiprocessors),
@@ -2480,8 +2418,9 @@ def plan_forward_sigmoid(call):
                 VECTOR = math.gcd(8, N, *y_sum_strides, *y_strides)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-                BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
+                BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
                 BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
                 call.launch(
                     linear_sigmoid_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
@@ -2493,21 +2432,22 @@ def plan_forward_sigmoid(call):
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
         width = power_above(K)
-        is_short = vector == 1 and width > 16 and width <= 128 and N * B >= call.card.multiprocessors * 128
+        is_short = vector <= 2 and width > 16 and width <= 128 and N * B >= call.card.multiprocessors * 128
         blocks = fill(32, N, B)
         fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
-        is_small = N * B * K < 1048576
+        count = N * B * K
+        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
+        is_small = count < 1048576
         per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
         blocks2 = fill(row_warps * per_thread * 32 // width, N, B)
         BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else 1
         b_factor = min(1 if is_small else 4, power_below(power_above(B) // blocks2[1]))
         BLOCK_B = blocks[1] if is_short else blocks2[1] * b_factor if fits else min(4, power_above(B))
         BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
-        count = 2 if is_short else row_warps if fits else 8
-        warps = min(count, call.card.most_warps)
+        count2 = 2 if is_short else row_warps if fits else 8
+        warps = min(count2, call.card.most_warps)
         is_shared = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) < call.card.multiprocessors * 2 and cdiv(K, BLOCK_K) > 16
-        programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+        programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
@@ -2522,8 +2462,9 @@ def plan_forward_sigmoid(call):
             VECTOR = math.gcd(8, N, *y_sum_strides, *y_strides)
             count = max(min(VECTOR, 4), 2)
             wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
+            BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
             BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
             call.launch(
                 linear_sigmoid_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
@@ -2534,28 +2475,52 @@ def plan_forward_sigmoid(call):
 
 
 def plan_backward_sigmoid(call):
-    d_weight, d_x, N, d_y, x, weight, bias, d_bias, y_sum, K, B_shape = call[
-        "d_weight d_x N d_y x weight bias d_bias y_sum K *B"
+    N, d_y, x, weight, bias, d_x, d_weight, d_bias, y_sum, K, B_shape = call[
+        "N d_y x weight bias d_x d_weight d_bias y_sum K *B"
     ]
     B_sizes, x_strides, d_y_strides, y_sum_strides, d_x_strides = merge_axes(
         B_shape, [x.strides, d_y.strides, y_sum.strides, d_x.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
-    is_product = call.wide == "float32"
-    if (d_weight.present or d_x.present) and is_product:
-        VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_strides)
-        vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
-        factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
-        BLOCK_B, BLOCK_N = fill(vector * factor * 128, B, N)
-        part = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-        call.allocate("factor_packed", B * N, x.dtype if part else "float32")
+    VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_strides)
+    vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
+    wide = (128 if N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+    wide2 = max(vector, 2) * 8 if N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(vector, 2) * 32)) else wide
+    fewer = max(N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
+    elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
+    BLOCK_N = fit(N, elements)
+    BLOCK_B = fit(B, max(vector, 4) * 256 // BLOCK_N)
+    is_shared = (
+        (B * N >= 1048576 and cdiv(B, BLOCK_B) > 1) or ((cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 or (cdiv(N,
+        BLOCK_N) * 4 < call.card.multiprocessors * 16 and cdiv(B, BLOCK_B) > 64)) and cdiv(B, BLOCK_B) > 16)
+    )
+    programs = call.card.multiprocessors * 8 if is_shared else 0
+    d_bias_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N), 1), 1)), 1)
+    part = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+    call.allocate("factor_packed", B * N, (x.dtype if part else "float32") if call.wide == "float32" else call.wide)
+    if d_bias_sum_parts > 1:
+        call.allocate("d_bias_sum_parts", d_bias_sum_parts * N, call.wide)
+    call.launch(
+        linear_sigmoid_backward_d_bias_sum, cdiv(N, BLOCK_N) * d_bias_sum_parts,
+        "bias d_y y_sum d_bias factor_packed d_bias_sum_parts", B, N, bias.strides[0], d_bias.strides[0],
+        known(d_y.strides[-1]), d_bias_sum_parts, y_sum.strides[-1], B_sizes, known(d_y_strides), y_sum_strides,
+        bias.present, d_bias.present, BLOCK_B, BLOCK_N, VECTOR, INDEX, call.wide,
+        call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_bias.present or itemsize(d_bias) <= 2),
+    )
+    if d_bias_sum_parts > 1:
+        VECTOR = math.gcd(8, N)
+        count = max(min(VECTOR, 4), 2)
+        wide = (128 if N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
+        fewer = max(N // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
+        BLOCK_N = fit(N, min(wide2, power_below(fewer)))
+        BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_N)
         call.launch(
-            linear_sigmoid_backward_factor_packed, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "bias d_y y_sum factor_packed",
-            B, N, bias.strides[0], known(d_y.strides[-1]), y_sum.strides[-1], B_sizes, known(d_y_strides),
-            y_sum_strides, bias.present, BLOCK_B, BLOCK_N, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_bias.present or itemsize(d_bias) <= 2),
+            linear_none_backward_d_bias_sum_finish, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N, d_bias.strides[0],
+            d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
+    is_product = call.wide == "float32"
     if d_x.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, weight.strides[0])
@@ -2567,8 +2532,9 @@ def plan_backward_sigmoid(call):
                 x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and test and test2 and test3 and test4 else
                 "float32"
             )
+            factors2 = factors if call.wide == "float32" else call.wide
             area = B * K
-            part2 = factors != "float32" and factors != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+            part2 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
             part3 = call.card.shared_bytes > 196608 and (part2 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
             is_boxed = part3 and (B >= 128 and K >= 128 and N >= 256 and area >= call.card.multiprocessors * 12288)
             in_vectors = VECTOR > 1
@@ -2622,15 +2588,18 @@ def plan_backward_sigmoid(call):
                 (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
             programs = (
-                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
-                7 else 0
+                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors *
+                2 * 7 else 0
             )
             part4 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            part5 = (x.dtype if part4 else "float32") != "float32" and (x.dtype if part4 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-            part6 = call.card.shared_bytes > 196608 and (part5 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
-            is_resident = part6 and (B >= 128 and K >= 128 and N >= 256 and B * K >= call.card.multiprocessors * 12288)
+            part5 = ((x.dtype if part4 else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if part4 else "float32") if call.wide == "float32" else call.wide) != "float64" and B > 0 and N > 0
+            part6 = part5 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0) and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0)
+            is_resident = (
+                call.card.shared_bytes > 196608 and part6 and (B >= 128 and K >= 128 and N >= 256 and B * K >=
+                call.card.multiprocessors * 12288)
+            )
             if is_resident:
-                call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
+                call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                 part7 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
                     linear_sigmoid_backward_d_x_sum_product_boxes,
@@ -2660,8 +2629,11 @@ def plan_backward_sigmoid(call):
                     VECTOR = math.gcd(8, K, *d_x_strides)
                     count = max(min(VECTOR, 4), 2)
                     wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    wide2 = (
+                        count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
+                    )
                     fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                    BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
+                    BLOCK_B, BLOCK_K = fill(min(wide2, power_below(fewer)), B, K)
                     BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
                     call.launch(
                         linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
@@ -2673,18 +2645,18 @@ def plan_backward_sigmoid(call):
             is_short = width > 16 and width <= 128 and B * K >= call.card.multiprocessors * 128
             blocks = fill(32, B, K)
             fits = width <= 2048
-            row_warps = max(min(width // 512, 32), 4)
-            is_small = B * K * N < 1048576
+            count = B * K * N
+            row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
+            is_small = count < 1048576
             elements = row_warps * (2 if is_small else 8) * 32 // width
             blocks2 = fill(elements, B, K)
-            BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
-            k_factor = min(1 if is_small else 4, power_below(power_above(K) // blocks2[1]))
-            BLOCK_K = blocks[1] if is_short else blocks2[1] * k_factor if fits else min(4, power_above(K))
+            BLOCK_B = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
+            BLOCK_K = blocks[1] if is_short else blocks2[1] if fits else 1
             BLOCK_N = 16 if is_short else width if fits else fit(N, 256)
-            count = 2 if is_short else row_warps if fits else 8
-            warps = min(count, call.card.most_warps)
+            count2 = 2 if is_short else row_warps if fits else 8
+            warps = min(count2, call.card.most_warps)
             is_shared = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) > 16
-            programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+            programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
             d_x_sum_parts = (
                 max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
             )
@@ -2692,19 +2664,17 @@ def plan_backward_sigmoid(call):
                 call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
             call.launch(
                 linear_sigmoid_backward_d_x_sum, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
-                "weight bias d_y y_sum d_x d_x_sum_parts", B, K, N, bias.strides[0], d_x.strides[-1],
-                known(d_y.strides[-1]), d_x_sum_parts, weight.strides[0], weight.strides[1], y_sum.strides[-1], B_sizes,
-                d_x_strides, known(d_y_strides), y_sum_strides, bias.present, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_bias.present or itemsize(d_bias) <= 2),
+                "weight d_x factor_packed d_x_sum_parts", B, K, N, d_x.strides[-1], d_x_sum_parts, weight.strides[0],
+                weight.strides[1], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N, INDEX, call.wide,
                 num_warps=warps,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, *d_x_strides)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
+                BLOCK_B, BLOCK_K = fill(min(wide2, power_below(fewer)), B, K)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
                 call.launch(
                     linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
@@ -2722,8 +2692,9 @@ def plan_backward_sigmoid(call):
                 x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and test and test2 and test3 and test4 else
                 "float32"
             )
+            factors2 = factors if call.wide == "float32" else call.wide
             area = N * K
-            part9 = factors != "float32" and factors != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part9 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
             part10 = call.card.shared_bytes > 196608 and (part9 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
             is_boxed = part10 and (N >= 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
             in_vectors = VECTOR > 1
@@ -2780,15 +2751,18 @@ def plan_backward_sigmoid(call):
                 (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
             )
             programs = (
-                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors *
-                7 else 0
+                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors *
+                2 * 7 else 0
             )
             part11 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            part12 = (x.dtype if part11 else "float32") != "float32" and (x.dtype if part11 else "float32") != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            part13 = call.card.shared_bytes > 196608 and (part12 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
-            is_resident = part13 and (N >= 128 and K >= 128 and B >= 256 and N * K >= call.card.multiprocessors * 12288)
+            part12 = ((x.dtype if part11 else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if part11 else "float32") if call.wide == "float32" else call.wide) != "float64" and B > 0 and N > 0
+            part13 = part12 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
+            is_resident = (
+                call.card.shared_bytes > 196608 and part13 and (N >= 128 and K >= 128 and B >= 256 and N * K >=
+                call.card.multiprocessors * 12288)
+            )
             if is_resident:
-                call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
+                call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                 part14 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
                     linear_sigmoid_backward_d_weight_sum_product_boxes,
@@ -2819,8 +2793,12 @@ def plan_backward_sigmoid(call):
                     VECTOR = math.gcd(8, K, d_weight.strides[0])
                     count = max(min(VECTOR, 4), 2)
                     wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    wide2 = (
+                        count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32)
+                        else wide
+                    )
                     fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                    BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
+                    BLOCK_N, BLOCK_K = fill(min(wide2, power_below(fewer)), N, K)
                     BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
                     call.launch(
                         linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
@@ -2828,14 +2806,16 @@ def plan_backward_sigmoid(call):
                         d_weight_sum_parts, d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
                     )
         else:
-            VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_strides)
-            vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
-            wide = (128 if K * N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-            wide2 = max(vector, 2) * 8 if K * N <= wide * 15 else wide
+            VECTOR = math.gcd(8, N)
+            wide = (128 if K * N >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) * max(VECTOR, 2)
+            wide2 = (
+                max(VECTOR, 2) * 8 if K * N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(VECTOR, 2) * 32))
+                else wide
+            )
             fewer = max(K * N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
             elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
             BLOCK_K, BLOCK_N = fill(elements, K, N)
-            elements2 = max(vector, 4) * 256 // (BLOCK_K * BLOCK_N)
+            elements2 = max(VECTOR, 4) * 256 // (BLOCK_K * BLOCK_N)
             BLOCK_B = fit(B, elements2)
             is_shared = cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 and cdiv(B, BLOCK_B) > 16
             programs = call.card.multiprocessors * 8 if is_shared else 0
@@ -2846,56 +2826,26 @@ def plan_backward_sigmoid(call):
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
             call.launch(
                 linear_sigmoid_backward_d_weight_sum, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
-                "x bias d_y y_sum d_weight d_weight_sum_parts", B, K, N, bias.strides[0], d_weight.strides[0],
-                d_weight.strides[1], known(d_y.strides[-1]), d_weight_sum_parts, x.strides[-1], y_sum.strides[-1],
-                B_sizes, known(d_y_strides), x_strides, y_sum_strides, bias.present, d_weight.present, BLOCK_B, BLOCK_K,
-                BLOCK_N, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_bias.present or itemsize(d_bias) <= 2),
+                "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
+                d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                VECTOR, INDEX, call.wide,
             )
             if d_weight_sum_parts > 1:
                 VECTOR = math.gcd(8, K, d_weight.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = (
+                    count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else
+                    wide
+                )
                 fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
+                BLOCK_N, BLOCK_K = fill(min(wide2, power_below(fewer)), N, K)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
                 call.launch(
                     linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                     "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
                     d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
-    if d_bias.present:
-        VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_strides)
-        vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
-        wide = (128 if N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-        wide2 = max(vector, 2) * 8 if N <= wide * 15 else wide
-        fewer = max(N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
-        elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
-        BLOCK_N = fit(N, elements)
-        BLOCK_B = fit(B, max(vector, 4) * 256 // BLOCK_N)
-        is_shared = cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 and cdiv(B, BLOCK_B) > 16
-        programs = call.card.multiprocessors * 8 if is_shared else 0
-        d_bias_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N), 1), 1)), 1)
-        if d_bias_sum_parts > 1:
-            call.allocate("d_bias_sum_parts", d_bias_sum_parts * N, call.wide)
-        call.launch(
-            linear_sigmoid_backward_d_bias_sum, cdiv(N, BLOCK_N) * d_bias_sum_parts,
-            "bias d_y y_sum d_bias d_bias_sum_parts", B, N, bias.strides[0], d_bias.strides[0], known(d_y.strides[-1]),
-            d_bias_sum_parts, y_sum.strides[-1], B_sizes, known(d_y_strides), y_sum_strides, bias.present,
-            d_bias.present, BLOCK_B, BLOCK_N, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_bias.present or itemsize(d_bias) <= 2),
-        )
-        if d_bias_sum_parts > 1:
-            VECTOR = math.gcd(8, N)
-            count = max(min(VECTOR, 4), 2)
-            wide = (128 if N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-            fewer = max(N // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-            BLOCK_N = fit(N, min(wide, power_below(fewer)))
-            BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_N)
-            call.launch(
-                linear_none_backward_d_bias_sum_finish, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N,
-                d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
-            )
 
 
 def bind(call):
@@ -3342,7 +3292,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "944813cfeaf3",
+    "06b535f87012",
     Planner(check_params, bind),
     name="linear_014c6b9206fe",
     inputs=("x", "weight", "bias"),

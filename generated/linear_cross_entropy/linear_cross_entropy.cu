@@ -24,6 +24,47 @@ template <> __device__ __forceinline__ short convert(long long x) { return x < -
 template <> __device__ __forceinline__ signed char convert(long long x) { return x < -128 ? -128 : x > 127 ? 127 : x; }
 template <> __device__ __forceinline__ unsigned char convert(long long x) { return x < 0 ? 0 : x > 255 ? 255 : x; }
 
+// A float of one byte, with 4 or 5 bits of exponent. It rounds to even and saturates. Only the latter has infinities.
+template <int EXPONENT>
+struct Float8 {
+  unsigned char bits;
+
+  Float8() = default;
+  __device__ __forceinline__ explicit Float8(float x) {
+    const unsigned size = __float_as_uint(x) & 0x7fffffff;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+    unsigned short byte;
+    if constexpr (EXPONENT == 4) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(byte) : "f"(x));
+    else asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(byte) : "f"(x));
+#else
+    constexpr unsigned dropped = 16 + EXPONENT, bias = EXPONENT == 4 ? 7 : 15, largest = EXPONENT == 4 ? 0x7e : 0x7b;
+    const unsigned normal = (size - ((127 - bias) << 23) + (1 << (dropped - 1)) - 1 + (size >> dropped & 1)) >> dropped;
+    // This sum's last bit is worth the least float8.
+    const unsigned small = __float_as_uint(__uint_as_float(size) + float(1 << (dropped + 1 - bias))) & 0xff;
+    unsigned byte = size < (128 - bias) << 23 ? small : size > 0x7f800000 ? 0x7f : normal < largest ? normal : largest;
+    byte |= __float_as_uint(x) >> 24 & 0x80;
+#endif
+    bits = byte + (EXPONENT == 5 && size == 0x7f800000);  // the infinity follows the largest number
+  }
+  // Cut short and made odd, a float cannot land on a tie.
+  __device__ __forceinline__ explicit Float8(double x) {
+    const float near = x;
+    const unsigned odd = (__float_as_uint(near) - (fabs(double(near)) > fabs(x))) | 1;
+    bits = Float8(near == x ? near : __uint_as_float(odd)).bits;
+  }
+  __device__ __forceinline__ operator float() const {
+    if (EXPONENT == 5) return __half2float(__ushort_as_half(bits << 8));
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+    unsigned pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<unsigned short>(bits)));
+    return __half2float(__ushort_as_half(pair));
+#else
+    const unsigned size = (bits & 0x7f) << 7;  // its carry marks NaN
+    return __half2float(__ushort_as_half((bits & 0x80) << 8 | size | ((size + 0x80) & 0x4000))) * 256;
+#endif
+  }
+};
+
 // Elements that move as one access.
 template <typename T, int N>
 struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
@@ -371,6 +412,8 @@ __device__ __forceinline__ void copy_async(T& to, const T* from, bool inside = t
   } else {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" : : "r"(address), "l"(from), "n"(N * sizeof(T)), "r"(bytes));
   }
+#elif !defined(__CUDACC__)
+  emulation::start_copy(&to, inside ? from : nullptr, N * sizeof(T));
 #else
   *reinterpret_cast<Pack<T, N>*>(&to) = inside ? *reinterpret_cast<const Pack<T, N>*>(from) : Pack<T, N>{};
 #endif
@@ -600,13 +643,45 @@ __device__ __forceinline__ unsigned long long moved(unsigned long long descripto
   return (descriptor & ~0ull << 32) | (unsigned(descriptor) + step);
 }
 
+// The products that a group starts between the first two of these are one batch. The third waits for all but the latest.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+__device__ __forceinline__ void start_products() { asm volatile("wgmma.fence.sync.aligned;" : : : "memory"); }
+__device__ __forceinline__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory"); }
+template <int BATCHES>
+__device__ __forceinline__ void await_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(BATCHES) : "memory"); }
+#else
+__device__ __forceinline__ void start_products() {}
+__device__ __forceinline__ void commit_products() {}
+template <int BATCHES>
+__device__ __forceinline__ void await_products() {}
+#endif
+
+// For cards without warp groups, and for types without tensor cores.
+template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
+__device__ __forceinline__ void multiply_without_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
+  if constexpr (has_tensor_cores<T>) {
+    multiply_in_warps<DOWN, ACROSS>(sums, left, right);
+  } else {
+    const unsigned m = threadIdx.x / 32 / ACROSS * 16 + threadIdx.x % 32 / 4, n = threadIdx.x / 32 % ACROSS * 8 + threadIdx.x % 4 * 2;
+    #pragma unroll(K > 16 ? 4 : K)
+    for (int k = 0; k < K; ++k) {
+      #pragma unroll
+      for (int i = 0; i < ROWS; ++i) {
+        const float a = left.further(m, k, i / 2 * 16 * DOWN + i % 2 * 8);
+        #pragma unroll
+        for (int j = 0; j < COLUMNS; ++j) sums[i][j] += a * static_cast<float>(right.further(n + j % 2, k, j / 2 * 8 * ACROSS));
+      }
+    }
+  }
+}
+
 // Only starts the product.
 template <int WARPS, bool ADDS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   unsigned long long lefts = 0, rights = right.described(0);
   if constexpr (!Left::in_registers) lefts = left.described(threadIdx.x / 128 * 64);
-  asm volatile("wgmma.fence.sync.aligned;" : : : "memory");
+  start_products();
   #pragma unroll
   for (int k = 0; k < K; k += 16) {
     #pragma unroll
@@ -619,7 +694,7 @@ __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS],
       else group_mma<T, N, ADDS, Left::in_registers, Left::along_k, ALONG_K>(sums[i], sums[i + 1], a, from, by);
     }
   }
-  asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory");
+  commit_products();
 #endif
 }
 
@@ -629,7 +704,7 @@ __device__ __forceinline__ void settle(float (&sums)[ROWS][COLUMNS], Others&... 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   if constexpr (WARPS % 4 == 0) {
     if constexpr (sizeof...(others)) settle<WARPS>(others...);
-    else asm volatile("wgmma.wait_group.sync.aligned 0;" : : : "memory");
+    else await_products<0>();
     #pragma unroll
     for (int i = 0; i < ROWS * COLUMNS; ++i) asm volatile("" : "+f"(sums[i / COLUMNS][i % COLUMNS]) : : "memory");
   }
@@ -641,18 +716,28 @@ template <typename... Rings>
 __device__ __forceinline__ void commit_copies(Rings&... rings) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" : : : "memory");
+#elif !defined(__CUDACC__)
+  emulation::commit_copies();
 #endif
   (rings.turn(), ...);
 }
 
-// A barrier, after which only the latest groups of copies are still under way.
-template <int GROUPS, bool FOR_WARP_GROUPS = true>
-__device__ __forceinline__ void await_copies() {
+template <int GROUPS>
+__device__ __forceinline__ void await_own_copies() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" : : "n"(GROUPS) : "memory");
+#elif !defined(__CUDACC__)
+  emulation::await_copies(GROUPS);
 #endif
+}
+
+// A barrier, after which only the latest groups of copies are still under way. Warp groups see what was stored from
+// registers only after a fence, which would also wait for those copies.
+template <int GROUPS, bool AFTER_STORES>
+__device__ __forceinline__ void await_copies() {
+  await_own_copies<GROUPS>();
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  if constexpr (FOR_WARP_GROUPS) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+  if constexpr (AFTER_STORES) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
 #endif
   __syncthreads();
 }
@@ -704,7 +789,7 @@ __device__ __forceinline__ void multiply(float (&sums)[ROWS][COLUMNS], Left& lef
 }
 
 // A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
-template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES>
+template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES>
 struct Pipeline {
   static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
   static constexpr int running = in_groups && STAGES > 3;  // products that may go on into the next turn
@@ -723,10 +808,8 @@ struct Pipeline {
 
   // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups then start on the oldest.
   __device__ __forceinline__ void begin(float (&sums)[rows][columns]) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    if constexpr (in_groups) asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(running) : "memory");
-#endif
-    await_copies<ahead - 1, in_groups>();
+    if constexpr (in_groups) await_products<running>();
+    await_copies<ahead - 1, in_groups && STORES>();
     if constexpr (in_groups) {
       if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
     }
@@ -736,26 +819,275 @@ struct Pipeline {
     commit_copies();
     filling = filling + 1 == STAGES ? 0 : filling + 1;
     if (turns++ < ahead) return;
-    const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 16, n = threadIdx.x / 32 % ACROSS * 8;
-    if constexpr (!has_tensor_cores<T>) in_registers(sums, stage(oldest), m + lane / 4, n + lane % 4 * 2);
-    else if constexpr (!in_groups) multiply_in_warps<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
+    if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
     oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
   }
 
   __device__ __forceinline__ void finish(float (&sums)[rows][columns]) {
     if constexpr (in_groups) settle<DOWN>(sums);
   }
+};
 
-  __device__ __forceinline__ static void in_registers(float (&sums)[rows][columns], Stage& from, unsigned m, unsigned n) {
-    #pragma unroll(K > 16 ? 4 : K)
-    for (int k = 0; k < K; ++k) {
-      #pragma unroll
-      for (int i = 0; i < rows; ++i) {
-        const float a = from.left.further(m, k, i / 2 * 16 * DOWN + i % 2 * 8);
-        #pragma unroll
-        for (int j = 0; j < columns; ++j) sums[i][j] += a * static_cast<float>(from.right.further(n + j % 2, k, j / 2 * 8 * ACROSS));
-      }
+// Hopper's copy engine, with descriptors that a kernel writes itself. Those take CUDA 12.5.
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL) && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1205
+#define HAS_COPY_ENGINE 1
+#else
+#define HAS_COPY_ENGINE 0
+#endif
+
+// Counts arrivals in shared memory. A round ends with each COUNT of them.
+template <unsigned COUNT>
+struct Signal {
+  unsigned long long state;
+#if HAS_COPY_ENGINE
+  __device__ __forceinline__ unsigned address() { return __cvta_generic_to_shared(this); }
+  __device__ __forceinline__ void start() {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1; fence.proxy.async.shared::cta;" : : "r"(address()), "n"(COUNT) : "memory");
+  }
+  __device__ __forceinline__ void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" : : "r"(address()) : "memory"); }
+  __device__ __forceinline__ void await(unsigned rounds) {
+    for (unsigned done = 0; !done;) {
+      asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                   : "=r"(done) : "r"(address()), "r"(~rounds & 1) : "memory");
     }
+  }
+#elif defined(__CUDACC__)
+  __device__ __forceinline__ void start() { state = 0; }
+  __device__ __forceinline__ void arrive() { __threadfence_block(), atomicAdd(&state, 1); }
+  __device__ __forceinline__ void await(unsigned rounds) {
+    while (*static_cast<volatile unsigned long long*>(&state) < 1ull * rounds * COUNT) {}
+    __threadfence_block();
+  }
+#else
+  void start() { state = 0; }
+  void arrive() { emulation::arrive(state); }
+  void await(unsigned rounds) { emulation::await(state, 1ull * rounds * COUNT); }
+#endif
+};
+
+// The sides of a tensor, or a place in it. The one with unit stride comes first.
+struct Sides { int at[4]; };
+
+// A tensor whose tiles are boxes of 128 bytes along side 0, and `height` elements along side ROW.
+template <typename T, int ROW>
+struct Boxes {
+  T* data;
+  Sides sizes, strides;
+  unsigned long long descriptor;
+
+  // Called by whole warps, of which one `writes` the descriptor: to `draft` in shared memory, and from there to `room`.
+  __device__ __forceinline__ void describe(bool writes, unsigned* draft, unsigned char* room, int height) {
+    descriptor = (reinterpret_cast<unsigned long long>(room) + 127) / 128 * 128;
+#if HAS_COPY_ENGINE
+    if (!writes) return;
+    const unsigned at = __cvta_generic_to_shared(draft);
+    draft[threadIdx.x % 32] = 0;
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) {
+#define DESCRIBE(field, bits, operands, ...) \
+      asm volatile("tensormap.replace.tile." field ".shared::cta.b1024." bits " [%0], " operands ";" : : "r"(at), __VA_ARGS__ : "memory")
+#define DESCRIBE_SIDE(side) \
+      DESCRIBE("box_dim", "b32", #side ", %1", "r"(side == 0 ? 128 / int(sizeof(T)) : side == ROW ? height : 1)); \
+      DESCRIBE("global_dim", "b32", #side ", %1", "r"(sizes.at[side])); \
+      DESCRIBE("element_stride", "b32", #side ", %1", "r"(1))
+#define DESCRIBE_STRIDE(side) DESCRIBE("global_stride", "b64", #side ", %1", "l"(1ull * strides.at[side + 1] * sizeof(T)))
+      DESCRIBE("global_address", "b64", "%1", "l"(__cvta_generic_to_global(data)));
+      DESCRIBE("rank", "b32", "%1", "n"(3));
+      DESCRIBE_SIDE(0); DESCRIBE_SIDE(1); DESCRIBE_SIDE(2); DESCRIBE_SIDE(3);
+      DESCRIBE_STRIDE(0); DESCRIBE_STRIDE(1); DESCRIBE_STRIDE(2);
+      DESCRIBE("elemtype", "b32", "%1", "n"(int(sizeof(T)) - 1));
+      DESCRIBE("interleave_layout", "b32", "%1", "n"(0));
+      DESCRIBE("swizzle_mode", "b32", "%1", "n"(3));
+      DESCRIBE("fill_mode", "b32", "%1", "n"(0));
+    }
+    __syncwarp();
+    asm volatile("tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned [%0], [%1], 128;"
+                 "fence.proxy.tensormap::generic.acquire.gpu [%0], 128; cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;"
+                 : : "l"(descriptor), "r"(at) : "memory");
+    __syncwarp();
+#endif
+  }
+
+  // The element so far from the corner, and how many more its row has. Outside the tensor that is 0 or less.
+  __device__ __forceinline__ T* element(Sides corner, int row, int column, int& left) const {
+    corner.at[0] += column, corner.at[ROW] += row;
+    long long offset = 0;
+    left = sizes.at[0] - corner.at[0];
+    #pragma unroll
+    for (int side = 0; side < 4; ++side) {
+      offset += 1ll * corner.at[side] * strides.at[side];
+      left = corner.at[side] >= 0 && corner.at[side] < sizes.at[side] ? left : 0;
+    }
+    return data + offset;
+  }
+
+  // The copy engine counts the bytes on the signal. Without it, the loading threads copy.
+  template <typename Tile, typename Arrivals>
+  __device__ __forceinline__ void fetch(Tile& tile, Sides corner, Arrivals& signal) const {
+#if HAS_COPY_ENGINE
+    #pragma unroll
+    for (int column = 0; column < Tile::length; column += Tile::width) {
+      asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], [%6];"
+                   : : "r"(unsigned(__cvta_generic_to_shared(tile.elements + column * Tile::height))), "l"(descriptor),
+                   "r"(corner.at[0] + column), "r"(corner.at[1]), "r"(corner.at[2]), "r"(corner.at[3]), "r"(signal.address()) : "memory");
+    }
+#else
+    for (int at = threadIdx.x % 128 * Tile::chunk; at < Tile::height * Tile::length; at += 128 * Tile::chunk) {
+      int row = at / Tile::length, column = at % Tile::length, left;
+      const T* from = element(corner, row, column, left);
+      auto* to = Tile::along_k ? &tile.at(row, column) : &tile.at(column, row);
+      if (left <= 0 || left >= Tile::chunk) copy_async<Tile::chunk>(*to, left > 0 ? from : data, left > 0);
+      else for (int next = 0; next < Tile::chunk; ++next) to[next] = next < left ? from[next] : T(0.0f);
+    }
+#endif
+  }
+};
+
+// Starts a 64 x 32 times 32 x 128 product of float8s, whose sums have fewer bits than float32.
+#define BYTES_TYPED(types) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n128k32.f32." types " {" GROUP_TO_59 ",%60,%61,%62,%63,%64,%65}, %0, %1, %66, 1, 1;" \
+               : "+l"(left), "+l"(right), GROUP_64(0) : "n"(int(ADDS)) : "memory")
+template <bool ADDS, int LEFT, int RIGHT>
+__device__ __forceinline__ void group_mma_of_bytes(float* upper, float* lower, Float8<LEFT>*, Float8<RIGHT>*, unsigned long long left, unsigned long long right) {
+#if HAS_COPY_ENGINE
+  if constexpr (LEFT == 4 && RIGHT == 4) BYTES_TYPED("e4m3.e4m3");
+  else if constexpr (LEFT == 4) BYTES_TYPED("e4m3.e5m2");
+  else if constexpr (RIGHT == 4) BYTES_TYPED("e5m2.e4m3");
+  else BYTES_TYPED("e5m2.e5m2");
+#endif
+}
+
+// The tiles of a product, on their way from a group of loading warps to the 8 that multiply, and on from those.
+// Neither side waits for the other while some of the STAGES are full, and some empty.
+template <typename Left, typename Right, int STAGES, int RESULT_BYTES>
+struct Channel {
+  static constexpr unsigned workers = 256, loaders = HAS_COPY_ENGINE ? 1 : 128;
+  struct Memory {
+    struct { Left left; Right right; } stages[STAGES];
+    unsigned char result[RESULT_BYTES + 128];  // and the draft of its descriptor
+    unsigned draft[32];
+    Signal<loaders> full[STAGES];
+    Signal<workers / 32> empty[STAGES];
+  };
+  unsigned stage = 0, round = 0, running = STAGES;  // the stage that a product still reads
+
+  __device__ __forceinline__ static Memory& memory() { return *reinterpret_cast<Memory*>(shared_memory<sizeof(Memory)>()); }
+  __device__ __forceinline__ Channel() {
+    if (threadIdx.x < STAGES) memory().full[threadIdx.x].start(), memory().empty[threadIdx.x].start();
+    __syncthreads();
+  }
+  __device__ __forceinline__ void turn() { if (++stage == STAGES) stage = 0, ++round; }
+  __device__ __forceinline__ void release(unsigned number) {
+    if constexpr (!HAS_COPY_ENGINE) __syncwarp();
+    if (threadIdx.x % 32 == 0) memory().empty[number].arrive();
+  }
+
+  // The loading warps give their registers to the others. With the copy engine, the first does all their work.
+  __device__ __forceinline__ bool start_loading() {
+#if HAS_COPY_ENGINE
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+#endif
+    return !HAS_COPY_ENGINE || threadIdx.x < workers + 32;
+  }
+  __device__ __forceinline__ void start_working() {
+#if HAS_COPY_ENGINE
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+#endif
+  }
+  __device__ __forceinline__ void stop_working() {
+#if HAS_COPY_ENGINE
+    asm volatile("cp.async.bulk.wait_group 0;" : : : "memory");
+#endif
+  }
+
+  template <typename Tensor>
+  __device__ __forceinline__ void describe(Tensor& boxes, unsigned char* room, int height) {
+    unsigned* draft = threadIdx.x < workers ? reinterpret_cast<unsigned*>(memory().result + RESULT_BYTES) : memory().draft;
+    boxes.describe(threadIdx.x % workers < 32, draft, room, height);
+  }
+
+  template <typename A, typename B>
+  __device__ __forceinline__ void produce(const A& left, Sides left_corner, const B& right, Sides right_corner) {
+    auto& full = memory().full[stage];
+    if (threadIdx.x < workers + loaders) {
+      memory().empty[stage].await(round);
+#if HAS_COPY_ENGINE
+      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" : : "r"(full.address()), "n"(sizeof(Left) + sizeof(Right)) : "memory");
+#endif
+      left.fetch(memory().stages[stage].left, left_corner, full);
+      right.fetch(memory().stages[stage].right, right_corner, full);
+#if !HAS_COPY_ENGINE
+      commit_copies(), await_own_copies<0>(), full.arrive();
+#endif
+    }
+    turn();
+  }
+
+  template <int COLUMNS>
+  __device__ __forceinline__ void consume(float (&sums)[2][COLUMNS]) {
+    memory().full[stage].await(round + 1);
+    auto& [left, right] = memory().stages[stage];
+    if constexpr (!HAS_COPY_ENGINE) {
+      multiply_without_groups<8, 1>(sums, left, right), release(stage);
+    } else if constexpr (sizeof(left.elements[0]) == 1) {  // each turn's total is added in float32
+      float part[2][COLUMNS];
+      const unsigned long long lefts = left.described(threadIdx.x / 128 * 64), rights = right.described(0);
+      start_products();
+      group_mma_of_bytes<false>(part[0], part[1], left.elements, right.elements, lefts, rights);
+      #pragma unroll
+      for (int k = 32; k < Left::length; k += 32) {
+        group_mma_of_bytes<true>(part[0], part[1], left.elements, right.elements, moved(lefts, left.step(0, k)), moved(rights, right.step(0, k)));
+      }
+      commit_products(), settle<8>(part), release(stage);
+      #pragma unroll
+      for (int i = 0; i < 2 * COLUMNS; ++i) sums[i / COLUMNS][i % COLUMNS] += part[i / COLUMNS][i % COLUMNS];
+    } else {
+      multiply_in_groups<8, true>(sums, left, right), await_products<1>();
+      if (running < STAGES) release(running);
+      running = stage;
+    }
+    turn();
+  }
+
+  template <int COLUMNS>
+  __device__ __forceinline__ void drain(float (&sums)[2][COLUMNS]) {
+    settle<8>(sums);
+    if (running < STAGES) release(running);
+    running = STAGES;
+  }
+
+  // The values lie as sums do. The copy engine takes them from shared memory while the next product runs.
+  template <bool ALONG_N, typename T, int ROW, int COLUMNS>
+  __device__ __forceinline__ void put(const Boxes<T, ROW>& to, Sides corner, float (&values)[2][COLUMNS]) {
+    const int m = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4, n = threadIdx.x % 4 * 2;
+#if HAS_COPY_ENGINE
+    using Tile = Factor<T, 128, 4 * COLUMNS, ALONG_N>;
+    Tile& tile = *reinterpret_cast<Tile*>(memory().result);
+    asm volatile("cp.async.bulk.wait_group.read 0; bar.sync 1, 256;" : : : "memory");
+    #pragma unroll
+    for (int i = 0; i < 2 * COLUMNS; i += 2) {
+      const float* pair = &values[i / COLUMNS][i % COLUMNS];
+      const int row = m + i / COLUMNS * 8, column = n + i % COLUMNS * 4;
+      if constexpr (ALONG_N) reinterpret_cast<unsigned&>(tile.at(row, column)) = packed_pair<T>(pair[0], pair[1]);
+      else tile.at(row, column) = T(pair[0]), tile.at(row, column + 1) = T(pair[1]);
+    }
+    asm volatile("fence.proxy.async.shared::cta; bar.sync 1, 256;" : : : "memory");
+    if (threadIdx.x > 0) return;
+    #pragma unroll
+    for (int column = 0; column < Tile::length; column += Tile::width) {
+      asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];"
+                   : : "l"(to.descriptor), "r"(corner.at[0] + column), "r"(corner.at[1]), "r"(corner.at[2]), "r"(corner.at[3]),
+                   "r"(unsigned(__cvta_generic_to_shared(tile.elements + column * Tile::height))) : "memory");
+    }
+    asm volatile("cp.async.bulk.commit_group;" : : : "memory");
+#else
+    #pragma unroll
+    for (int i = 0; i < 2 * COLUMNS; ++i) {
+      int row = m + i / COLUMNS * 8, column = n + i % COLUMNS / 2 * 8 + i % 2, left;
+      T* place = to.element(corner, ALONG_N ? row : column, ALONG_N ? column : row, left);
+      if (left > 0) *place = T(values[i / COLUMNS][i % COLUMNS]);
+    }
+#endif
   }
 };
 
@@ -792,7 +1124,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
     Ring<Half, 256, 64, 3> weight_tile{shared + 49152};
     #pragma unroll 1
     for (int d_start = 0 - 64 * 2; d_start < 2048; d_start += 64) {
-      await_copies<1>();
+      await_copies<1, false>();
       const int d_start_ahead = d_start + 64 * 2;
       if (d_start_ahead < 2048) {
         const int t_lane2 = thread / 8;
@@ -885,7 +1217,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
     Ring<Half, 256, 64, 3> weight_edge_tile{shared + 49152};
     #pragma unroll 1
     for (int d_start_edge = 0 - 64 * 2; d_start_edge < 2048; d_start_edge += 64) {
-      await_copies<1>();
+      await_copies<1, false>();
       const int d_start_edge_ahead = d_start_edge + 64 * 2;
       if (d_start_edge_ahead < 2048) {
         const int t_lane2 = thread / 8;
@@ -1182,7 +1514,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
     Ring<Half, 128, 64, 2> weight_tile{shared + 32768};
     #pragma unroll 1
     for (int d_start = 0 - 64 * 1; d_start < 2048; d_start += 64) {
-      await_copies<0>();
+      await_copies<0, false>();
       const int d_start_ahead = d_start + 64 * 1;
       if (d_start_ahead < 2048) {
         const int t_lane2 = thread / 8;
@@ -1275,7 +1607,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
     Ring<Half, 128, 64, 2> weight_edge_tile{shared + 32768};
     #pragma unroll 1
     for (int d_start_edge = 0 - 64 * 1; d_start_edge < 2048; d_start_edge += 64) {
-      await_copies<0>();
+      await_copies<0, false>();
       const int d_start_edge_ahead = d_start_edge + 64 * 1;
       if (d_start_edge_ahead < 2048) {
         const int t_lane2 = thread / 8;
@@ -1412,7 +1744,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
     Ring<Half, 256, 64, 3> weight_tile{shared + 49152};
     #pragma unroll 1
     for (int d_start = 0 - 64 * 2; d_start < 2048; d_start += 64) {
-      await_copies<1>();
+      await_copies<1, false>();
       const int d_start_ahead = d_start + 64 * 2;
       if (d_start_ahead < 2048) {
         const int t_lane2 = thread / 8;
@@ -1507,7 +1839,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
     Ring<Half, 256, 64, 3> weight_edge_tile{shared + 49152};
     #pragma unroll 1
     for (int d_start_edge = 0 - 64 * 2; d_start_edge < 2048; d_start_edge += 64) {
-      await_copies<1>();
+      await_copies<1, false>();
       const int d_start_edge_ahead = d_start_edge + 64 * 2;
       if (d_start_edge_ahead < 2048) {
         const int t_lane2 = thread / 8;
@@ -1706,7 +2038,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
     Ring<Half, 128, 64, 2> weight_tile{shared + 32768};
     #pragma unroll 1
     for (int d_start = 0 - 64 * 1; d_start < 2048; d_start += 64) {
-      await_copies<0>();
+      await_copies<0, false>();
       const int d_start_ahead = d_start + 64 * 1;
       if (d_start_ahead < 2048) {
         const int t_lane2 = thread / 8;
@@ -1801,7 +2133,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
     Ring<Half, 128, 64, 2> weight_edge_tile{shared + 32768};
     #pragma unroll 1
     for (int d_start_edge = 0 - 64 * 1; d_start_edge < 2048; d_start_edge += 64) {
-      await_copies<0>();
+      await_copies<0, false>();
       const int d_start_edge_ahead = d_start_edge + 64 * 1;
       if (d_start_edge_ahead < 2048) {
         const int t_lane2 = thread / 8;
@@ -2526,7 +2858,7 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_forward_raw_
   const Index v = v_start + v_lane * 2;
   const Index part = program % by_parts;
   float raw_so_far[4][16] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < D_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(raw_so_far);
     if (tile < D_count) {
@@ -3065,114 +3397,117 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_forward_summed4
 // weights[t, v] = (d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap
 // ...
 template <typename Half>
-__global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_backward_model_weights(
+__global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_model_weights(
     const Half* __restrict__ x_ptr, const Half* __restrict__ weight_ptr, const long long* __restrict__ label_ptr,
     const Half* __restrict__ d_loss_ptr, const float* __restrict__ peak_ptr, const float* __restrict__ total_raw_ptr,
-    const long long* __restrict__ loss_sum_ptr, Half* __restrict__ weights_ptr, int T, int V, int chunk,
-    int chunk_start, long long ignore_index, long long v_tiles_inverse, float label_smoothing,
-    float one_minus_label_smoothing, float z_loss) {
+    const long long* __restrict__ loss_sum_ptr, Half* __restrict__ weights_ptr,
+    unsigned char* __restrict__ descriptors_ptr, int T, int V, int chunk, int chunk_start, int device_multiprocessors,
+    long long ignore_index, float label_smoothing, float one_minus_label_smoothing, float z_loss) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int t_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int v_lane = thread % 4;
-  const int t_left_lane = thread / 8;
-  const int d_left_lane = thread % 8;
-  const int v_right_lane = thread / 8;
-  const int d_right_lane = thread % 8;
-  const Divisor<int> by_v_tiles = {(chunk + 255) >> 8, v_tiles_inverse};
-  const int t_start = program / by_v_tiles * 128;
-  const int v_start = program % by_v_tiles * 256;
-  const int t_left = t_start + t_left_lane;
-  const int t = t_start + t_lane;
-  const int v_right = v_start + v_right_lane;
-  const int v = v_start + v_lane * 2;
-  float d_loss;
-  load_halves<1>(&d_loss, d_loss_ptr);
-  long long loss_sum;
-  load<1>(&loss_sum, loss_sum_ptr);
-  long long label[2];
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 2; ++t_slot) {
-    load<1>(&label[t_slot], label_ptr + (t + (t_slot / 2 * 128 + t_slot % 2 * 8)), t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T);
-  }
-  float peak[2];
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 2; ++t_slot) {
-    load<1>(&peak[t_slot], peak_ptr + (t + (t_slot / 2 * 128 + t_slot % 2 * 8)), t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T);
-  }
-  float total_raw[2];
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 2; ++t_slot) {
-    load<1>(&total_raw[t_slot], total_raw_ptr + (t + (t_slot / 2 * 128 + t_slot % 2 * 8)), t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T);
-  }
-  const float d_summed = d_loss / float(loss_sum);
-  const float d_aim_sum = -(d_summed * label_smoothing / float(V));
-  bool t_test[2];
-  bool t_test3[2];
-  bool t_test8[2];
-  float d_raw_row[2];
-  bool t_test11[2];
-  float d_total_raw[2];
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 2; ++t_slot) {
-    t_test[t_slot] = label[t_slot] != ignore_index;
-    const float abs_value = fabsf(peak[t_slot]);
-    t_test3[t_slot] = t_test[t_slot] & (abs_value != infinity());
-    t_test8[t_slot] = t_test[t_slot] && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
-    d_raw_row[t_slot] = t_test[t_slot] ? d_aim_sum : 0.0f;
-    t_test11[t_slot] = peak[t_slot] == -infinity();
-    const float total_scale = V > 0 ? (t_test11[t_slot] ? not_a_number() : 1.0f) : 0.0f;
-    const float total_sum = total_raw[t_slot] * total_scale;
-    const float total2 = choose(abs_value == infinity(), peak[t_slot], peak[t_slot] + logf(total_sum));
-    const float d_total = (t_test[t_slot] ? d_summed * z_loss * (2.0f * total2) : 0.0f) + (t_test[t_slot] ? d_summed : 0.0f);
-    const float d_total_sum = d_total / total_sum;
-    d_total_raw[t_slot] = d_total_sum * total_scale;
-  }
-  float sum_so_far[2][64] = {};
-  Pipeline<Half, 128, 256, 64, true, true, 8, 1, 4> tiles;
-  for (int d_start = 0; d_start < 2048 + 64 * tiles.ahead; d_start += 64) {
-    tiles.begin(sum_so_far);
-    if (d_start < 2048) {
-      const int d_left = d_start + d_left_lane * 8;
-      const int d_right = d_start + d_right_lane * 8;
-      #pragma unroll
-      for (int t_left_slot = 0; t_left_slot < 4; ++t_left_slot) {
-        copy_async<8>(tiles.left(t_left_lane + t_left_slot * 32, d_left_lane * 8 + 0), x_ptr + ((t_left + t_left_slot * 32) * 2048 + d_left), t_left + t_left_slot * 32 < T);
-      }
-      #pragma unroll
-      for (int v_right_slot = 0; v_right_slot < 8; ++v_right_slot) {
-        copy_async<8>(tiles.right(d_right_lane * 8 + 0, v_right_lane + v_right_slot * 32), weight_ptr + ((v_right + v_right_slot * 32 + chunk_start) * 2048 + d_right), v_right + v_right_slot * 32 + chunk_start < V);
+  Channel<Factor<Half, 128, 64, true>, Factor<Half, 256, 64, true>, 3, 65536> tiles;
+  if (threadIdx.x >= 256) {
+    if (!tiles.start_loading()) return;
+    const int T_count2 = (T + 127) >> 7;
+    const int chunk_count2 = (chunk + 255) >> 8;
+    Boxes<const Half, 1> x_tiles{x_ptr, {2048, T, 1, 1}, {1, 2048, 16, 16}};
+    tiles.describe(x_tiles, descriptors_ptr + program * 640 + 128, 128);
+    Boxes<const Half, 1> weight_tiles{weight_ptr, {2048, V, 1, 1}, {1, 2048, 16, 16}};
+    tiles.describe(weight_tiles, descriptors_ptr + program * 640 + 256, 256);
+    for (int tile = program; tile < T_count2 * chunk_count2; tile += device_multiprocessors) {
+      const int band_start = tile / (chunk_count2 * 8) * 8;
+      const int in_band = tile % (chunk_count2 * 8);
+      const int band_size = minimum(T_count2 - band_start, 8);
+      const int t_start = (band_start + in_band % band_size) * 128;
+      const int v_start = in_band / band_size * 256;
+      for (int d_start = 0; d_start < 2048; d_start += 64) {
+        tiles.produce(x_tiles, {d_start, t_start, 0, 0}, weight_tiles, {d_start, chunk_start + v_start, 0, 0});
       }
     }
-    tiles.end(sum_so_far);
-  }
-  tiles.finish(sum_so_far);
-  const float d_picked = -(d_summed * one_minus_label_smoothing);
-  float shift[2];
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 2; ++t_slot) shift[t_slot] = t_test11[t_slot] ? 0.0f : peak[t_slot];
-  float total4[2][64];
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 2; ++t_slot) {
-    #pragma unroll
-    for (int v_slot = 0; v_slot < 64; ++v_slot) {
-      total4[t_slot][v_slot] = d_raw_row[t_slot] + choose(t_test3[t_slot], d_total_raw[t_slot] * rough_exp(sum_so_far[t_slot][v_slot] - shift[t_slot]), 0.0f) + (t_test8[t_slot] && label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start) ? d_picked : 0.0f);
+  } else {
+    tiles.start_working();
+    const int t_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+    const int v_lane = thread % 4;
+    const int T_count2 = (T + 127) >> 7;
+    const int chunk_count2 = (chunk + 255) >> 8;
+    Boxes<Half, 1> weights_tiles{weights_ptr, {chunk, T, 1, 1}, {1, chunk, 16, 16}};
+    tiles.describe(weights_tiles, descriptors_ptr + program * 640 + 0, 128);
+    float d_loss;
+    load_halves<1>(&d_loss, d_loss_ptr);
+    long long loss_sum;
+    load<1>(&loss_sum, loss_sum_ptr);
+    const float d_summed = d_loss / float(loss_sum);
+    const float d_aim_sum = -(d_summed * label_smoothing / float(V));
+    const float product2 = d_summed * z_loss;
+    const bool test2 = V > 0;
+    const float d_picked = -(d_summed * one_minus_label_smoothing);
+    for (int tile = program; tile < T_count2 * chunk_count2; tile += device_multiprocessors) {
+      const int band_start = tile / (chunk_count2 * 8) * 8;
+      const int in_band = tile % (chunk_count2 * 8);
+      const int band_size = minimum(T_count2 - band_start, 8);
+      const int t_start = (band_start + in_band % band_size) * 128;
+      const int v_start = in_band / band_size * 256;
+      float sum_so_far[2][64] = {};
+      for (int d_start = 0; d_start < 2048; d_start += 64) tiles.consume(sum_so_far);
+      tiles.drain(sum_so_far);
+      const int t = t_start + t_lane;
+      const int v = v_start + v_lane * 2;
+      long long label[2];
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        load<1>(&label[t_slot], label_ptr + (t + (t_slot / 2 * 128 + t_slot % 2 * 8)), t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T);
+      }
+      float peak[2];
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        load<1>(&peak[t_slot], peak_ptr + (t + (t_slot / 2 * 128 + t_slot % 2 * 8)), t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T);
+      }
+      float total_raw[2];
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        load<1>(&total_raw[t_slot], total_raw_ptr + (t + (t_slot / 2 * 128 + t_slot % 2 * 8)), t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T);
+      }
+      bool t_test[2];
+      bool t_test3[2];
+      bool t_test8[2];
+      float d_raw_row[2];
+      float d_total_raw[2];
+      float shift[2];
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        t_test[t_slot] = label[t_slot] != ignore_index;
+        const float abs_value = fabsf(peak[t_slot]);
+        t_test3[t_slot] = t_test[t_slot] & (abs_value != infinity());
+        t_test8[t_slot] = t_test[t_slot] && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
+        d_raw_row[t_slot] = t_test[t_slot] ? d_aim_sum : 0.0f;
+        const bool t_test11 = peak[t_slot] == -infinity();
+        const float total_scale = test2 ? (t_test11 ? not_a_number() : 1.0f) : 0.0f;
+        const float total_sum = total_raw[t_slot] * total_scale;
+        const float total2 = choose(abs_value == infinity(), peak[t_slot], peak[t_slot] + logf(total_sum));
+        const float d_total = (t_test[t_slot] ? product2 * (2.0f * total2) : 0.0f) + (t_test[t_slot] ? d_summed : 0.0f);
+        const float d_total_sum = d_total / total_sum;
+        d_total_raw[t_slot] = d_total_sum * total_scale;
+        shift[t_slot] = t_test11 ? 0.0f : peak[t_slot];
+      }
+      float total4[2][64];
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        #pragma unroll
+        for (int v_slot = 0; v_slot < 64; ++v_slot) {
+          total4[t_slot][v_slot] = d_raw_row[t_slot] + choose(t_test3[t_slot], d_total_raw[t_slot] * rough_exp(sum_so_far[t_slot][v_slot] - shift[t_slot]), 0.0f) + (t_test8[t_slot] && label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start) ? d_picked : 0.0f);
+        }
+      }
+      float out[2][64];
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        #pragma unroll
+        for (int v_slot = 0; v_slot < 64; ++v_slot) {
+          out[t_slot][v_slot] = v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start < V && ((t_test[t_slot] || t_test3[t_slot]) || t_test8[t_slot]) ? total4[t_slot][v_slot] : 0.0f;
+        }
+      }
+      tiles.template put<true>(weights_tiles, {v_start, t_start, 0, 0}, out);
     }
-  }
-  float weights_out[2][64];
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 2; ++t_slot) {
-    #pragma unroll
-    for (int v_slot = 0; v_slot < 64; ++v_slot) {
-      weights_out[t_slot][v_slot] = v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start < V && ((t_test[t_slot] || t_test3[t_slot]) || t_test8[t_slot]) ? total4[t_slot][v_slot] : 0.0f;
-    }
-  }
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 2; ++t_slot) {
-    #pragma unroll
-    for (int v_slot = 0; v_slot < 64; v_slot += 2) {
-      if (t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T) store<2>(weights_ptr + ((t + (t_slot / 2 * 128 + t_slot % 2 * 8)) * chunk + (v + v_slot / 2 * 8)), &weights_out[t_slot][v_slot]);
-    }
+    tiles.stop_working();
   }
 }
 
@@ -3188,91 +3523,108 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_backward_mod
 //     and abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V
 //     and not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0 else 0.0
 template <typename Half>
-__global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_backward_model_d_x_sum_sum(
+__global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_model_d_x_sum_sum(
     const Half* __restrict__ weight_ptr, const long long* __restrict__ label_ptr, const float* __restrict__ peak_ptr,
     Half* __restrict__ d_x_ptr, const Half* __restrict__ weights_ptr, float* __restrict__ d_x_sum_sum_so_far_ptr,
-    bool d_x_present, int T, int V, int chunk, int chunk_start, long long ignore_index, long long t_tiles_inverse) {
+    unsigned char* __restrict__ descriptors_ptr, bool d_x_present, int T, int V, int chunk, int chunk_start,
+    int device_multiprocessors, long long ignore_index) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int d_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int t_lane = thread % 4;
-  const int v_left_lane = thread / 16;
-  const int d_left_lane = thread % 16;
-  const int t_right_lane = thread / 8;
-  const int v_right_lane = thread % 8;
-  const Divisor<int> by_t_tiles = {(T + 127) >> 7, t_tiles_inverse};
-  const int d_start = program / by_t_tiles * 128;
-  const int t_start = program % by_t_tiles * 128;
-  const int d_left = d_start + d_left_lane * 8;
-  const int d = d_start + d_lane;
-  const int t_right = t_start + t_right_lane;
-  const int t = t_start + t_lane * 2;
-  float sum_so_far[2][32] = {};
-  Pipeline<Half, 128, 128, 64, false, true, 8, 1, 4> tiles;
-  for (int v_start = 0; v_start < chunk + 64 * tiles.ahead; v_start += 64) {
-    tiles.begin(sum_so_far);
-    if (v_start < chunk) {
-      const int v_left = v_start + v_left_lane;
-      const int v_right = v_start + v_right_lane * 8;
-      #pragma unroll
-      for (int v_left_slot = 0; v_left_slot < 4; ++v_left_slot) {
-        copy_async<8>(tiles.left(d_left_lane * 8 + 0, v_left_lane + v_left_slot * 16), weight_ptr + ((v_left + v_left_slot * 16 + chunk_start) * 2048 + d_left), v_left + v_left_slot * 16 + chunk_start < V);
-      }
-      #pragma unroll
-      for (int t_right_slot = 0; t_right_slot < 4; ++t_right_slot) {
-        copy_async<8>(tiles.right(v_right_lane * 8 + 0, t_right_lane + t_right_slot * 32), weights_ptr + ((t_right + t_right_slot * 32) * chunk + v_right), t_right + t_right_slot * 32 < T);
+  Channel<Factor<Half, 128, 64, true>, Factor<Half, 128, 64, false>, 5, 0> tiles;
+  if (threadIdx.x >= 256) {
+    if (!tiles.start_loading()) return;
+    const int T_count2 = (T + 127) >> 7;
+    Boxes<const Half, 1> weights_tiles{weights_ptr, {chunk, T, 1, 1}, {1, chunk, 16, 16}};
+    tiles.describe(weights_tiles, descriptors_ptr + program * 640 + 0, 128);
+    Boxes<const Half, 1> weight_tiles{weight_ptr, {2048, V, 1, 1}, {1, 2048, 16, 16}};
+    tiles.describe(weight_tiles, descriptors_ptr + program * 640 + 128, 64);
+    for (int tile = program; tile < T_count2 * 16; tile += device_multiprocessors) {
+      const int band_start = tile / (16 * 8) * 8;
+      const int in_band = tile % (16 * 8);
+      const int band_size = minimum(T_count2 - band_start, 8);
+      const int t_start = (band_start + in_band % band_size) * 128;
+      const int d_start = in_band / band_size * 128;
+      for (int v_start = 0; v_start < chunk; v_start += 64) {
+        tiles.produce(weights_tiles, {v_start, t_start, 0, 0}, weight_tiles, {d_start, chunk_start + v_start, 0, 0});
       }
     }
-    tiles.end(sum_so_far);
-  }
-  tiles.finish(sum_so_far);
-  long long label[32];
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 32; t_slot += 2) {
-    load<2>(&label[t_slot], label_ptr + (t + t_slot / 2 * 8), t + t_slot / 2 * 8 < T);
-  }
-  float peak[32];
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 32; t_slot += 2) {
-    load<2>(&peak[t_slot], peak_ptr + (t + t_slot / 2 * 8), t + t_slot / 2 * 8 < T);
-  }
-  float d_x_sum_sum_so_far[2][32];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 2; ++d_slot) {
-    #pragma unroll
-    for (int t_slot = 0; t_slot < 32; ++t_slot) {
-      load<1>(&d_x_sum_sum_so_far[d_slot][t_slot], d_x_sum_sum_so_far_ptr + ((t + (t_slot / 2 * 8 + t_slot % 2)) * 2048 + (d + (d_slot / 2 * 128 + d_slot % 2 * 8))), t + t_slot / 2 * 8 < T);
+  } else {
+    tiles.start_working();
+    const int t_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+    const int d_lane = thread % 4;
+    const int T_count2 = (T + 127) >> 7;
+    const bool test = chunk_start > 0;
+    const int count = chunk + chunk_start;
+    const int V_count = maximum(V, 1);
+    const bool test2 = count < V_count;
+    const bool test3 = count >= V_count;
+    for (int tile = program; tile < T_count2 * 16; tile += device_multiprocessors) {
+      const int band_start = tile / (16 * 8) * 8;
+      const int in_band = tile % (16 * 8);
+      const int band_size = minimum(T_count2 - band_start, 8);
+      const int t_start = (band_start + in_band % band_size) * 128;
+      const int d_start = in_band / band_size * 128;
+      float sum_so_far[2][32] = {};
+      for (int v_start = 0; v_start < chunk; v_start += 64) tiles.consume(sum_so_far);
+      tiles.drain(sum_so_far);
+      const int t = t_start + t_lane;
+      const int d = d_start + d_lane * 2;
+      long long label[2];
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        load<1>(&label[t_slot], label_ptr + (t + (t_slot / 2 * 128 + t_slot % 2 * 8)), t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T);
+      }
+      float peak[2];
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        load<1>(&peak[t_slot], peak_ptr + (t + (t_slot / 2 * 128 + t_slot % 2 * 8)), t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T);
+      }
+      float d_x_sum_sum_so_far[2][32];
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        #pragma unroll
+        for (int d_slot = 0; d_slot < 32; d_slot += 2) {
+          load<2>(&d_x_sum_sum_so_far[t_slot][d_slot], d_x_sum_sum_so_far_ptr + ((t + (t_slot / 2 * 128 + t_slot % 2 * 8)) * 2048 + (d + d_slot / 2 * 8)), t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T);
+        }
+      }
+      bool t_test9[2];
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        const bool t_test = label[t_slot] != ignore_index;
+        t_test9[t_slot] = t_test | (t_test & (fabsf(peak[t_slot]) != infinity())) || (t_test && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V));
+      }
+      float total[2][32];
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        #pragma unroll
+        for (int d_slot = 0; d_slot < 32; ++d_slot) {
+          total[t_slot][d_slot] = sum_so_far[t_slot][d_slot] + (test ? d_x_sum_sum_so_far[t_slot][d_slot] : 0.0f);
+        }
+      }
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        #pragma unroll
+        for (int d_slot = 0; d_slot < 32; d_slot += 2) {
+          if (test2 && t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T) store<2>(d_x_sum_sum_so_far_ptr + ((t + (t_slot / 2 * 128 + t_slot % 2 * 8)) * 2048 + (d + d_slot / 2 * 8)), &total[t_slot][d_slot]);
+        }
+      }
+      float d_x_out[2][32];
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        #pragma unroll
+        for (int d_slot = 0; d_slot < 32; ++d_slot) {
+          d_x_out[t_slot][d_slot] = t_test9[t_slot] ? total[t_slot][d_slot] : 0.0f;
+        }
+      }
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        #pragma unroll
+        for (int d_slot = 0; d_slot < 32; d_slot += 2) {
+          if (d_x_present && test3 && t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T) store<2>(d_x_ptr + ((t + (t_slot / 2 * 128 + t_slot % 2 * 8)) * 2048 + (d + d_slot / 2 * 8)), &d_x_out[t_slot][d_slot]);
+        }
+      }
     }
-  }
-  const int count = chunk + chunk_start;
-  const int V_count = maximum(V, 1);
-  bool t_test9[32];
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 32; ++t_slot) {
-    const bool t_test = label[t_slot] != ignore_index;
-    t_test9[t_slot] = t_test | (t_test & (fabsf(peak[t_slot]) != infinity())) || (t_test && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V));
-  }
-  float total[2][32];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 2; ++d_slot) {
-    #pragma unroll
-    for (int t_slot = 0; t_slot < 32; ++t_slot) {
-      total[d_slot][t_slot] = sum_so_far[d_slot][t_slot] + (chunk_start > 0 ? d_x_sum_sum_so_far[d_slot][t_slot] : 0.0f);
-    }
-  }
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 2; ++d_slot) {
-    #pragma unroll
-    for (int t_slot = 0; t_slot < 32; ++t_slot) {
-      if (count < V_count && t + t_slot / 2 * 8 < T) d_x_sum_sum_so_far_ptr[(t + (t_slot / 2 * 8 + t_slot % 2)) * 2048 + (d + (d_slot / 2 * 128 + d_slot % 2 * 8))] = total[d_slot][t_slot];
-    }
-  }
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 2; ++d_slot) {
-    #pragma unroll
-    for (int t_slot = 0; t_slot < 32; ++t_slot) {
-      if (d_x_present && count >= V_count && t + t_slot / 2 * 8 < T) d_x_ptr[(t + (t_slot / 2 * 8 + t_slot % 2)) * 2048 + (d + (d_slot / 2 * 128 + d_slot % 2 * 8))] = convert<Half>(t_test9[t_slot] ? total[d_slot][t_slot] : 0.0f);
-    }
+    tiles.stop_working();
   }
 }
 
@@ -3313,49 +3665,45 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_model_
 //     label[t] < V and cap > 0.0 else 0.0) for t in T)
 // d_weight[v, d] = d_weight_sum[v, d]
 template <typename Half>
-__global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_model_d_weight_sum(
+__global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_model_d_weight_sum(
     Half* __restrict__ d_weight_ptr, const Half* __restrict__ weights_ptr, const Half* __restrict__ factor_packed_ptr,
-    bool d_weight_present, int T, int V, int chunk, int chunk_start, long long v_tiles_inverse) {
+    unsigned char* __restrict__ descriptors_ptr, int T, int V, int chunk, int chunk_start, int device_multiprocessors) {
   const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int d_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int v_lane = thread % 4;
-  const int t_left_lane = thread / 16;
-  const int d_left_lane = thread % 16;
-  const int t_right_lane = thread / 16;
-  const int v_right_lane = thread % 16;
-  const Divisor<int> by_v_tiles = {(chunk + 127) >> 7, v_tiles_inverse};
-  const int d_start = program / by_v_tiles * 128;
-  const int v_start = program % by_v_tiles * 128;
-  const int d_left = d_start + d_left_lane * 8;
-  const int d = d_start + d_lane;
-  const int v_right = v_start + v_right_lane * 8;
-  const int v = v_start + v_lane * 2;
-  float d_weight_so_far[4][32] = {};
-  Pipeline<Half, 128, 128, 64, false, false, 4, 1, 3> tiles;
-  for (int t_start = 0; t_start < T + 64 * tiles.ahead; t_start += 64) {
-    tiles.begin(d_weight_so_far);
-    if (t_start < T) {
-      const int t_left = t_start + t_left_lane;
-      const int t_right = t_start + t_right_lane;
-      #pragma unroll
-      for (int t_left_slot = 0; t_left_slot < 8; ++t_left_slot) {
-        copy_async<8>(tiles.left(d_left_lane * 8 + 0, t_left_lane + t_left_slot * 8), factor_packed_ptr + ((t_left + t_left_slot * 8) * 2048 + d_left), t_left + t_left_slot * 8 < T);
-      }
-      #pragma unroll
-      for (int t_right_slot = 0; t_right_slot < 8; ++t_right_slot) {
-        copy_async<8>(tiles.right(t_right_lane + t_right_slot * 8, v_right_lane * 8 + 0), weights_ptr + ((t_right + t_right_slot * 8) * chunk + v_right), t_right + t_right_slot * 8 < T);
+  Channel<Factor<Half, 128, 64, false>, Factor<Half, 256, 64, false>, 3, 65536> tiles;
+  if (threadIdx.x >= 256) {
+    if (!tiles.start_loading()) return;
+    const int chunk_count2 = (chunk + 127) >> 7;
+    Boxes<const Half, 1> weights_tiles{weights_ptr, {chunk, T, 1, 1}, {1, chunk, 16, 16}};
+    tiles.describe(weights_tiles, descriptors_ptr + program * 640 + 128, 64);
+    Boxes<const Half, 1> factor_packed_tiles{factor_packed_ptr, {2048, T, 1, 1}, {1, 2048, 16, 16}};
+    tiles.describe(factor_packed_tiles, descriptors_ptr + program * 640 + 256, 64);
+    for (int tile = program; tile < chunk_count2 * 8; tile += device_multiprocessors) {
+      const int band_start = tile / (8 * 8) * 8;
+      const int in_band = tile % (8 * 8);
+      const int band_size = minimum(chunk_count2 - band_start, 8);
+      const int v_start = (band_start + in_band % band_size) * 128;
+      const int d_start = in_band / band_size * 256;
+      for (int t_start = 0; t_start < T; t_start += 64) {
+        tiles.produce(weights_tiles, {v_start, t_start, 0, 0}, factor_packed_tiles, {d_start, t_start, 0, 0});
       }
     }
-    tiles.end(d_weight_so_far);
-  }
-  tiles.finish(d_weight_so_far);
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    #pragma unroll
-    for (int v_slot = 0; v_slot < 32; ++v_slot) {
-      if (d_weight_present && v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start < V) d_weight_ptr[(v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start) * 2048 + (d + (d_slot / 2 * 64 + d_slot % 2 * 8))] = convert<Half>(d_weight_so_far[d_slot][v_slot]);
+  } else {
+    tiles.start_working();
+    const int chunk_count2 = (chunk + 127) >> 7;
+    Boxes<Half, 1> d_weight_tiles{d_weight_ptr, {2048, V, 1, 1}, {1, 2048, 16, 16}};
+    tiles.describe(d_weight_tiles, descriptors_ptr + program * 640 + 0, 128);
+    for (int tile = program; tile < chunk_count2 * 8; tile += device_multiprocessors) {
+      const int band_start = tile / (8 * 8) * 8;
+      const int in_band = tile % (8 * 8);
+      const int band_size = minimum(chunk_count2 - band_start, 8);
+      const int v_start = (band_start + in_band % band_size) * 128;
+      const int d_start = in_band / band_size * 256;
+      float d_weight_so_far[2][64] = {};
+      for (int t_start = 0; t_start < T; t_start += 64) tiles.consume(d_weight_so_far);
+      tiles.drain(d_weight_so_far);
+      tiles.template put<true>(d_weight_tiles, {d_start, chunk_start + v_start, 0, 0}, d_weight_so_far);
     }
+    tiles.stop_working();
   }
 }
 
@@ -3449,7 +3797,7 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_mod
     d_total_raw[t_slot] = d_total_sum * total_scale;
   }
   float sum_so_far[4][32] = {};
-  Pipeline<Half, 128, 128, 32, true, true, 4, 1, 3> tiles;
+  Pipeline<Half, 128, 128, 32, true, true, 4, 1, 3, false> tiles;
   for (int d_start = 0; d_start < 2048 + 32 * tiles.ahead; d_start += 32) {
     tiles.begin(sum_so_far);
     if (d_start < 2048) {
@@ -3511,87 +3859,94 @@ template <typename Half>
 __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_model_d_x_sum_sum2(
     const Half* __restrict__ weight_ptr, const long long* __restrict__ label_ptr, const float* __restrict__ peak_ptr,
     Half* __restrict__ d_x_ptr, const Half* __restrict__ weights_ptr, float* __restrict__ d_x_sum_sum_so_far_ptr,
-    bool d_x_present, int T, int V, int chunk, int chunk_start, long long ignore_index, long long t_tiles_inverse) {
+    bool d_x_present, int T, int V, int chunk, int chunk_start, long long ignore_index) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int d_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int t_lane = thread % 4;
-  const int v_left_lane = thread / 16;
-  const int d_left_lane = thread % 16;
-  const int t_right_lane = thread / 4;
-  const int v_right_lane = thread % 4;
-  const Divisor<int> by_t_tiles = {(T + 127) >> 7, t_tiles_inverse};
-  const int d_start = program / by_t_tiles * 128;
-  const int t_start = program % by_t_tiles * 128;
-  const int d_left = d_start + d_left_lane * 8;
-  const int d = d_start + d_lane;
-  const int t_right = t_start + t_right_lane;
-  const int t = t_start + t_lane * 2;
+  const int t_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int d_lane = thread % 4;
+  const int t_left_lane = thread / 4;
+  const int v_left_lane = thread % 4;
+  const int v_right_lane = thread / 16;
+  const int d_right_lane = thread % 16;
+  const int t_start = program / 16 * 128;
+  const int d_start = program % 16 * 128;
+  const int t_left = t_start + t_left_lane;
+  const int t = t_start + t_lane;
+  const int d_right = d_start + d_right_lane * 8;
+  const int d = d_start + d_lane * 2;
   float sum_so_far[4][32] = {};
-  Pipeline<Half, 128, 128, 32, false, true, 4, 1, 3> tiles;
+  Pipeline<Half, 128, 128, 32, true, false, 4, 1, 3, false> tiles;
   for (int v_start = 0; v_start < chunk + 32 * tiles.ahead; v_start += 32) {
     tiles.begin(sum_so_far);
     if (v_start < chunk) {
-      const int v_left = v_start + v_left_lane;
-      const int v_right = v_start + v_right_lane * 8;
+      const int v_left = v_start + v_left_lane * 8;
+      const int v_right = v_start + v_right_lane;
       #pragma unroll
-      for (int v_left_slot = 0; v_left_slot < 4; ++v_left_slot) {
-        copy_async<8>(tiles.left(d_left_lane * 8 + 0, v_left_lane + v_left_slot * 8), weight_ptr + ((v_left + v_left_slot * 8 + chunk_start) * 2048 + d_left), v_left + v_left_slot * 8 + chunk_start < V);
+      for (int t_left_slot = 0; t_left_slot < 4; ++t_left_slot) {
+        copy_async<8>(tiles.left(t_left_lane + t_left_slot * 32, v_left_lane * 8 + 0), weights_ptr + ((t_left + t_left_slot * 32) * chunk + v_left), t_left + t_left_slot * 32 < T);
       }
       #pragma unroll
-      for (int t_right_slot = 0; t_right_slot < 4; ++t_right_slot) {
-        copy_async<8>(tiles.right(v_right_lane * 8 + 0, t_right_lane + t_right_slot * 32), weights_ptr + ((t_right + t_right_slot * 32) * chunk + v_right), t_right + t_right_slot * 32 < T);
+      for (int v_right_slot = 0; v_right_slot < 4; ++v_right_slot) {
+        copy_async<8>(tiles.right(v_right_lane + v_right_slot * 8, d_right_lane * 8 + 0), weight_ptr + ((v_right + v_right_slot * 8 + chunk_start) * 2048 + d_right), v_right + v_right_slot * 8 + chunk_start < V);
       }
     }
     tiles.end(sum_so_far);
   }
   tiles.finish(sum_so_far);
-  long long label[32];
+  long long label[4];
   #pragma unroll
-  for (int t_slot = 0; t_slot < 32; t_slot += 2) {
-    load<2>(&label[t_slot], label_ptr + (t + t_slot / 2 * 8), t + t_slot / 2 * 8 < T);
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
+    load<1>(&label[t_slot], label_ptr + (t + (t_slot / 2 * 64 + t_slot % 2 * 8)), t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T);
   }
-  float peak[32];
+  float peak[4];
   #pragma unroll
-  for (int t_slot = 0; t_slot < 32; t_slot += 2) {
-    load<2>(&peak[t_slot], peak_ptr + (t + t_slot / 2 * 8), t + t_slot / 2 * 8 < T);
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
+    load<1>(&peak[t_slot], peak_ptr + (t + (t_slot / 2 * 64 + t_slot % 2 * 8)), t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T);
   }
   float d_x_sum_sum_so_far[4][32];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
     #pragma unroll
-    for (int t_slot = 0; t_slot < 32; ++t_slot) {
-      load<1>(&d_x_sum_sum_so_far[d_slot][t_slot], d_x_sum_sum_so_far_ptr + ((t + (t_slot / 2 * 8 + t_slot % 2)) * 2048 + (d + (d_slot / 2 * 64 + d_slot % 2 * 8))), t + t_slot / 2 * 8 < T);
+    for (int d_slot = 0; d_slot < 32; d_slot += 2) {
+      load<2>(&d_x_sum_sum_so_far[t_slot][d_slot], d_x_sum_sum_so_far_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * 2048 + (d + d_slot / 2 * 8)), t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T);
     }
   }
   const int count = chunk + chunk_start;
   const int V_count = maximum(V, 1);
-  bool t_test9[32];
+  bool t_test9[4];
   #pragma unroll
-  for (int t_slot = 0; t_slot < 32; ++t_slot) {
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
     const bool t_test = label[t_slot] != ignore_index;
     t_test9[t_slot] = t_test | (t_test & (fabsf(peak[t_slot]) != infinity())) || (t_test && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V));
   }
   float total[4][32];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
     #pragma unroll
-    for (int t_slot = 0; t_slot < 32; ++t_slot) {
-      total[d_slot][t_slot] = sum_so_far[d_slot][t_slot] + (chunk_start > 0 ? d_x_sum_sum_so_far[d_slot][t_slot] : 0.0f);
+    for (int d_slot = 0; d_slot < 32; ++d_slot) {
+      total[t_slot][d_slot] = sum_so_far[t_slot][d_slot] + (chunk_start > 0 ? d_x_sum_sum_so_far[t_slot][d_slot] : 0.0f);
     }
   }
   #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
     #pragma unroll
-    for (int t_slot = 0; t_slot < 32; ++t_slot) {
-      if (count < V_count && t + t_slot / 2 * 8 < T) d_x_sum_sum_so_far_ptr[(t + (t_slot / 2 * 8 + t_slot % 2)) * 2048 + (d + (d_slot / 2 * 64 + d_slot % 2 * 8))] = total[d_slot][t_slot];
+    for (int d_slot = 0; d_slot < 32; d_slot += 2) {
+      if (count < V_count && t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T) store<2>(d_x_sum_sum_so_far_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * 2048 + (d + d_slot / 2 * 8)), &total[t_slot][d_slot]);
+    }
+  }
+  float d_x_out[4][32];
+  #pragma unroll
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 32; ++d_slot) {
+      d_x_out[t_slot][d_slot] = t_test9[t_slot] ? total[t_slot][d_slot] : 0.0f;
     }
   }
   #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
     #pragma unroll
-    for (int t_slot = 0; t_slot < 32; ++t_slot) {
-      if (d_x_present && count >= V_count && t + t_slot / 2 * 8 < T) d_x_ptr[(t + (t_slot / 2 * 8 + t_slot % 2)) * 2048 + (d + (d_slot / 2 * 64 + d_slot % 2 * 8))] = convert<Half>(t_test9[t_slot] ? total[d_slot][t_slot] : 0.0f);
+    for (int d_slot = 0; d_slot < 32; d_slot += 2) {
+      if (d_x_present && count >= V_count && t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T) store<2>(d_x_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * 2048 + (d + d_slot / 2 * 8)), &d_x_out[t_slot][d_slot]);
     }
   }
 }
@@ -3606,24 +3961,23 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_mod
 template <typename Half>
 __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_model_d_weight_sum2(
     Half* __restrict__ d_weight_ptr, const Half* __restrict__ weights_ptr, const Half* __restrict__ factor_packed_ptr,
-    bool d_weight_present, int T, int V, int chunk, int chunk_start, long long v_tiles_inverse) {
+    bool d_weight_present, int T, int V, int chunk, int chunk_start) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int d_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int v_lane = thread % 4;
+  const int v_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int d_lane = thread % 4;
   const int t_left_lane = thread / 16;
-  const int d_left_lane = thread % 16;
+  const int v_left_lane = thread % 16;
   const int t_right_lane = thread / 16;
-  const int v_right_lane = thread % 16;
-  const Divisor<int> by_v_tiles = {(chunk + 127) >> 7, v_tiles_inverse};
-  const int d_start = program / by_v_tiles * 128;
-  const int v_start = program % by_v_tiles * 128;
-  const int d_left = d_start + d_left_lane * 8;
-  const int d = d_start + d_lane;
-  const int v_right = v_start + v_right_lane * 8;
-  const int v = v_start + v_lane * 2;
+  const int d_right_lane = thread % 16;
+  const int v_start = program / 16 * 128;
+  const int d_start = program % 16 * 128;
+  const int v_left = v_start + v_left_lane * 8;
+  const int v = v_start + v_lane;
+  const int d_right = d_start + d_right_lane * 8;
+  const int d = d_start + d_lane * 2;
   float d_weight_so_far[4][32] = {};
-  Pipeline<Half, 128, 128, 32, false, false, 4, 1, 3> tiles;
+  Pipeline<Half, 128, 128, 32, false, false, 4, 1, 3, false> tiles;
   for (int t_start = 0; t_start < T + 32 * tiles.ahead; t_start += 32) {
     tiles.begin(d_weight_so_far);
     if (t_start < T) {
@@ -3631,21 +3985,21 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_mod
       const int t_right = t_start + t_right_lane;
       #pragma unroll
       for (int t_left_slot = 0; t_left_slot < 4; ++t_left_slot) {
-        copy_async<8>(tiles.left(d_left_lane * 8 + 0, t_left_lane + t_left_slot * 8), factor_packed_ptr + ((t_left + t_left_slot * 8) * 2048 + d_left), t_left + t_left_slot * 8 < T);
+        copy_async<8>(tiles.left(v_left_lane * 8 + 0, t_left_lane + t_left_slot * 8), weights_ptr + ((t_left + t_left_slot * 8) * chunk + v_left), t_left + t_left_slot * 8 < T);
       }
       #pragma unroll
       for (int t_right_slot = 0; t_right_slot < 4; ++t_right_slot) {
-        copy_async<8>(tiles.right(t_right_lane + t_right_slot * 8, v_right_lane * 8 + 0), weights_ptr + ((t_right + t_right_slot * 8) * chunk + v_right), t_right + t_right_slot * 8 < T);
+        copy_async<8>(tiles.right(t_right_lane + t_right_slot * 8, d_right_lane * 8 + 0), factor_packed_ptr + ((t_right + t_right_slot * 8) * 2048 + d_right), t_right + t_right_slot * 8 < T);
       }
     }
     tiles.end(d_weight_so_far);
   }
   tiles.finish(d_weight_so_far);
   #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
+  for (int v_slot = 0; v_slot < 4; ++v_slot) {
     #pragma unroll
-    for (int v_slot = 0; v_slot < 32; ++v_slot) {
-      if (d_weight_present && v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start < V) d_weight_ptr[(v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start) * 2048 + (d + (d_slot / 2 * 64 + d_slot % 2 * 8))] = convert<Half>(d_weight_so_far[d_slot][v_slot]);
+    for (int d_slot = 0; d_slot < 32; d_slot += 2) {
+      if (d_weight_present && v + (v_slot / 2 * 64 + v_slot % 2 * 8) + chunk_start < V) store<2>(d_weight_ptr + ((v + (v_slot / 2 * 64 + v_slot % 2 * 8) + chunk_start) * 2048 + (d + d_slot / 2 * 8)), &d_weight_so_far[v_slot][d_slot]);
     }
   }
 }
@@ -3676,110 +4030,120 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_mod
 // weights[t, v] = (d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap
 // ...
 template <typename Half>
-__global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_backward_options_weights(
+__global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_options_weights(
     const Half* __restrict__ x_ptr, const Half* __restrict__ weight_ptr, const long long* __restrict__ label_ptr,
     const Half* __restrict__ d_loss_ptr, const float* __restrict__ peak_ptr, const float* __restrict__ total_raw_ptr,
-    const long long* __restrict__ loss_sum_ptr, Half* __restrict__ weights_ptr, int T, int V, int chunk,
-    int chunk_start, long long ignore_index, long long v_tiles_inverse, float cap, float cap_times_1_over_cap,
-    float label_smoothing, float one_minus_label_smoothing, float one_over_cap, float z_loss) {
+    const long long* __restrict__ loss_sum_ptr, Half* __restrict__ weights_ptr,
+    unsigned char* __restrict__ descriptors_ptr, int T, int V, int chunk, int chunk_start, int device_multiprocessors,
+    long long ignore_index, float cap, float cap_times_1_over_cap, float label_smoothing,
+    float one_minus_label_smoothing, float one_over_cap, float z_loss) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int t_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int v_lane = thread % 4;
-  const int t_left_lane = thread / 8;
-  const int d_left_lane = thread % 8;
-  const int v_right_lane = thread / 8;
-  const int d_right_lane = thread % 8;
-  const Divisor<int> by_v_tiles = {(chunk + 255) >> 8, v_tiles_inverse};
-  const int t_start = program / by_v_tiles * 128;
-  const int v_start = program % by_v_tiles * 256;
-  const int t_left = t_start + t_left_lane;
-  const int t = t_start + t_lane;
-  const int v_right = v_start + v_right_lane;
-  const int v = v_start + v_lane * 2;
-  float d_loss;
-  load_halves<1>(&d_loss, d_loss_ptr);
-  long long loss_sum;
-  load<1>(&loss_sum, loss_sum_ptr);
-  long long label[2];
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 2; ++t_slot) {
-    load<1>(&label[t_slot], label_ptr + (t + (t_slot / 2 * 128 + t_slot % 2 * 8)), t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T);
-  }
-  float peak[2];
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 2; ++t_slot) {
-    load<1>(&peak[t_slot], peak_ptr + (t + (t_slot / 2 * 128 + t_slot % 2 * 8)), t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T);
-  }
-  const float d_summed = d_loss / float(loss_sum);
-  bool t_test[2];
-  float abs_value[2];
-  bool t_test3[2];
-  bool t_test8[2];
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 2; ++t_slot) {
-    t_test[t_slot] = label[t_slot] != ignore_index;
-    abs_value[t_slot] = fabsf(peak[t_slot]);
-    t_test3[t_slot] = t_test[t_slot] & (abs_value[t_slot] != infinity());
-    t_test8[t_slot] = t_test[t_slot] && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
-  }
-  float sum_so_far[2][64] = {};
-  Pipeline<Half, 128, 256, 64, true, true, 8, 1, 4> tiles;
-  for (int d_start = 0; d_start < 2048 + 64 * tiles.ahead; d_start += 64) {
-    tiles.begin(sum_so_far);
-    if (d_start < 2048) {
-      const int d_left = d_start + d_left_lane * 8;
-      const int d_right = d_start + d_right_lane * 8;
-      #pragma unroll
-      for (int t_left_slot = 0; t_left_slot < 4; ++t_left_slot) {
-        copy_async<8>(tiles.left(t_left_lane + t_left_slot * 32, d_left_lane * 8 + 0), x_ptr + ((t_left + t_left_slot * 32) * 2048 + d_left), t_left + t_left_slot * 32 < T);
-      }
-      #pragma unroll
-      for (int v_right_slot = 0; v_right_slot < 8; ++v_right_slot) {
-        copy_async<8>(tiles.right(d_right_lane * 8 + 0, v_right_lane + v_right_slot * 32), weight_ptr + ((v_right + v_right_slot * 32 + chunk_start) * 2048 + d_right), v_right + v_right_slot * 32 + chunk_start < V);
+  Channel<Factor<Half, 128, 64, true>, Factor<Half, 256, 64, true>, 3, 65536> tiles;
+  if (threadIdx.x >= 256) {
+    if (!tiles.start_loading()) return;
+    const int T_count2 = (T + 127) >> 7;
+    const int chunk_count2 = (chunk + 255) >> 8;
+    Boxes<const Half, 1> x_tiles{x_ptr, {2048, T, 1, 1}, {1, 2048, 16, 16}};
+    tiles.describe(x_tiles, descriptors_ptr + program * 640 + 128, 128);
+    Boxes<const Half, 1> weight_tiles{weight_ptr, {2048, V, 1, 1}, {1, 2048, 16, 16}};
+    tiles.describe(weight_tiles, descriptors_ptr + program * 640 + 256, 256);
+    for (int tile = program; tile < T_count2 * chunk_count2; tile += device_multiprocessors) {
+      const int band_start = tile / (chunk_count2 * 8) * 8;
+      const int in_band = tile % (chunk_count2 * 8);
+      const int band_size = minimum(T_count2 - band_start, 8);
+      const int t_start = (band_start + in_band % band_size) * 128;
+      const int v_start = in_band / band_size * 256;
+      for (int d_start = 0; d_start < 2048; d_start += 64) {
+        tiles.produce(x_tiles, {d_start, t_start, 0, 0}, weight_tiles, {d_start, chunk_start + v_start, 0, 0});
       }
     }
-    tiles.end(sum_so_far);
-  }
-  tiles.finish(sum_so_far);
-  float total_raw[2];
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 2; ++t_slot) {
-    load<1>(&total_raw[t_slot], total_raw_ptr + (t + (t_slot / 2 * 128 + t_slot % 2 * 8)), t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T);
-  }
-  const float d_picked = -(d_summed * one_minus_label_smoothing);
-  float d_total_raw[2];
-  float shift[2];
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 2; ++t_slot) {
-    const bool t_test11 = peak[t_slot] == -infinity();
-    const float total_scale = V > 0 ? (t_test11 ? not_a_number() : 1.0f) : 0.0f;
-    const float total_sum = total_raw[t_slot] * total_scale;
-    const float total2 = choose(abs_value[t_slot] == infinity(), peak[t_slot], peak[t_slot] + logf(total_sum));
-    const float d_total = (t_test[t_slot] ? d_summed * z_loss * (2.0f * total2) : 0.0f) + (t_test[t_slot] ? d_summed : 0.0f);
-    const float d_total_sum = d_total / total_sum;
-    d_total_raw[t_slot] = d_total_sum * total_scale;
-    shift[t_slot] = t_test11 ? 0.0f : peak[t_slot];
-  }
-  float chosen8[2][64];
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 2; ++t_slot) {
-    #pragma unroll
-    for (int v_slot = 0; v_slot < 64; ++v_slot) {
-      const float tanh_value = rough_tanh(one_over_cap * sum_so_far[t_slot][v_slot]);
-      const float difference = 1.0f - tanh_value * tanh_value;
-      const float negated = -(d_summed * label_smoothing / float(V) * cap * one_over_cap * difference);
-      const float chosen5 = choose(t_test3[t_slot], cap_times_1_over_cap * d_total_raw[t_slot] * rough_exp(cap * tanh_value - shift[t_slot]) * difference, 0.0f);
-      const float product17 = one_over_cap * difference * ((label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start) ? d_picked : 0.0f) * cap);
-      chosen8[t_slot][v_slot] = v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start < V && ((t_test[t_slot] || t_test3[t_slot]) || t_test8[t_slot]) ? (t_test[t_slot] ? negated : 0.0f) + chosen5 + (t_test8[t_slot] ? product17 : 0.0f) : 0.0f;
+  } else {
+    tiles.start_working();
+    const int t_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+    const int v_lane = thread % 4;
+    const int T_count2 = (T + 127) >> 7;
+    const int chunk_count2 = (chunk + 255) >> 8;
+    Boxes<Half, 1> weights_tiles{weights_ptr, {chunk, T, 1, 1}, {1, chunk, 16, 16}};
+    tiles.describe(weights_tiles, descriptors_ptr + program * 640 + 0, 128);
+    float d_loss;
+    load_halves<1>(&d_loss, d_loss_ptr);
+    long long loss_sum;
+    load<1>(&loss_sum, loss_sum_ptr);
+    const float d_summed = d_loss / float(loss_sum);
+    const float product3 = d_summed * label_smoothing / float(V) * cap * one_over_cap;
+    const float product7 = d_summed * z_loss;
+    const bool test2 = V > 0;
+    const float d_picked = -(d_summed * one_minus_label_smoothing);
+    for (int tile = program; tile < T_count2 * chunk_count2; tile += device_multiprocessors) {
+      const int band_start = tile / (chunk_count2 * 8) * 8;
+      const int in_band = tile % (chunk_count2 * 8);
+      const int band_size = minimum(T_count2 - band_start, 8);
+      const int t_start = (band_start + in_band % band_size) * 128;
+      const int v_start = in_band / band_size * 256;
+      float sum_so_far[2][64] = {};
+      for (int d_start = 0; d_start < 2048; d_start += 64) tiles.consume(sum_so_far);
+      tiles.drain(sum_so_far);
+      const int t = t_start + t_lane;
+      const int v = v_start + v_lane * 2;
+      long long label[2];
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        load<1>(&label[t_slot], label_ptr + (t + (t_slot / 2 * 128 + t_slot % 2 * 8)), t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T);
+      }
+      float peak[2];
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        load<1>(&peak[t_slot], peak_ptr + (t + (t_slot / 2 * 128 + t_slot % 2 * 8)), t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T);
+      }
+      float total_raw[2];
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        load<1>(&total_raw[t_slot], total_raw_ptr + (t + (t_slot / 2 * 128 + t_slot % 2 * 8)), t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T);
+      }
+      bool t_test[2];
+      bool t_test3[2];
+      bool t_test8[2];
+      float d_total_raw[2];
+      float shift[2];
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        t_test[t_slot] = label[t_slot] != ignore_index;
+        const float abs_value = fabsf(peak[t_slot]);
+        t_test3[t_slot] = t_test[t_slot] & (abs_value != infinity());
+        t_test8[t_slot] = t_test[t_slot] && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
+        const bool t_test11 = peak[t_slot] == -infinity();
+        const float total_scale = test2 ? (t_test11 ? not_a_number() : 1.0f) : 0.0f;
+        const float total_sum = total_raw[t_slot] * total_scale;
+        const float total2 = choose(abs_value == infinity(), peak[t_slot], peak[t_slot] + logf(total_sum));
+        const float d_total = (t_test[t_slot] ? product7 * (2.0f * total2) : 0.0f) + (t_test[t_slot] ? d_summed : 0.0f);
+        const float d_total_sum = d_total / total_sum;
+        d_total_raw[t_slot] = d_total_sum * total_scale;
+        shift[t_slot] = t_test11 ? 0.0f : peak[t_slot];
+      }
+      float total4[2][64];
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        #pragma unroll
+        for (int v_slot = 0; v_slot < 64; ++v_slot) {
+          const float tanh_value = rough_tanh(one_over_cap * sum_so_far[t_slot][v_slot]);
+          const float difference = 1.0f - tanh_value * tanh_value;
+          const float chosen5 = choose(t_test3[t_slot], cap_times_1_over_cap * d_total_raw[t_slot] * rough_exp(cap * tanh_value - shift[t_slot]) * difference, 0.0f);
+          const float product17 = one_over_cap * difference * ((label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start) ? d_picked : 0.0f) * cap);
+          total4[t_slot][v_slot] = (t_test[t_slot] ? -(product3 * difference) : 0.0f) + chosen5 + (t_test8[t_slot] ? product17 : 0.0f);
+        }
+      }
+      float out[2][64];
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        #pragma unroll
+        for (int v_slot = 0; v_slot < 64; ++v_slot) {
+          out[t_slot][v_slot] = v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start < V && ((t_test[t_slot] || t_test3[t_slot]) || t_test8[t_slot]) ? total4[t_slot][v_slot] : 0.0f;
+        }
+      }
+      tiles.template put<true>(weights_tiles, {v_start, t_start, 0, 0}, out);
     }
-  }
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 2; ++t_slot) {
-    #pragma unroll
-    for (int v_slot = 0; v_slot < 64; v_slot += 2) {
-      if (t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T) store<2>(weights_ptr + ((t + (t_slot / 2 * 128 + t_slot % 2 * 8)) * chunk + (v + v_slot / 2 * 8)), &chosen8[t_slot][v_slot]);
-    }
+    tiles.stop_working();
   }
 }
 
@@ -3857,7 +4221,7 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_opt
     t_test8[t_slot] = t_test[t_slot] && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
   }
   float sum_so_far[4][32] = {};
-  Pipeline<Half, 128, 128, 32, true, true, 4, 1, 3> tiles;
+  Pipeline<Half, 128, 128, 32, true, true, 4, 1, 3, false> tiles;
   for (int d_start = 0; d_start < 2048 + 32 * tiles.ahead; d_start += 32) {
     tiles.begin(sum_so_far);
     if (d_start < 2048) {
@@ -4806,27 +5170,330 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_d_weig
   store_one(d_weight_ptr + (v * d_weight_stride_0 + d * unit_stride<VECTOR>(d_weight_stride_1)), d_weight, d_weight_present && v_inside && d_inside && part_lane == 0);
 }
 
-// A factor of a product is computed once, not once for each tile.
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// raw[t, v] = sum(x[t, d] * weight[v, d] for d in D)
+// part[t] = label[t] != ignore_index and abs(peak[t]) != inf and not cap > 0.0
+// part2[t] = label[t] != ignore_index and abs(peak[t]) != inf and cap > 0.0
+// part3[t] = total_raw[t] * ((nan if peak[t] == -inf else 1.0) if V > 0 else 0.0)
+// part4[t, v] = ((d_loss / float(loss_sum) * z_loss * (2.0 * (peak[t] if abs(peak[t]) == inf else peak[t] +
+//     log(part3[t]))) if label[t] != ignore_index else 0.0) + (d_loss / float(loss_sum) if label[t] !=
+//     ignore_index else 0.0)) / part3[t] * ((nan if peak[t] == -inf else 1.0) if V > 0 else 0.0) * exp((cap *
+//     tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - (0.0 if peak[t] == -inf else peak[t]))
+// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// part6[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// factor_packed[t, v] = ((-(d_loss / float(loss_sum) * label_smoothing / float(V)) if label[t] != ignore_index
+//     and not cap > 0.0 else 0.0) + (-(d_loss / float(loss_sum) * label_smoothing / float(V) * cap * (1.0 -
+//     tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap) if label[t] != ignore_index and cap > 0.0 else 0.0)
+//     if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0 else 0.0) +
+//     ((part4[t, v] if part[t] else 0.0) + (part4[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] /
+//     cap)) / cap if part2[t] else 0.0) if part[t] or part2[t] else 0.0) + ((-(d_loss / float(loss_sum) *...
+// part7[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// factor_packed2[t, v] = ((-(d_loss / float(loss_sum) * label_smoothing / float(V)) if label[t] != ignore_index
+//     and not cap > 0.0 else 0.0) + (-(d_loss / float(loss_sum) * label_smoothing / float(V) * cap * (1.0 -
+//     tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap) if label[t] != ignore_index and cap > 0.0 else 0.0)
+//     if part7[t] else 0.0) + ((part4[t, v] if part[t] else 0.0) + (part4[t, v] * cap * (1.0 - tanh(raw[t, v] /
+//     cap) * tanh(raw[t, v] / cap)) / cap if part2[t] else 0.0) if part[t] or part2[t] else 0.0) + ((-(d_loss /
+//     float(loss_sum) * (1.0 - label_smoothing)) if part5[t] and label[t] == v else 0.0) + ((-(d_lo...
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_factor_packed(
-    Data<void> label_ptr, Data<Float> d_loss_ptr, const real* __restrict__ peak_ptr,
-    const real* __restrict__ total_raw_ptr, const long long* __restrict__ loss_sum_ptr,
-    const real* __restrict__ raw_ptr, Data<void> factor_packed_ptr, bool cap_0, bool not_cap_0, Index BLOCK_T,
-    Index BLOCK_V, Index T, Index V, long long ignore_index, Index label_stride_0, Index peak_stride_0,
-    Index total_raw_stride_0, Index v_tiles, long long v_tiles_inverse, double cap, double label_smoothing,
-    double one_minus_label_smoothing, double z_loss) {
+__global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_raw_product(
+    Data<Float> x_ptr, Data<Float> weight_ptr, Data<void> label_ptr, Data<void> d_loss_ptr,
+    const float* __restrict__ peak_ptr, const float* __restrict__ total_raw_ptr,
+    const long long* __restrict__ loss_sum_ptr, Data<void> factor_packed_ptr, Data<void> factor_packed2_ptr,
+    float* __restrict__ raw_parts_ptr, bool cap_0, bool not_cap_0, Index D, Index D_count, Index T, Index V,
+    long long ignore_index, Index label_stride_0, Index parts, long long parts_inverse, Index peak_stride_0,
+    Index total_raw_stride_0, Index v_tiles, long long v_tiles_inverse, Index weight_stride_0, Index weight_stride_1,
+    Index x_stride_0, Index x_stride_1, float cap, float label_smoothing, float one_minus_label_smoothing,
+    float z_loss) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int t_lane = lane_of(thread, BLOCK_V / 8, BLOCK_T);
-  const int v_lane = lane_of(thread, 1, BLOCK_V / 8);
+  const int t_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int v_lane = thread % 4;
+  const int t_left_lane = thread / 4;
+  const int d_left_lane = thread % 4;
+  const int v_right_lane = thread / 4;
+  const int d_right_lane = thread % 4;
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_v_tiles = {v_tiles, v_tiles_inverse};
+  const Index t_start = cell / by_v_tiles * 128;
+  const Index v_start = cell % by_v_tiles * 64;
+  const Index t_left = t_start + t_left_lane;
+  const Index t = t_start + t_lane;
+  const Index v_right = v_start + v_right_lane;
+  const Index v = v_start + v_lane * 2;
+  const Index part = program % by_parts;
+  float raw_so_far[4][16] = {};
+  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
+  for (Index tile = part; tile < D_count + parts * tiles.ahead; tile += parts) {
+    tiles.begin(raw_so_far);
+    if (tile < D_count) {
+      const Index d_start = tile * 32;
+      const Index d_left = d_start + d_left_lane * VECTOR;
+      const Index d_right = d_start + d_right_lane * VECTOR;
+      #pragma unroll
+      for (int t_left_slot = 0; t_left_slot < 4; ++t_left_slot) {
+        #pragma unroll
+        for (int d_left_slot = 0; d_left_slot < 8; d_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(t_left_lane + t_left_slot * 32, d_left_lane * VECTOR + (d_left_slot / VECTOR * (VECTOR * 4) + 0)), x_ptr + ((t_left + t_left_slot * 32) * x_stride_0 + (d_left + d_left_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(x_stride_1)), t_left + t_left_slot * 32 < T && d_left + d_left_slot / VECTOR * (VECTOR * 4) < D);
+        }
+      }
+      #pragma unroll
+      for (int v_right_slot = 0; v_right_slot < 2; ++v_right_slot) {
+        #pragma unroll
+        for (int d_right_slot = 0; d_right_slot < 8; d_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(d_right_lane * VECTOR + (d_right_slot / VECTOR * (VECTOR * 4) + 0), v_right_lane + v_right_slot * 32), weight_ptr + ((v_right + v_right_slot * 32) * weight_stride_0 + (d_right + d_right_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(weight_stride_1)), v_right + v_right_slot * 32 < V && d_right + d_right_slot / VECTOR * (VECTOR * 4) < D);
+        }
+      }
+    }
+    tiles.end(raw_so_far);
+  }
+  tiles.finish(raw_so_far);
+  float d_loss;
+  load_data<1>(&d_loss, d_loss_ptr);
+  long long loss_sum;
+  load<1>(&loss_sum, loss_sum_ptr);
+  long long label[4];
+  #pragma unroll
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
+    load_integers<1>(&label[t_slot], label_ptr + (t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * label_stride_0, t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T);
+  }
+  float peak[4];
+  #pragma unroll
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
+    load<1>(&peak[t_slot], peak_ptr + (t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * peak_stride_0, t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T);
+  }
+  float total_raw[4];
+  #pragma unroll
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
+    load<1>(&total_raw[t_slot], total_raw_ptr + (t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * total_raw_stride_0, t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T);
+  }
+  const float d_summed = d_loss / float(loss_sum);
+  const float quotient = d_summed * label_smoothing / float(V);
+  const float d_aim_sum = -quotient;
+  const float d_picked = -(d_summed * one_minus_label_smoothing);
+  bool t_test3[4];
+  bool t_test4[4];
+  float d_raw_row[4];
+  bool t_test7[4];
+  bool t_test8[4];
+  float d_total_raw[4];
+  float shift[4];
+  bool t_test16[4];
+  bool t_test17[4];
+  #pragma unroll
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
+    const bool t_test = label[t_slot] != ignore_index;
+    const bool t_test2 = t_test && not_cap_0;
+    t_test3[t_slot] = t_test && cap_0;
+    t_test4[t_slot] = t_test2 || t_test3[t_slot];
+    d_raw_row[t_slot] = t_test2 ? d_aim_sum : 0.0f;
+    const float abs_value = fabsf(peak[t_slot]);
+    const bool t_test6 = t_test & (abs_value != infinity());
+    t_test7[t_slot] = t_test6 && not_cap_0;
+    t_test8[t_slot] = t_test6 && cap_0;
+    const bool t_test11 = peak[t_slot] == -infinity();
+    const float total_scale = V > 0 ? (t_test11 ? not_a_number() : 1.0f) : 0.0f;
+    const float total_sum = total_raw[t_slot] * total_scale;
+    const float total3 = choose(abs_value == infinity(), peak[t_slot], peak[t_slot] + logf(total_sum));
+    const float d_total = (t_test ? d_summed * z_loss * (2.0f * total3) : 0.0f) + (t_test ? d_summed : 0.0f);
+    const float d_total_sum = d_total / total_sum;
+    d_total_raw[t_slot] = d_total_sum * total_scale;
+    shift[t_slot] = t_test11 ? 0.0f : peak[t_slot];
+    const bool t_test15 = t_test && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
+    t_test16[t_slot] = t_test15 && not_cap_0;
+    t_test17[t_slot] = t_test15 && cap_0;
+  }
+  float factor_packed[4][16];
+  float factor_packed2[4][16];
+  #pragma unroll
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
+    #pragma unroll
+    for (int v_slot = 0; v_slot < 16; ++v_slot) {
+      const float tanh_value = tanhf(fast_divide(raw_so_far[t_slot][v_slot], cap));
+      const float difference = 1.0f - tanh_value * tanh_value;
+      const float chosen2 = choose(t_test4[t_slot], d_raw_row[t_slot] + choose(t_test3[t_slot], -fast_divide(quotient * cap * difference, cap), 0.0f), 0.0f);
+      const float product9 = d_total_raw[t_slot] * expf((cap_0 ? cap * tanh_value : raw_so_far[t_slot][v_slot]) - shift[t_slot]);
+      const float chosen9 = choose(t_test7[t_slot] || t_test8[t_slot], (t_test7[t_slot] ? product9 : 0.0f) + choose(t_test8[t_slot], fast_divide(product9 * cap * difference, cap), 0.0f), 0.0f);
+      const bool test2 = label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2));
+      const float d_logit = test2 ? d_picked : 0.0f;
+      const float total6 = (t_test16[t_slot] && test2 ? d_picked : 0.0f) + choose(t_test17[t_slot], fast_divide(d_logit * cap * difference, cap), 0.0f);
+      factor_packed[t_slot][v_slot] = chosen2 + chosen9 + (t_test16[t_slot] || t_test17[t_slot] ? total6 : 0.0f);
+      factor_packed2[t_slot][v_slot] = (((t_test4[t_slot] || t_test7[t_slot]) || t_test8[t_slot]) || t_test16[t_slot]) || t_test17[t_slot] ? factor_packed[t_slot][v_slot] : 0.0f;
+    }
+  }
+  #pragma unroll
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
+    #pragma unroll
+    for (int v_slot = 0; v_slot < 16; ++v_slot) {
+      store_one(raw_parts_ptr + (part * (T * V) + (t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * V + (v + (v_slot / 2 * 8 + v_slot % 2))), raw_so_far[t_slot][v_slot], parts > 1 && t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T && v + (v_slot / 2 * 8 + v_slot % 2) < V);
+    }
+  }
+  bool mask4[4][16];
+  #pragma unroll
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
+    #pragma unroll
+    for (int v_slot = 0; v_slot < 16; ++v_slot) {
+      mask4[t_slot][v_slot] = parts == 1 && t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T && v + (v_slot / 2 * 8 + v_slot % 2) < V;
+    }
+  }
+  #pragma unroll
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
+    #pragma unroll
+    for (int v_slot = 0; v_slot < 16; ++v_slot) {
+      store_one(factor_packed_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * V + (v + (v_slot / 2 * 8 + v_slot % 2))), factor_packed[t_slot][v_slot], mask4[t_slot][v_slot]);
+    }
+  }
+  #pragma unroll
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
+    #pragma unroll
+    for (int v_slot = 0; v_slot < 16; ++v_slot) {
+      store_one(factor_packed2_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * V + (v + (v_slot / 2 * 8 + v_slot % 2))), factor_packed2[t_slot][v_slot], mask4[t_slot][v_slot]);
+    }
+  }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_raw_product_finish(
+    Data<void> label_ptr, Data<Float> d_loss_ptr, const real* __restrict__ peak_ptr,
+    const real* __restrict__ total_raw_ptr, const long long* __restrict__ loss_sum_ptr, Data<void> factor_packed_ptr,
+    Data<void> factor_packed2_ptr, const real* __restrict__ raw_parts_ptr, bool cap_0, bool not_cap_0, Index BLOCK_PART,
+    Index BLOCK_T, Index BLOCK_V, Index T, Index V, long long ignore_index, Index label_stride_0, Index parts,
+    Index peak_stride_0, Index total_raw_stride_0, Index v_tiles, long long v_tiles_inverse, double cap,
+    double label_smoothing, double one_minus_label_smoothing, double z_loss) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_V * BLOCK_T, BLOCK_PART);
+  const int t_lane = lane_of(thread, BLOCK_V, BLOCK_T);
+  const int v_lane = lane_of(thread, 1, BLOCK_V);
   const Divisor<Index> by_v_tiles = {v_tiles, v_tiles_inverse};
   const Index t = program / by_v_tiles * BLOCK_T + t_lane;
   const bool t_inside = t < T;
-  const Index v = program % by_v_tiles * BLOCK_V + v_lane * VECTOR;
-  bool mask[8];
+  const Index v = program % by_v_tiles * BLOCK_V + v_lane;
+  real d_loss;
+  load_data<1>(&d_loss, d_loss_ptr);
+  long long loss_sum;
+  load<1>(&loss_sum, loss_sum_ptr);
+  long long label;
+  load_integers<1>(&label, label_ptr + t * label_stride_0, t_inside);
+  const real d_summed = d_loss / real(loss_sum);
+  const real quotient = d_summed * real(label_smoothing) / real(V);
+  const real d_aim_sum = -quotient;
+  const bool v_inside = v < V;
+  const bool t_test = label != ignore_index;
+  const bool t_test2 = t_test && not_cap_0;
+  const bool t_test3 = t_test && cap_0;
+  const bool t_test4 = t_test2 || t_test3;
+  const real d_raw_row = t_test2 ? d_aim_sum : real(0.0);
+  real raw_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real raw_parts;
+    load<1>(&raw_parts, raw_parts_ptr + (part * (T * V) + t * V + v), t_inside && v_inside && part < parts);
+    raw_so_far += raw_parts;
+  }
+  real raw;
+  raw = across_some_threads<Sum, 256>(raw_so_far, (BLOCK_PART - 1) * (BLOCK_V * BLOCK_T));
+  real peak;
+  load<1>(&peak, peak_ptr + t * peak_stride_0, t_inside);
+  real total_raw;
+  load<1>(&total_raw, total_raw_ptr + t * total_raw_stride_0, t_inside);
+  const real d_picked = -(d_summed * real(one_minus_label_smoothing));
+  const real abs_value = fabs(peak);
+  const bool t_test6 = t_test & (abs_value != real(infinity()));
+  const bool t_test7 = t_test6 && not_cap_0;
+  const bool t_test8 = t_test6 && cap_0;
+  const bool t_test11 = peak == real(-infinity());
+  const real total_scale = V > 0 ? (t_test11 ? real(not_a_number()) : real(1.0)) : real(0.0);
+  const real total_sum = total_raw * total_scale;
+  const real total3 = choose(abs_value == real(infinity()), peak, peak + log(total_sum));
+  const real d_total = (t_test ? d_summed * real(z_loss) * (real(2.0) * total3) : real(0.0)) + (t_test ? d_summed : real(0.0));
+  const real d_total_sum = d_total / total_sum;
+  const real d_total_raw = d_total_sum * total_scale;
+  const real shift = t_test11 ? real(0.0) : peak;
+  const bool t_test15 = t_test && label >= 0 && label < static_cast<long long>(V);
+  const bool t_test16 = t_test15 && not_cap_0;
+  const bool t_test17 = t_test15 && cap_0;
+  const real tanh_value = tanh(fast_divide(raw, real(cap)));
+  const real difference = real(1.0) - tanh_value * tanh_value;
+  const real chosen2 = choose(t_test4, d_raw_row + choose(t_test3, -fast_divide(quotient * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
+  const real product9 = d_total_raw * maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw) - shift);
+  const real chosen9 = choose(t_test7 || t_test8, (t_test7 ? product9 : real(0.0)) + choose(t_test8, fast_divide(product9 * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
+  const bool test2 = label == static_cast<long long>(v);
+  const real d_logit = test2 ? d_picked : real(0.0);
+  const real total6 = (t_test16 && test2 ? d_picked : real(0.0)) + choose(t_test17, fast_divide(d_logit * real(cap) * difference, real(cap)), real(0.0));
+  const real total7 = chosen2 + chosen9 + (t_test16 || t_test17 ? total6 : real(0.0));
+  const bool mask2 = t_inside && v_inside;
+  store_one(factor_packed_ptr + (t * V + v), total7, mask2 && part_lane == 0);
+  store_one(factor_packed2_ptr + (t * V + v), (((t_test4 || t_test7) || t_test8) || t_test16) || t_test17 ? total7 : real(0.0), mask2 && part_lane == 0);
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// raw[t, v] = sum(x[t, d] * weight[v, d] for d in D)
+// part[t] = label[t] != ignore_index and abs(peak[t]) != inf and not cap > 0.0
+// part2[t] = label[t] != ignore_index and abs(peak[t]) != inf and cap > 0.0
+// part3[t] = total_raw[t] * ((nan if peak[t] == -inf else 1.0) if V > 0 else 0.0)
+// part4[t, v] = ((d_loss / float(loss_sum) * z_loss * (2.0 * (peak[t] if abs(peak[t]) == inf else peak[t] +
+//     log(part3[t]))) if label[t] != ignore_index else 0.0) + (d_loss / float(loss_sum) if label[t] !=
+//     ignore_index else 0.0)) / part3[t] * ((nan if peak[t] == -inf else 1.0) if V > 0 else 0.0) * exp((cap *
+//     tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - (0.0 if peak[t] == -inf else peak[t]))
+// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// part6[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// factor_packed[t, v] = ((-(d_loss / float(loss_sum) * label_smoothing / float(V)) if label[t] != ignore_index
+//     and not cap > 0.0 else 0.0) + (-(d_loss / float(loss_sum) * label_smoothing / float(V) * cap * (1.0 -
+//     tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap) if label[t] != ignore_index and cap > 0.0 else 0.0)
+//     if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0 else 0.0) +
+//     ((part4[t, v] if part[t] else 0.0) + (part4[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] /
+//     cap)) / cap if part2[t] else 0.0) if part[t] or part2[t] else 0.0) + ((-(d_loss / float(loss_sum) *...
+// part7[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// factor_packed2[t, v] = ((-(d_loss / float(loss_sum) * label_smoothing / float(V)) if label[t] != ignore_index
+//     and not cap > 0.0 else 0.0) + (-(d_loss / float(loss_sum) * label_smoothing / float(V) * cap * (1.0 -
+//     tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap) if label[t] != ignore_index and cap > 0.0 else 0.0)
+//     if part7[t] else 0.0) + ((part4[t, v] if part[t] else 0.0) + (part4[t, v] * cap * (1.0 - tanh(raw[t, v] /
+//     cap) * tanh(raw[t, v] / cap)) / cap if part2[t] else 0.0) if part[t] or part2[t] else 0.0) + ((-(d_loss /
+//     float(loss_sum) * (1.0 - label_smoothing)) if part5[t] and label[t] == v else 0.0) + ((-(d_lo...
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_raw(
+    Data<Float> x_ptr, Data<Float> weight_ptr, Data<void> label_ptr, Data<Float> d_loss_ptr,
+    const real* __restrict__ peak_ptr, const real* __restrict__ total_raw_ptr,
+    const long long* __restrict__ loss_sum_ptr, Data<void> factor_packed_ptr, Data<void> factor_packed2_ptr,
+    real* __restrict__ raw_parts_ptr, bool cap_0, bool not_cap_0, Index BLOCK_D, Index BLOCK_T, Index BLOCK_V, Index D,
+    Index T, Index V, Index count, long long ignore_index, Index label_stride_0, Index parts, long long parts_inverse,
+    Index peak_stride_0, Index total_raw_stride_0, Index v_tiles, long long v_tiles_inverse, Index weight_stride_0,
+    Index weight_stride_1, Index x_stride_0, Index x_stride_1, double cap, double label_smoothing,
+    double one_minus_label_smoothing, double z_loss) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int d_lane = lane_of(thread, BLOCK_V / 8 * BLOCK_T, BLOCK_D);
+  const int t_lane = lane_of(thread, BLOCK_V / 8, BLOCK_T);
+  const int v_lane = lane_of(thread, 1, BLOCK_V / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_v_tiles = {v_tiles, v_tiles_inverse};
+  const Index t = cell / by_v_tiles * BLOCK_T + t_lane;
+  const Index v = cell % by_v_tiles * BLOCK_V + v_lane * VECTOR;
+  const Index part = program % by_parts;
+  const bool t_inside = t < T;
+  real raw_so_far[8] = {};
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index d = tile * BLOCK_D + d_lane;
+    const bool d_inside = d < D;
+    real x;
+    load_data<1>(&x, x_ptr + (t * x_stride_0 + d * unit_stride<VECTOR>(x_stride_1)), t_inside && d_inside);
+    real weight[8];
+    #pragma unroll
+    for (int v_slot = 0; v_slot < 8; ++v_slot) {
+      load_data<1>(&weight[v_slot], weight_ptr + ((v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR)) * weight_stride_0 + d * unit_stride<VECTOR>(weight_stride_1)), v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR) < V && d_inside);
+    }
+    #pragma unroll
+    for (int v_slot = 0; v_slot < 8; ++v_slot) {
+      raw_so_far[v_slot] = d_inside ? raw_so_far[v_slot] + x * weight[v_slot] : raw_so_far[v_slot];
+    }
+  }
+  real raw[8];
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; ++v_slot) {
-    mask[v_slot] = t_inside && v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR) < V;
+    raw[v_slot] = across_some_threads<Sum, 256>(raw_so_far[v_slot], (BLOCK_D - 1) * (BLOCK_V / 8 * BLOCK_T));
   }
   real d_loss;
   load_data<1>(&d_loss, d_loss_ptr);
@@ -4838,11 +5505,6 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_factor
   load<1>(&peak, peak_ptr + t * peak_stride_0, t_inside);
   real total_raw;
   load<1>(&total_raw, total_raw_ptr + t * total_raw_stride_0, t_inside);
-  real raw[8];
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 8; v_slot += VECTOR) {
-    load<VECTOR>(&raw[v_slot], raw_ptr + (t * V + (v + v_slot / VECTOR * (BLOCK_V / 8 * VECTOR))), mask[v_slot]);
-  }
   const real d_summed = d_loss / real(loss_sum);
   const real quotient = d_summed * real(label_smoothing) / real(V);
   const real d_aim_sum = -quotient;
@@ -4850,6 +5512,7 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_factor
   const bool t_test = label != ignore_index;
   const bool t_test2 = t_test && not_cap_0;
   const bool t_test3 = t_test && cap_0;
+  const bool t_test4 = t_test2 || t_test3;
   const real d_raw_row = t_test2 ? d_aim_sum : real(0.0);
   const real abs_value = fabs(peak);
   const bool t_test6 = t_test & (abs_value != real(infinity()));
@@ -4866,28 +5529,37 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_factor
   const bool t_test15 = t_test && label >= 0 && label < static_cast<long long>(V);
   const bool t_test16 = t_test15 && not_cap_0;
   const bool t_test17 = t_test15 && cap_0;
-  real chosen2[8];
-  real chosen9[8];
-  real total6[8];
+  real factor_packed[8];
+  real factor_packed2[8];
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; ++v_slot) {
     const real tanh_value = tanh(fast_divide(raw[v_slot], real(cap)));
     const real difference = real(1.0) - tanh_value * tanh_value;
-    chosen2[v_slot] = choose(t_test2 || t_test3, d_raw_row + choose(t_test3, -fast_divide(quotient * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
-    const real product9 = d_total_raw * maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw[v_slot]) - shift);
-    chosen9[v_slot] = choose(t_test7 || t_test8, (t_test7 ? product9 : real(0.0)) + choose(t_test8, fast_divide(product9 * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
+    const real chosen2 = choose(t_test4, d_raw_row + choose(t_test3, -fast_divide(quotient * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
+    const real product10 = d_total_raw * maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw[v_slot]) - shift);
+    const real chosen9 = choose(t_test7 || t_test8, (t_test7 ? product10 : real(0.0)) + choose(t_test8, fast_divide(product10 * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
     const bool test2 = label == static_cast<long long>(v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR));
     const real d_logit = test2 ? d_picked : real(0.0);
-    total6[v_slot] = (t_test16 && test2 ? d_picked : real(0.0)) + choose(t_test17, fast_divide(d_logit * real(cap) * difference, real(cap)), real(0.0));
+    const real total6 = (t_test16 && test2 ? d_picked : real(0.0)) + choose(t_test17, fast_divide(d_logit * real(cap) * difference, real(cap)), real(0.0));
+    factor_packed[v_slot] = chosen2 + chosen9 + (t_test16 || t_test17 ? total6 : real(0.0));
+    factor_packed2[v_slot] = (((t_test4 || t_test7) || t_test8) || t_test16) || t_test17 ? factor_packed[v_slot] : real(0.0);
   }
-  real factor_packed_out[8];
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; ++v_slot) {
-    factor_packed_out[v_slot] = chosen2[v_slot] + chosen9[v_slot] + (t_test16 || t_test17 ? total6[v_slot] : real(0.0));
+    store_one(raw_parts_ptr + (part * (T * V) + t * V + (v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR))), raw[v_slot], parts > 1 && t_inside && v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR) < V && d_lane == 0);
+  }
+  bool mask4[8];
+  #pragma unroll
+  for (int v_slot = 0; v_slot < 8; ++v_slot) {
+    mask4[v_slot] = parts == 1 && t_inside && v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR) < V;
   }
   #pragma unroll
-  for (int v_slot = 0; v_slot < 8; v_slot += VECTOR) {
-    store_data<VECTOR>(factor_packed_ptr + (t * V + (v + v_slot / VECTOR * (BLOCK_V / 8 * VECTOR))), &factor_packed_out[v_slot], mask[v_slot]);
+  for (int v_slot = 0; v_slot < 8; ++v_slot) {
+    store_one(factor_packed_ptr + (t * V + (v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR))), factor_packed[v_slot], mask4[v_slot] && d_lane == 0);
+  }
+  #pragma unroll
+  for (int v_slot = 0; v_slot < 8; ++v_slot) {
+    store_one(factor_packed2_ptr + (t * V + (v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR))), factor_packed2[v_slot], mask4[v_slot] && d_lane == 0);
   }
 }
 
@@ -4943,7 +5615,7 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_d_x
   const Index d = d_start + d_lane * 2;
   const Index part = program % by_parts;
   float d_x_sum_so_far[4][16] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < V_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_x_sum_so_far);
     if (tile < V_count) {
@@ -4987,6 +5659,14 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_d_x
     t_test14[t_slot] = t_test && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
     t_test16[t_slot] = ((((t_test && not_cap_0) || (t_test && cap_0)) || (t_test6 && not_cap_0)) || (t_test6 && cap_0)) || (t_test14[t_slot] && not_cap_0);
   }
+  float d_x[4][16];
+  #pragma unroll
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 16; ++d_slot) {
+      d_x[t_slot][d_slot] = t_test16[t_slot] || (t_test14[t_slot] && cap_0) ? d_x_sum_so_far[t_slot][d_slot] : 0.0f;
+    }
+  }
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     #pragma unroll
@@ -4998,7 +5678,7 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_d_x
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
-      store_one(d_x_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * d_x_stride_0 + (d + (d_slot / 2 * 8 + d_slot % 2)) * d_x_stride_1), t_test16[t_slot] || (t_test14[t_slot] && cap_0) ? d_x_sum_so_far[t_slot][d_slot] : 0.0f, d_x_present && parts == 1 && t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T && d + (d_slot / 2 * 8 + d_slot % 2) < D);
+      store_one(d_x_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * d_x_stride_0 + (d + (d_slot / 2 * 8 + d_slot % 2)) * d_x_stride_1), d_x[t_slot][d_slot], d_x_present && parts == 1 && t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T && d + (d_slot / 2 * 8 + d_slot % 2) < D);
     }
   }
 }
@@ -5031,13 +5711,11 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_d_x
 // ...
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_d_x_sum2(
-    Data<Float> weight_ptr, Data<void> label_ptr, Data<Float> d_loss_ptr, const real* __restrict__ peak_ptr,
-    const real* __restrict__ total_raw_ptr, const long long* __restrict__ loss_sum_ptr, Data<Float> d_x_ptr,
-    const real* __restrict__ raw_ptr, real* __restrict__ d_x_sum_parts_ptr, bool cap_0, bool d_x_present,
-    bool not_cap_0, Index BLOCK_D, Index BLOCK_T, Index BLOCK_V, Index D, Index T, Index V, Index count, Index d_tiles,
+    Data<Float> weight_ptr, Data<void> label_ptr, const real* __restrict__ peak_ptr, Data<Float> d_x_ptr,
+    Data<void> factor_packed_ptr, real* __restrict__ d_x_sum_parts_ptr, bool cap_0, bool d_x_present, bool not_cap_0,
+    Index BLOCK_D, Index BLOCK_T, Index BLOCK_V, Index D, Index T, Index V, Index count, Index d_tiles,
     long long d_tiles_inverse, Index d_x_stride_0, Index d_x_stride_1, long long ignore_index, Index label_stride_0,
-    Index parts, long long parts_inverse, Index peak_stride_0, Index total_raw_stride_0, Index weight_stride_0,
-    Index weight_stride_1, double cap, double label_smoothing, double one_minus_label_smoothing, double z_loss) {
+    Index parts, long long parts_inverse, Index peak_stride_0, Index weight_stride_0, Index weight_stride_1) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int t_lane = lane_of(thread, BLOCK_D / 8 * BLOCK_V, BLOCK_T);
@@ -5051,64 +5729,19 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_d_x_su
   const Index part = program % by_parts;
   const bool t_inside = t < T;
   real d_x_sum_so_far[8] = {};
-  real d_loss;
-  load_data<1>(&d_loss, d_loss_ptr);
-  long long loss_sum;
-  load<1>(&loss_sum, loss_sum_ptr);
-  long long label;
-  load_integers<1>(&label, label_ptr + t * label_stride_0, t_inside);
-  real peak;
-  load<1>(&peak, peak_ptr + t * peak_stride_0, t_inside);
-  real total_raw;
-  load<1>(&total_raw, total_raw_ptr + t * total_raw_stride_0, t_inside);
-  const real d_summed = d_loss / real(loss_sum);
-  const real quotient = d_summed * real(label_smoothing) / real(V);
-  const real d_aim_sum = -quotient;
-  const real product2 = quotient * real(cap);
-  const real d_picked = -(d_summed * real(one_minus_label_smoothing));
-  const bool t_test = label != ignore_index;
-  const bool t_test2 = t_test && not_cap_0;
-  const bool t_test3 = t_test && cap_0;
-  const bool t_test4 = t_test2 || t_test3;
-  const real d_raw_row = t_test2 ? d_aim_sum : real(0.0);
-  const real abs_value = fabs(peak);
-  const bool t_test6 = t_test & (abs_value != real(infinity()));
-  const bool t_test7 = t_test6 && not_cap_0;
-  const bool t_test8 = t_test6 && cap_0;
-  const bool t_test9 = t_test7 || t_test8;
-  const bool t_test11 = peak == real(-infinity());
-  const real total_scale = V > 0 ? (t_test11 ? real(not_a_number()) : real(1.0)) : real(0.0);
-  const real total_sum = total_raw * total_scale;
-  const real total3 = choose(abs_value == real(infinity()), peak, peak + log(total_sum));
-  const real d_total = (t_test ? d_summed * real(z_loss) * (real(2.0) * total3) : real(0.0)) + (t_test ? d_summed : real(0.0));
-  const real d_total_sum = d_total / total_sum;
-  const real d_total_raw = d_total_sum * total_scale;
-  const real shift = t_test11 ? real(0.0) : peak;
-  const bool t_test15 = t_test && label >= 0 && label < static_cast<long long>(V);
-  const bool t_test16 = t_test15 && not_cap_0;
-  const bool t_test17 = t_test15 && cap_0;
-  const bool t_test18 = t_test16 || t_test17;
   for (Index tile = part; tile < count; tile += parts) {
     const Index v = tile * BLOCK_V + v_lane;
     const bool v_inside = v < V;
-    real raw;
-    load<1>(&raw, raw_ptr + (t * V + v), t_inside && v_inside);
+    real factor_packed;
+    load_data<1>(&factor_packed, factor_packed_ptr + (t * V + v), t_inside && v_inside);
     real weight[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       load_data<1>(&weight[d_slot], weight_ptr + (v * weight_stride_0 + (d + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR)) * weight_stride_1), d + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR) < D && v_inside);
     }
-    const real tanh_value = tanh(raw / real(cap));
-    const real difference = real(1.0) - tanh_value * tanh_value;
-    const real chosen2 = choose(t_test4, d_raw_row + choose(t_test3, -(product2 * difference / real(cap)), real(0.0)), real(0.0));
-    const real product9 = d_total_raw * maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw) - shift);
-    const real chosen9 = choose(t_test9, (t_test7 ? product9 : real(0.0)) + choose(t_test8, product9 * real(cap) * difference / real(cap), real(0.0)), real(0.0));
-    const bool test2 = label == static_cast<long long>(v);
-    const real d_logit = test2 ? d_picked : real(0.0);
-    const real total6 = (t_test16 && test2 ? d_picked : real(0.0)) + choose(t_test17, d_logit * real(cap) * difference / real(cap), real(0.0));
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      d_x_sum_so_far[d_slot] = v_inside ? d_x_sum_so_far[d_slot] + (chosen2 + chosen9 + (t_test18 ? total6 : real(0.0))) * weight[d_slot] : d_x_sum_so_far[d_slot];
+      d_x_sum_so_far[d_slot] = v_inside ? d_x_sum_so_far[d_slot] + factor_packed * weight[d_slot] : d_x_sum_so_far[d_slot];
     }
   }
   real d_x_sum[8];
@@ -5116,10 +5749,18 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_d_x_su
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
     d_x_sum[d_slot] = across_some_threads<Sum, 256>(d_x_sum_so_far[d_slot], (BLOCK_V - 1) * (BLOCK_D / 8));
   }
+  long long label;
+  load_integers<1>(&label, label_ptr + t * label_stride_0, t_inside);
+  real peak;
+  load<1>(&peak, peak_ptr + t * peak_stride_0, t_inside);
+  const bool t_test = label != ignore_index;
+  const bool t_test6 = t_test & (fabs(peak) != real(infinity()));
+  const bool t_test14 = t_test && label >= 0 && label < static_cast<long long>(V);
+  const bool t_test16 = ((((t_test && not_cap_0) || (t_test && cap_0)) || (t_test6 && not_cap_0)) || (t_test6 && cap_0)) || (t_test14 && not_cap_0);
   real d_x[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    d_x[d_slot] = (((t_test4 || t_test7) || t_test8) || t_test16) || t_test17 ? d_x_sum[d_slot] : real(0.0);
+    d_x[d_slot] = t_test16 || (t_test14 && cap_0) ? d_x_sum[d_slot] : real(0.0);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
@@ -5131,87 +5772,11 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_d_x_su
   }
 }
 
-// A factor of a product is computed once, not once for each tile.
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_factor_packed2(
-    Data<void> label_ptr, Data<Float> d_loss_ptr, const real* __restrict__ peak_ptr,
-    const real* __restrict__ total_raw_ptr, const long long* __restrict__ loss_sum_ptr,
-    const real* __restrict__ raw_ptr, Data<void> factor_packed2_ptr, bool cap_0, bool not_cap_0, Index BLOCK_T,
-    Index BLOCK_V, Index T, Index V, long long ignore_index, Index label_stride_0, Index peak_stride_0,
-    Index total_raw_stride_0, Index v_tiles, long long v_tiles_inverse, double cap, double label_smoothing,
-    double one_minus_label_smoothing, double z_loss) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int t_lane = lane_of(thread, BLOCK_V / 8, BLOCK_T);
-  const int v_lane = lane_of(thread, 1, BLOCK_V / 8);
-  const Divisor<Index> by_v_tiles = {v_tiles, v_tiles_inverse};
-  const Index t = program / by_v_tiles * BLOCK_T + t_lane;
-  const bool t_inside = t < T;
-  const Index v = program % by_v_tiles * BLOCK_V + v_lane * VECTOR;
-  bool mask[8];
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 8; ++v_slot) {
-    mask[v_slot] = t_inside && v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR) < V;
-  }
-  real d_loss;
-  load_data<1>(&d_loss, d_loss_ptr);
-  long long loss_sum;
-  load<1>(&loss_sum, loss_sum_ptr);
-  long long label;
-  load_integers<1>(&label, label_ptr + t * label_stride_0, t_inside);
-  real peak;
-  load<1>(&peak, peak_ptr + t * peak_stride_0, t_inside);
-  real total_raw;
-  load<1>(&total_raw, total_raw_ptr + t * total_raw_stride_0, t_inside);
-  real raw[8];
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 8; v_slot += VECTOR) {
-    load<VECTOR>(&raw[v_slot], raw_ptr + (t * V + (v + v_slot / VECTOR * (BLOCK_V / 8 * VECTOR))), mask[v_slot]);
-  }
-  const real d_summed = d_loss / real(loss_sum);
-  const real quotient = d_summed * real(label_smoothing) / real(V);
-  const real d_aim_sum = -quotient;
-  const real d_picked = -(d_summed * real(one_minus_label_smoothing));
-  const bool t_test = label != ignore_index;
-  const bool t_test2 = t_test && not_cap_0;
-  const bool t_test3 = t_test && cap_0;
-  const bool t_test4 = t_test2 || t_test3;
-  const real abs_value = fabs(peak);
-  const bool t_test6 = t_test & (abs_value != real(infinity()));
-  const bool t_test7 = t_test6 && not_cap_0;
-  const bool t_test9 = t_test6 && cap_0;
-  const bool t_test14 = t_test && label >= 0 && label < static_cast<long long>(V);
-  const bool t_test15 = t_test14 && not_cap_0;
-  const bool t_test17 = t_test14 && cap_0;
-  const real d_raw_row = t_test2 ? d_aim_sum : real(0.0);
-  const bool t_test21 = peak == real(-infinity());
-  const real total_scale = V > 0 ? (t_test21 ? real(not_a_number()) : real(1.0)) : real(0.0);
-  const real total_sum = total_raw * total_scale;
-  const real total3 = choose(abs_value == real(infinity()), peak, peak + log(total_sum));
-  const real d_total = (t_test ? d_summed * real(z_loss) * (real(2.0) * total3) : real(0.0)) + (t_test ? d_summed : real(0.0));
-  const real d_total_sum = d_total / total_sum;
-  const real d_total_raw = d_total_sum * total_scale;
-  const real shift = t_test21 ? real(0.0) : peak;
-  real chosen13[8];
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 8; ++v_slot) {
-    const real tanh_value = tanh(fast_divide(raw[v_slot], real(cap)));
-    const real difference = real(1.0) - tanh_value * tanh_value;
-    const real chosen2 = choose(t_test4, d_raw_row + choose(t_test3, -fast_divide(quotient * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
-    const real product9 = d_total_raw * maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw[v_slot]) - shift);
-    const real chosen9 = choose(t_test7 || t_test9, (t_test7 ? product9 : real(0.0)) + choose(t_test9, fast_divide(product9 * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
-    const bool test2 = label == static_cast<long long>(v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR));
-    const real d_logit = test2 ? d_picked : real(0.0);
-    const real total6 = (t_test15 && test2 ? d_picked : real(0.0)) + choose(t_test17, fast_divide(d_logit * real(cap) * difference, real(cap)), real(0.0));
-    chosen13[v_slot] = (((t_test4 || t_test7) || t_test9) || t_test15) || t_test17 ? chosen2 + chosen9 + (t_test15 || t_test17 ? total6 : real(0.0)) : real(0.0);
-  }
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 8; v_slot += VECTOR) {
-    store_data<VECTOR>(factor_packed2_ptr + (t * V + (v + v_slot / VECTOR * (BLOCK_V / 8 * VECTOR))), &chosen13[v_slot], mask[v_slot]);
-  }
-}
-
-// A factor of a product is computed once, not once for each tile.
+// factor_packed3[t, d] = x[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and
+//     cap > 0.0 or label[t] != ignore_index and abs(peak[t]) != inf and not cap > 0.0 or label[t] !=
+//     ignore_index and abs(peak[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and
+//     label[t] < V and not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap >
+//     0.0 else 0.0
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_factor_packed3(
     Data<Float> x_ptr, Data<void> label_ptr, const real* __restrict__ peak_ptr, Data<void> factor_packed3_ptr,
@@ -5244,14 +5809,14 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_factor
   const bool t_test6 = t_test & (fabs(peak) != real(infinity()));
   const bool t_test14 = t_test && label >= 0 && label < static_cast<long long>(V);
   const bool t_test16 = ((((t_test && not_cap_0) || (t_test && cap_0)) || (t_test6 && not_cap_0)) || (t_test6 && cap_0)) || (t_test14 && not_cap_0);
-  real factor_packed3_out[8];
+  real factor_packed3[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    factor_packed3_out[d_slot] = t_test16 || (t_test14 && cap_0) ? x[d_slot] : real(0.0);
+    factor_packed3[d_slot] = t_test16 || (t_test14 && cap_0) ? x[d_slot] : real(0.0);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(factor_packed3_ptr + (t * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &factor_packed3_out[d_slot], mask[d_slot]);
+    store_data<VECTOR>(factor_packed3_ptr + (t * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &factor_packed3[d_slot], mask[d_slot]);
   }
 }
 
@@ -5306,7 +5871,7 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_d_w
   const Index d = d_start + d_lane * 2;
   const Index part = program % by_parts;
   float d_weight_so_far[4][16] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < T_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_weight_so_far);
     if (tile < T_count) {
@@ -5375,14 +5940,10 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_d_w
 // ...
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_d_weight_sum2(
-    Data<Float> x_ptr, Data<void> label_ptr, Data<Float> d_loss_ptr, const real* __restrict__ peak_ptr,
-    const real* __restrict__ total_raw_ptr, const long long* __restrict__ loss_sum_ptr, Data<Float> d_weight_ptr,
-    const real* __restrict__ raw_ptr, real* __restrict__ d_weight_sum_parts_ptr, bool cap_0, bool d_weight_present,
-    bool not_cap_0, Index BLOCK_D, Index BLOCK_T, Index BLOCK_V, Index D, Index T, Index V, Index count, Index d_tiles,
-    long long d_tiles_inverse, Index d_weight_stride_0, Index d_weight_stride_1, long long ignore_index,
-    Index label_stride_0, Index parts, long long parts_inverse, Index peak_stride_0, Index total_raw_stride_0,
-    Index x_stride_0, Index x_stride_1, double cap, double label_smoothing, double one_minus_label_smoothing,
-    double z_loss) {
+    Data<Float> d_weight_ptr, Data<void> factor_packed2_ptr, Data<void> factor_packed3_ptr,
+    real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index BLOCK_D, Index BLOCK_T, Index BLOCK_V,
+    Index D, Index T, Index V, Index count, Index d_tiles, long long d_tiles_inverse, Index d_weight_stride_0,
+    Index d_weight_stride_1, Index parts, long long parts_inverse) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int t_lane = lane_of(thread, BLOCK_D / 8 * BLOCK_V, BLOCK_T);
@@ -5396,64 +5957,19 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_d_weig
   const Index part = program % by_parts;
   const bool v_inside = v < V;
   real d_weight_so_far[8] = {};
-  real d_loss;
-  load_data<1>(&d_loss, d_loss_ptr);
-  long long loss_sum;
-  load<1>(&loss_sum, loss_sum_ptr);
-  const real d_summed = d_loss / real(loss_sum);
-  const real quotient = d_summed * real(label_smoothing) / real(V);
-  const real d_aim_sum = -quotient;
-  const real product2 = quotient * real(cap);
-  const real product5 = d_summed * real(z_loss);
-  const bool test = V > 0;
-  const real d_picked = -(d_summed * real(one_minus_label_smoothing));
   for (Index tile = part; tile < count; tile += parts) {
     const Index t = tile * BLOCK_T + t_lane;
     const bool t_inside = t < T;
-    long long label;
-    load_integers<1>(&label, label_ptr + t * label_stride_0, t_inside);
-    real peak;
-    load<1>(&peak, peak_ptr + t * peak_stride_0, t_inside);
-    real total_raw;
-    load<1>(&total_raw, total_raw_ptr + t * total_raw_stride_0, t_inside);
-    real raw;
-    load<1>(&raw, raw_ptr + (t * V + v), v_inside && t_inside);
-    real x[8];
+    real factor_packed2;
+    load_data<1>(&factor_packed2, factor_packed2_ptr + (t * V + v), v_inside && t_inside);
+    real factor_packed3[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-      load_data<VECTOR>(&x[d_slot], x_ptr + (t * x_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && t_inside);
+      load_data<VECTOR>(&factor_packed3[d_slot], factor_packed3_ptr + (t * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && t_inside);
     }
-    const bool t_test = label != ignore_index;
-    const bool t_test2 = t_test && not_cap_0;
-    const bool t_test3 = t_test && cap_0;
-    const bool t_test4 = t_test2 || t_test3;
-    const real d_raw_row = t_test2 ? d_aim_sum : real(0.0);
-    const real abs_value = fabs(peak);
-    const bool t_test6 = t_test & (abs_value != real(infinity()));
-    const bool t_test7 = t_test6 && not_cap_0;
-    const bool t_test8 = t_test6 && cap_0;
-    const bool t_test11 = peak == real(-infinity());
-    const real total_scale = test ? (t_test11 ? real(not_a_number()) : real(1.0)) : real(0.0);
-    const real total_sum = total_raw * total_scale;
-    const real total3 = choose(abs_value == real(infinity()), peak, peak + log(total_sum));
-    const real d_total = (t_test ? product5 * (real(2.0) * total3) : real(0.0)) + (t_test ? d_summed : real(0.0));
-    const real d_total_sum = d_total / total_sum;
-    const real d_total_raw = d_total_sum * total_scale;
-    const real shift = t_test11 ? real(0.0) : peak;
-    const bool t_test15 = t_test && label >= 0 && label < static_cast<long long>(V);
-    const bool t_test16 = t_test15 && not_cap_0;
-    const bool t_test17 = t_test15 && cap_0;
-    const real tanh_value = tanh(raw / real(cap));
-    const real difference = real(1.0) - tanh_value * tanh_value;
-    const real chosen2 = choose(t_test4, d_raw_row + choose(t_test3, -(product2 * difference / real(cap)), real(0.0)), real(0.0));
-    const real product9 = d_total_raw * maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw) - shift);
-    const real chosen9 = choose(t_test7 || t_test8, (t_test7 ? product9 : real(0.0)) + choose(t_test8, product9 * real(cap) * difference / real(cap), real(0.0)), real(0.0));
-    const bool test2 = label == static_cast<long long>(v);
-    const real d_logit = test2 ? d_picked : real(0.0);
-    const real total6 = (t_test16 && test2 ? d_picked : real(0.0)) + choose(t_test17, d_logit * real(cap) * difference / real(cap), real(0.0));
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      d_weight_so_far[d_slot] = t_inside && ((((t_test4 || t_test7) || t_test8) || t_test16) || t_test17) ? d_weight_so_far[d_slot] + (chosen2 + chosen9 + (t_test16 || t_test17 ? total6 : real(0.0))) * x[d_slot] : d_weight_so_far[d_slot];
+      d_weight_so_far[d_slot] = t_inside ? d_weight_so_far[d_slot] + factor_packed2 * factor_packed3[d_slot] : d_weight_so_far[d_slot];
     }
   }
   real d_weight[8];
@@ -6449,26 +6965,322 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_weigh
   }
 }
 
-// A factor of a product is computed once, not once for each tile.
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// raw[t, v] = sum(x[t, d] * weight[v, d] for d in D)
+// part[t] = label[t] != ignore_index and abs(peak[t]) != inf and not cap > 0.0
+// part2[t] = label[t] != ignore_index and abs(peak[t]) != inf and cap > 0.0
+// part3[t] = total_raw[t] * ((nan if peak[t] == -inf else 1.0) if V > 0 else 0.0)
+// part4[t, v] = ((d_loss * z_loss * (2.0 * (peak[t] if abs(peak[t]) == inf else peak[t] + log(part3[t]))) if
+//     label[t] != ignore_index else 0.0) + (d_loss if label[t] != ignore_index else 0.0)) / part3[t] * ((nan if
+//     peak[t] == -inf else 1.0) if V > 0 else 0.0) * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t,
+//     v]) - (0.0 if peak[t] == -inf else peak[t]))
+// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// part6[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// factor_packed[t, v] = ((-(d_loss * label_smoothing / float(V)) if label[t] != ignore_index and not cap > 0.0
+//     else 0.0) + (-(d_loss * label_smoothing / float(V) * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] /
+//     cap)) / cap) if label[t] != ignore_index and cap > 0.0 else 0.0) if label[t] != ignore_index and not cap >
+//     0.0 or label[t] != ignore_index and cap > 0.0 else 0.0) + ((part4[t, v] if part[t] else 0.0) + (part4[t,
+//     v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if part2[t] else 0.0) if part[t] or
+//     part2[t] else 0.0) + ((-(d_loss * (1.0 - label_smoothing)) if part5[t] and label[t] == ...
+// part7[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// factor_packed2[t, v] = ((-(d_loss * label_smoothing / float(V)) if label[t] != ignore_index and not cap > 0.0
+//     else 0.0) + (-(d_loss * label_smoothing / float(V) * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] /
+//     cap)) / cap) if label[t] != ignore_index and cap > 0.0 else 0.0) if part7[t] else 0.0) + ((part4[t, v] if
+//     part[t] else 0.0) + (part4[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
+//     part2[t] else 0.0) if part[t] or part2[t] else 0.0) + ((-(d_loss * (1.0 - label_smoothing)) if part5[t]
+//     and label[t] == v else 0.0) + ((-(d_loss * (1.0 - label_smoothing)) if label[t] == v else 0....
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_factor_packed(
-    Data<void> label_ptr, Data<Float> d_loss_ptr, const real* __restrict__ peak_ptr,
-    const real* __restrict__ total_raw_ptr, const real* __restrict__ raw_ptr, Data<void> factor_packed_ptr, bool cap_0,
-    bool not_cap_0, Index BLOCK_T, Index BLOCK_V, Index T, Index V, long long ignore_index, Index label_stride_0,
-    Index peak_stride_0, Index total_raw_stride_0, Index v_tiles, long long v_tiles_inverse, double cap,
-    double label_smoothing, double one_minus_label_smoothing, double z_loss) {
+__global__ void __launch_bounds__(128, 1) linear_cross_entropy_sum_backward_raw_product(
+    Data<Float> x_ptr, Data<Float> weight_ptr, Data<void> label_ptr, Data<void> d_loss_ptr,
+    const float* __restrict__ peak_ptr, const float* __restrict__ total_raw_ptr, Data<void> factor_packed_ptr,
+    Data<void> factor_packed2_ptr, float* __restrict__ raw_parts_ptr, bool cap_0, bool not_cap_0, Index D,
+    Index D_count, Index T, Index V, long long ignore_index, Index label_stride_0, Index parts, long long parts_inverse,
+    Index peak_stride_0, Index total_raw_stride_0, Index v_tiles, long long v_tiles_inverse, Index weight_stride_0,
+    Index weight_stride_1, Index x_stride_0, Index x_stride_1, float cap, float label_smoothing,
+    float one_minus_label_smoothing, float z_loss) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int t_lane = lane_of(thread, BLOCK_V / 8, BLOCK_T);
-  const int v_lane = lane_of(thread, 1, BLOCK_V / 8);
+  const int t_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int v_lane = thread % 4;
+  const int t_left_lane = thread / 4;
+  const int d_left_lane = thread % 4;
+  const int v_right_lane = thread / 4;
+  const int d_right_lane = thread % 4;
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_v_tiles = {v_tiles, v_tiles_inverse};
+  const Index t_start = cell / by_v_tiles * 128;
+  const Index v_start = cell % by_v_tiles * 64;
+  const Index t_left = t_start + t_left_lane;
+  const Index t = t_start + t_lane;
+  const Index v_right = v_start + v_right_lane;
+  const Index v = v_start + v_lane * 2;
+  const Index part = program % by_parts;
+  float raw_so_far[4][16] = {};
+  Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
+  for (Index tile = part; tile < D_count + parts * tiles.ahead; tile += parts) {
+    tiles.begin(raw_so_far);
+    if (tile < D_count) {
+      const Index d_start = tile * 32;
+      const Index d_left = d_start + d_left_lane * VECTOR;
+      const Index d_right = d_start + d_right_lane * VECTOR;
+      #pragma unroll
+      for (int t_left_slot = 0; t_left_slot < 4; ++t_left_slot) {
+        #pragma unroll
+        for (int d_left_slot = 0; d_left_slot < 8; d_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(t_left_lane + t_left_slot * 32, d_left_lane * VECTOR + (d_left_slot / VECTOR * (VECTOR * 4) + 0)), x_ptr + ((t_left + t_left_slot * 32) * x_stride_0 + (d_left + d_left_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(x_stride_1)), t_left + t_left_slot * 32 < T && d_left + d_left_slot / VECTOR * (VECTOR * 4) < D);
+        }
+      }
+      #pragma unroll
+      for (int v_right_slot = 0; v_right_slot < 2; ++v_right_slot) {
+        #pragma unroll
+        for (int d_right_slot = 0; d_right_slot < 8; d_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(d_right_lane * VECTOR + (d_right_slot / VECTOR * (VECTOR * 4) + 0), v_right_lane + v_right_slot * 32), weight_ptr + ((v_right + v_right_slot * 32) * weight_stride_0 + (d_right + d_right_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(weight_stride_1)), v_right + v_right_slot * 32 < V && d_right + d_right_slot / VECTOR * (VECTOR * 4) < D);
+        }
+      }
+    }
+    tiles.end(raw_so_far);
+  }
+  tiles.finish(raw_so_far);
+  float d_loss;
+  load_data<1>(&d_loss, d_loss_ptr);
+  long long label[4];
+  #pragma unroll
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
+    load_integers<1>(&label[t_slot], label_ptr + (t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * label_stride_0, t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T);
+  }
+  float peak[4];
+  #pragma unroll
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
+    load<1>(&peak[t_slot], peak_ptr + (t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * peak_stride_0, t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T);
+  }
+  float total_raw[4];
+  #pragma unroll
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
+    load<1>(&total_raw[t_slot], total_raw_ptr + (t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * total_raw_stride_0, t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T);
+  }
+  const float quotient = d_loss * label_smoothing / float(V);
+  const float d_aim_sum = -quotient;
+  const float d_picked = -(d_loss * one_minus_label_smoothing);
+  bool t_test3[4];
+  bool t_test4[4];
+  float d_raw_row[4];
+  bool t_test7[4];
+  bool t_test8[4];
+  float d_total_raw[4];
+  float shift[4];
+  bool t_test16[4];
+  bool t_test17[4];
+  #pragma unroll
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
+    const bool t_test = label[t_slot] != ignore_index;
+    const bool t_test2 = t_test && not_cap_0;
+    t_test3[t_slot] = t_test && cap_0;
+    t_test4[t_slot] = t_test2 || t_test3[t_slot];
+    d_raw_row[t_slot] = t_test2 ? d_aim_sum : 0.0f;
+    const float abs_value = fabsf(peak[t_slot]);
+    const bool t_test6 = t_test & (abs_value != infinity());
+    t_test7[t_slot] = t_test6 && not_cap_0;
+    t_test8[t_slot] = t_test6 && cap_0;
+    const bool t_test11 = peak[t_slot] == -infinity();
+    const float total_scale = V > 0 ? (t_test11 ? not_a_number() : 1.0f) : 0.0f;
+    const float total_sum = total_raw[t_slot] * total_scale;
+    const float total3 = choose(abs_value == infinity(), peak[t_slot], peak[t_slot] + logf(total_sum));
+    const float d_total = (t_test ? d_loss * z_loss * (2.0f * total3) : 0.0f) + (t_test ? d_loss : 0.0f);
+    const float d_total_sum = d_total / total_sum;
+    d_total_raw[t_slot] = d_total_sum * total_scale;
+    shift[t_slot] = t_test11 ? 0.0f : peak[t_slot];
+    const bool t_test15 = t_test && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
+    t_test16[t_slot] = t_test15 && not_cap_0;
+    t_test17[t_slot] = t_test15 && cap_0;
+  }
+  float factor_packed[4][16];
+  float factor_packed2[4][16];
+  #pragma unroll
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
+    #pragma unroll
+    for (int v_slot = 0; v_slot < 16; ++v_slot) {
+      const float tanh_value = tanhf(fast_divide(raw_so_far[t_slot][v_slot], cap));
+      const float difference = 1.0f - tanh_value * tanh_value;
+      const float chosen2 = choose(t_test4[t_slot], d_raw_row[t_slot] + choose(t_test3[t_slot], -fast_divide(quotient * cap * difference, cap), 0.0f), 0.0f);
+      const float product9 = d_total_raw[t_slot] * expf((cap_0 ? cap * tanh_value : raw_so_far[t_slot][v_slot]) - shift[t_slot]);
+      const float chosen9 = choose(t_test7[t_slot] || t_test8[t_slot], (t_test7[t_slot] ? product9 : 0.0f) + choose(t_test8[t_slot], fast_divide(product9 * cap * difference, cap), 0.0f), 0.0f);
+      const bool test2 = label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2));
+      const float d_logit = test2 ? d_picked : 0.0f;
+      const float total6 = (t_test16[t_slot] && test2 ? d_picked : 0.0f) + choose(t_test17[t_slot], fast_divide(d_logit * cap * difference, cap), 0.0f);
+      factor_packed[t_slot][v_slot] = chosen2 + chosen9 + (t_test16[t_slot] || t_test17[t_slot] ? total6 : 0.0f);
+      factor_packed2[t_slot][v_slot] = (((t_test4[t_slot] || t_test7[t_slot]) || t_test8[t_slot]) || t_test16[t_slot]) || t_test17[t_slot] ? factor_packed[t_slot][v_slot] : 0.0f;
+    }
+  }
+  #pragma unroll
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
+    #pragma unroll
+    for (int v_slot = 0; v_slot < 16; ++v_slot) {
+      store_one(raw_parts_ptr + (part * (T * V) + (t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * V + (v + (v_slot / 2 * 8 + v_slot % 2))), raw_so_far[t_slot][v_slot], parts > 1 && t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T && v + (v_slot / 2 * 8 + v_slot % 2) < V);
+    }
+  }
+  bool mask4[4][16];
+  #pragma unroll
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
+    #pragma unroll
+    for (int v_slot = 0; v_slot < 16; ++v_slot) {
+      mask4[t_slot][v_slot] = parts == 1 && t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T && v + (v_slot / 2 * 8 + v_slot % 2) < V;
+    }
+  }
+  #pragma unroll
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
+    #pragma unroll
+    for (int v_slot = 0; v_slot < 16; ++v_slot) {
+      store_one(factor_packed_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * V + (v + (v_slot / 2 * 8 + v_slot % 2))), factor_packed[t_slot][v_slot], mask4[t_slot][v_slot]);
+    }
+  }
+  #pragma unroll
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
+    #pragma unroll
+    for (int v_slot = 0; v_slot < 16; ++v_slot) {
+      store_one(factor_packed2_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * V + (v + (v_slot / 2 * 8 + v_slot % 2))), factor_packed2[t_slot][v_slot], mask4[t_slot][v_slot]);
+    }
+  }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_raw_product_finish(
+    Data<void> label_ptr, Data<Float> d_loss_ptr, const real* __restrict__ peak_ptr,
+    const real* __restrict__ total_raw_ptr, Data<void> factor_packed_ptr, Data<void> factor_packed2_ptr,
+    const real* __restrict__ raw_parts_ptr, bool cap_0, bool not_cap_0, Index BLOCK_PART, Index BLOCK_T, Index BLOCK_V,
+    Index T, Index V, long long ignore_index, Index label_stride_0, Index parts, Index peak_stride_0,
+    Index total_raw_stride_0, Index v_tiles, long long v_tiles_inverse, double cap, double label_smoothing,
+    double one_minus_label_smoothing, double z_loss) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_V * BLOCK_T, BLOCK_PART);
+  const int t_lane = lane_of(thread, BLOCK_V, BLOCK_T);
+  const int v_lane = lane_of(thread, 1, BLOCK_V);
   const Divisor<Index> by_v_tiles = {v_tiles, v_tiles_inverse};
   const Index t = program / by_v_tiles * BLOCK_T + t_lane;
   const bool t_inside = t < T;
-  const Index v = program % by_v_tiles * BLOCK_V + v_lane * VECTOR;
-  bool mask[8];
+  const Index v = program % by_v_tiles * BLOCK_V + v_lane;
+  real d_loss;
+  load_data<1>(&d_loss, d_loss_ptr);
+  long long label;
+  load_integers<1>(&label, label_ptr + t * label_stride_0, t_inside);
+  const real quotient = d_loss * real(label_smoothing) / real(V);
+  const real d_aim_sum = -quotient;
+  const bool v_inside = v < V;
+  const bool t_test = label != ignore_index;
+  const bool t_test2 = t_test && not_cap_0;
+  const bool t_test3 = t_test && cap_0;
+  const bool t_test4 = t_test2 || t_test3;
+  const real d_raw_row = t_test2 ? d_aim_sum : real(0.0);
+  real raw_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real raw_parts;
+    load<1>(&raw_parts, raw_parts_ptr + (part * (T * V) + t * V + v), t_inside && v_inside && part < parts);
+    raw_so_far += raw_parts;
+  }
+  real raw;
+  raw = across_some_threads<Sum, 256>(raw_so_far, (BLOCK_PART - 1) * (BLOCK_V * BLOCK_T));
+  real peak;
+  load<1>(&peak, peak_ptr + t * peak_stride_0, t_inside);
+  real total_raw;
+  load<1>(&total_raw, total_raw_ptr + t * total_raw_stride_0, t_inside);
+  const real d_picked = -(d_loss * real(one_minus_label_smoothing));
+  const real abs_value = fabs(peak);
+  const bool t_test6 = t_test & (abs_value != real(infinity()));
+  const bool t_test7 = t_test6 && not_cap_0;
+  const bool t_test8 = t_test6 && cap_0;
+  const bool t_test11 = peak == real(-infinity());
+  const real total_scale = V > 0 ? (t_test11 ? real(not_a_number()) : real(1.0)) : real(0.0);
+  const real total_sum = total_raw * total_scale;
+  const real total3 = choose(abs_value == real(infinity()), peak, peak + log(total_sum));
+  const real d_total = (t_test ? d_loss * real(z_loss) * (real(2.0) * total3) : real(0.0)) + (t_test ? d_loss : real(0.0));
+  const real d_total_sum = d_total / total_sum;
+  const real d_total_raw = d_total_sum * total_scale;
+  const real shift = t_test11 ? real(0.0) : peak;
+  const bool t_test15 = t_test && label >= 0 && label < static_cast<long long>(V);
+  const bool t_test16 = t_test15 && not_cap_0;
+  const bool t_test17 = t_test15 && cap_0;
+  const real tanh_value = tanh(fast_divide(raw, real(cap)));
+  const real difference = real(1.0) - tanh_value * tanh_value;
+  const real chosen2 = choose(t_test4, d_raw_row + choose(t_test3, -fast_divide(quotient * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
+  const real product9 = d_total_raw * maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw) - shift);
+  const real chosen9 = choose(t_test7 || t_test8, (t_test7 ? product9 : real(0.0)) + choose(t_test8, fast_divide(product9 * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
+  const bool test2 = label == static_cast<long long>(v);
+  const real d_logit = test2 ? d_picked : real(0.0);
+  const real total6 = (t_test16 && test2 ? d_picked : real(0.0)) + choose(t_test17, fast_divide(d_logit * real(cap) * difference, real(cap)), real(0.0));
+  const real total7 = chosen2 + chosen9 + (t_test16 || t_test17 ? total6 : real(0.0));
+  const bool mask2 = t_inside && v_inside;
+  store_one(factor_packed_ptr + (t * V + v), total7, mask2 && part_lane == 0);
+  store_one(factor_packed2_ptr + (t * V + v), (((t_test4 || t_test7) || t_test8) || t_test16) || t_test17 ? total7 : real(0.0), mask2 && part_lane == 0);
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// raw[t, v] = sum(x[t, d] * weight[v, d] for d in D)
+// part[t] = label[t] != ignore_index and abs(peak[t]) != inf and not cap > 0.0
+// part2[t] = label[t] != ignore_index and abs(peak[t]) != inf and cap > 0.0
+// part3[t] = total_raw[t] * ((nan if peak[t] == -inf else 1.0) if V > 0 else 0.0)
+// part4[t, v] = ((d_loss * z_loss * (2.0 * (peak[t] if abs(peak[t]) == inf else peak[t] + log(part3[t]))) if
+//     label[t] != ignore_index else 0.0) + (d_loss if label[t] != ignore_index else 0.0)) / part3[t] * ((nan if
+//     peak[t] == -inf else 1.0) if V > 0 else 0.0) * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t,
+//     v]) - (0.0 if peak[t] == -inf else peak[t]))
+// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// part6[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// factor_packed[t, v] = ((-(d_loss * label_smoothing / float(V)) if label[t] != ignore_index and not cap > 0.0
+//     else 0.0) + (-(d_loss * label_smoothing / float(V) * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] /
+//     cap)) / cap) if label[t] != ignore_index and cap > 0.0 else 0.0) if label[t] != ignore_index and not cap >
+//     0.0 or label[t] != ignore_index and cap > 0.0 else 0.0) + ((part4[t, v] if part[t] else 0.0) + (part4[t,
+//     v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if part2[t] else 0.0) if part[t] or
+//     part2[t] else 0.0) + ((-(d_loss * (1.0 - label_smoothing)) if part5[t] and label[t] == ...
+// part7[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// factor_packed2[t, v] = ((-(d_loss * label_smoothing / float(V)) if label[t] != ignore_index and not cap > 0.0
+//     else 0.0) + (-(d_loss * label_smoothing / float(V) * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] /
+//     cap)) / cap) if label[t] != ignore_index and cap > 0.0 else 0.0) if part7[t] else 0.0) + ((part4[t, v] if
+//     part[t] else 0.0) + (part4[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
+//     part2[t] else 0.0) if part[t] or part2[t] else 0.0) + ((-(d_loss * (1.0 - label_smoothing)) if part5[t]
+//     and label[t] == v else 0.0) + ((-(d_loss * (1.0 - label_smoothing)) if label[t] == v else 0....
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_raw(
+    Data<Float> x_ptr, Data<Float> weight_ptr, Data<void> label_ptr, Data<Float> d_loss_ptr,
+    const real* __restrict__ peak_ptr, const real* __restrict__ total_raw_ptr, Data<void> factor_packed_ptr,
+    Data<void> factor_packed2_ptr, real* __restrict__ raw_parts_ptr, bool cap_0, bool not_cap_0, Index BLOCK_D,
+    Index BLOCK_T, Index BLOCK_V, Index D, Index T, Index V, Index count, long long ignore_index, Index label_stride_0,
+    Index parts, long long parts_inverse, Index peak_stride_0, Index total_raw_stride_0, Index v_tiles,
+    long long v_tiles_inverse, Index weight_stride_0, Index weight_stride_1, Index x_stride_0, Index x_stride_1,
+    double cap, double label_smoothing, double one_minus_label_smoothing, double z_loss) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int d_lane = lane_of(thread, BLOCK_V / 8 * BLOCK_T, BLOCK_D);
+  const int t_lane = lane_of(thread, BLOCK_V / 8, BLOCK_T);
+  const int v_lane = lane_of(thread, 1, BLOCK_V / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_v_tiles = {v_tiles, v_tiles_inverse};
+  const Index t = cell / by_v_tiles * BLOCK_T + t_lane;
+  const Index v = cell % by_v_tiles * BLOCK_V + v_lane * VECTOR;
+  const Index part = program % by_parts;
+  const bool t_inside = t < T;
+  real raw_so_far[8] = {};
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index d = tile * BLOCK_D + d_lane;
+    const bool d_inside = d < D;
+    real x;
+    load_data<1>(&x, x_ptr + (t * x_stride_0 + d * unit_stride<VECTOR>(x_stride_1)), t_inside && d_inside);
+    real weight[8];
+    #pragma unroll
+    for (int v_slot = 0; v_slot < 8; ++v_slot) {
+      load_data<1>(&weight[v_slot], weight_ptr + ((v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR)) * weight_stride_0 + d * unit_stride<VECTOR>(weight_stride_1)), v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR) < V && d_inside);
+    }
+    #pragma unroll
+    for (int v_slot = 0; v_slot < 8; ++v_slot) {
+      raw_so_far[v_slot] = d_inside ? raw_so_far[v_slot] + x * weight[v_slot] : raw_so_far[v_slot];
+    }
+  }
+  real raw[8];
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; ++v_slot) {
-    mask[v_slot] = t_inside && v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR) < V;
+    raw[v_slot] = across_some_threads<Sum, 256>(raw_so_far[v_slot], (BLOCK_D - 1) * (BLOCK_V / 8 * BLOCK_T));
   }
   real d_loss;
   load_data<1>(&d_loss, d_loss_ptr);
@@ -6478,17 +7290,13 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_factor_
   load<1>(&peak, peak_ptr + t * peak_stride_0, t_inside);
   real total_raw;
   load<1>(&total_raw, total_raw_ptr + t * total_raw_stride_0, t_inside);
-  real raw[8];
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 8; v_slot += VECTOR) {
-    load<VECTOR>(&raw[v_slot], raw_ptr + (t * V + (v + v_slot / VECTOR * (BLOCK_V / 8 * VECTOR))), mask[v_slot]);
-  }
   const real quotient = d_loss * real(label_smoothing) / real(V);
   const real d_aim_sum = -quotient;
   const real d_picked = -(d_loss * real(one_minus_label_smoothing));
   const bool t_test = label != ignore_index;
   const bool t_test2 = t_test && not_cap_0;
   const bool t_test3 = t_test && cap_0;
+  const bool t_test4 = t_test2 || t_test3;
   const real d_raw_row = t_test2 ? d_aim_sum : real(0.0);
   const real abs_value = fabs(peak);
   const bool t_test6 = t_test & (abs_value != real(infinity()));
@@ -6505,28 +7313,37 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_factor_
   const bool t_test15 = t_test && label >= 0 && label < static_cast<long long>(V);
   const bool t_test16 = t_test15 && not_cap_0;
   const bool t_test17 = t_test15 && cap_0;
-  real chosen2[8];
-  real chosen9[8];
-  real total6[8];
+  real factor_packed[8];
+  real factor_packed2[8];
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; ++v_slot) {
     const real tanh_value = tanh(fast_divide(raw[v_slot], real(cap)));
     const real difference = real(1.0) - tanh_value * tanh_value;
-    chosen2[v_slot] = choose(t_test2 || t_test3, d_raw_row + choose(t_test3, -fast_divide(quotient * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
-    const real product9 = d_total_raw * maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw[v_slot]) - shift);
-    chosen9[v_slot] = choose(t_test7 || t_test8, (t_test7 ? product9 : real(0.0)) + choose(t_test8, fast_divide(product9 * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
+    const real chosen2 = choose(t_test4, d_raw_row + choose(t_test3, -fast_divide(quotient * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
+    const real product10 = d_total_raw * maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw[v_slot]) - shift);
+    const real chosen9 = choose(t_test7 || t_test8, (t_test7 ? product10 : real(0.0)) + choose(t_test8, fast_divide(product10 * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
     const bool test2 = label == static_cast<long long>(v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR));
     const real d_logit = test2 ? d_picked : real(0.0);
-    total6[v_slot] = (t_test16 && test2 ? d_picked : real(0.0)) + choose(t_test17, fast_divide(d_logit * real(cap) * difference, real(cap)), real(0.0));
+    const real total6 = (t_test16 && test2 ? d_picked : real(0.0)) + choose(t_test17, fast_divide(d_logit * real(cap) * difference, real(cap)), real(0.0));
+    factor_packed[v_slot] = chosen2 + chosen9 + (t_test16 || t_test17 ? total6 : real(0.0));
+    factor_packed2[v_slot] = (((t_test4 || t_test7) || t_test8) || t_test16) || t_test17 ? factor_packed[v_slot] : real(0.0);
   }
-  real factor_packed_out[8];
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; ++v_slot) {
-    factor_packed_out[v_slot] = chosen2[v_slot] + chosen9[v_slot] + (t_test16 || t_test17 ? total6[v_slot] : real(0.0));
+    store_one(raw_parts_ptr + (part * (T * V) + t * V + (v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR))), raw[v_slot], parts > 1 && t_inside && v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR) < V && d_lane == 0);
+  }
+  bool mask4[8];
+  #pragma unroll
+  for (int v_slot = 0; v_slot < 8; ++v_slot) {
+    mask4[v_slot] = parts == 1 && t_inside && v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR) < V;
   }
   #pragma unroll
-  for (int v_slot = 0; v_slot < 8; v_slot += VECTOR) {
-    store_data<VECTOR>(factor_packed_ptr + (t * V + (v + v_slot / VECTOR * (BLOCK_V / 8 * VECTOR))), &factor_packed_out[v_slot], mask[v_slot]);
+  for (int v_slot = 0; v_slot < 8; ++v_slot) {
+    store_one(factor_packed_ptr + (t * V + (v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR))), factor_packed[v_slot], mask4[v_slot] && d_lane == 0);
+  }
+  #pragma unroll
+  for (int v_slot = 0; v_slot < 8; ++v_slot) {
+    store_one(factor_packed2_ptr + (t * V + (v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR))), factor_packed2[v_slot], mask4[v_slot] && d_lane == 0);
   }
 }
 
@@ -6582,7 +7399,7 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_sum_backward_d_x_
   const Index d = d_start + d_lane * 2;
   const Index part = program % by_parts;
   float d_x_sum_so_far[4][16] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < V_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_x_sum_so_far);
     if (tile < V_count) {
@@ -6626,6 +7443,14 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_sum_backward_d_x_
     t_test14[t_slot] = t_test && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
     t_test16[t_slot] = ((((t_test && not_cap_0) || (t_test && cap_0)) || (t_test6 && not_cap_0)) || (t_test6 && cap_0)) || (t_test14[t_slot] && not_cap_0);
   }
+  float d_x[4][16];
+  #pragma unroll
+  for (int t_slot = 0; t_slot < 4; ++t_slot) {
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 16; ++d_slot) {
+      d_x[t_slot][d_slot] = t_test16[t_slot] || (t_test14[t_slot] && cap_0) ? d_x_sum_so_far[t_slot][d_slot] : 0.0f;
+    }
+  }
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     #pragma unroll
@@ -6637,7 +7462,7 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_sum_backward_d_x_
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
-      store_one(d_x_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * d_x_stride_0 + (d + (d_slot / 2 * 8 + d_slot % 2)) * d_x_stride_1), t_test16[t_slot] || (t_test14[t_slot] && cap_0) ? d_x_sum_so_far[t_slot][d_slot] : 0.0f, d_x_present && parts == 1 && t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T && d + (d_slot / 2 * 8 + d_slot % 2) < D);
+      store_one(d_x_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * d_x_stride_0 + (d + (d_slot / 2 * 8 + d_slot % 2)) * d_x_stride_1), d_x[t_slot][d_slot], d_x_present && parts == 1 && t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T && d + (d_slot / 2 * 8 + d_slot % 2) < D);
     }
   }
 }
@@ -6670,13 +7495,11 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_sum_backward_d_x_
 // ...
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_d_x_sum2(
-    Data<Float> weight_ptr, Data<void> label_ptr, Data<Float> d_loss_ptr, const real* __restrict__ peak_ptr,
-    const real* __restrict__ total_raw_ptr, Data<Float> d_x_ptr, const real* __restrict__ raw_ptr,
-    real* __restrict__ d_x_sum_parts_ptr, bool cap_0, bool d_x_present, bool not_cap_0, Index BLOCK_D, Index BLOCK_T,
-    Index BLOCK_V, Index D, Index T, Index V, Index count, Index d_tiles, long long d_tiles_inverse, Index d_x_stride_0,
-    Index d_x_stride_1, long long ignore_index, Index label_stride_0, Index parts, long long parts_inverse,
-    Index peak_stride_0, Index total_raw_stride_0, Index weight_stride_0, Index weight_stride_1, double cap,
-    double label_smoothing, double one_minus_label_smoothing, double z_loss) {
+    Data<Float> weight_ptr, Data<void> label_ptr, const real* __restrict__ peak_ptr, Data<Float> d_x_ptr,
+    Data<void> factor_packed_ptr, real* __restrict__ d_x_sum_parts_ptr, bool cap_0, bool d_x_present, bool not_cap_0,
+    Index BLOCK_D, Index BLOCK_T, Index BLOCK_V, Index D, Index T, Index V, Index count, Index d_tiles,
+    long long d_tiles_inverse, Index d_x_stride_0, Index d_x_stride_1, long long ignore_index, Index label_stride_0,
+    Index parts, long long parts_inverse, Index peak_stride_0, Index weight_stride_0, Index weight_stride_1) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int t_lane = lane_of(thread, BLOCK_D / 8 * BLOCK_V, BLOCK_T);
@@ -6690,61 +7513,19 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_d_x_sum
   const Index part = program % by_parts;
   const bool t_inside = t < T;
   real d_x_sum_so_far[8] = {};
-  real d_loss;
-  load_data<1>(&d_loss, d_loss_ptr);
-  long long label;
-  load_integers<1>(&label, label_ptr + t * label_stride_0, t_inside);
-  real peak;
-  load<1>(&peak, peak_ptr + t * peak_stride_0, t_inside);
-  real total_raw;
-  load<1>(&total_raw, total_raw_ptr + t * total_raw_stride_0, t_inside);
-  const real quotient = d_loss * real(label_smoothing) / real(V);
-  const real d_aim_sum = -quotient;
-  const real product2 = quotient * real(cap);
-  const real d_picked = -(d_loss * real(one_minus_label_smoothing));
-  const bool t_test = label != ignore_index;
-  const bool t_test2 = t_test && not_cap_0;
-  const bool t_test3 = t_test && cap_0;
-  const bool t_test4 = t_test2 || t_test3;
-  const real d_raw_row = t_test2 ? d_aim_sum : real(0.0);
-  const real abs_value = fabs(peak);
-  const bool t_test6 = t_test & (abs_value != real(infinity()));
-  const bool t_test7 = t_test6 && not_cap_0;
-  const bool t_test8 = t_test6 && cap_0;
-  const bool t_test9 = t_test7 || t_test8;
-  const bool t_test11 = peak == real(-infinity());
-  const real total_scale = V > 0 ? (t_test11 ? real(not_a_number()) : real(1.0)) : real(0.0);
-  const real total_sum = total_raw * total_scale;
-  const real total3 = choose(abs_value == real(infinity()), peak, peak + log(total_sum));
-  const real d_total = (t_test ? d_loss * real(z_loss) * (real(2.0) * total3) : real(0.0)) + (t_test ? d_loss : real(0.0));
-  const real d_total_sum = d_total / total_sum;
-  const real d_total_raw = d_total_sum * total_scale;
-  const real shift = t_test11 ? real(0.0) : peak;
-  const bool t_test15 = t_test && label >= 0 && label < static_cast<long long>(V);
-  const bool t_test16 = t_test15 && not_cap_0;
-  const bool t_test17 = t_test15 && cap_0;
-  const bool t_test18 = t_test16 || t_test17;
   for (Index tile = part; tile < count; tile += parts) {
     const Index v = tile * BLOCK_V + v_lane;
     const bool v_inside = v < V;
-    real raw;
-    load<1>(&raw, raw_ptr + (t * V + v), t_inside && v_inside);
+    real factor_packed;
+    load_data<1>(&factor_packed, factor_packed_ptr + (t * V + v), t_inside && v_inside);
     real weight[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       load_data<1>(&weight[d_slot], weight_ptr + (v * weight_stride_0 + (d + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR)) * weight_stride_1), d + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR) < D && v_inside);
     }
-    const real tanh_value = tanh(raw / real(cap));
-    const real difference = real(1.0) - tanh_value * tanh_value;
-    const real chosen2 = choose(t_test4, d_raw_row + choose(t_test3, -(product2 * difference / real(cap)), real(0.0)), real(0.0));
-    const real product9 = d_total_raw * maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw) - shift);
-    const real chosen9 = choose(t_test9, (t_test7 ? product9 : real(0.0)) + choose(t_test8, product9 * real(cap) * difference / real(cap), real(0.0)), real(0.0));
-    const bool test2 = label == static_cast<long long>(v);
-    const real d_logit = test2 ? d_picked : real(0.0);
-    const real total6 = (t_test16 && test2 ? d_picked : real(0.0)) + choose(t_test17, d_logit * real(cap) * difference / real(cap), real(0.0));
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      d_x_sum_so_far[d_slot] = v_inside ? d_x_sum_so_far[d_slot] + (chosen2 + chosen9 + (t_test18 ? total6 : real(0.0))) * weight[d_slot] : d_x_sum_so_far[d_slot];
+      d_x_sum_so_far[d_slot] = v_inside ? d_x_sum_so_far[d_slot] + factor_packed * weight[d_slot] : d_x_sum_so_far[d_slot];
     }
   }
   real d_x_sum[8];
@@ -6752,10 +7533,18 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_d_x_sum
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
     d_x_sum[d_slot] = across_some_threads<Sum, 256>(d_x_sum_so_far[d_slot], (BLOCK_V - 1) * (BLOCK_D / 8));
   }
+  long long label;
+  load_integers<1>(&label, label_ptr + t * label_stride_0, t_inside);
+  real peak;
+  load<1>(&peak, peak_ptr + t * peak_stride_0, t_inside);
+  const bool t_test = label != ignore_index;
+  const bool t_test6 = t_test & (fabs(peak) != real(infinity()));
+  const bool t_test14 = t_test && label >= 0 && label < static_cast<long long>(V);
+  const bool t_test16 = ((((t_test && not_cap_0) || (t_test && cap_0)) || (t_test6 && not_cap_0)) || (t_test6 && cap_0)) || (t_test14 && not_cap_0);
   real d_x[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    d_x[d_slot] = (((t_test4 || t_test7) || t_test8) || t_test16) || t_test17 ? d_x_sum[d_slot] : real(0.0);
+    d_x[d_slot] = t_test16 || (t_test14 && cap_0) ? d_x_sum[d_slot] : real(0.0);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
@@ -6764,82 +7553,6 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_d_x_sum
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
     store_one(d_x_ptr + (t * d_x_stride_0 + (d + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR)) * d_x_stride_1), d_x[d_slot], d_x_present && parts == 1 && t_inside && d + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR) < D && v_lane == 0);
-  }
-}
-
-// A factor of a product is computed once, not once for each tile.
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_factor_packed2(
-    Data<void> label_ptr, Data<Float> d_loss_ptr, const real* __restrict__ peak_ptr,
-    const real* __restrict__ total_raw_ptr, const real* __restrict__ raw_ptr, Data<void> factor_packed2_ptr, bool cap_0,
-    bool not_cap_0, Index BLOCK_T, Index BLOCK_V, Index T, Index V, long long ignore_index, Index label_stride_0,
-    Index peak_stride_0, Index total_raw_stride_0, Index v_tiles, long long v_tiles_inverse, double cap,
-    double label_smoothing, double one_minus_label_smoothing, double z_loss) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int t_lane = lane_of(thread, BLOCK_V / 8, BLOCK_T);
-  const int v_lane = lane_of(thread, 1, BLOCK_V / 8);
-  const Divisor<Index> by_v_tiles = {v_tiles, v_tiles_inverse};
-  const Index t = program / by_v_tiles * BLOCK_T + t_lane;
-  const bool t_inside = t < T;
-  const Index v = program % by_v_tiles * BLOCK_V + v_lane * VECTOR;
-  bool mask[8];
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 8; ++v_slot) {
-    mask[v_slot] = t_inside && v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR) < V;
-  }
-  real d_loss;
-  load_data<1>(&d_loss, d_loss_ptr);
-  long long label;
-  load_integers<1>(&label, label_ptr + t * label_stride_0, t_inside);
-  real peak;
-  load<1>(&peak, peak_ptr + t * peak_stride_0, t_inside);
-  real total_raw;
-  load<1>(&total_raw, total_raw_ptr + t * total_raw_stride_0, t_inside);
-  real raw[8];
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 8; v_slot += VECTOR) {
-    load<VECTOR>(&raw[v_slot], raw_ptr + (t * V + (v + v_slot / VECTOR * (BLOCK_V / 8 * VECTOR))), mask[v_slot]);
-  }
-  const real quotient = d_loss * real(label_smoothing) / real(V);
-  const real d_aim_sum = -quotient;
-  const real d_picked = -(d_loss * real(one_minus_label_smoothing));
-  const bool t_test = label != ignore_index;
-  const bool t_test2 = t_test && not_cap_0;
-  const bool t_test3 = t_test && cap_0;
-  const bool t_test4 = t_test2 || t_test3;
-  const real abs_value = fabs(peak);
-  const bool t_test6 = t_test & (abs_value != real(infinity()));
-  const bool t_test7 = t_test6 && not_cap_0;
-  const bool t_test9 = t_test6 && cap_0;
-  const bool t_test14 = t_test && label >= 0 && label < static_cast<long long>(V);
-  const bool t_test15 = t_test14 && not_cap_0;
-  const bool t_test17 = t_test14 && cap_0;
-  const real d_raw_row = t_test2 ? d_aim_sum : real(0.0);
-  const bool t_test21 = peak == real(-infinity());
-  const real total_scale = V > 0 ? (t_test21 ? real(not_a_number()) : real(1.0)) : real(0.0);
-  const real total_sum = total_raw * total_scale;
-  const real total3 = choose(abs_value == real(infinity()), peak, peak + log(total_sum));
-  const real d_total = (t_test ? d_loss * real(z_loss) * (real(2.0) * total3) : real(0.0)) + (t_test ? d_loss : real(0.0));
-  const real d_total_sum = d_total / total_sum;
-  const real d_total_raw = d_total_sum * total_scale;
-  const real shift = t_test21 ? real(0.0) : peak;
-  real chosen13[8];
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 8; ++v_slot) {
-    const real tanh_value = tanh(fast_divide(raw[v_slot], real(cap)));
-    const real difference = real(1.0) - tanh_value * tanh_value;
-    const real chosen2 = choose(t_test4, d_raw_row + choose(t_test3, -fast_divide(quotient * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
-    const real product9 = d_total_raw * maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw[v_slot]) - shift);
-    const real chosen9 = choose(t_test7 || t_test9, (t_test7 ? product9 : real(0.0)) + choose(t_test9, fast_divide(product9 * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
-    const bool test2 = label == static_cast<long long>(v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR));
-    const real d_logit = test2 ? d_picked : real(0.0);
-    const real total6 = (t_test15 && test2 ? d_picked : real(0.0)) + choose(t_test17, fast_divide(d_logit * real(cap) * difference, real(cap)), real(0.0));
-    chosen13[v_slot] = (((t_test4 || t_test7) || t_test9) || t_test15) || t_test17 ? chosen2 + chosen9 + (t_test15 || t_test17 ? total6 : real(0.0)) : real(0.0);
-  }
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 8; v_slot += VECTOR) {
-    store_data<VECTOR>(factor_packed2_ptr + (t * V + (v + v_slot / VECTOR * (BLOCK_V / 8 * VECTOR))), &chosen13[v_slot], mask[v_slot]);
   }
 }
 
@@ -6894,7 +7607,7 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_sum_backward_d_we
   const Index d = d_start + d_lane * 2;
   const Index part = program % by_parts;
   float d_weight_so_far[4][16] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>)> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < T_count + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_weight_so_far);
     if (tile < T_count) {
@@ -6963,13 +7676,10 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_sum_backward_d_we
 // ...
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_d_weight_sum2(
-    Data<Float> x_ptr, Data<void> label_ptr, Data<Float> d_loss_ptr, const real* __restrict__ peak_ptr,
-    const real* __restrict__ total_raw_ptr, Data<Float> d_weight_ptr, const real* __restrict__ raw_ptr,
-    real* __restrict__ d_weight_sum_parts_ptr, bool cap_0, bool d_weight_present, bool not_cap_0, Index BLOCK_D,
-    Index BLOCK_T, Index BLOCK_V, Index D, Index T, Index V, Index count, Index d_tiles, long long d_tiles_inverse,
-    Index d_weight_stride_0, Index d_weight_stride_1, long long ignore_index, Index label_stride_0, Index parts,
-    long long parts_inverse, Index peak_stride_0, Index total_raw_stride_0, Index x_stride_0, Index x_stride_1,
-    double cap, double label_smoothing, double one_minus_label_smoothing, double z_loss) {
+    Data<Float> d_weight_ptr, Data<void> factor_packed2_ptr, Data<void> factor_packed3_ptr,
+    real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index BLOCK_D, Index BLOCK_T, Index BLOCK_V,
+    Index D, Index T, Index V, Index count, Index d_tiles, long long d_tiles_inverse, Index d_weight_stride_0,
+    Index d_weight_stride_1, Index parts, long long parts_inverse) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int t_lane = lane_of(thread, BLOCK_D / 8 * BLOCK_V, BLOCK_T);
@@ -6983,61 +7693,19 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_d_weigh
   const Index part = program % by_parts;
   const bool v_inside = v < V;
   real d_weight_so_far[8] = {};
-  real d_loss;
-  load_data<1>(&d_loss, d_loss_ptr);
-  const real quotient = d_loss * real(label_smoothing) / real(V);
-  const real d_aim_sum = -quotient;
-  const real product2 = quotient * real(cap);
-  const real product5 = d_loss * real(z_loss);
-  const bool test = V > 0;
-  const real d_picked = -(d_loss * real(one_minus_label_smoothing));
   for (Index tile = part; tile < count; tile += parts) {
     const Index t = tile * BLOCK_T + t_lane;
     const bool t_inside = t < T;
-    long long label;
-    load_integers<1>(&label, label_ptr + t * label_stride_0, t_inside);
-    real peak;
-    load<1>(&peak, peak_ptr + t * peak_stride_0, t_inside);
-    real total_raw;
-    load<1>(&total_raw, total_raw_ptr + t * total_raw_stride_0, t_inside);
-    real raw;
-    load<1>(&raw, raw_ptr + (t * V + v), v_inside && t_inside);
-    real x[8];
+    real factor_packed2;
+    load_data<1>(&factor_packed2, factor_packed2_ptr + (t * V + v), v_inside && t_inside);
+    real factor_packed3[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-      load_data<VECTOR>(&x[d_slot], x_ptr + (t * x_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && t_inside);
+      load_data<VECTOR>(&factor_packed3[d_slot], factor_packed3_ptr + (t * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && t_inside);
     }
-    const bool t_test = label != ignore_index;
-    const bool t_test2 = t_test && not_cap_0;
-    const bool t_test3 = t_test && cap_0;
-    const bool t_test4 = t_test2 || t_test3;
-    const real d_raw_row = t_test2 ? d_aim_sum : real(0.0);
-    const real abs_value = fabs(peak);
-    const bool t_test6 = t_test & (abs_value != real(infinity()));
-    const bool t_test7 = t_test6 && not_cap_0;
-    const bool t_test8 = t_test6 && cap_0;
-    const bool t_test11 = peak == real(-infinity());
-    const real total_scale = test ? (t_test11 ? real(not_a_number()) : real(1.0)) : real(0.0);
-    const real total_sum = total_raw * total_scale;
-    const real total3 = choose(abs_value == real(infinity()), peak, peak + log(total_sum));
-    const real d_total = (t_test ? product5 * (real(2.0) * total3) : real(0.0)) + (t_test ? d_loss : real(0.0));
-    const real d_total_sum = d_total / total_sum;
-    const real d_total_raw = d_total_sum * total_scale;
-    const real shift = t_test11 ? real(0.0) : peak;
-    const bool t_test15 = t_test && label >= 0 && label < static_cast<long long>(V);
-    const bool t_test16 = t_test15 && not_cap_0;
-    const bool t_test17 = t_test15 && cap_0;
-    const real tanh_value = tanh(raw / real(cap));
-    const real difference = real(1.0) - tanh_value * tanh_value;
-    const real chosen2 = choose(t_test4, d_raw_row + choose(t_test3, -(product2 * difference / real(cap)), real(0.0)), real(0.0));
-    const real product9 = d_total_raw * maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw) - shift);
-    const real chosen9 = choose(t_test7 || t_test8, (t_test7 ? product9 : real(0.0)) + choose(t_test8, product9 * real(cap) * difference / real(cap), real(0.0)), real(0.0));
-    const bool test2 = label == static_cast<long long>(v);
-    const real d_logit = test2 ? d_picked : real(0.0);
-    const real total6 = (t_test16 && test2 ? d_picked : real(0.0)) + choose(t_test17, d_logit * real(cap) * difference / real(cap), real(0.0));
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      d_weight_so_far[d_slot] = t_inside && ((((t_test4 || t_test7) || t_test8) || t_test16) || t_test17) ? d_weight_so_far[d_slot] + (chosen2 + chosen9 + (t_test16 || t_test17 ? total6 : real(0.0))) * x[d_slot] : d_weight_so_far[d_slot];
+      d_weight_so_far[d_slot] = t_inside ? d_weight_so_far[d_slot] + factor_packed2 * factor_packed3[d_slot] : d_weight_so_far[d_slot];
     }
   }
   real d_weight[8];
@@ -8133,34 +8801,41 @@ struct CallMean {
                              most(floor_quotient(V + term * 256 - 1, term * 256), 1) * T * 256 <= 1073741824 && T >= 32;
 
     // model
-    if (may_be_fast && !(params.cap > 0.0) && shared_bytes(plan) >= 196608) {
+    if (may_be_fast && !(params.cap > 0.0) && T > 0 && V > 0 &&
+        (T + 127) / 128 * ((most(floor_quotient(V + term * 256 - 1, term * 256), 1) * 256 + 255) / 256) <= 1073741824 &&
+        shared_bytes(plan) >= 214016) {
       int64_t chunk = 0;
-      Buffer weights, d_x_sum_sum_so_far, factor_packed;
+      Buffer weights, descriptors, d_x_sum_sum_so_far, factor_packed;
       const auto term2 = most(floor_quotient(V + most(floor_quotient(most((T * 2048 + V * 2048 + T) / 2, 33554432), most(T, 1)), 256) - 1, most(floor_quotient(most((T * 2048 + V * 2048 + T) / 2, 33554432), most(T, 1)), 256)), 1);
       chunk = most(floor_quotient(V + term2 * 256 - 1, term2 * 256), 1) * 256;
       for (int64_t turn_ = 0; turn_ < most(V, 1); turn_ += chunk) {
         if (!turn_) weights = plan.workspace.take(T * chunk, CODEGEN_BFLOAT16);
+        if (!turn_) descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
         if (d_weight.present || d_x.present) {
-          launch<196608>(plan, linear_cross_entropy_mean_backward_model_weights<__nv_bfloat16>,
-                         (T + 127) / 128 * ((chunk + 255) / 256), 256, x, weight, label, d_loss, peak, total_raw,
-                         loss_sum, weights, T, V, chunk, turn_, params.ignore_index,
-                         floor_quotient(4611686018427387904, (chunk + 255) / 256) + 1, params.label_smoothing,
-                         1.0 - params.label_smoothing, params.z_loss);
+          launch<214016>(plan, linear_cross_entropy_mean_backward_model_weights<__nv_bfloat16>,
+                         least((T + 127) / 128 * ((chunk + 255) / 256), multiprocessors(plan)), 384, x, weight, label,
+                         d_loss, peak, total_raw, loss_sum, weights, descriptors, T, V, chunk, turn_,
+                         multiprocessors(plan), params.ignore_index, params.label_smoothing, 1.0 - params.label_smoothing,
+                         params.z_loss);
         }
         if (!turn_) d_x_sum_sum_so_far = plan.workspace.take(T * 2048, CODEGEN_FLOAT32);
+        if (!turn_) descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
         if (d_x.present) {
-          launch<131072>(plan, linear_cross_entropy_mean_backward_model_d_x_sum_sum<__nv_bfloat16>,
-                         16 * ((T + 127) / 128), 256, weight, label, peak, d_x, weights, d_x_sum_sum_so_far, d_x.present,
-                         T, V, chunk, turn_, params.ignore_index,
-                         floor_quotient(4611686018427387904, (T + 127) / 128) + 1);
+          launch<164864>(plan, linear_cross_entropy_mean_backward_model_d_x_sum_sum<__nv_bfloat16>,
+                         least((T + 127) / 128 * 16, multiprocessors(plan)), 384, weight, label, peak, d_x, weights,
+                         d_x_sum_sum_so_far, descriptors, d_x.present, T, V, chunk, turn_, multiprocessors(plan),
+                         params.ignore_index);
         }
         if (!turn_) factor_packed = plan.workspace.take(T * 2048, CODEGEN_BFLOAT16);
         if (d_weight.present) {
           launch(plan, linear_cross_entropy_mean_backward_model_factor_packed<__nv_bfloat16>, T, 128, x, label, peak,
                  factor_packed, V, params.ignore_index);
-          launch<98304>(plan, linear_cross_entropy_mean_backward_model_d_weight_sum<__nv_bfloat16>,
-                        16 * ((chunk + 127) / 128), 128, d_weight, weights, factor_packed, d_weight.present, T, V, chunk,
-                        turn_, floor_quotient(4611686018427387904, (chunk + 127) / 128) + 1);
+        }
+        if (!turn_) descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
+        if (d_weight.present) {
+          launch<214016>(plan, linear_cross_entropy_mean_backward_model_d_weight_sum<__nv_bfloat16>,
+                         least((chunk + 127) / 128 * 8, multiprocessors(plan)), 384, d_weight, weights, factor_packed,
+                         descriptors, T, V, chunk, turn_, multiprocessors(plan));
         }
       }
       return;
@@ -8183,52 +8858,57 @@ struct CallMean {
         }
         if (!turn_) d_x_sum_sum_so_far = plan.workspace.take(T * 2048, CODEGEN_FLOAT32);
         if (d_x.present) {
-          launch(plan, linear_cross_entropy_mean_backward_model_d_x_sum_sum2<__nv_bfloat16>, 16 * ((T + 127) / 128), 128,
+          launch(plan, linear_cross_entropy_mean_backward_model_d_x_sum_sum2<__nv_bfloat16>, (T + 127) / 128 * 16, 128,
                  weight, label, peak, d_x, weights, d_x_sum_sum_so_far, d_x.present, T, V, chunk, turn_,
-                 params.ignore_index, floor_quotient(4611686018427387904, (T + 127) / 128) + 1);
+                 params.ignore_index);
         }
         if (!turn_) factor_packed = plan.workspace.take(T * 2048, CODEGEN_BFLOAT16);
         if (d_weight.present) {
           launch(plan, linear_cross_entropy_mean_backward_model_factor_packed<__nv_bfloat16>, T, 128, x, label, peak,
                  factor_packed, V, params.ignore_index);
-          launch(plan, linear_cross_entropy_mean_backward_model_d_weight_sum2<__nv_bfloat16>, 16 * ((chunk + 127) / 128),
-                 128, d_weight, weights, factor_packed, d_weight.present, T, V, chunk, turn_,
-                 floor_quotient(4611686018427387904, (chunk + 127) / 128) + 1);
+          launch(plan, linear_cross_entropy_mean_backward_model_d_weight_sum2<__nv_bfloat16>, (chunk + 127) / 128 * 16,
+                 128, d_weight, weights, factor_packed, d_weight.present, T, V, chunk, turn_);
         }
       }
       return;
     }
 
     // options
-    if (may_be_fast && params.cap > 0.0 && shared_bytes(plan) >= 196608) {
+    if (may_be_fast && params.cap > 0.0 && T > 0 && V > 0 &&
+        (T + 127) / 128 * ((most(floor_quotient(V + term * 256 - 1, term * 256), 1) * 256 + 255) / 256) <= 1073741824 &&
+        shared_bytes(plan) >= 214016) {
       int64_t chunk = 0;
-      Buffer weights, d_x_sum_sum_so_far, factor_packed;
+      Buffer weights, descriptors, d_x_sum_sum_so_far, factor_packed;
       const auto term4 = most(floor_quotient(V + most(floor_quotient(most((T * 2048 + V * 2048 + T) / 2, 33554432), most(T, 1)), 256) - 1, most(floor_quotient(most((T * 2048 + V * 2048 + T) / 2, 33554432), most(T, 1)), 256)), 1);
       chunk = most(floor_quotient(V + term4 * 256 - 1, term4 * 256), 1) * 256;
       for (int64_t turn_ = 0; turn_ < most(V, 1); turn_ += chunk) {
         if (!turn_) weights = plan.workspace.take(T * chunk, CODEGEN_BFLOAT16);
+        if (!turn_) descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
         if (d_weight.present || d_x.present) {
-          launch<196608>(plan, linear_cross_entropy_mean_backward_options_weights<__nv_bfloat16>,
-                         (T + 127) / 128 * ((chunk + 255) / 256), 256, x, weight, label, d_loss, peak, total_raw,
-                         loss_sum, weights, T, V, chunk, turn_, params.ignore_index,
-                         floor_quotient(4611686018427387904, (chunk + 255) / 256) + 1, params.cap,
-                         params.cap * (1.0 / params.cap), params.label_smoothing, 1.0 - params.label_smoothing,
-                         1.0 / params.cap, params.z_loss);
+          launch<214016>(plan, linear_cross_entropy_mean_backward_options_weights<__nv_bfloat16>,
+                         least((T + 127) / 128 * ((chunk + 255) / 256), multiprocessors(plan)), 384, x, weight, label,
+                         d_loss, peak, total_raw, loss_sum, weights, descriptors, T, V, chunk, turn_,
+                         multiprocessors(plan), params.ignore_index, params.cap, params.cap * (1.0 / params.cap),
+                         params.label_smoothing, 1.0 - params.label_smoothing, 1.0 / params.cap, params.z_loss);
         }
         if (!turn_) d_x_sum_sum_so_far = plan.workspace.take(T * 2048, CODEGEN_FLOAT32);
+        if (!turn_) descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
         if (d_x.present) {
-          launch<131072>(plan, linear_cross_entropy_mean_backward_model_d_x_sum_sum<__nv_bfloat16>,
-                         16 * ((T + 127) / 128), 256, weight, label, peak, d_x, weights, d_x_sum_sum_so_far, d_x.present,
-                         T, V, chunk, turn_, params.ignore_index,
-                         floor_quotient(4611686018427387904, (T + 127) / 128) + 1);
+          launch<164864>(plan, linear_cross_entropy_mean_backward_model_d_x_sum_sum<__nv_bfloat16>,
+                         least((T + 127) / 128 * 16, multiprocessors(plan)), 384, weight, label, peak, d_x, weights,
+                         d_x_sum_sum_so_far, descriptors, d_x.present, T, V, chunk, turn_, multiprocessors(plan),
+                         params.ignore_index);
         }
         if (!turn_) factor_packed = plan.workspace.take(T * 2048, CODEGEN_BFLOAT16);
         if (d_weight.present) {
           launch(plan, linear_cross_entropy_mean_backward_model_factor_packed<__nv_bfloat16>, T, 128, x, label, peak,
                  factor_packed, V, params.ignore_index);
-          launch<98304>(plan, linear_cross_entropy_mean_backward_model_d_weight_sum<__nv_bfloat16>,
-                        16 * ((chunk + 127) / 128), 128, d_weight, weights, factor_packed, d_weight.present, T, V, chunk,
-                        turn_, floor_quotient(4611686018427387904, (chunk + 127) / 128) + 1);
+        }
+        if (!turn_) descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
+        if (d_weight.present) {
+          launch<214016>(plan, linear_cross_entropy_mean_backward_model_d_weight_sum<__nv_bfloat16>,
+                         least((chunk + 127) / 128 * 8, multiprocessors(plan)), 384, d_weight, weights, factor_packed,
+                         descriptors, T, V, chunk, turn_, multiprocessors(plan));
         }
       }
       return;
@@ -8252,17 +8932,16 @@ struct CallMean {
         }
         if (!turn_) d_x_sum_sum_so_far = plan.workspace.take(T * 2048, CODEGEN_FLOAT32);
         if (d_x.present) {
-          launch(plan, linear_cross_entropy_mean_backward_model_d_x_sum_sum2<__nv_bfloat16>, 16 * ((T + 127) / 128), 128,
+          launch(plan, linear_cross_entropy_mean_backward_model_d_x_sum_sum2<__nv_bfloat16>, (T + 127) / 128 * 16, 128,
                  weight, label, peak, d_x, weights, d_x_sum_sum_so_far, d_x.present, T, V, chunk, turn_,
-                 params.ignore_index, floor_quotient(4611686018427387904, (T + 127) / 128) + 1);
+                 params.ignore_index);
         }
         if (!turn_) factor_packed = plan.workspace.take(T * 2048, CODEGEN_BFLOAT16);
         if (d_weight.present) {
           launch(plan, linear_cross_entropy_mean_backward_model_factor_packed<__nv_bfloat16>, T, 128, x, label, peak,
                  factor_packed, V, params.ignore_index);
-          launch(plan, linear_cross_entropy_mean_backward_model_d_weight_sum2<__nv_bfloat16>, 16 * ((chunk + 127) / 128),
-                 128, d_weight, weights, factor_packed, d_weight.present, T, V, chunk, turn_,
-                 floor_quotient(4611686018427387904, (chunk + 127) / 128) + 1);
+          launch(plan, linear_cross_entropy_mean_backward_model_d_weight_sum2<__nv_bfloat16>, (chunk + 127) / 128 * 16,
+                 128, d_weight, weights, factor_packed, d_weight.present, T, V, chunk, turn_);
         }
       }
       return;
@@ -8274,7 +8953,7 @@ struct CallMean {
             D_block = 0;
     Buffer d_raw_row2, d_raw_row, d_total_raw, shift, total_max, d_x_sum_parts2, passing_start_parts2,
            passing_stop_parts, passing_count_parts, passing_start, passing_stop, passing_count, d_weight_sum_parts2,
-           raw_parts2, raw, factor_packed, factor_packed2, factor_packed3;
+           raw_parts2, factor_packed, factor_packed2, factor_packed3;
     bool is_product = 0, is_product2 = 0;
     INDEX = largest({plan.reach, T * V, (T + 31) / 32, (D + 63) / 64, (T + 2047) / 2048, (V + 31) / 32, (D + 31) / 32,
             (V + 63) / 64}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
@@ -8391,13 +9070,21 @@ struct CallMean {
         if (raw_parts > 1) {
           raw_parts2 = plan.workspace.take(raw_parts * T * V, plan.real);
         }
-        raw = plan.workspace.take(T * V, plan.real);
-        launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw_product),
+        const auto term6 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32;
+        factor_packed = plan.workspace.take(T * V,
+                                            plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? term6 : plan.real);
+        const auto term7 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32;
+        factor_packed2 = plan.workspace.take(T * V,
+                                             plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? term7 : plan.real);
+        launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_raw_product),
                        kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                       VECTOR_, INDEX, (T + 127) / 128 * ((V + 63) / 64) * raw_parts, 128, x, weight, raw, raw_parts2,
-                       D, (D + 31) / 32, T, V, raw_parts, floor_quotient(4611686018427387904, raw_parts) + 1,
+                       VECTOR_, INDEX, (T + 127) / 128 * ((V + 63) / 64) * raw_parts, 128, x, weight, label, d_loss,
+                       peak, total_raw, loss_sum, factor_packed, factor_packed2, raw_parts2, params.cap > 0.0,
+                       !(params.cap > 0.0), D, (D + 31) / 32, T, V, params.ignore_index, label.stride[0], raw_parts,
+                       floor_quotient(4611686018427387904, raw_parts) + 1, peak.stride[0], total_raw.stride[0],
                        (V + 63) / 64, floor_quotient(4611686018427387904, (V + 63) / 64) + 1, weight.stride[0],
-                       weight.stride[1], x.stride[0], x.stride[1]);
+                       weight.stride[1], x.stride[0], x.stride[1], params.cap, params.label_smoothing,
+                       1.0 - params.label_smoothing, params.z_loss);
         if (raw_parts > 1) {
           VECTOR_ = gcd(8, V);
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
@@ -8405,9 +9092,12 @@ struct CallMean {
           BLOCK_V = fit(V, count2, 16);
           BLOCK_PART = fit(raw_parts, floor_quotient(256, fit(T, floor_quotient(count2, BLOCK_V), 16) * BLOCK_V), 16);
           BLOCK_T = floor_quotient(256, BLOCK_PART * BLOCK_V);
-          launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw_product_finish), VECTOR_,
-                       cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, raw, raw_parts2, BLOCK_PART, BLOCK_T, BLOCK_V, T, V,
-                       raw_parts, cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_raw_product_finish), VECTOR_,
+                       cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, label, d_loss, peak, total_raw, loss_sum,
+                       factor_packed, factor_packed2, raw_parts2, params.cap > 0.0, !(params.cap > 0.0), BLOCK_PART,
+                       BLOCK_T, BLOCK_V, T, V, params.ignore_index, label.stride[0], raw_parts, peak.stride[0],
+                       total_raw.stride[0], cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1,
+                       params.cap, params.label_smoothing, 1.0 - params.label_smoothing, params.z_loss);
         }
       } else {
         VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
@@ -8423,14 +9113,22 @@ struct CallMean {
         if (raw_parts > 1) {
           raw_parts2 = plan.workspace.take(raw_parts * T * V, plan.real);
         }
-        raw = plan.workspace.take(T * V, plan.real);
-        launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw),
+        const auto term8 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32;
+        factor_packed = plan.workspace.take(T * V,
+                                            plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? term8 : plan.real);
+        const auto term9 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32;
+        factor_packed2 = plan.workspace.take(T * V,
+                                             plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? term9 : plan.real);
+        launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_raw),
                         shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
-                        cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V) * raw_parts, 256, x, weight, raw, raw_parts2, BLOCK_D,
-                        BLOCK_T, BLOCK_V, D, T, V, cdiv(D, BLOCK_D), raw_parts,
-                        floor_quotient(4611686018427387904, raw_parts) + 1, cdiv(V, BLOCK_V),
+                        cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V) * raw_parts, 256, x, weight, label, d_loss, peak, total_raw,
+                        loss_sum, factor_packed, factor_packed2, raw_parts2, params.cap > 0.0, !(params.cap > 0.0),
+                        BLOCK_D, BLOCK_T, BLOCK_V, D, T, V, cdiv(D, BLOCK_D), params.ignore_index, label.stride[0],
+                        raw_parts, floor_quotient(4611686018427387904, raw_parts) + 1, peak.stride[0],
+                        total_raw.stride[0], cdiv(V, BLOCK_V),
                         floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1, weight.stride[0], weight.stride[1],
-                        x.stride[0], x.stride[1]);
+                        x.stride[0], x.stride[1], params.cap, params.label_smoothing, 1.0 - params.label_smoothing,
+                        params.z_loss);
         if (raw_parts > 1) {
           VECTOR_ = gcd(8, V);
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
@@ -8438,27 +9136,17 @@ struct CallMean {
           BLOCK_V = fit(V, count2, 16);
           BLOCK_PART = fit(raw_parts, floor_quotient(256, fit(T, floor_quotient(count2, BLOCK_V), 16) * BLOCK_V), 16);
           BLOCK_T = floor_quotient(256, BLOCK_PART * BLOCK_V);
-          launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw_product_finish), VECTOR_,
-                       cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, raw, raw_parts2, BLOCK_PART, BLOCK_T, BLOCK_V, T, V,
-                       raw_parts, cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_raw_product_finish), VECTOR_,
+                       cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, label, d_loss, peak, total_raw, loss_sum,
+                       factor_packed, factor_packed2, raw_parts2, params.cap > 0.0, !(params.cap > 0.0), BLOCK_PART,
+                       BLOCK_T, BLOCK_V, T, V, params.ignore_index, label.stride[0], raw_parts, peak.stride[0],
+                       total_raw.stride[0], cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1,
+                       params.cap, params.label_smoothing, 1.0 - params.label_smoothing, params.z_loss);
         }
       }
       is_product2 = plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1);
       if (d_x.present) {
         if (is_product2) {
-          VECTOR_ = gcd(8, V);
-          V_block = fit(cdiv(V, 8), 256, 16);
-          BLOCK_T = floor_quotient(256, V_block);
-          BLOCK_V = V_block * 8;
-          factor_packed = plan.workspace.take(T * V,
-                                              x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
-          launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_factor_packed),
-                          shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
-                          cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, label, d_loss, peak, total_raw, loss_sum, raw,
-                          factor_packed, params.cap > 0.0, !(params.cap > 0.0), BLOCK_T, BLOCK_V, T, V,
-                          params.ignore_index, label.stride[0], peak.stride[0], total_raw.stride[0], cdiv(V, BLOCK_V),
-                          floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1, params.cap, params.label_smoothing,
-                          1.0 - params.label_smoothing, params.z_loss);
           VECTOR_ = gcd(gcd(gcd(8, V), D), vector_of(weight, 1));
           programs = cdiv(T, 128) * cdiv(D, 64) < multiprocessors(plan) && V > 1024 ? multiprocessors(plan) * 4 : 0;
           d_x_sum_parts = most(least((V + 31) / 32, most(floor_quotient(programs, most((T + 127) / 128 * ((D + 63) /
@@ -8504,14 +9192,13 @@ struct CallMean {
           }
           launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_x_sum2),
                           shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
-                          cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) * d_x_sum_parts, 256, weight, label, d_loss, peak,
-                          total_raw, loss_sum, d_x, raw, d_x_sum_parts2, params.cap > 0.0, d_x.present,
-                          !(params.cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V, D, T, V, cdiv(V, BLOCK_V), cdiv(D, BLOCK_D),
+                          cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) * d_x_sum_parts, 256, weight, label, peak, d_x,
+                          factor_packed, d_x_sum_parts2, params.cap > 0.0, d_x.present, !(params.cap > 0.0), BLOCK_D,
+                          BLOCK_T, BLOCK_V, D, T, V, cdiv(V, BLOCK_V), cdiv(D, BLOCK_D),
                           floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_x.stride[0], d_x.stride[1],
                           params.ignore_index, label.stride[0], d_x_sum_parts,
-                          floor_quotient(4611686018427387904, d_x_sum_parts) + 1, peak.stride[0], total_raw.stride[0],
-                          weight.stride[0], weight.stride[1], params.cap, params.label_smoothing,
-                          1.0 - params.label_smoothing, params.z_loss);
+                          floor_quotient(4611686018427387904, d_x_sum_parts) + 1, peak.stride[0], weight.stride[0],
+                          weight.stride[1]);
           if (d_x_sum_parts > 1) {
             VECTOR_ = gcd(gcd(8, D), vector_of(d_x, 1));
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * D, 1));
@@ -8529,32 +9216,20 @@ struct CallMean {
         }
       }
       if (d_weight.present) {
+        VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
+        D_block = fit(cdiv(D, 8), 256, 16);
+        BLOCK_T = floor_quotient(256, D_block);
+        BLOCK_D = D_block * 8;
+        const auto term10 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32;
+        factor_packed3 = plan.workspace.take(T * D,
+                                             plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? term10 : plan.real);
+        launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_factor_packed3),
+                        shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
+                        cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 256, x, label, peak, factor_packed3, params.cap > 0.0,
+                        !(params.cap > 0.0), BLOCK_D, BLOCK_T, D, T, V, cdiv(D, BLOCK_D),
+                        floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, params.ignore_index, label.stride[0],
+                        peak.stride[0], x.stride[0], x.stride[1]);
         if (is_product2) {
-          VECTOR_ = gcd(8, V);
-          V_block = fit(cdiv(V, 8), 256, 16);
-          BLOCK_T = floor_quotient(256, V_block);
-          BLOCK_V = V_block * 8;
-          factor_packed2 = plan.workspace.take(T * V,
-                                               x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
-          launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_factor_packed2),
-                          shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
-                          cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, label, d_loss, peak, total_raw, loss_sum, raw,
-                          factor_packed2, params.cap > 0.0, !(params.cap > 0.0), BLOCK_T, BLOCK_V, T, V,
-                          params.ignore_index, label.stride[0], peak.stride[0], total_raw.stride[0], cdiv(V, BLOCK_V),
-                          floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1, params.cap, params.label_smoothing,
-                          1.0 - params.label_smoothing, params.z_loss);
-          VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
-          D_block = fit(cdiv(D, 8), 256, 16);
-          BLOCK_T = floor_quotient(256, D_block);
-          BLOCK_D = D_block * 8;
-          factor_packed3 = plan.workspace.take(T * D,
-                                               x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
-          launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_factor_packed3),
-                          shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
-                          cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 256, x, label, peak, factor_packed3, params.cap > 0.0,
-                          !(params.cap > 0.0), BLOCK_D, BLOCK_T, D, T, V, cdiv(D, BLOCK_D),
-                          floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, params.ignore_index,
-                          label.stride[0], peak.stride[0], x.stride[0], x.stride[1]);
           VECTOR_ = gcd(gcd(8, V), D);
           programs = cdiv(V, 128) * cdiv(D, 64) < multiprocessors(plan) && T > 1024 ? multiprocessors(plan) * 4 : 0;
           d_weight_sum_parts = most(least((T + 31) / 32, most(floor_quotient(programs, most((V + 127) / 128 * ((D + 63)
@@ -8584,7 +9259,7 @@ struct CallMean {
                          d_weight.stride[1], d_weight_sum_parts);
           }
         } else {
-          VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(d_weight, 1));
+          VECTOR_ = gcd(gcd(8, D), vector_of(d_weight, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(V * cdiv(D, 8), 1)) <= 1 ? int64_t(256) : 32;
           D_block = fit(cdiv(D, 8), count, 16);
           BLOCK_T = fit(T, floor_quotient(256, fit(V, floor_quotient(count, D_block), 16) * D_block), 16);
@@ -8599,14 +9274,11 @@ struct CallMean {
           }
           launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_weight_sum2),
                           shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
-                          cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, label, d_loss, peak,
-                          total_raw, loss_sum, d_weight, raw, d_weight_sum_parts2, params.cap > 0.0, d_weight.present,
-                          !(params.cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V, D, T, V, cdiv(T, BLOCK_T), cdiv(D, BLOCK_D),
-                          floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_weight.stride[0],
-                          d_weight.stride[1], params.ignore_index, label.stride[0], d_weight_sum_parts,
-                          floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, peak.stride[0],
-                          total_raw.stride[0], x.stride[0], x.stride[1], params.cap, params.label_smoothing,
-                          1.0 - params.label_smoothing, params.z_loss);
+                          cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, d_weight, factor_packed2,
+                          factor_packed3, d_weight_sum_parts2, d_weight.present, BLOCK_D, BLOCK_T, BLOCK_V, D, T, V,
+                          cdiv(T, BLOCK_T), cdiv(D, BLOCK_D), floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1,
+                          d_weight.stride[0], d_weight.stride[1], d_weight_sum_parts,
+                          floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
           if (d_weight_sum_parts > 1) {
             VECTOR_ = gcd(gcd(8, D), vector_of(d_weight, 1));
             count = floor_quotient(multiprocessors(plan) * 1024, most(V * D, 1));
@@ -9004,7 +9676,7 @@ struct CallSum {
             D_block = 0;
     Buffer d_raw_row2, d_raw_row, d_total_raw, shift, total_max, d_x_sum_parts2, passing_start_parts2,
            passing_stop_parts, passing_count_parts, passing_start, passing_stop, passing_count, d_weight_sum_parts2,
-           raw_parts2, raw, factor_packed, factor_packed2, factor_packed3;
+           raw_parts2, factor_packed, factor_packed2, factor_packed3;
     bool is_product = 0, is_product2 = 0;
     INDEX = largest({plan.reach, T * V, (T + 31) / 32, (D + 63) / 64, (T + 2047) / 2048, (V + 31) / 32, (D + 31) / 32,
             (V + 63) / 64}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
@@ -9120,13 +9792,21 @@ struct CallSum {
         if (raw_parts > 1) {
           raw_parts2 = plan.workspace.take(raw_parts * T * V, plan.real);
         }
-        raw = plan.workspace.take(T * V, plan.real);
-        launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw_product),
+        const auto term = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32;
+        factor_packed = plan.workspace.take(T * V,
+                                            plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? term : plan.real);
+        const auto term2 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32;
+        factor_packed2 = plan.workspace.take(T * V,
+                                             plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? term2 : plan.real);
+        launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_backward_raw_product),
                        kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                       VECTOR_, INDEX, (T + 127) / 128 * ((V + 63) / 64) * raw_parts, 128, x, weight, raw, raw_parts2,
-                       D, (D + 31) / 32, T, V, raw_parts, floor_quotient(4611686018427387904, raw_parts) + 1,
+                       VECTOR_, INDEX, (T + 127) / 128 * ((V + 63) / 64) * raw_parts, 128, x, weight, label, d_loss,
+                       peak, total_raw, factor_packed, factor_packed2, raw_parts2, params.cap > 0.0,
+                       !(params.cap > 0.0), D, (D + 31) / 32, T, V, params.ignore_index, label.stride[0], raw_parts,
+                       floor_quotient(4611686018427387904, raw_parts) + 1, peak.stride[0], total_raw.stride[0],
                        (V + 63) / 64, floor_quotient(4611686018427387904, (V + 63) / 64) + 1, weight.stride[0],
-                       weight.stride[1], x.stride[0], x.stride[1]);
+                       weight.stride[1], x.stride[0], x.stride[1], params.cap, params.label_smoothing,
+                       1.0 - params.label_smoothing, params.z_loss);
         if (raw_parts > 1) {
           VECTOR_ = gcd(8, V);
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
@@ -9134,9 +9814,12 @@ struct CallSum {
           BLOCK_V = fit(V, count2, 16);
           BLOCK_PART = fit(raw_parts, floor_quotient(256, fit(T, floor_quotient(count2, BLOCK_V), 16) * BLOCK_V), 16);
           BLOCK_T = floor_quotient(256, BLOCK_PART * BLOCK_V);
-          launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw_product_finish), VECTOR_,
-                       cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, raw, raw_parts2, BLOCK_PART, BLOCK_T, BLOCK_V, T, V,
-                       raw_parts, cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_backward_raw_product_finish), VECTOR_,
+                       cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, label, d_loss, peak, total_raw, factor_packed,
+                       factor_packed2, raw_parts2, params.cap > 0.0, !(params.cap > 0.0), BLOCK_PART, BLOCK_T, BLOCK_V,
+                       T, V, params.ignore_index, label.stride[0], raw_parts, peak.stride[0], total_raw.stride[0],
+                       cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1, params.cap,
+                       params.label_smoothing, 1.0 - params.label_smoothing, params.z_loss);
         }
       } else {
         VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
@@ -9152,14 +9835,21 @@ struct CallSum {
         if (raw_parts > 1) {
           raw_parts2 = plan.workspace.take(raw_parts * T * V, plan.real);
         }
-        raw = plan.workspace.take(T * V, plan.real);
-        launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw),
+        const auto term3 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32;
+        factor_packed = plan.workspace.take(T * V,
+                                            plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? term3 : plan.real);
+        const auto term4 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32;
+        factor_packed2 = plan.workspace.take(T * V,
+                                             plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? term4 : plan.real);
+        launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_backward_raw),
                         shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
-                        cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V) * raw_parts, 256, x, weight, raw, raw_parts2, BLOCK_D,
-                        BLOCK_T, BLOCK_V, D, T, V, cdiv(D, BLOCK_D), raw_parts,
-                        floor_quotient(4611686018427387904, raw_parts) + 1, cdiv(V, BLOCK_V),
-                        floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1, weight.stride[0], weight.stride[1],
-                        x.stride[0], x.stride[1]);
+                        cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V) * raw_parts, 256, x, weight, label, d_loss, peak, total_raw,
+                        factor_packed, factor_packed2, raw_parts2, params.cap > 0.0, !(params.cap > 0.0), BLOCK_D,
+                        BLOCK_T, BLOCK_V, D, T, V, cdiv(D, BLOCK_D), params.ignore_index, label.stride[0], raw_parts,
+                        floor_quotient(4611686018427387904, raw_parts) + 1, peak.stride[0], total_raw.stride[0],
+                        cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1, weight.stride[0],
+                        weight.stride[1], x.stride[0], x.stride[1], params.cap, params.label_smoothing,
+                        1.0 - params.label_smoothing, params.z_loss);
         if (raw_parts > 1) {
           VECTOR_ = gcd(8, V);
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
@@ -9167,27 +9857,17 @@ struct CallSum {
           BLOCK_V = fit(V, count2, 16);
           BLOCK_PART = fit(raw_parts, floor_quotient(256, fit(T, floor_quotient(count2, BLOCK_V), 16) * BLOCK_V), 16);
           BLOCK_T = floor_quotient(256, BLOCK_PART * BLOCK_V);
-          launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw_product_finish), VECTOR_,
-                       cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, raw, raw_parts2, BLOCK_PART, BLOCK_T, BLOCK_V, T, V,
-                       raw_parts, cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_backward_raw_product_finish), VECTOR_,
+                       cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, label, d_loss, peak, total_raw, factor_packed,
+                       factor_packed2, raw_parts2, params.cap > 0.0, !(params.cap > 0.0), BLOCK_PART, BLOCK_T, BLOCK_V,
+                       T, V, params.ignore_index, label.stride[0], raw_parts, peak.stride[0], total_raw.stride[0],
+                       cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1, params.cap,
+                       params.label_smoothing, 1.0 - params.label_smoothing, params.z_loss);
         }
       }
       is_product2 = plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1);
       if (d_x.present) {
         if (is_product2) {
-          VECTOR_ = gcd(8, V);
-          V_block = fit(cdiv(V, 8), 256, 16);
-          BLOCK_T = floor_quotient(256, V_block);
-          BLOCK_V = V_block * 8;
-          factor_packed = plan.workspace.take(T * V,
-                                              x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
-          launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_backward_factor_packed),
-                          shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
-                          cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, label, d_loss, peak, total_raw, raw, factor_packed,
-                          params.cap > 0.0, !(params.cap > 0.0), BLOCK_T, BLOCK_V, T, V, params.ignore_index,
-                          label.stride[0], peak.stride[0], total_raw.stride[0], cdiv(V, BLOCK_V),
-                          floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1, params.cap, params.label_smoothing,
-                          1.0 - params.label_smoothing, params.z_loss);
           VECTOR_ = gcd(gcd(gcd(8, V), D), vector_of(weight, 1));
           programs = cdiv(T, 128) * cdiv(D, 64) < multiprocessors(plan) && V > 1024 ? multiprocessors(plan) * 4 : 0;
           d_x_sum_parts = most(least((V + 31) / 32, most(floor_quotient(programs, most((T + 127) / 128 * ((D + 63) /
@@ -9233,14 +9913,13 @@ struct CallSum {
           }
           launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_backward_d_x_sum2),
                           shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
-                          cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) * d_x_sum_parts, 256, weight, label, d_loss, peak,
-                          total_raw, d_x, raw, d_x_sum_parts2, params.cap > 0.0, d_x.present, !(params.cap > 0.0),
-                          BLOCK_D, BLOCK_T, BLOCK_V, D, T, V, cdiv(V, BLOCK_V), cdiv(D, BLOCK_D),
+                          cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) * d_x_sum_parts, 256, weight, label, peak, d_x,
+                          factor_packed, d_x_sum_parts2, params.cap > 0.0, d_x.present, !(params.cap > 0.0), BLOCK_D,
+                          BLOCK_T, BLOCK_V, D, T, V, cdiv(V, BLOCK_V), cdiv(D, BLOCK_D),
                           floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_x.stride[0], d_x.stride[1],
                           params.ignore_index, label.stride[0], d_x_sum_parts,
-                          floor_quotient(4611686018427387904, d_x_sum_parts) + 1, peak.stride[0], total_raw.stride[0],
-                          weight.stride[0], weight.stride[1], params.cap, params.label_smoothing,
-                          1.0 - params.label_smoothing, params.z_loss);
+                          floor_quotient(4611686018427387904, d_x_sum_parts) + 1, peak.stride[0], weight.stride[0],
+                          weight.stride[1]);
           if (d_x_sum_parts > 1) {
             VECTOR_ = gcd(gcd(8, D), vector_of(d_x, 1));
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * D, 1));
@@ -9258,32 +9937,20 @@ struct CallSum {
         }
       }
       if (d_weight.present) {
+        VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
+        D_block = fit(cdiv(D, 8), 256, 16);
+        BLOCK_T = floor_quotient(256, D_block);
+        BLOCK_D = D_block * 8;
+        const auto term5 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32;
+        factor_packed3 = plan.workspace.take(T * D,
+                                             plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? term5 : plan.real);
+        launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_factor_packed3),
+                        shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
+                        cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 256, x, label, peak, factor_packed3, params.cap > 0.0,
+                        !(params.cap > 0.0), BLOCK_D, BLOCK_T, D, T, V, cdiv(D, BLOCK_D),
+                        floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, params.ignore_index, label.stride[0],
+                        peak.stride[0], x.stride[0], x.stride[1]);
         if (is_product2) {
-          VECTOR_ = gcd(8, V);
-          V_block = fit(cdiv(V, 8), 256, 16);
-          BLOCK_T = floor_quotient(256, V_block);
-          BLOCK_V = V_block * 8;
-          factor_packed2 = plan.workspace.take(T * V,
-                                               x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
-          launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_backward_factor_packed2),
-                          shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
-                          cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, label, d_loss, peak, total_raw, raw, factor_packed2,
-                          params.cap > 0.0, !(params.cap > 0.0), BLOCK_T, BLOCK_V, T, V, params.ignore_index,
-                          label.stride[0], peak.stride[0], total_raw.stride[0], cdiv(V, BLOCK_V),
-                          floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1, params.cap, params.label_smoothing,
-                          1.0 - params.label_smoothing, params.z_loss);
-          VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
-          D_block = fit(cdiv(D, 8), 256, 16);
-          BLOCK_T = floor_quotient(256, D_block);
-          BLOCK_D = D_block * 8;
-          factor_packed3 = plan.workspace.take(T * D,
-                                               x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
-          launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_factor_packed3),
-                          shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
-                          cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 256, x, label, peak, factor_packed3, params.cap > 0.0,
-                          !(params.cap > 0.0), BLOCK_D, BLOCK_T, D, T, V, cdiv(D, BLOCK_D),
-                          floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, params.ignore_index,
-                          label.stride[0], peak.stride[0], x.stride[0], x.stride[1]);
           VECTOR_ = gcd(gcd(8, V), D);
           programs = cdiv(V, 128) * cdiv(D, 64) < multiprocessors(plan) && T > 1024 ? multiprocessors(plan) * 4 : 0;
           d_weight_sum_parts = most(least((T + 31) / 32, most(floor_quotient(programs, most((V + 127) / 128 * ((D + 63)
@@ -9313,7 +9980,7 @@ struct CallSum {
                          d_weight.stride[1], d_weight_sum_parts);
           }
         } else {
-          VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(d_weight, 1));
+          VECTOR_ = gcd(gcd(8, D), vector_of(d_weight, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(V * cdiv(D, 8), 1)) <= 1 ? int64_t(256) : 32;
           D_block = fit(cdiv(D, 8), count, 16);
           BLOCK_T = fit(T, floor_quotient(256, fit(V, floor_quotient(count, D_block), 16) * D_block), 16);
@@ -9328,14 +9995,11 @@ struct CallSum {
           }
           launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_backward_d_weight_sum2),
                           shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
-                          cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, label, d_loss, peak,
-                          total_raw, d_weight, raw, d_weight_sum_parts2, params.cap > 0.0, d_weight.present,
-                          !(params.cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V, D, T, V, cdiv(T, BLOCK_T), cdiv(D, BLOCK_D),
-                          floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_weight.stride[0],
-                          d_weight.stride[1], params.ignore_index, label.stride[0], d_weight_sum_parts,
-                          floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, peak.stride[0],
-                          total_raw.stride[0], x.stride[0], x.stride[1], params.cap, params.label_smoothing,
-                          1.0 - params.label_smoothing, params.z_loss);
+                          cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, d_weight, factor_packed2,
+                          factor_packed3, d_weight_sum_parts2, d_weight.present, BLOCK_D, BLOCK_T, BLOCK_V, D, T, V,
+                          cdiv(T, BLOCK_T), cdiv(D, BLOCK_D), floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1,
+                          d_weight.stride[0], d_weight.stride[1], d_weight_sum_parts,
+                          floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
           if (d_weight_sum_parts > 1) {
             VECTOR_ = gcd(gcd(8, D), vector_of(d_weight, 1));
             count = floor_quotient(multiprocessors(plan) * 1024, most(V * D, 1));

@@ -202,7 +202,7 @@ def linear_cross_entropy_mean_forward_peak_finish(
         mask2 = t_inside & part_inside2
         total_raw_parts = tl.load(total_raw_parts_ptr + (part2 * T + t), mask=mask2, other=0)
         peak_parts2 = tl.load(peak_parts_ptr + (part2 * T + t), mask=mask2, other=0, eviction_policy="evict_first")
-        total_raw_so_far += tl.where(part_inside2, total_raw_parts * maybe_rough_exp(peak_parts2 - chosen, ROUGH), 0.0)
+        total_raw_so_far = tl.where(part_inside2, total_raw_so_far + total_raw_parts * maybe_rough_exp(peak_parts2 - chosen, ROUGH), total_raw_so_far)
     total_raw = tl.sum(total_raw_so_far, 0, keep_dims=True)
     tl.store(peak_ptr + t * peak_stride_0, peak, mask=t_inside)
     tl.store(total_raw_ptr + t * total_raw_stride_0, total_raw, mask=t_inside)
@@ -320,7 +320,7 @@ def linear_cross_entropy_mean_forward_picked_sum_looped(
             d_inside = (d < D) | (D % BLOCK_D == 0)
             x = tl.load(x_ptr + (t * x_stride_0 + d * x_stride_1), mask=t_inside & d_inside, other=0).to(real)
             weight = tl.load(weight_ptr + (label * weight_stride_0 + d * weight_stride_1), mask=t_inside & d_inside & t_test5, other=0).to(real)
-            picked_sum_so_far += tl.where(d_inside, x * weight, 0.0)
+            picked_sum_so_far = tl.where(d_inside, picked_sum_so_far + x * weight, picked_sum_so_far)
         picked_sum = tl.sum(picked_sum_so_far, 1, keep_dims=True)
         aim_sum = tl.load(aim_sum_ptr + t, mask=t_inside, other=0)
         picked = tl.where(t_test5, tl.where(cap_0, cap * maybe_rough_tanh(divide(picked_sum, cap), ROUGH), picked_sum), float("nan"))
@@ -336,18 +336,19 @@ def linear_cross_entropy_mean_forward_picked_sum_looped(
 
 @triton.jit
 def linear_cross_entropy_mean_forward_summed(
-    loss_ptr, loss_sum_ptr, summed_parts_ptr, loss_sum_parts_ptr, parts, INDEX: tl.constexpr, real: tl.constexpr,
+    loss_ptr, loss_sum_ptr, summed_parts_ptr, loss_sum_parts_ptr, parts, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
     # summed = sum(total[t] - aim[t] + z_loss * total[t] ** 2.0 for t in T if label[t] != ignore_index)
     # loss_sum = sum(1 for t in T if label[t] != ignore_index)
     # loss = summed / float(loss_sum)
     parts = tl.cast(parts, INDEX)
-    loss_sum_so_far = tl.zeros([1024], tl.int64)
-    summed_so_far = tl.zeros([1024], real)
-    for part_start in range(0, parts, 1024):
-        part = part_start + tl.arange(0, 1024)
-        part_inside = part < parts
+    loss_sum_so_far = tl.zeros([BLOCK_PART], tl.int64)
+    summed_so_far = tl.zeros([BLOCK_PART], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_inside = (part < parts) | (BLOCK_PART == 1)
         loss_sum_parts = tl.load(loss_sum_parts_ptr + part, mask=part_inside, other=0)
         loss_sum_so_far += loss_sum_parts
         summed_parts = tl.load(summed_parts_ptr + part, mask=part_inside, other=0)
@@ -380,7 +381,7 @@ def linear_cross_entropy_mean_forward_picked_sum2(
         d_inside = (d < D) | (D % BLOCK_D == 0)
         x = tl.load(x_ptr + (t * x_stride_0 + d * x_stride_1), mask=t_inside & d_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (label * weight_stride_0 + d * weight_stride_1), mask=t_inside & d_inside & t_test & t_test2, other=0).to(real)
-        picked_sum_so_far += tl.where(d_inside, x * weight, 0.0)
+        picked_sum_so_far = tl.where(d_inside, picked_sum_so_far + x * weight, picked_sum_so_far)
     picked_sum = tl.sum(picked_sum_so_far, 1, keep_dims=True)
     tl.store(picked_sum_parts_ptr + (part * T + t), picked_sum, mask=t_inside)
 
@@ -477,15 +478,16 @@ def linear_cross_entropy_mean_forward_summed2(
 
 @triton.jit
 def linear_cross_entropy_mean_forward_summed_finish(
-    loss_ptr, loss_sum_ptr, summed_parts_ptr, loss_sum_parts_ptr, parts, INDEX: tl.constexpr, real: tl.constexpr,
+    loss_ptr, loss_sum_ptr, summed_parts_ptr, loss_sum_parts_ptr, parts, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
     parts = tl.cast(parts, INDEX)
-    loss_sum_so_far = tl.zeros([1024], tl.int64)
-    loss_sum_so_far2 = tl.zeros([1024], real)
-    for part_start in range(0, parts, 1024):
-        part = part_start + tl.arange(0, 1024)
-        part_inside = part < parts
+    loss_sum_so_far = tl.zeros([BLOCK_PART], tl.int64)
+    loss_sum_so_far2 = tl.zeros([BLOCK_PART], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_inside = (part < parts) | (BLOCK_PART == 1)
         summed_parts = tl.load(summed_parts_ptr + part, mask=part_inside, other=0)
         loss_sum_so_far += summed_parts
         loss_sum_parts = tl.load(loss_sum_parts_ptr + part, mask=part_inside, other=0)
@@ -860,16 +862,16 @@ def linear_cross_entropy_mean_backward_passing_start(
 @triton.jit
 def linear_cross_entropy_mean_backward_passing_start_finish(
     passing_start_ptr, passing_stop_ptr, passing_count_ptr, passing_start_parts_ptr, passing_stop_parts_ptr,
-    passing_count_parts_ptr, parts, INDEX: tl.constexpr, real: tl.constexpr,
+    passing_count_parts_ptr, parts, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
     parts = tl.cast(parts, INDEX)
-    passing_start_so_far = tl.full([1024], 9223372036854775807, tl.int64)
-    passing_stop_so_far = tl.zeros([1024], tl.int64)
-    passing_count_so_far = tl.zeros([1024], real)
-    for part_start in range(0, parts, 1024):
-        part = part_start + tl.arange(0, 1024)
-        part_inside = part < parts
+    passing_start_so_far = tl.full([BLOCK_PART], 9223372036854775807, tl.int64)
+    passing_stop_so_far = tl.zeros([BLOCK_PART], tl.int64)
+    passing_count_so_far = tl.zeros([BLOCK_PART], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_inside = (part < parts) | (BLOCK_PART == 1)
         passing_start_parts = tl.load(passing_start_parts_ptr + part, mask=part_inside, other=0)
         passing_start_so_far = tl.minimum(passing_start_so_far, tl.where(part_inside, passing_start_parts, 9223372036854775807))
         passing_stop_parts = tl.load(passing_stop_parts_ptr + part, mask=part_inside, other=0)
@@ -1040,15 +1042,31 @@ def linear_cross_entropy_mean_backward_d_weight_sum_finish(
 
 
 @triton.jit
+def linear_cross_entropy_mean_backward_weight_packed_wide(
+    weight_ptr, weight_packed_ptr, V, BLOCK_I0: tl.constexpr, BLOCK_I1: tl.constexpr, D: tl.constexpr,
+    weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # A factor of a product is copied into an order in which it is read in vectors.
+    V, D = [tl.cast(each, INDEX) for each in (V, D)]
+    program = tl.program_id(0).to(INDEX)
+    i1_tiles = tl.cdiv(D, BLOCK_I1)
+    i0 = program // i1_tiles * BLOCK_I0 + tl.arange(0, BLOCK_I0)[:, None]
+    i1 = program % i1_tiles * BLOCK_I1 + tl.arange(0, BLOCK_I1)[None, :]
+    mask = ((i0 < V) | (BLOCK_I0 == 1)) & ((i1 < D) | (D % BLOCK_I1 == 0))
+    weight = tl.load(weight_ptr + (i0 * weight_stride_0 + i1 * weight_stride_1), mask=mask, other=0).to(real)
+    tl.store(weight_packed_ptr + (i0 * D + i1), weight, mask=mask)
+
+
+@triton.jit
 def linear_cross_entropy_mean_backward_weights_product_wide_boxes(
-    x_ptr, weight_ptr, label_ptr, d_loss_ptr, peak_ptr, total_raw_ptr, loss_sum_ptr, weights_ptr, descriptors_ptr,
-    cap_ptr, label_smoothing_ptr, z_loss_ptr, T, V, chunk, chunk_start, device_multiprocessors, ignore_index: tl.int64,
-    label_stride_0, peak_stride_0, total_raw_stride_0, cap: tl.float64, cap_times_1_over_cap: tl.float64,
-    label_smoothing: tl.float64, one_minus_label_smoothing: tl.float64, one_over_cap: tl.float64, z_loss: tl.float64,
-    cap_0: tl.constexpr, cap_present: tl.constexpr, label_smoothing_present: tl.constexpr, not_cap_0: tl.constexpr,
-    z_loss_present: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, BLOCK_V: tl.constexpr, D: tl.constexpr,
-    weight_stride_0: tl.constexpr, x_stride_0: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
-    INDEX: tl.constexpr, ROUGH: tl.constexpr,
+    x_ptr, label_ptr, d_loss_ptr, peak_ptr, total_raw_ptr, loss_sum_ptr, weights_ptr, weight_packed_ptr,
+    descriptors_ptr, cap_ptr, label_smoothing_ptr, z_loss_ptr, T, V, chunk, chunk_start, device_multiprocessors,
+    ignore_index: tl.int64, label_stride_0, peak_stride_0, total_raw_stride_0, cap: tl.float64,
+    cap_times_1_over_cap: tl.float64, label_smoothing: tl.float64, one_minus_label_smoothing: tl.float64,
+    one_over_cap: tl.float64, z_loss: tl.float64, cap_0: tl.constexpr, cap_present: tl.constexpr,
+    label_smoothing_present: tl.constexpr, not_cap_0: tl.constexpr, z_loss_present: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_T: tl.constexpr, BLOCK_V: tl.constexpr, D: tl.constexpr, x_stride_0: tl.constexpr, FLOAT: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # raw[t, v] = sum(x[t, d] * weight[v, d] for d in D)
     # total_max[t] = detach(peak[t])
@@ -1076,8 +1094,7 @@ def linear_cross_entropy_mean_backward_weights_product_wide_boxes(
     # weights[t, v] = (d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap
     # ...
     T, V, chunk, chunk_start = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start)]
-    device_multiprocessors, D = [tl.cast(each, INDEX) for each in (device_multiprocessors, D)]
-    weight_stride_0, x_stride_0 = [tl.cast(each, INDEX) for each in (weight_stride_0, x_stride_0)]
+    device_multiprocessors, D, x_stride_0 = [tl.cast(each, INDEX) for each in (device_multiprocessors, D, x_stride_0)]
     cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
     label_smoothing = tl.load(label_smoothing_ptr).to(tl.float64) if label_smoothing_present else label_smoothing
     z_loss = tl.load(z_loss_ptr).to(tl.float64) if z_loss_present else z_loss
@@ -1102,7 +1119,7 @@ def linear_cross_entropy_mean_backward_weights_product_wide_boxes(
     d_aim_sum = -quotient
     product3 = quotient * cap * one_over_cap
     x_tiles = tl.make_tensor_descriptor(x_ptr, [T, D], [x_stride_0, 1], [BLOCK_T, BLOCK_D])
-    weight_tiles = tl.make_tensor_descriptor(weight_ptr, [V, D], [weight_stride_0, 1], [BLOCK_V, BLOCK_D])
+    weight_packed_tiles = tl.make_tensor_descriptor(weight_packed_ptr, [V, D], [D, 1], [BLOCK_V, BLOCK_D])
     product7 = d_summed * z_loss
     test2 = V > 0
     d_picked = -(d_summed * one_minus_label_smoothing)
@@ -1115,8 +1132,8 @@ def linear_cross_entropy_mean_backward_weights_product_wide_boxes(
         sum_so_far = tl.zeros([BLOCK_T, BLOCK_V], tl.float32)
         for d_start in range(0, D, BLOCK_D):
             x = x_tiles.load([tl.cast(t_start, tl.int32), tl.cast(d_start, tl.int32)])
-            weight = weight_tiles.load([tl.cast(chunk_start + v_start, tl.int32), tl.cast(d_start, tl.int32)]).T
-            sum_so_far = tl.dot(x, weight, sum_so_far)
+            weight_packed = weight_packed_tiles.load([tl.cast(chunk_start + v_start, tl.int32), tl.cast(d_start, tl.int32)]).T
+            sum_so_far = tl.dot(x, weight_packed, sum_so_far)
         t = t_start + tl.arange(0, BLOCK_T)[:, None]
         t_inside = (t < T) | (BLOCK_T == 1)
         v = v_start + tl.arange(0, BLOCK_V)[None, :]
@@ -1157,14 +1174,14 @@ def linear_cross_entropy_mean_backward_weights_product_wide_boxes(
 
 @triton.jit
 def linear_cross_entropy_mean_backward_weights_product_wide(
-    x_ptr, weight_ptr, label_ptr, d_loss_ptr, peak_ptr, total_raw_ptr, loss_sum_ptr, weights_ptr, weights_parts_ptr,
-    cap_ptr, label_smoothing_ptr, z_loss_ptr, T, V, chunk, chunk_start, ignore_index: tl.int64, label_stride_0, parts,
-    peak_stride_0, total_raw_stride_0, cap: tl.float64, cap_times_1_over_cap: tl.float64, label_smoothing: tl.float64,
-    one_minus_label_smoothing: tl.float64, one_over_cap: tl.float64, z_loss: tl.float64, cap_0: tl.constexpr,
-    cap_present: tl.constexpr, label_smoothing_present: tl.constexpr, not_cap_0: tl.constexpr,
+    x_ptr, label_ptr, d_loss_ptr, peak_ptr, total_raw_ptr, loss_sum_ptr, weights_ptr, weight_packed_ptr,
+    weights_parts_ptr, cap_ptr, label_smoothing_ptr, z_loss_ptr, T, V, chunk, chunk_start, ignore_index: tl.int64,
+    label_stride_0, parts, peak_stride_0, total_raw_stride_0, cap: tl.float64, cap_times_1_over_cap: tl.float64,
+    label_smoothing: tl.float64, one_minus_label_smoothing: tl.float64, one_over_cap: tl.float64, z_loss: tl.float64,
+    cap_0: tl.constexpr, cap_present: tl.constexpr, label_smoothing_present: tl.constexpr, not_cap_0: tl.constexpr,
     z_loss_present: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, BLOCK_V: tl.constexpr, D: tl.constexpr,
-    weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr,
-    FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, ROUGH: tl.constexpr,
+    x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    ROUGH: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # raw[t, v] = sum(x[t, d] * weight[v, d] for d in D)
@@ -1231,8 +1248,8 @@ def linear_cross_entropy_mean_backward_weights_product_wide(
         d_left = d_start + tl.arange(0, BLOCK_D)[None, :]
         d_right = d_start + tl.arange(0, BLOCK_D)[:, None]
         x = tl.load(x_ptr + (t_left * x_stride_0 + d_left * x_stride_1), mask=t_left_inside & ((d_left < D) | (D % BLOCK_D == 0)), other=0)
-        weight = tl.load(weight_ptr + (v_right_index * weight_stride_0 + d_right * weight_stride_1), mask=v_right_inside & ((d_right < D) | (D % BLOCK_D == 0)) & v_right_test, other=0)
-        weights_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), weights_so_far, input_precision="bf16x6")
+        weight_packed = tl.load(weight_packed_ptr + (v_right_index * D + d_right), mask=v_right_inside & ((d_right < D) | (D % BLOCK_D == 0)) & v_right_test, other=0)
+        weights_so_far = tl.dot(x.to(FLOAT), weight_packed.to(FLOAT), weights_so_far, input_precision="bf16x6")
     d_loss = tl.load(d_loss_ptr).to(tl.float32)
     loss_sum = tl.load(loss_sum_ptr)
     label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
@@ -1357,6 +1374,243 @@ def linear_cross_entropy_mean_backward_weights_product_wide_finish(
 
 
 @triton.jit
+def linear_cross_entropy_mean_backward_weights_product_wide_boxes2(
+    x_ptr, weight_ptr, label_ptr, d_loss_ptr, peak_ptr, total_raw_ptr, loss_sum_ptr, weights_ptr, descriptors_ptr,
+    cap_ptr, label_smoothing_ptr, z_loss_ptr, T, V, chunk, chunk_start, device_multiprocessors, ignore_index: tl.int64,
+    label_stride_0, peak_stride_0, total_raw_stride_0, cap: tl.float64, cap_times_1_over_cap: tl.float64,
+    label_smoothing: tl.float64, one_minus_label_smoothing: tl.float64, one_over_cap: tl.float64, z_loss: tl.float64,
+    cap_0: tl.constexpr, cap_present: tl.constexpr, label_smoothing_present: tl.constexpr, not_cap_0: tl.constexpr,
+    z_loss_present: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, BLOCK_V: tl.constexpr, D: tl.constexpr,
+    weight_stride_0: tl.constexpr, x_stride_0: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # raw[t, v] = sum(x[t, d] * weight[v, d] for d in D)
+    # total_max[t] = detach(peak[t])
+    # shift[t] = detach(0.0 if peak[t] == -inf else peak[t])
+    # total_scale[t] = (nan if peak[t] == -inf else 1.0) if V > 0 else 0.0
+    # total_sum[t] = total_raw[t] * total_scale[t]
+    # total[t] = detach(total_max[t]) if isinf(detach(total_max[t])) else detach(total_max[t]) + log(total_sum[t])
+    # d_summed = d_loss / float(loss_sum)
+    # d_aim[t: T] = -d_summed
+    # d_aim_sum[t] = d_aim[t] * label_smoothing / float(V)
+    # d_picked[t] = d_aim[t] * (1.0 - label_smoothing)
+    # d_total[t] = (d_summed * z_loss * (2.0 * total[t]) if label[t] != ignore_index else 0.0) + (d_summed if
+    #     label[t] != ignore_index else 0.0)
+    # d_total_sum[t] = d_total[t] / total_sum[t]
+    # d_total_raw[t] = d_total_sum[t] * total_scale[t]
+    # d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
+    # d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
+    # d_raw_row2[t] = d_aim_sum[t] * cap
+    # part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+    # part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+    # part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+    # part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+    # part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+    # part6[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+    # weights[t, v] = (d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap
+    # ...
+    T, V, chunk, chunk_start = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start)]
+    device_multiprocessors, D = [tl.cast(each, INDEX) for each in (device_multiprocessors, D)]
+    weight_stride_0, x_stride_0 = [tl.cast(each, INDEX) for each in (weight_stride_0, x_stride_0)]
+    cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
+    label_smoothing = tl.load(label_smoothing_ptr).to(tl.float64) if label_smoothing_present else label_smoothing
+    z_loss = tl.load(z_loss_ptr).to(tl.float64) if z_loss_present else z_loss
+    cap_times_1_over_cap = cap * (1.0 / cap) if cap_present else cap_times_1_over_cap
+    one_minus_label_smoothing = 1.0 - label_smoothing if label_smoothing_present else one_minus_label_smoothing
+    one_over_cap = 1.0 / cap if cap_present else one_over_cap
+    cap_0 = cap > 0.0 if cap_present else cap_0
+    not_cap_0 = ~(cap > 0.0) if cap_present else not_cap_0
+    cap, cap_times_1_over_cap = [tl.cast(each, tl.float32) for each in (cap, cap_times_1_over_cap)]
+    label_smoothing = tl.cast(label_smoothing, tl.float32)
+    one_minus_label_smoothing = tl.cast(one_minus_label_smoothing, tl.float32)
+    one_over_cap, z_loss = [tl.cast(each, tl.float32) for each in (one_over_cap, z_loss)]
+    chunk, chunk_start = [each // VECTOR * VECTOR for each in (chunk, chunk_start)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    count = tl.cdiv(T, BLOCK_T)
+    count2 = tl.cdiv(chunk, BLOCK_V)
+    weights_tiles = tl.make_tensor_descriptor(weights_ptr, [T, chunk], [chunk, 1], [BLOCK_T, BLOCK_V])
+    d_loss = tl.load(d_loss_ptr).to(tl.float32)
+    loss_sum = tl.load(loss_sum_ptr)
+    d_summed = tl.div_rn(d_loss, loss_sum.to(tl.float32))
+    quotient = tl.div_rn(d_summed * label_smoothing, V.to(tl.float32))
+    d_aim_sum = -quotient
+    product3 = quotient * cap * one_over_cap
+    x_tiles = tl.make_tensor_descriptor(x_ptr, [T, D], [x_stride_0, 1], [BLOCK_T, BLOCK_D])
+    weight_tiles = tl.make_tensor_descriptor(weight_ptr, [V, D], [weight_stride_0, 1], [BLOCK_V, BLOCK_D])
+    product7 = d_summed * z_loss
+    test2 = V > 0
+    d_picked = -(d_summed * one_minus_label_smoothing)
+    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
+        band_start = tile // (count2 * 8) * 8
+        in_band = tile % (count2 * 8)
+        band_size = tl.minimum(count - band_start, 8)
+        t_start = (band_start + in_band % band_size) * BLOCK_T
+        v_start = in_band // band_size * BLOCK_V
+        sum_so_far = tl.zeros([BLOCK_T, BLOCK_V], tl.float32)
+        for d_start in range(0, D, BLOCK_D):
+            x = x_tiles.load([tl.cast(t_start, tl.int32), tl.cast(d_start, tl.int32)])
+            weight = weight_tiles.load([tl.cast(chunk_start + v_start, tl.int32), tl.cast(d_start, tl.int32)]).T
+            sum_so_far = tl.dot(x, weight, sum_so_far)
+        t = t_start + tl.arange(0, BLOCK_T)[:, None]
+        t_inside = (t < T) | (BLOCK_T == 1)
+        v = v_start + tl.arange(0, BLOCK_V)[None, :]
+        label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
+        peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
+        total_raw = tl.load(total_raw_ptr + t * total_raw_stride_0, mask=t_inside, other=0)
+        v_index = v + chunk_start
+        t_test = label != ignore_index
+        t_test2 = t_test & not_cap_0
+        t_test3 = t_test & cap_0
+        t_test4 = t_test2 | t_test3
+        abs_value = tl.abs(peak)
+        t_test6 = t_test & (abs_value != float("inf"))
+        t_test7 = t_test6 & not_cap_0
+        t_test9 = t_test6 & cap_0
+        t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+        t_test15 = t_test14 & not_cap_0
+        t_test17 = t_test14 & cap_0
+        d_raw_row = tl.where(t_test2, d_aim_sum, 0.0)
+        t_test21 = peak == float("-inf")
+        total_scale = tl.where(test2, tl.where(t_test21, float("nan"), 1.0), 0.0)
+        total_sum = total_raw * total_scale
+        total3 = tl.where(abs_value == float("inf"), peak, peak + libdevice.log(total_sum))
+        d_total = tl.where(t_test, product7 * (2.0 * total3), 0.0) + tl.where(t_test, d_summed, 0.0)
+        d_total_sum = tl.div_rn(d_total, total_sum)
+        d_total_raw = d_total_sum * total_scale
+        shift = tl.where(t_test21, 0.0, peak)
+        test = (v_index < V) & ((((t_test4 | t_test7) | t_test9) | t_test15) | t_test17)
+        tanh_value = maybe_rough_tanh(one_over_cap * sum_so_far, ROUGH)
+        difference = 1.0 - tanh_value * tanh_value
+        exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, sum_so_far) - shift, ROUGH)
+        total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
+        total5 = tl.where(t_test4, d_raw_row + tl.where(t_test3, -(product3 * difference), 0.0), 0.0) + tl.where(t_test7 | t_test9, total4, 0.0)
+        test3 = label == tl.cast(v_index, tl.int64)
+        total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * difference * (tl.where(test3, d_picked, 0.0) * cap), 0.0)
+        weights_tiles.store([tl.cast(t_start, tl.int32), tl.cast(v_start, tl.int32)], tl.where(test, total5 + tl.where(t_test15 | t_test17, total6, 0.0), 0.0).to(weights_tiles.dtype))
+
+
+@triton.jit
+def linear_cross_entropy_mean_backward_weights_product_wide2(
+    x_ptr, weight_ptr, label_ptr, d_loss_ptr, peak_ptr, total_raw_ptr, loss_sum_ptr, weights_ptr, weights_parts_ptr,
+    cap_ptr, label_smoothing_ptr, z_loss_ptr, T, V, chunk, chunk_start, ignore_index: tl.int64, label_stride_0, parts,
+    peak_stride_0, total_raw_stride_0, cap: tl.float64, cap_times_1_over_cap: tl.float64, label_smoothing: tl.float64,
+    one_minus_label_smoothing: tl.float64, one_over_cap: tl.float64, z_loss: tl.float64, cap_0: tl.constexpr,
+    cap_present: tl.constexpr, label_smoothing_present: tl.constexpr, not_cap_0: tl.constexpr,
+    z_loss_present: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, BLOCK_V: tl.constexpr, D: tl.constexpr,
+    weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr,
+    FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # raw[t, v] = sum(x[t, d] * weight[v, d] for d in D)
+    # total_max[t] = detach(peak[t])
+    # shift[t] = detach(0.0 if peak[t] == -inf else peak[t])
+    # total_scale[t] = (nan if peak[t] == -inf else 1.0) if V > 0 else 0.0
+    # total_sum[t] = total_raw[t] * total_scale[t]
+    # total[t] = detach(total_max[t]) if isinf(detach(total_max[t])) else detach(total_max[t]) + log(total_sum[t])
+    # d_summed = d_loss / float(loss_sum)
+    # d_aim[t: T] = -d_summed
+    # d_aim_sum[t] = d_aim[t] * label_smoothing / float(V)
+    # d_picked[t] = d_aim[t] * (1.0 - label_smoothing)
+    # d_total[t] = (d_summed * z_loss * (2.0 * total[t]) if label[t] != ignore_index else 0.0) + (d_summed if
+    #     label[t] != ignore_index else 0.0)
+    # d_total_sum[t] = d_total[t] / total_sum[t]
+    # d_total_raw[t] = d_total_sum[t] * total_scale[t]
+    # d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
+    # d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
+    # d_raw_row2[t] = d_aim_sum[t] * cap
+    # part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+    # part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+    # part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+    # part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+    # part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+    # part6[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+    # weights[t, v] = (d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap
+    # ...
+    T, V, chunk, chunk_start, parts, D = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start, parts, D)]
+    cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
+    label_smoothing = tl.load(label_smoothing_ptr).to(tl.float64) if label_smoothing_present else label_smoothing
+    z_loss = tl.load(z_loss_ptr).to(tl.float64) if z_loss_present else z_loss
+    cap_times_1_over_cap = cap * (1.0 / cap) if cap_present else cap_times_1_over_cap
+    one_minus_label_smoothing = 1.0 - label_smoothing if label_smoothing_present else one_minus_label_smoothing
+    one_over_cap = 1.0 / cap if cap_present else one_over_cap
+    cap_0 = cap > 0.0 if cap_present else cap_0
+    not_cap_0 = ~(cap > 0.0) if cap_present else not_cap_0
+    cap, cap_times_1_over_cap = [tl.cast(each, tl.float32) for each in (cap, cap_times_1_over_cap)]
+    label_smoothing = tl.cast(label_smoothing, tl.float32)
+    one_minus_label_smoothing = tl.cast(one_minus_label_smoothing, tl.float32)
+    one_over_cap, z_loss = [tl.cast(each, tl.float32) for each in (one_over_cap, z_loss)]
+    chunk, chunk_start = [each // VECTOR * VECTOR for each in (chunk, chunk_start)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    v_tiles = tl.cdiv(chunk, BLOCK_V)
+    band_start = cell // (v_tiles * 8) * 8
+    in_band = cell % (v_tiles * 8)
+    band_size = tl.minimum(tl.cdiv(T, BLOCK_T) - band_start, 8)
+    t_start = (band_start + in_band % band_size) * BLOCK_T
+    v_start = in_band // band_size * BLOCK_V
+    t_left = t_start + tl.arange(0, BLOCK_T)[:, None]
+    t = t_start + tl.arange(0, BLOCK_T)[:, None]
+    v_right = v_start + tl.arange(0, BLOCK_V)[None, :]
+    v = v_start + tl.arange(0, BLOCK_V)[None, :]
+    part = program % parts
+    t_left_inside = (t_left < T) | (BLOCK_T == 1)
+    t_inside = (t < T) | (BLOCK_T == 1)
+    v_right_inside = (v_right < chunk) | (BLOCK_V == 1)
+    v_inside = (v < chunk) | (BLOCK_V == 1)
+    weights_so_far = tl.zeros([BLOCK_T, BLOCK_V], tl.float32)
+    v_right_index = v_right + chunk_start
+    v_right_test = v_right_index < V
+    for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
+        d_start = tile * BLOCK_D
+        d_left = d_start + tl.arange(0, BLOCK_D)[None, :]
+        d_right = d_start + tl.arange(0, BLOCK_D)[:, None]
+        x = tl.load(x_ptr + (t_left * x_stride_0 + d_left * x_stride_1), mask=t_left_inside & ((d_left < D) | (D % BLOCK_D == 0)), other=0)
+        weight = tl.load(weight_ptr + (v_right_index * weight_stride_0 + d_right * weight_stride_1), mask=v_right_inside & ((d_right < D) | (D % BLOCK_D == 0)) & v_right_test, other=0)
+        weights_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), weights_so_far, input_precision="bf16x6")
+    d_loss = tl.load(d_loss_ptr).to(tl.float32)
+    loss_sum = tl.load(loss_sum_ptr)
+    label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
+    peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
+    total_raw = tl.load(total_raw_ptr + t * total_raw_stride_0, mask=t_inside, other=0)
+    d_summed = tl.div_rn(d_loss, loss_sum.to(tl.float32))
+    quotient = tl.div_rn(d_summed * label_smoothing, V.to(tl.float32))
+    d_aim_sum = -quotient
+    d_picked = -(d_summed * one_minus_label_smoothing)
+    v_index = v + chunk_start
+    t_test = label != ignore_index
+    t_test2 = t_test & not_cap_0
+    t_test3 = t_test & cap_0
+    t_test4 = t_test2 | t_test3
+    abs_value = tl.abs(peak)
+    t_test6 = t_test & (abs_value != float("inf"))
+    t_test7 = t_test6 & not_cap_0
+    t_test9 = t_test6 & cap_0
+    t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+    t_test15 = t_test14 & not_cap_0
+    t_test17 = t_test14 & cap_0
+    d_raw_row = tl.where(t_test2, d_aim_sum, 0.0)
+    t_test21 = peak == float("-inf")
+    total_scale = tl.where(V > 0, tl.where(t_test21, float("nan"), 1.0), 0.0)
+    total_sum = total_raw * total_scale
+    total3 = tl.where(abs_value == float("inf"), peak, peak + libdevice.log(total_sum))
+    d_total = tl.where(t_test, d_summed * z_loss * (2.0 * total3), 0.0) + tl.where(t_test, d_summed, 0.0)
+    d_total_sum = tl.div_rn(d_total, total_sum)
+    d_total_raw = d_total_sum * total_scale
+    shift = tl.where(t_test21, 0.0, peak)
+    test = (v_index < V) & ((((t_test4 | t_test7) | t_test9) | t_test15) | t_test17)
+    tanh_value = maybe_rough_tanh(one_over_cap * weights_so_far, ROUGH)
+    difference = 1.0 - tanh_value * tanh_value
+    total = d_raw_row + tl.where(t_test3, -(quotient * cap * one_over_cap * difference), 0.0)
+    exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights_so_far) - shift, ROUGH)
+    total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
+    test3 = label == tl.cast(v_index, tl.int64)
+    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * difference * (tl.where(test3, d_picked, 0.0) * cap), 0.0)
+    total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
+    tl.store(weights_parts_ptr + (part * (T * chunk) + t * chunk + v), weights_so_far, mask=(parts > 1) & t_inside & v_inside)
+    tl.store(weights_ptr + (t * chunk + v), tl.where(test, total7, 0.0), mask=(parts == 1) & t_inside & v_inside)
+
+
+@triton.jit
 def linear_cross_entropy_mean_backward_weights_wide(
     x_ptr, weight_ptr, label_ptr, d_loss_ptr, peak_ptr, total_raw_ptr, loss_sum_ptr, weights_ptr, weights_parts_ptr,
     cap_ptr, label_smoothing_ptr, z_loss_ptr, T, V, chunk, chunk_start, ignore_index: tl.int64, label_stride_0, parts,
@@ -1423,7 +1677,7 @@ def linear_cross_entropy_mean_backward_weights_wide(
         d_inside = (d < D) | (D % BLOCK_D == 0)
         x = tl.load(x_ptr + (t * x_stride_0 + d * x_stride_1), mask=t_inside & d_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (v_index * weight_stride_0 + d * weight_stride_1), mask=v_inside & d_inside & v_test, other=0).to(real)
-        weights_so_far += tl.where(d_inside, x * weight, 0.0)
+        weights_so_far = tl.where(d_inside, weights_so_far + x * weight, weights_so_far)
     weights = tl.sum(weights_so_far, 0, keep_dims=True)
     d_loss = tl.load(d_loss_ptr).to(real)
     loss_sum = tl.load(loss_sum_ptr)
@@ -1469,6 +1723,174 @@ def linear_cross_entropy_mean_backward_weights_wide(
 
 @triton.jit
 def linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_boxes(
+    label_ptr, peak_ptr, d_x_ptr, weights_ptr, d_x_sum_sum_so_far_ptr, weight_packed_ptr, descriptors_ptr, cap_ptr, T,
+    V, chunk, chunk_start, device_multiprocessors, ignore_index: tl.int64, label_stride_0, peak_stride_0,
+    cap: tl.float64, cap_0: tl.constexpr, cap_present: tl.constexpr, d_x_present: tl.constexpr, not_cap_0: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, BLOCK_V: tl.constexpr, D: tl.constexpr, d_x_stride_0: tl.constexpr,
+    d_x_stride_1: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
+):
+    # total_max[t] = detach(peak[t])
+    # d_x_sum_sum[t, d] = sum(weights[t, v] * weight[v, d] for v in V)
+    # d_x_sum[t, d] = d_x_sum_sum[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index
+    #     and cap > 0.0 or label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] !=
+    #     ignore_index and abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and
+    #     label[t] < V and not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap >
+    #     0.0 else 0.0
+    # d_x[t, d] = d_x_sum[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap >
+    #     0.0 or label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] != ignore_index
+    #     and abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V
+    #     and not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0 else 0.0
+    T, V, chunk, chunk_start = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start)]
+    device_multiprocessors, D = [tl.cast(each, INDEX) for each in (device_multiprocessors, D)]
+    cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
+    cap_0 = cap > 0.0 if cap_present else cap_0
+    not_cap_0 = ~(cap > 0.0) if cap_present else not_cap_0
+    cap = tl.cast(cap, tl.float32)
+    chunk = chunk // VECTOR * VECTOR  # the same, now known to allow vectors
+    chunk_start = chunk_start // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    count2 = tl.cdiv(D, BLOCK_D)
+    weights_tiles = tl.make_tensor_descriptor(weights_ptr, [T, chunk], [chunk, 1], [BLOCK_T, BLOCK_V])
+    weight_packed_tiles = tl.make_tensor_descriptor(weight_packed_ptr, [V, D], [D, 1], [BLOCK_V, BLOCK_D])
+    test = chunk_start > 0
+    count3 = chunk + chunk_start
+    V_count = tl.maximum(V, 1)
+    test2 = count3 < V_count
+    test3 = count3 >= V_count
+    for tile in tl.range(program, tl.cdiv(T, BLOCK_T) * count2, device_multiprocessors, flatten=True):
+        t_start = tile // count2 * BLOCK_T
+        d_start = tile % count2 * BLOCK_D
+        sum_so_far = tl.zeros([BLOCK_T, BLOCK_D], tl.float32)
+        for v_start in range(0, chunk, BLOCK_V):
+            weights = weights_tiles.load([tl.cast(t_start, tl.int32), tl.cast(v_start, tl.int32)])
+            weight_packed = weight_packed_tiles.load([tl.cast(chunk_start + v_start, tl.int32), tl.cast(d_start, tl.int32)])
+            sum_so_far = tl.dot(weights, weight_packed, sum_so_far)
+        t = t_start + tl.arange(0, BLOCK_T)[:, None]
+        t_inside = (t < T) | (BLOCK_T == 1)
+        d = d_start + tl.arange(0, BLOCK_D)[None, :]
+        d_inside = (d < D) | (D % BLOCK_D == 0)
+        label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
+        peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
+        d_x_sum_sum_so_far = tl.load(d_x_sum_sum_so_far_ptr + (t * D + d), mask=t_inside & d_inside, other=0)
+        t_test = label != ignore_index
+        t_test6 = t_test & (tl.abs(peak) != float("inf"))
+        t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+        t_test16 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test6 & not_cap_0)) | (t_test6 & cap_0)) | (t_test14 & not_cap_0)
+        total = sum_so_far + tl.where(test, d_x_sum_sum_so_far, 0.0)
+        tl.store(d_x_sum_sum_so_far_ptr + (t * D + d), total, mask=test2 & t_inside & d_inside)
+        tl.store(d_x_ptr + (t * d_x_stride_0 + d * d_x_stride_1), tl.where(t_test16 | (t_test14 & cap_0), total, 0.0), mask=d_x_present & test3 & t_inside & d_inside)
+
+
+@triton.jit
+def linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide(
+    label_ptr, peak_ptr, d_x_ptr, weights_ptr, d_x_sum_sum_so_far_ptr, weight_packed_ptr, d_x_sum_sum_parts_ptr,
+    cap_ptr, T, V, chunk, chunk_start, ignore_index: tl.int64, label_stride_0, parts, peak_stride_0, cap: tl.float64,
+    cap_0: tl.constexpr, cap_present: tl.constexpr, d_x_present: tl.constexpr, not_cap_0: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, BLOCK_V: tl.constexpr, D: tl.constexpr, d_x_stride_0: tl.constexpr,
+    d_x_stride_1: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # total_max[t] = detach(peak[t])
+    # d_x_sum_sum[t, d] = sum(weights[t, v] * weight[v, d] for v in V)
+    # d_x_sum[t, d] = d_x_sum_sum[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index
+    #     and cap > 0.0 or label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] !=
+    #     ignore_index and abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and
+    #     label[t] < V and not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap >
+    #     0.0 else 0.0
+    # d_x[t, d] = d_x_sum[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap >
+    #     0.0 or label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] != ignore_index
+    #     and abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V
+    #     and not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0 else 0.0
+    T, V, chunk, chunk_start, parts, D = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start, parts, D)]
+    cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
+    cap_0 = cap > 0.0 if cap_present else cap_0
+    not_cap_0 = ~(cap > 0.0) if cap_present else not_cap_0
+    cap = tl.cast(cap, tl.float32)
+    chunk = chunk // VECTOR * VECTOR  # the same, now known to allow vectors
+    chunk_start = chunk_start // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    d_tiles = tl.cdiv(D, BLOCK_D)
+    t_start = cell // d_tiles * BLOCK_T
+    d_start = cell % d_tiles * BLOCK_D
+    t_left = t_start + tl.arange(0, BLOCK_T)[:, None]
+    t = t_start + tl.arange(0, BLOCK_T)[:, None]
+    d_right = d_start + tl.arange(0, BLOCK_D)[None, :]
+    d = d_start + tl.arange(0, BLOCK_D)[None, :]
+    part = program % parts
+    t_left_inside = (t_left < T) | (BLOCK_T == 1)
+    t_inside = (t < T) | (BLOCK_T == 1)
+    d_right_inside = (d_right < D) | (D % BLOCK_D == 0)
+    d_inside = (d < D) | (D % BLOCK_D == 0)
+    d_x_sum_sum_so_far = tl.zeros([BLOCK_T, BLOCK_D], tl.float32)
+    for tile in range(part, tl.cdiv(chunk, BLOCK_V), parts):
+        v_start = tile * BLOCK_V
+        v_left = v_start + tl.arange(0, BLOCK_V)[None, :]
+        v_right = v_start + tl.arange(0, BLOCK_V)[:, None]
+        v_right_index = v_right + chunk_start
+        mask2 = d_right_inside & ((v_right < chunk) | (BLOCK_V == 1)) & (v_right_index < V)
+        weights = tl.load(weights_ptr + (t_left * chunk + v_left), mask=t_left_inside & ((v_left < chunk) | (BLOCK_V == 1)), other=0)
+        weight_packed = tl.load(weight_packed_ptr + (v_right_index * D + d_right), mask=mask2, other=0)
+        d_x_sum_sum_so_far = tl.dot(weights.to(FLOAT), weight_packed.to(FLOAT), d_x_sum_sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
+    label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
+    peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
+    d_x_sum_sum_so_far2 = tl.load(d_x_sum_sum_so_far_ptr + (t * D + d), mask=t_inside & d_inside, other=0)
+    t_test = label != ignore_index
+    t_test6 = t_test & (tl.abs(peak) != float("inf"))
+    t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+    t_test16 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test6 & not_cap_0)) | (t_test6 & cap_0)) | (t_test14 & not_cap_0)
+    total = d_x_sum_sum_so_far + tl.where(chunk_start > 0, d_x_sum_sum_so_far2, 0.0)
+    tl.store(d_x_sum_sum_parts_ptr + (part * (D * T) + t * D + d), d_x_sum_sum_so_far, mask=(parts > 1) & t_inside & d_inside)
+    count2 = chunk + chunk_start
+    V_count = tl.maximum(V, 1)
+    test4 = parts == 1
+    tl.store(d_x_sum_sum_so_far_ptr + (t * D + d), total, mask=(count2 < V_count) & test4 & t_inside & d_inside)
+    tl.store(d_x_ptr + (t * d_x_stride_0 + d * d_x_stride_1), tl.where(t_test16 | (t_test14 & cap_0), total, 0.0), mask=d_x_present & (count2 >= V_count) & test4 & t_inside & d_inside)
+
+
+@triton.jit
+def linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_finish(
+    label_ptr, peak_ptr, d_x_ptr, d_x_sum_sum_so_far_ptr, d_x_sum_sum_parts_ptr, cap_ptr, T, V, chunk, chunk_start,
+    ignore_index: tl.int64, label_stride_0, parts, peak_stride_0, cap: tl.float64, cap_0: tl.constexpr,
+    cap_present: tl.constexpr, d_x_present: tl.constexpr, not_cap_0: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_PART: tl.constexpr, BLOCK_T: tl.constexpr, D: tl.constexpr, d_x_stride_0: tl.constexpr,
+    d_x_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    T, V, chunk, chunk_start, parts, D = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start, parts, D)]
+    cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
+    cap_0 = cap > 0.0 if cap_present else cap_0
+    not_cap_0 = ~(cap > 0.0) if cap_present else not_cap_0
+    cap = tl.cast(cap, real)
+    chunk, chunk_start = [each // VECTOR * VECTOR for each in (chunk, chunk_start)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    d_tiles = tl.cdiv(D, BLOCK_D)
+    t = program // d_tiles * BLOCK_T + tl.arange(0, BLOCK_T)[None, :, None]
+    d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, None, :]
+    t_inside = (t < T) | (BLOCK_T == 1)
+    d_inside = (d < D) | (D % BLOCK_D == 0)
+    d_x_sum_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_T, BLOCK_D], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
+        d_x_sum_sum_parts = tl.load(d_x_sum_sum_parts_ptr + (part * (D * T) + t * D + d), mask=t_inside & d_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
+        d_x_sum_sum_so_far += d_x_sum_sum_parts
+    d_x_sum_sum = tl.sum(d_x_sum_sum_so_far, 0, keep_dims=True)
+    label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
+    peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
+    d_x_sum_sum_so_far2 = tl.load(d_x_sum_sum_so_far_ptr + (t * D + d), mask=t_inside & d_inside, other=0)
+    count = chunk + chunk_start
+    V_count = tl.maximum(V, 1)
+    t_test = label != ignore_index
+    t_test6 = t_test & (tl.abs(peak) != float("inf"))
+    t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+    t_test16 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test6 & not_cap_0)) | (t_test6 & cap_0)) | (t_test14 & not_cap_0)
+    total = d_x_sum_sum + tl.where(chunk_start > 0, d_x_sum_sum_so_far2, 0.0)
+    tl.store(d_x_sum_sum_so_far_ptr + (t * D + d), total, mask=(count < V_count) & t_inside & d_inside)
+    tl.store(d_x_ptr + (t * d_x_stride_0 + d * d_x_stride_1), tl.where(t_test16 | (t_test14 & cap_0), total, 0.0), mask=d_x_present & (count >= V_count) & t_inside & d_inside)
+
+
+@triton.jit
+def linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_boxes2(
     weight_ptr, label_ptr, peak_ptr, d_x_ptr, weights_ptr, d_x_sum_sum_so_far_ptr, descriptors_ptr, cap_ptr, T, V,
     chunk, chunk_start, device_multiprocessors, ignore_index: tl.int64, label_stride_0, peak_stride_0, cap: tl.float64,
     cap_0: tl.constexpr, cap_present: tl.constexpr, d_x_present: tl.constexpr, not_cap_0: tl.constexpr,
@@ -1530,7 +1952,7 @@ def linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_boxes(
 
 
 @triton.jit
-def linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide(
+def linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide2(
     weight_ptr, label_ptr, peak_ptr, d_x_ptr, weights_ptr, d_x_sum_sum_so_far_ptr, d_x_sum_sum_parts_ptr, cap_ptr, T, V,
     chunk, chunk_start, ignore_index: tl.int64, label_stride_0, parts, peak_stride_0, cap: tl.float64,
     cap_0: tl.constexpr, cap_present: tl.constexpr, d_x_present: tl.constexpr, not_cap_0: tl.constexpr,
@@ -1598,47 +2020,6 @@ def linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide(
 
 
 @triton.jit
-def linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_finish(
-    label_ptr, peak_ptr, d_x_ptr, d_x_sum_sum_so_far_ptr, d_x_sum_sum_parts_ptr, cap_ptr, T, V, chunk, chunk_start,
-    ignore_index: tl.int64, label_stride_0, parts, peak_stride_0, cap: tl.float64, cap_0: tl.constexpr,
-    cap_present: tl.constexpr, d_x_present: tl.constexpr, not_cap_0: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_PART: tl.constexpr, BLOCK_T: tl.constexpr, D: tl.constexpr, d_x_stride_0: tl.constexpr,
-    d_x_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-):
-    # Combines the partial results in a fixed order.
-    T, V, chunk, chunk_start, parts, D = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start, parts, D)]
-    cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
-    cap_0 = cap > 0.0 if cap_present else cap_0
-    not_cap_0 = ~(cap > 0.0) if cap_present else not_cap_0
-    cap = tl.cast(cap, real)
-    chunk, chunk_start = [each // VECTOR * VECTOR for each in (chunk, chunk_start)]  # the same, now known to allow vectors
-    program = tl.program_id(0).to(INDEX)
-    d_tiles = tl.cdiv(D, BLOCK_D)
-    t = program // d_tiles * BLOCK_T + tl.arange(0, BLOCK_T)[None, :, None]
-    d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, None, :]
-    t_inside = (t < T) | (BLOCK_T == 1)
-    d_inside = (d < D) | (D % BLOCK_D == 0)
-    d_x_sum_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_T, BLOCK_D], real)
-    for part_start in range(0, parts, BLOCK_PART):
-        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        d_x_sum_sum_parts = tl.load(d_x_sum_sum_parts_ptr + (part * (D * T) + t * D + d), mask=t_inside & d_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
-        d_x_sum_sum_so_far += d_x_sum_sum_parts
-    d_x_sum_sum = tl.sum(d_x_sum_sum_so_far, 0, keep_dims=True)
-    label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
-    peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
-    d_x_sum_sum_so_far2 = tl.load(d_x_sum_sum_so_far_ptr + (t * D + d), mask=t_inside & d_inside, other=0)
-    count = chunk + chunk_start
-    V_count = tl.maximum(V, 1)
-    t_test = label != ignore_index
-    t_test6 = t_test & (tl.abs(peak) != float("inf"))
-    t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-    t_test16 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test6 & not_cap_0)) | (t_test6 & cap_0)) | (t_test14 & not_cap_0)
-    total = d_x_sum_sum + tl.where(chunk_start > 0, d_x_sum_sum_so_far2, 0.0)
-    tl.store(d_x_sum_sum_so_far_ptr + (t * D + d), total, mask=(count < V_count) & t_inside & d_inside)
-    tl.store(d_x_ptr + (t * d_x_stride_0 + d * d_x_stride_1), tl.where(t_test16 | (t_test14 & cap_0), total, 0.0), mask=d_x_present & (count >= V_count) & t_inside & d_inside)
-
-
-@triton.jit
 def linear_cross_entropy_mean_backward_d_x_sum_sum_wide(
     weight_ptr, label_ptr, peak_ptr, d_x_ptr, weights_ptr, d_x_sum_sum_so_far_ptr, d_x_sum_sum_parts_ptr, cap_ptr, T, V,
     chunk, chunk_start, ignore_index: tl.int64, label_stride_0, parts, peak_stride_0, cap: tl.float64,
@@ -1681,7 +2062,7 @@ def linear_cross_entropy_mean_backward_d_x_sum_sum_wide(
         v_index = v + chunk_start
         weights = tl.load(weights_ptr + (t * chunk + v), mask=t_inside & v_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (v_index * weight_stride_0 + d * weight_stride_1), mask=d_inside & v_inside & (v_index < V), other=0).to(real)
-        d_x_sum_sum_so_far += tl.where(v_inside, weights * weight, 0.0)
+        d_x_sum_sum_so_far = tl.where(v_inside, d_x_sum_sum_so_far + weights * weight, d_x_sum_sum_so_far)
     d_x_sum_sum = tl.sum(d_x_sum_sum_so_far, 1, keep_dims=True)
     label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
     peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
@@ -1877,7 +2258,7 @@ def linear_cross_entropy_mean_backward_d_weight_sum_wide(
         t_test6 = t_test & (tl.abs(peak) != float("inf"))
         t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
         t_test16 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test6 & not_cap_0)) | (t_test6 & cap_0)) | (t_test14 & not_cap_0)
-        d_weight_so_far += tl.where(t_inside, weights * tl.where(t_test16 | (t_test14 & cap_0), x, 0.0), 0.0)
+        d_weight_so_far = tl.where(t_inside, d_weight_so_far + weights * tl.where(t_test16 | (t_test14 & cap_0), x, 0.0), d_weight_so_far)
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     tl.store(d_weight_sum_parts_ptr + (part * (D * chunk) + v * D + d), d_weight, mask=(parts > 1) & v_inside & d_inside)
     v_index = v + chunk_start
@@ -1988,7 +2369,7 @@ def linear_cross_entropy_sum_forward_picked_sum_looped(
             d_inside = (d < D) | (D % BLOCK_D == 0)
             x = tl.load(x_ptr + (t * x_stride_0 + d * x_stride_1), mask=t_inside & d_inside, other=0).to(real)
             weight = tl.load(weight_ptr + (label * weight_stride_0 + d * weight_stride_1), mask=t_inside & d_inside & t_test5, other=0).to(real)
-            picked_sum_so_far += tl.where(d_inside, x * weight, 0.0)
+            picked_sum_so_far = tl.where(d_inside, picked_sum_so_far + x * weight, picked_sum_so_far)
         picked_sum = tl.sum(picked_sum_so_far, 1, keep_dims=True)
         aim_sum = tl.load(aim_sum_ptr + t, mask=t_inside, other=0)
         picked = tl.where(t_test5, tl.where(cap_0, cap * maybe_rough_tanh(divide(picked_sum, cap), ROUGH), picked_sum), float("nan"))
@@ -1999,15 +2380,17 @@ def linear_cross_entropy_sum_forward_picked_sum_looped(
 
 
 @triton.jit
-def linear_cross_entropy_sum_forward_summed(loss_ptr, summed_parts_ptr, parts, INDEX: tl.constexpr, real: tl.constexpr):
+def linear_cross_entropy_sum_forward_summed(
+    loss_ptr, summed_parts_ptr, parts, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
     # Combines the partial results in a fixed order.
     # summed = sum(total[t] - aim[t] + z_loss * total[t] ** 2.0 for t in T if label[t] != ignore_index)
     # loss = summed
     parts = tl.cast(parts, INDEX)
-    loss_so_far = tl.zeros([1024], real)
-    for part_start in range(0, parts, 1024):
-        part = part_start + tl.arange(0, 1024)
-        summed_parts = tl.load(summed_parts_ptr + part, mask=part < parts, other=0)
+    loss_so_far = tl.zeros([BLOCK_PART], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        summed_parts = tl.load(summed_parts_ptr + part, mask=(part < parts) | (BLOCK_PART == 1), other=0)
         loss_so_far += summed_parts
     loss = tl.sum(loss_so_far)
     tl.store(loss_ptr, loss)
@@ -2078,14 +2461,14 @@ def linear_cross_entropy_sum_forward_summed2(
 
 @triton.jit
 def linear_cross_entropy_sum_forward_summed_finish(
-    loss_ptr, summed_parts_ptr, parts, INDEX: tl.constexpr, real: tl.constexpr,
+    loss_ptr, summed_parts_ptr, parts, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
     parts = tl.cast(parts, INDEX)
-    loss_so_far = tl.zeros([1024], real)
-    for part_start in range(0, parts, 1024):
-        part = part_start + tl.arange(0, 1024)
-        summed_parts = tl.load(summed_parts_ptr + part, mask=part < parts, other=0)
+    loss_so_far = tl.zeros([BLOCK_PART], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        summed_parts = tl.load(summed_parts_ptr + part, mask=(part < parts) | (BLOCK_PART == 1), other=0)
         loss_so_far += summed_parts
     loss = tl.sum(loss_so_far)
     tl.store(loss_ptr, loss)
@@ -2406,14 +2789,13 @@ def linear_cross_entropy_sum_backward_d_weight_sum(
 
 @triton.jit
 def linear_cross_entropy_sum_backward_weights_product_wide_boxes(
-    x_ptr, weight_ptr, label_ptr, d_loss_ptr, peak_ptr, total_raw_ptr, weights_ptr, descriptors_ptr, cap_ptr,
+    x_ptr, label_ptr, d_loss_ptr, peak_ptr, total_raw_ptr, weights_ptr, weight_packed_ptr, descriptors_ptr, cap_ptr,
     label_smoothing_ptr, z_loss_ptr, T, V, chunk, chunk_start, device_multiprocessors, ignore_index: tl.int64,
     label_stride_0, peak_stride_0, total_raw_stride_0, cap: tl.float64, cap_times_1_over_cap: tl.float64,
     label_smoothing: tl.float64, one_minus_label_smoothing: tl.float64, one_over_cap: tl.float64, z_loss: tl.float64,
     cap_0: tl.constexpr, cap_present: tl.constexpr, label_smoothing_present: tl.constexpr, not_cap_0: tl.constexpr,
     z_loss_present: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, BLOCK_V: tl.constexpr, D: tl.constexpr,
-    weight_stride_0: tl.constexpr, x_stride_0: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
-    INDEX: tl.constexpr, ROUGH: tl.constexpr,
+    x_stride_0: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # raw[t, v] = sum(x[t, d] * weight[v, d] for d in D)
     # total_max[t] = detach(peak[t])
@@ -2441,8 +2823,7 @@ def linear_cross_entropy_sum_backward_weights_product_wide_boxes(
     #     if label[t] != ignore_index and cap > 0.0 else 0.0) if part[t] else 0.0) + ((part6[t, v] if part2[t] else
     # ...
     T, V, chunk, chunk_start = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start)]
-    device_multiprocessors, D = [tl.cast(each, INDEX) for each in (device_multiprocessors, D)]
-    weight_stride_0, x_stride_0 = [tl.cast(each, INDEX) for each in (weight_stride_0, x_stride_0)]
+    device_multiprocessors, D, x_stride_0 = [tl.cast(each, INDEX) for each in (device_multiprocessors, D, x_stride_0)]
     cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
     label_smoothing = tl.load(label_smoothing_ptr).to(tl.float64) if label_smoothing_present else label_smoothing
     z_loss = tl.load(z_loss_ptr).to(tl.float64) if z_loss_present else z_loss
@@ -2465,7 +2846,7 @@ def linear_cross_entropy_sum_backward_weights_product_wide_boxes(
     d_aim_sum = -quotient
     product3 = quotient * cap * one_over_cap
     x_tiles = tl.make_tensor_descriptor(x_ptr, [T, D], [x_stride_0, 1], [BLOCK_T, BLOCK_D])
-    weight_tiles = tl.make_tensor_descriptor(weight_ptr, [V, D], [weight_stride_0, 1], [BLOCK_V, BLOCK_D])
+    weight_packed_tiles = tl.make_tensor_descriptor(weight_packed_ptr, [V, D], [D, 1], [BLOCK_V, BLOCK_D])
     product7 = d_loss * z_loss
     test2 = V > 0
     d_picked = -(d_loss * one_minus_label_smoothing)
@@ -2478,8 +2859,8 @@ def linear_cross_entropy_sum_backward_weights_product_wide_boxes(
         sum_so_far = tl.zeros([BLOCK_T, BLOCK_V], tl.float32)
         for d_start in range(0, D, BLOCK_D):
             x = x_tiles.load([tl.cast(t_start, tl.int32), tl.cast(d_start, tl.int32)])
-            weight = weight_tiles.load([tl.cast(chunk_start + v_start, tl.int32), tl.cast(d_start, tl.int32)]).T
-            sum_so_far = tl.dot(x, weight, sum_so_far)
+            weight_packed = weight_packed_tiles.load([tl.cast(chunk_start + v_start, tl.int32), tl.cast(d_start, tl.int32)]).T
+            sum_so_far = tl.dot(x, weight_packed, sum_so_far)
         t = t_start + tl.arange(0, BLOCK_T)[:, None]
         t_inside = (t < T) | (BLOCK_T == 1)
         v = v_start + tl.arange(0, BLOCK_V)[None, :]
@@ -2520,14 +2901,14 @@ def linear_cross_entropy_sum_backward_weights_product_wide_boxes(
 
 @triton.jit
 def linear_cross_entropy_sum_backward_weights_product_wide(
-    x_ptr, weight_ptr, label_ptr, d_loss_ptr, peak_ptr, total_raw_ptr, weights_ptr, weights_parts_ptr, cap_ptr,
+    x_ptr, label_ptr, d_loss_ptr, peak_ptr, total_raw_ptr, weights_ptr, weight_packed_ptr, weights_parts_ptr, cap_ptr,
     label_smoothing_ptr, z_loss_ptr, T, V, chunk, chunk_start, ignore_index: tl.int64, label_stride_0, parts,
     peak_stride_0, total_raw_stride_0, cap: tl.float64, cap_times_1_over_cap: tl.float64, label_smoothing: tl.float64,
     one_minus_label_smoothing: tl.float64, one_over_cap: tl.float64, z_loss: tl.float64, cap_0: tl.constexpr,
     cap_present: tl.constexpr, label_smoothing_present: tl.constexpr, not_cap_0: tl.constexpr,
     z_loss_present: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, BLOCK_V: tl.constexpr, D: tl.constexpr,
-    weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr,
-    FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, ROUGH: tl.constexpr,
+    x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    ROUGH: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # raw[t, v] = sum(x[t, d] * weight[v, d] for d in D)
@@ -2594,8 +2975,8 @@ def linear_cross_entropy_sum_backward_weights_product_wide(
         d_left = d_start + tl.arange(0, BLOCK_D)[None, :]
         d_right = d_start + tl.arange(0, BLOCK_D)[:, None]
         x = tl.load(x_ptr + (t_left * x_stride_0 + d_left * x_stride_1), mask=t_left_inside & ((d_left < D) | (D % BLOCK_D == 0)), other=0)
-        weight = tl.load(weight_ptr + (v_right_index * weight_stride_0 + d_right * weight_stride_1), mask=v_right_inside & ((d_right < D) | (D % BLOCK_D == 0)) & v_right_test, other=0)
-        weights_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), weights_so_far, input_precision="bf16x6")
+        weight_packed = tl.load(weight_packed_ptr + (v_right_index * D + d_right), mask=v_right_inside & ((d_right < D) | (D % BLOCK_D == 0)) & v_right_test, other=0)
+        weights_so_far = tl.dot(x.to(FLOAT), weight_packed.to(FLOAT), weights_so_far, input_precision="bf16x6")
     d_loss = tl.load(d_loss_ptr).to(tl.float32)
     label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
     peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
@@ -2716,6 +3097,239 @@ def linear_cross_entropy_sum_backward_weights_product_wide_finish(
 
 
 @triton.jit
+def linear_cross_entropy_sum_backward_weights_product_wide_boxes2(
+    x_ptr, weight_ptr, label_ptr, d_loss_ptr, peak_ptr, total_raw_ptr, weights_ptr, descriptors_ptr, cap_ptr,
+    label_smoothing_ptr, z_loss_ptr, T, V, chunk, chunk_start, device_multiprocessors, ignore_index: tl.int64,
+    label_stride_0, peak_stride_0, total_raw_stride_0, cap: tl.float64, cap_times_1_over_cap: tl.float64,
+    label_smoothing: tl.float64, one_minus_label_smoothing: tl.float64, one_over_cap: tl.float64, z_loss: tl.float64,
+    cap_0: tl.constexpr, cap_present: tl.constexpr, label_smoothing_present: tl.constexpr, not_cap_0: tl.constexpr,
+    z_loss_present: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, BLOCK_V: tl.constexpr, D: tl.constexpr,
+    weight_stride_0: tl.constexpr, x_stride_0: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # raw[t, v] = sum(x[t, d] * weight[v, d] for d in D)
+    # total_max[t] = detach(peak[t])
+    # shift[t] = detach(0.0 if peak[t] == -inf else peak[t])
+    # total_scale[t] = (nan if peak[t] == -inf else 1.0) if V > 0 else 0.0
+    # total_sum[t] = total_raw[t] * total_scale[t]
+    # total[t] = detach(total_max[t]) if isinf(detach(total_max[t])) else detach(total_max[t]) + log(total_sum[t])
+    # d_aim[t: T] = -d_loss
+    # d_aim_sum[t] = d_aim[t] * label_smoothing / float(V)
+    # d_picked[t] = d_aim[t] * (1.0 - label_smoothing)
+    # d_total[t] = (d_loss * z_loss * (2.0 * total[t]) if label[t] != ignore_index else 0.0) + (d_loss if label[t]
+    #     != ignore_index else 0.0)
+    # d_total_sum[t] = d_total[t] / total_sum[t]
+    # d_total_raw[t] = d_total_sum[t] * total_scale[t]
+    # d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
+    # d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
+    # d_raw_row2[t] = d_aim_sum[t] * cap
+    # part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+    # part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+    # part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+    # part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+    # part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+    # part6[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+    # weights[t, v] = (d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap
+    #     if label[t] != ignore_index and cap > 0.0 else 0.0) if part[t] else 0.0) + ((part6[t, v] if part2[t] else
+    # ...
+    T, V, chunk, chunk_start = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start)]
+    device_multiprocessors, D = [tl.cast(each, INDEX) for each in (device_multiprocessors, D)]
+    weight_stride_0, x_stride_0 = [tl.cast(each, INDEX) for each in (weight_stride_0, x_stride_0)]
+    cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
+    label_smoothing = tl.load(label_smoothing_ptr).to(tl.float64) if label_smoothing_present else label_smoothing
+    z_loss = tl.load(z_loss_ptr).to(tl.float64) if z_loss_present else z_loss
+    cap_times_1_over_cap = cap * (1.0 / cap) if cap_present else cap_times_1_over_cap
+    one_minus_label_smoothing = 1.0 - label_smoothing if label_smoothing_present else one_minus_label_smoothing
+    one_over_cap = 1.0 / cap if cap_present else one_over_cap
+    cap_0 = cap > 0.0 if cap_present else cap_0
+    not_cap_0 = ~(cap > 0.0) if cap_present else not_cap_0
+    cap, cap_times_1_over_cap = [tl.cast(each, tl.float32) for each in (cap, cap_times_1_over_cap)]
+    label_smoothing = tl.cast(label_smoothing, tl.float32)
+    one_minus_label_smoothing = tl.cast(one_minus_label_smoothing, tl.float32)
+    one_over_cap, z_loss = [tl.cast(each, tl.float32) for each in (one_over_cap, z_loss)]
+    chunk, chunk_start = [each // VECTOR * VECTOR for each in (chunk, chunk_start)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    count = tl.cdiv(T, BLOCK_T)
+    count2 = tl.cdiv(chunk, BLOCK_V)
+    weights_tiles = tl.make_tensor_descriptor(weights_ptr, [T, chunk], [chunk, 1], [BLOCK_T, BLOCK_V])
+    d_loss = tl.load(d_loss_ptr).to(tl.float32)
+    quotient = tl.div_rn(d_loss * label_smoothing, V.to(tl.float32))
+    d_aim_sum = -quotient
+    product3 = quotient * cap * one_over_cap
+    x_tiles = tl.make_tensor_descriptor(x_ptr, [T, D], [x_stride_0, 1], [BLOCK_T, BLOCK_D])
+    weight_tiles = tl.make_tensor_descriptor(weight_ptr, [V, D], [weight_stride_0, 1], [BLOCK_V, BLOCK_D])
+    product7 = d_loss * z_loss
+    test2 = V > 0
+    d_picked = -(d_loss * one_minus_label_smoothing)
+    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
+        band_start = tile // (count2 * 8) * 8
+        in_band = tile % (count2 * 8)
+        band_size = tl.minimum(count - band_start, 8)
+        t_start = (band_start + in_band % band_size) * BLOCK_T
+        v_start = in_band // band_size * BLOCK_V
+        sum_so_far = tl.zeros([BLOCK_T, BLOCK_V], tl.float32)
+        for d_start in range(0, D, BLOCK_D):
+            x = x_tiles.load([tl.cast(t_start, tl.int32), tl.cast(d_start, tl.int32)])
+            weight = weight_tiles.load([tl.cast(chunk_start + v_start, tl.int32), tl.cast(d_start, tl.int32)]).T
+            sum_so_far = tl.dot(x, weight, sum_so_far)
+        t = t_start + tl.arange(0, BLOCK_T)[:, None]
+        t_inside = (t < T) | (BLOCK_T == 1)
+        v = v_start + tl.arange(0, BLOCK_V)[None, :]
+        label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
+        peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
+        total_raw = tl.load(total_raw_ptr + t * total_raw_stride_0, mask=t_inside, other=0)
+        v_index = v + chunk_start
+        t_test = label != ignore_index
+        t_test2 = t_test & not_cap_0
+        t_test3 = t_test & cap_0
+        t_test4 = t_test2 | t_test3
+        abs_value = tl.abs(peak)
+        t_test6 = t_test & (abs_value != float("inf"))
+        t_test7 = t_test6 & not_cap_0
+        t_test9 = t_test6 & cap_0
+        t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+        t_test15 = t_test14 & not_cap_0
+        t_test17 = t_test14 & cap_0
+        d_raw_row = tl.where(t_test2, d_aim_sum, 0.0)
+        t_test21 = peak == float("-inf")
+        total_scale = tl.where(test2, tl.where(t_test21, float("nan"), 1.0), 0.0)
+        total_sum = total_raw * total_scale
+        total3 = tl.where(abs_value == float("inf"), peak, peak + libdevice.log(total_sum))
+        d_total = tl.where(t_test, product7 * (2.0 * total3), 0.0) + tl.where(t_test, d_loss, 0.0)
+        d_total_sum = tl.div_rn(d_total, total_sum)
+        d_total_raw = d_total_sum * total_scale
+        shift = tl.where(t_test21, 0.0, peak)
+        test = (v_index < V) & ((((t_test4 | t_test7) | t_test9) | t_test15) | t_test17)
+        tanh_value = maybe_rough_tanh(one_over_cap * sum_so_far, ROUGH)
+        difference = 1.0 - tanh_value * tanh_value
+        exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, sum_so_far) - shift, ROUGH)
+        total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
+        total5 = tl.where(t_test4, d_raw_row + tl.where(t_test3, -(product3 * difference), 0.0), 0.0) + tl.where(t_test7 | t_test9, total4, 0.0)
+        test3 = label == tl.cast(v_index, tl.int64)
+        total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * (tl.where(test3, d_picked, 0.0) * cap) * difference, 0.0)
+        weights_tiles.store([tl.cast(t_start, tl.int32), tl.cast(v_start, tl.int32)], tl.where(test, total5 + tl.where(t_test15 | t_test17, total6, 0.0), 0.0).to(weights_tiles.dtype))
+
+
+@triton.jit
+def linear_cross_entropy_sum_backward_weights_product_wide2(
+    x_ptr, weight_ptr, label_ptr, d_loss_ptr, peak_ptr, total_raw_ptr, weights_ptr, weights_parts_ptr, cap_ptr,
+    label_smoothing_ptr, z_loss_ptr, T, V, chunk, chunk_start, ignore_index: tl.int64, label_stride_0, parts,
+    peak_stride_0, total_raw_stride_0, cap: tl.float64, cap_times_1_over_cap: tl.float64, label_smoothing: tl.float64,
+    one_minus_label_smoothing: tl.float64, one_over_cap: tl.float64, z_loss: tl.float64, cap_0: tl.constexpr,
+    cap_present: tl.constexpr, label_smoothing_present: tl.constexpr, not_cap_0: tl.constexpr,
+    z_loss_present: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, BLOCK_V: tl.constexpr, D: tl.constexpr,
+    weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr,
+    FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # raw[t, v] = sum(x[t, d] * weight[v, d] for d in D)
+    # total_max[t] = detach(peak[t])
+    # shift[t] = detach(0.0 if peak[t] == -inf else peak[t])
+    # total_scale[t] = (nan if peak[t] == -inf else 1.0) if V > 0 else 0.0
+    # total_sum[t] = total_raw[t] * total_scale[t]
+    # total[t] = detach(total_max[t]) if isinf(detach(total_max[t])) else detach(total_max[t]) + log(total_sum[t])
+    # d_aim[t: T] = -d_loss
+    # d_aim_sum[t] = d_aim[t] * label_smoothing / float(V)
+    # d_picked[t] = d_aim[t] * (1.0 - label_smoothing)
+    # d_total[t] = (d_loss * z_loss * (2.0 * total[t]) if label[t] != ignore_index else 0.0) + (d_loss if label[t]
+    #     != ignore_index else 0.0)
+    # d_total_sum[t] = d_total[t] / total_sum[t]
+    # d_total_raw[t] = d_total_sum[t] * total_scale[t]
+    # d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
+    # d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
+    # d_raw_row2[t] = d_aim_sum[t] * cap
+    # part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+    # part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+    # part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+    # part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+    # part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+    # part6[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+    # weights[t, v] = (d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap
+    #     if label[t] != ignore_index and cap > 0.0 else 0.0) if part[t] else 0.0) + ((part6[t, v] if part2[t] else
+    # ...
+    T, V, chunk, chunk_start, parts, D = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start, parts, D)]
+    cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
+    label_smoothing = tl.load(label_smoothing_ptr).to(tl.float64) if label_smoothing_present else label_smoothing
+    z_loss = tl.load(z_loss_ptr).to(tl.float64) if z_loss_present else z_loss
+    cap_times_1_over_cap = cap * (1.0 / cap) if cap_present else cap_times_1_over_cap
+    one_minus_label_smoothing = 1.0 - label_smoothing if label_smoothing_present else one_minus_label_smoothing
+    one_over_cap = 1.0 / cap if cap_present else one_over_cap
+    cap_0 = cap > 0.0 if cap_present else cap_0
+    not_cap_0 = ~(cap > 0.0) if cap_present else not_cap_0
+    cap, cap_times_1_over_cap = [tl.cast(each, tl.float32) for each in (cap, cap_times_1_over_cap)]
+    label_smoothing = tl.cast(label_smoothing, tl.float32)
+    one_minus_label_smoothing = tl.cast(one_minus_label_smoothing, tl.float32)
+    one_over_cap, z_loss = [tl.cast(each, tl.float32) for each in (one_over_cap, z_loss)]
+    chunk, chunk_start = [each // VECTOR * VECTOR for each in (chunk, chunk_start)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    v_tiles = tl.cdiv(chunk, BLOCK_V)
+    band_start = cell // (v_tiles * 8) * 8
+    in_band = cell % (v_tiles * 8)
+    band_size = tl.minimum(tl.cdiv(T, BLOCK_T) - band_start, 8)
+    t_start = (band_start + in_band % band_size) * BLOCK_T
+    v_start = in_band // band_size * BLOCK_V
+    t_left = t_start + tl.arange(0, BLOCK_T)[:, None]
+    t = t_start + tl.arange(0, BLOCK_T)[:, None]
+    v_right = v_start + tl.arange(0, BLOCK_V)[None, :]
+    v = v_start + tl.arange(0, BLOCK_V)[None, :]
+    part = program % parts
+    t_left_inside = (t_left < T) | (BLOCK_T == 1)
+    t_inside = (t < T) | (BLOCK_T == 1)
+    v_right_inside = (v_right < chunk) | (BLOCK_V == 1)
+    v_inside = (v < chunk) | (BLOCK_V == 1)
+    weights_so_far = tl.zeros([BLOCK_T, BLOCK_V], tl.float32)
+    v_right_index = v_right + chunk_start
+    v_right_test = v_right_index < V
+    for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
+        d_start = tile * BLOCK_D
+        d_left = d_start + tl.arange(0, BLOCK_D)[None, :]
+        d_right = d_start + tl.arange(0, BLOCK_D)[:, None]
+        x = tl.load(x_ptr + (t_left * x_stride_0 + d_left * x_stride_1), mask=t_left_inside & ((d_left < D) | (D % BLOCK_D == 0)), other=0)
+        weight = tl.load(weight_ptr + (v_right_index * weight_stride_0 + d_right * weight_stride_1), mask=v_right_inside & ((d_right < D) | (D % BLOCK_D == 0)) & v_right_test, other=0)
+        weights_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), weights_so_far, input_precision="bf16x6")
+    d_loss = tl.load(d_loss_ptr).to(tl.float32)
+    label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
+    peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
+    total_raw = tl.load(total_raw_ptr + t * total_raw_stride_0, mask=t_inside, other=0)
+    quotient = tl.div_rn(d_loss * label_smoothing, V.to(tl.float32))
+    d_aim_sum = -quotient
+    d_picked = -(d_loss * one_minus_label_smoothing)
+    v_index = v + chunk_start
+    t_test = label != ignore_index
+    t_test2 = t_test & not_cap_0
+    t_test3 = t_test & cap_0
+    t_test4 = t_test2 | t_test3
+    abs_value = tl.abs(peak)
+    t_test6 = t_test & (abs_value != float("inf"))
+    t_test7 = t_test6 & not_cap_0
+    t_test9 = t_test6 & cap_0
+    t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+    t_test15 = t_test14 & not_cap_0
+    t_test17 = t_test14 & cap_0
+    d_raw_row = tl.where(t_test2, d_aim_sum, 0.0)
+    t_test21 = peak == float("-inf")
+    total_scale = tl.where(V > 0, tl.where(t_test21, float("nan"), 1.0), 0.0)
+    total_sum = total_raw * total_scale
+    total3 = tl.where(abs_value == float("inf"), peak, peak + libdevice.log(total_sum))
+    d_total = tl.where(t_test, d_loss * z_loss * (2.0 * total3), 0.0) + tl.where(t_test, d_loss, 0.0)
+    d_total_sum = tl.div_rn(d_total, total_sum)
+    d_total_raw = d_total_sum * total_scale
+    shift = tl.where(t_test21, 0.0, peak)
+    test = (v_index < V) & ((((t_test4 | t_test7) | t_test9) | t_test15) | t_test17)
+    tanh_value = maybe_rough_tanh(one_over_cap * weights_so_far, ROUGH)
+    difference = 1.0 - tanh_value * tanh_value
+    total = d_raw_row + tl.where(t_test3, -(quotient * cap * one_over_cap * difference), 0.0)
+    exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights_so_far) - shift, ROUGH)
+    total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
+    test3 = label == tl.cast(v_index, tl.int64)
+    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * (tl.where(test3, d_picked, 0.0) * cap) * difference, 0.0)
+    total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
+    tl.store(weights_parts_ptr + (part * (T * chunk) + t * chunk + v), weights_so_far, mask=(parts > 1) & t_inside & v_inside)
+    tl.store(weights_ptr + (t * chunk + v), tl.where(test, total7, 0.0), mask=(parts == 1) & t_inside & v_inside)
+
+
+@triton.jit
 def linear_cross_entropy_sum_backward_weights_wide(
     x_ptr, weight_ptr, label_ptr, d_loss_ptr, peak_ptr, total_raw_ptr, weights_ptr, weights_parts_ptr, cap_ptr,
     label_smoothing_ptr, z_loss_ptr, T, V, chunk, chunk_start, ignore_index: tl.int64, label_stride_0, parts,
@@ -2782,7 +3396,7 @@ def linear_cross_entropy_sum_backward_weights_wide(
         d_inside = (d < D) | (D % BLOCK_D == 0)
         x = tl.load(x_ptr + (t * x_stride_0 + d * x_stride_1), mask=t_inside & d_inside, other=0).to(real)
         weight = tl.load(weight_ptr + (v_index * weight_stride_0 + d * weight_stride_1), mask=v_inside & d_inside & v_test, other=0).to(real)
-        weights_so_far += tl.where(d_inside, x * weight, 0.0)
+        weights_so_far = tl.where(d_inside, weights_so_far + x * weight, weights_so_far)
     weights = tl.sum(weights_so_far, 0, keep_dims=True)
     d_loss = tl.load(d_loss_ptr).to(real)
     label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
@@ -2908,8 +3522,9 @@ def plan_forward_mean(call):
                 VECTOR = math.gcd(8, T)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = count * 8 if peak_parts >= 128 else wide
                 fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-                BLOCK_T = fit(T, min(wide, power_below(fewer)))
+                BLOCK_T = fit(T, min(wide2, power_below(fewer)))
                 BLOCK_PART = fit(peak_parts, 1024 // BLOCK_T)
                 call.launch(
                     linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
@@ -2920,7 +3535,7 @@ def plan_forward_mean(call):
             VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
             width = power_above(D)
             fits = width <= 16384
-            row_warps = max(min(width // 512, 32), 4)
+            row_warps = 1 if width == 512 and T * D >= 1048576 else max(min(width // 512, 32), 4)
             vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
             per_thread = max(vector, 2) if T * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
             t_block = power_below(row_warps * per_thread * 32 // width)
@@ -2955,9 +3570,12 @@ def plan_forward_mean(call):
                     weight.strides[1], x.strides[0], x.strides[1], INDEX, call.wide,
                     call.wide == "float32" and itemsize(loss) <= 2, num_warps=warps,
                 )
+            count = 32 if power_above(picked_sum_parts) >= 16384 else 8
+            BLOCK_PART = count * 32 * 4
+            warps = min(count, call.card.most_warps)
             call.launch(
                 linear_cross_entropy_mean_forward_summed, 1, "loss loss_sum summed_parts loss_sum_parts",
-                picked_sum_parts, INDEX, call.wide, num_warps=8,
+                picked_sum_parts, BLOCK_PART, INDEX, call.wide, num_warps=warps,
             )
         else:
             factors = (
@@ -3001,8 +3619,9 @@ def plan_forward_mean(call):
                 VECTOR = math.gcd(8, T)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = count * 8 if peak_parts >= 128 else wide
                 fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-                BLOCK_T = fit(T, min(wide, power_below(fewer)))
+                BLOCK_T = fit(T, min(wide2, power_below(fewer)))
                 BLOCK_PART = fit(peak_parts, 1024 // BLOCK_T)
                 call.launch(
                     linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
@@ -3024,8 +3643,9 @@ def plan_forward_mean(call):
             VECTOR = math.gcd(8, T)
             count = max(min(VECTOR, 4), 2)
             wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = count * 8 if picked_sum_parts >= 128 and (picked_sum_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(T // (call.card.multiprocessors * 2), 512 // picked_sum_parts, 4)
-            BLOCK_T = fit(T, min(wide, power_below(fewer)))
+            BLOCK_T = fit(T, min(wide2, power_below(fewer)))
             BLOCK_PART = fit(picked_sum_parts, 1024 // BLOCK_T)
             call.allocate("picked_sum", T, call.wide)
             call.launch(
@@ -3046,9 +3666,12 @@ def plan_forward_mean(call):
                 ("label_smoothing" in call.views), ("z_loss" in call.views), BLOCK_T, INDEX, call.wide,
                 call.wide == "float32" and itemsize(loss) <= 2, num_warps=8,
             )
+            count = 32 if power_above(summed_parts) >= 16384 else 8
+            BLOCK_PART = count * 32 * 4
+            warps = min(count, call.card.most_warps)
             call.launch(
                 linear_cross_entropy_mean_forward_summed_finish, 1, "loss loss_sum summed_parts loss_sum_parts",
-                summed_parts, INDEX, call.wide, num_warps=8,
+                summed_parts, BLOCK_PART, INDEX, call.wide, num_warps=warps,
             )
     elif not (D > 131072 and T * 11 < call.card.multiprocessors * 8):
         factors = (
@@ -3086,8 +3709,9 @@ def plan_forward_mean(call):
             VECTOR = math.gcd(8, T)
             count = max(min(VECTOR, 4), 2)
             wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = count * 8 if peak_parts >= 128 else wide
             fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-            BLOCK_T = fit(T, min(wide, power_below(fewer)))
+            BLOCK_T = fit(T, min(wide2, power_below(fewer)))
             BLOCK_PART = fit(peak_parts, 1024 // BLOCK_T)
             call.launch(
                 linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
@@ -3098,7 +3722,7 @@ def plan_forward_mean(call):
         VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
         width = power_above(D)
         fits = width <= 16384
-        row_warps = max(min(width // 512, 32), 4)
+        row_warps = 1 if width == 512 and T * D >= 1048576 else max(min(width // 512, 32), 4)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
         per_thread = max(vector, 2) if T * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
         t_block = power_below(row_warps * per_thread * 32 // width)
@@ -3133,9 +3757,12 @@ def plan_forward_mean(call):
                 weight.strides[1], x.strides[0], x.strides[1], INDEX, call.wide,
                 call.wide == "float32" and itemsize(loss) <= 2, num_warps=warps,
             )
+        count = 32 if power_above(picked_sum_parts) >= 16384 else 8
+        BLOCK_PART = count * 32 * 4
+        warps = min(count, call.card.most_warps)
         call.launch(
             linear_cross_entropy_mean_forward_summed, 1, "loss loss_sum summed_parts loss_sum_parts",
-            picked_sum_parts, INDEX, call.wide, num_warps=8,
+            picked_sum_parts, BLOCK_PART, INDEX, call.wide, num_warps=warps,
         )
     else:
         factors = (
@@ -3173,8 +3800,9 @@ def plan_forward_mean(call):
             VECTOR = math.gcd(8, T)
             count = max(min(VECTOR, 4), 2)
             wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = count * 8 if peak_parts >= 128 else wide
             fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-            BLOCK_T = fit(T, min(wide, power_below(fewer)))
+            BLOCK_T = fit(T, min(wide2, power_below(fewer)))
             BLOCK_PART = fit(peak_parts, 1024 // BLOCK_T)
             call.launch(
                 linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
@@ -3196,8 +3824,9 @@ def plan_forward_mean(call):
         VECTOR = math.gcd(8, T)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if picked_sum_parts >= 128 and (picked_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(T // (call.card.multiprocessors * 2), 512 // picked_sum_parts, 4)
-        BLOCK_T = fit(T, min(wide, power_below(fewer)))
+        BLOCK_T = fit(T, min(wide2, power_below(fewer)))
         BLOCK_PART = fit(picked_sum_parts, 1024 // BLOCK_T)
         call.allocate("picked_sum", T, call.wide)
         call.launch(
@@ -3218,9 +3847,12 @@ def plan_forward_mean(call):
             ("label_smoothing" in call.views), ("z_loss" in call.views), BLOCK_T, INDEX, call.wide,
             call.wide == "float32" and itemsize(loss) <= 2, num_warps=8,
         )
+        count = 32 if power_above(summed_parts) >= 16384 else 8
+        BLOCK_PART = count * 32 * 4
+        warps = min(count, call.card.most_warps)
         call.launch(
             linear_cross_entropy_mean_forward_summed_finish, 1, "loss loss_sum summed_parts loss_sum_parts",
-            summed_parts, INDEX, call.wide, num_warps=8,
+            summed_parts, BLOCK_PART, INDEX, call.wide, num_warps=warps,
         )
 
 
@@ -3291,8 +3923,9 @@ def plan_backward_mean(call):
                 VECTOR = math.gcd(8, D, d_x.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if T * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_T, BLOCK_D = fill(min(wide, power_below(fewer)), T, D)
+                BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), T, D)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_T * BLOCK_D))
                 call.launch(
                     linear_cross_entropy_mean_backward_d_x_sum_finish, cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
@@ -3320,10 +3953,13 @@ def plan_backward_mean(call):
                 not (cap > 0.0), BLOCK_T, INDEX, call.wide, num_warps=8,
             )
             if passing_start_parts > 1:
+                count = 32 if power_above(passing_start_parts) >= 16384 else 8
+                BLOCK_PART = count * 32 * 4
+                warps = min(count, call.card.most_warps)
                 call.launch(
                     linear_cross_entropy_mean_backward_passing_start_finish, 1,
                     "passing_start passing_stop passing_count passing_start_parts passing_stop_parts passing_count_parts",
-                    passing_start_parts, INDEX, call.wide, num_warps=8,
+                    passing_start_parts, BLOCK_PART, INDEX, call.wide, num_warps=warps,
                 )
             factors = (
                 call.wide if call.wide == "float64" else x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype
@@ -3370,8 +4006,12 @@ def plan_backward_mean(call):
                 VECTOR = math.gcd(8, D, d_weight.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if V * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = (
+                    count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else
+                    wide
+                )
                 fewer = max(V * D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_V, BLOCK_D = fill(min(wide, power_below(fewer)), V, D)
+                BLOCK_V, BLOCK_D = fill(min(wide2, power_below(fewer)), V, D)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_V * BLOCK_D))
                 call.launch(
                     linear_cross_entropy_mean_backward_d_weight_sum_finish, cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D),
@@ -3382,14 +4022,33 @@ def plan_backward_mean(call):
         part2 = floordiv(V + max((V + max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256) - 1) // max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256), 1) * 256 - 1, max((V + max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256) - 1) // max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256), 1) * 256)
         chunk = max(part2, 1) * 256
         for chunk_start in range(0, max(V, 1), chunk):
-            is_product = call.wide == "float32" and (D >= 16 or D >= 256)
+            is_product = (
+                call.wide == "float32" and (D >= 16 or D >= 256) and not (not is_packed(weight, (0, 1)) and D % 4 != 0)
+            )
+            is_product2 = (
+                call.wide == "float32" and (D >= 16 or D > 1) and not (not is_packed(weight, (0, 1)) and D % 4 != 0)
+            )
+            if is_product or is_product2:
+                if is_packed(weight, (0, 1)):
+                    call.slots["weight_packed"] = call.slots["weight"]
+                else:
+                    VECTOR = math.gcd(8, D, weight.strides[0])
+                    vector = min(VECTOR, 16 // itemsize(weight)) if weight.strides[1] == 1 else 1
+                    factor = 1 if V * D < 1048576 else 2 if vector > 1 else 4
+                    BLOCK_I0, BLOCK_I1 = fill(vector * factor * 128, V, D)
+                    call.allocate("weight_packed", V * D, weight.dtype)
+                    call.launch(
+                        linear_cross_entropy_mean_backward_weight_packed_wide, cdiv(V, BLOCK_I0) * cdiv(D, BLOCK_I1),
+                        "weight weight_packed", V, BLOCK_I0, BLOCK_I1, D, weight.strides[0], weight.strides[1], INDEX,
+                        call.wide,
+                    )
             if is_product:
-                VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
+                VECTOR = math.gcd(8, D, x.strides[0])
                 factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
                 factors2 = call.wide if call.wide == "float64" else factors
                 factors3 = "float32" if factors2 == "float16" else factors2
                 area = T * chunk
-                part3 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+                part3 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (weight.dtype != "float32" and weight.dtype != "float64" and D > 0 and V > 0 and D % 8 == 0)
                 is_boxed = (
                     call.card.shared_bytes > 196608 and (part3 and (factors3 != "float32" and factors3 != "float64" and
                     T > 0)) and (T >= 128 and chunk >= 128 and D >= 256 and area >= call.card.multiprocessors * 12288)
@@ -3441,10 +4100,10 @@ def plan_backward_mean(call):
                     else 2
                 )
                 programs = (
-                    0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 <
-                    call.card.multiprocessors * 7 else 0
+                    0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 <
+                    call.card.multiprocessors * 2 * 7 else 0
                 )
-                part4 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+                part4 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (weight.dtype != "float32" and weight.dtype != "float64" and D > 0 and V > 0 and D % 8 == 0)
                 part5 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
                 is_resident = (
                     call.card.shared_bytes > 196608 and (part4 and (part5 != "float32" and part5 != "float64" and T >
@@ -3455,9 +4114,142 @@ def plan_backward_mean(call):
                         "weights", T * chunk,
                         "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
                     )
-                    call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
+                    call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                     call.launch(
                         linear_cross_entropy_mean_backward_weights_product_wide_boxes,
+                        min(cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V), call.card.multiprocessors),
+                        "x label d_loss peak total_raw loss_sum weights weight_packed descriptors. cap label_smoothing z_loss",
+                        T, V, chunk, chunk_start, call.card.multiprocessors, ignore_index, label.strides[0],
+                        peak.strides[0], total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing,
+                        1.0 - label_smoothing, quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views),
+                        ("label_smoothing" in call.views), not (cap > 0.0), ("z_loss" in call.views), BLOCK_D, BLOCK_T,
+                        BLOCK_V, D, x.strides[0],
+                        x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
+                        call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
+                        num_warps=warps, num_stages=STAGES,
+                    )
+                    lend_scratch(call, "descriptors.")
+                else:
+                    weights_parts = (
+                        max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V), 1), 1)),
+                        1)
+                    )
+                    if weights_parts > 1:
+                        call.allocate("weights_parts", weights_parts * T * chunk, call.wide)
+                    call.allocate(
+                        "weights", T * chunk,
+                        "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
+                    )
+                    call.launch(
+                        linear_cross_entropy_mean_backward_weights_product_wide,
+                        cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) * weights_parts,
+                        "x label d_loss peak total_raw loss_sum weights weight_packed weights_parts cap label_smoothing z_loss",
+                        T, V, chunk, chunk_start, ignore_index, label.strides[0], weights_parts, peak.strides[0],
+                        total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing, 1.0 - label_smoothing,
+                        quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views), ("label_smoothing" in call.views),
+                        not (cap > 0.0), ("z_loss" in call.views), BLOCK_D, BLOCK_T, BLOCK_V, D, x.strides[0],
+                        x.strides[1], x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR,
+                        INDEX,
+                        call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
+                        num_warps=warps, num_stages=STAGES,
+                    )
+                    if weights_parts > 1:
+                        VECTOR = math.gcd(8, chunk)
+                        count = max(min(VECTOR, 4), 2)
+                        wide = (128 if T * chunk >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                        wide2 = (
+                            count * 8 if weights_parts >= 128 and (weights_parts <= 1024 and wide <= count * 32) else
+                            wide
+                        )
+                        fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // weights_parts, 4)
+                        BLOCK_T, BLOCK_V = fill(min(wide2, power_below(fewer)), T, chunk)
+                        BLOCK_PART = fit(weights_parts, 1024 // (BLOCK_T * BLOCK_V))
+                        call.launch(
+                            linear_cross_entropy_mean_backward_weights_product_wide_finish,
+                            cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V),
+                            "label d_loss peak total_raw loss_sum weights weights_parts cap label_smoothing z_loss", T,
+                            V, chunk, chunk_start, ignore_index, label.strides[0], weights_parts, peak.strides[0],
+                            total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing, 1.0 - label_smoothing,
+                            quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views),
+                            ("label_smoothing" in call.views), not (cap > 0.0), ("z_loss" in call.views), BLOCK_PART,
+                            BLOCK_T, BLOCK_V, VECTOR, INDEX, call.wide,
+                            call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
+                        )
+            if call.wide == "float32" and (D >= 16 or D >= 256) and not is_packed(weight, (0, 1)) and D % 4 != 0:
+                VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
+                factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
+                factors2 = call.wide if call.wide == "float64" else factors
+                factors3 = "float32" if factors2 == "float16" else factors2
+                area = T * chunk
+                part6 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+                is_boxed = (
+                    call.card.shared_bytes > 196608 and (part6 and (factors3 != "float32" and factors3 != "float64" and
+                    T > 0)) and (T >= 128 and chunk >= 128 and D >= 256 and area >= call.card.multiprocessors * 12288)
+                )
+                in_vectors = VECTOR > 1
+                is_thin = in_vectors and min(T, chunk) <= 32 and D >= 1024
+                m_most = (
+                    max(min(power_above(T), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(T),
+                    64))
+                )
+                is_single = factors == "float32"
+                count = 16 if is_single else 32
+                count2 = 2 if in_vectors else 1
+                count3 = 2 if is_thin else 1
+                count4 = max(min(count * count2, power_above(D)), 16) * count3
+                is_long = is_thin or D > count4 * 32
+                test = in_vectors and factors != "float32"
+                n_most = 64 if is_thin else 128 if test else 64
+                test2 = area >= call.card.multiprocessors // 4 * m_most * n_most
+                count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
+                count6 = max(power_below(call.card.shared_bytes // 512), 32)
+                count7 = min(128 if is_long or test2 else count5, count6)
+                BLOCK_T = 128 if is_boxed else min(m_most, count7)
+                is_wide_box = (
+                    cdiv(cdiv(T, 128) * cdiv(chunk, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(T, 128) *
+                    cdiv(chunk, 128), call.card.multiprocessors) * 10
+                )
+                count8 = (
+                    min(128 if is_thin or D > max(min(count2 * count, power_above(D)), 16) * count3 * 32 or test2 else
+                    count5, count6)
+                )
+                tiles = cdiv(T, min(m_most, count7)) * cdiv(chunk, min(n_most, count7))
+                is_wide = (
+                    test and min(m_most, count8) * min(n_most, count8) == 16384 and D >= 2048 and chunk >= 1024 and
+                    tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
+                )
+                count9 = min(n_most, count7) * (2 if is_wide else 1)
+                BLOCK_V = (256 if is_wide_box else 128) if is_boxed else count9
+                BLOCK_D = 64 if is_boxed else count4
+                count10 = min(m_most, count7) * min(n_most, count7)
+                is_heavy = (
+                    (factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
+                    and count10 > 4096) or is_wide
+                )
+                warps = 8 if is_boxed else 8 if is_heavy else min(min(m_most, count7) * count9 // 256, 4)
+                STAGES = (
+                    (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3
+                    if (min(m_most, count7) + count9) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes
+                    else 2
+                )
+                programs = (
+                    0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 <
+                    call.card.multiprocessors * 2 * 7 else 0
+                )
+                part7 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+                part8 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
+                is_resident = (
+                    call.card.shared_bytes > 196608 and (part7 and (part8 != "float32" and part8 != "float64" and T >
+                    0)) and (T >= 128 and chunk >= 128 and D >= 256 and T * chunk >= call.card.multiprocessors * 12288)
+                )
+                if is_resident:
+                    call.allocate(
+                        "weights", T * chunk,
+                        "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
+                    )
+                    call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
+                    call.launch(
+                        linear_cross_entropy_mean_backward_weights_product_wide_boxes2,
                         min(cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V), call.card.multiprocessors),
                         "x weight label d_loss peak total_raw loss_sum weights descriptors. cap label_smoothing z_loss",
                         T, V, chunk, chunk_start, call.card.multiprocessors, ignore_index, label.strides[0],
@@ -3482,7 +4274,7 @@ def plan_backward_mean(call):
                         "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
                     )
                     call.launch(
-                        linear_cross_entropy_mean_backward_weights_product_wide,
+                        linear_cross_entropy_mean_backward_weights_product_wide2,
                         cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) * weights_parts,
                         "x weight label d_loss peak total_raw loss_sum weights weights_parts cap label_smoothing z_loss",
                         T, V, chunk, chunk_start, ignore_index, label.strides[0], weights_parts, peak.strides[0],
@@ -3498,8 +4290,12 @@ def plan_backward_mean(call):
                         VECTOR = math.gcd(8, chunk)
                         count = max(min(VECTOR, 4), 2)
                         wide = (128 if T * chunk >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                        wide2 = (
+                            count * 8 if weights_parts >= 128 and (weights_parts <= 1024 and wide <= count * 32) else
+                            wide
+                        )
                         fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // weights_parts, 4)
-                        BLOCK_T, BLOCK_V = fill(min(wide, power_below(fewer)), T, chunk)
+                        BLOCK_T, BLOCK_V = fill(min(wide2, power_below(fewer)), T, chunk)
                         BLOCK_PART = fit(weights_parts, 1024 // (BLOCK_T * BLOCK_V))
                         call.launch(
                             linear_cross_entropy_mean_backward_weights_product_wide_finish,
@@ -3512,24 +4308,29 @@ def plan_backward_mean(call):
                             BLOCK_T, BLOCK_V, VECTOR, INDEX, call.wide,
                             call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
                         )
-            else:
+            elif not (call.wide == "float32" and (D >= 16 or D >= 256)):
                 VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
                 wide = (
-                    (128 if T * chunk >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) * max(VECTOR,
-                    2)
+                    (128 if T * chunk >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) *
+                    max(VECTOR, 2)
                 )
-                wide2 = max(VECTOR, 2) * 8 if T * chunk <= wide * 15 else wide
+                wide2 = (
+                    max(VECTOR, 2) * 8 if T * chunk <= wide * 15 or (D >= 128 and (D <= 1024 and wide <= max(VECTOR,
+                    2) * 32)) else wide
+                )
                 fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // max(D, 1), 4)
                 elements = wide2 if D > 1024 else min(wide2, power_below(fewer))
                 BLOCK_T, BLOCK_V = fill(elements, T, chunk)
                 elements2 = max(VECTOR, 4) * 256 // (BLOCK_T * BLOCK_V)
                 BLOCK_D = fit(D, elements2)
                 is_shared = (
-                    cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) < call.card.multiprocessors * 2 and cdiv(D, BLOCK_D) > 16
+                    cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) < call.card.multiprocessors * 2 and cdiv(D, BLOCK_D) >
+                    16
                 )
                 programs = call.card.multiprocessors * 8 if is_shared else 0
                 weights_parts = (
-                    max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V), 1), 1)), 1)
+                    max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V), 1), 1)),
+                    1)
                 )
                 if weights_parts > 1:
                     call.allocate("weights_parts", weights_parts * T * chunk, call.wide)
@@ -3540,8 +4341,8 @@ def plan_backward_mean(call):
                 call.launch(
                     linear_cross_entropy_mean_backward_weights_wide,
                     cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) * weights_parts,
-                    "x weight label d_loss peak total_raw loss_sum weights weights_parts cap label_smoothing z_loss", T,
-                    V, chunk, chunk_start, ignore_index, label.strides[0], weights_parts, peak.strides[0],
+                    "x weight label d_loss peak total_raw loss_sum weights weights_parts cap label_smoothing z_loss",
+                    T, V, chunk, chunk_start, ignore_index, label.strides[0], weights_parts, peak.strides[0],
                     total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing, 1.0 - label_smoothing,
                     quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views), ("label_smoothing" in call.views),
                     not (cap > 0.0), ("z_loss" in call.views), BLOCK_D, BLOCK_T, BLOCK_V, D, weight.strides[0],
@@ -3552,23 +4353,135 @@ def plan_backward_mean(call):
                     VECTOR = math.gcd(8, chunk)
                     count = max(min(VECTOR, 4), 2)
                     wide = (128 if T * chunk >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    wide2 = (
+                        count * 8 if weights_parts >= 128 and (weights_parts <= 1024 and wide <= count * 32) else
+                        wide
+                    )
                     fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // weights_parts, 4)
-                    BLOCK_T, BLOCK_V = fill(min(wide, power_below(fewer)), T, chunk)
+                    BLOCK_T, BLOCK_V = fill(min(wide2, power_below(fewer)), T, chunk)
                     BLOCK_PART = fit(weights_parts, 1024 // (BLOCK_T * BLOCK_V))
                     call.launch(
                         linear_cross_entropy_mean_backward_weights_product_wide_finish,
                         cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V),
-                        "label d_loss peak total_raw loss_sum weights weights_parts cap label_smoothing z_loss", T, V,
-                        chunk, chunk_start, ignore_index, label.strides[0], weights_parts, peak.strides[0],
+                        "label d_loss peak total_raw loss_sum weights weights_parts cap label_smoothing z_loss", T,
+                        V, chunk, chunk_start, ignore_index, label.strides[0], weights_parts, peak.strides[0],
                         total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing, 1.0 - label_smoothing,
-                        quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views), ("label_smoothing" in call.views),
-                        not (cap > 0.0), ("z_loss" in call.views), BLOCK_PART, BLOCK_T, BLOCK_V, VECTOR, INDEX,
-                        call.wide,
+                        quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views),
+                        ("label_smoothing" in call.views), not (cap > 0.0), ("z_loss" in call.views), BLOCK_PART,
+                        BLOCK_T, BLOCK_V, VECTOR, INDEX, call.wide,
                         call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
                     )
-            is_product2 = call.wide == "float32" and (D >= 16 or D > 1)
             if d_x.present:
                 if is_product2:
+                    VECTOR = math.gcd(8, chunk, D)
+                    factors = (
+                        call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype
+                        else "float32"
+                    )
+                    factors2 = "float32" if factors == "float16" else factors
+                    area = T * D
+                    is_boxed = (
+                        call.card.shared_bytes > 196608 and (factors2 != "float32" and factors2 != "float64" and T > 0
+                        and (weight.dtype != "float32" and weight.dtype != "float64" and D > 0 and V > 0 and D % 8 ==
+                        0)) and (T >= 128 and D >= 128 and area >= call.card.multiprocessors * 12288)
+                    )
+                    in_vectors = VECTOR > 1
+                    is_thin = in_vectors and min(T, D) <= 32 and chunk >= 1024
+                    m_most = (
+                        max(min(power_above(T), 64), 16) if is_thin else min(128 if in_vectors else 64,
+                        max(power_above(T), 64))
+                    )
+                    factors3 = weight.dtype if weight.dtype == "bfloat16" else "float32"
+                    is_single = factors3 == "float32"
+                    count = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
+                    is_long = is_thin or chunk > count * 32
+                    test = factors3 != "float32" or weight.dtype == "float16"
+                    count2 = (
+                        min(max(min(128 if in_vectors and test else 64, power_above(D)), 16), max(power_above(D), 64))
+                    )
+                    n_most = min(count2, max(min(power_above(D), 64), 16)) if is_thin else count2
+                    side = (
+                        128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+                        call.card.multiprocessors // 4 * 4096 else 32
+                    )
+                    count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+                    BLOCK_T = 128 if is_boxed else min(m_most, count3)
+                    BLOCK_D = 128 if is_boxed else min(n_most, count3)
+                    BLOCK_V = 64 if is_boxed else count
+                    count4 = min(m_most, count3) * min(n_most, count3)
+                    tiles = cdiv(T, min(m_most, count3)) * cdiv(D, min(n_most, count3))
+                    is_heavy = (
+                        (test and (count4 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count4 >
+                        4096) or count4 > 8192
+                    )
+                    warps = 8 if is_boxed else 8 if is_heavy else min(count4 // 256, 4)
+                    STAGES = (
+                        4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (min(m_most,
+                        count3) + min(n_most, count3)) * count * (4 if is_single else 2) * 3 <= call.card.shared_bytes
+                        else 2
+                    )
+                    programs = (
+                        0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 <
+                        call.card.multiprocessors * 2 * 7 else 0
+                    )
+                    part9 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
+                    is_resident = (
+                        call.card.shared_bytes > 196608 and (part9 != "float32" and part9 != "float64" and T > 0 and
+                        (weight.dtype != "float32" and weight.dtype != "float64" and D > 0 and V > 0 and D % 8 == 0))
+                        and (T >= 128 and D >= 128 and T * D >= call.card.multiprocessors * 12288)
+                    )
+                    if is_resident:
+                        call.allocate("d_x_sum_sum_so_far", T * D, call.wide)
+                        call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
+                        call.launch(
+                            linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_boxes,
+                            min(cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), call.card.multiprocessors),
+                            "label peak d_x weights d_x_sum_sum_so_far weight_packed descriptors. cap", T, V, chunk,
+                            chunk_start, call.card.multiprocessors, ignore_index, label.strides[0], peak.strides[0],
+                            cap, cap > 0.0, ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_T,
+                            BLOCK_V, D, d_x.strides[0], d_x.strides[1],
+                            weight.dtype if weight.dtype == "bfloat16" else "float32", VECTOR, INDEX,
+                            weight.dtype == "float16", num_warps=warps, num_stages=STAGES,
+                        )
+                        lend_scratch(call, "descriptors.")
+                    else:
+                        d_x_sum_sum_parts = (
+                            max(min(cdiv(chunk, BLOCK_V), max(programs // max(cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 1),
+                            1)), 1)
+                        )
+                        if d_x_sum_sum_parts > 1:
+                            call.allocate("d_x_sum_sum_parts", d_x_sum_sum_parts * T * D, call.wide)
+                        call.allocate("d_x_sum_sum_so_far", T * D, call.wide)
+                        call.launch(
+                            linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide,
+                            cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) * d_x_sum_sum_parts,
+                            "label peak d_x weights d_x_sum_sum_so_far weight_packed d_x_sum_sum_parts cap", T, V,
+                            chunk, chunk_start, ignore_index, label.strides[0], d_x_sum_sum_parts, peak.strides[0], cap,
+                            cap > 0.0, ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V,
+                            D, d_x.strides[0], d_x.strides[1],
+                            weight.dtype if weight.dtype == "bfloat16" else "float32", VECTOR, INDEX,
+                            weight.dtype == "float16", num_warps=warps, num_stages=STAGES,
+                        )
+                        if d_x_sum_sum_parts > 1:
+                            VECTOR = math.gcd(8, D, d_x.strides[0])
+                            count = max(min(VECTOR, 4), 2)
+                            wide = (128 if T * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                            wide2 = (
+                                count * 8 if d_x_sum_sum_parts >= 128 and (d_x_sum_sum_parts <= 1024 and wide <= count *
+                                32) else wide
+                            )
+                            fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_sum_parts, 4)
+                            BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), T, D)
+                            BLOCK_PART = fit(d_x_sum_sum_parts, 1024 // (BLOCK_T * BLOCK_D))
+                            call.launch(
+                                linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_finish,
+                                cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
+                                "label peak d_x d_x_sum_sum_so_far d_x_sum_sum_parts cap", T, V, chunk, chunk_start,
+                                ignore_index, label.strides[0], d_x_sum_sum_parts, peak.strides[0], cap, cap > 0.0,
+                                ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_PART, BLOCK_T, D,
+                                d_x.strides[0], d_x.strides[1], VECTOR, INDEX, call.wide,
+                            )
+                if call.wide == "float32" and (D >= 16 or D > 1) and not is_packed(weight, (0, 1)) and D % 4 != 0:
                     VECTOR = math.gcd(8, chunk, D, weight.strides[0])
                     factors = (
                         call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype
@@ -3576,9 +4489,9 @@ def plan_backward_mean(call):
                     )
                     factors2 = "float32" if factors == "float16" else factors
                     area = T * D
-                    part6 = factors2 != "float32" and factors2 != "float64" and T > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+                    part10 = factors2 != "float32" and factors2 != "float64" and T > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
                     is_boxed = (
-                        call.card.shared_bytes > 196608 and part6 and (T >= 128 and D >= 128 and area >=
+                        call.card.shared_bytes > 196608 and part10 and (T >= 128 and D >= 128 and area >=
                         call.card.multiprocessors * 12288)
                     )
                     in_vectors = VECTOR > 1
@@ -3617,20 +4530,20 @@ def plan_backward_mean(call):
                         else 2
                     )
                     programs = (
-                        0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 <
-                        call.card.multiprocessors * 7 else 0
+                        0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 <
+                        call.card.multiprocessors * 2 * 7 else 0
                     )
-                    part7 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-                    part8 = part7 != "float32" and part7 != "float64" and T > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+                    part11 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
+                    part12 = part11 != "float32" and part11 != "float64" and T > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
                     is_resident = (
-                        call.card.shared_bytes > 196608 and part8 and (T >= 128 and D >= 128 and T * D >=
+                        call.card.shared_bytes > 196608 and part12 and (T >= 128 and D >= 128 and T * D >=
                         call.card.multiprocessors * 12288)
                     )
                     if is_resident:
                         call.allocate("d_x_sum_sum_so_far", T * D, call.wide)
-                        call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
+                        call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                         call.launch(
-                            linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_boxes,
+                            linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_boxes2,
                             min(cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), call.card.multiprocessors),
                             "weight label peak d_x weights d_x_sum_sum_so_far descriptors. cap", T, V, chunk,
                             chunk_start, call.card.multiprocessors, ignore_index, label.strides[0], peak.strides[0],
@@ -3649,7 +4562,7 @@ def plan_backward_mean(call):
                             call.allocate("d_x_sum_sum_parts", d_x_sum_sum_parts * T * D, call.wide)
                         call.allocate("d_x_sum_sum_so_far", T * D, call.wide)
                         call.launch(
-                            linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide,
+                            linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide2,
                             cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) * d_x_sum_sum_parts,
                             "weight label peak d_x weights d_x_sum_sum_so_far d_x_sum_sum_parts cap", T, V, chunk,
                             chunk_start, ignore_index, label.strides[0], d_x_sum_sum_parts, peak.strides[0], cap,
@@ -3662,8 +4575,12 @@ def plan_backward_mean(call):
                             VECTOR = math.gcd(8, D, d_x.strides[0])
                             count = max(min(VECTOR, 4), 2)
                             wide = (128 if T * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                            wide2 = (
+                                count * 8 if d_x_sum_sum_parts >= 128 and (d_x_sum_sum_parts <= 1024 and wide <= count *
+                                32) else wide
+                            )
                             fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_sum_parts, 4)
-                            BLOCK_T, BLOCK_D = fill(min(wide, power_below(fewer)), T, D)
+                            BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), T, D)
                             BLOCK_PART = fit(d_x_sum_sum_parts, 1024 // (BLOCK_T * BLOCK_D))
                             call.launch(
                                 linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_finish,
@@ -3673,26 +4590,29 @@ def plan_backward_mean(call):
                                 ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_PART, BLOCK_T, D,
                                 d_x.strides[0], d_x.strides[1], VECTOR, INDEX, call.wide,
                             )
-                else:
+                elif not (call.wide == "float32" and (D >= 16 or D > 1)):
                     VECTOR = math.gcd(8, chunk)
                     wide = (
-                        (128 if T * D >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) * max(VECTOR,
-                        2)
+                        (128 if T * D >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) *
+                        max(VECTOR, 2)
                     )
-                    wide2 = max(VECTOR, 2) * 8 if T * D <= wide * 15 else wide
+                    wide2 = (
+                        max(VECTOR, 2) * 8 if T * D <= wide * 15 or (chunk <= 1024 and wide <= max(VECTOR, 2) * 32)
+                        else wide
+                    )
                     fewer = max(T * D // (call.card.multiprocessors * 2), 4)
                     elements = wide2 if chunk > 1024 else min(wide2, power_below(fewer))
                     BLOCK_T, BLOCK_D = fill(elements, T, D)
                     elements2 = max(VECTOR, 4) * 256 // (BLOCK_T * BLOCK_D)
                     BLOCK_V = fit(chunk, elements2)
                     is_shared = (
-                        cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) < call.card.multiprocessors * 2 and cdiv(chunk, BLOCK_V) >
-                        16
+                        cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) < call.card.multiprocessors * 2 and cdiv(chunk, BLOCK_V)
+                        > 16
                     )
                     programs = call.card.multiprocessors * 8 if is_shared else 0
                     d_x_sum_sum_parts = (
-                        max(min(cdiv(chunk, BLOCK_V), max(programs // max(cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 1), 1)),
-                        1)
+                        max(min(cdiv(chunk, BLOCK_V), max(programs // max(cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 1),
+                        1)), 1)
                     )
                     if d_x_sum_sum_parts > 1:
                         call.allocate("d_x_sum_sum_parts", d_x_sum_sum_parts * T * D, call.wide)
@@ -3701,16 +4621,21 @@ def plan_backward_mean(call):
                         linear_cross_entropy_mean_backward_d_x_sum_sum_wide,
                         cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) * d_x_sum_sum_parts,
                         "weight label peak d_x weights d_x_sum_sum_so_far d_x_sum_sum_parts cap", T, V, chunk,
-                        chunk_start, ignore_index, label.strides[0], d_x_sum_sum_parts, peak.strides[0], cap, cap > 0.0,
-                        ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V, D,
-                        d_x.strides[0], d_x.strides[1], weight.strides[0], weight.strides[1], VECTOR, INDEX, call.wide,
+                        chunk_start, ignore_index, label.strides[0], d_x_sum_sum_parts, peak.strides[0], cap,
+                        cap > 0.0, ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V,
+                        D, d_x.strides[0], d_x.strides[1], weight.strides[0], weight.strides[1], VECTOR, INDEX,
+                        call.wide,
                     )
                     if d_x_sum_sum_parts > 1:
                         VECTOR = math.gcd(8, D, d_x.strides[0])
                         count = max(min(VECTOR, 4), 2)
                         wide = (128 if T * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                        wide2 = (
+                            count * 8 if d_x_sum_sum_parts >= 128 and (d_x_sum_sum_parts <= 1024 and wide <= count *
+                            32) else wide
+                        )
                         fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_sum_parts, 4)
-                        BLOCK_T, BLOCK_D = fill(min(wide, power_below(fewer)), T, D)
+                        BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), T, D)
                         BLOCK_PART = fit(d_x_sum_sum_parts, 1024 // (BLOCK_T * BLOCK_D))
                         call.launch(
                             linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_finish,
@@ -3720,8 +4645,9 @@ def plan_backward_mean(call):
                             ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_PART, BLOCK_T, D,
                             d_x.strides[0], d_x.strides[1], VECTOR, INDEX, call.wide,
                         )
+            is_product3 = call.wide == "float32" and (D >= 16 or D > 1)
             if d_weight.present:
-                if is_product2:
+                if is_product3:
                     VECTOR = math.gcd(8, D, x.strides[0])
                     vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
                     factor = 1 if T * D < 1048576 else 2 if vector > 1 else 4
@@ -3748,9 +4674,9 @@ def plan_backward_mean(call):
                         x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and test and test2 else "float32"
                     )
                     area = chunk * D
-                    part9 = factors2 != "float32" and factors2 != "float64" and T > 0 and (factors3 != "float32" and factors3 != "float64" and D > 0 and T > 0 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
+                    part13 = factors2 != "float32" and factors2 != "float64" and T > 0 and (factors3 != "float32" and factors3 != "float64" and D > 0 and T > 0 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
                     is_boxed = (
-                        call.card.shared_bytes > 196608 and part9 and (chunk >= 128 and D >= 128 and T >= 256 and area
+                        call.card.shared_bytes > 196608 and part13 and (chunk >= 128 and D >= 128 and T >= 256 and area
                         >= call.card.multiprocessors * 12288)
                     )
                     in_vectors = VECTOR > 1
@@ -3805,18 +4731,18 @@ def plan_backward_mean(call):
                         3 if (count10 + count13) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
                     )
                     programs = (
-                        0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 <
-                        call.card.multiprocessors * 7 else 0
+                        0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 <
+                        call.card.multiprocessors * 2 * 7 else 0
                     )
-                    part10 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-                    part11 = (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32") != "float32" and (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32") != "float64"
-                    part12 = part10 != "float32" and part10 != "float64" and T > 0 and (part11 and D > 0 and T > 0 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
+                    part14 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
+                    part15 = (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32") != "float32" and (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32") != "float64"
+                    part16 = part14 != "float32" and part14 != "float64" and T > 0 and (part15 and D > 0 and T > 0 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
                     is_resident = (
-                        call.card.shared_bytes > 196608 and part12 and (chunk >= 128 and D >= 128 and T >= 256 and chunk
+                        call.card.shared_bytes > 196608 and part16 and (chunk >= 128 and D >= 128 and T >= 256 and chunk
                         * D >= call.card.multiprocessors * 12288)
                     )
                     if is_resident:
-                        call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
+                        call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                         call.launch(
                             linear_cross_entropy_mean_backward_d_weight_sum_product_wide_boxes,
                             min(cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D), call.card.multiprocessors),
@@ -3850,8 +4776,12 @@ def plan_backward_mean(call):
                             VECTOR = math.gcd(8, D, d_weight.strides[0])
                             count = max(min(VECTOR, 4), 2)
                             wide = (128 if chunk * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                            wide2 = (
+                                count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count
+                                * 32) else wide
+                            )
                             fewer = max(chunk * D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                            BLOCK_V, BLOCK_D = fill(min(wide, power_below(fewer)), chunk, D)
+                            BLOCK_V, BLOCK_D = fill(min(wide2, power_below(fewer)), chunk, D)
                             BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_V * BLOCK_D))
                             call.launch(
                                 linear_cross_entropy_mean_backward_d_weight_sum_product_wide_finish,
@@ -3865,7 +4795,10 @@ def plan_backward_mean(call):
                         (128 if chunk * D >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) *
                         max(VECTOR, 2)
                     )
-                    wide2 = max(VECTOR, 2) * 8 if chunk * D <= wide * 15 else wide
+                    wide2 = (
+                        max(VECTOR, 2) * 8 if chunk * D <= wide * 15 or (T >= 128 and (T <= 1024 and wide <= max(VECTOR,
+                        2) * 32)) else wide
+                    )
                     fewer = max(chunk * D // (call.card.multiprocessors * 2), 512 // max(T, 1), 4)
                     elements = wide2 if T > 1024 else min(wide2, power_below(fewer))
                     BLOCK_V, BLOCK_D = fill(elements, chunk, D)
@@ -3894,8 +4827,12 @@ def plan_backward_mean(call):
                         VECTOR = math.gcd(8, D, d_weight.strides[0])
                         count = max(min(VECTOR, 4), 2)
                         wide = (128 if chunk * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                        wide2 = (
+                            count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count *
+                            32) else wide
+                        )
                         fewer = max(chunk * D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                        BLOCK_V, BLOCK_D = fill(min(wide, power_below(fewer)), chunk, D)
+                        BLOCK_V, BLOCK_D = fill(min(wide2, power_below(fewer)), chunk, D)
                         BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_V * BLOCK_D))
                         call.launch(
                             linear_cross_entropy_mean_backward_d_weight_sum_product_wide_finish,
@@ -3973,8 +4910,9 @@ def plan_forward_sum(call):
                 VECTOR = math.gcd(8, T)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = count * 8 if peak_parts >= 128 else wide
                 fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-                BLOCK_T = fit(T, min(wide, power_below(fewer)))
+                BLOCK_T = fit(T, min(wide2, power_below(fewer)))
                 BLOCK_PART = fit(peak_parts, 1024 // BLOCK_T)
                 call.launch(
                     linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
@@ -3985,7 +4923,7 @@ def plan_forward_sum(call):
             VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
             width = power_above(D)
             fits = width <= 16384
-            row_warps = max(min(width // 512, 32), 4)
+            row_warps = 1 if width == 512 and T * D >= 1048576 else max(min(width // 512, 32), 4)
             vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
             per_thread = max(vector, 2) if T * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
             t_block = power_below(row_warps * per_thread * 32 // width)
@@ -4016,9 +4954,12 @@ def plan_forward_sum(call):
                     ("z_loss" in call.views), BLOCK_D, BLOCK_T, D, weight.strides[0], weight.strides[1], x.strides[0],
                     x.strides[1], INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2, num_warps=warps,
                 )
+            count = 32 if power_above(picked_sum_parts) >= 16384 else 8
+            BLOCK_PART = count * 32 * 4
+            warps = min(count, call.card.most_warps)
             call.launch(
-                linear_cross_entropy_sum_forward_summed, 1, "loss summed_parts", picked_sum_parts, INDEX, call.wide,
-                num_warps=8,
+                linear_cross_entropy_sum_forward_summed, 1, "loss summed_parts", picked_sum_parts, BLOCK_PART, INDEX,
+                call.wide, num_warps=warps,
             )
         else:
             factors = (
@@ -4062,8 +5003,9 @@ def plan_forward_sum(call):
                 VECTOR = math.gcd(8, T)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = count * 8 if peak_parts >= 128 else wide
                 fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-                BLOCK_T = fit(T, min(wide, power_below(fewer)))
+                BLOCK_T = fit(T, min(wide2, power_below(fewer)))
                 BLOCK_PART = fit(peak_parts, 1024 // BLOCK_T)
                 call.launch(
                     linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
@@ -4085,8 +5027,9 @@ def plan_forward_sum(call):
             VECTOR = math.gcd(8, T)
             count = max(min(VECTOR, 4), 2)
             wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = count * 8 if picked_sum_parts >= 128 and (picked_sum_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(T // (call.card.multiprocessors * 2), 512 // picked_sum_parts, 4)
-            BLOCK_T = fit(T, min(wide, power_below(fewer)))
+            BLOCK_T = fit(T, min(wide2, power_below(fewer)))
             BLOCK_PART = fit(picked_sum_parts, 1024 // BLOCK_T)
             call.allocate("picked_sum", T, call.wide)
             call.launch(
@@ -4106,9 +5049,12 @@ def plan_forward_sum(call):
                 ("z_loss" in call.views), BLOCK_T, INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2,
                 num_warps=8,
             )
+            count = 32 if power_above(summed_parts) >= 16384 else 8
+            BLOCK_PART = count * 32 * 4
+            warps = min(count, call.card.most_warps)
             call.launch(
-                linear_cross_entropy_sum_forward_summed_finish, 1, "loss summed_parts", summed_parts, INDEX, call.wide,
-                num_warps=8,
+                linear_cross_entropy_sum_forward_summed_finish, 1, "loss summed_parts", summed_parts, BLOCK_PART, INDEX,
+                call.wide, num_warps=warps,
             )
     elif not (D > 131072 and T * 11 < call.card.multiprocessors * 8):
         factors = (
@@ -4146,8 +5092,9 @@ def plan_forward_sum(call):
             VECTOR = math.gcd(8, T)
             count = max(min(VECTOR, 4), 2)
             wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = count * 8 if peak_parts >= 128 else wide
             fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-            BLOCK_T = fit(T, min(wide, power_below(fewer)))
+            BLOCK_T = fit(T, min(wide2, power_below(fewer)))
             BLOCK_PART = fit(peak_parts, 1024 // BLOCK_T)
             call.launch(
                 linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
@@ -4158,7 +5105,7 @@ def plan_forward_sum(call):
         VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
         width = power_above(D)
         fits = width <= 16384
-        row_warps = max(min(width // 512, 32), 4)
+        row_warps = 1 if width == 512 and T * D >= 1048576 else max(min(width // 512, 32), 4)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
         per_thread = max(vector, 2) if T * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
         t_block = power_below(row_warps * per_thread * 32 // width)
@@ -4189,9 +5136,12 @@ def plan_forward_sum(call):
                 ("z_loss" in call.views), BLOCK_D, BLOCK_T, D, weight.strides[0], weight.strides[1], x.strides[0],
                 x.strides[1], INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2, num_warps=warps,
             )
+        count = 32 if power_above(picked_sum_parts) >= 16384 else 8
+        BLOCK_PART = count * 32 * 4
+        warps = min(count, call.card.most_warps)
         call.launch(
-            linear_cross_entropy_sum_forward_summed, 1, "loss summed_parts", picked_sum_parts, INDEX, call.wide,
-            num_warps=8,
+            linear_cross_entropy_sum_forward_summed, 1, "loss summed_parts", picked_sum_parts, BLOCK_PART, INDEX,
+            call.wide, num_warps=warps,
         )
     else:
         factors = (
@@ -4229,8 +5179,9 @@ def plan_forward_sum(call):
             VECTOR = math.gcd(8, T)
             count = max(min(VECTOR, 4), 2)
             wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = count * 8 if peak_parts >= 128 else wide
             fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-            BLOCK_T = fit(T, min(wide, power_below(fewer)))
+            BLOCK_T = fit(T, min(wide2, power_below(fewer)))
             BLOCK_PART = fit(peak_parts, 1024 // BLOCK_T)
             call.launch(
                 linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
@@ -4252,8 +5203,9 @@ def plan_forward_sum(call):
         VECTOR = math.gcd(8, T)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if picked_sum_parts >= 128 and (picked_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(T // (call.card.multiprocessors * 2), 512 // picked_sum_parts, 4)
-        BLOCK_T = fit(T, min(wide, power_below(fewer)))
+        BLOCK_T = fit(T, min(wide2, power_below(fewer)))
         BLOCK_PART = fit(picked_sum_parts, 1024 // BLOCK_T)
         call.allocate("picked_sum", T, call.wide)
         call.launch(
@@ -4273,9 +5225,12 @@ def plan_forward_sum(call):
             ("z_loss" in call.views), BLOCK_T, INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2,
             num_warps=8,
         )
+        count = 32 if power_above(summed_parts) >= 16384 else 8
+        BLOCK_PART = count * 32 * 4
+        warps = min(count, call.card.most_warps)
         call.launch(
-            linear_cross_entropy_sum_forward_summed_finish, 1, "loss summed_parts", summed_parts, INDEX, call.wide,
-            num_warps=8,
+            linear_cross_entropy_sum_forward_summed_finish, 1, "loss summed_parts", summed_parts, BLOCK_PART, INDEX,
+            call.wide, num_warps=warps,
         )
 
 
@@ -4346,8 +5301,9 @@ def plan_backward_sum(call):
                 VECTOR = math.gcd(8, D, d_x.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if T * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_T, BLOCK_D = fill(min(wide, power_below(fewer)), T, D)
+                BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), T, D)
                 BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_T * BLOCK_D))
                 call.launch(
                     linear_cross_entropy_mean_backward_d_x_sum_finish, cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
@@ -4375,10 +5331,13 @@ def plan_backward_sum(call):
                 not (cap > 0.0), BLOCK_T, INDEX, call.wide, num_warps=8,
             )
             if passing_start_parts > 1:
+                count = 32 if power_above(passing_start_parts) >= 16384 else 8
+                BLOCK_PART = count * 32 * 4
+                warps = min(count, call.card.most_warps)
                 call.launch(
                     linear_cross_entropy_mean_backward_passing_start_finish, 1,
                     "passing_start passing_stop passing_count passing_start_parts passing_stop_parts passing_count_parts",
-                    passing_start_parts, INDEX, call.wide, num_warps=8,
+                    passing_start_parts, BLOCK_PART, INDEX, call.wide, num_warps=warps,
                 )
             factors = (
                 call.wide if call.wide == "float64" else x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype
@@ -4425,8 +5384,12 @@ def plan_backward_sum(call):
                 VECTOR = math.gcd(8, D, d_weight.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if V * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = (
+                    count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else
+                    wide
+                )
                 fewer = max(V * D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_V, BLOCK_D = fill(min(wide, power_below(fewer)), V, D)
+                BLOCK_V, BLOCK_D = fill(min(wide2, power_below(fewer)), V, D)
                 BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_V * BLOCK_D))
                 call.launch(
                     linear_cross_entropy_mean_backward_d_weight_sum_finish, cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D),
@@ -4437,14 +5400,33 @@ def plan_backward_sum(call):
         part2 = floordiv(V + max((V + max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256) - 1) // max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256), 1) * 256 - 1, max((V + max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256) - 1) // max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256), 1) * 256)
         chunk = max(part2, 1) * 256
         for chunk_start in range(0, max(V, 1), chunk):
-            is_product = call.wide == "float32" and (D >= 16 or D >= 256)
+            is_product = (
+                call.wide == "float32" and (D >= 16 or D >= 256) and not (not is_packed(weight, (0, 1)) and D % 4 != 0)
+            )
+            is_product2 = (
+                call.wide == "float32" and (D >= 16 or D > 1) and not (not is_packed(weight, (0, 1)) and D % 4 != 0)
+            )
+            if is_product or is_product2:
+                if is_packed(weight, (0, 1)):
+                    call.slots["weight_packed"] = call.slots["weight"]
+                else:
+                    VECTOR = math.gcd(8, D, weight.strides[0])
+                    vector = min(VECTOR, 16 // itemsize(weight)) if weight.strides[1] == 1 else 1
+                    factor = 1 if V * D < 1048576 else 2 if vector > 1 else 4
+                    BLOCK_I0, BLOCK_I1 = fill(vector * factor * 128, V, D)
+                    call.allocate("weight_packed", V * D, weight.dtype)
+                    call.launch(
+                        linear_cross_entropy_mean_backward_weight_packed_wide, cdiv(V, BLOCK_I0) * cdiv(D, BLOCK_I1),
+                        "weight weight_packed", V, BLOCK_I0, BLOCK_I1, D, weight.strides[0], weight.strides[1], INDEX,
+                        call.wide,
+                    )
             if is_product:
-                VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
+                VECTOR = math.gcd(8, D, x.strides[0])
                 factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
                 factors2 = call.wide if call.wide == "float64" else factors
                 factors3 = "float32" if factors2 == "float16" else factors2
                 area = T * chunk
-                part3 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+                part3 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (weight.dtype != "float32" and weight.dtype != "float64" and D > 0 and V > 0 and D % 8 == 0)
                 is_boxed = (
                     call.card.shared_bytes > 196608 and (part3 and (factors3 != "float32" and factors3 != "float64" and
                     T > 0)) and (T >= 128 and chunk >= 128 and D >= 256 and area >= call.card.multiprocessors * 12288)
@@ -4496,10 +5478,10 @@ def plan_backward_sum(call):
                     else 2
                 )
                 programs = (
-                    0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 <
-                    call.card.multiprocessors * 7 else 0
+                    0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 <
+                    call.card.multiprocessors * 2 * 7 else 0
                 )
-                part4 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+                part4 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (weight.dtype != "float32" and weight.dtype != "float64" and D > 0 and V > 0 and D % 8 == 0)
                 part5 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
                 is_resident = (
                     call.card.shared_bytes > 196608 and (part4 and (part5 != "float32" and part5 != "float64" and T >
@@ -4510,9 +5492,142 @@ def plan_backward_sum(call):
                         "weights", T * chunk,
                         "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
                     )
-                    call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
+                    call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                     call.launch(
                         linear_cross_entropy_sum_backward_weights_product_wide_boxes,
+                        min(cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V), call.card.multiprocessors),
+                        "x label d_loss peak total_raw weights weight_packed descriptors. cap label_smoothing z_loss",
+                        T, V, chunk, chunk_start, call.card.multiprocessors, ignore_index, label.strides[0],
+                        peak.strides[0], total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing,
+                        1.0 - label_smoothing, quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views),
+                        ("label_smoothing" in call.views), not (cap > 0.0), ("z_loss" in call.views), BLOCK_D, BLOCK_T,
+                        BLOCK_V, D, x.strides[0],
+                        x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
+                        call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
+                        num_warps=warps, num_stages=STAGES,
+                    )
+                    lend_scratch(call, "descriptors.")
+                else:
+                    weights_parts = (
+                        max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V), 1), 1)),
+                        1)
+                    )
+                    if weights_parts > 1:
+                        call.allocate("weights_parts", weights_parts * T * chunk, call.wide)
+                    call.allocate(
+                        "weights", T * chunk,
+                        "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
+                    )
+                    call.launch(
+                        linear_cross_entropy_sum_backward_weights_product_wide,
+                        cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) * weights_parts,
+                        "x label d_loss peak total_raw weights weight_packed weights_parts cap label_smoothing z_loss",
+                        T, V, chunk, chunk_start, ignore_index, label.strides[0], weights_parts, peak.strides[0],
+                        total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing, 1.0 - label_smoothing,
+                        quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views), ("label_smoothing" in call.views),
+                        not (cap > 0.0), ("z_loss" in call.views), BLOCK_D, BLOCK_T, BLOCK_V, D, x.strides[0],
+                        x.strides[1], x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR,
+                        INDEX,
+                        call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
+                        num_warps=warps, num_stages=STAGES,
+                    )
+                    if weights_parts > 1:
+                        VECTOR = math.gcd(8, chunk)
+                        count = max(min(VECTOR, 4), 2)
+                        wide = (128 if T * chunk >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                        wide2 = (
+                            count * 8 if weights_parts >= 128 and (weights_parts <= 1024 and wide <= count * 32) else
+                            wide
+                        )
+                        fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // weights_parts, 4)
+                        BLOCK_T, BLOCK_V = fill(min(wide2, power_below(fewer)), T, chunk)
+                        BLOCK_PART = fit(weights_parts, 1024 // (BLOCK_T * BLOCK_V))
+                        call.launch(
+                            linear_cross_entropy_sum_backward_weights_product_wide_finish,
+                            cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V),
+                            "label d_loss peak total_raw weights weights_parts cap label_smoothing z_loss", T, V, chunk,
+                            chunk_start, ignore_index, label.strides[0], weights_parts, peak.strides[0],
+                            total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing, 1.0 - label_smoothing,
+                            quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views),
+                            ("label_smoothing" in call.views), not (cap > 0.0), ("z_loss" in call.views), BLOCK_PART,
+                            BLOCK_T, BLOCK_V, VECTOR, INDEX, call.wide,
+                            call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
+                        )
+            if call.wide == "float32" and (D >= 16 or D >= 256) and not is_packed(weight, (0, 1)) and D % 4 != 0:
+                VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
+                factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
+                factors2 = call.wide if call.wide == "float64" else factors
+                factors3 = "float32" if factors2 == "float16" else factors2
+                area = T * chunk
+                part6 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+                is_boxed = (
+                    call.card.shared_bytes > 196608 and (part6 and (factors3 != "float32" and factors3 != "float64" and
+                    T > 0)) and (T >= 128 and chunk >= 128 and D >= 256 and area >= call.card.multiprocessors * 12288)
+                )
+                in_vectors = VECTOR > 1
+                is_thin = in_vectors and min(T, chunk) <= 32 and D >= 1024
+                m_most = (
+                    max(min(power_above(T), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(T),
+                    64))
+                )
+                is_single = factors == "float32"
+                count = 16 if is_single else 32
+                count2 = 2 if in_vectors else 1
+                count3 = 2 if is_thin else 1
+                count4 = max(min(count * count2, power_above(D)), 16) * count3
+                is_long = is_thin or D > count4 * 32
+                test = in_vectors and factors != "float32"
+                n_most = 64 if is_thin else 128 if test else 64
+                test2 = area >= call.card.multiprocessors // 4 * m_most * n_most
+                count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
+                count6 = max(power_below(call.card.shared_bytes // 512), 32)
+                count7 = min(128 if is_long or test2 else count5, count6)
+                BLOCK_T = 128 if is_boxed else min(m_most, count7)
+                is_wide_box = (
+                    cdiv(cdiv(T, 128) * cdiv(chunk, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(T, 128) *
+                    cdiv(chunk, 128), call.card.multiprocessors) * 10
+                )
+                count8 = (
+                    min(128 if is_thin or D > max(min(count2 * count, power_above(D)), 16) * count3 * 32 or test2 else
+                    count5, count6)
+                )
+                tiles = cdiv(T, min(m_most, count7)) * cdiv(chunk, min(n_most, count7))
+                is_wide = (
+                    test and min(m_most, count8) * min(n_most, count8) == 16384 and D >= 2048 and chunk >= 1024 and
+                    tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
+                )
+                count9 = min(n_most, count7) * (2 if is_wide else 1)
+                BLOCK_V = (256 if is_wide_box else 128) if is_boxed else count9
+                BLOCK_D = 64 if is_boxed else count4
+                count10 = min(m_most, count7) * min(n_most, count7)
+                is_heavy = (
+                    (factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
+                    and count10 > 4096) or is_wide
+                )
+                warps = 8 if is_boxed else 8 if is_heavy else min(min(m_most, count7) * count9 // 256, 4)
+                STAGES = (
+                    (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3
+                    if (min(m_most, count7) + count9) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes
+                    else 2
+                )
+                programs = (
+                    0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 <
+                    call.card.multiprocessors * 2 * 7 else 0
+                )
+                part7 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+                part8 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
+                is_resident = (
+                    call.card.shared_bytes > 196608 and (part7 and (part8 != "float32" and part8 != "float64" and T >
+                    0)) and (T >= 128 and chunk >= 128 and D >= 256 and T * chunk >= call.card.multiprocessors * 12288)
+                )
+                if is_resident:
+                    call.allocate(
+                        "weights", T * chunk,
+                        "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
+                    )
+                    call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
+                    call.launch(
+                        linear_cross_entropy_sum_backward_weights_product_wide_boxes2,
                         min(cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V), call.card.multiprocessors),
                         "x weight label d_loss peak total_raw weights descriptors. cap label_smoothing z_loss", T, V,
                         chunk, chunk_start, call.card.multiprocessors, ignore_index, label.strides[0], peak.strides[0],
@@ -4537,7 +5652,7 @@ def plan_backward_sum(call):
                         "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
                     )
                     call.launch(
-                        linear_cross_entropy_sum_backward_weights_product_wide,
+                        linear_cross_entropy_sum_backward_weights_product_wide2,
                         cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) * weights_parts,
                         "x weight label d_loss peak total_raw weights weights_parts cap label_smoothing z_loss", T, V,
                         chunk, chunk_start, ignore_index, label.strides[0], weights_parts, peak.strides[0],
@@ -4553,8 +5668,12 @@ def plan_backward_sum(call):
                         VECTOR = math.gcd(8, chunk)
                         count = max(min(VECTOR, 4), 2)
                         wide = (128 if T * chunk >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                        wide2 = (
+                            count * 8 if weights_parts >= 128 and (weights_parts <= 1024 and wide <= count * 32) else
+                            wide
+                        )
                         fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // weights_parts, 4)
-                        BLOCK_T, BLOCK_V = fill(min(wide, power_below(fewer)), T, chunk)
+                        BLOCK_T, BLOCK_V = fill(min(wide2, power_below(fewer)), T, chunk)
                         BLOCK_PART = fit(weights_parts, 1024 // (BLOCK_T * BLOCK_V))
                         call.launch(
                             linear_cross_entropy_sum_backward_weights_product_wide_finish,
@@ -4567,24 +5686,29 @@ def plan_backward_sum(call):
                             BLOCK_T, BLOCK_V, VECTOR, INDEX, call.wide,
                             call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
                         )
-            else:
+            elif not (call.wide == "float32" and (D >= 16 or D >= 256)):
                 VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
                 wide = (
-                    (128 if T * chunk >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) * max(VECTOR,
-                    2)
+                    (128 if T * chunk >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) *
+                    max(VECTOR, 2)
                 )
-                wide2 = max(VECTOR, 2) * 8 if T * chunk <= wide * 15 else wide
+                wide2 = (
+                    max(VECTOR, 2) * 8 if T * chunk <= wide * 15 or (D >= 128 and (D <= 1024 and wide <= max(VECTOR,
+                    2) * 32)) else wide
+                )
                 fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // max(D, 1), 4)
                 elements = wide2 if D > 1024 else min(wide2, power_below(fewer))
                 BLOCK_T, BLOCK_V = fill(elements, T, chunk)
                 elements2 = max(VECTOR, 4) * 256 // (BLOCK_T * BLOCK_V)
                 BLOCK_D = fit(D, elements2)
                 is_shared = (
-                    cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) < call.card.multiprocessors * 2 and cdiv(D, BLOCK_D) > 16
+                    cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) < call.card.multiprocessors * 2 and cdiv(D, BLOCK_D) >
+                    16
                 )
                 programs = call.card.multiprocessors * 8 if is_shared else 0
                 weights_parts = (
-                    max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V), 1), 1)), 1)
+                    max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V), 1), 1)),
+                    1)
                 )
                 if weights_parts > 1:
                     call.allocate("weights_parts", weights_parts * T * chunk, call.wide)
@@ -4607,8 +5731,12 @@ def plan_backward_sum(call):
                     VECTOR = math.gcd(8, chunk)
                     count = max(min(VECTOR, 4), 2)
                     wide = (128 if T * chunk >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    wide2 = (
+                        count * 8 if weights_parts >= 128 and (weights_parts <= 1024 and wide <= count * 32) else
+                        wide
+                    )
                     fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // weights_parts, 4)
-                    BLOCK_T, BLOCK_V = fill(min(wide, power_below(fewer)), T, chunk)
+                    BLOCK_T, BLOCK_V = fill(min(wide2, power_below(fewer)), T, chunk)
                     BLOCK_PART = fit(weights_parts, 1024 // (BLOCK_T * BLOCK_V))
                     call.launch(
                         linear_cross_entropy_sum_backward_weights_product_wide_finish,
@@ -4616,14 +5744,122 @@ def plan_backward_sum(call):
                         "label d_loss peak total_raw weights weights_parts cap label_smoothing z_loss", T, V, chunk,
                         chunk_start, ignore_index, label.strides[0], weights_parts, peak.strides[0],
                         total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing, 1.0 - label_smoothing,
-                        quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views), ("label_smoothing" in call.views),
-                        not (cap > 0.0), ("z_loss" in call.views), BLOCK_PART, BLOCK_T, BLOCK_V, VECTOR, INDEX,
-                        call.wide,
+                        quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views),
+                        ("label_smoothing" in call.views), not (cap > 0.0), ("z_loss" in call.views), BLOCK_PART,
+                        BLOCK_T, BLOCK_V, VECTOR, INDEX, call.wide,
                         call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
                     )
-            is_product2 = call.wide == "float32" and (D >= 16 or D > 1)
             if d_x.present:
                 if is_product2:
+                    VECTOR = math.gcd(8, chunk, D)
+                    factors = (
+                        call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype
+                        else "float32"
+                    )
+                    factors2 = "float32" if factors == "float16" else factors
+                    area = T * D
+                    is_boxed = (
+                        call.card.shared_bytes > 196608 and (factors2 != "float32" and factors2 != "float64" and T > 0
+                        and (weight.dtype != "float32" and weight.dtype != "float64" and D > 0 and V > 0 and D % 8 ==
+                        0)) and (T >= 128 and D >= 128 and area >= call.card.multiprocessors * 12288)
+                    )
+                    in_vectors = VECTOR > 1
+                    is_thin = in_vectors and min(T, D) <= 32 and chunk >= 1024
+                    m_most = (
+                        max(min(power_above(T), 64), 16) if is_thin else min(128 if in_vectors else 64,
+                        max(power_above(T), 64))
+                    )
+                    factors3 = weight.dtype if weight.dtype == "bfloat16" else "float32"
+                    is_single = factors3 == "float32"
+                    count = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
+                    is_long = is_thin or chunk > count * 32
+                    test = factors3 != "float32" or weight.dtype == "float16"
+                    count2 = (
+                        min(max(min(128 if in_vectors and test else 64, power_above(D)), 16), max(power_above(D), 64))
+                    )
+                    n_most = min(count2, max(min(power_above(D), 64), 16)) if is_thin else count2
+                    side = (
+                        128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+                        call.card.multiprocessors // 4 * 4096 else 32
+                    )
+                    count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+                    BLOCK_T = 128 if is_boxed else min(m_most, count3)
+                    BLOCK_D = 128 if is_boxed else min(n_most, count3)
+                    BLOCK_V = 64 if is_boxed else count
+                    count4 = min(m_most, count3) * min(n_most, count3)
+                    tiles = cdiv(T, min(m_most, count3)) * cdiv(D, min(n_most, count3))
+                    is_heavy = (
+                        (test and (count4 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count4 >
+                        4096) or count4 > 8192
+                    )
+                    warps = 8 if is_boxed else 8 if is_heavy else min(count4 // 256, 4)
+                    STAGES = (
+                        4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (min(m_most,
+                        count3) + min(n_most, count3)) * count * (4 if is_single else 2) * 3 <= call.card.shared_bytes
+                        else 2
+                    )
+                    programs = (
+                        0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 <
+                        call.card.multiprocessors * 2 * 7 else 0
+                    )
+                    part9 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
+                    is_resident = (
+                        call.card.shared_bytes > 196608 and (part9 != "float32" and part9 != "float64" and T > 0 and
+                        (weight.dtype != "float32" and weight.dtype != "float64" and D > 0 and V > 0 and D % 8 == 0))
+                        and (T >= 128 and D >= 128 and T * D >= call.card.multiprocessors * 12288)
+                    )
+                    if is_resident:
+                        call.allocate("d_x_sum_sum_so_far", T * D, call.wide)
+                        call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
+                        call.launch(
+                            linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_boxes,
+                            min(cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), call.card.multiprocessors),
+                            "label peak d_x weights d_x_sum_sum_so_far weight_packed descriptors. cap", T, V, chunk,
+                            chunk_start, call.card.multiprocessors, ignore_index, label.strides[0], peak.strides[0],
+                            cap, cap > 0.0, ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_T,
+                            BLOCK_V, D, d_x.strides[0], d_x.strides[1],
+                            weight.dtype if weight.dtype == "bfloat16" else "float32", VECTOR, INDEX,
+                            weight.dtype == "float16", num_warps=warps, num_stages=STAGES,
+                        )
+                        lend_scratch(call, "descriptors.")
+                    else:
+                        d_x_sum_sum_parts = (
+                            max(min(cdiv(chunk, BLOCK_V), max(programs // max(cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 1),
+                            1)), 1)
+                        )
+                        if d_x_sum_sum_parts > 1:
+                            call.allocate("d_x_sum_sum_parts", d_x_sum_sum_parts * T * D, call.wide)
+                        call.allocate("d_x_sum_sum_so_far", T * D, call.wide)
+                        call.launch(
+                            linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide,
+                            cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) * d_x_sum_sum_parts,
+                            "label peak d_x weights d_x_sum_sum_so_far weight_packed d_x_sum_sum_parts cap", T, V,
+                            chunk, chunk_start, ignore_index, label.strides[0], d_x_sum_sum_parts, peak.strides[0], cap,
+                            cap > 0.0, ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V,
+                            D, d_x.strides[0], d_x.strides[1],
+                            weight.dtype if weight.dtype == "bfloat16" else "float32", VECTOR, INDEX,
+                            weight.dtype == "float16", num_warps=warps, num_stages=STAGES,
+                        )
+                        if d_x_sum_sum_parts > 1:
+                            VECTOR = math.gcd(8, D, d_x.strides[0])
+                            count = max(min(VECTOR, 4), 2)
+                            wide = (128 if T * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                            wide2 = (
+                                count * 8 if d_x_sum_sum_parts >= 128 and (d_x_sum_sum_parts <= 1024 and wide <= count *
+                                32) else wide
+                            )
+                            fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_sum_parts, 4)
+                            BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), T, D)
+                            BLOCK_PART = fit(d_x_sum_sum_parts, 1024 // (BLOCK_T * BLOCK_D))
+                            call.launch(
+                                linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_finish,
+                                cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
+                                "label peak d_x d_x_sum_sum_so_far d_x_sum_sum_parts cap", T, V, chunk, chunk_start,
+                                ignore_index, label.strides[0], d_x_sum_sum_parts, peak.strides[0], cap, cap > 0.0,
+                                ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_PART, BLOCK_T, D,
+                                d_x.strides[0], d_x.strides[1], VECTOR, INDEX, call.wide,
+                            )
+                if call.wide == "float32" and (D >= 16 or D > 1) and not is_packed(weight, (0, 1)) and D % 4 != 0:
                     VECTOR = math.gcd(8, chunk, D, weight.strides[0])
                     factors = (
                         call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype
@@ -4631,9 +5867,9 @@ def plan_backward_sum(call):
                     )
                     factors2 = "float32" if factors == "float16" else factors
                     area = T * D
-                    part6 = factors2 != "float32" and factors2 != "float64" and T > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+                    part10 = factors2 != "float32" and factors2 != "float64" and T > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
                     is_boxed = (
-                        call.card.shared_bytes > 196608 and part6 and (T >= 128 and D >= 128 and area >=
+                        call.card.shared_bytes > 196608 and part10 and (T >= 128 and D >= 128 and area >=
                         call.card.multiprocessors * 12288)
                     )
                     in_vectors = VECTOR > 1
@@ -4672,20 +5908,20 @@ def plan_backward_sum(call):
                         else 2
                     )
                     programs = (
-                        0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 <
-                        call.card.multiprocessors * 7 else 0
+                        0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 <
+                        call.card.multiprocessors * 2 * 7 else 0
                     )
-                    part7 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-                    part8 = part7 != "float32" and part7 != "float64" and T > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+                    part11 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
+                    part12 = part11 != "float32" and part11 != "float64" and T > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
                     is_resident = (
-                        call.card.shared_bytes > 196608 and part8 and (T >= 128 and D >= 128 and T * D >=
+                        call.card.shared_bytes > 196608 and part12 and (T >= 128 and D >= 128 and T * D >=
                         call.card.multiprocessors * 12288)
                     )
                     if is_resident:
                         call.allocate("d_x_sum_sum_so_far", T * D, call.wide)
-                        call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
+                        call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                         call.launch(
-                            linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_boxes,
+                            linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_boxes2,
                             min(cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), call.card.multiprocessors),
                             "weight label peak d_x weights d_x_sum_sum_so_far descriptors. cap", T, V, chunk,
                             chunk_start, call.card.multiprocessors, ignore_index, label.strides[0], peak.strides[0],
@@ -4704,7 +5940,7 @@ def plan_backward_sum(call):
                             call.allocate("d_x_sum_sum_parts", d_x_sum_sum_parts * T * D, call.wide)
                         call.allocate("d_x_sum_sum_so_far", T * D, call.wide)
                         call.launch(
-                            linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide,
+                            linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide2,
                             cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) * d_x_sum_sum_parts,
                             "weight label peak d_x weights d_x_sum_sum_so_far d_x_sum_sum_parts cap", T, V, chunk,
                             chunk_start, ignore_index, label.strides[0], d_x_sum_sum_parts, peak.strides[0], cap,
@@ -4717,8 +5953,12 @@ def plan_backward_sum(call):
                             VECTOR = math.gcd(8, D, d_x.strides[0])
                             count = max(min(VECTOR, 4), 2)
                             wide = (128 if T * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                            wide2 = (
+                                count * 8 if d_x_sum_sum_parts >= 128 and (d_x_sum_sum_parts <= 1024 and wide <= count *
+                                32) else wide
+                            )
                             fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_sum_parts, 4)
-                            BLOCK_T, BLOCK_D = fill(min(wide, power_below(fewer)), T, D)
+                            BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), T, D)
                             BLOCK_PART = fit(d_x_sum_sum_parts, 1024 // (BLOCK_T * BLOCK_D))
                             call.launch(
                                 linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_finish,
@@ -4728,26 +5968,29 @@ def plan_backward_sum(call):
                                 ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_PART, BLOCK_T, D,
                                 d_x.strides[0], d_x.strides[1], VECTOR, INDEX, call.wide,
                             )
-                else:
+                elif not (call.wide == "float32" and (D >= 16 or D > 1)):
                     VECTOR = math.gcd(8, chunk)
                     wide = (
-                        (128 if T * D >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) * max(VECTOR,
-                        2)
+                        (128 if T * D >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) *
+                        max(VECTOR, 2)
                     )
-                    wide2 = max(VECTOR, 2) * 8 if T * D <= wide * 15 else wide
+                    wide2 = (
+                        max(VECTOR, 2) * 8 if T * D <= wide * 15 or (chunk <= 1024 and wide <= max(VECTOR, 2) * 32)
+                        else wide
+                    )
                     fewer = max(T * D // (call.card.multiprocessors * 2), 4)
                     elements = wide2 if chunk > 1024 else min(wide2, power_below(fewer))
                     BLOCK_T, BLOCK_D = fill(elements, T, D)
                     elements2 = max(VECTOR, 4) * 256 // (BLOCK_T * BLOCK_D)
                     BLOCK_V = fit(chunk, elements2)
                     is_shared = (
-                        cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) < call.card.multiprocessors * 2 and cdiv(chunk, BLOCK_V) >
-                        16
+                        cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) < call.card.multiprocessors * 2 and cdiv(chunk, BLOCK_V)
+                        > 16
                     )
                     programs = call.card.multiprocessors * 8 if is_shared else 0
                     d_x_sum_sum_parts = (
-                        max(min(cdiv(chunk, BLOCK_V), max(programs // max(cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 1), 1)),
-                        1)
+                        max(min(cdiv(chunk, BLOCK_V), max(programs // max(cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 1),
+                        1)), 1)
                     )
                     if d_x_sum_sum_parts > 1:
                         call.allocate("d_x_sum_sum_parts", d_x_sum_sum_parts * T * D, call.wide)
@@ -4756,16 +5999,21 @@ def plan_backward_sum(call):
                         linear_cross_entropy_mean_backward_d_x_sum_sum_wide,
                         cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) * d_x_sum_sum_parts,
                         "weight label peak d_x weights d_x_sum_sum_so_far d_x_sum_sum_parts cap", T, V, chunk,
-                        chunk_start, ignore_index, label.strides[0], d_x_sum_sum_parts, peak.strides[0], cap, cap > 0.0,
-                        ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V, D,
-                        d_x.strides[0], d_x.strides[1], weight.strides[0], weight.strides[1], VECTOR, INDEX, call.wide,
+                        chunk_start, ignore_index, label.strides[0], d_x_sum_sum_parts, peak.strides[0], cap,
+                        cap > 0.0, ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V,
+                        D, d_x.strides[0], d_x.strides[1], weight.strides[0], weight.strides[1], VECTOR, INDEX,
+                        call.wide,
                     )
                     if d_x_sum_sum_parts > 1:
                         VECTOR = math.gcd(8, D, d_x.strides[0])
                         count = max(min(VECTOR, 4), 2)
                         wide = (128 if T * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                        wide2 = (
+                            count * 8 if d_x_sum_sum_parts >= 128 and (d_x_sum_sum_parts <= 1024 and wide <= count *
+                            32) else wide
+                        )
                         fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_sum_parts, 4)
-                        BLOCK_T, BLOCK_D = fill(min(wide, power_below(fewer)), T, D)
+                        BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), T, D)
                         BLOCK_PART = fit(d_x_sum_sum_parts, 1024 // (BLOCK_T * BLOCK_D))
                         call.launch(
                             linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_finish,
@@ -4775,8 +6023,9 @@ def plan_backward_sum(call):
                             ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_PART, BLOCK_T, D,
                             d_x.strides[0], d_x.strides[1], VECTOR, INDEX, call.wide,
                         )
+            is_product3 = call.wide == "float32" and (D >= 16 or D > 1)
             if d_weight.present:
-                if is_product2:
+                if is_product3:
                     VECTOR = math.gcd(8, D, x.strides[0])
                     vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
                     factor = 1 if T * D < 1048576 else 2 if vector > 1 else 4
@@ -4803,9 +6052,9 @@ def plan_backward_sum(call):
                         x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and test and test2 else "float32"
                     )
                     area = chunk * D
-                    part9 = factors2 != "float32" and factors2 != "float64" and T > 0 and (factors3 != "float32" and factors3 != "float64" and D > 0 and T > 0 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
+                    part13 = factors2 != "float32" and factors2 != "float64" and T > 0 and (factors3 != "float32" and factors3 != "float64" and D > 0 and T > 0 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
                     is_boxed = (
-                        call.card.shared_bytes > 196608 and part9 and (chunk >= 128 and D >= 128 and T >= 256 and area
+                        call.card.shared_bytes > 196608 and part13 and (chunk >= 128 and D >= 128 and T >= 256 and area
                         >= call.card.multiprocessors * 12288)
                     )
                     in_vectors = VECTOR > 1
@@ -4860,18 +6109,18 @@ def plan_backward_sum(call):
                         3 if (count10 + count13) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
                     )
                     programs = (
-                        0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 10 <
-                        call.card.multiprocessors * 7 else 0
+                        0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 <
+                        call.card.multiprocessors * 2 * 7 else 0
                     )
-                    part10 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-                    part11 = (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32") != "float32" and (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32") != "float64"
-                    part12 = part10 != "float32" and part10 != "float64" and T > 0 and (part11 and D > 0 and T > 0 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
+                    part14 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
+                    part15 = (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32") != "float32" and (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32") != "float64"
+                    part16 = part14 != "float32" and part14 != "float64" and T > 0 and (part15 and D > 0 and T > 0 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
                     is_resident = (
-                        call.card.shared_bytes > 196608 and part12 and (chunk >= 128 and D >= 128 and T >= 256 and chunk
+                        call.card.shared_bytes > 196608 and part16 and (chunk >= 128 and D >= 128 and T >= 256 and chunk
                         * D >= call.card.multiprocessors * 12288)
                     )
                     if is_resident:
-                        call.allocate("descriptors.", call.card.multiprocessors * 384, "uint8")
+                        call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                         call.launch(
                             linear_cross_entropy_mean_backward_d_weight_sum_product_wide_boxes,
                             min(cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D), call.card.multiprocessors),
@@ -4905,8 +6154,12 @@ def plan_backward_sum(call):
                             VECTOR = math.gcd(8, D, d_weight.strides[0])
                             count = max(min(VECTOR, 4), 2)
                             wide = (128 if chunk * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                            wide2 = (
+                                count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count
+                                * 32) else wide
+                            )
                             fewer = max(chunk * D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                            BLOCK_V, BLOCK_D = fill(min(wide, power_below(fewer)), chunk, D)
+                            BLOCK_V, BLOCK_D = fill(min(wide2, power_below(fewer)), chunk, D)
                             BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_V * BLOCK_D))
                             call.launch(
                                 linear_cross_entropy_mean_backward_d_weight_sum_product_wide_finish,
@@ -4920,7 +6173,10 @@ def plan_backward_sum(call):
                         (128 if chunk * D >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) *
                         max(VECTOR, 2)
                     )
-                    wide2 = max(VECTOR, 2) * 8 if chunk * D <= wide * 15 else wide
+                    wide2 = (
+                        max(VECTOR, 2) * 8 if chunk * D <= wide * 15 or (T >= 128 and (T <= 1024 and wide <= max(VECTOR,
+                        2) * 32)) else wide
+                    )
                     fewer = max(chunk * D // (call.card.multiprocessors * 2), 512 // max(T, 1), 4)
                     elements = wide2 if T > 1024 else min(wide2, power_below(fewer))
                     BLOCK_V, BLOCK_D = fill(elements, chunk, D)
@@ -4949,8 +6205,12 @@ def plan_backward_sum(call):
                         VECTOR = math.gcd(8, D, d_weight.strides[0])
                         count = max(min(VECTOR, 4), 2)
                         wide = (128 if chunk * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                        wide2 = (
+                            count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count *
+                            32) else wide
+                        )
                         fewer = max(chunk * D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                        BLOCK_V, BLOCK_D = fill(min(wide, power_below(fewer)), chunk, D)
+                        BLOCK_V, BLOCK_D = fill(min(wide2, power_below(fewer)), chunk, D)
                         BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_V * BLOCK_D))
                         call.launch(
                             linear_cross_entropy_mean_backward_d_weight_sum_product_wide_finish,
@@ -5092,6 +6352,12 @@ def axis_order(shape, strides):
 def span_of(view):
     """How many elements lie between the lowest address and the highest."""
     return 0 if 0 in view.shape else sum((n - 1) * abs(s) for n, s in zip(view.shape, view.strides, strict=True))
+
+
+def is_packed(view, order):
+    """Whether it starts on 16 bytes, and is dense in that order of axes."""
+    strides = zip(view.shape, view.strides, dense_strides(view.shape, order) if view.present else (), strict=False)
+    return view.present and view.address % 16 == 0 and all(size == 1 or mine == dense for size, mine, dense in strides)
 
 
 PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, type(None)])
@@ -5417,7 +6683,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "4a3bc72b3048",
+    "a9ef469a9802",
     Planner(check_params, bind),
     name="linear_cross_entropy_27c822142767",
     inputs=("x", "weight", "label"),

@@ -279,6 +279,191 @@ struct Divisor {
 __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
 
 // It composes the steps of each segment into one.
+template <typename Half>
+__global__ void __launch_bounds__(64, 1) linear_recurrence_forward_time_middle_h_state_term(
+    const Half* __restrict__ gate_ptr, const Half* __restrict__ x_ptr, const Half* __restrict__ first_ptr,
+    float* __restrict__ h_state_gain_ptr, float* __restrict__ h_state_term_ptr, bool first_present, int D, int T,
+    long long d_tiles_inverse, long long segment_tiles_inverse) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const Divisor<int> by_d_tiles = {(D + 127) >> 7, d_tiles_inverse};
+  const int d = program % by_d_tiles * 128 + thread * 2;
+  const int segment_tiles = (T + 255) >> 8;
+  const Divisor<int> by_segment_tiles = {segment_tiles, segment_tiles_inverse};
+  const int b = program / by_d_tiles / by_segment_tiles;
+  const int segment = program / by_d_tiles % by_segment_tiles;
+  float h_state_gain_before[2];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 2; ++d_slot) h_state_gain_before[d_slot] = 1.0f;
+  float h_state_term_before[2] = {};
+  float first[2];
+  load_halves<2>(&first[0], first_ptr + (b * D + d), first_present && d < D);
+  const int segment_index = segment * 256;
+  for (int t_start = 0; t_start < 256; t_start += 16) {
+    float gate_series[16][2];
+    float x_series[16][2];
+    #pragma unroll
+    for (int turn = 0; turn < 16; ++turn) {
+      const int index = segment_index + minimum(t_start + turn, 256 - 1);
+      bool mask[2];
+      #pragma unroll
+      for (int d_slot = 0; d_slot < 2; ++d_slot) mask[d_slot] = index < T && d < D;
+      float gate[2];
+      load_halves<2>(&gate[0], gate_ptr + (b * (D * T) + index * D + d), mask[0]);
+      #pragma unroll
+      for (int d_slot = 0; d_slot < 2; ++d_slot) gate_series[turn][d_slot] = gate[d_slot];
+      float x[2];
+      load_halves<2>(&x[0], x_ptr + (b * (D * T) + index * D + d), mask[0]);
+      #pragma unroll
+      for (int d_slot = 0; d_slot < 2; ++d_slot) x_series[turn][d_slot] = x[d_slot];
+    }
+    #pragma unroll
+    for (int turn2 = 0; turn2 < 16; ++turn2) {
+      const int t2 = minimum(t_start + turn2, 256 - 1);
+      const int index2 = segment_index + t2;
+      const bool test2 = index2 < T;
+      const bool test3 = index2 > 0;
+      const bool is_kept = t_start + turn2 < 256;
+      float h_state_gain[2];
+      float h_state_term[2];
+      #pragma unroll
+      for (int d_slot = 0; d_slot < 2; ++d_slot) {
+        const float gate2 = gate_series[turn2][d_slot];
+        const float chosen2 = test2 ? (test3 ? 1.0f : 0.0f) * gate2 : 1.0f;
+        h_state_gain[d_slot] = h_state_gain_before[d_slot] * chosen2;
+        const float total2 = chosen2 * h_state_term_before[d_slot] + (test2 ? (test3 ? 0.0f : first[d_slot]) * gate2 + x_series[turn2][d_slot] : 0.0f);
+        h_state_term[d_slot] = total2;
+      }
+      if (t2 == 255) {
+        #pragma unroll
+        for (int d_slot = 0; d_slot < 2; ++d_slot) {
+          if (is_kept && d < D) h_state_gain_ptr[b * (segment_tiles * D) + (d + d_slot) * segment_tiles + segment] = h_state_gain[d_slot];
+        }
+        #pragma unroll
+        for (int d_slot = 0; d_slot < 2; ++d_slot) {
+          if (is_kept && d < D) h_state_term_ptr[b * (segment_tiles * D) + (d + d_slot) * segment_tiles + segment] = h_state_term[d_slot];
+        }
+      }
+      #pragma unroll
+      for (int d_slot = 0; d_slot < 2; ++d_slot) {
+        h_state_gain_before[d_slot] = h_state_gain[d_slot];
+        h_state_term_before[d_slot] = h_state_term[d_slot];
+      }
+    }
+  }
+}
+
+// It finds h_state at the end of each segment.
+__global__ void __launch_bounds__(32, 1) linear_recurrence_forward_time_middle_h_state_ends(
+    const float* __restrict__ h_state_gain_ptr, const float* __restrict__ h_state_term_ptr,
+    float* __restrict__ h_state_ends_ptr, int D, int T, long long d_tiles_inverse) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const Divisor<int> by_d_tiles = {(D + 31) >> 5, d_tiles_inverse};
+  const int d = program % by_d_tiles * 32 + thread;
+  const int b = program / by_d_tiles;
+  const bool d_inside = d < D;
+  float h_state_ends_before = 0.0f;
+  const int segment_count = (T + 255) >> 8;
+  for (int segment_start = 0; segment_start < segment_count; segment_start += 16) {
+    float h_state_gain_series[16];
+    float h_state_term_series[16];
+    #pragma unroll
+    for (int turn = 0; turn < 16; ++turn) {
+      const int segment = minimum(segment_start + turn, segment_count - 1);
+      float h_state_gain;
+      load<1>(&h_state_gain, h_state_gain_ptr + (b * (segment_count * D) + d * segment_count + segment), d_inside);
+      h_state_gain_series[turn] = h_state_gain;
+      float h_state_term;
+      load<1>(&h_state_term, h_state_term_ptr + (b * (segment_count * D) + d * segment_count + segment), d_inside);
+      h_state_term_series[turn] = h_state_term;
+    }
+    #pragma unroll
+    for (int turn2 = 0; turn2 < 16; ++turn2) {
+      const float h_state_ends = h_state_gain_series[turn2] * h_state_ends_before + h_state_term_series[turn2];
+      if (segment_start + turn2 < segment_count && d_inside) h_state_ends_ptr[b * (segment_count * D) + d * segment_count + minimum(segment_start + turn2, segment_count - 1)] = h_state_ends;
+      h_state_ends_before = h_state_ends;
+    }
+  }
+}
+
+// for t in T:
+//     h_state[b: B, t, d: D] = gate[b, t, d] * (h_state[b, t - 1, d] if t > 0 else first[b, d]) + x[b, t, d]
+// h[b, t, d] = h_state[b, t, d]
+// h_state_checkpoint[b, stretch: max((T - 1) // 16, 0), d] = h_state[b, stretch * 16 + 15, d]
+template <typename Half>
+__global__ void __launch_bounds__(64, 1) linear_recurrence_forward_time_middle_h_state(
+    const Half* __restrict__ gate_ptr, const Half* __restrict__ x_ptr, const Half* __restrict__ first_ptr,
+    Half* __restrict__ h_ptr, float* __restrict__ h_state_checkpoint_ptr, const float* __restrict__ h_state_ends_ptr,
+    bool first_present, int D, int T, long long d_tiles_inverse, long long segment_tiles_inverse) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int segment_tiles = (T + 255) >> 8;
+  const Divisor<int> by_segment_tiles = {segment_tiles, segment_tiles_inverse};
+  const Divisor<int> by_d_tiles = {(D + 127) >> 7, d_tiles_inverse};
+  const int b = program / by_d_tiles / by_segment_tiles;
+  const int segment = program / by_d_tiles % by_segment_tiles;
+  const int segment_index = segment - 1;
+  const int d = program % by_d_tiles * 128 + thread * 2;
+  float h_state_ends[2];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 2; ++d_slot) {
+    load<1>(&h_state_ends[d_slot], h_state_ends_ptr + (b * (segment_tiles * D) + (d + d_slot) * segment_tiles + segment_index), segment_index >= 0 && d < D);
+  }
+  float h_state_before[2];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 2; ++d_slot) h_state_before[d_slot] = h_state_ends[d_slot];
+  const int t_from = segment * 256;
+  int is_spoilt = (-2147483647 - 1);
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 2; ++d_slot) {
+    is_spoilt = maximum(is_spoilt, fabsf(h_state_before[d_slot]) < infinity() ? 0 : 1);
+  }
+  is_spoilt = across_threads<Maximum, 63, 64>(is_spoilt);
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 2; ++d_slot) {
+    h_state_before[d_slot] = is_spoilt > 0 ? 0.0f : h_state_before[d_slot];
+  }
+  float first[2];
+  load_halves<2>(&first[0], first_ptr + (b * D + d), first_present && d < D);
+  const int T_count4 = maximum((T - 1) >> 4, 0);
+  for (int t_start = is_spoilt > 0 ? 0 : t_from; t_start < minimum(t_from + 256, T); t_start += 16) {
+    float gate_series[16][2];
+    float x_series[16][2];
+    #pragma unroll
+    for (int turn = 0; turn < 16; ++turn) {
+      const int t = minimum(t_start + turn, T - 1);
+      float gate[2];
+      load_halves<2>(&gate[0], gate_ptr + (b * (D * T) + t * D + d), d < D);
+      #pragma unroll
+      for (int d_slot = 0; d_slot < 2; ++d_slot) gate_series[turn][d_slot] = gate[d_slot];
+      float x[2];
+      load_halves<2>(&x[0], x_ptr + (b * (D * T) + t * D + d), d < D);
+      #pragma unroll
+      for (int d_slot = 0; d_slot < 2; ++d_slot) x_series[turn][d_slot] = x[d_slot];
+    }
+    #pragma unroll
+    for (int turn2 = 0; turn2 < 16; ++turn2) {
+      const int t2 = minimum(t_start + turn2, T - 1);
+      const bool is_kept = t_start + turn2 < T && t2 >= t_from;
+      float h_state[2];
+      #pragma unroll
+      for (int d_slot = 0; d_slot < 2; ++d_slot) {
+        const float total = gate_series[turn2][d_slot] * (t2 > 0 ? h_state_before[d_slot] : first[d_slot]) + x_series[turn2][d_slot];
+        h_state[d_slot] = total;
+      }
+      if (is_kept && d < D) store<2>(h_ptr + (b * (D * T) + t2 * D + d), &h_state[0]);
+      if ((t2 & 15) == 15) {
+        const int t_index = t2 >> 4;
+        if (is_kept && t_index < T_count4 && d < D) store<2>(h_state_checkpoint_ptr + (b * (T_count4 * D) + t_index * D + d), &h_state[0]);
+      }
+      #pragma unroll
+      for (int d_slot = 0; d_slot < 2; ++d_slot) h_state_before[d_slot] = h_state[d_slot];
+    }
+  }
+}
+
+// It composes the steps of each segment into one.
 __global__ void __launch_bounds__(64, 1) linear_recurrence_forward_time_last_h_state_term(
     const float* __restrict__ gate_ptr, const float* __restrict__ x_ptr, const float* __restrict__ first_ptr,
     float* __restrict__ h_state_gain_ptr, float* __restrict__ h_state_term_ptr, bool first_present, int D, int T,
@@ -327,45 +512,11 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_forward_time_last_h_s
       const float h_state_term = total2;
       if (t2 == 255) {
         const bool mask2 = is_kept && segment_inside;
-        if (mask2) h_state_gain_ptr[b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment] = h_state_gain;
-        if (mask2) h_state_term_ptr[b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment] = h_state_term;
+        if (mask2) h_state_gain_ptr[b * (T_count2 * D) + d * T_count2 + segment] = h_state_gain;
+        if (mask2) h_state_term_ptr[b * (T_count2 * D) + d * T_count2 + segment] = h_state_term;
       }
       h_state_gain_before = h_state_gain;
       h_state_term_before = h_state_term;
-    }
-  }
-}
-
-// It finds h_state at the end of each segment.
-__global__ void __launch_bounds__(32, 1) linear_recurrence_forward_time_last_h_state_ends(
-    const float* __restrict__ h_state_gain_ptr, const float* __restrict__ h_state_term_ptr,
-    float* __restrict__ h_state_ends_ptr, int D, int T, long long d_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor<int> by_d_tiles = {(D + 31) >> 5, d_tiles_inverse};
-  const int d = program % by_d_tiles * 32 + thread;
-  const int b = program / by_d_tiles;
-  const bool d_inside = d < D;
-  float h_state_ends_before = 0.0f;
-  const int segment_count = (T + 255) >> 8;
-  for (int segment_start = 0; segment_start < segment_count; segment_start += 16) {
-    float h_state_gain_series[16];
-    float h_state_term_series[16];
-    #pragma unroll
-    for (int turn = 0; turn < 16; ++turn) {
-      const int segment = minimum(segment_start + turn, segment_count - 1);
-      float h_state_gain;
-      load<1>(&h_state_gain, h_state_gain_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment), d_inside);
-      h_state_gain_series[turn] = h_state_gain;
-      float h_state_term;
-      load<1>(&h_state_term, h_state_term_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment), d_inside);
-      h_state_term_series[turn] = h_state_term;
-    }
-    #pragma unroll
-    for (int turn2 = 0; turn2 < 16; ++turn2) {
-      const float h_state_ends = h_state_gain_series[turn2] * h_state_ends_before + h_state_term_series[turn2];
-      if (segment_start + turn2 < segment_count && d_inside) h_state_ends_ptr[b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + minimum(segment_start + turn2, segment_count - 1)] = h_state_ends;
-      h_state_ends_before = h_state_ends;
     }
   }
 }
@@ -381,14 +532,15 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_forward_time_last_h_s
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const Divisor<int> by_d_tiles = {(D + 63) >> 6, d_tiles_inverse};
-  const Divisor<int> by_segment_tiles = {(T + 255) >> 8, segment_tiles_inverse};
+  const int segment_tiles = (T + 255) >> 8;
+  const Divisor<int> by_segment_tiles = {segment_tiles, segment_tiles_inverse};
   const int b = program / by_segment_tiles / by_d_tiles;
   const int segment = program % by_segment_tiles;
   const int segment_index = segment - 1;
   const int d = program / by_segment_tiles % by_d_tiles * 64 + thread;
   const bool d_inside = d < D;
   float h_state_ends;
-  load<1>(&h_state_ends, h_state_ends_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment_index), segment_index >= 0 && d_inside);
+  load<1>(&h_state_ends, h_state_ends_ptr + (b * (segment_tiles * D) + d * segment_tiles + segment_index), segment_index >= 0 && d_inside);
   float h_state_before = h_state_ends;
   const int t_from = segment * 256;
   int is_spoilt;
@@ -419,158 +571,9 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_forward_time_last_h_s
       if (is_kept && d_inside) h_ptr[b * (D * T) + t2 + d * T] = h_state;
       if ((t2 & 15) == 15) {
         const int t_index = t2 >> 4;
-        if (is_kept && t_index < T_count4 && d_inside) h_state_checkpoint_ptr[b * (maximum(floor_divide(T - 1, 16), 0) * D) + t_index + d * maximum(floor_divide(T - 1, 16), 0)] = h_state;
+        if (is_kept && t_index < T_count4 && d_inside) h_state_checkpoint_ptr[b * (T_count4 * D) + t_index + d * T_count4] = h_state;
       }
       h_state_before = h_state;
-    }
-  }
-}
-
-// It composes the steps of each segment into one.
-template <typename Half>
-__global__ void __launch_bounds__(64, 1) linear_recurrence_forward_time_middle_h_state_term(
-    const Half* __restrict__ gate_ptr, const Half* __restrict__ x_ptr, const Half* __restrict__ first_ptr,
-    float* __restrict__ h_state_gain_ptr, float* __restrict__ h_state_term_ptr, bool first_present, int D, int T,
-    long long d_tiles_inverse, long long segment_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor<int> by_d_tiles = {(D + 127) >> 7, d_tiles_inverse};
-  const int d = program % by_d_tiles * 128 + thread * 2;
-  const Divisor<int> by_segment_tiles = {(T + 255) >> 8, segment_tiles_inverse};
-  const int b = program / by_d_tiles / by_segment_tiles;
-  const int segment = program / by_d_tiles % by_segment_tiles;
-  float h_state_gain_before[2];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 2; ++d_slot) h_state_gain_before[d_slot] = 1.0f;
-  float h_state_term_before[2] = {};
-  float first[2];
-  load_halves<2>(&first[0], first_ptr + (b * D + d), first_present && d < D);
-  const int segment_index = segment * 256;
-  for (int t_start = 0; t_start < 256; t_start += 16) {
-    float gate_series[16][2];
-    float x_series[16][2];
-    #pragma unroll
-    for (int turn = 0; turn < 16; ++turn) {
-      const int index = segment_index + minimum(t_start + turn, 256 - 1);
-      bool mask[2];
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 2; ++d_slot) mask[d_slot] = index < T && d < D;
-      float gate[2];
-      load_halves<2>(&gate[0], gate_ptr + (b * (D * T) + index * D + d), mask[0]);
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 2; ++d_slot) gate_series[turn][d_slot] = gate[d_slot];
-      float x[2];
-      load_halves<2>(&x[0], x_ptr + (b * (D * T) + index * D + d), mask[0]);
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 2; ++d_slot) x_series[turn][d_slot] = x[d_slot];
-    }
-    #pragma unroll
-    for (int turn2 = 0; turn2 < 16; ++turn2) {
-      const int t2 = minimum(t_start + turn2, 256 - 1);
-      const int index2 = segment_index + t2;
-      const bool test2 = index2 < T;
-      const bool test3 = index2 > 0;
-      const bool is_kept = t_start + turn2 < 256;
-      float h_state_gain[2];
-      float h_state_term[2];
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 2; ++d_slot) {
-        const float gate2 = gate_series[turn2][d_slot];
-        const float chosen2 = test2 ? (test3 ? 1.0f : 0.0f) * gate2 : 1.0f;
-        h_state_gain[d_slot] = h_state_gain_before[d_slot] * chosen2;
-        const float total2 = chosen2 * h_state_term_before[d_slot] + (test2 ? (test3 ? 0.0f : first[d_slot]) * gate2 + x_series[turn2][d_slot] : 0.0f);
-        h_state_term[d_slot] = total2;
-      }
-      if (t2 == 255) {
-        #pragma unroll
-        for (int d_slot = 0; d_slot < 2; ++d_slot) {
-          if (is_kept && d < D) h_state_gain_ptr[b * (floor_divide(T + 255, 256) * D) + (d + d_slot) * floor_divide(T + 255, 256) + segment] = h_state_gain[d_slot];
-        }
-        #pragma unroll
-        for (int d_slot = 0; d_slot < 2; ++d_slot) {
-          if (is_kept && d < D) h_state_term_ptr[b * (floor_divide(T + 255, 256) * D) + (d + d_slot) * floor_divide(T + 255, 256) + segment] = h_state_term[d_slot];
-        }
-      }
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 2; ++d_slot) {
-        h_state_gain_before[d_slot] = h_state_gain[d_slot];
-        h_state_term_before[d_slot] = h_state_term[d_slot];
-      }
-    }
-  }
-}
-
-// for t in T:
-//     h_state[b: B, t, d: D] = gate[b, t, d] * (h_state[b, t - 1, d] if t > 0 else first[b, d]) + x[b, t, d]
-// h[b, t, d] = h_state[b, t, d]
-// h_state_checkpoint[b, stretch: max((T - 1) // 16, 0), d] = h_state[b, stretch * 16 + 15, d]
-template <typename Half>
-__global__ void __launch_bounds__(64, 1) linear_recurrence_forward_time_middle_h_state(
-    const Half* __restrict__ gate_ptr, const Half* __restrict__ x_ptr, const Half* __restrict__ first_ptr,
-    Half* __restrict__ h_ptr, float* __restrict__ h_state_checkpoint_ptr, const float* __restrict__ h_state_ends_ptr,
-    bool first_present, int D, int T, long long d_tiles_inverse, long long segment_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor<int> by_segment_tiles = {(T + 255) >> 8, segment_tiles_inverse};
-  const Divisor<int> by_d_tiles = {(D + 127) >> 7, d_tiles_inverse};
-  const int b = program / by_d_tiles / by_segment_tiles;
-  const int segment = program / by_d_tiles % by_segment_tiles;
-  const int segment_index = segment - 1;
-  const int d = program % by_d_tiles * 128 + thread * 2;
-  float h_state_ends[2];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 2; ++d_slot) {
-    load<1>(&h_state_ends[d_slot], h_state_ends_ptr + (b * (floor_divide(T + 255, 256) * D) + (d + d_slot) * floor_divide(T + 255, 256) + segment_index), segment_index >= 0 && d < D);
-  }
-  float h_state_before[2];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 2; ++d_slot) h_state_before[d_slot] = h_state_ends[d_slot];
-  const int t_from = segment * 256;
-  int is_spoilt = (-2147483647 - 1);
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 2; ++d_slot) {
-    is_spoilt = maximum(is_spoilt, fabsf(h_state_before[d_slot]) < infinity() ? 0 : 1);
-  }
-  is_spoilt = across_threads<Maximum, 63, 64>(is_spoilt);
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 2; ++d_slot) {
-    h_state_before[d_slot] = is_spoilt > 0 ? 0.0f : h_state_before[d_slot];
-  }
-  float first[2];
-  load_halves<2>(&first[0], first_ptr + (b * D + d), first_present && d < D);
-  const int T_count4 = maximum((T - 1) >> 4, 0);
-  for (int t_start = is_spoilt > 0 ? 0 : t_from; t_start < minimum(t_from + 256, T); t_start += 16) {
-    float gate_series[16][2];
-    float x_series[16][2];
-    #pragma unroll
-    for (int turn = 0; turn < 16; ++turn) {
-      const int t = minimum(t_start + turn, T - 1);
-      float gate[2];
-      load_halves<2>(&gate[0], gate_ptr + (b * (D * T) + t * D + d), d < D);
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 2; ++d_slot) gate_series[turn][d_slot] = gate[d_slot];
-      float x[2];
-      load_halves<2>(&x[0], x_ptr + (b * (D * T) + t * D + d), d < D);
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 2; ++d_slot) x_series[turn][d_slot] = x[d_slot];
-    }
-    #pragma unroll
-    for (int turn2 = 0; turn2 < 16; ++turn2) {
-      const int t2 = minimum(t_start + turn2, T - 1);
-      const bool is_kept = t_start + turn2 < T && t2 >= t_from;
-      float h_state[2];
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 2; ++d_slot) {
-        const float total = gate_series[turn2][d_slot] * (t2 > 0 ? h_state_before[d_slot] : first[d_slot]) + x_series[turn2][d_slot];
-        h_state[d_slot] = total;
-      }
-      if (is_kept && d < D) store<2>(h_ptr + (b * (D * T) + t2 * D + d), &h_state[0]);
-      if ((t2 & 15) == 15) {
-        const int t_index = t2 >> 4;
-        if (is_kept && t_index < T_count4 && d < D) store<2>(h_state_checkpoint_ptr + (b * (maximum(floor_divide(T - 1, 16), 0) * D) + t_index * D + d), &h_state[0]);
-      }
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 2; ++d_slot) h_state_before[d_slot] = h_state[d_slot];
     }
   }
 }
@@ -922,210 +925,6 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_forward(
 }
 
 // It composes the steps of each segment into one.
-__global__ void __launch_bounds__(64, 1) linear_recurrence_backward_time_last_d_h_state_sent_term(
-    const float* __restrict__ gate_ptr, const float* __restrict__ d_h_ptr, float* __restrict__ d_h_state_sent_gain_ptr,
-    float* __restrict__ d_h_state_sent_term_ptr, int D, int T, long long d_tiles_inverse,
-    long long segment_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int d_lane = thread / 16;
-  const int segment_lane = thread % 16;
-  const Divisor<int> by_d_tiles = {(D + 3) >> 2, d_tiles_inverse};
-  const int T_count2 = (T + 255) >> 8;
-  const Divisor<int> by_segment_tiles = {(T_count2 + 15) >> 4, segment_tiles_inverse};
-  const int d = program / by_segment_tiles % by_d_tiles * 4 + d_lane;
-  const int segment = program % by_segment_tiles * 16 + segment_lane;
-  const int b = program / by_segment_tiles / by_d_tiles;
-  const bool segment_inside = segment < T_count2;
-  float d_h_state_sent_gain_before = 1.0f;
-  float d_h_state_sent_term_before = 0.0f;
-  const int segment_index = segment * 256;
-  for (int steps_taken = 0; steps_taken < 256; steps_taken += 16) {
-    const int t_start = (256 - 1) / 16 * 16 - steps_taken;
-    float gate_series[16];
-    float d_h_series[16];
-    #pragma unroll
-    for (int turn = 0; turn < 16; ++turn) {
-      const int index = segment_index + minimum(t_start + (15 - turn), 256 - 1);
-      const bool mask = segment_inside && index < T;
-      float gate;
-      load<1>(&gate, gate_ptr + (b * (D * T) + index + d * T), mask);
-      gate_series[turn] = gate;
-      float d_h;
-      load<1>(&d_h, d_h_ptr + (b * (D * T) + index + d * T), mask);
-      d_h_series[turn] = d_h;
-    }
-    #pragma unroll
-    for (int turn2 = 0; turn2 < 16; ++turn2) {
-      const int t2 = minimum(t_start + (15 - turn2), 256 - 1);
-      const bool t_test = t2 + 1 < 256;
-      const bool is_kept = t_start + (15 - turn2) < 256;
-      const int index2 = segment_index + t2;
-      const bool test2 = index2 < T;
-      const float gate2 = gate_series[turn2];
-      const float chosen3 = test2 ? (index2 + 1 < T ? 1.0f : 0.0f) * gate2 : 1.0f;
-      const float d_h_state_sent_gain = (t_test ? d_h_state_sent_gain_before : 1.0f) * chosen3;
-      const float total = chosen3 * (t_test ? d_h_state_sent_term_before : 0.0f) + (test2 ? d_h_series[turn2] * gate2 : 0.0f);
-      const float d_h_state_sent_term = total;
-      if (t2 == 0) {
-        const bool mask2 = is_kept && segment_inside;
-        if (mask2) d_h_state_sent_gain_ptr[b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment] = d_h_state_sent_gain;
-        if (mask2) d_h_state_sent_term_ptr[b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment] = d_h_state_sent_term;
-      }
-      d_h_state_sent_gain_before = d_h_state_sent_gain;
-      d_h_state_sent_term_before = d_h_state_sent_term;
-    }
-  }
-}
-
-// It finds d_h_state_sent at the end of each segment.
-__global__ void __launch_bounds__(32, 1) linear_recurrence_backward_time_last_d_h_state_sent_ends(
-    const float* __restrict__ d_h_state_sent_gain_ptr, const float* __restrict__ d_h_state_sent_term_ptr,
-    float* __restrict__ d_h_state_sent_ends_ptr, int D, int T, long long d_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor<int> by_d_tiles = {(D + 31) >> 5, d_tiles_inverse};
-  const int d = program % by_d_tiles * 32 + thread;
-  const int b = program / by_d_tiles;
-  const bool d_inside = d < D;
-  float d_h_state_sent_ends_before = 0.0f;
-  const int segment_count = (T + 255) >> 8;
-  for (int steps_taken = 0; steps_taken < segment_count; steps_taken += 16) {
-    const int segment_start = (segment_count - 1) / 16 * 16 - steps_taken;
-    float d_h_state_sent_gain_series[16];
-    float d_h_state_sent_term_series[16];
-    #pragma unroll
-    for (int turn = 0; turn < 16; ++turn) {
-      const int segment = minimum(segment_start + (15 - turn), segment_count - 1);
-      float d_h_state_sent_gain;
-      load<1>(&d_h_state_sent_gain, d_h_state_sent_gain_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment), d_inside);
-      d_h_state_sent_gain_series[turn] = d_h_state_sent_gain;
-      float d_h_state_sent_term;
-      load<1>(&d_h_state_sent_term, d_h_state_sent_term_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment), d_inside);
-      d_h_state_sent_term_series[turn] = d_h_state_sent_term;
-    }
-    #pragma unroll
-    for (int turn2 = 0; turn2 < 16; ++turn2) {
-      const int segment2 = minimum(segment_start + (15 - turn2), segment_count - 1);
-      const float total = d_h_state_sent_gain_series[turn2] * (segment2 + 1 < segment_count ? d_h_state_sent_ends_before : 0.0f) + d_h_state_sent_term_series[turn2];
-      const float d_h_state_sent_ends = total;
-      if (segment_start + (15 - turn2) < segment_count && d_inside) d_h_state_sent_ends_ptr[b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment2] = d_h_state_sent_ends;
-      d_h_state_sent_ends_before = d_h_state_sent_ends;
-    }
-  }
-}
-
-// for t in T:
-//     h_state[b: B, t, d: D] = gate[b, t, d] * (h_state[b, t - 1, d] if t > 0 else first[b, d]) + x[b, t, d]
-// for t in reversed(T):
-//     d_h_state[b: B, t, d: D] = d_h[b, t, d] + (d_h_state_sent[b, t + 1, d] if t + 1 < T else 0.0)
-//     d_h_state_sent[b: B, t, d: D] = d_h_state[b, t, d] * gate[b, t, d] if True else 0.0
-// d_gate[b, t, d] = d_h_state[b, t, d] * (h_state[b, t - 1, d] if t > 0 else first[b, d])
-// d_x[b, t, d] = d_h_state[b, t, d]
-// d_first_sum[b, d] = sum(d_h_state[b, t, d] * gate[b, t, d] for t in T if t <= 0)
-__global__ void __launch_bounds__(64, 1) linear_recurrence_backward_time_last_h_state(
-    const float* __restrict__ gate_ptr, const float* __restrict__ x_ptr, const float* __restrict__ first_ptr,
-    const float* __restrict__ d_h_ptr, const float* __restrict__ h_state_checkpoint_ptr, float* __restrict__ d_gate_ptr,
-    float* __restrict__ d_x_ptr, float* __restrict__ d_first_sum_parts_ptr,
-    const float* __restrict__ d_h_state_sent_ends_ptr, bool d_gate_present, bool d_x_present, bool first_present, int B,
-    int D, int T, long long d_tiles_inverse, long long segment_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor<int> by_d_tiles = {(D + 63) >> 6, d_tiles_inverse};
-  const int segment_tiles = (T + 255) >> 8;
-  const Divisor<int> by_segment_tiles = {segment_tiles, segment_tiles_inverse};
-  const int d = program / by_segment_tiles % by_d_tiles * 64 + thread;
-  const int b = program / by_segment_tiles / by_d_tiles;
-  const int segment = program % by_segment_tiles;
-  const bool d_inside = d < D;
-  float d_first_sum_so_far = 0.0f;
-  const int segment_index = segment + 1;
-  float d_h_state_sent_ends;
-  load<1>(&d_h_state_sent_ends, d_h_state_sent_ends_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment_index), segment_index < segment_tiles && d_inside);
-  float d_h_state_sent_before = d_h_state_sent_ends;
-  const int t_from = segment * 256;
-  const int t_to = minimum(t_from + 256, T);
-  int is_spoilt;
-  is_spoilt = across_threads<Maximum, 63, 64>(fabsf(d_h_state_sent_before) < infinity() ? 0 : 1);
-  const int t_from2 = is_spoilt > 0 ? T : t_to;
-  d_h_state_sent_before = is_spoilt > 0 ? 0.0f : d_h_state_sent_before;
-  float first;
-  load<1>(&first, first_ptr + (b * D + d), first_present && d_inside);
-  for (int steps_taken = 0; steps_taken < t_from2 - t_from; steps_taken += 16) {
-    const int t_start = (t_from2 - 1) / 16 * 16 - steps_taken;
-    float d_h_series[16];
-    float gate_series[16];
-    float x_series[16];
-    #pragma unroll
-    for (int turn = 0; turn < 16; ++turn) {
-      const int t = minimum(t_start + (15 - turn), T - 1);
-      float d_h;
-      load<1>(&d_h, d_h_ptr + (b * (D * T) + t + d * T), d_inside);
-      d_h_series[turn] = d_h;
-      float gate;
-      load<1>(&gate, gate_ptr + (b * (D * T) + t + d * T), d_inside);
-      gate_series[turn] = gate;
-      float x;
-      load<1>(&x, x_ptr + (b * (D * T) + t + d * T), d_inside);
-      x_series[turn] = x;
-    }
-    const int t_index2 = (t_start >> 4) - 1;
-    float h_state_checkpoint;
-    load<1>(&h_state_checkpoint, h_state_checkpoint_ptr + (b * (maximum(floor_divide(T - 1, 16), 0) * D) + t_index2 + d * maximum(floor_divide(T - 1, 16), 0)), t_index2 >= 0 && d_inside);
-    float h_state_before = h_state_checkpoint;
-    float h_state_before_series[16];
-    #pragma unroll
-    for (int turn2 = 0; turn2 < 16; ++turn2) {
-      const float product = gate_series[15 - turn2] * (minimum(t_start + turn2, T - 1) > 0 ? h_state_before : first);
-      h_state_before_series[turn2] = h_state_before;
-      h_state_before = product + x_series[15 - turn2];
-    }
-    #pragma unroll
-    for (int turn3 = 0; turn3 < 16; ++turn3) {
-      const int t3 = minimum(t_start + (15 - turn3), T - 1);
-      const bool is_kept = t_start + (15 - turn3) < T && t3 < t_to;
-      const float total3 = d_h_series[turn3] + (t3 + 1 < T ? d_h_state_sent_before : 0.0f);
-      const float product3 = total3 * gate_series[turn3];
-      if (is_kept && d_gate_present && d_inside) d_gate_ptr[b * (D * T) + t3 + d * T] = total3 * (t3 > 0 ? h_state_before_series[15 - turn3] : first);
-      if (is_kept && d_x_present && d_inside) d_x_ptr[b * (D * T) + t3 + d * T] = total3;
-      d_first_sum_so_far = is_kept && t3 <= 0 ? d_first_sum_so_far + product3 : d_first_sum_so_far;
-      d_h_state_sent_before = product3;
-    }
-  }
-  if (d_inside) d_first_sum_parts_ptr[program % by_segment_tiles * (B * D) + b * D + d] = d_first_sum_so_far;
-}
-
-// Combines the partial results in a fixed order.
-// d_first_sum[b, d] = sum(d_h_state[b, t, d] * gate[b, t, d] for t in T if t <= 0)
-// d_first[b, d] = d_first_sum[b, d]
-__global__ void __launch_bounds__(128) linear_recurrence_backward_time_last_d_first_sum(
-    float* __restrict__ d_first_ptr, const float* __restrict__ d_first_sum_parts_ptr, bool d_first_present, int B,
-    int D, int parts) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int part_lane = thread / 8;
-  const int b_d_lane = thread % 8;
-  const int b_d = program * 32 + b_d_lane * 4;
-  bool b_d_inside[4];
-  #pragma unroll
-  for (int b_d_slot = 0; b_d_slot < 4; ++b_d_slot) b_d_inside[b_d_slot] = b_d < B * D;
-  float d_first_so_far[4] = {};
-  for (int part_start = 0; part_start < parts; part_start += 16) {
-    const int part = part_start + part_lane;
-    float d_first_sum_parts[4];
-    load<4>(&d_first_sum_parts[0], d_first_sum_parts_ptr + (part * (B * D) + b_d), b_d_inside[0] && part < parts);
-    #pragma unroll
-    for (int b_d_slot = 0; b_d_slot < 4; ++b_d_slot) d_first_so_far[b_d_slot] += d_first_sum_parts[b_d_slot];
-  }
-  float d_first[4];
-  #pragma unroll
-  for (int b_d_slot = 0; b_d_slot < 4; ++b_d_slot) {
-    d_first[b_d_slot] = across_threads<Sum, 120, 128>(d_first_so_far[b_d_slot]);
-  }
-  if (d_first_present && b_d_inside[0] && part_lane == 0) store<4>(d_first_ptr + b_d, &d_first[0]);
-}
-
-// It composes the steps of each segment into one.
 template <typename Half>
 __global__ void __launch_bounds__(64, 1) linear_recurrence_backward_time_middle_d_h_state_sent_term(
     const Half* __restrict__ gate_ptr, const Half* __restrict__ d_h_ptr, float* __restrict__ d_h_state_sent_gain_ptr,
@@ -1135,7 +934,8 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_backward_time_middle_
   const int thread = threadIdx.x;
   const Divisor<int> by_d_tiles = {(D + 127) >> 7, d_tiles_inverse};
   const int d = program % by_d_tiles * 128 + thread * 2;
-  const Divisor<int> by_segment_tiles = {(T + 255) >> 8, segment_tiles_inverse};
+  const int segment_tiles = (T + 255) >> 8;
+  const Divisor<int> by_segment_tiles = {segment_tiles, segment_tiles_inverse};
   const int b = program / by_d_tiles / by_segment_tiles;
   const int segment = program / by_d_tiles % by_segment_tiles;
   float d_h_state_sent_gain_before[2];
@@ -1182,11 +982,11 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_backward_time_middle_
       if (t2 == 0) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 2; ++d_slot) {
-          if (is_kept && d < D) d_h_state_sent_gain_ptr[b * (floor_divide(T + 255, 256) * D) + (d + d_slot) * floor_divide(T + 255, 256) + segment] = d_h_state_sent_gain[d_slot];
+          if (is_kept && d < D) d_h_state_sent_gain_ptr[b * (segment_tiles * D) + (d + d_slot) * segment_tiles + segment] = d_h_state_sent_gain[d_slot];
         }
         #pragma unroll
         for (int d_slot = 0; d_slot < 2; ++d_slot) {
-          if (is_kept && d < D) d_h_state_sent_term_ptr[b * (floor_divide(T + 255, 256) * D) + (d + d_slot) * floor_divide(T + 255, 256) + segment] = d_h_state_sent_term[d_slot];
+          if (is_kept && d < D) d_h_state_sent_term_ptr[b * (segment_tiles * D) + (d + d_slot) * segment_tiles + segment] = d_h_state_sent_term[d_slot];
         }
       }
       #pragma unroll
@@ -1194,6 +994,43 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_backward_time_middle_
         d_h_state_sent_gain_before[d_slot] = d_h_state_sent_gain[d_slot];
         d_h_state_sent_term_before[d_slot] = d_h_state_sent_term[d_slot];
       }
+    }
+  }
+}
+
+// It finds d_h_state_sent at the end of each segment.
+__global__ void __launch_bounds__(32, 1) linear_recurrence_backward_time_middle_d_h_state_sent_ends(
+    const float* __restrict__ d_h_state_sent_gain_ptr, const float* __restrict__ d_h_state_sent_term_ptr,
+    float* __restrict__ d_h_state_sent_ends_ptr, int D, int T, long long d_tiles_inverse) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const Divisor<int> by_d_tiles = {(D + 31) >> 5, d_tiles_inverse};
+  const int d = program % by_d_tiles * 32 + thread;
+  const int b = program / by_d_tiles;
+  const bool d_inside = d < D;
+  float d_h_state_sent_ends_before = 0.0f;
+  const int segment_count = (T + 255) >> 8;
+  for (int steps_taken = 0; steps_taken < segment_count; steps_taken += 16) {
+    const int segment_start = (segment_count - 1) / 16 * 16 - steps_taken;
+    float d_h_state_sent_gain_series[16];
+    float d_h_state_sent_term_series[16];
+    #pragma unroll
+    for (int turn = 0; turn < 16; ++turn) {
+      const int segment = minimum(segment_start + (15 - turn), segment_count - 1);
+      float d_h_state_sent_gain;
+      load<1>(&d_h_state_sent_gain, d_h_state_sent_gain_ptr + (b * (segment_count * D) + d * segment_count + segment), d_inside);
+      d_h_state_sent_gain_series[turn] = d_h_state_sent_gain;
+      float d_h_state_sent_term;
+      load<1>(&d_h_state_sent_term, d_h_state_sent_term_ptr + (b * (segment_count * D) + d * segment_count + segment), d_inside);
+      d_h_state_sent_term_series[turn] = d_h_state_sent_term;
+    }
+    #pragma unroll
+    for (int turn2 = 0; turn2 < 16; ++turn2) {
+      const int segment2 = minimum(segment_start + (15 - turn2), segment_count - 1);
+      const float total = d_h_state_sent_gain_series[turn2] * (segment2 + 1 < segment_count ? d_h_state_sent_ends_before : 0.0f) + d_h_state_sent_term_series[turn2];
+      const float d_h_state_sent_ends = total;
+      if (segment_start + (15 - turn2) < segment_count && d_inside) d_h_state_sent_ends_ptr[b * (segment_count * D) + d * segment_count + segment2] = d_h_state_sent_ends;
+      d_h_state_sent_ends_before = d_h_state_sent_ends;
     }
   }
 }
@@ -1226,7 +1063,7 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_backward_time_middle_
   float d_h_state_sent_ends[2];
   #pragma unroll
   for (int d_slot = 0; d_slot < 2; ++d_slot) {
-    load<1>(&d_h_state_sent_ends[d_slot], d_h_state_sent_ends_ptr + (b * (floor_divide(T + 255, 256) * D) + (d + d_slot) * floor_divide(T + 255, 256) + segment_index), segment_index < segment_tiles && d < D);
+    load<1>(&d_h_state_sent_ends[d_slot], d_h_state_sent_ends_ptr + (b * (segment_tiles * D) + (d + d_slot) * segment_tiles + segment_index), segment_index < segment_tiles && d < D);
   }
   float d_h_state_sent_before[2];
   #pragma unroll
@@ -1246,6 +1083,7 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_backward_time_middle_
   }
   float first[2];
   load_halves<2>(&first[0], first_ptr + (b * D + d), first_present && d < D);
+  const int T_count4 = maximum((T - 1) >> 4, 0);
   for (int steps_taken = 0; steps_taken < t_from2 - t_from; steps_taken += 16) {
     const int t_start = (t_from2 - 1) / 16 * 16 - steps_taken;
     float d_h_series[16][2];
@@ -1269,7 +1107,7 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_backward_time_middle_
     }
     const int t_index2 = (t_start >> 4) - 1;
     float h_state_checkpoint[2];
-    load<2>(&h_state_checkpoint[0], h_state_checkpoint_ptr + (b * (maximum(floor_divide(T - 1, 16), 0) * D) + t_index2 * D + d), t_index2 >= 0 && d < D);
+    load<2>(&h_state_checkpoint[0], h_state_checkpoint_ptr + (b * (T_count4 * D) + t_index2 * D + d), t_index2 >= 0 && d < D);
     float h_state_before[2];
     #pragma unroll
     for (int d_slot = 0; d_slot < 2; ++d_slot) h_state_before[d_slot] = h_state_checkpoint[d_slot];
@@ -1323,6 +1161,174 @@ template <typename Half>
 __global__ void __launch_bounds__(128) linear_recurrence_backward_time_middle_d_first_sum(
     Half* __restrict__ d_first_ptr, const float* __restrict__ d_first_sum_parts_ptr, bool d_first_present, int B, int D,
     int parts) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = thread / 8;
+  const int b_d_lane = thread % 8;
+  const int b_d = program * 32 + b_d_lane * 4;
+  bool b_d_inside[4];
+  #pragma unroll
+  for (int b_d_slot = 0; b_d_slot < 4; ++b_d_slot) b_d_inside[b_d_slot] = b_d < B * D;
+  float d_first_so_far[4] = {};
+  for (int part_start = 0; part_start < parts; part_start += 16) {
+    const int part = part_start + part_lane;
+    float d_first_sum_parts[4];
+    load<4>(&d_first_sum_parts[0], d_first_sum_parts_ptr + (part * (B * D) + b_d), b_d_inside[0] && part < parts);
+    #pragma unroll
+    for (int b_d_slot = 0; b_d_slot < 4; ++b_d_slot) d_first_so_far[b_d_slot] += d_first_sum_parts[b_d_slot];
+  }
+  float d_first[4];
+  #pragma unroll
+  for (int b_d_slot = 0; b_d_slot < 4; ++b_d_slot) {
+    d_first[b_d_slot] = across_threads<Sum, 120, 128>(d_first_so_far[b_d_slot]);
+  }
+  if (d_first_present && b_d_inside[0] && part_lane == 0) store<4>(d_first_ptr + b_d, &d_first[0]);
+}
+
+// It composes the steps of each segment into one.
+__global__ void __launch_bounds__(64, 1) linear_recurrence_backward_time_last_d_h_state_sent_term(
+    const float* __restrict__ gate_ptr, const float* __restrict__ d_h_ptr, float* __restrict__ d_h_state_sent_gain_ptr,
+    float* __restrict__ d_h_state_sent_term_ptr, int D, int T, long long d_tiles_inverse,
+    long long segment_tiles_inverse) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int d_lane = thread / 16;
+  const int segment_lane = thread % 16;
+  const Divisor<int> by_d_tiles = {(D + 3) >> 2, d_tiles_inverse};
+  const int T_count2 = (T + 255) >> 8;
+  const Divisor<int> by_segment_tiles = {(T_count2 + 15) >> 4, segment_tiles_inverse};
+  const int d = program / by_segment_tiles % by_d_tiles * 4 + d_lane;
+  const int segment = program % by_segment_tiles * 16 + segment_lane;
+  const int b = program / by_segment_tiles / by_d_tiles;
+  const bool segment_inside = segment < T_count2;
+  float d_h_state_sent_gain_before = 1.0f;
+  float d_h_state_sent_term_before = 0.0f;
+  const int segment_index = segment * 256;
+  for (int steps_taken = 0; steps_taken < 256; steps_taken += 16) {
+    const int t_start = (256 - 1) / 16 * 16 - steps_taken;
+    float gate_series[16];
+    float d_h_series[16];
+    #pragma unroll
+    for (int turn = 0; turn < 16; ++turn) {
+      const int index = segment_index + minimum(t_start + (15 - turn), 256 - 1);
+      const bool mask = segment_inside && index < T;
+      float gate;
+      load<1>(&gate, gate_ptr + (b * (D * T) + index + d * T), mask);
+      gate_series[turn] = gate;
+      float d_h;
+      load<1>(&d_h, d_h_ptr + (b * (D * T) + index + d * T), mask);
+      d_h_series[turn] = d_h;
+    }
+    #pragma unroll
+    for (int turn2 = 0; turn2 < 16; ++turn2) {
+      const int t2 = minimum(t_start + (15 - turn2), 256 - 1);
+      const bool t_test = t2 + 1 < 256;
+      const bool is_kept = t_start + (15 - turn2) < 256;
+      const int index2 = segment_index + t2;
+      const bool test2 = index2 < T;
+      const float gate2 = gate_series[turn2];
+      const float chosen3 = test2 ? (index2 + 1 < T ? 1.0f : 0.0f) * gate2 : 1.0f;
+      const float d_h_state_sent_gain = (t_test ? d_h_state_sent_gain_before : 1.0f) * chosen3;
+      const float total = chosen3 * (t_test ? d_h_state_sent_term_before : 0.0f) + (test2 ? d_h_series[turn2] * gate2 : 0.0f);
+      const float d_h_state_sent_term = total;
+      if (t2 == 0) {
+        const bool mask2 = is_kept && segment_inside;
+        if (mask2) d_h_state_sent_gain_ptr[b * (T_count2 * D) + d * T_count2 + segment] = d_h_state_sent_gain;
+        if (mask2) d_h_state_sent_term_ptr[b * (T_count2 * D) + d * T_count2 + segment] = d_h_state_sent_term;
+      }
+      d_h_state_sent_gain_before = d_h_state_sent_gain;
+      d_h_state_sent_term_before = d_h_state_sent_term;
+    }
+  }
+}
+
+// for t in T:
+//     h_state[b: B, t, d: D] = gate[b, t, d] * (h_state[b, t - 1, d] if t > 0 else first[b, d]) + x[b, t, d]
+// for t in reversed(T):
+//     d_h_state[b: B, t, d: D] = d_h[b, t, d] + (d_h_state_sent[b, t + 1, d] if t + 1 < T else 0.0)
+//     d_h_state_sent[b: B, t, d: D] = d_h_state[b, t, d] * gate[b, t, d] if True else 0.0
+// d_gate[b, t, d] = d_h_state[b, t, d] * (h_state[b, t - 1, d] if t > 0 else first[b, d])
+// d_x[b, t, d] = d_h_state[b, t, d]
+// d_first_sum[b, d] = sum(d_h_state[b, t, d] * gate[b, t, d] for t in T if t <= 0)
+__global__ void __launch_bounds__(64, 1) linear_recurrence_backward_time_last_h_state(
+    const float* __restrict__ gate_ptr, const float* __restrict__ x_ptr, const float* __restrict__ first_ptr,
+    const float* __restrict__ d_h_ptr, const float* __restrict__ h_state_checkpoint_ptr, float* __restrict__ d_gate_ptr,
+    float* __restrict__ d_x_ptr, float* __restrict__ d_first_sum_parts_ptr,
+    const float* __restrict__ d_h_state_sent_ends_ptr, bool d_gate_present, bool d_x_present, bool first_present, int B,
+    int D, int T, long long d_tiles_inverse, long long segment_tiles_inverse) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const Divisor<int> by_d_tiles = {(D + 63) >> 6, d_tiles_inverse};
+  const int segment_tiles = (T + 255) >> 8;
+  const Divisor<int> by_segment_tiles = {segment_tiles, segment_tiles_inverse};
+  const int d = program / by_segment_tiles % by_d_tiles * 64 + thread;
+  const int b = program / by_segment_tiles / by_d_tiles;
+  const int segment = program % by_segment_tiles;
+  const bool d_inside = d < D;
+  float d_first_sum_so_far = 0.0f;
+  const int segment_index = segment + 1;
+  float d_h_state_sent_ends;
+  load<1>(&d_h_state_sent_ends, d_h_state_sent_ends_ptr + (b * (segment_tiles * D) + d * segment_tiles + segment_index), segment_index < segment_tiles && d_inside);
+  float d_h_state_sent_before = d_h_state_sent_ends;
+  const int t_from = segment * 256;
+  const int t_to = minimum(t_from + 256, T);
+  int is_spoilt;
+  is_spoilt = across_threads<Maximum, 63, 64>(fabsf(d_h_state_sent_before) < infinity() ? 0 : 1);
+  const int t_from2 = is_spoilt > 0 ? T : t_to;
+  d_h_state_sent_before = is_spoilt > 0 ? 0.0f : d_h_state_sent_before;
+  float first;
+  load<1>(&first, first_ptr + (b * D + d), first_present && d_inside);
+  const int T_count4 = maximum((T - 1) >> 4, 0);
+  for (int steps_taken = 0; steps_taken < t_from2 - t_from; steps_taken += 16) {
+    const int t_start = (t_from2 - 1) / 16 * 16 - steps_taken;
+    float d_h_series[16];
+    float gate_series[16];
+    float x_series[16];
+    #pragma unroll
+    for (int turn = 0; turn < 16; ++turn) {
+      const int t = minimum(t_start + (15 - turn), T - 1);
+      float d_h;
+      load<1>(&d_h, d_h_ptr + (b * (D * T) + t + d * T), d_inside);
+      d_h_series[turn] = d_h;
+      float gate;
+      load<1>(&gate, gate_ptr + (b * (D * T) + t + d * T), d_inside);
+      gate_series[turn] = gate;
+      float x;
+      load<1>(&x, x_ptr + (b * (D * T) + t + d * T), d_inside);
+      x_series[turn] = x;
+    }
+    const int t_index2 = (t_start >> 4) - 1;
+    float h_state_checkpoint;
+    load<1>(&h_state_checkpoint, h_state_checkpoint_ptr + (b * (T_count4 * D) + t_index2 + d * T_count4), t_index2 >= 0 && d_inside);
+    float h_state_before = h_state_checkpoint;
+    float h_state_before_series[16];
+    #pragma unroll
+    for (int turn2 = 0; turn2 < 16; ++turn2) {
+      const float product = gate_series[15 - turn2] * (minimum(t_start + turn2, T - 1) > 0 ? h_state_before : first);
+      h_state_before_series[turn2] = h_state_before;
+      h_state_before = product + x_series[15 - turn2];
+    }
+    #pragma unroll
+    for (int turn3 = 0; turn3 < 16; ++turn3) {
+      const int t3 = minimum(t_start + (15 - turn3), T - 1);
+      const bool is_kept = t_start + (15 - turn3) < T && t3 < t_to;
+      const float total3 = d_h_series[turn3] + (t3 + 1 < T ? d_h_state_sent_before : 0.0f);
+      const float product3 = total3 * gate_series[turn3];
+      if (is_kept && d_gate_present && d_inside) d_gate_ptr[b * (D * T) + t3 + d * T] = total3 * (t3 > 0 ? h_state_before_series[15 - turn3] : first);
+      if (is_kept && d_x_present && d_inside) d_x_ptr[b * (D * T) + t3 + d * T] = total3;
+      d_first_sum_so_far = is_kept && t3 <= 0 ? d_first_sum_so_far + product3 : d_first_sum_so_far;
+      d_h_state_sent_before = product3;
+    }
+  }
+  if (d_inside) d_first_sum_parts_ptr[program % by_segment_tiles * (B * D) + b * D + d] = d_first_sum_so_far;
+}
+
+// Combines the partial results in a fixed order.
+// d_first_sum[b, d] = sum(d_h_state[b, t, d] * gate[b, t, d] for t in T if t <= 0)
+// d_first[b, d] = d_first_sum[b, d]
+__global__ void __launch_bounds__(128) linear_recurrence_backward_time_last_d_first_sum(
+    float* __restrict__ d_first_ptr, const float* __restrict__ d_first_sum_parts_ptr, bool d_first_present, int B,
+    int D, int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int part_lane = thread / 8;
@@ -2433,6 +2439,29 @@ struct Call {
                              h.span < 2147483647 && h_state_checkpoint.span < 2147483647 &&
                              (T + 255) / 256 * B * D <= 1073741824;
 
+    // time_middle
+    if (may_be_fast && all_are(CODEGEN_BFLOAT16, {&gate, &x, &first, &h}) && (gate.stride[1] == D || T <= 1) &&
+        (gate.stride[2] == 1 || D <= 1) && (x.stride[1] == D || T <= 1) && (x.stride[2] == 1 || D <= 1) &&
+        (h.stride[1] == D || T <= 1) && (h.stride[2] == 1 || D <= 1) &&
+        (h_state_checkpoint.stride[1] == D || most(floor_quotient(T - 1, 16), 0) <= 1) &&
+        (h_state_checkpoint.stride[2] == 1 || D <= 1) && D % 8 == 0 && D >= 32) {
+      Buffer h_state_gain, h_state_term, h_state_ends;
+      h_state_gain = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
+      h_state_term = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
+      launch(plan, linear_recurrence_forward_time_middle_h_state_term<__nv_bfloat16>,
+             B * ((D + 127) / 128) * ((T + 255) / 256), 64, gate, x, first, h_state_gain, h_state_term, first.present, D,
+             T, floor_quotient(4611686018427387904, (D + 127) / 128) + 1,
+             floor_quotient(4611686018427387904, (T + 255) / 256) + 1);
+      h_state_ends = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
+      launch(plan, linear_recurrence_forward_time_middle_h_state_ends, B * ((D + 31) / 32), 32, h_state_gain,
+             h_state_term, h_state_ends, D, T, floor_quotient(4611686018427387904, (D + 31) / 32) + 1);
+      launch(plan, linear_recurrence_forward_time_middle_h_state<__nv_bfloat16>,
+             B * ((D + 127) / 128) * ((T + 255) / 256), 64, gate, x, first, h, h_state_checkpoint, h_state_ends,
+             first.present, D, T, floor_quotient(4611686018427387904, (D + 127) / 128) + 1,
+             floor_quotient(4611686018427387904, (T + 255) / 256) + 1);
+      return;
+    }
+
     // time_last
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&gate, &x, &first, &h}) && (gate.stride[1] == 1 || T <= 1) &&
         (gate.stride[2] == T || D <= 1) && (x.stride[1] == 1 || T <= 1) && (x.stride[2] == T || D <= 1) &&
@@ -2448,34 +2477,11 @@ struct Call {
              floor_quotient(4611686018427387904, (D + 3) / 4) + 1,
              floor_quotient(4611686018427387904, ((T + 255) / 256 + 15) / 16) + 1);
       h_state_ends = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
-      launch(plan, linear_recurrence_forward_time_last_h_state_ends, B * ((D + 31) / 32), 32, h_state_gain, h_state_term,
-             h_state_ends, D, T, floor_quotient(4611686018427387904, (D + 31) / 32) + 1);
+      launch(plan, linear_recurrence_forward_time_middle_h_state_ends, B * ((D + 31) / 32), 32, h_state_gain,
+             h_state_term, h_state_ends, D, T, floor_quotient(4611686018427387904, (D + 31) / 32) + 1);
       launch(plan, linear_recurrence_forward_time_last_h_state, B * ((D + 63) / 64) * ((T + 255) / 256), 64, gate, x,
              first, h, h_state_checkpoint, h_state_ends, first.present, D, T,
              floor_quotient(4611686018427387904, (D + 63) / 64) + 1,
-             floor_quotient(4611686018427387904, (T + 255) / 256) + 1);
-      return;
-    }
-
-    // time_middle
-    if (may_be_fast && all_are(CODEGEN_BFLOAT16, {&gate, &x, &first, &h}) && (gate.stride[1] == D || T <= 1) &&
-        (gate.stride[2] == 1 || D <= 1) && (x.stride[1] == D || T <= 1) && (x.stride[2] == 1 || D <= 1) &&
-        (h.stride[1] == D || T <= 1) && (h.stride[2] == 1 || D <= 1) &&
-        (h_state_checkpoint.stride[1] == D || most(floor_quotient(T - 1, 16), 0) <= 1) &&
-        (h_state_checkpoint.stride[2] == 1 || D <= 1) && D % 8 == 0 && D >= 32) {
-      Buffer h_state_gain, h_state_term, h_state_ends;
-      h_state_gain = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
-      h_state_term = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
-      launch(plan, linear_recurrence_forward_time_middle_h_state_term<__nv_bfloat16>,
-             B * ((D + 127) / 128) * ((T + 255) / 256), 64, gate, x, first, h_state_gain, h_state_term, first.present, D,
-             T, floor_quotient(4611686018427387904, (D + 127) / 128) + 1,
-             floor_quotient(4611686018427387904, (T + 255) / 256) + 1);
-      h_state_ends = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
-      launch(plan, linear_recurrence_forward_time_last_h_state_ends, B * ((D + 31) / 32), 32, h_state_gain, h_state_term,
-             h_state_ends, D, T, floor_quotient(4611686018427387904, (D + 31) / 32) + 1);
-      launch(plan, linear_recurrence_forward_time_middle_h_state<__nv_bfloat16>,
-             B * ((D + 127) / 128) * ((T + 255) / 256), 64, gate, x, first, h, h_state_checkpoint, h_state_ends,
-             first.present, D, T, floor_quotient(4611686018427387904, (D + 127) / 128) + 1,
              floor_quotient(4611686018427387904, (T + 255) / 256) + 1);
       return;
     }
@@ -2601,6 +2607,46 @@ struct Call {
                              (!d_first.present || d_first.span < 2147483647) && (T + 255) / 256 * B * D <= 1073741824 &&
                              B * D <= 1073741824 && B * D >= 8;
 
+    // time_middle
+    if (may_be_fast && all_are(CODEGEN_BFLOAT16, {&gate, &x, &first, &d_h, &d_gate, &d_x, &d_first}) &&
+        (gate.stride[1] == D || T <= 1) && (gate.stride[2] == 1 || D <= 1) && (x.stride[1] == D || T <= 1) &&
+        (x.stride[2] == 1 || D <= 1) && (d_h.stride[1] == D || T <= 1) && (d_h.stride[2] == 1 || D <= 1) &&
+        (h_state_checkpoint.stride[1] == D || most(floor_quotient(T - 1, 16), 0) <= 1) &&
+        (h_state_checkpoint.stride[2] == 1 || D <= 1) && (!d_gate.present || (d_gate.stride[1] == D || T <= 1)) &&
+        (!d_gate.present || (d_gate.stride[2] == 1 || D <= 1)) && (!d_x.present || (d_x.stride[1] == D || T <= 1)) &&
+        (!d_x.present || (d_x.stride[2] == 1 || D <= 1)) && D % 8 == 0 && D >= 32) {
+      Buffer d_h_state_sent_gain, d_h_state_sent_term, d_h_state_sent_ends, d_first_sum_parts;
+      int64_t h_state_segment_parts = 0;
+      d_h_state_sent_gain = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
+      d_h_state_sent_term = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
+      if (d_first.present || d_gate.present || d_x.present) {
+        launch(plan, linear_recurrence_backward_time_middle_d_h_state_sent_term<__nv_bfloat16>,
+               B * ((D + 127) / 128) * ((T + 255) / 256), 64, gate, d_h, d_h_state_sent_gain, d_h_state_sent_term, D, T,
+               floor_quotient(4611686018427387904, (D + 127) / 128) + 1,
+               floor_quotient(4611686018427387904, (T + 255) / 256) + 1);
+      }
+      d_h_state_sent_ends = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
+      if (d_first.present || d_gate.present || d_x.present) {
+        launch(plan, linear_recurrence_backward_time_middle_d_h_state_sent_ends, B * ((D + 31) / 32), 32,
+               d_h_state_sent_gain, d_h_state_sent_term, d_h_state_sent_ends, D, T,
+               floor_quotient(4611686018427387904, (D + 31) / 32) + 1);
+      }
+      h_state_segment_parts = (T + 255) / 256;
+      d_first_sum_parts = plan.workspace.take(h_state_segment_parts * B * D, CODEGEN_FLOAT32);
+      if (d_first.present || d_gate.present || d_x.present) {
+        launch(plan, linear_recurrence_backward_time_middle_h_state<__nv_bfloat16>,
+               B * ((D + 127) / 128) * ((T + 255) / 256), 64, gate, x, first, d_h, h_state_checkpoint, d_gate, d_x,
+               d_first_sum_parts, d_h_state_sent_ends, d_gate.present, d_x.present, first.present, B, D, T,
+               floor_quotient(4611686018427387904, (D + 127) / 128) + 1,
+               floor_quotient(4611686018427387904, (T + 255) / 256) + 1);
+      }
+      if (d_first.present) {
+        launch(plan, linear_recurrence_backward_time_middle_d_first_sum<__nv_bfloat16>, (B * D + 31) / 32, 128, d_first,
+               d_first_sum_parts, d_first.present, B, D, h_state_segment_parts);
+      }
+      return;
+    }
+
     // time_last
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&gate, &x, &first, &d_h, &d_gate, &d_x, &d_first}) &&
         (gate.stride[1] == 1 || T <= 1) && (gate.stride[2] == T || D <= 1) && (x.stride[1] == 1 || T <= 1) &&
@@ -2623,7 +2669,7 @@ struct Call {
       }
       d_h_state_sent_ends = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
       if (d_first.present || d_gate.present || d_x.present) {
-        launch(plan, linear_recurrence_backward_time_last_d_h_state_sent_ends, B * ((D + 31) / 32), 32,
+        launch(plan, linear_recurrence_backward_time_middle_d_h_state_sent_ends, B * ((D + 31) / 32), 32,
                d_h_state_sent_gain, d_h_state_sent_term, d_h_state_sent_ends, D, T,
                floor_quotient(4611686018427387904, (D + 31) / 32) + 1);
       }
@@ -2638,46 +2684,6 @@ struct Call {
       if (d_first.present) {
         launch(plan, linear_recurrence_backward_time_last_d_first_sum, (B * D + 31) / 32, 128, d_first, d_first_sum_parts,
                d_first.present, B, D, h_state_segment_parts);
-      }
-      return;
-    }
-
-    // time_middle
-    if (may_be_fast && all_are(CODEGEN_BFLOAT16, {&gate, &x, &first, &d_h, &d_gate, &d_x, &d_first}) &&
-        (gate.stride[1] == D || T <= 1) && (gate.stride[2] == 1 || D <= 1) && (x.stride[1] == D || T <= 1) &&
-        (x.stride[2] == 1 || D <= 1) && (d_h.stride[1] == D || T <= 1) && (d_h.stride[2] == 1 || D <= 1) &&
-        (h_state_checkpoint.stride[1] == D || most(floor_quotient(T - 1, 16), 0) <= 1) &&
-        (h_state_checkpoint.stride[2] == 1 || D <= 1) && (!d_gate.present || (d_gate.stride[1] == D || T <= 1)) &&
-        (!d_gate.present || (d_gate.stride[2] == 1 || D <= 1)) && (!d_x.present || (d_x.stride[1] == D || T <= 1)) &&
-        (!d_x.present || (d_x.stride[2] == 1 || D <= 1)) && D % 8 == 0 && D >= 32) {
-      Buffer d_h_state_sent_gain, d_h_state_sent_term, d_h_state_sent_ends, d_first_sum_parts;
-      int64_t h_state_segment_parts = 0;
-      d_h_state_sent_gain = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
-      d_h_state_sent_term = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
-      if (d_first.present || d_gate.present || d_x.present) {
-        launch(plan, linear_recurrence_backward_time_middle_d_h_state_sent_term<__nv_bfloat16>,
-               B * ((D + 127) / 128) * ((T + 255) / 256), 64, gate, d_h, d_h_state_sent_gain, d_h_state_sent_term, D, T,
-               floor_quotient(4611686018427387904, (D + 127) / 128) + 1,
-               floor_quotient(4611686018427387904, (T + 255) / 256) + 1);
-      }
-      d_h_state_sent_ends = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
-      if (d_first.present || d_gate.present || d_x.present) {
-        launch(plan, linear_recurrence_backward_time_last_d_h_state_sent_ends, B * ((D + 31) / 32), 32,
-               d_h_state_sent_gain, d_h_state_sent_term, d_h_state_sent_ends, D, T,
-               floor_quotient(4611686018427387904, (D + 31) / 32) + 1);
-      }
-      h_state_segment_parts = (T + 255) / 256;
-      d_first_sum_parts = plan.workspace.take(h_state_segment_parts * B * D, CODEGEN_FLOAT32);
-      if (d_first.present || d_gate.present || d_x.present) {
-        launch(plan, linear_recurrence_backward_time_middle_h_state<__nv_bfloat16>,
-               B * ((D + 127) / 128) * ((T + 255) / 256), 64, gate, x, first, d_h, h_state_checkpoint, d_gate, d_x,
-               d_first_sum_parts, d_h_state_sent_ends, d_gate.present, d_x.present, first.present, B, D, T,
-               floor_quotient(4611686018427387904, (D + 127) / 128) + 1,
-               floor_quotient(4611686018427387904, (T + 255) / 256) + 1);
-      }
-      if (d_first.present) {
-        launch(plan, linear_recurrence_backward_time_middle_d_first_sum<__nv_bfloat16>, (B * D + 31) / 32, 128, d_first,
-               d_first_sum_parts, d_first.present, B, D, h_state_segment_parts);
       }
       return;
     }

@@ -37,14 +37,6 @@ def multiply(a, b):
 
 
 @triton.jit
-def floor_divide(a, b):
-    # Rounds down, as Python does, and gives 0 for a zero divisor.
-    safe = tl.where((b == 0) | (b == -1), 1, b)
-    quotient = a // safe - ((a % safe != 0) & ((a < 0) != (safe < 0))).to(tl.int32)
-    return tl.where(b == 0, 0, tl.where(b == -1, -a, quotient))
-
-
-@triton.jit
 def compose(gain_0, term_0, but_gain_0, but_term_0, gain_1, term_1, but_gain_1, but_term_1):
     # Two runs of steps as one, and the same without its last step.
     return gain_0 * gain_1, term_0 * gain_1 + term_1, gain_0 * but_gain_1, term_0 * but_gain_1 + but_term_1
@@ -123,8 +115,8 @@ def linear_recurrence_forward_h_state_term(
         last3 = tl.sum(tl.where(lane == BLOCK_T - 1, h_state_term, 0.0), 3, keep_dims=True)
         h_state_term_carry = last3
         mask3 = b_inside & segment_inside & d_inside & t_inside & (t == 255)
-        tl.store(h_state_gain_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment) + tl.zeros([BLOCK_B, BLOCK_SEGMENT, BLOCK_D, BLOCK_T], tl.int32), h_state_gain, mask=mask3)
-        tl.store(h_state_term_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment) + tl.zeros([BLOCK_B, BLOCK_SEGMENT, BLOCK_D, BLOCK_T], tl.int32), h_state_term, mask=mask3)
+        tl.store(h_state_gain_ptr + (b * (T_count2 * D) + d * T_count2 + segment) + tl.zeros([BLOCK_B, BLOCK_SEGMENT, BLOCK_D, BLOCK_T], tl.int32), h_state_gain, mask=mask3)
+        tl.store(h_state_term_ptr + (b * (T_count2 * D) + d * T_count2 + segment) + tl.zeros([BLOCK_B, BLOCK_SEGMENT, BLOCK_D, BLOCK_T], tl.int32), h_state_term, mask=mask3)
 
 
 @triton.jit
@@ -175,8 +167,8 @@ def linear_recurrence_forward_h_state_term_stepwise(
             h_state_term = total2
             if t2 == 255:
                 mask3 = is_kept & b_inside & segment_inside & d_inside
-                tl.store(h_state_gain_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment), h_state_gain, mask=mask3)
-                tl.store(h_state_term_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment), h_state_term, mask=mask3)
+                tl.store(h_state_gain_ptr + (b * (T_count2 * D) + d * T_count2 + segment), h_state_gain, mask=mask3)
+                tl.store(h_state_term_ptr + (b * (T_count2 * D) + d * T_count2 + segment), h_state_term, mask=mask3)
             h_state_gain_before = h_state_gain
             h_state_term_before = h_state_term
 
@@ -200,8 +192,8 @@ def linear_recurrence_forward_h_state_ends(
         segment = segment_start + tl.arange(0, BLOCK_SEGMENT)[None, None, :]
         segment_inside = segment < segment_count
         mask = b_inside & d_inside & segment_inside
-        h_state_gain = tl.load(h_state_gain_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment), mask=mask, other=0)
-        h_state_term = tl.load(h_state_term_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment), mask=mask, other=0)
+        h_state_gain = tl.load(h_state_gain_ptr + (b * (segment_count * D) + d * segment_count + segment), mask=mask, other=0)
+        h_state_term = tl.load(h_state_term_ptr + (b * (segment_count * D) + d * segment_count + segment), mask=mask, other=0)
         lane = segment - segment_start
         segment_test = segment - 1 >= 0
         h_state_ends_before = scan_affine(tl.where(b_inside & d_inside & segment_inside, tl.where(segment_test, tl.full((), 1.0, real), tl.full((), 0.0, real)) * h_state_gain, 1.0), tl.where(b_inside & d_inside & segment_inside, h_state_term, 0.0), h_state_ends_carry, 0)
@@ -212,7 +204,7 @@ def linear_recurrence_forward_h_state_ends(
         h_state_ends = h_state_gain * tl.where(segment_test, h_state_ends_before, 0.0) + h_state_term
         last2 = tl.sum(tl.where(lane == BLOCK_SEGMENT - 1, h_state_ends, 0.0), 2, keep_dims=True)
         h_state_ends_carry = last2
-        tl.store(h_state_ends_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment), h_state_ends, mask=mask)
+        tl.store(h_state_ends_ptr + (b * (segment_count * D) + d * segment_count + segment), h_state_ends, mask=mask)
 
 
 @triton.jit
@@ -240,7 +232,7 @@ def linear_recurrence_forward_h_state_time_last(
     b_inside = (b < B) | (BLOCK_B == 1)
     d = program // segment_tiles % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, :, None]
     d_inside = (d < D) | (BLOCK_D == 1)
-    h_state_ends = tl.load(h_state_ends_ptr + (b * (floor_divide(T + 4095, 4096) * D) + d * floor_divide(T + 4095, 4096) + segment_index), mask=(segment_index >= 0) & b_inside & d_inside, other=0)
+    h_state_ends = tl.load(h_state_ends_ptr + (b * (segment_tiles * D) + d * segment_tiles + segment_index), mask=(segment_index >= 0) & b_inside & d_inside, other=0)
     h_state_carry = h_state_ends
     t_from = segment * 4096
     is_spoilt = tl.max(tl.where(tl.abs(h_state_carry) < float("inf"), 0, 1))
@@ -299,7 +291,7 @@ def linear_recurrence_forward_h_state(
     b_inside = (b < B) | (BLOCK_B == 1)
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, :, None]
     d_inside = (d < D) | (BLOCK_D == 1)
-    h_state_ends = tl.load(h_state_ends_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment_index), mask=(segment_index >= 0) & b_inside & d_inside, other=0)
+    h_state_ends = tl.load(h_state_ends_ptr + (b * (segment_tiles * D) + d * segment_tiles + segment_index), mask=(segment_index >= 0) & b_inside & d_inside, other=0)
     h_state_carry = h_state_ends
     t_from = segment * 256
     is_spoilt = tl.max(tl.where(tl.abs(h_state_carry) < float("inf"), 0, 1))
@@ -360,7 +352,7 @@ def linear_recurrence_forward_h_state_stepwise(
     b_inside = (b < B) | (BLOCK_B == 1)
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
     d_inside = (d < D) | (BLOCK_D == 1)
-    h_state_ends = tl.load(h_state_ends_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment_index), mask=(segment_index >= 0) & b_inside & d_inside, other=0)
+    h_state_ends = tl.load(h_state_ends_ptr + (b * (segment_tiles * D) + d * segment_tiles + segment_index), mask=(segment_index >= 0) & b_inside & d_inside, other=0)
     h_state_before = h_state_ends
     t_from = segment * 256
     is_spoilt = tl.max(tl.where(tl.abs(h_state_before) < float("inf"), 0, 1))
@@ -589,8 +581,8 @@ def linear_recurrence_backward_d_h_state_sent_term(
         last3 = tl.sum(tl.where(lane == 0, d_h_state_sent_term, 0.0), 3, keep_dims=True)
         d_h_state_sent_term_carry = last3
         mask2 = b_inside & segment_inside & d_inside & t_inside & (t == 0)
-        tl.store(d_h_state_sent_gain_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment) + tl.zeros([BLOCK_B, BLOCK_SEGMENT, BLOCK_D, BLOCK_T], tl.int32), d_h_state_sent_gain, mask=mask2)
-        tl.store(d_h_state_sent_term_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment) + tl.zeros([BLOCK_B, BLOCK_SEGMENT, BLOCK_D, BLOCK_T], tl.int32), d_h_state_sent_term, mask=mask2)
+        tl.store(d_h_state_sent_gain_ptr + (b * (T_count2 * D) + d * T_count2 + segment) + tl.zeros([BLOCK_B, BLOCK_SEGMENT, BLOCK_D, BLOCK_T], tl.int32), d_h_state_sent_gain, mask=mask2)
+        tl.store(d_h_state_sent_term_ptr + (b * (T_count2 * D) + d * T_count2 + segment) + tl.zeros([BLOCK_B, BLOCK_SEGMENT, BLOCK_D, BLOCK_T], tl.int32), d_h_state_sent_term, mask=mask2)
 
 
 @triton.jit
@@ -640,8 +632,8 @@ def linear_recurrence_backward_d_h_state_sent_term_stepwise(
             d_h_state_sent_term = total
             if t2 == 0:
                 mask2 = is_kept & b_inside & segment_inside & d_inside
-                tl.store(d_h_state_sent_gain_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment), d_h_state_sent_gain, mask=mask2)
-                tl.store(d_h_state_sent_term_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment), d_h_state_sent_term, mask=mask2)
+                tl.store(d_h_state_sent_gain_ptr + (b * (T_count2 * D) + d * T_count2 + segment), d_h_state_sent_gain, mask=mask2)
+                tl.store(d_h_state_sent_term_ptr + (b * (T_count2 * D) + d * T_count2 + segment), d_h_state_sent_term, mask=mask2)
             d_h_state_sent_gain_before = d_h_state_sent_gain
             d_h_state_sent_term_before = d_h_state_sent_term
 
@@ -666,8 +658,8 @@ def linear_recurrence_backward_d_h_state_sent_ends(
         segment = segment_start + tl.arange(0, BLOCK_SEGMENT)[None, None, :]
         segment_inside = segment < segment_count
         mask = b_inside & d_inside & segment_inside
-        d_h_state_sent_gain = tl.load(d_h_state_sent_gain_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment), mask=mask, other=0)
-        d_h_state_sent_term = tl.load(d_h_state_sent_term_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment), mask=mask, other=0)
+        d_h_state_sent_gain = tl.load(d_h_state_sent_gain_ptr + (b * (segment_count * D) + d * segment_count + segment), mask=mask, other=0)
+        d_h_state_sent_term = tl.load(d_h_state_sent_term_ptr + (b * (segment_count * D) + d * segment_count + segment), mask=mask, other=0)
         lane = segment - segment_start
         segment_test = segment + 1 < segment_count
         d_h_state_sent_ends_before = scan_affine(tl.where(b_inside & d_inside & segment_inside, tl.where(segment_test, tl.full((), 1.0, real), tl.full((), 0.0, real)) * d_h_state_sent_gain, 1.0), tl.where(b_inside & d_inside & segment_inside, d_h_state_sent_term, 0.0), d_h_state_sent_ends_carry, 1)
@@ -678,7 +670,7 @@ def linear_recurrence_backward_d_h_state_sent_ends(
         d_h_state_sent_ends = d_h_state_sent_gain * tl.where(segment_test, d_h_state_sent_ends_before, 0.0) + d_h_state_sent_term
         last2 = tl.sum(tl.where(lane == 0, d_h_state_sent_ends, 0.0), 2, keep_dims=True)
         d_h_state_sent_ends_carry = last2
-        tl.store(d_h_state_sent_ends_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment), d_h_state_sent_ends, mask=mask)
+        tl.store(d_h_state_sent_ends_ptr + (b * (segment_count * D) + d * segment_count + segment), d_h_state_sent_ends, mask=mask)
 
 
 @triton.jit
@@ -715,7 +707,7 @@ def linear_recurrence_backward_h_state_time_last(
     d_inside = (d < D) | (BLOCK_D == 1)
     d_first_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D, BLOCK_T], real)
     segment_index = segment + 1
-    d_h_state_sent_ends = tl.load(d_h_state_sent_ends_ptr + (b * (floor_divide(T + 4095, 4096) * D) + d * floor_divide(T + 4095, 4096) + segment_index), mask=(segment_index < segment_tiles) & b_inside & d_inside, other=0)
+    d_h_state_sent_ends = tl.load(d_h_state_sent_ends_ptr + (b * (segment_tiles * D) + d * segment_tiles + segment_index), mask=(segment_index < segment_tiles) & b_inside & d_inside, other=0)
     d_h_state_sent_carry = d_h_state_sent_ends
     t_from = segment * 4096
     t_to = tl.minimum(t_from + 4096, T)
@@ -797,7 +789,7 @@ def linear_recurrence_backward_h_state(
     d_inside = (d < D) | (BLOCK_D == 1)
     d_first_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D, BLOCK_T], real)
     segment_index = segment + 1
-    d_h_state_sent_ends = tl.load(d_h_state_sent_ends_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment_index), mask=(segment_index < segment_tiles) & b_inside & d_inside, other=0)
+    d_h_state_sent_ends = tl.load(d_h_state_sent_ends_ptr + (b * (segment_tiles * D) + d * segment_tiles + segment_index), mask=(segment_index < segment_tiles) & b_inside & d_inside, other=0)
     d_h_state_sent_carry = d_h_state_sent_ends
     t_from = segment * 256
     t_to = tl.minimum(t_from + 256, T)
@@ -881,7 +873,7 @@ def linear_recurrence_backward_h_state_stepwise(
     d_inside = (d < D) | (BLOCK_D == 1)
     d_first_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     segment_index = segment + 1
-    d_h_state_sent_ends = tl.load(d_h_state_sent_ends_ptr + (b * (floor_divide(T + 255, 256) * D) + d * floor_divide(T + 255, 256) + segment_index), mask=(segment_index < segment_tiles) & b_inside & d_inside, other=0)
+    d_h_state_sent_ends = tl.load(d_h_state_sent_ends_ptr + (b * (segment_tiles * D) + d * segment_tiles + segment_index), mask=(segment_index < segment_tiles) & b_inside & d_inside, other=0)
     d_h_state_sent_before = d_h_state_sent_ends
     t_from = segment * 256
     t_to = tl.minimum(t_from + 256, T)
@@ -1530,8 +1522,12 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, D, d_first.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if B * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = (
+                    count * 8 if h_state_segment_parts >= 128 and (h_state_segment_parts <= 1024 and wide <= count * 32)
+                    else wide
+                )
                 fewer = max(B * D // (call.card.multiprocessors * 2), 512 // max(h_state_segment_parts, 1), 4)
-                BLOCK_B_D = fit(B * D, min(wide, power_below(fewer)))
+                BLOCK_B_D = fit(B * D, min(wide2, power_below(fewer)))
                 BLOCK_PART = fit(h_state_segment_parts, 1024 // BLOCK_B_D)
                 call.launch(
                     linear_recurrence_backward_d_first_sum, cdiv(B * D, BLOCK_B_D), "d_first d_first_sum_parts", B, D,
@@ -1542,8 +1538,12 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, D, d_first.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if B * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = (
+                    count * 8 if h_state_segment_parts >= 128 and (h_state_segment_parts <= 1024 and wide <= count * 32)
+                    else wide
+                )
                 fewer = max(B * D // (call.card.multiprocessors * 2), 512 // max(h_state_segment_parts, 1), 4)
-                BLOCK_B, BLOCK_D = fill(min(wide, power_below(fewer)), B, D)
+                BLOCK_B, BLOCK_D = fill(min(wide2, power_below(fewer)), B, D)
                 BLOCK_PART = fit(h_state_segment_parts, 1024 // (BLOCK_B * BLOCK_D))
                 call.launch(
                     linear_recurrence_backward_d_first_sum2, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D),
@@ -2033,7 +2033,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "e59b02c363a6",
+    "19f16fa0fb71",
     Planner(check_params, bind),
     name="linear_recurrence_c3eca89549eb",
     inputs=("gate", "x", "first"),

@@ -1204,10 +1204,10 @@ def plan_forward_no_causal(call):
         )
         width = power_above(K)
         fits = width <= 32768
-        row_warps = max(min(width // 512, 32), 4)
-        is_small = N * H * Q * K < 1048576
+        count = N * H * Q * K
+        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
         vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
-        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if width <= 2048 else 8
+        per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
         blocks = fill(row_warps * per_thread * 32 // width, N, H, Q)
         BLOCK_N = blocks[0] if fits else 1
         BLOCK_H = blocks[1] if fits else 1
@@ -1256,8 +1256,9 @@ def plan_forward_no_causal(call):
         count = N * H * Q
         count2 = max(min(VECTOR, 4), 2)
         wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        wide2 = count2 * 8 if top_max_parts >= 128 and (top_max_parts <= 1024 and wide <= count2 * 32) else wide
         fewer = max(count // (call.card.multiprocessors * 2), 512 // top_max_parts, 4)
-        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide, power_below(fewer)), N, H, Q)
+        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide2, power_below(fewer)), N, H, Q)
         BLOCK_PART = fit(top_max_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
         call.launch(
             masked_softmax_no_causal_forward_top_max_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
@@ -1285,8 +1286,9 @@ def plan_forward_no_causal(call):
         count = N * H * Q
         count2 = max(min(VECTOR, 4), 2)
         wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        wide2 = count2 * 8 if total_parts >= 128 and (total_parts <= 1024 and wide <= count2 * 32) else wide
         fewer = max(count // (call.card.multiprocessors * 2), 512 // total_parts, 4)
-        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide, power_below(fewer)), N, H, Q)
+        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide2, power_below(fewer)), N, H, Q)
         BLOCK_PART = fit(total_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
         call.launch(
             masked_softmax_no_causal_forward_total_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
@@ -1325,10 +1327,10 @@ def plan_backward_no_causal(call):
         )
         width = power_above(K)
         fits = width <= 16384
-        row_warps = max(min(width // 512, 32), 4)
-        is_small = N * H * Q * K < 1048576
+        count = N * H * Q * K
+        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
         vector = min(VECTOR, 16 // itemsize(d_weights)) if d_weights.strides[3] == 1 else 1
-        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if width <= 2048 else 8
+        per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
         blocks = fill(row_warps * per_thread * 32 // width, N, H, Q)
         BLOCK_N = blocks[0] if fits else 1
         BLOCK_H = blocks[1] if fits else 1
@@ -1386,8 +1388,9 @@ def plan_backward_no_causal(call):
         count = N * H * Q
         count2 = max(min(VECTOR, 4), 2)
         wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        wide2 = count2 * 8 if d_total_parts >= 128 and (d_total_parts <= 1024 and wide <= count2 * 32) else wide
         fewer = max(count // (call.card.multiprocessors * 2), 512 // d_total_parts, 4)
-        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide, power_below(fewer)), N, H, Q)
+        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide2, power_below(fewer)), N, H, Q)
         BLOCK_PART = fit(d_total_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
         call.allocate("d_total", N * H * Q, call.wide)
         call.launch(
@@ -1428,10 +1431,10 @@ def plan_forward_causal(call):
         )
         width = power_above(K)
         fits = width <= 32768
-        row_warps = max(min(width // 512, 32), 4)
-        is_small = N * H * Q * K < 1048576
+        count = N * H * Q * K
+        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
         vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
-        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if width <= 2048 else 8
+        per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
         blocks = fill(row_warps * per_thread * 32 // width, N, H, Q)
         BLOCK_N = blocks[0] if fits else 1
         BLOCK_H = blocks[1] if fits else 1
@@ -1485,8 +1488,9 @@ def plan_forward_causal(call):
         count = N * H * Q
         count2 = max(min(VECTOR, 4), 2)
         wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        wide2 = count2 * 8 if top_max_parts >= 128 and (top_max_parts <= 1024 and wide <= count2 * 32) else wide
         fewer = max(count // (call.card.multiprocessors * 2), 512 // top_max_parts, 4)
-        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide, power_below(fewer)), N, H, Q)
+        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide2, power_below(fewer)), N, H, Q)
         BLOCK_PART = fit(top_max_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
         call.launch(
             masked_softmax_no_causal_forward_top_max_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
@@ -1513,8 +1517,9 @@ def plan_forward_causal(call):
         count = N * H * Q
         count2 = max(min(VECTOR, 4), 2)
         wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        wide2 = count2 * 8 if total_parts >= 128 and (total_parts <= 1024 and wide <= count2 * 32) else wide
         fewer = max(count // (call.card.multiprocessors * 2), 512 // total_parts, 4)
-        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide, power_below(fewer)), N, H, Q)
+        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide2, power_below(fewer)), N, H, Q)
         BLOCK_PART = fit(total_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
         call.launch(
             masked_softmax_no_causal_forward_total_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
@@ -1559,10 +1564,10 @@ def plan_backward_causal(call):
         )
         width = power_above(K)
         fits = width <= 16384
-        row_warps = max(min(width // 512, 32), 4)
-        is_small = N * H * Q * K < 1048576
+        count = N * H * Q * K
+        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
         vector = min(VECTOR, 16 // itemsize(d_weights)) if d_weights.strides[3] == 1 else 1
-        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if width <= 2048 else 8
+        per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
         blocks = fill(row_warps * per_thread * 32 // width, N, H, Q)
         BLOCK_N = blocks[0] if fits else 1
         BLOCK_H = blocks[1] if fits else 1
@@ -1626,8 +1631,9 @@ def plan_backward_causal(call):
         count = N * H * Q
         count2 = max(min(VECTOR, 4), 2)
         wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        wide2 = count2 * 8 if d_total_parts >= 128 and (d_total_parts <= 1024 and wide <= count2 * 32) else wide
         fewer = max(count // (call.card.multiprocessors * 2), 512 // d_total_parts, 4)
-        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide, power_below(fewer)), N, H, Q)
+        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide2, power_below(fewer)), N, H, Q)
         BLOCK_PART = fit(d_total_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
         call.allocate("d_total", N * H * Q, call.wide)
         call.launch(
@@ -2059,7 +2065,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "83ce7646dfec",
+    "90cc27d46092",
     Planner(check_params, bind),
     name="masked_softmax_cedd7cf8330d",
     inputs=("scores", "visible"),

@@ -47,6 +47,20 @@ def floor_divide(a, b):
 
 
 @triton.jit
+def load_in_order(pointers, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+
+
+@triton.jit
+def store_in_order(pointers, value, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+
+
+@triton.jit
 def max_pool2d_forward_channels_last(
     x_ptr, y_ptr, y_max_min_ptr, C, H, N, OH, OW, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, y_max_min_stride_0,
     y_max_min_stride_1, y_max_min_stride_2, y_max_min_stride_3, y_stride_0, y_stride_1, y_stride_2, y_stride_3,
@@ -64,8 +78,8 @@ def max_pool2d_forward_channels_last(
     #     isnan(x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and
     #     oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else
     #     -inf)), default=224)
-    C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
-    window = tl.cast(window, INDEX)
+    C, H, N, OH, OW, W, x_stride_2 = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, x_stride_2)]
+    x_stride_3, padding, stride, window = [tl.cast(each, INDEX) for each in (x_stride_3, padding, stride, window)]
     C, x_stride_0, x_stride_2 = [each // VECTOR * VECTOR for each in (C, x_stride_0, x_stride_2)]  # the same, now known to allow vectors
     x_stride_3, y_max_min_stride_0 = [each // VECTOR * VECTOR for each in (x_stride_3, y_max_min_stride_0)]
     y_max_min_stride_2 = y_max_min_stride_2 // VECTOR * VECTOR
@@ -75,170 +89,65 @@ def max_pool2d_forward_channels_last(
     oh_tiles = tl.cdiv(OH, BLOCK_OH)
     ow_tiles = tl.cdiv(OW, BLOCK_OW)
     c_tiles = tl.cdiv(C, BLOCK_C)
-    i = tl.arange(0, BLOCK_I).to(INDEX)[None, None, :, None, None, None]
-    i_inside = i < window
-    j = tl.arange(0, BLOCK_J).to(INDEX)[None, None, None, None, :, None]
-    j_inside = j < window
-    n = program // c_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
-    n_inside = (n < N) | (BLOCK_N == 1)
-    oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None]
-    oh_inside = (oh < OH) | (BLOCK_OH == 1)
-    ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None]
-    ow_inside = (ow < OW) | (BLOCK_OW == 1)
-    c = program % c_tiles * BLOCK_C + tl.max_contiguous(tl.arange(0, BLOCK_C), 8 if BLOCK_C > 8 else BLOCK_C)[None, None, None, None, None, :]
-    c_inside = (c < C) | (BLOCK_C == 1)
-    index3 = oh * stride + i - padding
-    test = index3 >= 0
-    test2 = index3 < H
-    index5 = ow * stride + j - padding
-    test4 = index5 >= 0
-    test6 = index5 < W
-    mask = i_inside & j_inside & n_inside & oh_inside & ow_inside & c_inside & test & test2 & test4 & test6
-    x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
-    chosen = tl.where(test & test2 & test4 & test6, x, float("-inf"))
-    y = tl.reduce(tl.reduce(tl.where(i_inside & j_inside, chosen, float("-inf")), 4, maximum, keep_dims=True), 2, maximum, keep_dims=True)
-    y_max_min = tl.min(tl.min(tl.where(i_inside & j_inside & ((chosen == y) | (chosen != chosen)), i * window + j, 224), 4, keep_dims=True), 2, keep_dims=True)
-    mask4 = n_inside & oh_inside & ow_inside & c_inside
-    tl.store(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), y_max_min, mask=mask4)
-    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y, mask=mask4)
-
-
-@triton.jit
-def max_pool2d_forward_channels_last_looped(
-    x_ptr, y_ptr, y_max_min_ptr, C, H, N, OH, OW, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, y_max_min_stride_0,
-    y_max_min_stride_1, y_max_min_stride_2, y_max_min_stride_3, y_stride_0, y_stride_1, y_stride_2, y_stride_3,
-    BLOCK_C: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr,
-    BLOCK_OW: tl.constexpr, padding: tl.constexpr, stride: tl.constexpr, window: tl.constexpr, VECTOR: tl.constexpr,
-    INDEX: tl.constexpr, real: tl.constexpr,
-):
-    # y_max[n, c, oh: OH, ow: OW] = max((x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh *
-    #     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
-    #     + j - padding < W else -inf for i in window for j in window), ties="first")
-    # y[n, c, oh, ow] = y_max[n, c, oh, ow]
-    # y_max_min[n, c, oh, ow] = min((i * window + j for i in window for j in window if (x[n, c, oh * stride + i -
-    #     padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and oh * stride + i - padding < H
-    #     and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else -inf) == y_max[n, c, oh, ow] or
-    #     isnan(x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and
-    #     oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else
-    #     -inf)), default=224)
-    C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
-    window = tl.cast(window, INDEX)
-    C, x_stride_0, x_stride_2 = [each // VECTOR * VECTOR for each in (C, x_stride_0, x_stride_2)]  # the same, now known to allow vectors
-    x_stride_3, y_max_min_stride_0 = [each // VECTOR * VECTOR for each in (x_stride_3, y_max_min_stride_0)]
-    y_max_min_stride_2 = y_max_min_stride_2 // VECTOR * VECTOR
-    y_max_min_stride_3, y_stride_0 = [each // VECTOR * VECTOR for each in (y_max_min_stride_3, y_stride_0)]
-    y_stride_2, y_stride_3 = [each // VECTOR * VECTOR for each in (y_stride_2, y_stride_3)]
-    program = tl.program_id(0).to(INDEX)
-    oh_tiles = tl.cdiv(OH, BLOCK_OH)
-    ow_tiles = tl.cdiv(OW, BLOCK_OW)
-    c_tiles = tl.cdiv(C, BLOCK_C)
-    n = program // c_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
-    oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None]
-    ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None]
-    c = program % c_tiles * BLOCK_C + tl.max_contiguous(tl.arange(0, BLOCK_C), 8 if BLOCK_C > 8 else BLOCK_C)[None, None, None, None, None, :]
+    n = program // c_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None]
+    ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
+    c = program % c_tiles * BLOCK_C + tl.max_contiguous(tl.arange(0, BLOCK_C), 8 if BLOCK_C > 8 else BLOCK_C)[None, None, None, :]
     n_inside = (n < N) | (BLOCK_N == 1)
     oh_inside = (oh < OH) | (BLOCK_OH == 1)
     ow_inside = (ow < OW) | (BLOCK_OW == 1)
     c_inside = (c < C) | (BLOCK_C == 1)
-    y_max_min_so_far = tl.full([BLOCK_N, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, BLOCK_C], 224, INDEX)
+    y_max_min_so_far = tl.full([BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_C], 224, INDEX)
     oh_index = oh * stride
     ow_index = ow * stride
-    y_so_far = tl.full([BLOCK_N, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, BLOCK_C], float("-inf"), real)
+    oh_index2 = oh_index - padding
+    ow_index2 = ow_index - padding
+    y_so_far = tl.full([BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_C], float("-inf"), real)
     for i_start2 in range(0, window, BLOCK_I):
-        i2 = i_start2 + tl.arange(0, BLOCK_I)[None, None, :, None, None, None]
-        i_inside2 = (i2 < window) | (window % BLOCK_I == 0)
-        index7 = oh_index + i2 - padding
-        test8 = index7 >= 0
-        test9 = index7 < H
-        test10 = test8 & test9
-        for j_start2 in range(0, window, BLOCK_J):
-            j2 = j_start2 + tl.arange(0, BLOCK_J)[None, None, None, None, :, None]
-            j_inside2 = (j2 < window) | (window % BLOCK_J == 0)
-            index9 = ow_index + j2 - padding
-            test11 = index9 >= 0
-            test13 = index9 < W
-            mask2 = n_inside & oh_inside & ow_inside & c_inside & i_inside2 & j_inside2 & test8 & test9 & test11 & test13
-            x2 = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index7 * x_stride_2 + index9 * x_stride_3), mask=mask2, other=0).to(real)
-            y_so_far = maximum(y_so_far, tl.where(i_inside2 & j_inside2, tl.where(test10 & test11 & test13, x2, float("-inf")), float("-inf")))
-    y = tl.reduce(tl.reduce(y_so_far, 4, maximum, keep_dims=True), 2, maximum, keep_dims=True)
+        for i_turn2 in tl.static_range(BLOCK_I):
+            i2 = i_start2 + i_turn2
+            i_inside2 = (i2 < window) | (window % BLOCK_I == 0)
+            index7 = oh_index + i2 - padding
+            test8 = index7 >= 0
+            test9 = index7 < H
+            test10 = test8 & test9
+            for j_start2 in range(0, window, BLOCK_J):
+                for j_turn2 in tl.static_range(BLOCK_J):
+                    j2 = j_start2 + j_turn2
+                    j_inside2 = (j2 < window) | (window % BLOCK_J == 0)
+                    index9 = ow_index + j2 - padding
+                    test11 = index9 >= 0
+                    test13 = index9 < W
+                    mask2 = i_inside2 & j_inside2 & n_inside & oh_inside & ow_inside & c_inside & test8 & test9 & test11 & test13
+                    x2 = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + i2 * x_stride_2 + j2 * x_stride_3, mask=mask2, other=0).to(real)
+                    y_so_far = maximum(y_so_far, tl.where(i_inside2 & j_inside2, tl.where(test10 & test11 & test13, x2, float("-inf")), float("-inf")))
     for i_start in range(0, window, BLOCK_I):
-        i = i_start + tl.arange(0, BLOCK_I)[None, None, :, None, None, None]
-        i_inside = (i < window) | (window % BLOCK_I == 0)
-        i_index = i * window
-        index3 = oh_index + i - padding
-        test = index3 >= 0
-        test2 = index3 < H
-        test3 = test & test2
-        for j_start in range(0, window, BLOCK_J):
-            j = j_start + tl.arange(0, BLOCK_J)[None, None, None, None, :, None]
-            j_inside = (j < window) | (window % BLOCK_J == 0)
-            index5 = ow_index + j - padding
-            test4 = index5 >= 0
-            test6 = index5 < W
-            mask = n_inside & oh_inside & ow_inside & c_inside & i_inside & j_inside & test & test2 & test4 & test6
-            x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
-            chosen = tl.where(test3 & test4 & test6, x, float("-inf"))
-            y_max_min_so_far = tl.minimum(y_max_min_so_far, tl.where(i_inside & j_inside & ((chosen == y) | (chosen != chosen)), i_index + j, 224))
-    y_max_min = tl.min(tl.min(y_max_min_so_far, 4, keep_dims=True), 2, keep_dims=True)
+        for i_turn in tl.static_range(BLOCK_I):
+            i = i_start + i_turn
+            i_inside = (i < window) | (window % BLOCK_I == 0)
+            i_index = i * window
+            index3 = oh_index + i - padding
+            test = index3 >= 0
+            test2 = index3 < H
+            test3 = test & test2
+            for j_start in range(0, window, BLOCK_J):
+                for j_turn in tl.static_range(BLOCK_J):
+                    j = j_start + j_turn
+                    j_inside = (j < window) | (window % BLOCK_J == 0)
+                    index5 = ow_index + j - padding
+                    test4 = index5 >= 0
+                    test6 = index5 < W
+                    mask = i_inside & j_inside & n_inside & oh_inside & ow_inside & c_inside & test & test2 & test4 & test6
+                    x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + i * x_stride_2 + j * x_stride_3, mask=mask, other=0).to(real)
+                    chosen = tl.where(test3 & test4 & test6, x, float("-inf"))
+                    y_max_min_so_far = tl.minimum(y_max_min_so_far, tl.where(i_inside & j_inside & ((chosen == y_so_far) | (chosen != chosen)), i_index + j, 224))
     mask5 = n_inside & oh_inside & ow_inside & c_inside
-    tl.store(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), y_max_min, mask=mask5)
-    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y, mask=mask5)
+    tl.store(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), y_max_min_so_far, mask=mask5)
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_so_far, mask=mask5)
 
 
 @triton.jit
 def max_pool2d_forward(
-    x_ptr, y_ptr, y_max_min_ptr, C, H, N, OH, OW, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, y_max_min_stride_0,
-    y_max_min_stride_1, y_max_min_stride_2, y_max_min_stride_3, y_stride_0, y_stride_1, y_stride_2, y_stride_3,
-    BLOCK_C: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr,
-    BLOCK_OW: tl.constexpr, padding: tl.constexpr, stride: tl.constexpr, window: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr,
-):
-    # y_max[n, c, oh: OH, ow: OW] = max((x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh *
-    #     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
-    #     + j - padding < W else -inf for i in window for j in window), ties="first")
-    # y[n, c, oh, ow] = y_max[n, c, oh, ow]
-    # y_max_min[n, c, oh, ow] = min((i * window + j for i in window for j in window if (x[n, c, oh * stride + i -
-    #     padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and oh * stride + i - padding < H
-    #     and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else -inf) == y_max[n, c, oh, ow] or
-    #     isnan(x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and
-    #     oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else
-    #     -inf)), default=224)
-    C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
-    window = tl.cast(window, INDEX)
-    program = tl.program_id(0).to(INDEX)
-    c_tiles = tl.cdiv(C, BLOCK_C)
-    oh_tiles = tl.cdiv(OH, BLOCK_OH)
-    ow_tiles = tl.cdiv(OW, BLOCK_OW)
-    i = tl.arange(0, BLOCK_I).to(INDEX)[None, None, None, :, None, None]
-    i_inside = i < window
-    j = tl.max_contiguous(tl.arange(0, BLOCK_J), 8 if BLOCK_J > 8 else BLOCK_J).to(INDEX)[None, None, None, None, None, :]
-    j_inside = j < window
-    n = program // ow_tiles // oh_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
-    n_inside = (n < N) | (BLOCK_N == 1)
-    c = program // ow_tiles // oh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None, None, None]
-    c_inside = (c < C) | (BLOCK_C == 1)
-    oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None, None, None]
-    oh_inside = (oh < OH) | (BLOCK_OH == 1)
-    ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :, None]
-    ow_inside = (ow < OW) | (BLOCK_OW == 1)
-    index3 = oh * stride + i - padding
-    test = index3 >= 0
-    test2 = index3 < H
-    index5 = ow * stride + j - padding
-    test4 = index5 >= 0
-    test6 = index5 < W
-    mask = i_inside & j_inside & n_inside & c_inside & oh_inside & ow_inside & test & test2 & test4 & test6
-    x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
-    chosen = tl.where(test & test2 & test4 & test6, x, float("-inf"))
-    y = tl.reduce(tl.reduce(tl.where(i_inside & j_inside, chosen, float("-inf")), 5, maximum, keep_dims=True), 3, maximum, keep_dims=True)
-    y_max_min = tl.min(tl.min(tl.where(i_inside & j_inside & ((chosen == y) | (chosen != chosen)), i * window + j, 224), 5, keep_dims=True), 3, keep_dims=True)
-    mask4 = n_inside & c_inside & oh_inside & ow_inside
-    tl.store(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), y_max_min, mask=mask4)
-    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y, mask=mask4)
-
-
-@triton.jit
-def max_pool2d_forward_looped(
     x_ptr, y_ptr, y_max_min_ptr, C, H, N, OH, OW, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, y_max_min_stride_0,
     y_max_min_stride_1, y_max_min_stride_2, y_max_min_stride_3, y_stride_0, y_stride_1, y_stride_2, y_stride_3,
     BLOCK_C: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr,
@@ -255,63 +164,67 @@ def max_pool2d_forward_looped(
     #     isnan(x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and
     #     oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else
     #     -inf)), default=224)
-    C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
-    window = tl.cast(window, INDEX)
+    C, H, N, OH, OW, W, x_stride_2 = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, x_stride_2)]
+    x_stride_3, padding, stride, window = [tl.cast(each, INDEX) for each in (x_stride_3, padding, stride, window)]
     program = tl.program_id(0).to(INDEX)
     c_tiles = tl.cdiv(C, BLOCK_C)
     oh_tiles = tl.cdiv(OH, BLOCK_OH)
     ow_tiles = tl.cdiv(OW, BLOCK_OW)
-    n = program // ow_tiles // oh_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
-    c = program // ow_tiles // oh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None, None, None]
-    oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None, None, None]
-    ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :, None]
+    n = program // ow_tiles // oh_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    c = program // ow_tiles // oh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None]
+    oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None]
+    ow = program % ow_tiles * BLOCK_OW + tl.max_contiguous(tl.arange(0, BLOCK_OW), 8 if BLOCK_OW > 8 else BLOCK_OW)[None, None, None, :]
     n_inside = (n < N) | (BLOCK_N == 1)
     c_inside = (c < C) | (BLOCK_C == 1)
     oh_inside = (oh < OH) | (BLOCK_OH == 1)
     ow_inside = (ow < OW) | (BLOCK_OW == 1)
-    y_max_min_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J], 224, INDEX)
+    y_max_min_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW], 224, INDEX)
     oh_index = oh * stride
     ow_index = ow * stride
-    y_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J], float("-inf"), real)
+    oh_index2 = oh_index - padding
+    ow_index2 = ow_index - padding
+    y_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW], float("-inf"), real)
     for i_start2 in range(0, window, BLOCK_I):
-        i2 = i_start2 + tl.arange(0, BLOCK_I)[None, None, None, :, None, None]
-        i_inside2 = (i2 < window) | (window % BLOCK_I == 0)
-        index7 = oh_index + i2 - padding
-        test8 = index7 >= 0
-        test9 = index7 < H
-        test10 = test8 & test9
-        for j_start2 in tl.range(0, window, BLOCK_J, num_stages=STAGES):
-            j2 = j_start2 + tl.max_contiguous(tl.arange(0, BLOCK_J), 8 if BLOCK_J > 8 else BLOCK_J)[None, None, None, None, None, :]
-            j_inside2 = (j2 < window) | (window % BLOCK_J == 0)
-            index9 = ow_index + j2 - padding
-            test11 = index9 >= 0
-            test13 = index9 < W
-            mask2 = n_inside & c_inside & oh_inside & ow_inside & i_inside2 & j_inside2 & test8 & test9 & test11 & test13
-            x2 = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index7 * x_stride_2 + index9 * x_stride_3), mask=mask2, other=0).to(real)
-            y_so_far = maximum(y_so_far, tl.where(i_inside2 & j_inside2, tl.where(test10 & test11 & test13, x2, float("-inf")), float("-inf")))
-    y = tl.reduce(tl.reduce(y_so_far, 5, maximum, keep_dims=True), 3, maximum, keep_dims=True)
+        for i_turn2 in tl.static_range(BLOCK_I):
+            i2 = i_start2 + i_turn2
+            i_inside2 = (i2 < window) | (window % BLOCK_I == 0)
+            index7 = oh_index + i2 - padding
+            test8 = index7 >= 0
+            test9 = index7 < H
+            test10 = test8 & test9
+            for j_start2 in range(0, window, BLOCK_J):
+                for j_turn2 in tl.static_range(BLOCK_J):
+                    j2 = j_start2 + j_turn2
+                    j_inside2 = (j2 < window) | (window % BLOCK_J == 0)
+                    index9 = ow_index + j2 - padding
+                    test11 = index9 >= 0
+                    test13 = index9 < W
+                    mask2 = i_inside2 & j_inside2 & n_inside & c_inside & oh_inside & ow_inside & test8 & test9 & test11 & test13
+                    x2 = load_in_order(x_ptr + (n * x_stride_0 + c * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + i2 * x_stride_2 + j2 * x_stride_3, mask2).to(real)
+                    y_so_far = maximum(y_so_far, tl.where(i_inside2 & j_inside2, tl.where(test10 & test11 & test13, x2, float("-inf")), float("-inf")))
     for i_start in range(0, window, BLOCK_I):
-        i = i_start + tl.arange(0, BLOCK_I)[None, None, None, :, None, None]
-        i_inside = (i < window) | (window % BLOCK_I == 0)
-        i_index = i * window
-        index3 = oh_index + i - padding
-        test = index3 >= 0
-        test2 = index3 < H
-        test3 = test & test2
-        for j_start in tl.range(0, window, BLOCK_J, num_stages=STAGES):
-            j = j_start + tl.max_contiguous(tl.arange(0, BLOCK_J), 8 if BLOCK_J > 8 else BLOCK_J)[None, None, None, None, None, :]
-            j_inside = (j < window) | (window % BLOCK_J == 0)
-            index5 = ow_index + j - padding
-            test4 = index5 >= 0
-            test6 = index5 < W
-            mask = n_inside & c_inside & oh_inside & ow_inside & i_inside & j_inside & test & test2 & test4 & test6
-            x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
-            chosen = tl.where(test3 & test4 & test6, x, float("-inf"))
-            y_max_min_so_far = tl.minimum(y_max_min_so_far, tl.where(i_inside & j_inside & ((chosen == y) | (chosen != chosen)), i_index + j, 224))
-    y_max_min = tl.min(tl.min(y_max_min_so_far, 5, keep_dims=True), 3, keep_dims=True)
+        for i_turn in tl.static_range(BLOCK_I):
+            i = i_start + i_turn
+            i_inside = (i < window) | (window % BLOCK_I == 0)
+            i_index = i * window
+            index3 = oh_index + i - padding
+            test = index3 >= 0
+            test2 = index3 < H
+            test3 = test & test2
+            for j_start in range(0, window, BLOCK_J):
+                for j_turn in tl.static_range(BLOCK_J):
+                    j = j_start + j_turn
+                    j_inside = (j < window) | (window % BLOCK_J == 0)
+                    index5 = ow_index + j - padding
+                    test4 = index5 >= 0
+                    test6 = index5 < W
+                    mask = i_inside & j_inside & n_inside & c_inside & oh_inside & ow_inside & test & test2 & test4 & test6
+                    x = load_in_order(x_ptr + (n * x_stride_0 + c * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + i * x_stride_2 + j * x_stride_3, mask).to(real)
+                    chosen = tl.where(test3 & test4 & test6, x, float("-inf"))
+                    y_max_min_so_far = tl.minimum(y_max_min_so_far, tl.where(i_inside & j_inside & ((chosen == y_so_far) | (chosen != chosen)), i_index + j, 224))
     mask5 = n_inside & c_inside & oh_inside & ow_inside
-    tl.store(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), y_max_min, mask=mask5)
-    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y, mask=mask5)
+    tl.store(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), y_max_min_so_far, mask=mask5)
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_so_far, mask=mask5)
 
 
 @triton.jit
@@ -329,7 +242,9 @@ def max_pool2d_backward_channels_last(
     #     (w + padding - j) // stride < OW and i * window + j == y_max_min[n, c, (h + padding - i) // stride, (w +
     #     padding - j) // stride])
     # d_x[n, c, h, w] = d_x_sum[n, c, h, w]
-    C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
+    C, H, N, OH, OW, W, d_y_stride_2 = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, d_y_stride_2)]
+    d_y_stride_3, y_max_min_stride_2 = [tl.cast(each, INDEX) for each in (d_y_stride_3, y_max_min_stride_2)]
+    y_max_min_stride_3, padding, stride = [tl.cast(each, INDEX) for each in (y_max_min_stride_3, padding, stride)]
     window = tl.cast(window, INDEX)
     C, d_x_stride_0, d_x_stride_2 = [each // VECTOR * VECTOR for each in (C, d_x_stride_0, d_x_stride_2)]  # the same, now known to allow vectors
     d_x_stride_3, d_y_stride_0 = [each // VECTOR * VECTOR for each in (d_x_stride_3, d_y_stride_0)]
@@ -345,56 +260,59 @@ def max_pool2d_backward_channels_last(
     w_outer_tiles = tl.cdiv(count2, BLOCK_W_OUTER)
     w_inner_tiles = tl.cdiv(stride, BLOCK_W_INNER)
     c_tiles = tl.cdiv(C, BLOCK_C)
-    n = program // c_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
-    h_outer = program // c_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, :, None, None, None, None, None, None]
-    h_inner = program // c_tiles // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, :, None, None, None, None]
-    w_outer = program // c_tiles // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, :, None, None, None]
-    w_inner = program // c_tiles % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, :, None]
-    c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, None, None, :]
+    n = program // c_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
+    h_outer = program // c_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, :, None, None, None, None]
+    h_inner = program // c_tiles // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, :, None, None, None]
+    w_outer = program // c_tiles // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, :, None, None]
+    w_inner = program // c_tiles % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, :, None]
+    c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, :]
     n_inside = (n < N) | (BLOCK_N == 1)
     h_outer_inside = (h_outer < count) | (BLOCK_H_OUTER == 1)
     w_outer_inside = (w_outer < count2) | (BLOCK_W_OUTER == 1)
     c_inside = (c < C) | (BLOCK_C == 1)
-    d_x_so_far = tl.zeros([BLOCK_N, BLOCK_H_OUTER, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_J, BLOCK_W_INNER, BLOCK_C], real)
+    d_x_so_far = tl.zeros([BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C], real)
     count3 = floor_divide(padding - 1, stride)
     count4 = count3 * stride
-    i_count = tl.cdiv(count4 + stride + window - padding, stride)
-    count8 = padding * window
-    count9 = count4 * window
-    count10 = stride * window
+    count8 = tl.cdiv(count4 + stride + window - padding, stride)
+    count9 = padding * window
+    count10 = count4 * window
+    count11 = stride * window
     h_outer_index2 = h_outer + count3 + 1
     w_outer_index2 = w_outer + count3 + 1
     h_inner_index = h_inner * window
-    for i_start in range(0, i_count, BLOCK_I):
-        i = i_start + tl.arange(0, BLOCK_I)[None, None, :, None, None, None, None, None]
-        i_inside = (i < i_count) | (i_count % BLOCK_I == 0)
-        i_index = i * stride
-        index = h_outer_index2 - i
-        test = index >= 0
-        test2 = index < OH
-        index3 = h_inner_index + i_index * window
-        index15 = i_index + h_inner + padding - count4 - stride
-        test6 = index15 >= 0
-        test7 = index15 < window
-        for j_start in range(0, i_count, BLOCK_J):
-            j = j_start + tl.arange(0, BLOCK_J)[None, None, None, None, None, :, None, None]
-            j_inside = (j < i_count) | (i_count % BLOCK_J == 0)
-            index2 = w_outer_index2 - j
-            test3 = index2 >= 0
-            test4 = index2 < OW
-            mask = n_inside & h_outer_inside & w_outer_inside & c_inside & i_inside & j_inside & test & test2 & test3 & test4
-            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3), mask=mask, other=0).to(real)
-            y_max_min = tl.load(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + index * y_max_min_stride_2 + index2 * y_max_min_stride_3), mask=mask, other=0).to(INDEX)
-            j_index = j * stride
-            index19 = j_index + w_inner + padding - count4 - stride
-            index9 = index3 + j_index + w_inner + count8 + padding - count4 - count9
-            mask2 = i_inside & j_inside & test & test2 & test3 & test4 & test6 & test7 & (index19 >= 0) & (index19 < window) & (index9 - count10 - stride == y_max_min)
-            d_x_so_far += tl.where(mask2, d_y, 0.0)
-    d_x = tl.sum(tl.sum(d_x_so_far, 5, keep_dims=True), 2, keep_dims=True)
+    for i_start in range(0, count8, BLOCK_I):
+        for i_turn in tl.static_range(BLOCK_I):
+            i = i_start + i_turn
+            i_inside = (i < count8) | (count8 % BLOCK_I == 0)
+            i_index = -i
+            i_index2 = i * stride
+            index = h_outer_index2 - i
+            test = index >= 0
+            test2 = index < OH
+            index3 = h_inner_index + i_index2 * window
+            index15 = i_index2 + h_inner + padding - count4 - stride
+            test6 = index15 >= 0
+            test7 = index15 < window
+            for j_start in range(0, count8, BLOCK_J):
+                for j_turn in tl.static_range(BLOCK_J):
+                    j = j_start + j_turn
+                    j_inside = (j < count8) | (count8 % BLOCK_J == 0)
+                    j_index = -j
+                    index2 = w_outer_index2 - j
+                    test3 = index2 >= 0
+                    test4 = index2 < OW
+                    mask = i_inside & j_inside & n_inside & h_outer_inside & w_outer_inside & c_inside & test & test2 & test3 & test4
+                    d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c * d_y_stride_1 + h_outer_index2 * d_y_stride_2 + w_outer_index2 * d_y_stride_3) + i_index * d_y_stride_2 + j_index * d_y_stride_3, mask=mask, other=0).to(real)
+                    y_max_min = tl.load(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + h_outer_index2 * y_max_min_stride_2 + w_outer_index2 * y_max_min_stride_3) + i_index * y_max_min_stride_2 + j_index * y_max_min_stride_3, mask=mask, other=0).to(INDEX)
+                    j_index2 = j * stride
+                    index19 = j_index2 + w_inner + padding - count4 - stride
+                    index9 = index3 + j_index2 + w_inner + count9 + padding - count4 - count10
+                    mask2 = i_inside & j_inside & test & test2 & test3 & test4 & test6 & test7 & (index19 >= 0) & (index19 < window) & (index9 - count11 - stride == y_max_min)
+                    d_x_so_far += tl.where(mask2, d_y, 0.0)
     index20 = h_outer * stride + h_inner
     index21 = w_outer * stride + w_inner
     mask3 = n_inside & h_outer_inside & ((h_inner < stride) | (stride % BLOCK_H_INNER == 0)) & w_outer_inside & ((w_inner < stride) | (stride % BLOCK_W_INNER == 0)) & c_inside & (index20 < H) & (index21 < W)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index20 * d_x_stride_2 + index21 * d_x_stride_3), d_x, mask=mask3)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index20 * d_x_stride_2 + index21 * d_x_stride_3), d_x_so_far, mask=mask3)
 
 
 @triton.jit
@@ -412,7 +330,9 @@ def max_pool2d_backward(
     #     (w + padding - j) // stride < OW and i * window + j == y_max_min[n, c, (h + padding - i) // stride, (w +
     #     padding - j) // stride])
     # d_x[n, c, h, w] = d_x_sum[n, c, h, w]
-    C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
+    C, H, N, OH, OW, W, d_y_stride_2 = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, d_y_stride_2)]
+    d_y_stride_3, y_max_min_stride_2 = [tl.cast(each, INDEX) for each in (d_y_stride_3, y_max_min_stride_2)]
+    y_max_min_stride_3, padding, stride = [tl.cast(each, INDEX) for each in (y_max_min_stride_3, padding, stride)]
     window = tl.cast(window, INDEX)
     program = tl.program_id(0).to(INDEX)
     c_tiles = tl.cdiv(C, BLOCK_C)
@@ -422,56 +342,59 @@ def max_pool2d_backward(
     count2 = tl.cdiv(W, stride)
     w_outer_tiles = tl.cdiv(count2, BLOCK_W_OUTER)
     w_inner_tiles = tl.cdiv(stride, BLOCK_W_INNER)
-    n = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
-    c = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None, None, None, None, None]
-    h_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, :, None, None, None, None, None]
-    h_inner = program // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, None, :, None, None, None]
-    w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, :, None, None]
-    w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, None, :]
+    n = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
+    c = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None, None, None]
+    h_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, :, None, None, None]
+    h_inner = program // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, :, None, None]
+    w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, :, None]
+    w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, :]
     n_inside = (n < N) | (BLOCK_N == 1)
     c_inside = (c < C) | (BLOCK_C == 1)
     h_outer_inside = (h_outer < count) | (BLOCK_H_OUTER == 1)
     w_outer_inside = (w_outer < count2) | (BLOCK_W_OUTER == 1)
-    d_x_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_J, BLOCK_W_INNER], real)
+    d_x_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER], real)
     count3 = floor_divide(padding - 1, stride)
     count4 = count3 * stride
-    i_count = tl.cdiv(count4 + stride + window - padding, stride)
-    count8 = padding * window
-    count9 = count4 * window
-    count10 = stride * window
+    count8 = tl.cdiv(count4 + stride + window - padding, stride)
+    count9 = padding * window
+    count10 = count4 * window
+    count11 = stride * window
     h_outer_index2 = h_outer + count3 + 1
     w_outer_index2 = w_outer + count3 + 1
     h_inner_index = h_inner * window
-    for i_start in range(0, i_count, BLOCK_I):
-        i = i_start + tl.arange(0, BLOCK_I)[None, None, None, :, None, None, None, None]
-        i_inside = (i < i_count) | (i_count % BLOCK_I == 0)
-        i_index = i * stride
-        index = h_outer_index2 - i
-        test = index >= 0
-        test2 = index < OH
-        index3 = h_inner_index + i_index * window
-        index15 = i_index + h_inner + padding - count4 - stride
-        test6 = index15 >= 0
-        test7 = index15 < window
-        for j_start in tl.range(0, i_count, BLOCK_J, num_stages=STAGES):
-            j = j_start + tl.arange(0, BLOCK_J)[None, None, None, None, None, None, :, None]
-            j_inside = (j < i_count) | (i_count % BLOCK_J == 0)
-            index2 = w_outer_index2 - j
-            test3 = index2 >= 0
-            test4 = index2 < OW
-            mask = n_inside & c_inside & h_outer_inside & w_outer_inside & i_inside & j_inside & test & test2 & test3 & test4
-            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3), mask=mask, other=0).to(real)
-            y_max_min = tl.load(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + index * y_max_min_stride_2 + index2 * y_max_min_stride_3), mask=mask, other=0).to(INDEX)
-            j_index = j * stride
-            index19 = j_index + w_inner + padding - count4 - stride
-            index9 = index3 + j_index + w_inner + count8 + padding - count4 - count9
-            mask2 = i_inside & j_inside & test & test2 & test3 & test4 & test6 & test7 & (index19 >= 0) & (index19 < window) & (index9 - count10 - stride == y_max_min)
-            d_x_so_far += tl.where(mask2, d_y, 0.0)
-    d_x = tl.sum(tl.sum(d_x_so_far, 6, keep_dims=True), 3, keep_dims=True)
+    for i_start in range(0, count8, BLOCK_I):
+        for i_turn in tl.static_range(BLOCK_I):
+            i = i_start + i_turn
+            i_inside = (i < count8) | (count8 % BLOCK_I == 0)
+            i_index = -i
+            i_index2 = i * stride
+            index = h_outer_index2 - i
+            test = index >= 0
+            test2 = index < OH
+            index3 = h_inner_index + i_index2 * window
+            index15 = i_index2 + h_inner + padding - count4 - stride
+            test6 = index15 >= 0
+            test7 = index15 < window
+            for j_start in range(0, count8, BLOCK_J):
+                for j_turn in tl.static_range(BLOCK_J):
+                    j = j_start + j_turn
+                    j_inside = (j < count8) | (count8 % BLOCK_J == 0)
+                    j_index = -j
+                    index2 = w_outer_index2 - j
+                    test3 = index2 >= 0
+                    test4 = index2 < OW
+                    mask = i_inside & j_inside & n_inside & c_inside & h_outer_inside & w_outer_inside & test & test2 & test3 & test4
+                    d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c * d_y_stride_1 + h_outer_index2 * d_y_stride_2 + w_outer_index2 * d_y_stride_3) + i_index * d_y_stride_2 + j_index * d_y_stride_3, mask=mask, other=0).to(real)
+                    y_max_min = tl.load(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + h_outer_index2 * y_max_min_stride_2 + w_outer_index2 * y_max_min_stride_3) + i_index * y_max_min_stride_2 + j_index * y_max_min_stride_3, mask=mask, other=0).to(INDEX)
+                    j_index2 = j * stride
+                    index19 = j_index2 + w_inner + padding - count4 - stride
+                    index9 = index3 + j_index2 + w_inner + count9 + padding - count4 - count10
+                    mask2 = i_inside & j_inside & test & test2 & test3 & test4 & test6 & test7 & (index19 >= 0) & (index19 < window) & (index9 - count11 - stride == y_max_min)
+                    d_x_so_far += tl.where(mask2, d_y, 0.0)
     index20 = h_outer * stride + h_inner
     index21 = w_outer * stride + w_inner
     mask3 = n_inside & c_inside & h_outer_inside & ((h_inner < stride) | (stride % BLOCK_H_INNER == 0)) & w_outer_inside & ((w_inner < stride) | (stride % BLOCK_W_INNER == 0)) & (index20 < H) & (index21 < W)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index20 * d_x_stride_2 + index21 * d_x_stride_3), d_x, mask=mask3)
+    store_in_order(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index20 * d_x_stride_2 + index21 * d_x_stride_3), d_x_so_far, mask3)
 
 
 @triton.jit
@@ -485,8 +408,8 @@ def max_pool2d_inference_channels_last(
     #     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
     #     + j - padding < W else -inf for i in window for j in window), ties="first")
     # y[n, c, oh, ow] = y_max[n, c, oh, ow]
-    C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
-    window = tl.cast(window, INDEX)
+    C, H, N, OH, OW, W, x_stride_2 = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, x_stride_2)]
+    x_stride_3, padding, stride, window = [tl.cast(each, INDEX) for each in (x_stride_3, padding, stride, window)]
     C, x_stride_0, x_stride_2 = [each // VECTOR * VECTOR for each in (C, x_stride_0, x_stride_2)]  # the same, now known to allow vectors
     x_stride_3, y_stride_0, y_stride_2 = [each // VECTOR * VECTOR for each in (x_stride_3, y_stride_0, y_stride_2)]
     y_stride_3 = y_stride_3 // VECTOR * VECTOR
@@ -494,35 +417,38 @@ def max_pool2d_inference_channels_last(
     oh_tiles = tl.cdiv(OH, BLOCK_OH)
     ow_tiles = tl.cdiv(OW, BLOCK_OW)
     c_tiles = tl.cdiv(C, BLOCK_C)
-    n = program // c_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
-    oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None]
-    ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None]
-    c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, :]
+    n = program // c_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None]
+    ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
+    c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :]
     n_inside = (n < N) | (BLOCK_N == 1)
     oh_inside = (oh < OH) | (BLOCK_OH == 1)
     ow_inside = (ow < OW) | (BLOCK_OW == 1)
     c_inside = (c < C) | (BLOCK_C == 1)
-    y_so_far = tl.full([BLOCK_N, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, BLOCK_C], float("-inf"), real)
+    y_so_far = tl.full([BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_C], float("-inf"), real)
     oh_index = oh * stride
     ow_index = ow * stride
+    oh_index2 = oh_index - padding
+    ow_index2 = ow_index - padding
     for i_start in range(0, window, BLOCK_I):
-        i = i_start + tl.arange(0, BLOCK_I)[None, None, :, None, None, None]
-        i_inside = (i < window) | (window % BLOCK_I == 0)
-        index2 = oh_index + i - padding
-        test = index2 >= 0
-        test2 = index2 < H
-        test3 = test & test2
-        for j_start in range(0, window, BLOCK_J):
-            j = j_start + tl.arange(0, BLOCK_J)[None, None, None, None, :, None]
-            j_inside = (j < window) | (window % BLOCK_J == 0)
-            index4 = ow_index + j - padding
-            test4 = index4 >= 0
-            test6 = index4 < W
-            mask = n_inside & oh_inside & ow_inside & c_inside & i_inside & j_inside & test & test2 & test4 & test6
-            x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index2 * x_stride_2 + index4 * x_stride_3), mask=mask, other=0).to(real)
-            y_so_far = maximum(y_so_far, tl.where(i_inside & j_inside, tl.where(test3 & test4 & test6, x, float("-inf")), float("-inf")))
-    y = tl.reduce(tl.reduce(y_so_far, 4, maximum, keep_dims=True), 2, maximum, keep_dims=True)
-    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y, mask=n_inside & oh_inside & ow_inside & c_inside)
+        for i_turn in tl.static_range(BLOCK_I):
+            i = i_start + i_turn
+            i_inside = (i < window) | (window % BLOCK_I == 0)
+            index2 = oh_index + i - padding
+            test = index2 >= 0
+            test2 = index2 < H
+            test3 = test & test2
+            for j_start in range(0, window, BLOCK_J):
+                for j_turn in tl.static_range(BLOCK_J):
+                    j = j_start + j_turn
+                    j_inside = (j < window) | (window % BLOCK_J == 0)
+                    index4 = ow_index + j - padding
+                    test4 = index4 >= 0
+                    test6 = index4 < W
+                    mask = i_inside & j_inside & n_inside & oh_inside & ow_inside & c_inside & test & test2 & test4 & test6
+                    x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + i * x_stride_2 + j * x_stride_3, mask=mask, other=0).to(real)
+                    y_so_far = maximum(y_so_far, tl.where(i_inside & j_inside, tl.where(test3 & test4 & test6, x, float("-inf")), float("-inf")))
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_so_far, mask=n_inside & oh_inside & ow_inside & c_inside)
 
 
 @triton.jit
@@ -536,41 +462,44 @@ def max_pool2d_inference(
     #     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
     #     + j - padding < W else -inf for i in window for j in window), ties="first")
     # y[n, c, oh, ow] = y_max[n, c, oh, ow]
-    C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
-    window = tl.cast(window, INDEX)
+    C, H, N, OH, OW, W, x_stride_2 = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, x_stride_2)]
+    x_stride_3, padding, stride, window = [tl.cast(each, INDEX) for each in (x_stride_3, padding, stride, window)]
     program = tl.program_id(0).to(INDEX)
     c_tiles = tl.cdiv(C, BLOCK_C)
     oh_tiles = tl.cdiv(OH, BLOCK_OH)
     ow_tiles = tl.cdiv(OW, BLOCK_OW)
-    n = program // ow_tiles // oh_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
-    c = program // ow_tiles // oh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None, None, None]
-    oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None, None, None]
-    ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :, None]
+    n = program // ow_tiles // oh_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    c = program // ow_tiles // oh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None]
+    oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None]
+    ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :]
     n_inside = (n < N) | (BLOCK_N == 1)
     c_inside = (c < C) | (BLOCK_C == 1)
     oh_inside = (oh < OH) | (BLOCK_OH == 1)
     ow_inside = (ow < OW) | (BLOCK_OW == 1)
-    y_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J], float("-inf"), real)
+    y_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW], float("-inf"), real)
     oh_index = oh * stride
     ow_index = ow * stride
+    oh_index2 = oh_index - padding
+    ow_index2 = ow_index - padding
     for i_start in range(0, window, BLOCK_I):
-        i = i_start + tl.arange(0, BLOCK_I)[None, None, None, :, None, None]
-        i_inside = (i < window) | (window % BLOCK_I == 0)
-        index2 = oh_index + i - padding
-        test = index2 >= 0
-        test2 = index2 < H
-        test3 = test & test2
-        for j_start in tl.range(0, window, BLOCK_J, num_stages=STAGES):
-            j = j_start + tl.arange(0, BLOCK_J)[None, None, None, None, None, :]
-            j_inside = (j < window) | (window % BLOCK_J == 0)
-            index4 = ow_index + j - padding
-            test4 = index4 >= 0
-            test6 = index4 < W
-            mask = n_inside & c_inside & oh_inside & ow_inside & i_inside & j_inside & test & test2 & test4 & test6
-            x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index2 * x_stride_2 + index4 * x_stride_3), mask=mask, other=0).to(real)
-            y_so_far = maximum(y_so_far, tl.where(i_inside & j_inside, tl.where(test3 & test4 & test6, x, float("-inf")), float("-inf")))
-    y = tl.reduce(tl.reduce(y_so_far, 5, maximum, keep_dims=True), 3, maximum, keep_dims=True)
-    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y, mask=n_inside & c_inside & oh_inside & ow_inside)
+        for i_turn in tl.static_range(BLOCK_I):
+            i = i_start + i_turn
+            i_inside = (i < window) | (window % BLOCK_I == 0)
+            index2 = oh_index + i - padding
+            test = index2 >= 0
+            test2 = index2 < H
+            test3 = test & test2
+            for j_start in range(0, window, BLOCK_J):
+                for j_turn in tl.static_range(BLOCK_J):
+                    j = j_start + j_turn
+                    j_inside = (j < window) | (window % BLOCK_J == 0)
+                    index4 = ow_index + j - padding
+                    test4 = index4 >= 0
+                    test6 = index4 < W
+                    mask = i_inside & j_inside & n_inside & c_inside & oh_inside & ow_inside & test & test2 & test4 & test6
+                    x = load_in_order(x_ptr + (n * x_stride_0 + c * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + i * x_stride_2 + j * x_stride_3, mask).to(real)
+                    y_so_far = maximum(y_so_far, tl.where(i_inside & j_inside, tl.where(test3 & test4 & test6, x, float("-inf")), float("-inf")))
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_so_far, mask=n_inside & c_inside & oh_inside & ow_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -594,22 +523,24 @@ def check_params(params):
 
 
 def plan_forward(call):
-    OH, stride, padding, OW, C, x, y_max_min, y, N, window, H, W = call[
-        "OH stride padding OW C x y_max_min y N window H W"
+    x, padding, OH, stride, OW, window, C, y_max_min, y, N, H, W = call[
+        "x padding OH stride OW window C y_max_min y N H W"
     ]
-    INDEX = (
-        "int32" if max(call.reach, OH * stride + abs(padding), OW * stride + abs(padding), stride) <= 1073741824 else
-        "int64"
-    )
+    part = max(call.reach, abs(x.strides[2]) * abs(padding) + abs(x.strides[2]) * OH * stride, abs(padding) * abs(x.strides[3]) + abs(x.strides[3]) * OW * stride, OH * stride + abs(padding), OW * stride + abs(padding), abs(x.strides[2]) * window, abs(x.strides[3]) * window, stride) <= 1073741824
+    INDEX = "int32" if part else "int64"
     if call.layout == 1:
         VECTOR = (
             math.gcd(8, C, x.strides[0], x.strides[2], x.strides[3], y_max_min.strides[0], y_max_min.strides[2],
             y_max_min.strides[3], y.strides[0], y.strides[2], y.strides[3])
         )
         is_small = N * OH * window * OW * window * C < 1048576
-        BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_C = (
-            fill((4 if is_small else 32) * 32, window, window, N, OH, OW, C)
-        )
+        vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
+        BLOCK_C = fit(C, vector * 16)
+        elements = (4 if is_small else 64) * 32 // BLOCK_C
+        BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements, N, OH, OW)
+        BLOCK_J = window if window <= 10 else cdiv(window, cdiv(window, 10))
+        count = max(10 // BLOCK_J, 1)
+        BLOCK_I = window if window <= count else cdiv(window, cdiv(window, count))
         if window <= BLOCK_I and window <= BLOCK_J:
             call.launch(
                 max_pool2d_forward_channels_last,
@@ -621,7 +552,7 @@ def plan_forward(call):
             )
         else:
             call.launch(
-                max_pool2d_forward_channels_last_looped,
+                max_pool2d_forward_channels_last,
                 cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y y_max_min", C, H, N,
                 OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_max_min.strides[0],
                 y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y.strides[0], y.strides[1],
@@ -629,13 +560,12 @@ def plan_forward(call):
                 window, VECTOR, INDEX, call.wide,
             )
     else:
+        BLOCK_J = window
+        is_small = N * C * OH * BLOCK_J * OW * BLOCK_J < 1048576
+        warps = 4
+        BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW = fill((4 if is_small else 16) * 32, N, C, OH, OW)
         STAGES = 1
-        is_strided = stride > 1
-        is_small = N * C * OH * window * OW * window < 1048576
-        BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW = (
-            fill((4 if is_strided or is_small else 32) * 32, window, window, N, C, OH, OW)
-        )
-        warps = 2 if is_strided else 4
+        BLOCK_I = BLOCK_J if BLOCK_J <= 64 // BLOCK_J else cdiv(BLOCK_J, cdiv(BLOCK_J, 64 // BLOCK_J))
         if found := tuned(TUNED_FORWARD, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
             BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, warps, STAGES = found
         if window <= BLOCK_I and window <= BLOCK_J:
@@ -644,31 +574,32 @@ def plan_forward(call):
                 "x y y_max_min", C, H, N, OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
                 y_max_min.strides[0], y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y.strides[0],
                 y.strides[1], y.strides[2], y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW,
-                padding, stride, window, INDEX, call.wide, num_warps=warps,
+                STAGES, padding, stride, window, INDEX, call.wide, num_warps=warps,
             )
         else:
             call.launch(
-                max_pool2d_forward_looped,
-                cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y y_max_min", C, H, N,
-                OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_max_min.strides[0],
-                y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y.strides[0], y.strides[1],
-                y.strides[2], y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, STAGES, padding,
-                stride, window, INDEX, call.wide, num_warps=warps,
+                max_pool2d_forward, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
+                "x y y_max_min", C, H, N, OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
+                y_max_min.strides[0], y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y.strides[0],
+                y.strides[1], y.strides[2], y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW,
+                STAGES, padding, stride, window, INDEX, call.wide, num_warps=warps,
             )
 
 
 def plan_inference(call):
-    OH, stride, padding, OW, C, x, y, N, window, H, W = call["OH stride padding OW C x y N window H W"]
-    INDEX = (
-        "int32" if max(call.reach, OH * stride + abs(padding), OW * stride + abs(padding), stride) <= 1073741824 else
-        "int64"
-    )
+    x, padding, OH, stride, OW, window, C, y, N, H, W = call["x padding OH stride OW window C y N H W"]
+    part = max(call.reach, abs(x.strides[2]) * abs(padding) + abs(x.strides[2]) * OH * stride, abs(padding) * abs(x.strides[3]) + abs(x.strides[3]) * OW * stride, OH * stride + abs(padding), OW * stride + abs(padding), abs(x.strides[2]) * window, abs(x.strides[3]) * window, stride) <= 1073741824
+    INDEX = "int32" if part else "int64"
     if call.layout == 1:
         VECTOR = math.gcd(8, C, x.strides[0], x.strides[2], x.strides[3], y.strides[0], y.strides[2], y.strides[3])
         is_small = N * OH * window * OW * window * C < 1048576
-        BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_C = (
-            fill((4 if is_small else 32) * 32, window, window, N, OH, OW, C)
-        )
+        vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
+        BLOCK_C = fit(C, vector * 16)
+        elements = (4 if is_small else 64) * 32 // BLOCK_C
+        BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements, N, OH, OW)
+        BLOCK_J = window if window <= 10 else cdiv(window, cdiv(window, 10))
+        count = max(10 // BLOCK_J, 1)
+        BLOCK_I = window if window <= count else cdiv(window, cdiv(window, count))
         call.launch(
             max_pool2d_inference_channels_last,
             cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y", C, H, N, OH, OW, W,
@@ -677,13 +608,12 @@ def plan_inference(call):
             INDEX, call.wide,
         )
     else:
+        BLOCK_J = window
+        is_small = N * C * OH * BLOCK_J * OW * BLOCK_J < 1048576
+        warps = 4
+        BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW = fill((4 if is_small else 16) * 32, N, C, OH, OW)
         STAGES = 1
-        is_strided = stride > 1
-        is_small = N * C * OH * window * OW * window < 1048576
-        BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW = (
-            fill((4 if is_strided or is_small else 32) * 32, window, window, N, C, OH, OW)
-        )
-        warps = 2 if is_strided else 4
+        BLOCK_I = BLOCK_J if BLOCK_J <= 64 // BLOCK_J else cdiv(BLOCK_J, cdiv(BLOCK_J, 64 // BLOCK_J))
         if found := tuned(TUNED_INFERENCE, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
             BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, warps, STAGES = found
         call.launch(
@@ -695,11 +625,11 @@ def plan_inference(call):
 
 
 def plan_backward(call):
-    padding, stride, window, W, H, C, d_y, y_max_min, d_x, N, OH, OW, x = call[
-        "padding stride window W H C d_y y_max_min d_x N OH OW x"
+    padding, stride, window, d_y, y_max_min, W, H, C, d_x, N, OH, OW, x = call[
+        "padding stride window d_y y_max_min W H C d_x N OH OW x"
     ]
     part = floordiv(abs(padding) + 1, stride) * stride * 2 + floordiv(abs(padding) + 1, stride) * stride * window * 2 + floordiv(abs(padding) + window, stride) * stride + floordiv(abs(padding) + window, stride) * stride * window
-    part2 = max(call.reach, part + abs(padding) * window + stride * 6 + stride * window * 6 + abs(padding), floordiv(abs(padding) + 1, stride) * 2 + cdiv(W, stride) + floordiv(abs(padding) + window, stride), floordiv(abs(padding) + 1, stride) * 2 + floordiv(abs(padding) + window, stride) + cdiv(H, stride), cdiv(H, stride) * stride + stride, cdiv(W, stride) * stride + stride) <= 1073741824
+    part2 = max(call.reach, part + abs(padding) * window + stride * 6 + stride * window * 6 + abs(padding), abs(d_y.strides[3]) * 3 + abs(d_y.strides[3]) * floordiv(abs(padding) + 1, stride) + abs(d_y.strides[3]) * floordiv(abs(padding) + window, stride), abs(y_max_min.strides[3]) * 3 + abs(y_max_min.strides[3]) * floordiv(abs(padding) + 1, stride) + abs(y_max_min.strides[3]) * floordiv(abs(padding) + window, stride), floordiv(abs(padding) + 1, stride) * abs(y_max_min.strides[2]) + floordiv(abs(padding) + window, stride) * abs(y_max_min.strides[2]) + abs(y_max_min.strides[2]) * 3, floordiv(abs(padding) + 1, stride) * abs(d_y.strides[2]) + floordiv(abs(padding) + window, stride) * abs(d_y.strides[2]) + abs(d_y.strides[2]) * 3, cdiv(W, stride) * abs(d_y.strides[3]) + abs(d_y.strides[3]) * 2 + abs(d_y.strides[3]) * floordiv(abs(padding) + 1, stride), floordiv(abs(padding) + 1, stride) * abs(y_max_min.strides[2]) + cdiv(H, stride) * abs(y_max_min.strides[2]) + abs(y_max_min.strides[2]) * 2, floordiv(abs(padding) + 1, stride) * abs(d_y.strides[2]) + cdiv(H, stride) * abs(d_y.strides[2]) + abs(d_y.strides[2]) * 2, cdiv(W, stride) * abs(y_max_min.strides[3]) + abs(y_max_min.strides[3]) * 2 + abs(y_max_min.strides[3]) * floordiv(abs(padding) + 1, stride), floordiv(abs(padding) + 1, stride) * 2 + cdiv(W, stride) + floordiv(abs(padding) + window, stride), floordiv(abs(padding) + 1, stride) * 2 + floordiv(abs(padding) + window, stride) + cdiv(H, stride), cdiv(H, stride) * stride + stride, cdiv(W, stride) * stride + stride) <= 1073741824
     INDEX = "int32" if part2 else "int64"
     if call.layout == 1:
         VECTOR = (
@@ -708,9 +638,15 @@ def plan_backward(call):
         )
         count = cdiv(floordiv(padding - 1, stride) * stride + stride + window - padding, stride)
         is_small = N * cdiv(H, stride) * count * stride * cdiv(W, stride) * count * stride * C < 1048576
-        BLOCK_I, BLOCK_H_INNER, BLOCK_J, BLOCK_W_INNER, BLOCK_N, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_C = (
-            fill((4 if is_small else 32) * 32, count, stride, count, stride, N, cdiv(H, stride), cdiv(W, stride), C)
+        vector = min(VECTOR, 16 // itemsize(d_x)) if d_x.strides[1] == 1 else 1
+        BLOCK_C = fit(C, vector * 16)
+        elements = (4 if is_small else 64) * 32 // BLOCK_C
+        BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = (
+            fill(elements, N, cdiv(H, stride), stride, cdiv(W, stride), stride)
         )
+        BLOCK_J = max(count, 1) if max(count, 1) <= 10 else cdiv(max(count, 1), cdiv(max(count, 1), 10))
+        count2 = max(10 // BLOCK_J, 1)
+        BLOCK_I = max(count, 1) if max(count, 1) <= count2 else cdiv(max(count, 1), cdiv(max(count, 1), count2))
         call.launch(
             max_pool2d_backward_channels_last,
             cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(H, stride), BLOCK_H_OUTER) * cdiv(stride, BLOCK_H_INNER) * cdiv(cdiv(W, stride), BLOCK_W_OUTER) * cdiv(stride, BLOCK_W_INNER),
@@ -725,9 +661,15 @@ def plan_backward(call):
         count = cdiv(floordiv(padding - 1, stride) * stride + stride + window - padding, stride)
         is_small = N * C * cdiv(H, stride) * count * stride * cdiv(W, stride) * count * stride < 1048576
         warps = 4
-        BLOCK_I, BLOCK_H_INNER, BLOCK_J, BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_W_OUTER, BLOCK_W_INNER = (
-            fill((4 if is_small else 32) * 32, count, stride, count, N, C, cdiv(H, stride), cdiv(W, stride), stride)
+        vector = min(8, 16 // itemsize(d_x)) if d_x.strides[3] == 1 else 1
+        BLOCK_W_INNER = fit(stride, vector * 16)
+        elements = (4 if is_small else 64) * 32 // BLOCK_W_INNER
+        BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER = (
+            fill(elements, N, C, cdiv(H, stride), stride, cdiv(W, stride))
         )
+        BLOCK_J = max(count, 1) if max(count, 1) <= 10 else cdiv(max(count, 1), cdiv(max(count, 1), 10))
+        count2 = max(10 // BLOCK_J, 1)
+        BLOCK_I = max(count, 1) if max(count, 1) <= count2 else cdiv(max(count, 1), cdiv(max(count, 1), count2))
         if found := tuned(TUNED_BACKWARD, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
             BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_J, BLOCK_W_INNER, warps, STAGES = found
         call.launch(
@@ -1171,7 +1113,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "6d0d757fd7a5",
+    "98e3c7756a10",
     Planner(check_params, bind),
     name="max_pool2d_a7970b29637e",
     inputs=("x",),

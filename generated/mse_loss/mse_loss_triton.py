@@ -74,7 +74,7 @@ def mse_loss_forward(
             x_tail = tl.load(x_ptr + locate(i_tail, S_sizes, x_strides), mask=i_inside_tail, other=0).to(real)
             target_tail = tl.load(target_ptr + locate(i_tail, S_sizes, target_strides), mask=i_inside_tail, other=0).to(real)
             difference_tail = x_tail - target_tail
-            loss_sum_so_far += tl.where(i_inside_tail, difference_tail * difference_tail, 0.0)
+            loss_sum_so_far = tl.where(i_inside_tail, loss_sum_so_far + difference_tail * difference_tail, loss_sum_so_far)
     loss_sum = tl.sum(loss_sum_so_far)
     loss = divide(loss_sum, S.to(real))
     tl.store(loss_sum_parts_ptr + program, loss_sum, mask=parts > 1)
@@ -82,13 +82,15 @@ def mse_loss_forward(
 
 
 @triton.jit
-def mse_loss_forward_finish(loss_ptr, loss_sum_parts_ptr, S, parts, INDEX: tl.constexpr, real: tl.constexpr):
+def mse_loss_forward_finish(
+    loss_ptr, loss_sum_parts_ptr, S, parts, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
     # Combines the partial results in a fixed order.
     S, parts = [tl.cast(each, INDEX) for each in (S, parts)]
-    loss_sum_so_far = tl.zeros([1024], real)
-    for part_start in range(0, parts, 1024):
-        part = part_start + tl.arange(0, 1024)
-        loss_sum_parts = tl.load(loss_sum_parts_ptr + part, mask=part < parts, other=0)
+    loss_sum_so_far = tl.zeros([BLOCK_PART], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        loss_sum_parts = tl.load(loss_sum_parts_ptr + part, mask=(part < parts) | (BLOCK_PART == 1), other=0)
         loss_sum_so_far += loss_sum_parts
     loss_sum = tl.sum(loss_sum_so_far)
     tl.store(loss_ptr, divide(loss_sum, S.to(real)))
@@ -151,7 +153,13 @@ def plan_forward(call):
         x_strides, BLOCK_I, INDEX, call.wide, num_warps=8,
     )
     if loss_sum_parts > 1:
-        call.launch(mse_loss_forward_finish, 1, "loss loss_sum_parts", S, loss_sum_parts, INDEX, call.wide, num_warps=8)
+        count = 32 if power_above(loss_sum_parts) >= 16384 else 8
+        BLOCK_PART = count * 32 * 4
+        warps = min(count, call.card.most_warps)
+        call.launch(
+            mse_loss_forward_finish, 1, "loss loss_sum_parts", S, loss_sum_parts, BLOCK_PART, INDEX, call.wide,
+            num_warps=warps,
+        )
 
 
 def plan_backward(call):
@@ -189,6 +197,11 @@ class CallError(ValueError):
 
 
 FLOATS = "float32", "float16", "bfloat16", "float64"
+
+
+def power_above(number):
+    """The least power of two that is not under the number."""
+    return 1 << max(number - 1, 0).bit_length()
 
 
 def power_below(number):
@@ -559,7 +572,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "7ac1adfaa96d",
+    "bd91ec3d18c2",
     Planner(check_params, bind),
     name="mse_loss_76b45830f9cf",
     inputs=("x", "target"),

@@ -332,6 +332,7 @@ __global__ void __launch_bounds__(128) nms_forward_detector_order_order_runs(
   float scores[4];
   load<4>(&scores[0], scores_ptr + (b * N + (n_outer_index + n_inner)), n_outer_inside && n_outer_index + n_inner < N);
   const int N_count4 = minimum(N, 32);
+  const int N_count6 = minimum(N_count2 * N_count4, N);
   int index4[4];
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 4; ++n_inner_slot) {
@@ -351,23 +352,21 @@ __global__ void __launch_bounds__(128) nms_forward_detector_order_order_runs(
   }
   const bool test8 = N > 32;
   long long index9[4];
-  bool test11[4];
   bool test12[4];
   bool mask4[4];
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 4; ++n_inner_slot) {
     index9[n_inner_slot] = static_cast<long long>(n_outer * N_count4) + sum_so_far[n_inner_slot];
-    test11[n_inner_slot] = index9[n_inner_slot] < static_cast<long long>(minimum(N_count2 * N_count4, N));
     test12[n_inner_slot] = sum_so_far[n_inner_slot] < static_cast<long long>(N);
-    mask4[n_inner_slot] = int(test8) * 2 > 0 && test8 && n_outer_inside && index9[n_inner_slot] >= 0 && test11[n_inner_slot] && test12[n_inner_slot] && n_outer_index + (n_inner + n_inner_slot) < N;
+    mask4[n_inner_slot] = int(test8) * 2 > 0 && test8 && n_outer_inside && index9[n_inner_slot] >= 0 && index9[n_inner_slot] < static_cast<long long>(N_count6) && test12[n_inner_slot] && n_outer_index + (n_inner + n_inner_slot) < N;
   }
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 4; ++n_inner_slot) {
-    if (mask4[n_inner_slot]) order_order_keys_ptr[b * minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) + index9[n_inner_slot]] = convert<int>(index4[n_inner_slot]);
+    if (mask4[n_inner_slot]) order_order_keys_ptr[b * N_count6 + index9[n_inner_slot]] = convert<int>(index4[n_inner_slot]);
   }
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 4; ++n_inner_slot) {
-    if (n_outer_inside && index9[n_inner_slot] >= 0 && test11[n_inner_slot] && test12[n_inner_slot] && n_outer_index + (n_inner + n_inner_slot) < N) order_order_positions_ptr[b * minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) + index9[n_inner_slot]] = convert<int>(static_cast<long long>(n_outer_index + (n_inner + n_inner_slot)));
+    if (n_outer_inside && index9[n_inner_slot] >= 0 && index9[n_inner_slot] < static_cast<long long>(N_count6) && test12[n_inner_slot] && n_outer_index + (n_inner + n_inner_slot) < N) order_order_positions_ptr[b * N_count6 + index9[n_inner_slot]] = convert<int>(static_cast<long long>(n_outer_index + (n_inner + n_inner_slot)));
   }
 }
 
@@ -386,19 +385,19 @@ __global__ void __launch_bounds__(32) nms_forward_detector_order_order_merge(
   const int run = program / by_place_tiles % by_run_tiles;
   const bool place_inside = place < count2;
   int ahead_before = 0;
+  const int N_count6 = minimum(((N + 31) >> 5) * minimum(N, 32), N);
   const int order_order_merge_count = order_order_merge & 1;
   const int run_index2 = run * count2;
   const bool test = N > 32;
-  const int N_count3 = int(test) * 2;
-  const bool test2 = order_order_merge_count < N_count3;
-  const int N_count8 = minimum(((N + 31) >> 5) * minimum(N, 32), N);
+  const int N_count8 = int(test) * 2;
+  const bool test2 = order_order_merge_count < N_count8;
   const int N_count10 = minimum(factor2 + 1, 2);
   const int index7 = run_index2 + place;
-  const bool test5 = index7 < N_count8;
+  const bool test5 = index7 < N_count6;
   int order_order_keys2;
-  load<1>(&order_order_keys2, order_order_keys_ptr + (order_order_merge_count * (minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) * B) + b * minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) + index7), test2 && place_inside && test5);
+  load<1>(&order_order_keys2, order_order_keys_ptr + (order_order_merge_count * (N_count6 * B) + b * N_count6 + index7), test2 && place_inside && test5);
   int order_order_positions;
-  load<1>(&order_order_positions, order_order_positions_ptr + (order_order_merge_count * (minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) * B) + b * minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) + index7), order_order_merge_count < N_count10 && place_inside && test5);
+  load<1>(&order_order_positions, order_order_positions_ptr + (order_order_merge_count * (N_count6 * B) + b * N_count6 + index7), order_order_merge_count < N_count10 && place_inside && test5);
   const int run_index = run & 1;
   const bool run_test = run_index == 1;
   const int run_index6 = run * order_order_run;
@@ -407,7 +406,7 @@ __global__ void __launch_bounds__(32) nms_forward_detector_order_order_merge(
   const bool run_test2 = run_index != 1;
   const int order_order_merge_count2 = 1 - order_order_merge_count;
   const int run_index14 = (run >> 1) * minimum(order_order_run * 2, N);
-  const bool test12 = order_order_merge_count2 < N_count3;
+  const bool test12 = order_order_merge_count2 < N_count8;
   const bool test16 = order_order_merge_count2 < N_count10;
   const int count5 = factor - 1;
   const bool test14 = run_index6 + place < N;
@@ -417,15 +416,15 @@ __global__ void __launch_bounds__(32) nms_forward_detector_order_order_merge(
     const long long index2 = minimum(index, static_cast<long long>(run_index10));
     const long long index6 = static_cast<long long>(run_index2) + index2 + static_cast<long long>(count2) - static_cast<long long>(run_index12) - 1;
     int order_order_keys;
-    load<1>(&order_order_keys, order_order_keys_ptr + (order_order_merge_count * (minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) * B) + b * minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) + index6), test2 && place_inside && index6 >= 0 && index6 < static_cast<long long>(N_count8));
+    load<1>(&order_order_keys, order_order_keys_ptr + (order_order_merge_count * (N_count6 * B) + b * N_count6 + index6), test2 && place_inside && index6 >= 0 && index6 < static_cast<long long>(N_count6));
     const long long index8 = (run_test && order_order_keys <= order_order_keys2) || (run_test2 && order_order_keys < order_order_keys2) ? index2 : static_cast<long long>(ahead_before);
     const int ahead = index8;
     if (halving_start == count5) {
       const long long index10 = static_cast<long long>(run_index14) + static_cast<long long>(ahead) + static_cast<long long>(place);
-      const bool test13 = index10 < static_cast<long long>(N_count8);
+      const bool test13 = index10 < static_cast<long long>(N_count6);
       const bool test15 = ahead + place < N;
-      if (test12 && test && place_inside && test13 && test14 && test15) order_order_keys_ptr[order_order_merge_count2 * (minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) * B) + b * minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) + index10] = convert<int>(static_cast<long long>(order_order_keys2));
-      if (test16 && place_inside && test13 && test14 && test15) order_order_positions_ptr[order_order_merge_count2 * (minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) * B) + b * minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) + index10] = convert<int>(static_cast<long long>(order_order_positions));
+      if (test12 && test && place_inside && test13 && test14 && test15) order_order_keys_ptr[order_order_merge_count2 * (N_count6 * B) + b * N_count6 + index10] = convert<int>(static_cast<long long>(order_order_keys2));
+      if (test16 && place_inside && test13 && test14 && test15) order_order_positions_ptr[order_order_merge_count2 * (N_count6 * B) + b * N_count6 + index10] = convert<int>(static_cast<long long>(order_order_positions));
     }
     ahead_before = ahead;
   }
@@ -440,15 +439,16 @@ __global__ void __launch_bounds__(128) nms_forward_detector_order_order(
   const int thread = threadIdx.x;
   const Divisor<int> by_k_tiles = {(N + 255) >> 8, k_tiles_inverse};
   const int b = program / by_k_tiles;
-  const int N_count2 = factor & 1;
+  const int N_count6 = minimum(((N + 31) >> 5) * minimum(N, 32), N);
+  const int N_count7 = factor & 1;
   const int k = program % by_k_tiles * 256 + thread * 2;
   bool mask[2];
   #pragma unroll
   for (int k_slot = 0; k_slot < 2; ++k_slot) {
-    mask[k_slot] = N_count2 < minimum(factor + 1, 2) && k < N && k + k_slot < minimum(((N + 31) >> 5) * minimum(N, 32), N);
+    mask[k_slot] = N_count7 < minimum(factor + 1, 2) && k < N && k + k_slot < N_count6;
   }
   int order_order_positions[2];
-  load<2>(&order_order_positions[0], order_order_positions_ptr + (N_count2 * (minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) * B) + b * minimum(floor_divide(N + 31, 32) * minimum(N, 32), N) + k), mask[0]);
+  load<2>(&order_order_positions[0], order_order_positions_ptr + (N_count7 * (N_count6 * B) + b * N_count6 + k), mask[0]);
   if (k < N) store<2>(order_order_ptr + (b * N + k), &order_order_positions[0]);
   if (k < N) store<2>(order_ptr + (b * N + k), &order_order_positions[0]);
 }
@@ -572,8 +572,9 @@ __global__ void __launch_bounds__(256) nms_forward_order_order_runs(
   for (int n_inner_slot = 0; n_inner_slot < 8; n_inner_slot += VECTOR) {
     load_data<VECTOR>(&scores[n_inner_slot], scores_ptr + (scores_offset + (n_outer_index + (n_inner + n_inner_slot / VECTOR * (VECTOR * 4))) * unit_stride<VECTOR>(scores_stride_1)), b_inside && n_outer_inside && n_outer_index + (n_inner + n_inner_slot / VECTOR * (VECTOR * 4)) < N);
   }
-  const Index order_order_keys_stride = minimum(N_count * minimum(N, 32), N);
   const Index N_count2 = minimum(N, 32);
+  const Index N_count4 = minimum(N_count * N_count2, N);
+  const Index order_order_keys_stride = N_count4;
   long long index4[8];
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 8; ++n_inner_slot) {
@@ -593,15 +594,13 @@ __global__ void __launch_bounds__(256) nms_forward_order_order_runs(
   }
   const bool test8 = N > 32;
   long long index9[8];
-  bool test11[8];
   bool test12[8];
   bool mask4[8];
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 8; ++n_inner_slot) {
     index9[n_inner_slot] = static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(n_outer * N_count2)) + (sum_so_far[n_inner_slot]));
-    test11[n_inner_slot] = index9[n_inner_slot] < static_cast<long long>(minimum(N_count * N_count2, N));
     test12[n_inner_slot] = sum_so_far[n_inner_slot] < static_cast<long long>(N);
-    mask4[n_inner_slot] = int(test8) * 2 > 0 && test8 && b_inside && n_outer_inside && n_outer_index + (n_inner + (n_inner_slot / VECTOR * (VECTOR * 4) + n_inner_slot % VECTOR)) < N && index9[n_inner_slot] >= 0 && test11[n_inner_slot] && test12[n_inner_slot];
+    mask4[n_inner_slot] = int(test8) * 2 > 0 && test8 && b_inside && n_outer_inside && n_outer_index + (n_inner + (n_inner_slot / VECTOR * (VECTOR * 4) + n_inner_slot % VECTOR)) < N && index9[n_inner_slot] >= 0 && index9[n_inner_slot] < static_cast<long long>(N_count4) && test12[n_inner_slot];
   }
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 8; ++n_inner_slot) {
@@ -609,7 +608,7 @@ __global__ void __launch_bounds__(256) nms_forward_order_order_runs(
   }
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 8; ++n_inner_slot) {
-    if (b_inside && n_outer_inside && n_outer_index + (n_inner + (n_inner_slot / VECTOR * (VECTOR * 4) + n_inner_slot % VECTOR)) < N && index9[n_inner_slot] >= 0 && test11[n_inner_slot] && test12[n_inner_slot]) order_order_positions_ptr[b * order_order_keys_stride + index9[n_inner_slot]] = n_outer_index + (n_inner + (n_inner_slot / VECTOR * (VECTOR * 4) + n_inner_slot % VECTOR));
+    if (b_inside && n_outer_inside && n_outer_index + (n_inner + (n_inner_slot / VECTOR * (VECTOR * 4) + n_inner_slot % VECTOR)) < N && index9[n_inner_slot] >= 0 && index9[n_inner_slot] < static_cast<long long>(N_count4) && test12[n_inner_slot]) order_order_positions_ptr[b * order_order_keys_stride + index9[n_inner_slot]] = n_outer_index + (n_inner + (n_inner_slot / VECTOR * (VECTOR * 4) + n_inner_slot % VECTOR));
   }
 }
 

@@ -156,14 +156,15 @@ def nms_forward_order_order_runs(
     scores = tl.load(scores_ptr + (locate(b, B_sizes, scores_strides, VECTOR) + n * scores_stride_1), mask=b_inside & n_inside, other=0).to(real)
     N_count = tl.minimum(N, 4096)
     keys, positions = sort_pairs(-ordinal(scores) - 1, tl.zeros([BLOCK_B, BLOCK_N], INDEX) + n, b_inside & n_inside, N_count)
+    N_count5 = tl.minimum(((N + 4095) >> 12) * N_count, N)
     test = N > 4096
     n_index3 = n & 4095
     n_index4 = (n >> 12) * N_count + n_index3
-    n_test = n_index4 < tl.minimum(((N + 4095) >> 12) * N_count, N)
+    n_test = n_index4 < N_count5
     n_test2 = n_index3 < N
     mask2 = (test.to(tl.int32) * 2 > 0) & test & b_inside & n_inside & n_test & n_test2
-    tl.store(order_order_keys_ptr + (b * tl.minimum(floor_divide(N + 4095, 4096) * tl.minimum(N, 4096), N) + n_index4), keys, mask=mask2)
-    tl.store(order_order_positions_ptr + (b * tl.minimum(floor_divide(N + 4095, 4096) * tl.minimum(N, 4096), N) + n_index4), positions, mask=b_inside & n_inside & n_test & n_test2)
+    tl.store(order_order_keys_ptr + (b * N_count5 + n_index4), keys, mask=mask2)
+    tl.store(order_order_positions_ptr + (b * N_count5 + n_index4), positions, mask=b_inside & n_inside & n_test & n_test2)
 
 
 @triton.jit
@@ -855,7 +856,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "be6027a8eaab",
+    "c025108b84c7",
     Planner(check_params, bind),
     name="nms_a3d19d078b87",
     inputs=("boxes", "scores"),

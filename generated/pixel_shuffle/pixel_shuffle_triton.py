@@ -32,6 +32,20 @@ def pixel_shuffle(x, *, factor=2):
 
 
 @triton.jit
+def load_in_order(pointers, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+
+
+@triton.jit
+def store_in_order(pointers, value, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+
+
+@triton.jit
 def saturate(x, pointer):
     bits: tl.constexpr = pointer.dtype.element_ty.primitive_bitwidth
     least: tl.constexpr = -(2 ** (bits - 1)) if pointer.dtype.element_ty.is_int_signed() else 0
@@ -76,7 +90,7 @@ def pixel_shuffle_float_forward(
     index3 = h_outer * factor + h_inner
     index4 = w_outer * factor + w_inner
     mask2 = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index3 < count) & (index4 < count3)
-    tl.store(y_ptr + (n * y_stride_0 + o * y_stride_1 + index3 * y_stride_2 + index4 * y_stride_3), x, mask=mask2)
+    store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + index3 * y_stride_2 + index4 * y_stride_3), x, mask2)
 
 
 @triton.jit
@@ -107,7 +121,7 @@ def pixel_shuffle_float_backward(
     c_inner_inside = (c_inner < factor) | (factor % BLOCK_C_INNER == 0)
     c_outer_index = c_outer // factor
     mask = n_inside & h2_inside & c_outer_inside & w2_inside & c_inner_inside & (c_outer_index < O_)
-    d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c_outer_index * d_y_stride_1 + (h2 * factor + c_outer % factor) * d_y_stride_2 + (w2 * factor + c_inner) * d_y_stride_3), mask=mask, other=0).to(real)
+    d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + c_outer_index * d_y_stride_1 + (h2 * factor + c_outer % factor) * d_y_stride_2 + (w2 * factor + c_inner) * d_y_stride_3), mask).to(real)
     index3 = c_outer * factor + c_inner
     mask2 = n_inside & h2_inside & c_outer_inside & w2_inside & c_inner_inside & (index3 < C)
     tl.store(d_x_ptr + (n * d_x_stride_0 + index3 * d_x_stride_1 + h2 * d_x_stride_2 + w2 * d_x_stride_3), d_y, mask=mask2)
@@ -151,7 +165,7 @@ def pixel_shuffle_int_forward(
     index3 = h_outer * factor + h_inner
     index4 = w_outer * factor + w_inner
     mask2 = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index3 < count) & (index4 < count3)
-    tl.store(y_ptr + (n * y_stride_0 + o * y_stride_1 + index3 * y_stride_2 + index4 * y_stride_3), saturate(x, y_ptr), mask=mask2)
+    store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + index3 * y_stride_2 + index4 * y_stride_3), saturate(x, y_ptr), mask2)
 
 
 @triton.jit
@@ -192,7 +206,7 @@ def pixel_shuffle_bool_forward(
     index3 = h_outer * factor + h_inner
     index4 = w_outer * factor + w_inner
     mask2 = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index3 < count) & (index4 < count3)
-    tl.store(y_ptr + (n * y_stride_0 + o * y_stride_1 + index3 * y_stride_2 + index4 * y_stride_3), x, mask=mask2)
+    store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + index3 * y_stride_2 + index4 * y_stride_3), x, mask2)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -784,7 +798,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "39c531bc1c8f",
+    "1b84ff769578",
     Planner(check_params, bind),
     name="pixel_shuffle_c0fcd69091bd",
     inputs=("x",),

@@ -411,7 +411,7 @@ def plan_forward(call):
         VECTOR = math.gcd(8, D, *x_strides, *q_strides)
         width = power_above(D)
         fits = width <= 32768
-        row_warps = max(min(width // 512, 32), 4)
+        row_warps = 1 if width == 512 and B * D >= 1048576 else max(min(width // 512, 32), 4)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
         per_thread = max(vector, 2) if B * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
         b_block = power_below(row_warps * per_thread * 32 // width)
@@ -445,8 +445,9 @@ def plan_forward(call):
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if scale_max_parts >= 128 and (scale_max_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // scale_max_parts, 4)
-        BLOCK_B = fit(B, min(wide, power_below(fewer)))
+        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
         BLOCK_PART = fit(scale_max_parts, 1024 // BLOCK_B)
         call.launch(
             quantize_rows_forward_scale_max_finish, cdiv(B, BLOCK_B), "scale scale_max scale_max_parts", B,
@@ -466,8 +467,9 @@ def plan_forward(call):
         )
         VECTOR = math.gcd(8, B)
         wide = (128 if B >= call.card.multiprocessors * 1024 else 32) * 2
+        wide2 = 16 if scale_max_sum_parts >= 128 and (scale_max_sum_parts <= 1024 and wide <= 64) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // scale_max_sum_parts, 4)
-        BLOCK_B = fit(B, min(wide, power_below(fewer)))
+        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
         BLOCK_PART = fit(scale_max_sum_parts, 1024 // BLOCK_B)
         call.launch(
             quantize_rows_forward_scale_max_sum_finish, cdiv(B, BLOCK_B), "scale_max_sum scale_max_sum_parts", B,
@@ -484,7 +486,7 @@ def plan_inference(call):
         VECTOR = math.gcd(8, D, *x_strides, *q_strides)
         width = power_above(D)
         fits = width <= 32768
-        row_warps = max(min(width // 512, 32), 4)
+        row_warps = 1 if width == 512 and B * D >= 1048576 else max(min(width // 512, 32), 4)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
         per_thread = max(vector, 2) if B * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
         b_block = power_below(row_warps * per_thread * 32 // width)
@@ -517,8 +519,9 @@ def plan_inference(call):
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if scale_max_parts >= 128 and (scale_max_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // scale_max_parts, 4)
-        BLOCK_B = fit(B, min(wide, power_below(fewer)))
+        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
         BLOCK_PART = fit(scale_max_parts, 1024 // BLOCK_B)
         call.allocate("scale_max", B, call.wide)
         call.launch(
@@ -943,7 +946,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "888d38a1c877",
+    "a5377cb81345",
     Planner(check_params, bind),
     name="quantize_rows_4558603f5805",
     inputs=("x",),

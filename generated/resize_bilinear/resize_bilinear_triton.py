@@ -67,6 +67,13 @@ def floor_divide(a, b):
 
 
 @triton.jit
+def load_in_order(pointers, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+
+
+@triton.jit
 def resize_bilinear_half_pixel_forward_channels_first(
     x_ptr, y_ptr, N, BLOCK_C: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr,
     C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, out_h: tl.constexpr, out_w: tl.constexpr,
@@ -99,10 +106,10 @@ def resize_bilinear_half_pixel_forward_channels_first(
     ow_index13 = tl.minimum(ow_index6 + 1, W - 1)
     oh_index13 = tl.minimum(oh_index6 + 1, H - 1)
     mask = ((n < N) | (BLOCK_N == 1)) & ((c < C) | (C % BLOCK_C == 0)) & ((oh < out_h) | (out_h % BLOCK_OH == 0)) & ((ow < out_w) | (out_w % BLOCK_OW == 0))
-    x = tl.load(x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index6 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x2 = tl.load(x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index13 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x3 = tl.load(x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index6 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x4 = tl.load(x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index13 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x = load_in_order(x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index6 * x_stride_2 + c * x_stride_3), mask).to(real)
+    x2 = load_in_order(x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index13 * x_stride_2 + c * x_stride_3), mask).to(real)
+    x3 = load_in_order(x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index6 * x_stride_2 + c * x_stride_3), mask).to(real)
+    x4 = load_in_order(x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index13 * x_stride_2 + c * x_stride_3), mask).to(real)
     float_value2 = out_h_count.to(real)
     float_value4 = out_w_count.to(real)
     oh_index8 = oh_index6 * out_h * 2
@@ -225,13 +232,13 @@ def resize_bilinear_half_pixel_backward_channels_first(
         index25 = h_index14 + oh
         for ow in range(0, tl.max(ow_count2)):
             ow_inside = ow < ow_count2
-            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index25 * d_y_stride_1 + (w_index14 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & c_inside & h_inside & w_inside & oh_inside & ow_inside, other=0).to(real)
+            d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + index25 * d_y_stride_1 + (w_index14 + ow) * d_y_stride_2 + c * d_y_stride_3), n_inside & c_inside & h_inside & w_inside & oh_inside & ow_inside).to(real)
             index16 = tl.maximum(w_index16 + ow * W * 2 + W - out_w, 0)
             index17 = index16 // out_w_count2
             index19 = index17 * out_w * 2
             chosen4 = tl.where(tl.minimum(index17 + 1, W_count2) == w, (index16 - index19).to(real), 0.0)
             total2 = tl.where(index17 == w, (index19 + out_w_count2 - index16).to(real), 0.0) + chosen4
-            d_x_so_far += tl.where(oh_inside & ow_inside, product * total2 * d_y, 0.0)
+            d_x_so_far = tl.where(oh_inside & ow_inside, d_x_so_far + product * total2 * d_y, d_x_so_far)
     tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & c_inside & h_inside & w_inside)
 
 
@@ -300,7 +307,7 @@ def resize_bilinear_half_pixel_backward(
             index19 = index17 * out_w * 2
             chosen4 = tl.where(tl.minimum(index17 + 1, W_count2) == w, (index16 - index19).to(real), 0.0)
             total2 = tl.where(index17 == w, (index19 + out_w_count2 - index16).to(real), 0.0) + chosen4
-            d_x_so_far += tl.where(oh_inside & ow_inside, product * total2 * d_y, 0.0)
+            d_x_so_far = tl.where(oh_inside & ow_inside, d_x_so_far + product * total2 * d_y, d_x_so_far)
     tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & h_inside & w_inside & c_inside)
 
 
@@ -340,10 +347,10 @@ def resize_bilinear_align_corners_forward_channels_first(
     ow_index12 = tl.minimum(ow_index3 + 1, W_count)
     oh_index12 = tl.minimum(oh_index3 + 1, H_count)
     mask = ((n < N) | (BLOCK_N == 1)) & ((c < C) | (C % BLOCK_C == 0)) & ((oh < out_h) | (out_h % BLOCK_OH == 0)) & ((ow < out_w) | (out_w % BLOCK_OW == 0))
-    x = tl.load(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x2 = tl.load(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index12 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x3 = tl.load(x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x4 = tl.load(x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + ow_index12 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x = load_in_order(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask).to(real)
+    x2 = load_in_order(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index12 * x_stride_2 + c * x_stride_3), mask).to(real)
+    x3 = load_in_order(x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask).to(real)
+    x4 = load_in_order(x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + ow_index12 * x_stride_2 + c * x_stride_3), mask).to(real)
     float_value2 = out_h_count2.to(real)
     float_value4 = out_w_count2.to(real)
     oh_index4 = oh_index3 * out_h_count2
@@ -478,14 +485,14 @@ def resize_bilinear_align_corners_backward_channels_first(
         index33 = h_index16 + oh
         for ow in range(0, tl.max(ow_count2)):
             ow_inside = ow < ow_count2
-            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index33 * d_y_stride_1 + (w_index16 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & c_inside & h_inside & w_inside & oh_inside & ow_inside, other=0).to(real)
+            d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + index33 * d_y_stride_1 + (w_index16 + ow) * d_y_stride_2 + c * d_y_stride_3), n_inside & c_inside & h_inside & w_inside & oh_inside & ow_inside).to(real)
             ow_index = ow * W
             index17 = w_index17 + ow_index
             index20 = floor_divide(index17 - w_index16 - ow, out_w_count2)
             index22 = index20 * out_w_count2
             chosen3 = tl.where(tl.minimum(index20, W_count) == w, (index22 + w_index16 + ow + out_w_count2 - w_index17 - ow_index).to(real), 0.0)
             chosen4 = tl.where(tl.minimum(index20 + 1, W_count) == w, (index17 - index22 - w_index16 - ow).to(real), 0.0)
-            d_x_so_far += tl.where(oh_inside & ow_inside, product * (chosen3 + chosen4) * d_y, 0.0)
+            d_x_so_far = tl.where(oh_inside & ow_inside, d_x_so_far + product * (chosen3 + chosen4) * d_y, d_x_so_far)
     tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & c_inside & h_inside & w_inside)
 
 
@@ -564,7 +571,7 @@ def resize_bilinear_align_corners_backward(
             index22 = index20 * out_w_count2
             chosen3 = tl.where(tl.minimum(index20, W_count) == w, (index22 + w_index16 + ow + out_w_count2 - w_index17 - ow_index).to(real), 0.0)
             chosen4 = tl.where(tl.minimum(index20 + 1, W_count) == w, (index17 - index22 - w_index16 - ow).to(real), 0.0)
-            d_x_so_far += tl.where(oh_inside & ow_inside, product * (chosen3 + chosen4) * d_y, 0.0)
+            d_x_so_far = tl.where(oh_inside & ow_inside, d_x_so_far + product * (chosen3 + chosen4) * d_y, d_x_so_far)
     tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & h_inside & w_inside & c_inside)
 
 
@@ -596,10 +603,10 @@ def resize_bilinear_asymmetric_forward_channels_first(
     ow_index8 = tl.minimum(ow_index2 + 1, W - 1)
     oh_index8 = tl.minimum(oh_index2 + 1, H - 1)
     mask = ((n < N) | (BLOCK_N == 1)) & ((c < C) | (C % BLOCK_C == 0)) & ((oh < out_h) | (out_h % BLOCK_OH == 0)) & ((ow < out_w) | (out_w % BLOCK_OW == 0))
-    x = tl.load(x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + ow_index2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x2 = tl.load(x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x3 = tl.load(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x4 = tl.load(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x = load_in_order(x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + ow_index2 * x_stride_2 + c * x_stride_3), mask).to(real)
+    x2 = load_in_order(x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask).to(real)
+    x3 = load_in_order(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index2 * x_stride_2 + c * x_stride_3), mask).to(real)
+    x4 = load_in_order(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask).to(real)
     out_h_float = out_h.to(real)
     out_w_float = out_w.to(real)
     oh_index3 = oh_index2 * out_h
@@ -714,14 +721,14 @@ def resize_bilinear_asymmetric_backward_channels_first(
         index19 = h_index10 + oh
         for ow in range(0, tl.max(ow_count2)):
             ow_inside = ow < ow_count2
-            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index19 * d_y_stride_1 + (w_index10 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & c_inside & h_inside & w_inside & oh_inside & ow_inside, other=0).to(real)
+            d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + index19 * d_y_stride_1 + (w_index10 + ow) * d_y_stride_2 + c * d_y_stride_3), n_inside & c_inside & h_inside & w_inside & oh_inside & ow_inside).to(real)
             ow_index = ow * W
             index10 = w_index11 + ow_index
             index11 = index10 // out_w
             index12 = index11 * out_w
             chosen3 = tl.where(index11 == w, (index12 + out_w - w_index11 - ow_index).to(real), 0.0)
             chosen4 = tl.where(tl.minimum(index11 + 1, W_count) == w, (index10 - index12).to(real), 0.0)
-            d_x_so_far += tl.where(oh_inside & ow_inside, product * (chosen3 + chosen4) * d_y, 0.0)
+            d_x_so_far = tl.where(oh_inside & ow_inside, d_x_so_far + product * (chosen3 + chosen4) * d_y, d_x_so_far)
     tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & c_inside & h_inside & w_inside)
 
 
@@ -788,7 +795,7 @@ def resize_bilinear_asymmetric_backward(
             index12 = index11 * out_w
             chosen3 = tl.where(index11 == w, (index12 + out_w - w_index11 - ow_index).to(real), 0.0)
             chosen4 = tl.where(tl.minimum(index11 + 1, W_count) == w, (index10 - index12).to(real), 0.0)
-            d_x_so_far += tl.where(oh_inside & ow_inside, product * (chosen3 + chosen4) * d_y, 0.0)
+            d_x_so_far = tl.where(oh_inside & ow_inside, d_x_so_far + product * (chosen3 + chosen4) * d_y, d_x_so_far)
     tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & h_inside & w_inside & c_inside)
 
 
@@ -1532,7 +1539,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "2e0b8574a40a",
+    "5029382ae70d",
     Planner(check_params, bind),
     name="resize_bilinear_54cb231801be",
     inputs=("x",),

@@ -102,7 +102,7 @@ def rms_norm_forward_looped(
         d = d_start + tl.arange(0, BLOCK_D)[None, :]
         d_inside = (d < D) | (BLOCK_D == 1)
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0, eviction_policy="evict_last").to(real)
-        scale_sum_so_far += tl.where(d_inside, x * x, 0.0)
+        scale_sum_so_far = tl.where(d_inside, scale_sum_so_far + x * x, scale_sum_so_far)
     scale_sum = tl.sum(scale_sum_so_far, 1, keep_dims=True)
     tl.store(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), scale_sum, mask=b_inside)
     scale = libdevice.rsqrt(divide(scale_sum, D.to(real)) + eps)
@@ -136,7 +136,7 @@ def rms_norm_forward_scale_sum(
         d = tile * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
         d_inside = (d < D) | (BLOCK_D == 1)
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0).to(real)
-        scale_sum_so_far += tl.where(d_inside, x * x, 0.0)
+        scale_sum_so_far = tl.where(d_inside, scale_sum_so_far + x * x, scale_sum_so_far)
     scale_sum = tl.sum(scale_sum_so_far, 1, keep_dims=True)
     tl.store(scale_sum_parts_ptr + (part * B + b), scale_sum, mask=b_inside)
 
@@ -226,7 +226,7 @@ def rms_norm_backward_d_scale(
         d_scale_sum = divide(-0.5 * d_scale * scale * scale * scale, D_float)
         d_x = product * scale + d_scale_sum * (2.0 * x)
         tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + d * d_x_stride_1), d_x, mask=d_x_present & d_inside & b_inside)
-        d_weight_sum_so_far += tl.where(b_inside, d_y * x * scale, 0.0)
+        d_weight_sum_so_far = tl.where(b_inside, d_weight_sum_so_far + d_y * x * scale, d_weight_sum_so_far)
     d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
     tl.store(d_weight_sum_parts_ptr + (program * D + d), d_weight_sum, mask=d_inside)
 
@@ -277,7 +277,7 @@ def rms_norm_backward_d_scale2(
         weight = tl.load(weight_ptr + d * weight_stride_0, mask=weight_present & d_inside, other=0).to(real)
         d_y = tl.load(d_y_ptr + (d_y_offset + d * d_y_stride_1), mask=mask, other=0).to(real)
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=mask, other=0).to(real)
-        d_scale_so_far += tl.where(d_inside, d_y * tl.where(weight_present, weight, 1.0) * x, 0.0)
+        d_scale_so_far = tl.where(d_inside, d_scale_so_far + d_y * tl.where(weight_present, weight, 1.0) * x, d_scale_so_far)
     d_scale = tl.sum(d_scale_so_far, 1, keep_dims=True)
     tl.store(d_scale_parts_ptr + (part * B + b), d_scale, mask=b_inside)
 
@@ -339,7 +339,7 @@ def rms_norm_backward_d_weight_sum2(
         d_scale_sum = divide(-0.5 * d_scale * scale * scale * scale, D_float)
         d_x = d_y * weight_or_default * scale + d_scale_sum * (2.0 * x)
         tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + d * d_x_stride_1), d_x, mask=d_x_present & d_inside & b_inside)
-        d_weight_sum_so_far += tl.where(b_inside, d_y * x * scale, 0.0)
+        d_weight_sum_so_far = tl.where(b_inside, d_weight_sum_so_far + d_y * x * scale, d_weight_sum_so_far)
     d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
     tl.store(d_weight_sum_parts_ptr + (part * D + d), d_weight_sum, mask=d_inside)
 
@@ -381,7 +381,7 @@ def plan_forward(call):
         VECTOR = math.gcd(8, D, *x_strides, *y_strides)
         width = power_above(D)
         fits = width <= 32768
-        row_warps = max(min(width // 512, 32), 4)
+        row_warps = 1 if width == 512 and B * D >= 1048576 else max(min(width // 512, 32), 4)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
         per_thread = max(vector, 2) if B * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
         b_block = power_below(row_warps * per_thread * 32 // width)
@@ -414,8 +414,9 @@ def plan_forward(call):
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if scale_sum_parts >= 128 and (scale_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // scale_sum_parts, 4)
-        BLOCK_B = fit(B, min(wide, power_below(fewer)))
+        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
         BLOCK_PART = fit(scale_sum_parts, 1024 // BLOCK_B)
         call.launch(
             rms_norm_forward_scale_sum_finish, cdiv(B, BLOCK_B), "scale_sum scale_sum_parts", B, scale_sum_parts,
@@ -464,8 +465,9 @@ def plan_backward(call):
             VECTOR = math.gcd(8, D)
             count = max(min(VECTOR, 4), 2)
             wide = (128 if D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = count * 8 if d_scale_parts >= 128 and (d_scale_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(D // (call.card.multiprocessors * 2), 512 // d_scale_parts, 4)
-            BLOCK_D = fit(D, min(wide, power_below(fewer)))
+            BLOCK_D = fit(D, min(wide2, power_below(fewer)))
             BLOCK_PART = fit(d_scale_parts, 1024 // BLOCK_D)
             call.launch(
                 rms_norm_backward_d_weight_sum, cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", D, d_weight.strides[0],
@@ -486,8 +488,9 @@ def plan_backward(call):
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if d_scale_parts >= 128 and (d_scale_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // d_scale_parts, 4)
-        BLOCK_B = fit(B, min(wide, power_below(fewer)))
+        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
         BLOCK_PART = fit(d_scale_parts, 1024 // BLOCK_B)
         call.allocate("d_scale", B, call.wide)
         call.launch(
@@ -497,7 +500,9 @@ def plan_backward(call):
         VECTOR = math.gcd(8, D, *d_y_strides, *x_strides, *d_x_strides)
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
         wide = (128 if D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-        wide2 = max(vector, 2) * 8 if D <= wide * 15 else wide
+        wide2 = (
+            max(vector, 2) * 8 if D <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(vector, 2) * 32)) else wide
+        )
         fewer = max(D // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
         elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
         BLOCK_D = fit(D, elements)
@@ -515,8 +520,9 @@ def plan_backward(call):
         VECTOR = math.gcd(8, D)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-        BLOCK_D = fit(D, min(wide, power_below(fewer)))
+        BLOCK_D = fit(D, min(wide2, power_below(fewer)))
         BLOCK_PART = fit(d_weight_sum_parts, 1024 // BLOCK_D)
         call.launch(
             rms_norm_backward_d_weight_sum_finish, cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", D,
@@ -925,7 +931,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "dc684aca698b",
+    "4b7fb02ea64f",
     Planner(check_params, bind),
     name="rms_norm_79397580caa1",
     inputs=("x", "weight"),

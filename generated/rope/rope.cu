@@ -384,70 +384,55 @@ __global__ void __launch_bounds__(128) rope_backward_llm_d_cos_sum(
     float* __restrict__ d_sin_ptr, bool d_cos_present, bool d_sin_present, int H, int N, int T) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int h_lane = thread / 16;
-  const int d2_lane = thread % 16;
-  const int t = program * 2;
-  const int d2 = d2_lane * 4;
-  float d_cos_so_far[2][4] = {};
-  float d_sin_so_far[2][4] = {};
+  const int h_lane = thread / 8;
+  const int d2_lane = thread % 8;
+  const int h = h_lane;
+  const int d2 = program % 2 * 32 + d2_lane * 4;
+  const int t = program / 2;
+  float d_cos_so_far[4] = {};
+  float d_sin_so_far[4] = {};
   for (int n = 0; n < N; ++n) {
-    for (int h_start = 0; h_start < H; h_start += 8) {
-      const int h = h_start + h_lane;
-      const bool h_inside = h < H;
-      float d_y[2][4];
-      #pragma unroll
-      for (int t_slot = 0; t_slot < 2; ++t_slot) {
-        load<4>(&d_y[t_slot][0], d_y_ptr + (n * (H * T * 128) + (t + t_slot) * (H * 128) + h * 128 + d2), t + t_slot < T && h_inside);
-      }
-      float x[2][4];
-      #pragma unroll
-      for (int t_slot = 0; t_slot < 2; ++t_slot) {
-        load<4>(&x[t_slot][0], x_ptr + (n * (H * T * 128) + (t + t_slot) * (H * 128) + h * 128 + d2), t + t_slot < T && h_inside);
-      }
-      float d_y2[2][4];
-      #pragma unroll
-      for (int t_slot = 0; t_slot < 2; ++t_slot) {
-        load<4>(&d_y2[t_slot][0], d_y_ptr + (n * (H * T * 128) + (t + t_slot) * (H * 128) + h * 128 + (d2 + 64)), t + t_slot < T && h_inside);
-      }
-      float x2[2][4];
-      #pragma unroll
-      for (int t_slot = 0; t_slot < 2; ++t_slot) {
-        load<4>(&x2[t_slot][0], x_ptr + (n * (H * T * 128) + (t + t_slot) * (H * 128) + h * 128 + (d2 + 64)), t + t_slot < T && h_inside);
-      }
-      #pragma unroll
-      for (int t_slot = 0; t_slot < 2; ++t_slot) {
-        #pragma unroll
-        for (int d2_slot = 0; d2_slot < 4; ++d2_slot) {
-          d_cos_so_far[t_slot][d2_slot] = h_inside ? d_cos_so_far[t_slot][d2_slot] + (d_y[t_slot][d2_slot] * x[t_slot][d2_slot] + d_y2[t_slot][d2_slot] * x2[t_slot][d2_slot]) : d_cos_so_far[t_slot][d2_slot];
-          d_sin_so_far[t_slot][d2_slot] = h_inside ? d_sin_so_far[t_slot][d2_slot] + (d_y2[t_slot][d2_slot] * x[t_slot][d2_slot] - d_y[t_slot][d2_slot] * x2[t_slot][d2_slot]) : d_sin_so_far[t_slot][d2_slot];
-        }
-      }
-    }
-  }
-  float d_cos[2][4];
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 2; ++t_slot) {
+    float d_y[2][4];
     #pragma unroll
-    for (int d2_slot = 0; d2_slot < 4; ++d2_slot) {
-      d_cos[t_slot][d2_slot] = across_threads<Sum, 112, 128>(d_cos_so_far[t_slot][d2_slot]);
+    for (int h_slot = 0; h_slot < 2; ++h_slot) {
+      load<4>(&d_y[h_slot][0], d_y_ptr + (n * (H * T * 128) + t * (H * 128) + (h + h_slot * 16) * 128 + d2), h + h_slot * 16 < H);
     }
-  }
-  float d_sin[2][4];
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 2; ++t_slot) {
+    float x[2][4];
     #pragma unroll
-    for (int d2_slot = 0; d2_slot < 4; ++d2_slot) {
-      d_sin[t_slot][d2_slot] = across_threads<Sum, 112, 128>(d_sin_so_far[t_slot][d2_slot]);
+    for (int h_slot = 0; h_slot < 2; ++h_slot) {
+      load<4>(&x[h_slot][0], x_ptr + (n * (H * T * 128) + t * (H * 128) + (h + h_slot * 16) * 128 + d2), h + h_slot * 16 < H);
+    }
+    float d_y2[2][4];
+    #pragma unroll
+    for (int h_slot = 0; h_slot < 2; ++h_slot) {
+      load<4>(&d_y2[h_slot][0], d_y_ptr + (n * (H * T * 128) + t * (H * 128) + (h + h_slot * 16) * 128 + (d2 + 64)), h + h_slot * 16 < H);
+    }
+    float x2[2][4];
+    #pragma unroll
+    for (int h_slot = 0; h_slot < 2; ++h_slot) {
+      load<4>(&x2[h_slot][0], x_ptr + (n * (H * T * 128) + t * (H * 128) + (h + h_slot * 16) * 128 + (d2 + 64)), h + h_slot * 16 < H);
+    }
+    #pragma unroll
+    for (int h_slot = 0; h_slot < 2; ++h_slot) {
+      #pragma unroll
+      for (int d2_slot = 0; d2_slot < 4; ++d2_slot) {
+        d_cos_so_far[d2_slot] = h + h_slot * 16 < H ? d_cos_so_far[d2_slot] + (d_y[h_slot][d2_slot] * x[h_slot][d2_slot] + d_y2[h_slot][d2_slot] * x2[h_slot][d2_slot]) : d_cos_so_far[d2_slot];
+        d_sin_so_far[d2_slot] = h + h_slot * 16 < H ? d_sin_so_far[d2_slot] + (d_y2[h_slot][d2_slot] * x[h_slot][d2_slot] - d_y[h_slot][d2_slot] * x2[h_slot][d2_slot]) : d_sin_so_far[d2_slot];
+      }
     }
   }
+  float d_cos[4];
   #pragma unroll
-  for (int t_slot = 0; t_slot < 2; ++t_slot) {
-    if (d_cos_present && t + t_slot < T && h_lane == 0) store<4>(d_cos_ptr + ((t + t_slot) * 64 + d2), &d_cos[t_slot][0]);
+  for (int d2_slot = 0; d2_slot < 4; ++d2_slot) {
+    d_cos[d2_slot] = across_threads<Sum, 120, 128>(d_cos_so_far[d2_slot]);
   }
+  float d_sin[4];
   #pragma unroll
-  for (int t_slot = 0; t_slot < 2; ++t_slot) {
-    if (d_sin_present && t + t_slot < T && h_lane == 0) store<4>(d_sin_ptr + ((t + t_slot) * 64 + d2), &d_sin[t_slot][0]);
+  for (int d2_slot = 0; d2_slot < 4; ++d2_slot) {
+    d_sin[d2_slot] = across_threads<Sum, 120, 128>(d_sin_so_far[d2_slot]);
   }
+  if (d_cos_present && h_lane == 0) store<4>(d_cos_ptr + (t * 64 + d2), &d_cos[0]);
+  if (d_sin_present && h_lane == 0) store<4>(d_sin_ptr + (t * 64 + d2), &d_sin[0]);
 }
 
 // d_x[n, t, h, d] = (d_y[n, t, h, d + D] * sin[t, d % D] if d + D < D * 2 else 0.0) + (-(d_y[n, t, h, d - D] *
@@ -1312,10 +1297,10 @@ struct Call {
         (!d_sin.present || d_sin.stride[1] == 1) && N <= 1073741824 && T <= 1073741824 && H <= 1073741824 &&
         x.span < 2147483647 && cos_.span < 2147483647 && sin_.span < 2147483647 && d_y.span < 2147483647 &&
         (!d_x.present || d_x.span < 2147483647) && (!d_cos.present || d_cos.span < 2147483647) &&
-        (!d_sin.present || d_sin.span < 2147483647) && H >= 4) {
+        (!d_sin.present || d_sin.span < 2147483647) && H <= 32 && H >= 8) {
       if (d_cos.present || d_sin.present) {
-        launch(plan, rope_backward_llm_d_cos_sum, (T + 1) / 2, 128, x, d_y, d_cos, d_sin, d_cos.present, d_sin.present, H,
-               N, T);
+        launch(plan, rope_backward_llm_d_cos_sum, T * 2, 128, x, d_y, d_cos, d_sin, d_cos.present, d_sin.present, H, N,
+               T);
       }
       if (d_x.present) {
         launch(plan, rope_backward_llm_d_x, N * T * ((H + 15) / 16), 128, cos_, sin_, d_y, d_x, d_x.present, H, T,

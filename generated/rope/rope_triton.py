@@ -230,15 +230,20 @@ def plan_backward(call):
         )
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
         wide = (128 if T * D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-        wide2 = max(vector, 2) * 8 if T * D <= wide * 15 else wide
+        wide2 = (
+            max(vector, 2) * 8 if T * D <= wide * 15 or (N * H >= 128 and (N * H <= 1024 and wide <= max(vector, 2) *
+            32)) else wide
+        )
         fewer = max(T * D // (call.card.multiprocessors * 2), 512 // max(N * H, 1), 4)
         elements = wide2 if N * H > 1024 else min(wide2, power_below(fewer))
         BLOCK_T, BLOCK_D2 = fill(elements, T, D)
         elements2 = max(vector, 4) * 256 // (BLOCK_T * BLOCK_D2)
         BLOCK_N, BLOCK_H = fill(elements2, N, H)
+        count = cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2)
+        count2 = cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H)
         is_shared = (
-            cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H)
-            > 16
+            (count < call.card.multiprocessors * 2 or (count * 4 < call.card.multiprocessors * 16 and count2 > 64)) and
+            count2 > 16
         )
         programs = call.card.multiprocessors * 8 if is_shared else 0
         d_cos_sum_parts = (
@@ -259,8 +264,9 @@ def plan_backward(call):
             VECTOR = math.gcd(8, D, d_cos.strides[0], d_sin.strides[0])
             count = max(min(VECTOR, 4), 2)
             wide = (128 if T * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = count * 8 if d_cos_sum_parts >= 128 and (d_cos_sum_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_cos_sum_parts, 4)
-            BLOCK_T, BLOCK_D2 = fill(min(wide, power_below(fewer)), T, D)
+            BLOCK_T, BLOCK_D2 = fill(min(wide2, power_below(fewer)), T, D)
             BLOCK_PART = fit(d_cos_sum_parts, 1024 // (BLOCK_T * BLOCK_D2))
             call.launch(
                 rope_backward_d_cos_sum_finish, cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2),
@@ -666,7 +672,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "9753c58674db",
+    "e0386f16f78a",
     Planner(check_params, bind),
     name="rope_36dbb7e72d6e",
     inputs=("x", "cos", "sin"),

@@ -414,7 +414,7 @@ __global__ void __launch_bounds__(32, 1) selective_scan_forward_mamba_h(
         const int t_index = t2 >> 3;
         #pragma unroll
         for (int d_slot = 0; d_slot < 2; ++d_slot) {
-          if (is_kept && t_index < T_count3 && d < D) store<4>(h_checkpoint_ptr + (b * (maximum(floor_divide(T - 1, 8), 0) * D * 16) + t_index * (D * 16) + (d + d_slot) * 16 + n), &h[d_slot][0]);
+          if (is_kept && t_index < T_count3 && d < D) store<4>(h_checkpoint_ptr + (b * (T_count3 * D * 16) + t_index * (D * 16) + (d + d_slot) * 16 + n), &h[d_slot][0]);
         }
       }
       #pragma unroll
@@ -908,6 +908,7 @@ __global__ void __launch_bounds__(32, 1) selective_scan_backward_mamba_h(
   for (int d_slot = 0; d_slot < 2; ++d_slot) {
     load_halves<4>(&decay[d_slot][0], decay_ptr + ((d + d_slot) * 16 + n), d < D);
   }
+  const int T_count3 = maximum((T - 1) >> 3, 0);
   for (int steps_taken = 0; steps_taken < T; steps_taken += 8) {
     const int t_start = (T - 1) / 8 * 8 - steps_taken;
     float d_y_series[8][2];
@@ -933,7 +934,7 @@ __global__ void __launch_bounds__(32, 1) selective_scan_backward_mamba_h(
     float h_checkpoint[2][4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 2; ++d_slot) {
-      load<4>(&h_checkpoint[d_slot][0], h_checkpoint_ptr + (b * (maximum(floor_divide(T - 1, 8), 0) * D * 16) + t_index2 * (D * 16) + (d + d_slot) * 16 + n), t_index2 >= 0 && d < D);
+      load<4>(&h_checkpoint[d_slot][0], h_checkpoint_ptr + (b * (T_count3 * D * 16) + t_index2 * (D * 16) + (d + d_slot) * 16 + n), t_index2 >= 0 && d < D);
     }
     float h_before[2][4];
     #pragma unroll
@@ -1160,10 +1161,12 @@ __global__ void __launch_bounds__(128) selective_scan_backward_mamba_d_dt(
   load_halves<4>(&skip[0], skip_ptr + d, skip_present && d < D);
   float step[4];
   load_halves<4>(&step[0], step_ptr + (b_t * D + d), d < D);
+  float exp_value[4];
   float dt[4];
   #pragma unroll
   for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    dt[d_slot] = maximum(step[d_slot], 0.0f) + rough_log1p_unit(rough_exp(-fabsf(step[d_slot])));
+    exp_value[d_slot] = rough_exp(-fabsf(step[d_slot]));
+    dt[d_slot] = maximum(step[d_slot], 0.0f) + rough_log1p_unit(exp_value[d_slot]);
   }
   float d_x_sum_so_far[4] = {};
   float d_dt_so_far[4] = {};
@@ -1178,14 +1181,19 @@ __global__ void __launch_bounds__(128) selective_scan_backward_mamba_d_dt(
     for (int d_slot = 0; d_slot < 4; ++d_slot) d_dt_so_far[d_slot] += d_dt_parts[d_slot];
   }
   float d_x[4];
-  float d_step[4];
+  float quotient[4];
   #pragma unroll
   for (int d_slot = 0; d_slot < 4; ++d_slot) {
     d_x[d_slot] = d_y[d_slot] * skip[d_slot] + dt[d_slot] * d_x_sum_so_far[d_slot];
-    d_step[d_slot] = d_dt_so_far[d_slot] * fast_divide(1.0f, 1.0f + rough_exp(-step[d_slot]));
+    quotient[d_slot] = fast_divide(1.0f, 1.0f + exp_value[d_slot]);
   }
   if (d_x_present && d < D) store<4>(d_x_ptr + (b_t * D + d), &d_x[0]);
-  if (d_step_present && d < D) store<4>(d_step_ptr + (b_t * D + d), &d_step[0]);
+  float d_step_out[4];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 4; ++d_slot) {
+    d_step_out[d_slot] = d_dt_so_far[d_slot] * (-step[d_slot] > 0.0f ? exp_value[d_slot] * quotient[d_slot] : quotient[d_slot]);
+  }
+  if (d_step_present && d < D) store<4>(d_step_ptr + (b_t * D + d), &d_step_out[0]);
 }
 
 // Combines the partial results in a fixed order.
@@ -1678,10 +1686,12 @@ __global__ void __launch_bounds__(256) selective_scan_backward_d_dt(
     load_data<VECTOR>(&step[d_slot], step_ptr + (b * step_stride_0 + t * step_stride_1 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(step_stride_2)), mask[d_slot]);
   }
   const bool test = N > 0;
+  real exp_value[8];
   real dt[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    dt[d_slot] = maximum(step[d_slot], real(0.0)) + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(step[d_slot])));
+    exp_value[d_slot] = maybe_rough_exp<Float>(-fabs(step[d_slot]));
+    dt[d_slot] = maximum(step[d_slot], real(0.0)) + maybe_rough_log1p_unit<Float>(exp_value[d_slot]);
   }
   real d_x_sum_so_far[8] = {};
   real d_dt_so_far[8] = {};
@@ -1718,19 +1728,24 @@ __global__ void __launch_bounds__(256) selective_scan_backward_d_dt(
     d_dt[d_slot] = across_some_threads<Sum, 256>(d_dt_so_far[d_slot], (BLOCK_PART - 1) * (BLOCK_D / 8 * BLOCK_T * BLOCK_B));
   }
   real d_x[8];
-  real d_step[8];
+  real quotient[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
     d_x[d_slot] = d_y[d_slot] * skip[d_slot] + (test ? dt[d_slot] * d_x_sum[d_slot] : real(0.0));
-    d_step[d_slot] = choose(test, d_dt[d_slot] * fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-step[d_slot])), real(0.0));
+    quotient[d_slot] = fast_divide(real(1.0), real(1.0) + exp_value[d_slot]);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
     store_data<VECTOR>(d_x_ptr + (b * d_x_stride_0 + t * d_x_stride_1 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_2)), &d_x[d_slot], d_x_present && b_inside && t_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && part_lane == 0);
   }
+  real d_step_out[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    d_step_out[d_slot] = choose(test, d_dt[d_slot] * (-step[d_slot] > real(0.0) ? exp_value[d_slot] * quotient[d_slot] : quotient[d_slot]), real(0.0));
+  }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(d_step_ptr + (b * d_step_stride_0 + t * d_step_stride_1 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_step_stride_2)), &d_step[d_slot], d_step_present && b_inside && t_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && part_lane == 0);
+    store_data<VECTOR>(d_step_ptr + (b * d_step_stride_0 + t * d_step_stride_1 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_step_stride_2)), &d_step_out[d_slot], d_step_present && b_inside && t_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && part_lane == 0);
   }
 }
 

@@ -76,14 +76,6 @@ def maybe_rough_exp(x, rough: tl.constexpr):
 
 
 @triton.jit
-def floor_divide(a, b):
-    # Rounds down, as Python does, and gives 0 for a zero divisor.
-    safe = tl.where((b == 0) | (b == -1), 1, b)
-    quotient = a // safe - ((a % safe != 0) & ((a < 0) != (safe < 0))).to(tl.int32)
-    return tl.where(b == 0, 0, tl.where(b == -1, -a, quotient))
-
-
-@triton.jit
 def compose(gain_0, term_0, but_gain_0, but_term_0, gain_1, term_1, but_gain_1, but_term_1):
     # Two runs of steps as one, and the same without its last step.
     return gain_0 * gain_1, term_0 * gain_1 + term_1, gain_0 * but_gain_1, term_0 * but_gain_1 + but_term_1
@@ -166,8 +158,8 @@ def selective_scan_forward_h_term(
         last3 = tl.sum(tl.where(lane == BLOCK_T - 1, h_term, 0.0), 4, keep_dims=True)
         h_term_carry = last3
         mask4 = b_inside & d_inside & n_inside & segment_inside & t_inside & (t == 255)
-        tl.store(h_gain_ptr + (b * (floor_divide(T + 255, 256) * D * N) + d * (floor_divide(T + 255, 256) * N) + n * floor_divide(T + 255, 256) + segment) + tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, BLOCK_T], tl.int32), h_gain, mask=mask4)
-        tl.store(h_term_ptr + (b * (floor_divide(T + 255, 256) * D * N) + d * (floor_divide(T + 255, 256) * N) + n * floor_divide(T + 255, 256) + segment) + tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, BLOCK_T], tl.int32), h_term, mask=mask4)
+        tl.store(h_gain_ptr + (b * (T_count2 * D * N) + d * (T_count2 * N) + n * T_count2 + segment) + tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, BLOCK_T], tl.int32), h_gain, mask=mask4)
+        tl.store(h_term_ptr + (b * (T_count2 * D * N) + d * (T_count2 * N) + n * T_count2 + segment) + tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, BLOCK_T], tl.int32), h_term, mask=mask4)
 
 
 @triton.jit
@@ -222,8 +214,8 @@ def selective_scan_forward_h_term_stepwise(
             h_term = total2
             if t2 == 255:
                 mask4 = is_kept & b_inside & d_inside & n_inside & segment_inside
-                tl.store(h_gain_ptr + (b * (floor_divide(T + 255, 256) * D * N) + d * (floor_divide(T + 255, 256) * N) + n * floor_divide(T + 255, 256) + segment), h_gain, mask=mask4)
-                tl.store(h_term_ptr + (b * (floor_divide(T + 255, 256) * D * N) + d * (floor_divide(T + 255, 256) * N) + n * floor_divide(T + 255, 256) + segment), h_term, mask=mask4)
+                tl.store(h_gain_ptr + (b * (T_count2 * D * N) + d * (T_count2 * N) + n * T_count2 + segment), h_gain, mask=mask4)
+                tl.store(h_term_ptr + (b * (T_count2 * D * N) + d * (T_count2 * N) + n * T_count2 + segment), h_term, mask=mask4)
             h_gain_before = h_gain
             h_term_before = h_term
 
@@ -250,8 +242,8 @@ def selective_scan_forward_h_ends(
         segment = segment_start + tl.arange(0, BLOCK_SEGMENT)[None, None, None, :]
         segment_inside = segment < segment_count
         mask = b_inside & d_inside & n_inside & segment_inside
-        h_gain = tl.load(h_gain_ptr + (b * (floor_divide(T + 255, 256) * D * N) + d * (floor_divide(T + 255, 256) * N) + n * floor_divide(T + 255, 256) + segment), mask=mask, other=0)
-        h_term = tl.load(h_term_ptr + (b * (floor_divide(T + 255, 256) * D * N) + d * (floor_divide(T + 255, 256) * N) + n * floor_divide(T + 255, 256) + segment), mask=mask, other=0)
+        h_gain = tl.load(h_gain_ptr + (b * (segment_count * D * N) + d * (segment_count * N) + n * segment_count + segment), mask=mask, other=0)
+        h_term = tl.load(h_term_ptr + (b * (segment_count * D * N) + d * (segment_count * N) + n * segment_count + segment), mask=mask, other=0)
         lane = segment - segment_start
         segment_test = segment - 1 >= 0
         gain = tl.where(b_inside & d_inside & n_inside & segment_inside, tl.where(segment_test, tl.full((), 1.0, real), tl.full((), 0.0, real)) * h_gain, 1.0)
@@ -263,7 +255,7 @@ def selective_scan_forward_h_ends(
         h_ends = h_gain * tl.where(segment_test, h_ends_before, 0.0) + h_term
         last2 = tl.sum(tl.where(lane == BLOCK_SEGMENT - 1, h_ends, 0.0), 3, keep_dims=True)
         h_ends_carry = last2
-        tl.store(h_ends_ptr + (b * (floor_divide(T + 255, 256) * D * N) + d * (floor_divide(T + 255, 256) * N) + n * floor_divide(T + 255, 256) + segment), h_ends, mask=mask)
+        tl.store(h_ends_ptr + (b * (segment_count * D * N) + d * (segment_count * N) + n * segment_count + segment), h_ends, mask=mask)
 
 
 @triton.jit
@@ -294,7 +286,7 @@ def selective_scan_forward_h(
     d_inside = (d < D) | (BLOCK_D == 1)
     n = program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :, None]
     n_inside = (n < N) | (N % BLOCK_N == 0)
-    h_ends = tl.load(h_ends_ptr + (b * (floor_divide(T + 255, 256) * D * N) + d * (floor_divide(T + 255, 256) * N) + n * floor_divide(T + 255, 256) + segment_index), mask=(segment_index >= 0) & b_inside & d_inside & n_inside, other=0)
+    h_ends = tl.load(h_ends_ptr + (b * (segment_tiles * D * N) + d * (segment_tiles * N) + n * segment_tiles + segment_index), mask=(segment_index >= 0) & b_inside & d_inside & n_inside, other=0)
     part = program % n_tiles
     h_carry = h_ends
     t_from = segment * 256
@@ -363,7 +355,7 @@ def selective_scan_forward_h_stepwise(
     d_inside = (d < D) | (BLOCK_D == 1)
     n = program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
     n_inside = (n < N) | (N % BLOCK_N == 0)
-    h_ends = tl.load(h_ends_ptr + (b * (floor_divide(T + 255, 256) * D * N) + d * (floor_divide(T + 255, 256) * N) + n * floor_divide(T + 255, 256) + segment_index), mask=(segment_index >= 0) & b_inside & d_inside & n_inside, other=0)
+    h_ends = tl.load(h_ends_ptr + (b * (segment_tiles * D * N) + d * (segment_tiles * N) + n * segment_tiles + segment_index), mask=(segment_index >= 0) & b_inside & d_inside & n_inside, other=0)
     part = program % n_tiles
     h_before = h_ends
     t_from = segment * 256
@@ -578,7 +570,7 @@ def selective_scan_backward_d_skip_sum(
         mask = d_inside & b_inside & t_inside
         d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + t * d_y_stride_1 + d * d_y_stride_2), mask=mask, other=0).to(real)
         x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask, other=0).to(real)
-        d_skip_so_far += tl.where(b_inside & t_inside, d_y * x, 0.0)
+        d_skip_so_far = tl.where(b_inside & t_inside, d_skip_so_far + d_y * x, d_skip_so_far)
     d_skip = tl.sum(tl.sum(d_skip_so_far, 1, keep_dims=True), 0, keep_dims=True)
     tl.store(d_skip_sum_parts_ptr + (part * D + d), d_skip, mask=(parts > 1) & d_inside)
     tl.store(d_skip_ptr + d * d_skip_stride_0, d_skip, mask=d_skip_present & (parts == 1) & d_inside)
@@ -661,8 +653,8 @@ def selective_scan_backward_d_h_sent_term(
         last3 = tl.sum(tl.where(lane == 0, d_h_sent_term, 0.0), 4, keep_dims=True)
         d_h_sent_term_carry = last3
         mask4 = b_inside & d_inside & n_inside & segment_inside & t_inside & (t == 0)
-        tl.store(d_h_sent_gain_ptr + (b * (floor_divide(T + 255, 256) * D * N) + d * (floor_divide(T + 255, 256) * N) + n * floor_divide(T + 255, 256) + segment) + tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, BLOCK_T], tl.int32), d_h_sent_gain, mask=mask4)
-        tl.store(d_h_sent_term_ptr + (b * (floor_divide(T + 255, 256) * D * N) + d * (floor_divide(T + 255, 256) * N) + n * floor_divide(T + 255, 256) + segment) + tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, BLOCK_T], tl.int32), d_h_sent_term, mask=mask4)
+        tl.store(d_h_sent_gain_ptr + (b * (T_count2 * D * N) + d * (T_count2 * N) + n * T_count2 + segment) + tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, BLOCK_T], tl.int32), d_h_sent_gain, mask=mask4)
+        tl.store(d_h_sent_term_ptr + (b * (T_count2 * D * N) + d * (T_count2 * N) + n * T_count2 + segment) + tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, BLOCK_T], tl.int32), d_h_sent_term, mask=mask4)
 
 
 @triton.jit
@@ -719,8 +711,8 @@ def selective_scan_backward_d_h_sent_term_stepwise(
             d_h_sent_term = total2
             if t2 == 0:
                 mask4 = is_kept & b_inside & d_inside & n_inside & segment_inside
-                tl.store(d_h_sent_gain_ptr + (b * (floor_divide(T + 255, 256) * D * N) + d * (floor_divide(T + 255, 256) * N) + n * floor_divide(T + 255, 256) + segment), d_h_sent_gain, mask=mask4)
-                tl.store(d_h_sent_term_ptr + (b * (floor_divide(T + 255, 256) * D * N) + d * (floor_divide(T + 255, 256) * N) + n * floor_divide(T + 255, 256) + segment), d_h_sent_term, mask=mask4)
+                tl.store(d_h_sent_gain_ptr + (b * (T_count2 * D * N) + d * (T_count2 * N) + n * T_count2 + segment), d_h_sent_gain, mask=mask4)
+                tl.store(d_h_sent_term_ptr + (b * (T_count2 * D * N) + d * (T_count2 * N) + n * T_count2 + segment), d_h_sent_term, mask=mask4)
             d_h_sent_gain_before = d_h_sent_gain
             d_h_sent_term_before = d_h_sent_term
 
@@ -748,8 +740,8 @@ def selective_scan_backward_d_h_sent_ends(
         segment = segment_start + tl.arange(0, BLOCK_SEGMENT)[None, None, None, :]
         segment_inside = segment < segment_count
         mask = b_inside & d_inside & n_inside & segment_inside
-        d_h_sent_gain = tl.load(d_h_sent_gain_ptr + (b * (floor_divide(T + 255, 256) * D * N) + d * (floor_divide(T + 255, 256) * N) + n * floor_divide(T + 255, 256) + segment), mask=mask, other=0)
-        d_h_sent_term = tl.load(d_h_sent_term_ptr + (b * (floor_divide(T + 255, 256) * D * N) + d * (floor_divide(T + 255, 256) * N) + n * floor_divide(T + 255, 256) + segment), mask=mask, other=0)
+        d_h_sent_gain = tl.load(d_h_sent_gain_ptr + (b * (segment_count * D * N) + d * (segment_count * N) + n * segment_count + segment), mask=mask, other=0)
+        d_h_sent_term = tl.load(d_h_sent_term_ptr + (b * (segment_count * D * N) + d * (segment_count * N) + n * segment_count + segment), mask=mask, other=0)
         lane = segment - segment_start
         segment_test = segment + 1 < segment_count
         gain = tl.where(b_inside & d_inside & n_inside & segment_inside, tl.where(segment_test, tl.full((), 1.0, real), tl.full((), 0.0, real)) * d_h_sent_gain, 1.0)
@@ -761,7 +753,7 @@ def selective_scan_backward_d_h_sent_ends(
         d_h_sent_ends = d_h_sent_gain * tl.where(segment_test, d_h_sent_ends_before, 0.0) + d_h_sent_term
         last2 = tl.sum(tl.where(lane == 0, d_h_sent_ends, 0.0), 3, keep_dims=True)
         d_h_sent_ends_carry = last2
-        tl.store(d_h_sent_ends_ptr + (b * (floor_divide(T + 255, 256) * D * N) + d * (floor_divide(T + 255, 256) * N) + n * floor_divide(T + 255, 256) + segment), d_h_sent_ends, mask=mask)
+        tl.store(d_h_sent_ends_ptr + (b * (segment_count * D * N) + d * (segment_count * N) + n * segment_count + segment), d_h_sent_ends, mask=mask)
 
 
 @triton.jit
@@ -809,7 +801,7 @@ def selective_scan_backward_h(
     n_inside = (n < N) | (N % BLOCK_N == 0)
     d_decay_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_T], real)
     segment_index = segment + 1
-    d_h_sent_ends = tl.load(d_h_sent_ends_ptr + (b * (floor_divide(T + 255, 256) * D * N) + d * (floor_divide(T + 255, 256) * N) + n * floor_divide(T + 255, 256) + segment_index), mask=(segment_index < segment_tiles) & b_inside & d_inside & n_inside, other=0)
+    d_h_sent_ends = tl.load(d_h_sent_ends_ptr + (b * (segment_tiles * D * N) + d * (segment_tiles * N) + n * segment_tiles + segment_index), mask=(segment_index < segment_tiles) & b_inside & d_inside & n_inside, other=0)
     d_h_sent_carry = d_h_sent_ends
     t_from = segment * 256
     t_to = tl.minimum(t_from + 256, T)
@@ -866,7 +858,7 @@ def selective_scan_backward_h(
         tl.store(d_dt_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t * D + d), d_dt, mask=mask7)
         tl.store(d_x_sum_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t * D + d), d_x_sum, mask=mask7)
         tl.store(d_write_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t * N + n), d_write_sum, mask=mask6)
-        d_decay_sum_so_far += tl.where(b_inside & t_inside & test, product18 * dt, 0.0)
+        d_decay_sum_so_far = tl.where(b_inside & t_inside & test, d_decay_sum_so_far + product18 * dt, d_decay_sum_so_far)
     d_decay_sum = tl.sum(tl.sum(d_decay_sum_so_far, 3, keep_dims=True), 0, keep_dims=True)
     tl.store(d_decay_sum_parts_ptr + ((program // n_tiles // d_tiles // segment_tiles * segment_tiles + program // n_tiles // d_tiles % segment_tiles) * (D * N) + d * N + n), d_decay_sum, mask=mask4)
 
@@ -919,7 +911,7 @@ def selective_scan_backward_h_stepwise(
     n_inside = (n < N) | (N % BLOCK_N == 0)
     d_decay_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N], real)
     segment_index = segment + 1
-    d_h_sent_ends = tl.load(d_h_sent_ends_ptr + (b * (floor_divide(T + 255, 256) * D * N) + d * (floor_divide(T + 255, 256) * N) + n * floor_divide(T + 255, 256) + segment_index), mask=(segment_index < segment_tiles) & b_inside & d_inside & n_inside, other=0)
+    d_h_sent_ends = tl.load(d_h_sent_ends_ptr + (b * (segment_tiles * D * N) + d * (segment_tiles * N) + n * segment_tiles + segment_index), mask=(segment_index < segment_tiles) & b_inside & d_inside & n_inside, other=0)
     d_h_sent_before = d_h_sent_ends
     t_from = segment * 256
     t_to = tl.minimum(t_from + 256, T)
@@ -976,7 +968,7 @@ def selective_scan_backward_h_stepwise(
             tl.store(d_dt_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t3 * D + d), d_dt, mask=mask8)
             tl.store(d_x_sum_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t3 * D + d), d_x_sum, mask=mask8)
             tl.store(d_write_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t3 * N + n), d_write_sum, mask=mask7)
-            d_decay_sum_so_far += tl.where(is_kept & b_inside, product17 * dt2, 0.0)
+            d_decay_sum_so_far = tl.where(is_kept & b_inside, d_decay_sum_so_far + product17 * dt2, d_decay_sum_so_far)
             d_h_sent_before = total3 * exp_value4
     d_decay_sum = tl.sum(d_decay_sum_so_far, 0, keep_dims=True)
     tl.store(d_decay_sum_parts_ptr + ((program // n_tiles // d_tiles // segment_tiles * segment_tiles + program // n_tiles // d_tiles % segment_tiles) * (D * N) + d * N + n), d_decay_sum, mask=mask4)
@@ -1084,7 +1076,8 @@ def selective_scan_backward_d_dt(
     d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + t * d_y_stride_1 + d * d_y_stride_2), mask=mask, other=0).to(real)
     step = tl.load(step_ptr + (b * step_stride_0 + t * step_stride_1 + d * step_stride_2), mask=mask, other=0).to(real)
     test = N > 0
-    dt = maximum(step, 0.0) + maybe_rough_log1p_unit(maybe_rough_exp(-tl.abs(step), ROUGH), ROUGH)
+    exp_value = maybe_rough_exp(-tl.abs(step), ROUGH)
+    dt = maximum(step, 0.0) + maybe_rough_log1p_unit(exp_value, ROUGH)
     d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_T, BLOCK_D], real)
     d_dt_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_T, BLOCK_D], real)
     for part_start in range(0, parts, BLOCK_PART):
@@ -1096,9 +1089,9 @@ def selective_scan_backward_d_dt(
         d_dt_so_far += d_dt_parts
     d_x_sum, d_dt = tl.reduce((d_x_sum_so_far, d_dt_so_far), 0, add_2, keep_dims=True)
     d_x = d_y * skip + tl.where(test, dt * d_x_sum, 0.0)
-    d_step = tl.where(test, d_dt * (1.0 / (1.0 + maybe_rough_exp(-step, ROUGH))), 0.0)
+    quotient = 1.0 / (1.0 + exp_value)
     tl.store(d_x_ptr + (b * d_x_stride_0 + t * d_x_stride_1 + d * d_x_stride_2), d_x, mask=d_x_present & b_inside & t_inside & d_inside)
-    tl.store(d_step_ptr + (b * d_step_stride_0 + t * d_step_stride_1 + d * d_step_stride_2), d_step, mask=d_step_present & b_inside & t_inside & d_inside)
+    tl.store(d_step_ptr + (b * d_step_stride_0 + t * d_step_stride_1 + d * d_step_stride_2), tl.where(test, d_dt * tl.where(-step > 0.0, exp_value * quotient, quotient), 0.0), mask=d_step_present & b_inside & t_inside & d_inside)
 
 
 @triton.jit
@@ -1239,7 +1232,7 @@ def selective_scan_backward_h2(
         tl.store(d_dt_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t * D + d), d_dt, mask=mask2)
         tl.store(d_x_sum_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t * D + d), d_x_sum, mask=mask2)
         tl.store(d_write_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t * N + n), d_write_sum, mask=mask4)
-        d_decay_sum_so_far += tl.where(b_inside & t_inside, product18 * dt, 0.0)
+        d_decay_sum_so_far = tl.where(b_inside & t_inside, d_decay_sum_so_far + product18 * dt, d_decay_sum_so_far)
     d_decay_sum = tl.sum(tl.sum(d_decay_sum_so_far, 3, keep_dims=True), 0, keep_dims=True)
     tl.store(d_decay_sum_parts_ptr + (program // n_tiles // d_tiles * (D * N) + d * N + n), d_decay_sum, mask=mask3)
 
@@ -1340,7 +1333,7 @@ def selective_scan_backward_h_stepwise2(
             tl.store(d_dt_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t3 * D + d), d_dt, mask=mask7)
             tl.store(d_x_sum_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t3 * D + d), d_x_sum, mask=mask7)
             tl.store(d_write_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t3 * N + n), d_write_sum, mask=mask6)
-            d_decay_sum_so_far += tl.where(is_kept & b_inside, product17 * dt2, 0.0)
+            d_decay_sum_so_far = tl.where(is_kept & b_inside, d_decay_sum_so_far + product17 * dt2, d_decay_sum_so_far)
             d_h_sent_before = total3 * exp_value4
     d_decay_sum = tl.sum(d_decay_sum_so_far, 0, keep_dims=True)
     tl.store(d_decay_sum_parts_ptr + (program // n_tiles // d_tiles * (D * N) + d * N + n), d_decay_sum, mask=mask3)
@@ -1442,8 +1435,9 @@ def plan_forward(call):
         count = B * T * D
         count2 = max(min(VECTOR, 4), 2)
         wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        wide2 = count2 * 8 if h_n_parts >= 128 and (h_n_parts <= 1024 and wide <= count2 * 32) else wide
         fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_n_parts, 1), 4)
-        BLOCK_B, BLOCK_T, BLOCK_D = fill(min(wide, power_below(fewer)), B, T, D)
+        BLOCK_B, BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), B, T, D)
         BLOCK_PART = fit(h_n_parts, 1024 // (BLOCK_B * BLOCK_T * BLOCK_D))
         call.launch(
             selective_scan_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
@@ -1491,8 +1485,9 @@ def plan_forward(call):
         count = B * T * D
         count2 = max(min(VECTOR, 4), 2)
         wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        wide2 = count2 * 8 if h_n_parts >= 128 and (h_n_parts <= 1024 and wide <= count2 * 32) else wide
         fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_n_parts, 1), 4)
-        BLOCK_B, BLOCK_T, BLOCK_D = fill(min(wide, power_below(fewer)), B, T, D)
+        BLOCK_B, BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), B, T, D)
         BLOCK_PART = fit(h_n_parts, 1024 // (BLOCK_B * BLOCK_T * BLOCK_D))
         call.launch(
             selective_scan_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
@@ -1512,12 +1507,19 @@ def plan_backward(call):
             VECTOR = math.gcd(8, D, d_y.strides[0], d_y.strides[1], x.strides[0], x.strides[1])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[2] == 1 else 1
             wide = (128 if D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-            wide2 = max(vector, 2) * 8 if D <= wide * 15 else wide
+            wide2 = (
+                max(vector, 2) * 8 if D <= wide * 15 or (B * T >= 128 and (B * T <= 1024 and wide <= max(vector, 2) *
+                32)) else wide
+            )
             fewer = max(D // (call.card.multiprocessors * 2), 512 // max(B * T, 1), 4)
             elements = wide2 if B * T > 1024 else min(wide2, power_below(fewer))
             BLOCK_D = fit(D, elements)
             BLOCK_B, BLOCK_T = fill(max(vector, 4) * 256 // BLOCK_D, B, T)
-            is_shared = cdiv(D, BLOCK_D) < call.card.multiprocessors * 2 and cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) > 16
+            count = cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T)
+            is_shared = (
+                (cdiv(D, BLOCK_D) < call.card.multiprocessors * 2 or (cdiv(D, BLOCK_D) * 4 < call.card.multiprocessors *
+                16 and count > 64)) and count > 16
+            )
             programs = call.card.multiprocessors * 8 if is_shared else 0
             d_skip_sum_parts = (
                 max(min(cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T), max(programs // max(cdiv(D, BLOCK_D), 1), 1)), 1)
@@ -1534,8 +1536,11 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, D)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = (
+                    count * 8 if d_skip_sum_parts >= 128 and (d_skip_sum_parts <= 1024 and wide <= count * 32) else wide
+                )
                 fewer = max(D // (call.card.multiprocessors * 2), 512 // d_skip_sum_parts, 4)
-                BLOCK_D = fit(D, min(wide, power_below(fewer)))
+                BLOCK_D = fit(D, min(wide2, power_below(fewer)))
                 BLOCK_PART = fit(d_skip_sum_parts, 1024 // BLOCK_D)
                 call.launch(
                     selective_scan_backward_d_skip_sum_finish, cdiv(D, BLOCK_D), "d_skip d_skip_sum_parts", D,
@@ -1662,8 +1667,9 @@ def plan_backward(call):
                 count = B * N * T
                 count2 = max(min(VECTOR, 4), 2)
                 wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                wide2 = count2 * 8 if h_d_parts >= 128 and (h_d_parts <= 1024 and wide <= count2 * 32) else wide
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_d_parts, 1), 4)
-                BLOCK_B_T_N = fit(count, min(wide, power_below(fewer)))
+                BLOCK_B_T_N = fit(count, min(wide2, power_below(fewer)))
                 BLOCK_PART = fit(h_d_parts, 1024 // BLOCK_B_T_N)
                 call.launch(
                     selective_scan_backward_d_read_sum, cdiv(B * N * T, BLOCK_B_T_N),
@@ -1675,8 +1681,9 @@ def plan_backward(call):
                 count = B * T * N
                 count2 = max(min(VECTOR, 4), 2)
                 wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                wide2 = count2 * 8 if h_d_parts >= 128 and (h_d_parts <= 1024 and wide <= count2 * 32) else wide
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_d_parts, 1), 4)
-                BLOCK_B, BLOCK_T, BLOCK_N = fill(min(wide, power_below(fewer)), B, T, N)
+                BLOCK_B, BLOCK_T, BLOCK_N = fill(min(wide2, power_below(fewer)), B, T, N)
                 BLOCK_PART = fit(h_d_parts, 1024 // (BLOCK_B * BLOCK_T * BLOCK_N))
                 call.launch(
                     selective_scan_backward_d_read_sum2, cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N),
@@ -1692,8 +1699,9 @@ def plan_backward(call):
             count = B * T * D
             count2 = max(min(VECTOR, 4), 2)
             wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            wide2 = count2 * 8 if h_n_parts >= 128 and (h_n_parts <= 1024 and wide <= count2 * 32) else wide
             fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_n_parts, 1), 4)
-            BLOCK_B, BLOCK_T, BLOCK_D = fill(min(wide, power_below(fewer)), B, T, D)
+            BLOCK_B, BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), B, T, D)
             BLOCK_PART = fit(h_n_parts, 1024 // (BLOCK_B * BLOCK_T * BLOCK_D))
             part5 = call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_step.present or itemsize(d_step) <= 2) and (not d_decay.present or itemsize(d_decay) <= 2) and (not d_write.present or itemsize(d_write) <= 2)
             call.launch(
@@ -1710,8 +1718,12 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, N, d_decay.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if D * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = (
+                    count * 8 if h_b_segment_parts >= 128 and (h_b_segment_parts <= 1024 and wide <= count * 32) else
+                    wide
+                )
                 fewer = max(D * N // (call.card.multiprocessors * 2), 512 // max(h_b_segment_parts, 1), 4)
-                BLOCK_D_N = fit(D * N, min(wide, power_below(fewer)))
+                BLOCK_D_N = fit(D * N, min(wide2, power_below(fewer)))
                 BLOCK_PART = fit(h_b_segment_parts, 1024 // BLOCK_D_N)
                 call.launch(
                     selective_scan_backward_d_decay_sum, cdiv(D * N, BLOCK_D_N), "d_decay d_decay_sum_parts", D,
@@ -1721,8 +1733,12 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, N, d_decay.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if D * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = (
+                    count * 8 if h_b_segment_parts >= 128 and (h_b_segment_parts <= 1024 and wide <= count * 32) else
+                    wide
+                )
                 fewer = max(D * N // (call.card.multiprocessors * 2), 512 // max(h_b_segment_parts, 1), 4)
-                BLOCK_D, BLOCK_N = fill(min(wide, power_below(fewer)), D, N)
+                BLOCK_D, BLOCK_N = fill(min(wide2, power_below(fewer)), D, N)
                 BLOCK_PART = fit(h_b_segment_parts, 1024 // (BLOCK_D * BLOCK_N))
                 call.launch(
                     selective_scan_backward_d_decay_sum2, cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N),
@@ -1734,12 +1750,19 @@ def plan_backward(call):
             VECTOR = math.gcd(8, D, d_y.strides[0], d_y.strides[1], x.strides[0], x.strides[1])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[2] == 1 else 1
             wide = (128 if D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-            wide2 = max(vector, 2) * 8 if D <= wide * 15 else wide
+            wide2 = (
+                max(vector, 2) * 8 if D <= wide * 15 or (B * T >= 128 and (B * T <= 1024 and wide <= max(vector, 2) *
+                32)) else wide
+            )
             fewer = max(D // (call.card.multiprocessors * 2), 512 // max(B * T, 1), 4)
             elements = wide2 if B * T > 1024 else min(wide2, power_below(fewer))
             BLOCK_D = fit(D, elements)
             BLOCK_B, BLOCK_T = fill(max(vector, 4) * 256 // BLOCK_D, B, T)
-            is_shared = cdiv(D, BLOCK_D) < call.card.multiprocessors * 2 and cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) > 16
+            count = cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T)
+            is_shared = (
+                (cdiv(D, BLOCK_D) < call.card.multiprocessors * 2 or (cdiv(D, BLOCK_D) * 4 < call.card.multiprocessors *
+                16 and count > 64)) and count > 16
+            )
             programs = call.card.multiprocessors * 8 if is_shared else 0
             d_skip_sum_parts = (
                 max(min(cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T), max(programs // max(cdiv(D, BLOCK_D), 1), 1)), 1)
@@ -1756,8 +1779,11 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, D)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = (
+                    count * 8 if d_skip_sum_parts >= 128 and (d_skip_sum_parts <= 1024 and wide <= count * 32) else wide
+                )
                 fewer = max(D // (call.card.multiprocessors * 2), 512 // d_skip_sum_parts, 4)
-                BLOCK_D = fit(D, min(wide, power_below(fewer)))
+                BLOCK_D = fit(D, min(wide2, power_below(fewer)))
                 BLOCK_PART = fit(d_skip_sum_parts, 1024 // BLOCK_D)
                 call.launch(
                     selective_scan_backward_d_skip_sum_finish, cdiv(D, BLOCK_D), "d_skip d_skip_sum_parts", D,
@@ -1832,8 +1858,9 @@ def plan_backward(call):
                 count = B * N * T
                 count2 = max(min(VECTOR, 4), 2)
                 wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                wide2 = count2 * 8 if h_d_parts >= 128 and (h_d_parts <= 1024 and wide <= count2 * 32) else wide
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_d_parts, 1), 4)
-                BLOCK_B_T_N = fit(count, min(wide, power_below(fewer)))
+                BLOCK_B_T_N = fit(count, min(wide2, power_below(fewer)))
                 BLOCK_PART = fit(h_d_parts, 1024 // BLOCK_B_T_N)
                 call.launch(
                     selective_scan_backward_d_read_sum, cdiv(B * N * T, BLOCK_B_T_N),
@@ -1845,8 +1872,9 @@ def plan_backward(call):
                 count = B * T * N
                 count2 = max(min(VECTOR, 4), 2)
                 wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                wide2 = count2 * 8 if h_d_parts >= 128 and (h_d_parts <= 1024 and wide <= count2 * 32) else wide
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_d_parts, 1), 4)
-                BLOCK_B, BLOCK_T, BLOCK_N = fill(min(wide, power_below(fewer)), B, T, N)
+                BLOCK_B, BLOCK_T, BLOCK_N = fill(min(wide2, power_below(fewer)), B, T, N)
                 BLOCK_PART = fit(h_d_parts, 1024 // (BLOCK_B * BLOCK_T * BLOCK_N))
                 call.launch(
                     selective_scan_backward_d_read_sum2, cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N),
@@ -1862,8 +1890,9 @@ def plan_backward(call):
             count = B * T * D
             count2 = max(min(VECTOR, 4), 2)
             wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            wide2 = count2 * 8 if h_n_parts >= 128 and (h_n_parts <= 1024 and wide <= count2 * 32) else wide
             fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_n_parts, 1), 4)
-            BLOCK_B, BLOCK_T, BLOCK_D = fill(min(wide, power_below(fewer)), B, T, D)
+            BLOCK_B, BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), B, T, D)
             BLOCK_PART = fit(h_n_parts, 1024 // (BLOCK_B * BLOCK_T * BLOCK_D))
             part8 = call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_step.present or itemsize(d_step) <= 2) and (not d_decay.present or itemsize(d_decay) <= 2) and (not d_write.present or itemsize(d_write) <= 2)
             call.launch(
@@ -1880,8 +1909,9 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, N, d_decay.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if D * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = count * 8 if h_b_parts >= 128 and (h_b_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(D * N // (call.card.multiprocessors * 2), 512 // max(h_b_parts, 1), 4)
-                BLOCK_D_N = fit(D * N, min(wide, power_below(fewer)))
+                BLOCK_D_N = fit(D * N, min(wide2, power_below(fewer)))
                 BLOCK_PART = fit(h_b_parts, 1024 // BLOCK_D_N)
                 call.launch(
                     selective_scan_backward_d_decay_sum, cdiv(D * N, BLOCK_D_N), "d_decay d_decay_sum_parts", D,
@@ -1891,8 +1921,9 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, N, d_decay.strides[0])
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if D * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = count * 8 if h_b_parts >= 128 and (h_b_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(D * N // (call.card.multiprocessors * 2), 512 // max(h_b_parts, 1), 4)
-                BLOCK_D, BLOCK_N = fill(min(wide, power_below(fewer)), D, N)
+                BLOCK_D, BLOCK_N = fill(min(wide2, power_below(fewer)), D, N)
                 BLOCK_PART = fit(h_b_parts, 1024 // (BLOCK_D * BLOCK_N))
                 call.launch(
                     selective_scan_backward_d_decay_sum2, cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N),
@@ -2274,7 +2305,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "fa8ddddf2ad6",
+    "2637988889dd",
     Planner(check_params, bind),
     name="selective_scan_1a9c5dd919d1",
     inputs=("x", "step", "decay", "write", "read", "skip"),

@@ -124,14 +124,14 @@ def soft_margin_loss_mean_forward(
 
 @triton.jit
 def soft_margin_loss_mean_forward_finish(
-    loss_ptr, loss_sum_parts_ptr, S, parts, INDEX: tl.constexpr, real: tl.constexpr,
+    loss_ptr, loss_sum_parts_ptr, S, parts, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
     S, parts = [tl.cast(each, INDEX) for each in (S, parts)]
-    loss_sum_so_far = tl.zeros([1024], real)
-    for part_start in range(0, parts, 1024):
-        part = part_start + tl.arange(0, 1024)
-        loss_sum_parts = tl.load(loss_sum_parts_ptr + part, mask=part < parts, other=0)
+    loss_sum_so_far = tl.zeros([BLOCK_PART], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        loss_sum_parts = tl.load(loss_sum_parts_ptr + part, mask=(part < parts) | (BLOCK_PART == 1), other=0)
         loss_sum_so_far += loss_sum_parts
     loss_sum = tl.sum(loss_sum_so_far)
     tl.store(loss_ptr, divide(loss_sum, S.to(real)))
@@ -199,13 +199,15 @@ def soft_margin_loss_sum_forward(
 
 
 @triton.jit
-def soft_margin_loss_sum_forward_finish(loss_ptr, loss_sum_parts_ptr, parts, INDEX: tl.constexpr, real: tl.constexpr):
+def soft_margin_loss_sum_forward_finish(
+    loss_ptr, loss_sum_parts_ptr, parts, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
     # Combines the partial results in a fixed order.
     parts = tl.cast(parts, INDEX)
-    loss_so_far = tl.zeros([1024], real)
-    for part_start in range(0, parts, 1024):
-        part = part_start + tl.arange(0, 1024)
-        loss_sum_parts = tl.load(loss_sum_parts_ptr + part, mask=part < parts, other=0)
+    loss_so_far = tl.zeros([BLOCK_PART], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        loss_sum_parts = tl.load(loss_sum_parts_ptr + part, mask=(part < parts) | (BLOCK_PART == 1), other=0)
         loss_so_far += loss_sum_parts
     loss = tl.sum(loss_so_far)
     tl.store(loss_ptr, loss)
@@ -324,9 +326,12 @@ def plan_forward_mean(call):
         num_warps=8,
     )
     if loss_sum_parts > 1:
+        count = 32 if power_above(loss_sum_parts) >= 16384 else 8
+        BLOCK_PART = count * 32 * 4
+        warps = min(count, call.card.most_warps)
         call.launch(
-            soft_margin_loss_mean_forward_finish, 1, "loss loss_sum_parts", S, loss_sum_parts, INDEX, call.wide,
-            num_warps=8,
+            soft_margin_loss_mean_forward_finish, 1, "loss loss_sum_parts", S, loss_sum_parts, BLOCK_PART, INDEX,
+            call.wide, num_warps=warps,
         )
 
 
@@ -362,9 +367,12 @@ def plan_forward_sum(call):
         num_warps=8,
     )
     if loss_sum_parts > 1:
+        count = 32 if power_above(loss_sum_parts) >= 16384 else 8
+        BLOCK_PART = count * 32 * 4
+        warps = min(count, call.card.most_warps)
         call.launch(
-            soft_margin_loss_sum_forward_finish, 1, "loss loss_sum_parts", loss_sum_parts, INDEX, call.wide,
-            num_warps=8,
+            soft_margin_loss_sum_forward_finish, 1, "loss loss_sum_parts", loss_sum_parts, BLOCK_PART, INDEX, call.wide,
+            num_warps=warps,
         )
 
 
@@ -442,6 +450,11 @@ class CallError(ValueError):
 
 
 FLOATS = "float32", "float16", "bfloat16", "float64"
+
+
+def power_above(number):
+    """The least power of two that is not under the number."""
+    return 1 << max(number - 1, 0).bit_length()
 
 
 def power_below(number):
@@ -856,7 +869,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted)(
-    "d2a48d76a87d",
+    "d020d4210f14",
     Planner(check_params, bind),
     name="soft_margin_loss_e3ec8fe07655",
     inputs=("x", "target"),

@@ -311,7 +311,7 @@ def softmax_backward_looped(
         d_y2 = tl.load(d_y_ptr + (d_y_offset + d2 * d_y_stride_1), mask=mask2, other=0, eviction_policy="evict_last").to(real)
         x2 = tl.load(x_ptr + (x_offset + d2 * x_stride_1), mask=mask2, other=0, eviction_policy="evict_last").to(real)
         y = maybe_rough_exp(x2 - top_max, ROUGH) / total
-        d_total_sum_so_far += tl.where(d_inside2, d_y2 * y, 0.0)
+        d_total_sum_so_far = tl.where(d_inside2, d_total_sum_so_far + d_y2 * y, d_total_sum_so_far)
     d_total_sum = tl.sum(d_total_sum_so_far, 1, keep_dims=True)
     d_total = tl.where(D > 0, -(divide(tl.full((), 1.0, real), total) * d_total_sum), 0.0)
     d_x_offset = locate(b, B_sizes, d_x_strides, VECTOR)
@@ -353,7 +353,7 @@ def softmax_backward_d_total_sum(
         d_y = tl.load(d_y_ptr + (d_y_offset + d * d_y_stride_1), mask=mask, other=0).to(real)
         x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=mask, other=0).to(real)
         y = maybe_rough_exp(x - top_max, ROUGH) / total
-        d_total_sum_so_far += tl.where(d_inside, d_y * y, 0.0)
+        d_total_sum_so_far = tl.where(d_inside, d_total_sum_so_far + d_y * y, d_total_sum_so_far)
     d_total_sum = tl.sum(d_total_sum_so_far, 1, keep_dims=True)
     tl.store(d_total_sum_parts_ptr + (part * B + b), d_total_sum, mask=b_inside)
 
@@ -431,7 +431,7 @@ def plan_forward(call):
         VECTOR = math.gcd(8, D, *x_strides, *y_strides)
         width = power_above(D)
         fits = width <= 32768
-        row_warps = max(min(width // 512, 32), 4)
+        row_warps = 1 if width == 512 and B * D >= 1048576 else max(min(width // 512, 32), 4)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
         per_thread = max(vector, 2) if B * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
         b_block = power_below(row_warps * per_thread * 32 // width)
@@ -464,8 +464,9 @@ def plan_forward(call):
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if top_max_parts >= 128 and (top_max_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // top_max_parts, 4)
-        BLOCK_B = fit(B, min(wide, power_below(fewer)))
+        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
         BLOCK_PART = fit(top_max_parts, 1024 // BLOCK_B)
         call.launch(
             softmax_forward_top_max_finish, cdiv(B, BLOCK_B), "top_max top_max_parts", B, top_max_parts, B_sizes,
@@ -485,8 +486,9 @@ def plan_forward(call):
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if total_parts >= 128 and (total_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // total_parts, 4)
-        BLOCK_B = fit(B, min(wide, power_below(fewer)))
+        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
         BLOCK_PART = fit(total_parts, 1024 // BLOCK_B)
         call.launch(
             softmax_forward_total_finish, cdiv(B, BLOCK_B), "total total_parts", B, total_parts, B_sizes, total_strides,
@@ -514,7 +516,7 @@ def plan_backward(call):
         VECTOR = math.gcd(8, D, *d_y_strides, *x_strides, *d_x_strides)
         width = power_above(D)
         fits = width <= 16384
-        row_warps = max(min(width // 512, 32), 4)
+        row_warps = 1 if width == 512 and B * D >= 1048576 else max(min(width // 512, 32), 4)
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
         per_thread = max(vector, 2) if B * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
         b_block = power_below(row_warps * per_thread * 32 // width)
@@ -556,8 +558,9 @@ def plan_backward(call):
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if d_total_sum_parts >= 128 and (d_total_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // d_total_sum_parts, 4)
-        BLOCK_B = fit(B, min(wide, power_below(fewer)))
+        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
         BLOCK_PART = fit(d_total_sum_parts, 1024 // BLOCK_B)
         call.allocate("d_total_sum", B, call.wide)
         call.launch(
@@ -965,7 +968,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "ad23d7ced07e",
+    "651c14e18efc",
     Planner(check_params, bind),
     name="softmax_2fefe0fbb8e7",
     inputs=("x",),

@@ -323,6 +323,7 @@ __global__ void __launch_bounds__(128) top_k_router_forward_moe_expert_order_run
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
     load<4>(&logits[n_slot][0], logits_ptr + ((n + n_slot) * E + (e_outer_index + e_inner)), n + n_slot < N && e_outer_inside && e_outer_index + e_inner < E);
   }
+  const int E_count5 = minimum(E_count2 * 8, E);
   int index4[4][4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
@@ -353,7 +354,6 @@ __global__ void __launch_bounds__(128) top_k_router_forward_moe_expert_order_run
   }
   const bool test8 = E > 32;
   long long index9[4][4];
-  bool test11[4][4];
   bool test12[4][4];
   bool mask4[4][4];
   #pragma unroll
@@ -361,23 +361,22 @@ __global__ void __launch_bounds__(128) top_k_router_forward_moe_expert_order_run
     #pragma unroll
     for (int e_inner_slot = 0; e_inner_slot < 4; ++e_inner_slot) {
       index9[n_slot][e_inner_slot] = static_cast<long long>(e_outer * 8) + sum_so_far[n_slot][e_inner_slot];
-      test11[n_slot][e_inner_slot] = index9[n_slot][e_inner_slot] < static_cast<long long>(minimum(E_count2 * 8, E));
       test12[n_slot][e_inner_slot] = sum_so_far[n_slot][e_inner_slot] < 8;
-      mask4[n_slot][e_inner_slot] = int(test8) * 2 > 0 && test8 && n + n_slot < N && e_outer_inside && e_outer_index + (e_inner + e_inner_slot) < E && index9[n_slot][e_inner_slot] >= 0 && test11[n_slot][e_inner_slot] && test12[n_slot][e_inner_slot];
+      mask4[n_slot][e_inner_slot] = int(test8) * 2 > 0 && test8 && n + n_slot < N && e_outer_inside && e_outer_index + (e_inner + e_inner_slot) < E && index9[n_slot][e_inner_slot] >= 0 && index9[n_slot][e_inner_slot] < static_cast<long long>(E_count5) && test12[n_slot][e_inner_slot];
     }
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
     #pragma unroll
     for (int e_inner_slot = 0; e_inner_slot < 4; ++e_inner_slot) {
-      if (mask4[n_slot][e_inner_slot]) expert_order_keys_ptr[(n + n_slot) * minimum(floor_divide(E + 31, 32) * 8, E) + index9[n_slot][e_inner_slot]] = convert<int>(index4[n_slot][e_inner_slot]);
+      if (mask4[n_slot][e_inner_slot]) expert_order_keys_ptr[(n + n_slot) * E_count5 + index9[n_slot][e_inner_slot]] = convert<int>(index4[n_slot][e_inner_slot]);
     }
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
     #pragma unroll
     for (int e_inner_slot = 0; e_inner_slot < 4; ++e_inner_slot) {
-      if (n + n_slot < N && e_outer_inside && e_outer_index + (e_inner + e_inner_slot) < E && index9[n_slot][e_inner_slot] >= 0 && test11[n_slot][e_inner_slot] && test12[n_slot][e_inner_slot]) expert_order_positions_ptr[(n + n_slot) * minimum(floor_divide(E + 31, 32) * 8, E) + index9[n_slot][e_inner_slot]] = convert<int>(static_cast<long long>(e_outer_index + (e_inner + e_inner_slot)));
+      if (n + n_slot < N && e_outer_inside && e_outer_index + (e_inner + e_inner_slot) < E && index9[n_slot][e_inner_slot] >= 0 && index9[n_slot][e_inner_slot] < static_cast<long long>(E_count5) && test12[n_slot][e_inner_slot]) expert_order_positions_ptr[(n + n_slot) * E_count5 + index9[n_slot][e_inner_slot]] = convert<int>(static_cast<long long>(e_outer_index + (e_inner + e_inner_slot)));
     }
   }
 }
@@ -397,21 +396,21 @@ __global__ void __launch_bounds__(64) top_k_router_forward_moe_expert_order_merg
   const int n = program / by_run_tiles;
   const bool run_inside = run < count + 1;
   int ahead_before = 0;
+  const int E_count5 = minimum(((E + 31) >> 5) * 8, E);
   const int expert_order_merge_count = expert_order_merge & 1;
   const bool test = E > 32;
-  const int E_count3 = int(test) * 2;
-  const bool test2 = expert_order_merge_count < E_count3;
-  const int E_count7 = minimum(((E + 31) >> 5) * 8, E);
+  const int E_count7 = int(test) * 2;
+  const bool test2 = expert_order_merge_count < E_count7;
   const int E_count9 = minimum(factor + 1, 2);
   const int run_index2 = run * 8;
   const int index6 = run_index2 + place;
-  const bool test5 = index6 < E_count7;
+  const bool test5 = index6 < E_count5;
   int expert_order_keys2;
-  load<1>(&expert_order_keys2, expert_order_keys_ptr + (expert_order_merge_count * (minimum(floor_divide(E + 31, 32) * 8, E) * N) + n * minimum(floor_divide(E + 31, 32) * 8, E) + index6), test2 && run_inside && test5);
+  load<1>(&expert_order_keys2, expert_order_keys_ptr + (expert_order_merge_count * (E_count5 * N) + n * E_count5 + index6), test2 && run_inside && test5);
   int expert_order_positions;
-  load<1>(&expert_order_positions, expert_order_positions_ptr + (expert_order_merge_count * (minimum(floor_divide(E + 31, 32) * 8, E) * N) + n * minimum(floor_divide(E + 31, 32) * 8, E) + index6), expert_order_merge_count < E_count9 && run_inside && test5);
+  load<1>(&expert_order_positions, expert_order_positions_ptr + (expert_order_merge_count * (E_count5 * N) + n * E_count5 + index6), expert_order_merge_count < E_count9 && run_inside && test5);
   const int expert_order_merge_count2 = 1 - expert_order_merge_count;
-  const bool test12 = expert_order_merge_count2 < E_count3;
+  const bool test12 = expert_order_merge_count2 < E_count7;
   const bool test16 = expert_order_merge_count2 < E_count9;
   const int run_index = run & 1;
   const bool run_test = run_index == 1;
@@ -425,14 +424,14 @@ __global__ void __launch_bounds__(64) top_k_router_forward_moe_expert_order_merg
     const int index2 = minimum(shift_left(1, 3 - halving_start) + ahead_before, run_index10);
     const int index5 = run_index2 + index2 + 7 - run_index11;
     int expert_order_keys;
-    load<1>(&expert_order_keys, expert_order_keys_ptr + (expert_order_merge_count * (minimum(floor_divide(E + 31, 32) * 8, E) * N) + n * minimum(floor_divide(E + 31, 32) * 8, E) + index5), test2 && run_inside && index5 >= 0 && index5 < E_count7);
+    load<1>(&expert_order_keys, expert_order_keys_ptr + (expert_order_merge_count * (E_count5 * N) + n * E_count5 + index5), test2 && run_inside && index5 >= 0 && index5 < E_count5);
     const int ahead = (run_test && expert_order_keys <= expert_order_keys2) || (run_test2 && expert_order_keys < expert_order_keys2) ? index2 : ahead_before;
     if (halving_start == 3) {
       const int index9 = run_index13 + ahead + place;
-      const bool test13 = index9 < E_count7;
+      const bool test13 = index9 < E_count5;
       const bool test15 = ahead + place < 8;
-      if (test12 && test && run_inside && test13 && test14 && test15) expert_order_keys_ptr[expert_order_merge_count2 * (minimum(floor_divide(E + 31, 32) * 8, E) * N) + n * minimum(floor_divide(E + 31, 32) * 8, E) + index9] = convert<int>(static_cast<long long>(expert_order_keys2));
-      if (test16 && run_inside && test13 && test14 && test15) expert_order_positions_ptr[expert_order_merge_count2 * (minimum(floor_divide(E + 31, 32) * 8, E) * N) + n * minimum(floor_divide(E + 31, 32) * 8, E) + index9] = convert<int>(static_cast<long long>(expert_order_positions));
+      if (test12 && test && run_inside && test13 && test14 && test15) expert_order_keys_ptr[expert_order_merge_count2 * (E_count5 * N) + n * E_count5 + index9] = convert<int>(static_cast<long long>(expert_order_keys2));
+      if (test16 && run_inside && test13 && test14 && test15) expert_order_positions_ptr[expert_order_merge_count2 * (E_count5 * N) + n * E_count5 + index9] = convert<int>(static_cast<long long>(expert_order_positions));
     }
     ahead_before = ahead;
   }
@@ -447,17 +446,18 @@ __global__ void __launch_bounds__(128) top_k_router_forward_moe_expert_order(
   const int thread = threadIdx.x;
   const int n_lane = thread / 2;
   const int k_lane = thread % 2;
-  const int E_count = factor & 1;
+  const int E_count4 = minimum(((E + 31) >> 5) * 8, E);
+  const int E_count5 = factor & 1;
   const int n = program * 64 + n_lane;
   const bool n_inside = n < N;
   const int k = k_lane * 4;
   bool mask[4];
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    mask[k_slot] = E_count < minimum(factor + 1, 2) && n_inside && k + k_slot < minimum(((E + 31) >> 5) * 8, E);
+    mask[k_slot] = E_count5 < minimum(factor + 1, 2) && n_inside && k + k_slot < E_count4;
   }
   int expert_order_positions[4];
-  load<4>(&expert_order_positions[0], expert_order_positions_ptr + (E_count * (minimum(floor_divide(E + 31, 32) * 8, E) * N) + n * minimum(floor_divide(E + 31, 32) * 8, E) + k), mask[0]);
+  load<4>(&expert_order_positions[0], expert_order_positions_ptr + (E_count5 * (E_count4 * N) + n * E_count4 + k), mask[0]);
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; k_slot += 2) {
     if (n_inside) store<2>(expert_order_ptr + (n * 8 + (k + k_slot)), &expert_order_positions[k_slot]);
@@ -534,8 +534,9 @@ __global__ void __launch_bounds__(256) top_k_router_forward_expert_order_runs(
   for (int e_inner_slot = 0; e_inner_slot < 8; e_inner_slot += VECTOR) {
     load_data<VECTOR>(&logits[e_inner_slot], logits_ptr + (n * logits_stride_0 + (e_outer_index + (e_inner + e_inner_slot / VECTOR * (VECTOR * 4))) * unit_stride<VECTOR>(logits_stride_1)), n_inside && e_outer_inside && e_outer_index + (e_inner + e_inner_slot / VECTOR * (VECTOR * 4)) < E);
   }
-  const Index expert_order_keys_stride = minimum(E_count * minimum(top, 32), E);
   const Index top_count = minimum(top, 32);
+  const Index count2 = minimum(E_count * top_count, E);
+  const Index expert_order_keys_stride = count2;
   long long index4[8];
   #pragma unroll
   for (int e_inner_slot = 0; e_inner_slot < 8; ++e_inner_slot) {
@@ -555,15 +556,13 @@ __global__ void __launch_bounds__(256) top_k_router_forward_expert_order_runs(
   }
   const bool test8 = E > 32;
   long long index9[8];
-  bool test11[8];
   bool test12[8];
   bool mask4[8];
   #pragma unroll
   for (int e_inner_slot = 0; e_inner_slot < 8; ++e_inner_slot) {
     index9[e_inner_slot] = static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(e_outer * top_count)) + (sum_so_far[e_inner_slot]));
-    test11[e_inner_slot] = index9[e_inner_slot] < static_cast<long long>(minimum(E_count * top_count, E));
     test12[e_inner_slot] = sum_so_far[e_inner_slot] < static_cast<long long>(top);
-    mask4[e_inner_slot] = int(test8) * 2 > 0 && test8 && n_inside && e_outer_inside && e_outer_index + (e_inner + (e_inner_slot / VECTOR * (VECTOR * 4) + e_inner_slot % VECTOR)) < E && index9[e_inner_slot] >= 0 && test11[e_inner_slot] && test12[e_inner_slot];
+    mask4[e_inner_slot] = int(test8) * 2 > 0 && test8 && n_inside && e_outer_inside && e_outer_index + (e_inner + (e_inner_slot / VECTOR * (VECTOR * 4) + e_inner_slot % VECTOR)) < E && index9[e_inner_slot] >= 0 && index9[e_inner_slot] < static_cast<long long>(count2) && test12[e_inner_slot];
   }
   #pragma unroll
   for (int e_inner_slot = 0; e_inner_slot < 8; ++e_inner_slot) {
@@ -571,7 +570,7 @@ __global__ void __launch_bounds__(256) top_k_router_forward_expert_order_runs(
   }
   #pragma unroll
   for (int e_inner_slot = 0; e_inner_slot < 8; ++e_inner_slot) {
-    if (n_inside && e_outer_inside && e_outer_index + (e_inner + (e_inner_slot / VECTOR * (VECTOR * 4) + e_inner_slot % VECTOR)) < E && index9[e_inner_slot] >= 0 && test11[e_inner_slot] && test12[e_inner_slot]) expert_order_positions_ptr[n * expert_order_keys_stride + index9[e_inner_slot]] = e_outer_index + (e_inner + (e_inner_slot / VECTOR * (VECTOR * 4) + e_inner_slot % VECTOR));
+    if (n_inside && e_outer_inside && e_outer_index + (e_inner + (e_inner_slot / VECTOR * (VECTOR * 4) + e_inner_slot % VECTOR)) < E && index9[e_inner_slot] >= 0 && index9[e_inner_slot] < static_cast<long long>(count2) && test12[e_inner_slot]) expert_order_positions_ptr[n * expert_order_keys_stride + index9[e_inner_slot]] = e_outer_index + (e_inner + (e_inner_slot / VECTOR * (VECTOR * 4) + e_inner_slot % VECTOR));
   }
 }
 

@@ -68,6 +68,20 @@ def floor_divide(a, b):
 
 
 @triton.jit
+def load_in_order(pointers, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+
+
+@triton.jit
+def store_in_order(pointers, value, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+
+
+@triton.jit
 def saturate(x, pointer):
     bits: tl.constexpr = pointer.dtype.element_ty.primitive_bitwidth
     least: tl.constexpr = -(2 ** (bits - 1)) if pointer.dtype.element_ty.is_int_signed() else 0
@@ -139,14 +153,15 @@ def top_k_router_forward_expert_order_runs(
     logits = tl.load(logits_ptr + (n * logits_stride_0 + e * logits_stride_1), mask=n_inside & e_inside, other=0).to(real)
     top_count = tl.minimum(top, 4096)
     keys, positions = sort_pairs(-ordinal(logits) - 1, tl.zeros([BLOCK_N, BLOCK_E], INDEX) + e, n_inside & e_inside, top_count)
+    count2 = tl.minimum(((E + 4095) >> 12) * top_count, E)
     test = E > 4096
     e_index3 = e & 4095
     e_index4 = (e >> 12) * top_count + e_index3
-    e_test = e_index4 < tl.minimum(((E + 4095) >> 12) * top_count, E)
+    e_test = e_index4 < count2
     e_test2 = e_index3 < top
     mask2 = (test.to(tl.int32) * 2 > 0) & test & n_inside & e_inside & e_test & e_test2
-    tl.store(expert_order_keys_ptr + (n * tl.minimum(floor_divide(E + 4095, 4096) * tl.minimum(top, 4096), E) + e_index4), keys, mask=mask2)
-    tl.store(expert_order_positions_ptr + (n * tl.minimum(floor_divide(E + 4095, 4096) * tl.minimum(top, 4096), E) + e_index4), positions, mask=n_inside & e_inside & e_test & e_test2)
+    tl.store(expert_order_keys_ptr + (n * count2 + e_index4), keys, mask=mask2)
+    tl.store(expert_order_positions_ptr + (n * count2 + e_index4), positions, mask=n_inside & e_inside & e_test & e_test2)
 
 
 @triton.jit
@@ -253,158 +268,85 @@ def top_k_router_forward_weight_max(
     # weight_sum[n] = sum(exp(chosen[n, j] - detach(weight_max[n])) for j in top)
     # weight[n, k] = exp(chosen[n, k] - (detach(weight_max[n]) if isinf(detach(weight_max[n])) else
     #     detach(weight_max[n]) + log(weight_sum[n])))
-    E, N, top = [tl.cast(each, INDEX) for each in (E, N, top)]
+    E, N, expert_order_stride_1, top = [tl.cast(each, INDEX) for each in (E, N, expert_order_stride_1, top)]
+    weight_stride_1 = tl.cast(weight_stride_1, INDEX)
     program = tl.program_id(0).to(INDEX)
-    j = tl.arange(0, BLOCK_J).to(INDEX)[None, :]
-    j_inside = j < top
-    n = program * BLOCK_N + tl.arange(0, BLOCK_N)[:, None]
+    n = program * BLOCK_N + tl.arange(0, BLOCK_N)
     n_inside = (n < N) | (BLOCK_N == 1)
-    mask = j_inside & n_inside
-    expert_order = tl.load(expert_order_ptr + (n * expert_order_stride_0 + j * expert_order_stride_1), mask=mask, other=0)
-    logits = tl.load(logits_ptr + (n * logits_stride_0 + expert_order * logits_stride_1), mask=j_inside & n_inside & (expert_order >= 0) & (expert_order < tl.cast(E, tl.int64)), other=0).to(real)
-    weight_max = tl.reduce(tl.where(j_inside, logits, float("-inf")), 1, maximum, keep_dims=True)
-    weight_sum = tl.sum(tl.where(j_inside, maybe_rough_exp(logits - weight_max, ROUGH), 0.0), 1, keep_dims=True)
-    tl.store(weight_max_ptr + n * weight_max_stride_0, weight_max, mask=n_inside)
-    tl.store(weight_sum_ptr + n * weight_sum_stride_0, weight_sum, mask=n_inside)
-    weight = maybe_rough_exp(logits - tl.where(tl.abs(weight_max) == float("inf"), weight_max, weight_max + libdevice.log(weight_sum)), ROUGH)
-    tl.store(weight_ptr + (n * weight_stride_0 + j * weight_stride_1), weight, mask=mask)
-
-
-@triton.jit
-def top_k_router_forward_weight_max_looped(
-    logits_ptr, weight_ptr, expert_order_ptr, weight_max_ptr, weight_sum_ptr, E, N, logits_stride_0, logits_stride_1,
-    weight_max_stride_0, weight_sum_stride_0, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr,
-    expert_order_stride_0: tl.constexpr, expert_order_stride_1: tl.constexpr, top: tl.constexpr,
-    weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-    ROUGH: tl.constexpr,
-):
-    # chosen[n, k] = logits[n, expert[n, k]]
-    # weight_max[n] = max(chosen[n, j] for j in top)
-    # weight_sum[n] = sum(exp(chosen[n, j] - detach(weight_max[n])) for j in top)
-    # weight[n, k] = exp(chosen[n, k] - (detach(weight_max[n]) if isinf(detach(weight_max[n])) else
-    #     detach(weight_max[n]) + log(weight_sum[n])))
-    E, N, top = [tl.cast(each, INDEX) for each in (E, N, top)]
-    program = tl.program_id(0).to(INDEX)
-    n = program * BLOCK_N + tl.arange(0, BLOCK_N)[:, None]
-    n_inside = (n < N) | (BLOCK_N == 1)
-    weight_sum_top = tl.zeros([BLOCK_N, BLOCK_J], real) + lowest(real)
-    weight_sum_so_far = tl.zeros([BLOCK_N, BLOCK_J], real)
+    weight_sum_top = tl.zeros([BLOCK_N], real) + lowest(real)
+    weight_sum_so_far = tl.zeros([BLOCK_N], real)
     for j_start in range(0, top, BLOCK_J):
-        j = j_start + tl.arange(0, BLOCK_J)[None, :]
-        j_inside = (j < top) | (top % BLOCK_J == 0)
-        expert_order = tl.load(expert_order_ptr + (n * expert_order_stride_0 + j * expert_order_stride_1), mask=n_inside & j_inside, other=0, eviction_policy="evict_last")
-        logits = tl.load(logits_ptr + (n * logits_stride_0 + expert_order * logits_stride_1), mask=n_inside & j_inside & (expert_order >= 0) & (expert_order < tl.cast(E, tl.int64)), other=0, eviction_policy="evict_last").to(real)
-        element = tl.where(j_inside, logits, float("-inf"))
-        smaller = maybe_rough_exp(-tl.abs(element - weight_sum_top), ROUGH)
-        weight_sum_so_far = tl.where(element > weight_sum_top, weight_sum_so_far * smaller + 1.0, weight_sum_so_far + smaller)
-        weight_sum_top = maximum(weight_sum_top, element)
+        for j_turn in tl.static_range(BLOCK_J):
+            j = j_start + j_turn
+            j_inside = (j < top) | (top % BLOCK_J == 0)
+            expert_order = tl.load(expert_order_ptr + n * expert_order_stride_0 + j * expert_order_stride_1, mask=j_inside & n_inside, other=0)
+            logits = tl.load(logits_ptr + (n * logits_stride_0 + expert_order * logits_stride_1), mask=j_inside & n_inside & (expert_order >= 0) & (expert_order < tl.cast(E, tl.int64)), other=0).to(real)
+            element = tl.where(j_inside, logits, float("-inf"))
+            smaller = maybe_rough_exp(-tl.abs(element - weight_sum_top), ROUGH)
+            weight_sum_so_far = tl.where(element > weight_sum_top, weight_sum_so_far * smaller + 1.0, weight_sum_so_far + smaller)
+            weight_sum_top = maximum(weight_sum_top, element)
     tops = tl.where(weight_sum_so_far == 0.0, float("-inf"), weight_sum_top)
-    weight_max = tl.reduce(tops, 1, maximum, keep_dims=True)
-    weight_sum = tl.sum(weight_sum_so_far * maybe_rough_exp(tops - weight_max, ROUGH), 1, keep_dims=True)
-    tl.store(weight_max_ptr + n * weight_max_stride_0, weight_max, mask=n_inside)
+    weight_sum = weight_sum_so_far * maybe_rough_exp(tops - tops, ROUGH)
+    tl.store(weight_max_ptr + n * weight_max_stride_0, tops, mask=n_inside)
     tl.store(weight_sum_ptr + n * weight_sum_stride_0, weight_sum, mask=n_inside)
-    chosen = tl.where(tl.abs(weight_max) == float("inf"), weight_max, weight_max + libdevice.log(weight_sum))
+    chosen = tl.where(tl.abs(tops) == float("inf"), tops, tops + libdevice.log(weight_sum))
     for j_start2 in range(0, top, BLOCK_J):
-        j2 = j_start2 + tl.arange(0, BLOCK_J)[None, :]
-        j_inside2 = (j2 < top) | (top % BLOCK_J == 0)
-        mask3 = n_inside & j_inside2
-        expert_order2 = tl.load(expert_order_ptr + (n * expert_order_stride_0 + j2 * expert_order_stride_1), mask=mask3, other=0, eviction_policy="evict_first")
-        logits2 = tl.load(logits_ptr + (n * logits_stride_0 + expert_order2 * logits_stride_1), mask=n_inside & j_inside2 & (expert_order2 >= 0) & (expert_order2 < tl.cast(E, tl.int64)), other=0, eviction_policy="evict_first").to(real)
-        weight = maybe_rough_exp(logits2 - chosen, ROUGH)
-        tl.store(weight_ptr + (n * weight_stride_0 + j2 * weight_stride_1), weight, mask=mask3)
+        for j_turn2 in tl.static_range(BLOCK_J):
+            j2 = j_start2 + j_turn2
+            j_inside2 = (j2 < top) | (top % BLOCK_J == 0)
+            mask3 = j_inside2 & n_inside
+            expert_order2 = tl.load(expert_order_ptr + n * expert_order_stride_0 + j2 * expert_order_stride_1, mask=mask3, other=0)
+            logits2 = tl.load(logits_ptr + (n * logits_stride_0 + expert_order2 * logits_stride_1), mask=j_inside2 & n_inside & (expert_order2 >= 0) & (expert_order2 < tl.cast(E, tl.int64)), other=0).to(real)
+            weight = maybe_rough_exp(logits2 - chosen, ROUGH)
+            tl.store(weight_ptr + n * weight_stride_0 + j2 * weight_stride_1, weight, mask=mask3)
 
 
 @triton.jit
 def top_k_router_forward_weight_max2(
-    logits_ptr, expert_order_ptr, weight_max_parts_ptr, E, N, logits_stride_0, logits_stride_1, parts,
-    BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, expert_order_stride_0: tl.constexpr,
-    expert_order_stride_1: tl.constexpr, top: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    logits_ptr, expert_order_ptr, weight_max_ptr, E, N, logits_stride_0, logits_stride_1, weight_max_stride_0,
+    BLOCK_J: tl.constexpr, expert_order_stride_0: tl.constexpr, expert_order_stride_1: tl.constexpr, top: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
 ):
-    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # chosen[n, k] = logits[n, expert[n, k]]
     # weight_max[n] = max(chosen[n, j] for j in top)
-    E, N, parts, top = [tl.cast(each, INDEX) for each in (E, N, parts, top)]
+    E, N, expert_order_stride_1, top = [tl.cast(each, INDEX) for each in (E, N, expert_order_stride_1, top)]
     program = tl.program_id(0).to(INDEX)
-    n = program // parts * BLOCK_N + tl.arange(0, BLOCK_N)[:, None]
-    part = program % parts
-    n_inside = (n < N) | (BLOCK_N == 1)
-    weight_max_so_far = tl.full([BLOCK_N, BLOCK_J], float("-inf"), real)
-    for tile in range(part, tl.cdiv(top, BLOCK_J), parts):
-        j = tile * BLOCK_J + tl.arange(0, BLOCK_J)[None, :]
-        j_inside = (j < top) | (top % BLOCK_J == 0)
-        expert_order = tl.load(expert_order_ptr + (n * expert_order_stride_0 + j * expert_order_stride_1), mask=n_inside & j_inside, other=0)
-        logits = tl.load(logits_ptr + (n * logits_stride_0 + expert_order * logits_stride_1), mask=n_inside & j_inside & (expert_order >= 0) & (expert_order < tl.cast(E, tl.int64)), other=0).to(real)
-        weight_max_so_far = maximum(weight_max_so_far, tl.where(j_inside, logits, float("-inf")))
-    weight_max = tl.reduce(weight_max_so_far, 1, maximum, keep_dims=True)
-    tl.store(weight_max_parts_ptr + (part * N + n), weight_max, mask=n_inside)
-
-
-@triton.jit
-def top_k_router_forward_weight_max_finish(
-    weight_max_ptr, weight_max_parts_ptr, N, parts, weight_max_stride_0, BLOCK_N: tl.constexpr,
-    BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-):
-    # Combines the partial results in a fixed order.
-    N, parts = [tl.cast(each, INDEX) for each in (N, parts)]
-    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
-    program = tl.program_id(0).to(INDEX)
-    n = program * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
-    n_inside = (n < N) | (BLOCK_N == 1)
-    weight_max_so_far = tl.full([BLOCK_PART, BLOCK_N], float("-inf"), real)
-    for part_start in range(0, parts, BLOCK_PART):
-        part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        part_inside = (part < parts) | (BLOCK_PART == 1)
-        weight_max_parts = tl.load(weight_max_parts_ptr + (part * N + n), mask=n_inside & part_inside, other=0)
-        weight_max_so_far = maximum(weight_max_so_far, tl.where(part_inside, weight_max_parts, float("-inf")))
-    weight_max = tl.reduce(weight_max_so_far, 0, maximum, keep_dims=True)
-    tl.store(weight_max_ptr + n * weight_max_stride_0, weight_max, mask=n_inside)
+    n = program * 512 + tl.arange(0, 512)
+    n_inside = n < N
+    weight_max_so_far = tl.full([512], float("-inf"), real)
+    for j_start in range(0, top, BLOCK_J):
+        for j_turn in tl.static_range(BLOCK_J):
+            j = j_start + j_turn
+            j_inside = (j < top) | (top % BLOCK_J == 0)
+            expert_order = tl.load(expert_order_ptr + n * expert_order_stride_0 + j * expert_order_stride_1, mask=j_inside & n_inside, other=0)
+            logits = tl.load(logits_ptr + (n * logits_stride_0 + expert_order * logits_stride_1), mask=j_inside & n_inside & (expert_order >= 0) & (expert_order < tl.cast(E, tl.int64)), other=0).to(real)
+            weight_max_so_far = maximum(weight_max_so_far, tl.where(j_inside, logits, float("-inf")))
+    tl.store(weight_max_ptr + n * weight_max_stride_0, weight_max_so_far, mask=n_inside)
 
 
 @triton.jit
 def top_k_router_forward_weight_sum(
-    logits_ptr, expert_order_ptr, weight_max_ptr, weight_sum_parts_ptr, E, N, logits_stride_0, logits_stride_1, parts,
-    weight_max_stride_0, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, expert_order_stride_0: tl.constexpr,
+    logits_ptr, expert_order_ptr, weight_max_ptr, weight_sum_ptr, E, N, logits_stride_0, logits_stride_1,
+    weight_max_stride_0, weight_sum_stride_0, BLOCK_J: tl.constexpr, expert_order_stride_0: tl.constexpr,
     expert_order_stride_1: tl.constexpr, top: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
     ROUGH: tl.constexpr,
 ):
-    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # chosen[n, k] = logits[n, expert[n, k]]
     # weight_sum[n] = sum(exp(chosen[n, j] - detach(weight_max[n])) for j in top)
-    E, N, parts, top = [tl.cast(each, INDEX) for each in (E, N, parts, top)]
+    E, N, expert_order_stride_1, top = [tl.cast(each, INDEX) for each in (E, N, expert_order_stride_1, top)]
     program = tl.program_id(0).to(INDEX)
-    n = program // parts * BLOCK_N + tl.arange(0, BLOCK_N)[:, None]
-    part = program % parts
-    n_inside = (n < N) | (BLOCK_N == 1)
-    weight_sum_so_far = tl.zeros([BLOCK_N, BLOCK_J], real)
+    n = program * 512 + tl.arange(0, 512)
+    n_inside = n < N
+    weight_sum_so_far = tl.zeros([512], real)
     weight_max = tl.load(weight_max_ptr + n * weight_max_stride_0, mask=n_inside, other=0)
-    for tile in range(part, tl.cdiv(top, BLOCK_J), parts):
-        j = tile * BLOCK_J + tl.arange(0, BLOCK_J)[None, :]
-        j_inside = (j < top) | (top % BLOCK_J == 0)
-        expert_order = tl.load(expert_order_ptr + (n * expert_order_stride_0 + j * expert_order_stride_1), mask=n_inside & j_inside, other=0)
-        logits = tl.load(logits_ptr + (n * logits_stride_0 + expert_order * logits_stride_1), mask=n_inside & j_inside & (expert_order >= 0) & (expert_order < tl.cast(E, tl.int64)), other=0).to(real)
-        weight_sum_so_far += tl.where(j_inside, maybe_rough_exp(logits - weight_max, ROUGH), 0.0)
-    weight_sum = tl.sum(weight_sum_so_far, 1, keep_dims=True)
-    tl.store(weight_sum_parts_ptr + (part * N + n), weight_sum, mask=n_inside)
-
-
-@triton.jit
-def top_k_router_forward_weight_sum_finish(
-    weight_sum_ptr, weight_sum_parts_ptr, N, parts, weight_sum_stride_0, BLOCK_N: tl.constexpr,
-    BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-):
-    # Combines the partial results in a fixed order.
-    N, parts = [tl.cast(each, INDEX) for each in (N, parts)]
-    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
-    program = tl.program_id(0).to(INDEX)
-    n = program * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
-    n_inside = (n < N) | (BLOCK_N == 1)
-    weight_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N], real)
-    for part_start in range(0, parts, BLOCK_PART):
-        part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        weight_sum_parts = tl.load(weight_sum_parts_ptr + (part * N + n), mask=n_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
-        weight_sum_so_far += weight_sum_parts
-    weight_sum = tl.sum(weight_sum_so_far, 0, keep_dims=True)
-    tl.store(weight_sum_ptr + n * weight_sum_stride_0, weight_sum, mask=n_inside)
+    for j_start in range(0, top, BLOCK_J):
+        for j_turn in tl.static_range(BLOCK_J):
+            j = j_start + j_turn
+            j_inside = (j < top) | (top % BLOCK_J == 0)
+            expert_order = tl.load(expert_order_ptr + n * expert_order_stride_0 + j * expert_order_stride_1, mask=j_inside & n_inside, other=0)
+            logits = tl.load(logits_ptr + (n * logits_stride_0 + expert_order * logits_stride_1), mask=j_inside & n_inside & (expert_order >= 0) & (expert_order < tl.cast(E, tl.int64)), other=0).to(real)
+            weight_sum_so_far += tl.where(j_inside, maybe_rough_exp(logits - weight_max, ROUGH), 0.0)
+    tl.store(weight_sum_ptr + n * weight_sum_stride_0, weight_sum_so_far, mask=n_inside)
 
 
 @triton.jit
@@ -429,66 +371,44 @@ def top_k_router_forward_weight(
     weight_max = tl.load(weight_max_ptr + n * weight_max_stride_0, mask=n_inside, other=0)
     weight_sum = tl.load(weight_sum_ptr + n * weight_sum_stride_0, mask=n_inside, other=0)
     expert_order = tl.load(expert_order_ptr + (n * expert_order_stride_0 + k * expert_order_stride_1), mask=mask, other=0)
-    logits = tl.load(logits_ptr + (n * logits_stride_0 + expert_order * logits_stride_1), mask=n_inside & k_inside & (expert_order >= 0) & (expert_order < tl.cast(E, tl.int64)), other=0).to(real)
+    logits = load_in_order(logits_ptr + (n * logits_stride_0 + expert_order * logits_stride_1), n_inside & k_inside & (expert_order >= 0) & (expert_order < tl.cast(E, tl.int64))).to(real)
     weight = maybe_rough_exp(logits - tl.where(tl.abs(weight_max) == float("inf"), weight_max, weight_max + libdevice.log(weight_sum)), ROUGH)
     tl.store(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), weight, mask=mask)
 
 
 @triton.jit
 def top_k_router_backward_d_weight_sum_sum(
-    logits_ptr, d_weight_ptr, expert_order_ptr, weight_max_ptr, weight_sum_ptr, d_weight_sum_sum_ptr,
-    d_weight_sum_sum_parts_ptr, E, N, logits_stride_0, logits_stride_1, parts, weight_max_stride_0, weight_sum_stride_0,
-    BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, d_weight_stride_0: tl.constexpr, d_weight_stride_1: tl.constexpr,
+    logits_ptr, d_weight_ptr, expert_order_ptr, weight_max_ptr, weight_sum_ptr, d_weight_sum_sum_ptr, E, N,
+    logits_stride_0, logits_stride_1, weight_max_stride_0, weight_sum_stride_0, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, d_weight_stride_0: tl.constexpr, d_weight_stride_1: tl.constexpr,
     expert_order_stride_0: tl.constexpr, expert_order_stride_1: tl.constexpr, top: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr, ROUGH: tl.constexpr,
 ):
-    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # expert[n, k] = expert_order[n, k]
     # chosen[n, k] = logits[n, expert[n, k]]
     # weight[n, k] = exp(chosen[n, k] - (detach(weight_max[n]) if isinf(detach(weight_max[n])) else
     #     detach(weight_max[n]) + log(weight_sum[n])))
     # d_weight_sum_sum[n] = sum(d_weight[n, k] * weight[n, k] for k in top)
-    E, N, parts, top = [tl.cast(each, INDEX) for each in (E, N, parts, top)]
+    E, N, d_weight_stride_1 = [tl.cast(each, INDEX) for each in (E, N, d_weight_stride_1)]
+    expert_order_stride_1, top = [tl.cast(each, INDEX) for each in (expert_order_stride_1, top)]
     program = tl.program_id(0).to(INDEX)
-    n = program // parts * BLOCK_N + tl.arange(0, BLOCK_N)[:, None]
-    part = program % parts
+    n = program * BLOCK_N + tl.arange(0, BLOCK_N)
     n_inside = (n < N) | (BLOCK_N == 1)
-    d_weight_sum_sum_so_far = tl.zeros([BLOCK_N, BLOCK_K], real)
+    d_weight_sum_sum_so_far = tl.zeros([BLOCK_N], real)
     weight_max = tl.load(weight_max_ptr + n * weight_max_stride_0, mask=n_inside, other=0)
     weight_sum = tl.load(weight_sum_ptr + n * weight_sum_stride_0, mask=n_inside, other=0)
     chosen = tl.where(tl.abs(weight_max) == float("inf"), weight_max, weight_max + libdevice.log(weight_sum))
-    for tile in range(part, tl.cdiv(top, BLOCK_K), parts):
-        k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, :]
-        k_inside = (k < top) | (top % BLOCK_K == 0)
-        mask = n_inside & k_inside
-        d_weight = tl.load(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), mask=mask, other=0).to(real)
-        expert_order = tl.load(expert_order_ptr + (n * expert_order_stride_0 + k * expert_order_stride_1), mask=mask, other=0)
-        logits = tl.load(logits_ptr + (n * logits_stride_0 + expert_order * logits_stride_1), mask=n_inside & k_inside & (expert_order >= 0) & (expert_order < tl.cast(E, tl.int64)), other=0).to(real)
-        weight = maybe_rough_exp(logits - chosen, ROUGH)
-        d_weight_sum_sum_so_far += tl.where(k_inside, d_weight * weight, 0.0)
-    d_weight_sum_sum = tl.sum(d_weight_sum_sum_so_far, 1, keep_dims=True)
-    tl.store(d_weight_sum_sum_parts_ptr + (part * N + n), d_weight_sum_sum, mask=(parts > 1) & n_inside)
-    tl.store(d_weight_sum_sum_ptr + n, d_weight_sum_sum, mask=(parts == 1) & n_inside)
-
-
-@triton.jit
-def top_k_router_backward_d_weight_sum_sum_finish(
-    d_weight_sum_sum_ptr, d_weight_sum_sum_parts_ptr, N, parts, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr,
-    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-):
-    # Combines the partial results in a fixed order.
-    N, parts = [tl.cast(each, INDEX) for each in (N, parts)]
-    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
-    program = tl.program_id(0).to(INDEX)
-    n = program * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
-    n_inside = (n < N) | (BLOCK_N == 1)
-    d_weight_sum_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N], real)
-    for part_start in range(0, parts, BLOCK_PART):
-        part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        d_weight_sum_sum_parts = tl.load(d_weight_sum_sum_parts_ptr + (part * N + n), mask=n_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
-        d_weight_sum_sum_so_far += d_weight_sum_sum_parts
-    d_weight_sum_sum = tl.sum(d_weight_sum_sum_so_far, 0, keep_dims=True)
-    tl.store(d_weight_sum_sum_ptr + n, d_weight_sum_sum, mask=n_inside)
+    for k_start in range(0, top, BLOCK_K):
+        for k_turn in tl.static_range(BLOCK_K):
+            k = k_start + k_turn
+            k_inside = (k < top) | (top % BLOCK_K == 0)
+            mask = k_inside & n_inside
+            d_weight = tl.load(d_weight_ptr + n * d_weight_stride_0 + k * d_weight_stride_1, mask=mask, other=0).to(real)
+            expert_order = tl.load(expert_order_ptr + n * expert_order_stride_0 + k * expert_order_stride_1, mask=mask, other=0)
+            logits = tl.load(logits_ptr + (n * logits_stride_0 + expert_order * logits_stride_1), mask=k_inside & n_inside & (expert_order >= 0) & (expert_order < tl.cast(E, tl.int64)), other=0).to(real)
+            weight = maybe_rough_exp(logits - chosen, ROUGH)
+            d_weight_sum_sum_so_far = tl.where(k_inside, d_weight_sum_sum_so_far + d_weight * weight, d_weight_sum_sum_so_far)
+    tl.store(d_weight_sum_sum_ptr + n, d_weight_sum_sum_so_far, mask=n_inside)
 
 
 @triton.jit
@@ -577,13 +497,13 @@ def top_k_router_backward_d_logits_total_scatter(
     expert_order = tl.load(expert_order_ptr + (n * expert_order_stride_0 + k * expert_order_stride_1), mask=mask, other=0)
     d_weight = tl.load(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), mask=mask, other=0).to(real)
     mask2 = n_inside & k_inside & (expert_order >= 0) & (expert_order < tl.cast(E, tl.int64))
-    d_logits_total = tl.load(d_logits_total_ptr + (n * E + expert_order), mask=mask2, other=0)
-    logits = tl.load(logits_ptr + (n * logits_stride_0 + expert_order * logits_stride_1), mask=mask2, other=0).to(real)
+    d_logits_total = load_in_order(d_logits_total_ptr + (n * E + expert_order), mask2)
+    logits = load_in_order(logits_ptr + (n * logits_stride_0 + expert_order * logits_stride_1), mask2).to(real)
     abs_value = tl.abs(weight_max)
     d_weight_sum = tl.where(abs_value != float("inf"), -(divide(tl.full((), 1.0, real), weight_sum) * d_weight_sum_sum), 0.0)
     weight = maybe_rough_exp(logits - tl.where(abs_value == float("inf"), weight_max, weight_max + libdevice.log(weight_sum)), ROUGH)
     d_chosen = d_weight * weight + tl.where(d_weight_sum != 0.0, d_weight_sum * maybe_rough_exp(logits - weight_max, ROUGH), 0.0)
-    tl.store(d_logits_total_ptr + (n * E + expert_order), d_logits_total + d_chosen, mask=mask2)
+    store_in_order(d_logits_total_ptr + (n * E + expert_order), d_logits_total + d_chosen, mask2)
 
 
 @triton.jit
@@ -633,8 +553,8 @@ def check_params(params):
 
 
 def plan_forward(call):
-    E, top, N, logits, expert_order, expert, weight, weight_max, weight_sum = call[
-        "E top N logits expert_order expert weight weight_max weight_sum"
+    E, top, N, logits, expert_order, expert, weight_max, weight_sum, weight = call[
+        "E top N logits expert_order expert weight_max weight_sum weight"
     ]
     part = shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)) * 6 + shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)) * floordiv(E - 1, shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)))
     part2 = shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)) * floordiv(E - 1, shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1))) + shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1))
@@ -684,30 +604,21 @@ def plan_forward(call):
             bit_length(max((E + 4095) // 4096, 1) - 1), BLOCK_K, BLOCK_N, expert_order.strides[0],
             expert_order.strides[1], expert.strides[0], expert.strides[1], top, VECTOR, INDEX, call.wide,
         )
-        VECTOR = math.gcd(8, top, expert_order.strides[0], weight.strides[0])
-        width = power_above(top)
-        fits = width <= 16384
-        row_warps = max(min(width // 512, 32), 4)
-        vector = min(VECTOR, 16 // itemsize(logits)) if logits.strides[1] == 1 else 1
-        per_thread = max(vector, 2) if N * top < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-        n_block = power_below(row_warps * per_thread * 32 // width)
-        BLOCK_N = n_block if fits else 1
-        BLOCK_J = width if fits else vector * 1024
-        warps = min(row_warps if fits else 32, call.card.most_warps)
+        BLOCK_N = (4 if N * top < 1048576 else 16) * 32
+        BLOCK_J = top if top <= 64 else cdiv(top, cdiv(top, 64))
         if top <= BLOCK_J:
             call.launch(
                 top_k_router_forward_weight_max, cdiv(N, BLOCK_N), "logits weight expert_order weight_max weight_sum",
                 E, N, logits.strides[0], logits.strides[1], weight_max.strides[0], weight_sum.strides[0], BLOCK_J,
                 BLOCK_N, expert_order.strides[0], expert_order.strides[1], top, weight.strides[0], weight.strides[1],
-                INDEX, call.wide, call.wide == "float32" and itemsize(weight) <= 2, num_warps=warps,
+                INDEX, call.wide, call.wide == "float32" and itemsize(weight) <= 2,
             )
         else:
             call.launch(
-                top_k_router_forward_weight_max_looped, cdiv(N, BLOCK_N),
-                "logits weight expert_order weight_max weight_sum", E, N, logits.strides[0], logits.strides[1],
-                weight_max.strides[0], weight_sum.strides[0], BLOCK_J, BLOCK_N, expert_order.strides[0],
-                expert_order.strides[1], top, weight.strides[0], weight.strides[1], INDEX, call.wide,
-                call.wide == "float32" and itemsize(weight) <= 2, num_warps=warps,
+                top_k_router_forward_weight_max, cdiv(N, BLOCK_N), "logits weight expert_order weight_max weight_sum",
+                E, N, logits.strides[0], logits.strides[1], weight_max.strides[0], weight_sum.strides[0], BLOCK_J,
+                BLOCK_N, expert_order.strides[0], expert_order.strides[1], top, weight.strides[0], weight.strides[1],
+                INDEX, call.wide, call.wide == "float32" and itemsize(weight) <= 2,
             )
     else:
         VECTOR = math.gcd(8, E, logits.strides[0])
@@ -751,48 +662,18 @@ def plan_forward(call):
             bit_length(max((E + 4095) // 4096, 1) - 1), BLOCK_K, BLOCK_N, expert_order.strides[0],
             expert_order.strides[1], expert.strides[0], expert.strides[1], top, VECTOR, INDEX, call.wide,
         )
-        VECTOR = math.gcd(8, top, expert_order.strides[0])
-        vector = min(VECTOR, 16 // itemsize(logits)) if logits.strides[1] == 1 else 1
-        BLOCK_N, BLOCK_J = fill(max(vector * 2, 4) * 256, N, top)
-        programs = call.card.multiprocessors * 4
-        weight_max_parts = max(min(cdiv(top, BLOCK_J), max(programs // max(cdiv(N, BLOCK_N), 1), 1)), 1)
-        call.allocate("weight_max_parts", weight_max_parts * N, call.wide)
+        BLOCK_J = top if top <= 64 else cdiv(top, cdiv(top, 64))
         call.launch(
-            top_k_router_forward_weight_max2, cdiv(N, BLOCK_N) * weight_max_parts,
-            "logits expert_order weight_max_parts", E, N, logits.strides[0], logits.strides[1], weight_max_parts,
-            BLOCK_J, BLOCK_N, expert_order.strides[0], expert_order.strides[1], top, INDEX, call.wide, num_warps=8,
+            top_k_router_forward_weight_max2, (N + 511) // 512, "logits expert_order weight_max", E, N,
+            logits.strides[0], logits.strides[1], weight_max.strides[0], BLOCK_J, expert_order.strides[0],
+            expert_order.strides[1], top, INDEX, call.wide,
         )
-        VECTOR = math.gcd(8, N)
-        count = max(min(VECTOR, 4), 2)
-        wide = (128 if N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-        fewer = max(N // (call.card.multiprocessors * 2), 512 // weight_max_parts, 4)
-        BLOCK_N = fit(N, min(wide, power_below(fewer)))
-        BLOCK_PART = fit(weight_max_parts, 1024 // BLOCK_N)
+        BLOCK_J = top if top <= 64 else cdiv(top, cdiv(top, 64))
         call.launch(
-            top_k_router_forward_weight_max_finish, cdiv(N, BLOCK_N), "weight_max weight_max_parts", N,
-            weight_max_parts, weight_max.strides[0], BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
-        )
-        VECTOR = math.gcd(8, top, expert_order.strides[0])
-        vector = min(VECTOR, 16 // itemsize(logits)) if logits.strides[1] == 1 else 1
-        BLOCK_N, BLOCK_J = fill(max(vector * 2, 4) * 256, N, top)
-        programs = call.card.multiprocessors * 4
-        weight_sum_parts = max(min(cdiv(top, BLOCK_J), max(programs // max(cdiv(N, BLOCK_N), 1), 1)), 1)
-        call.allocate("weight_sum_parts", weight_sum_parts * N, call.wide)
-        call.launch(
-            top_k_router_forward_weight_sum, cdiv(N, BLOCK_N) * weight_sum_parts,
-            "logits expert_order weight_max weight_sum_parts", E, N, logits.strides[0], logits.strides[1],
-            weight_sum_parts, weight_max.strides[0], BLOCK_J, BLOCK_N, expert_order.strides[0], expert_order.strides[1],
-            top, INDEX, call.wide, call.wide == "float32" and itemsize(weight) <= 2, num_warps=8,
-        )
-        VECTOR = math.gcd(8, N)
-        count = max(min(VECTOR, 4), 2)
-        wide = (128 if N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-        fewer = max(N // (call.card.multiprocessors * 2), 512 // weight_sum_parts, 4)
-        BLOCK_N = fit(N, min(wide, power_below(fewer)))
-        BLOCK_PART = fit(weight_sum_parts, 1024 // BLOCK_N)
-        call.launch(
-            top_k_router_forward_weight_sum_finish, cdiv(N, BLOCK_N), "weight_sum weight_sum_parts", N,
-            weight_sum_parts, weight_sum.strides[0], BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+            top_k_router_forward_weight_sum, (N + 511) // 512, "logits expert_order weight_max weight_sum", E, N,
+            logits.strides[0], logits.strides[1], weight_max.strides[0], weight_sum.strides[0], BLOCK_J,
+            expert_order.strides[0], expert_order.strides[1], top, INDEX, call.wide,
+            call.wide == "float32" and itemsize(weight) <= 2,
         )
         VECTOR = math.gcd(8, top, expert_order.strides[0], weight.strides[0])
         test = top > 1 and top <= 4
@@ -813,48 +694,20 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    top, d_weight, expert_order, logits, N, E, weight_max, weight_sum, d_logits = call[
-        "top d_weight expert_order logits N E weight_max weight_sum d_logits"
+    N, top, E, logits, weight_max, weight_sum, d_weight, expert_order, d_logits = call[
+        "N top E logits weight_max weight_sum d_weight expert_order d_logits"
     ]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
-    VECTOR = math.gcd(8, top, d_weight.strides[0], expert_order.strides[0])
-    vector = min(VECTOR, 16 // itemsize(logits)) if logits.strides[1] == 1 else 1
-    width = power_above(top)
-    is_short = vector == 1 and width > 16 and width <= 128 and N >= call.card.multiprocessors * 128
-    fits = width <= 2048
-    row_warps = max(min(width // 512, 32), 4)
-    per_thread = max(vector, 2) if N * top < 1048576 else max(vector, 4) * 2 if fits else 8
-    n_block = power_below(row_warps * per_thread * 32 // width)
-    elements = max(vector * (2 if N * top >= 1048576 else 1), 4) * 256
-    blocks = fill(elements, N, top)
-    BLOCK_N = 32 if is_short else n_block if fits else blocks[0]
-    BLOCK_K = 16 if is_short else width if fits else blocks[1]
-    count = 2 if is_short else row_warps if fits else 8
-    warps = min(count, call.card.most_warps)
-    is_shared = cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 and cdiv(top, BLOCK_K) > 16
-    programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
-    d_weight_sum_sum_parts = max(min(cdiv(top, BLOCK_K), max(programs // max(cdiv(N, BLOCK_N), 1), 1)), 1)
-    if d_weight_sum_sum_parts > 1:
-        call.allocate("d_weight_sum_sum_parts", d_weight_sum_sum_parts * N, call.wide)
+    BLOCK_N = (4 if N * top < 1048576 else 16) * 32
+    BLOCK_K = top if top <= 64 else cdiv(top, cdiv(top, 64))
     call.allocate("d_weight_sum_sum", N, call.wide)
     call.launch(
-        top_k_router_backward_d_weight_sum_sum, cdiv(N, BLOCK_N) * d_weight_sum_sum_parts,
-        "logits d_weight expert_order weight_max weight_sum d_weight_sum_sum d_weight_sum_sum_parts", E, N,
-        logits.strides[0], logits.strides[1], d_weight_sum_sum_parts, weight_max.strides[0], weight_sum.strides[0],
-        BLOCK_K, BLOCK_N, d_weight.strides[0], d_weight.strides[1], expert_order.strides[0], expert_order.strides[1],
-        top, INDEX, call.wide, call.wide == "float32" and itemsize(d_logits) <= 2, num_warps=warps,
+        top_k_router_backward_d_weight_sum_sum, cdiv(N, BLOCK_N),
+        "logits d_weight expert_order weight_max weight_sum d_weight_sum_sum", E, N, logits.strides[0],
+        logits.strides[1], weight_max.strides[0], weight_sum.strides[0], BLOCK_K, BLOCK_N, d_weight.strides[0],
+        d_weight.strides[1], expert_order.strides[0], expert_order.strides[1], top, INDEX, call.wide,
+        call.wide == "float32" and itemsize(d_logits) <= 2,
     )
-    if d_weight_sum_sum_parts > 1:
-        VECTOR = math.gcd(8, N)
-        count = max(min(VECTOR, 4), 2)
-        wide = (128 if N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-        fewer = max(N // (call.card.multiprocessors * 2), 512 // d_weight_sum_sum_parts, 4)
-        BLOCK_N = fit(N, min(wide, power_below(fewer)))
-        BLOCK_PART = fit(d_weight_sum_sum_parts, 1024 // BLOCK_N)
-        call.launch(
-            top_k_router_backward_d_weight_sum_sum_finish, cdiv(N, BLOCK_N), "d_weight_sum_sum d_weight_sum_sum_parts",
-            N, d_weight_sum_sum_parts, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
-        )
     factor = 1 if E * N < 1048576 else 2
     BLOCK_N_E2 = factor * 512
     call.allocate("d_logits_total", N * E, call.wide)
@@ -1314,7 +1167,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "10785b67bd8e",
+    "84710e42afd8",
     Planner(check_params, bind),
     name="top_k_router_1f3e5658452a",
     inputs=("logits",),

@@ -171,12 +171,15 @@ def plan_forward(call):
     warps = min(power_above(512 // ((4 if test else 2 if is_small else vector) * 32)), 8)
     STAGES = min(cdiv(C, 16), 5) if test else 1
     wide = (128 if N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-    wide2 = max(vector, 2) * 8 if N <= wide * 15 else wide
+    wide2 = max(vector, 2) * 8 if N <= wide * 15 or (C >= 128 and (C <= 1024 and wide <= max(vector, 2) * 32)) else wide
     fewer = max(N // (call.card.multiprocessors * 2), 512 // max(C, 1), 4)
     elements = wide2 if C > 1024 else min(wide2, power_below(fewer))
     n_block = fit(N, elements)
     c_block = fit(C, max(vector, 4) * 256 // n_block)
-    is_shared = cdiv(N, n_block) < call.card.multiprocessors * 2 and cdiv(C, c_block) > 16
+    is_shared = (
+        (cdiv(N, n_block) < call.card.multiprocessors * 2 or (cdiv(N, n_block) * 4 < call.card.multiprocessors * 16 and
+        cdiv(C, c_block) > 64)) and cdiv(C, c_block) > 16
+    )
     programs = call.card.multiprocessors * 8 if is_shared else 0
     if found := tuned(TUNED_FORWARD, (call.card.name, itemsize(pred)), (C, N)):
         BLOCK_C, BLOCK_N, warps, STAGES, programs = found
@@ -192,8 +195,9 @@ def plan_forward(call):
         VECTOR = math.gcd(8, N)
         count = max(min(VECTOR, 4), 2)
         wide = (128 if N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        wide2 = count * 8 if loss_sum_parts >= 128 and (loss_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(N // (call.card.multiprocessors * 2), 512 // loss_sum_parts, 4)
-        BLOCK_N = fit(N, min(wide, power_below(fewer)))
+        BLOCK_N = fit(N, min(wide2, power_below(fewer)))
         BLOCK_PART = fit(loss_sum_parts, 1024 // BLOCK_N)
         call.launch(
             yolo_bce_forward_finish, cdiv(N, BLOCK_N), "loss loss_sum_parts", N, loss.strides[0], loss_sum_parts,
@@ -632,7 +636,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "95e16eed074b",
+    "f343c5aa33ff",
     Planner(check_params, bind),
     name="yolo_bce_8925782dd11a",
     inputs=("pred", "target"),

@@ -546,6 +546,7 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_pick_runs(
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
     load_halves<1>(&classes[g_slot], classes_ptr + (b * (A * C) + index * C + labels[g_slot]), g < G && test3[g_slot] && test4);
   }
+  const int A_count3 = minimum(a_outer_tiles * 10, A);
   float product[2];
   float product2[2];
   #pragma unroll
@@ -643,23 +644,21 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_pick_runs(
   }
   const bool test20 = A > 32;
   long long index9[2];
-  bool test23[2];
   bool test24[2];
   bool mask4[2];
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
     index9[g_slot] = static_cast<long long>(a_outer * 10) + sum_so_far[g_slot];
-    test23[g_slot] = index9[g_slot] < static_cast<long long>(minimum(a_outer_tiles * 10, A));
     test24[g_slot] = sum_so_far[g_slot] < 10;
-    mask4[g_slot] = int(test20) * 2 > 0 && test20 && g < G && test4 && index9[g_slot] >= 0 && test23[g_slot] && test24[g_slot];
+    mask4[g_slot] = int(test20) * 2 > 0 && test20 && g < G && test4 && index9[g_slot] >= 0 && index9[g_slot] < static_cast<long long>(A_count3) && test24[g_slot];
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    if (mask4[g_slot]) pick_keys_ptr[b * (minimum(floor_divide(A + 31, 32) * 10, A) * G) + (g + g_slot) * minimum(floor_divide(A + 31, 32) * 10, A) + index9[g_slot]] = convert<int>(index4[g_slot]);
+    if (mask4[g_slot]) pick_keys_ptr[b * (A_count3 * G) + (g + g_slot) * A_count3 + index9[g_slot]] = convert<int>(index4[g_slot]);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    if (g < G && test4 && index9[g_slot] >= 0 && test23[g_slot] && test24[g_slot]) pick_positions_ptr[b * (minimum(floor_divide(A + 31, 32) * 10, A) * G) + (g + g_slot) * minimum(floor_divide(A + 31, 32) * 10, A) + index9[g_slot]] = convert<int>(static_cast<long long>(index));
+    if (g < G && test4 && index9[g_slot] >= 0 && index9[g_slot] < static_cast<long long>(A_count3) && test24[g_slot]) pick_positions_ptr[b * (A_count3 * G) + (g + g_slot) * A_count3 + index9[g_slot]] = convert<int>(static_cast<long long>(index));
   }
 }
 
@@ -681,21 +680,21 @@ __global__ void __launch_bounds__(64) yolo_loss_forward_coco_pick_merge(
   const bool run_inside = run < count + 1;
   const bool place_inside = place < 10;
   int ahead_before = 0;
+  const int A_count5 = minimum(((A + 31) >> 5) * 10, A);
   const int pick_merge_count = pick_merge & 1;
   const bool test = A > 32;
-  const int A_count3 = int(test) * 2;
-  const bool test2 = pick_merge_count < A_count3;
-  const int A_count7 = minimum(((A + 31) >> 5) * 10, A);
+  const int A_count7 = int(test) * 2;
+  const bool test2 = pick_merge_count < A_count7;
   const int A_count9 = minimum(factor + 1, 2);
   const int run_index2 = run * 10;
   const int index6 = run_index2 + place;
-  const bool test5 = index6 < A_count7;
+  const bool test5 = index6 < A_count5;
   int pick_keys2;
-  load<1>(&pick_keys2, pick_keys_ptr + (pick_merge_count * (minimum(floor_divide(A + 31, 32) * 10, A) * B * G) + b * (minimum(floor_divide(A + 31, 32) * 10, A) * G) + g * minimum(floor_divide(A + 31, 32) * 10, A) + index6), test2 && run_inside && place_inside && test5);
+  load<1>(&pick_keys2, pick_keys_ptr + (pick_merge_count * (A_count5 * B * G) + b * (A_count5 * G) + g * A_count5 + index6), test2 && run_inside && place_inside && test5);
   int pick_positions;
-  load<1>(&pick_positions, pick_positions_ptr + (pick_merge_count * (minimum(floor_divide(A + 31, 32) * 10, A) * B * G) + b * (minimum(floor_divide(A + 31, 32) * 10, A) * G) + g * minimum(floor_divide(A + 31, 32) * 10, A) + index6), pick_merge_count < A_count9 && run_inside && place_inside && test5);
+  load<1>(&pick_positions, pick_positions_ptr + (pick_merge_count * (A_count5 * B * G) + b * (A_count5 * G) + g * A_count5 + index6), pick_merge_count < A_count9 && run_inside && place_inside && test5);
   const int pick_merge_count2 = 1 - pick_merge_count;
-  const bool test12 = pick_merge_count2 < A_count3;
+  const bool test12 = pick_merge_count2 < A_count7;
   const bool test16 = pick_merge_count2 < A_count9;
   const int run_index = run & 1;
   const bool run_test = run_index == 1;
@@ -709,15 +708,15 @@ __global__ void __launch_bounds__(64) yolo_loss_forward_coco_pick_merge(
     const int index2 = minimum(shift_left(1, 3 - halving_start) + ahead_before, run_index10);
     const int index5 = run_index2 + index2 + 9 - run_index11;
     int pick_keys;
-    load<1>(&pick_keys, pick_keys_ptr + (pick_merge_count * (minimum(floor_divide(A + 31, 32) * 10, A) * B * G) + b * (minimum(floor_divide(A + 31, 32) * 10, A) * G) + g * minimum(floor_divide(A + 31, 32) * 10, A) + index5), test2 && run_inside && place_inside && index5 >= 0 && index5 < A_count7);
+    load<1>(&pick_keys, pick_keys_ptr + (pick_merge_count * (A_count5 * B * G) + b * (A_count5 * G) + g * A_count5 + index5), test2 && run_inside && place_inside && index5 >= 0 && index5 < A_count5);
     const int ahead = (run_test && pick_keys <= pick_keys2) || (run_test2 && pick_keys < pick_keys2) ? index2 : ahead_before;
     if (halving_start == 3) {
       const int index9 = run_index13 + ahead + place;
-      const bool test13 = index9 < A_count7;
+      const bool test13 = index9 < A_count5;
       const bool test15 = ahead + place < 10;
       const bool mask4 = test12 && test && run_inside && place_inside && test13 && test14 && test15;
-      if (mask4) pick_keys_ptr[pick_merge_count2 * (minimum(floor_divide(A + 31, 32) * 10, A) * B * G) + b * (minimum(floor_divide(A + 31, 32) * 10, A) * G) + g * minimum(floor_divide(A + 31, 32) * 10, A) + index9] = convert<int>(static_cast<long long>(pick_keys2));
-      if (test16 && run_inside && place_inside && test13 && test14 && test15) pick_positions_ptr[pick_merge_count2 * (minimum(floor_divide(A + 31, 32) * 10, A) * B * G) + b * (minimum(floor_divide(A + 31, 32) * 10, A) * G) + g * minimum(floor_divide(A + 31, 32) * 10, A) + index9] = convert<int>(static_cast<long long>(pick_positions));
+      if (mask4) pick_keys_ptr[pick_merge_count2 * (A_count5 * B * G) + b * (A_count5 * G) + g * A_count5 + index9] = convert<int>(static_cast<long long>(pick_keys2));
+      if (test16 && run_inside && place_inside && test13 && test14 && test15) pick_positions_ptr[pick_merge_count2 * (A_count5 * B * G) + b * (A_count5 * G) + g * A_count5 + index9] = convert<int>(static_cast<long long>(pick_positions));
     }
     ahead_before = ahead;
   }
@@ -750,17 +749,18 @@ __global__ void __launch_bounds__(80) yolo_loss_forward_coco_pick(
   const int k_lane = thread % 5;
   const Divisor<int> by_g_tiles = {(G + 15) >> 4, g_tiles_inverse};
   const int b = program / by_g_tiles;
-  const int A_count = factor & 1;
+  const int A_count4 = minimum(((A + 31) >> 5) * 10, A);
+  const int A_count5 = factor & 1;
   const int g = program % by_g_tiles * 16 + g_lane;
   const bool g_inside = g < G;
   const int k = k_lane * 2;
   bool mask[2];
   #pragma unroll
   for (int k_slot = 0; k_slot < 2; ++k_slot) {
-    mask[k_slot] = A_count < minimum(factor + 1, 2) && g_inside && k + k_slot < minimum(((A + 31) >> 5) * 10, A);
+    mask[k_slot] = A_count5 < minimum(factor + 1, 2) && g_inside && k + k_slot < A_count4;
   }
   int pick_positions[2];
-  load<2>(&pick_positions[0], pick_positions_ptr + (A_count * (minimum(floor_divide(A + 31, 32) * 10, A) * B * G) + b * (minimum(floor_divide(A + 31, 32) * 10, A) * G) + g * minimum(floor_divide(A + 31, 32) * 10, A) + k), mask[0]);
+  load<2>(&pick_positions[0], pick_positions_ptr + (A_count5 * (A_count4 * B * G) + b * (A_count4 * G) + g * A_count4 + k), mask[0]);
   if (g_inside) store<2>(pick_ptr + (b * (G * 10) + g * 10 + k), &pick_positions[0]);
 }
 
@@ -1947,6 +1947,7 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_anchors_last_pick_runs(
   const float difference8 = true_box3 - true_box4;
   const float product17 = exact_product(difference7, difference8);
   const float atan_value = atanf(difference7 / (difference8 + 1e-07f));
+  const int A_count5 = minimum(A_count2 * 10, A);
   int index4[2];
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
@@ -2009,23 +2010,21 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_anchors_last_pick_runs(
   }
   const bool test20 = A > 32;
   long long index9[2];
-  bool test23[2];
   bool test24[2];
   bool mask6[2];
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
     index9[a_inner_slot] = static_cast<long long>(a_outer * 10) + sum_so_far[a_inner_slot];
-    test23[a_inner_slot] = index9[a_inner_slot] < static_cast<long long>(minimum(A_count2 * 10, A));
     test24[a_inner_slot] = sum_so_far[a_inner_slot] < 10;
-    mask6[a_inner_slot] = int(test20) * 2 > 0 && test20 && a_outer_inside && index9[a_inner_slot] >= 0 && test23[a_inner_slot] && test24[a_inner_slot] && a_outer_index + (a_inner + a_inner_slot) < A;
+    mask6[a_inner_slot] = int(test20) * 2 > 0 && test20 && a_outer_inside && index9[a_inner_slot] >= 0 && index9[a_inner_slot] < static_cast<long long>(A_count5) && test24[a_inner_slot] && a_outer_index + (a_inner + a_inner_slot) < A;
   }
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
-    if (mask6[a_inner_slot]) pick_keys_ptr[b * (minimum(floor_divide(A + 31, 32) * 10, A) * G) + g * minimum(floor_divide(A + 31, 32) * 10, A) + index9[a_inner_slot]] = convert<int>(index4[a_inner_slot]);
+    if (mask6[a_inner_slot]) pick_keys_ptr[b * (A_count5 * G) + g * A_count5 + index9[a_inner_slot]] = convert<int>(index4[a_inner_slot]);
   }
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
-    if (a_outer_inside && index9[a_inner_slot] >= 0 && test23[a_inner_slot] && test24[a_inner_slot] && a_outer_index + (a_inner + a_inner_slot) < A) pick_positions_ptr[b * (minimum(floor_divide(A + 31, 32) * 10, A) * G) + g * minimum(floor_divide(A + 31, 32) * 10, A) + index9[a_inner_slot]] = convert<int>(static_cast<long long>(a_outer_index + (a_inner + a_inner_slot)));
+    if (a_outer_inside && index9[a_inner_slot] >= 0 && index9[a_inner_slot] < static_cast<long long>(A_count5) && test24[a_inner_slot] && a_outer_index + (a_inner + a_inner_slot) < A) pick_positions_ptr[b * (A_count5 * G) + g * A_count5 + index9[a_inner_slot]] = convert<int>(static_cast<long long>(a_outer_index + (a_inner + a_inner_slot)));
   }
 }
 
@@ -2558,9 +2557,10 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_pick_runs(
   for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
     load_data<1>(&classes[a_inner_slot], classes_ptr + (b * classes_stride_0 + (a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * classes_stride_1 + labels * classes_stride_2), b_inside && g_inside && a_outer_inside && test3 && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A);
   }
-  const Index pick_keys_stride = minimum(minimum(top, 32) * A_count, A) * G;
-  const Index pick_keys_stride2 = minimum(minimum(top, 32) * A_count, A);
   const Index top_count = minimum(top, 32);
+  const Index count3 = minimum(top_count * A_count, A);
+  const Index pick_keys_stride = count3 * G;
+  const Index pick_keys_stride2 = count3;
   const bool test5 = static_cast<long long>(g) < count;
   const real product = exact_product(maximum(truth_2, real(least_size)), real(0.5));
   const real product2 = exact_product(maximum(truth_3, real(least_size)), real(0.5));
@@ -2643,15 +2643,13 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_pick_runs(
   }
   const bool test20 = A > 32;
   long long index9[8];
-  bool test23[8];
   bool test24[8];
   bool mask9[8];
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
     index9[a_inner_slot] = static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(a_outer * top_count)) + (sum_so_far[a_inner_slot]));
-    test23[a_inner_slot] = index9[a_inner_slot] < static_cast<long long>(minimum(top_count * A_count, A));
     test24[a_inner_slot] = sum_so_far[a_inner_slot] < static_cast<long long>(top);
-    mask9[a_inner_slot] = int(test20) * 2 > 0 && test20 && b_inside && g_inside && a_outer_inside && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A && index9[a_inner_slot] >= 0 && test23[a_inner_slot] && test24[a_inner_slot];
+    mask9[a_inner_slot] = int(test20) * 2 > 0 && test20 && b_inside && g_inside && a_outer_inside && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A && index9[a_inner_slot] >= 0 && index9[a_inner_slot] < static_cast<long long>(count3) && test24[a_inner_slot];
   }
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
@@ -2660,7 +2658,7 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_pick_runs(
   bool mask10[8];
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-    mask10[a_inner_slot] = b_inside && g_inside && a_outer_inside && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A && index9[a_inner_slot] >= 0 && test23[a_inner_slot] && test24[a_inner_slot];
+    mask10[a_inner_slot] = b_inside && g_inside && a_outer_inside && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A && index9[a_inner_slot] >= 0 && index9[a_inner_slot] < static_cast<long long>(count3) && test24[a_inner_slot];
   }
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {

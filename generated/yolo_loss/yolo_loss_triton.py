@@ -191,6 +191,20 @@ def floor_divide(a, b):
 
 
 @triton.jit
+def load_in_order(pointers, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+
+
+@triton.jit
+def store_in_order(pointers, value, mask):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+
+
+@triton.jit
 def ordinal(x):
     # An integer that is in order as the floats are, with both zeros alike and NaN the greatest.
     if x.dtype == tl.float32:
@@ -321,7 +335,7 @@ def yolo_loss_forward_normalizer_max_anchors_last_looped(
         r2 = r_start2 + tl.arange(0, BLOCK_R)[None, None, :, None]
         r_inside2 = (r2 < R) | (R % BLOCK_R == 0)
         sides2 = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + s * sides_stride_2 + r2 * sides_stride_3), mask=b_inside & s_inside & a_inside & r_inside2, other=0, eviction_policy="evict_first").to(real)
-        reach_sum_so_far += tl.where(r_inside2, r2.to(real) * maybe_rough_exp(sides2 - normalizer, ROUGH), 0.0)
+        reach_sum_so_far = tl.where(r_inside2, reach_sum_so_far + r2.to(real) * maybe_rough_exp(sides2 - normalizer, ROUGH), reach_sum_so_far)
     reach_sum = tl.sum(reach_sum_so_far, 2, keep_dims=True)
     mask3 = b_inside & s_inside & a_inside
     tl.store(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), normalizer_max, mask=mask3)
@@ -413,7 +427,7 @@ def yolo_loss_forward_normalizer_max_looped(
         r2 = r_start2 + tl.arange(0, BLOCK_R)[None, None, None, :]
         r_inside2 = (r2 < R) | (R % BLOCK_R == 0)
         sides2 = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + s * sides_stride_2 + r2 * sides_stride_3), mask=b_inside & a_inside & s_inside & r_inside2, other=0, eviction_policy="evict_first").to(real)
-        reach_sum_so_far += tl.where(r_inside2, r2.to(real) * maybe_rough_exp(sides2 - normalizer, ROUGH), 0.0)
+        reach_sum_so_far = tl.where(r_inside2, reach_sum_so_far + r2.to(real) * maybe_rough_exp(sides2 - normalizer, ROUGH), reach_sum_so_far)
     reach_sum = tl.sum(reach_sum_so_far, 3, keep_dims=True)
     mask3 = b_inside & a_inside & s_inside
     tl.store(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), normalizer_max, mask=mask3)
@@ -512,14 +526,15 @@ def yolo_loss_forward_pick_runs_anchors_last(
     max_value9 = maximum(quotient2 - quotient3 - product23 * sparse_divide(product23, 1.0 - quotient2 + product23 + tl.full((), 1e-07, real)), 0.0)
     product25 = param_power(divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-tl.where(test3, classes, float("-inf")))), alpha) * param_power(tl.where(test8, max_value9, 0.0), beta)
     keys, positions = sort_pairs(-ordinal(product25) - 1, tl.zeros([BLOCK_B, BLOCK_G, BLOCK_A], INDEX) + a, b_inside & g_inside & a_inside, top_count)
+    count3 = tl.minimum(((A + 4095) >> 12) * top_count, A)
     test9 = A > 4096
     a_index3 = a & 4095
     a_index4 = (a >> 12) * top_count + a_index3
-    a_test = a_index4 < tl.minimum(((A + 4095) >> 12) * top_count, A)
+    a_test = a_index4 < count3
     a_test2 = a_index3 < top
     mask4 = (test9.to(tl.int32) * 2 > 0) & test9 & b_inside & g_inside & a_inside & a_test & a_test2
-    tl.store(pick_keys_ptr + (b * (tl.minimum(floor_divide(A + 4095, 4096) * tl.minimum(top, 4096), A) * G) + g * tl.minimum(floor_divide(A + 4095, 4096) * tl.minimum(top, 4096), A) + a_index4), keys, mask=mask4)
-    tl.store(pick_positions_ptr + (b * (tl.minimum(floor_divide(A + 4095, 4096) * tl.minimum(top, 4096), A) * G) + g * tl.minimum(floor_divide(A + 4095, 4096) * tl.minimum(top, 4096), A) + a_index4), positions, mask=b_inside & g_inside & a_inside & a_test & a_test2)
+    tl.store(pick_keys_ptr + (b * (count3 * G) + g * count3 + a_index4), keys, mask=mask4)
+    tl.store(pick_positions_ptr + (b * (count3 * G) + g * count3 + a_index4), positions, mask=b_inside & g_inside & a_inside & a_test & a_test2)
 
 
 @triton.jit
@@ -613,14 +628,15 @@ def yolo_loss_forward_pick_runs(
     max_value9 = maximum(quotient2 - quotient3 - product23 * sparse_divide(product23, 1.0 - quotient2 + product23 + tl.full((), 1e-07, real)), 0.0)
     product25 = param_power(divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-tl.where(test3, classes, float("-inf")))), alpha) * param_power(tl.where(test8, max_value9, 0.0), beta)
     keys, positions = sort_pairs(-ordinal(product25) - 1, tl.zeros([BLOCK_B, BLOCK_G, BLOCK_A], INDEX) + a, b_inside & g_inside & a_inside, top_count)
+    count3 = tl.minimum(((A + 4095) >> 12) * top_count, A)
     test9 = A > 4096
     a_index3 = a & 4095
     a_index4 = (a >> 12) * top_count + a_index3
-    a_test = a_index4 < tl.minimum(((A + 4095) >> 12) * top_count, A)
+    a_test = a_index4 < count3
     a_test2 = a_index3 < top
     mask4 = (test9.to(tl.int32) * 2 > 0) & test9 & b_inside & g_inside & a_inside & a_test & a_test2
-    tl.store(pick_keys_ptr + (b * (tl.minimum(floor_divide(A + 4095, 4096) * tl.minimum(top, 4096), A) * G) + g * tl.minimum(floor_divide(A + 4095, 4096) * tl.minimum(top, 4096), A) + a_index4), keys, mask=mask4)
-    tl.store(pick_positions_ptr + (b * (tl.minimum(floor_divide(A + 4095, 4096) * tl.minimum(top, 4096), A) * G) + g * tl.minimum(floor_divide(A + 4095, 4096) * tl.minimum(top, 4096), A) + a_index4), positions, mask=b_inside & g_inside & a_inside & a_test & a_test2)
+    tl.store(pick_keys_ptr + (b * (count3 * G) + g * count3 + a_index4), keys, mask=mask4)
+    tl.store(pick_positions_ptr + (b * (count3 * G) + g * count3 + a_index4), positions, mask=b_inside & g_inside & a_inside & a_test & a_test2)
 
 
 @triton.jit
@@ -840,13 +856,13 @@ def yolo_loss_forward_claims_scatter(
     test = pick >= 0
     test2 = pick < tl.cast(A, tl.int64)
     mask2 = b_inside & g_inside & k_inside & test & test2
-    points_0 = tl.load(points_ptr + pick * points_stride_0, mask=mask2, other=0).to(real)
-    points_1 = tl.load(points_ptr + (pick * points_stride_0 + points_stride_1), mask=mask2, other=0).to(real)
-    strides = tl.load(strides_ptr + pick * strides_stride_0, mask=mask2, other=0).to(real)
-    reach_sum_2 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask=mask2, other=0)
-    reach_sum_0 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1), mask=mask2, other=0)
-    reach_sum_3 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask=mask2, other=0)
-    reach_sum_1 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + reach_sum_stride_2), mask=mask2, other=0)
+    points_0 = load_in_order(points_ptr + pick * points_stride_0, mask2).to(real)
+    points_1 = load_in_order(points_ptr + (pick * points_stride_0 + points_stride_1), mask2).to(real)
+    strides = load_in_order(strides_ptr + pick * strides_stride_0, mask2).to(real)
+    reach_sum_2 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask2)
+    reach_sum_0 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1), mask2)
+    reach_sum_3 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask2)
+    reach_sum_1 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + reach_sum_stride_2), mask2)
     product = maximum(truth_2, least_size) * 0.5
     product2 = maximum(truth_3, least_size) * 0.5
     true_box = truth_0 + truth_2 * 0.5
@@ -983,13 +999,13 @@ def yolo_loss_forward_claimant_scatter(
     test = pick >= 0
     test2 = pick < tl.cast(A, tl.int64)
     mask2 = b_inside & g_inside & k_inside & test & test2
-    points_0 = tl.load(points_ptr + pick * points_stride_0, mask=mask2, other=0).to(real)
-    points_1 = tl.load(points_ptr + (pick * points_stride_0 + points_stride_1), mask=mask2, other=0).to(real)
-    strides = tl.load(strides_ptr + pick * strides_stride_0, mask=mask2, other=0).to(real)
-    reach_sum_2 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask=mask2, other=0)
-    reach_sum_0 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1), mask=mask2, other=0)
-    reach_sum_3 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask=mask2, other=0)
-    reach_sum_1 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + reach_sum_stride_2), mask=mask2, other=0)
+    points_0 = load_in_order(points_ptr + pick * points_stride_0, mask2).to(real)
+    points_1 = load_in_order(points_ptr + (pick * points_stride_0 + points_stride_1), mask2).to(real)
+    strides = load_in_order(strides_ptr + pick * strides_stride_0, mask2).to(real)
+    reach_sum_2 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask2)
+    reach_sum_0 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1), mask2)
+    reach_sum_3 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask2)
+    reach_sum_1 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + reach_sum_stride_2), mask2)
     product = maximum(truth_2, least_size) * 0.5
     product2 = maximum(truth_3, least_size) * 0.5
     true_box = truth_0 + truth_2 * 0.5
@@ -1095,10 +1111,10 @@ def yolo_loss_forward_owner(
         g = g_start + tl.arange(0, BLOCK_G)[None, None, :]
         g_inside = (g < G) | (BLOCK_G == 1)
         mask = b_inside & g_inside
-        truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask=mask, other=0).to(real)
-        truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask=mask, other=0).to(real)
-        truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask=mask, other=0).to(real)
-        truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask=mask, other=0).to(real)
+        truth_0 = load_in_order(truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask).to(real)
+        truth_2 = load_in_order(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask).to(real)
+        truth_1 = load_in_order(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask).to(real)
+        truth_3 = load_in_order(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask).to(real)
         product = maximum(truth_2, least_size) * 0.5
         product2 = maximum(truth_3, least_size) * 0.5
         true_box = truth_0 + truth_2 * 0.5
@@ -1165,10 +1181,10 @@ def yolo_loss_forward_own_alignment(
     own_overlap_sum = tl.load(own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask=mask, other=0)
     own_overlap_max = tl.load(own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask=mask, other=0)
     test3 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
-    labels = tl.load(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask=b_inside & a_inside & test3, other=0).to(tl.int64)
+    labels = load_in_order(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), b_inside & a_inside & test3).to(tl.int64)
     own_label = tl.where(test3, labels, -1)
     test6 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
-    classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), mask=b_inside & a_inside & test6, other=0).to(real)
+    classes = load_in_order(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), b_inside & a_inside & test6).to(real)
     own_overlap = tl.where(own_overlap_sum > 0, own_overlap_max, 0.0)
     own_alignment = param_power(divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-tl.where(test6, classes, float("-inf")))), alpha) * param_power(own_overlap, beta)
     tl.store(own_alignment_ptr + (b * A + a), own_alignment, mask=mask)
@@ -1309,22 +1325,22 @@ def yolo_loss_forward_total_sum(
         owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
         test3 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
         mask2 = b_inside & a_inside & test3
-        best_overlap = tl.load(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask=mask2, other=0)
-        best_alignment = tl.load(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask=mask2, other=0)
+        best_overlap = load_in_order(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask2)
+        best_alignment = load_in_order(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask2)
         scale = best_overlap / (best_alignment + tl.full((), 1e-09, real))
         target = own_alignment * tl.where(test3, scale, 0.0)
         total_sum_so_far += tl.where(mask2, target, 0.0)
         points_0 = tl.load(points_ptr + a * points_stride_0, mask=a_inside, other=0).to(real)
         strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
         points_1 = tl.load(points_ptr + (a * points_stride_0 + points_stride_1), mask=a_inside, other=0).to(real)
-        reach_sum_2 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask=mask, other=0)
-        truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask=mask2, other=0).to(real)
-        truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask=mask2, other=0).to(real)
-        reach_sum_0 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask=mask, other=0)
-        reach_sum_3 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask=mask, other=0)
-        truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask=mask2, other=0).to(real)
-        truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask=mask2, other=0).to(real)
-        reach_sum_1 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask=mask, other=0)
+        reach_sum_2 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask)
+        truth_0 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask2).to(real)
+        truth_2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask2).to(real)
+        reach_sum_0 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask)
+        reach_sum_3 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask)
+        truth_1 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask2).to(real)
+        truth_3 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask2).to(real)
+        reach_sum_1 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask)
         box = points_0 + strides * reach_sum_2
         own_box = tl.where(test3, truth_0 + truth_2 * 0.5, 0.0)
         reach = strides * reach_sum_0
@@ -1348,7 +1364,7 @@ def yolo_loss_forward_total_sum(
         product20 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(difference5 / (difference6 + tl.full((), 1e-07, real))) - libdevice.atan(difference3 / (difference4 + tl.full((), 1e-07, real))))
         product21 = product20 * product20
         box_error = 1.0 - (quotient - quotient2 - product21 * (product21 / (1.0 - quotient + product21 + tl.full((), 1e-07, real))))
-        box_loss_sum_so_far += tl.where(mask2, target * box_error, 0.0)
+        box_loss_sum_so_far = tl.where(mask2, box_loss_sum_so_far + target * box_error, box_loss_sum_so_far)
     total_sum = tl.sum(total_sum_so_far)
     box_loss_sum = tl.sum(box_loss_sum_so_far)
     total17 = maximum(total_sum, 1.0)
@@ -1364,17 +1380,17 @@ def yolo_loss_forward_total_sum(
 @triton.jit
 def yolo_loss_forward_total_sum_finish(
     box_loss_ptr, total_sum_ptr, total_sum_parts_ptr, box_loss_sum_parts_ptr, box_gain_ptr, parts, box_gain: tl.float64,
-    box_gain_present: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    box_gain_present: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
     parts = tl.cast(parts, INDEX)
     box_gain = tl.load(box_gain_ptr).to(tl.float64) if box_gain_present else box_gain
     box_gain = tl.cast(box_gain, real)
-    total_sum_so_far = tl.zeros([1024], real)
-    box_loss_sum_so_far = tl.zeros([1024], real)
-    for part_start in range(0, parts, 1024):
-        part = part_start + tl.arange(0, 1024)
-        part_inside = part < parts
+    total_sum_so_far = tl.zeros([BLOCK_PART], real)
+    box_loss_sum_so_far = tl.zeros([BLOCK_PART], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_inside = (part < parts) | (BLOCK_PART == 1)
         total_sum_parts = tl.load(total_sum_parts_ptr + part, mask=part_inside, other=0)
         total_sum_so_far += total_sum_parts
         box_loss_sum_parts = tl.load(box_loss_sum_parts_ptr + part, mask=part_inside, other=0)
@@ -1424,8 +1440,8 @@ def yolo_loss_forward_side_error_sum_anchors_last(
     points = tl.load(points_ptr + (a * points_stride_0 + s_inner * points_stride_1), mask=s_inner_inside & a_inside, other=0).to(real)
     test4 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
     mask2 = b_inside & s_inner_inside & a_inside & test4
-    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask=mask2, other=0).to(real)
-    truth2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask=mask2, other=0).to(real)
+    truth = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask2).to(real)
+    truth2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask2).to(real)
     index = s_outer * 2 + s_inner
     chosen = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
     product3 = chosen * (tl.where(test4, truth + chosen * truth2 * 0.5, 0.0) - points)
@@ -1434,10 +1450,10 @@ def yolo_loss_forward_side_error_sum_anchors_last(
         r = tile * BLOCK_R + tl.arange(0, BLOCK_R)[None, None, None, :, None]
         r_inside = (r < R) | (R % BLOCK_R == 0)
         sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r * sides_stride_3), mask=b_inside & s_outer_inside & s_inner_inside & a_inside & r_inside, other=0).to(real)
-        side_error_sum_so_far += tl.where(r_inside, maximum(1.0 - tl.abs(r.to(real) - min_value), 0.0) * sides, 0.0)
+        side_error_sum_so_far = tl.where(r_inside, side_error_sum_so_far + maximum(1.0 - tl.abs(r.to(real) - min_value), 0.0) * sides, side_error_sum_so_far)
     side_error_sum = tl.sum(side_error_sum_so_far, 3, keep_dims=True)
-    tl.store(side_error_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s_outer * 2 + s_inner), side_error_sum, mask=(parts > 1) & b_inside & s_outer_inside & s_inner_inside & a_inside)
-    tl.store(side_error_sum_ptr + (b * (A * 4) + a * 4 + index), side_error_sum, mask=(parts == 1) & b_inside & s_outer_inside & s_inner_inside & a_inside)
+    store_in_order(side_error_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s_outer * 2 + s_inner), side_error_sum, (parts > 1) & b_inside & s_outer_inside & s_inner_inside & a_inside)
+    store_in_order(side_error_sum_ptr + (b * (A * 4) + a * 4 + index), side_error_sum, (parts == 1) & b_inside & s_outer_inside & s_inner_inside & a_inside)
 
 
 @triton.jit
@@ -1464,10 +1480,10 @@ def yolo_loss_forward_side_error_sum_anchors_last_finish(
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None]
         mask = b_inside & a_inside & s_outer_inside & s_inner_inside & ((part < parts) | (BLOCK_PART == 1))
-        side_error_sum_parts = tl.load(side_error_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s_outer * 2 + s_inner), mask=mask, other=0)
+        side_error_sum_parts = load_in_order(side_error_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s_outer * 2 + s_inner), mask)
         side_error_sum_so_far += side_error_sum_parts
     side_error_sum = tl.sum(side_error_sum_so_far, 0, keep_dims=True)
-    tl.store(side_error_sum_ptr + (b * (A * 4) + a * 4 + (s_outer * 2 + s_inner)), side_error_sum, mask=b_inside & a_inside & s_outer_inside & s_inner_inside)
+    store_in_order(side_error_sum_ptr + (b * (A * 4) + a * 4 + (s_outer * 2 + s_inner)), side_error_sum, b_inside & a_inside & s_outer_inside & s_inner_inside)
 
 
 @triton.jit
@@ -1520,7 +1536,7 @@ def yolo_loss_forward_side_error_sum(
         r = tile * BLOCK_R + tl.arange(0, BLOCK_R)[None, None, None, None, :]
         r_inside = (r < R) | (R % BLOCK_R == 0)
         sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r * sides_stride_3), mask=b_inside & a_inside & s_outer_inside & s_inner_inside & r_inside, other=0).to(real)
-        side_error_sum_so_far += tl.where(r_inside, maximum(1.0 - tl.abs(r.to(real) - min_value), 0.0) * sides, 0.0)
+        side_error_sum_so_far = tl.where(r_inside, side_error_sum_so_far + maximum(1.0 - tl.abs(r.to(real) - min_value), 0.0) * sides, side_error_sum_so_far)
     side_error_sum = tl.sum(side_error_sum_so_far, 4, keep_dims=True)
     tl.store(side_error_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s_outer * 2 + s_inner), side_error_sum, mask=(parts > 1) & b_inside & a_inside & s_outer_inside & s_inner_inside)
     tl.store(side_error_sum_ptr + (b * (A * 4) + a * 4 + index), side_error_sum, mask=(parts == 1) & b_inside & a_inside & s_outer_inside & s_inner_inside)
@@ -1567,9 +1583,9 @@ def yolo_loss_forward_class_loss_sum_anchors_last(
         classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + c * classes_stride_2), mask=mask, other=0).to(real)
         test3 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
         mask3 = b_inside & a_inside & test3
-        labels = tl.load(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask=mask3, other=0).to(tl.int64)
-        best_overlap = tl.load(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask=mask3, other=0)
-        best_alignment = tl.load(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask=mask3, other=0)
+        labels = load_in_order(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask3).to(tl.int64)
+        best_overlap = load_in_order(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask3)
+        best_alignment = load_in_order(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask3)
         own_label = tl.where(test3, labels, -1)
         scale = best_overlap / (best_alignment + tl.full((), 1e-09, real))
         target = own_alignment * tl.where(test3, scale, 0.0)
@@ -1587,7 +1603,7 @@ def yolo_loss_forward_class_loss_sum_anchors_last(
 @triton.jit
 def yolo_loss_forward_class_loss_sum_anchors_last_finish(
     class_loss_ptr, total_sum_ptr, class_loss_sum_parts_ptr, class_gain_ptr, parts, class_gain: tl.float64,
-    class_gain_present: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    class_gain_present: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
     parts = tl.cast(parts, INDEX)
@@ -1595,10 +1611,10 @@ def yolo_loss_forward_class_loss_sum_anchors_last_finish(
     class_gain = tl.cast(class_gain, real)
     total_sum = tl.load(total_sum_ptr)
     total = maximum(total_sum, 1.0)
-    class_loss_sum_so_far = tl.zeros([1024], real)
-    for part_start in range(0, parts, 1024):
-        part = part_start + tl.arange(0, 1024)
-        class_loss_sum_parts = tl.load(class_loss_sum_parts_ptr + part, mask=part < parts, other=0)
+    class_loss_sum_so_far = tl.zeros([BLOCK_PART], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        class_loss_sum_parts = tl.load(class_loss_sum_parts_ptr + part, mask=(part < parts) | (BLOCK_PART == 1), other=0)
         class_loss_sum_so_far += class_loss_sum_parts
     class_loss_sum = tl.sum(class_loss_sum_so_far)
     tl.store(class_loss_ptr, divide(class_gain, total) * class_loss_sum)
@@ -1697,22 +1713,22 @@ def yolo_loss_forward_side_loss_sum(
         mask = b_inside & a_inside
         owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
         own_alignment = tl.load(own_alignment_ptr + (b * A + a), mask=mask, other=0)
-        normalizer_max_0 = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1), mask=mask, other=0)
-        normalizer_sum_0 = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1), mask=mask, other=0)
-        side_error_sum_0 = tl.load(side_error_sum_ptr + (b * (A * 4) + a * 4), mask=mask, other=0)
-        normalizer_max_1 = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + normalizer_max_stride_2), mask=mask, other=0)
-        normalizer_sum_1 = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + normalizer_sum_stride_2), mask=mask, other=0)
-        side_error_sum_1 = tl.load(side_error_sum_ptr + (b * (A * 4) + a * 4 + 1), mask=mask, other=0)
-        normalizer_max_2 = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + 2 * normalizer_max_stride_2), mask=mask, other=0)
-        normalizer_sum_2 = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + 2 * normalizer_sum_stride_2), mask=mask, other=0)
-        side_error_sum_2 = tl.load(side_error_sum_ptr + (b * (A * 4) + a * 4 + 2), mask=mask, other=0)
-        normalizer_max_3 = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + 3 * normalizer_max_stride_2), mask=mask, other=0)
-        normalizer_sum_3 = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + 3 * normalizer_sum_stride_2), mask=mask, other=0)
-        side_error_sum_3 = tl.load(side_error_sum_ptr + (b * (A * 4) + a * 4 + 3), mask=mask, other=0)
+        normalizer_max_0 = load_in_order(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1), mask)
+        normalizer_sum_0 = load_in_order(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1), mask)
+        side_error_sum_0 = load_in_order(side_error_sum_ptr + (b * (A * 4) + a * 4), mask)
+        normalizer_max_1 = load_in_order(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + normalizer_max_stride_2), mask)
+        normalizer_sum_1 = load_in_order(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + normalizer_sum_stride_2), mask)
+        side_error_sum_1 = load_in_order(side_error_sum_ptr + (b * (A * 4) + a * 4 + 1), mask)
+        normalizer_max_2 = load_in_order(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + 2 * normalizer_max_stride_2), mask)
+        normalizer_sum_2 = load_in_order(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + 2 * normalizer_sum_stride_2), mask)
+        side_error_sum_2 = load_in_order(side_error_sum_ptr + (b * (A * 4) + a * 4 + 2), mask)
+        normalizer_max_3 = load_in_order(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + 3 * normalizer_max_stride_2), mask)
+        normalizer_sum_3 = load_in_order(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + 3 * normalizer_sum_stride_2), mask)
+        side_error_sum_3 = load_in_order(side_error_sum_ptr + (b * (A * 4) + a * 4 + 3), mask)
         test3 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
         mask2 = b_inside & a_inside & test3
-        best_overlap = tl.load(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask=mask2, other=0)
-        best_alignment = tl.load(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask=mask2, other=0)
+        best_overlap = load_in_order(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask2)
+        best_alignment = load_in_order(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask2)
         scale = best_overlap / (best_alignment + tl.full((), 1e-09, real))
         target = own_alignment * tl.where(test3, scale, 0.0)
         normalizer = tl.where(tl.abs(normalizer_max_0) == float("inf"), normalizer_max_0, normalizer_max_0 + libdevice.log(normalizer_sum_0))
@@ -1734,7 +1750,7 @@ def yolo_loss_forward_side_loss_sum(
 @triton.jit
 def yolo_loss_forward_side_loss_sum_finish(
     side_loss_ptr, total_sum_ptr, side_loss_sum_parts_ptr, side_gain_ptr, parts, side_gain: tl.float64,
-    side_gain_present: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    side_gain_present: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
     parts = tl.cast(parts, INDEX)
@@ -1742,10 +1758,10 @@ def yolo_loss_forward_side_loss_sum_finish(
     side_gain = tl.cast(side_gain, real)
     total_sum = tl.load(total_sum_ptr)
     total = maximum(total_sum, 1.0)
-    side_loss_sum_so_far = tl.zeros([1024], real)
-    for part_start in range(0, parts, 1024):
-        part = part_start + tl.arange(0, 1024)
-        side_loss_sum_parts = tl.load(side_loss_sum_parts_ptr + part, mask=part < parts, other=0)
+    side_loss_sum_so_far = tl.zeros([BLOCK_PART], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        side_loss_sum_parts = tl.load(side_loss_sum_parts_ptr + part, mask=(part < parts) | (BLOCK_PART == 1), other=0)
         side_loss_sum_so_far += side_loss_sum_parts
     side_loss_sum = tl.sum(side_loss_sum_so_far)
     tl.store(side_loss_ptr, divide(side_gain, total) * side_loss_sum)
@@ -1978,7 +1994,7 @@ def yolo_loss_forward_reach_sum_anchors_last(
         r = tile * BLOCK_R + tl.arange(0, BLOCK_R)[None, None, :, None]
         r_inside = (r < R) | (R % BLOCK_R == 0)
         sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + s * sides_stride_2 + r * sides_stride_3), mask=b_inside & s_inside & a_inside & r_inside, other=0).to(real)
-        reach_sum_so_far += tl.where(r_inside, r.to(real) * maybe_rough_exp(sides - normalizer, ROUGH), 0.0)
+        reach_sum_so_far = tl.where(r_inside, reach_sum_so_far + r.to(real) * maybe_rough_exp(sides - normalizer, ROUGH), reach_sum_so_far)
     reach_sum = tl.sum(reach_sum_so_far, 2, keep_dims=True)
     tl.store(reach_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), reach_sum, mask=mask2)
 
@@ -2047,7 +2063,7 @@ def yolo_loss_forward_reach_sum(
         r = tile * BLOCK_R + tl.arange(0, BLOCK_R)[None, None, None, :]
         r_inside = (r < R) | (R % BLOCK_R == 0)
         sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + s * sides_stride_2 + r * sides_stride_3), mask=b_inside & a_inside & s_inside & r_inside, other=0).to(real)
-        reach_sum_so_far += tl.where(r_inside, r.to(real) * maybe_rough_exp(sides - normalizer, ROUGH), 0.0)
+        reach_sum_so_far = tl.where(r_inside, reach_sum_so_far + r.to(real) * maybe_rough_exp(sides - normalizer, ROUGH), reach_sum_so_far)
     reach_sum = tl.sum(reach_sum_so_far, 3, keep_dims=True)
     tl.store(reach_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), reach_sum, mask=mask2)
 
@@ -2088,12 +2104,12 @@ def yolo_loss_backward_target(
     own_overlap_max = tl.load(own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask=mask, other=0)
     test3 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
     mask2 = b_inside & a_inside & test3
-    labels = tl.load(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask=mask2, other=0).to(tl.int64)
-    best_overlap = tl.load(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask=mask2, other=0)
-    best_alignment = tl.load(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask=mask2, other=0)
+    labels = load_in_order(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask2).to(tl.int64)
+    best_overlap = load_in_order(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask2)
+    best_alignment = load_in_order(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask2)
     own_label = tl.where(test3, labels, -1)
     test6 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
-    classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), mask=b_inside & a_inside & test6, other=0).to(real)
+    classes = load_in_order(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), b_inside & a_inside & test6).to(real)
     own_overlap = tl.where(own_overlap_sum > 0, own_overlap_max, 0.0)
     own_alignment = param_power(divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-tl.where(test6, classes, float("-inf")))), alpha) * param_power(own_overlap, beta)
     scale = sparse_divide(best_overlap, best_alignment + tl.full((), 1e-09, real))
@@ -2310,16 +2326,16 @@ def yolo_loss_backward_d_normalizer_sum2_anchors_last(
     owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
     target = tl.load(target_ptr + (b * A + a), mask=mask, other=0)
     points = tl.load(points_ptr + (a * points_stride_0 + s_inner * points_stride_1), mask=s_inner_inside & a_inside, other=0).to(real)
-    d_reach_sum = tl.load(d_reach_sum_ptr + (b * (A * 4) + a * 4 + index), mask=mask4, other=0)
-    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask=mask4, other=0)
-    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask=mask4, other=0)
+    d_reach_sum = load_in_order(d_reach_sum_ptr + (b * (A * 4) + a * 4 + index), mask4)
+    normalizer_max = load_in_order(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask4)
+    normalizer_sum = load_in_order(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask4)
     sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r * sides_stride_3), mask=r_inside & b_inside & s_outer_inside & s_inner_inside & a_inside, other=0).to(real)
     test3 = owner >= 0
     test5 = owner < tl.cast(G, tl.int64)
     test10 = test3 & test5
     mask2 = b_inside & s_inner_inside & a_inside & test10
-    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask=mask2, other=0).to(real)
-    truth2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask=mask2, other=0).to(real)
+    truth = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask2).to(real)
+    truth2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask2).to(real)
     total = maximum(total_sum, 1.0)
     d_side_loss_sum = tl.where(d_side_loss != 0.0, d_side_loss * divide(side_gain, total), 0.0)
     r_float = r.to(real)
@@ -2400,15 +2416,15 @@ def yolo_loss_backward_d_normalizer_sum2_anchors_last_looped(
     owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
     target = tl.load(target_ptr + (b * A + a), mask=mask, other=0)
     points = tl.load(points_ptr + (a * points_stride_0 + s_inner * points_stride_1), mask=s_inner_inside & a_inside, other=0).to(real)
-    d_reach_sum = tl.load(d_reach_sum_ptr + (b * (A * 4) + a * 4 + index), mask=mask4, other=0)
-    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask=mask4, other=0)
-    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask=mask4, other=0)
+    d_reach_sum = load_in_order(d_reach_sum_ptr + (b * (A * 4) + a * 4 + index), mask4)
+    normalizer_max = load_in_order(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask4)
+    normalizer_sum = load_in_order(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask4)
     test3 = owner >= 0
     test5 = owner < tl.cast(G, tl.int64)
     test10 = test3 & test5
     mask2 = b_inside & s_inner_inside & a_inside & test10
-    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask=mask2, other=0).to(real)
-    truth2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask=mask2, other=0).to(real)
+    truth = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask2).to(real)
+    truth2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask2).to(real)
     total = maximum(total_sum, 1.0)
     d_side_loss_sum = tl.where(d_side_loss != 0.0, d_side_loss * divide(side_gain, total), 0.0)
     d_side_error = tl.where((d_side_loss_sum != 0.0) & test3 & test5, d_side_loss_sum * 0.25 * target, 0.0)
@@ -2425,7 +2441,7 @@ def yolo_loss_backward_d_normalizer_sum2_anchors_last_looped(
         r2 = r_start2 + tl.arange(0, BLOCK_R)[None, None, None, :, None]
         r_inside2 = (r2 < R) | (R % BLOCK_R == 0)
         sides2 = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r2 * sides_stride_3), mask=b_inside & s_outer_inside & s_inner_inside & a_inside & r_inside2, other=0, eviction_policy="evict_last").to(real)
-        sum_so_far += tl.where(r_inside2, r2.to(real) * maybe_rough_exp(sides2 - chosen4, ROUGH), 0.0)
+        sum_so_far = tl.where(r_inside2, sum_so_far + r2.to(real) * maybe_rough_exp(sides2 - chosen4, ROUGH), sum_so_far)
     sum = tl.sum(sum_so_far, 3, keep_dims=True)
     total5 = d_side_error + tl.where(test11, -(d_reach_sum * sum), 0.0)
     chosen7 = tl.where((total5 != 0.0) & (abs_value2 != float("inf")), total5 / normalizer_sum, 0.0)
@@ -2616,7 +2632,7 @@ def yolo_loss_backward_d_normalizer_sum2_looped(
         r2 = r_start2 + tl.arange(0, BLOCK_R)[None, None, None, None, :]
         r_inside2 = (r2 < R) | (R % BLOCK_R == 0)
         sides2 = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r2 * sides_stride_3), mask=b_inside & a_inside & s_outer_inside & s_inner_inside & r_inside2, other=0, eviction_policy="evict_last").to(real)
-        sum_so_far += tl.where(r_inside2, r2.to(real) * maybe_rough_exp(sides2 - chosen4, ROUGH), 0.0)
+        sum_so_far = tl.where(r_inside2, sum_so_far + r2.to(real) * maybe_rough_exp(sides2 - chosen4, ROUGH), sum_so_far)
     sum = tl.sum(sum_so_far, 4, keep_dims=True)
     total5 = d_side_error + tl.where(test11, -(d_reach_sum * sum), 0.0)
     chosen7 = tl.where((total5 != 0.0) & (abs_value2 != float("inf")), divide(total5, normalizer_sum), 0.0)
@@ -2667,7 +2683,7 @@ def yolo_loss_backward_d_classes_anchors_last(
     target = tl.load(target_ptr + (b * A + a), mask=mask2, other=0)
     classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + c * classes_stride_2), mask=b_inside & c_inside & a_inside, other=0).to(real)
     test5 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
-    labels = tl.load(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask=b_inside & a_inside & test5, other=0).to(tl.int64)
+    labels = load_in_order(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), b_inside & a_inside & test5).to(tl.int64)
     total = maximum(total_sum, 1.0)
     d_class_loss_sum = tl.where(d_class_loss != 0.0, d_class_loss * divide(class_gain, total), 0.0)
     own_label = tl.where(test5, labels, -1)
@@ -2757,7 +2773,7 @@ def yolo_loss_backward_d_normalizer_sum2_anchors_last2(
         r = tile * BLOCK_R + tl.arange(0, BLOCK_R)[None, None, :, None]
         r_inside = (r < R) | (R % BLOCK_R == 0)
         sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + s * sides_stride_2 + r * sides_stride_3), mask=b_inside & s_inside & a_inside & r_inside, other=0).to(real)
-        d_normalizer_sum2_so_far += tl.where(r_inside, r.to(real) * maybe_rough_exp(sides - normalizer, ROUGH), 0.0)
+        d_normalizer_sum2_so_far = tl.where(r_inside, d_normalizer_sum2_so_far + r.to(real) * maybe_rough_exp(sides - normalizer, ROUGH), d_normalizer_sum2_so_far)
     d_normalizer_sum2 = tl.sum(d_normalizer_sum2_so_far, 2, keep_dims=True)
     tl.store(d_normalizer_sum2_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), d_normalizer_sum2, mask=mask2)
 
@@ -2823,7 +2839,7 @@ def yolo_loss_backward_d_normalizer_sum2_2(
         r = tile * BLOCK_R + tl.arange(0, BLOCK_R)[None, None, None, :]
         r_inside = (r < R) | (R % BLOCK_R == 0)
         sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + s * sides_stride_2 + r * sides_stride_3), mask=b_inside & a_inside & s_inside & r_inside, other=0).to(real)
-        d_normalizer_sum2_so_far += tl.where(r_inside, r.to(real) * maybe_rough_exp(sides - normalizer, ROUGH), 0.0)
+        d_normalizer_sum2_so_far = tl.where(r_inside, d_normalizer_sum2_so_far + r.to(real) * maybe_rough_exp(sides - normalizer, ROUGH), d_normalizer_sum2_so_far)
     d_normalizer_sum2 = tl.sum(d_normalizer_sum2_so_far, 3, keep_dims=True)
     tl.store(d_normalizer_sum2_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), d_normalizer_sum2, mask=mask2)
 
@@ -2892,17 +2908,17 @@ def yolo_loss_backward_d_sides_anchors_last(
     owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
     target = tl.load(target_ptr + (b * A + a), mask=mask, other=0)
     points = tl.load(points_ptr + (a * points_stride_0 + s_inner * points_stride_1), mask=s_inner_inside & a_inside, other=0).to(real)
-    d_reach_sum = tl.load(d_reach_sum_ptr + (b * (A * 4) + a * 4 + index), mask=mask4, other=0)
-    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask=mask4, other=0)
-    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask=mask4, other=0)
-    d_normalizer_sum2 = tl.load(d_normalizer_sum2_ptr + (b * (A * 4) + a * 4 + index), mask=mask4, other=0)
+    d_reach_sum = load_in_order(d_reach_sum_ptr + (b * (A * 4) + a * 4 + index), mask4)
+    normalizer_max = load_in_order(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask4)
+    normalizer_sum = load_in_order(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask4)
+    d_normalizer_sum2 = load_in_order(d_normalizer_sum2_ptr + (b * (A * 4) + a * 4 + index), mask4)
     sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r * sides_stride_3), mask=b_inside & s_outer_inside & s_inner_inside & r_inside & a_inside, other=0).to(real)
     test3 = owner >= 0
     test5 = owner < tl.cast(G, tl.int64)
     test10 = test3 & test5
     mask2 = b_inside & s_inner_inside & a_inside & test10
-    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask=mask2, other=0).to(real)
-    truth2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask=mask2, other=0).to(real)
+    truth = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask2).to(real)
+    truth2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask2).to(real)
     total = maximum(total_sum, 1.0)
     d_side_loss_sum = tl.where(d_side_loss != 0.0, d_side_loss * divide(side_gain, total), 0.0)
     r_float = r.to(real)
@@ -3044,11 +3060,12 @@ def plan_forward(call):
     ):
         if call.layout == 1:
             VECTOR = math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3])
-            count = B * A * 4
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
+            count = B * A * 4
             wide = (128 if count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+            wide2 = max(vector, 2) * 8 if R >= 128 else wide
             fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
-            BLOCK_B, BLOCK_S, BLOCK_A = fill(min(wide, power_below(fewer)), B, 4, A)
+            BLOCK_B, BLOCK_S, BLOCK_A = fill(min(wide2, power_below(fewer)), B, 4, A)
             elements = max(vector, 4) * 256 // (BLOCK_B * BLOCK_S * BLOCK_A)
             BLOCK_R = fit(R, elements)
             if R <= BLOCK_R:
@@ -3077,10 +3094,10 @@ def plan_forward(call):
             VECTOR = math.gcd(8, R, sides.strides[0], sides.strides[1], sides.strides[2])
             width = power_above(R)
             fits = width <= 32768
-            row_warps = max(min(width // 512, 32), 4)
-            is_small = B * A * R * 4 < 1048576
+            count = B * A * R * 4
+            row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[3] == 1 else 1
-            per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if width <= 2048 else 8
+            per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
             blocks = fill(row_warps * per_thread * 32 // width, B, A, 4)
             BLOCK_B = blocks[0] if fits else 1
             BLOCK_A = blocks[1] if fits else 1
@@ -3264,23 +3281,24 @@ def plan_forward(call):
             ("beta" in call.views), BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide, enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, A, owner.strides[0], own_overlap_sum.strides[0], own_overlap_max.strides[0])
-        vector = min(VECTOR, 2) if owner.strides[1] == 1 else 1
         width = power_above(A)
-        is_short = vector == 1 and width > 16 and width <= 128 and B * G >= call.card.multiprocessors * 128
+        is_short = width > 16 and width <= 128 and B * G >= call.card.multiprocessors * 128
         blocks = fill(32, B, G)
         fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
-        is_small = B * G * A < 1048576
+        count = B * G * A
+        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
+        is_small = count < 1048576
         elements = row_warps * (2 if is_small else 8) * 32 // width
         blocks2 = fill(elements, B, G)
         BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
         g_factor = min(1 if is_small else 4, power_below(power_above(G) // blocks2[1]))
         BLOCK_G = blocks[1] if is_short else blocks2[1] * g_factor if fits else min(4, power_above(G))
-        BLOCK_A = 16 if is_short else width if fits else fit(A, vector * 256)
-        count = 2 if is_short else row_warps if fits else 8
-        warps = min(count, call.card.most_warps)
+        elements2 = (min(VECTOR, 2) if owner.strides[1] == 1 else 1) * 256
+        BLOCK_A = 16 if is_short else width if fits else fit(A, elements2)
+        count2_2 = 2 if is_short else row_warps if fits else 8
+        warps = min(count2_2, call.card.most_warps)
         is_shared = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) < call.card.multiprocessors * 2 and cdiv(A, BLOCK_A) > 16
-        programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+        programs = call.card.multiprocessors * max(32 // count2_2, 2) if is_shared else 0
         best_overlap_parts = (
             max(min(cdiv(A, BLOCK_A), max(programs // max(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 1), 1)), 1)
         )
@@ -3299,8 +3317,11 @@ def plan_forward(call):
             VECTOR = math.gcd(8, G, best_overlap.strides[0], best_alignment.strides[0])
             count = max(min(VECTOR, 4), 2)
             wide = (128 if B * G >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = (
+                count * 8 if best_overlap_parts >= 128 and (best_overlap_parts <= 1024 and wide <= count * 32) else wide
+            )
             fewer = max(B * G // (call.card.multiprocessors * 2), 512 // best_overlap_parts, 4)
-            BLOCK_B, BLOCK_G = fill(min(wide, power_below(fewer)), B, G)
+            BLOCK_B, BLOCK_G = fill(min(wide2, power_below(fewer)), B, G)
             BLOCK_PART = fit(best_overlap_parts, 1024 // (BLOCK_B * BLOCK_G))
             call.launch(
                 yolo_loss_forward_best_overlap_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G),
@@ -3332,24 +3353,31 @@ def plan_forward(call):
             points.strides[1], INDEX, call.wide, num_warps=warps,
         )
         if total_sum_parts > 1:
+            count = 32 if power_above(total_sum_parts) >= 16384 else 8
+            BLOCK_PART = count * 32 * 4
+            warps = min(count, call.card.most_warps)
             call.launch(
                 yolo_loss_forward_total_sum_finish, 1, "box_loss total_sum total_sum_parts box_loss_sum_parts box_gain",
-                total_sum_parts, box_gain, ("box_gain" in call.views), INDEX, call.wide, num_warps=8,
+                total_sum_parts, box_gain, ("box_gain" in call.views), BLOCK_PART, INDEX, call.wide, num_warps=warps,
             )
         if call.layout == 1:
             VECTOR = math.gcd(8, A, owner.strides[0], sides.strides[0], sides.strides[2], sides.strides[3])
             count = B * A * 4
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
             wide = (128 if count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-            wide2 = max(vector, 2) * 8 if count <= wide * 15 else wide
+            wide2 = (
+                max(vector, 2) * 8 if count <= wide * 15 or (R >= 128 and (R <= 1024 and wide <= max(vector, 2) * 32))
+                else wide
+            )
             fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
             elements = wide2 if R > 1024 else min(wide2, power_below(fewer))
             BLOCK_B, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_A = fill(elements, B, 2, 2, A)
             elements2 = max(vector, 4) * 256 // (BLOCK_B * BLOCK_S_OUTER * BLOCK_S_INNER * BLOCK_A)
             BLOCK_R = fit(R, elements2)
+            count2_2 = cdiv(B, BLOCK_B) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * cdiv(A, BLOCK_A)
             is_shared = (
-                cdiv(B, BLOCK_B) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * cdiv(A, BLOCK_A) <
-                call.card.multiprocessors * 2 and cdiv(R, BLOCK_R) > 16
+                (count2_2 < call.card.multiprocessors * 2 or (count2_2 * 4 < call.card.multiprocessors * 16 and cdiv(R,
+                BLOCK_R) > 64)) and cdiv(R, BLOCK_R) > 16
             )
             programs = call.card.multiprocessors * 8 if is_shared else 0
             side_error_sum_parts = (
@@ -3373,8 +3401,12 @@ def plan_forward(call):
                 count = B * A * 4
                 count2_2 = max(min(VECTOR, 4), 2)
                 wide = (128 if count >= call.card.multiprocessors * (count2_2 * 128) * 4 else 32) * count2_2
+                wide2 = (
+                    count2_2 * 8 if side_error_sum_parts >= 128 and (side_error_sum_parts <= 1024 and wide <= count2_2 *
+                    32) else wide
+                )
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // side_error_sum_parts, 4)
-                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER = fill(min(wide, power_below(fewer)), B, A, 2, 2)
+                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER = fill(min(wide2, power_below(fewer)), B, A, 2, 2)
                 elements = 1024 // (BLOCK_B * BLOCK_A * BLOCK_S_OUTER * BLOCK_S_INNER)
                 BLOCK_PART = fit(side_error_sum_parts, elements)
                 call.launch(
@@ -3387,11 +3419,11 @@ def plan_forward(call):
             VECTOR = math.gcd(8, R, sides.strides[0], sides.strides[1], sides.strides[2])
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[3] == 1 else 1
             width = power_above(R)
-            is_short = vector == 1 and width > 16 and width <= 128 and B * A * 4 >= call.card.multiprocessors * 128
+            is_short = vector <= 2 and width > 16 and width <= 128 and B * A * 4 >= call.card.multiprocessors * 128
             blocks = fill(32, B, A, 2, 2)
             fits = width <= 2048
-            row_warps = max(min(width // 512, 32), 4)
             count = B * A * R * 4
+            row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
             per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
             blocks2 = fill(row_warps * per_thread * 32 // width, B, A, 2, 2)
             elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
@@ -3403,9 +3435,10 @@ def plan_forward(call):
             BLOCK_R = 16 if is_short else width if fits else blocks3[4]
             count2_2 = 2 if is_short else row_warps if fits else 8
             warps = min(count2_2, call.card.most_warps)
+            count3 = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER)
             is_shared = (
-                cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) <
-                call.card.multiprocessors * 2 and cdiv(R, BLOCK_R) > 16
+                (count3 < call.card.multiprocessors * 2 or (count3 * min(count2_2, 8) < call.card.multiprocessors * 16
+                and cdiv(R, BLOCK_R) > 64)) and cdiv(R, BLOCK_R) > 16
             )
             programs = call.card.multiprocessors * max(32 // count2_2, 2) if is_shared else 0
             side_error_sum_parts = (
@@ -3429,8 +3462,12 @@ def plan_forward(call):
                 count = B * A * 4
                 count2_2 = max(min(VECTOR, 4), 2)
                 wide = (128 if count >= call.card.multiprocessors * (count2_2 * 128) * 4 else 32) * count2_2
+                wide2 = (
+                    count2_2 * 8 if side_error_sum_parts >= 128 and (side_error_sum_parts <= 1024 and wide <= count2_2 *
+                    32) else wide
+                )
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // side_error_sum_parts, 4)
-                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER = fill(min(wide, power_below(fewer)), B, A, 2, 2)
+                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER = fill(min(wide2, power_below(fewer)), B, A, 2, 2)
                 elements = 1024 // (BLOCK_B * BLOCK_A * BLOCK_S_OUTER * BLOCK_S_INNER)
                 BLOCK_PART = fit(side_error_sum_parts, elements)
                 call.launch(
@@ -3471,10 +3508,13 @@ def plan_forward(call):
                 num_warps=warps,
             )
             if class_loss_sum_parts > 1:
+                count = 32 if power_above(class_loss_sum_parts) >= 16384 else 8
+                BLOCK_PART = count * 32 * 4
+                warps = min(count, call.card.most_warps)
                 call.launch(
                     yolo_loss_forward_class_loss_sum_anchors_last_finish, 1,
                     "class_loss total_sum class_loss_sum_parts class_gain", class_loss_sum_parts, class_gain,
-                    ("class_gain" in call.views), INDEX, call.wide, num_warps=8,
+                    ("class_gain" in call.views), BLOCK_PART, INDEX, call.wide, num_warps=warps,
                 )
         else:
             VECTOR = math.gcd(8, C, classes.strides[0], classes.strides[1])
@@ -3508,10 +3548,13 @@ def plan_forward(call):
                 num_warps=warps,
             )
             if class_loss_sum_parts > 1:
+                count = 32 if power_above(class_loss_sum_parts) >= 16384 else 8
+                BLOCK_PART = count * 32 * 4
+                warps = min(count, call.card.most_warps)
                 call.launch(
                     yolo_loss_forward_class_loss_sum_anchors_last_finish, 1,
                     "class_loss total_sum class_loss_sum_parts class_gain", class_loss_sum_parts, class_gain,
-                    ("class_gain" in call.views), INDEX, call.wide, num_warps=8,
+                    ("class_gain" in call.views), BLOCK_PART, INDEX, call.wide, num_warps=warps,
                 )
         width = power_above(A)
         fits = width <= 2048
@@ -3538,9 +3581,13 @@ def plan_forward(call):
             call.wide, num_warps=warps,
         )
         if side_loss_sum_parts > 1:
+            count = 32 if power_above(side_loss_sum_parts) >= 16384 else 8
+            BLOCK_PART = count * 32 * 4
+            warps = min(count, call.card.most_warps)
             call.launch(
                 yolo_loss_forward_side_loss_sum_finish, 1, "side_loss total_sum side_loss_sum_parts side_gain",
-                side_loss_sum_parts, side_gain, ("side_gain" in call.views), INDEX, call.wide, num_warps=8,
+                side_loss_sum_parts, side_gain, ("side_gain" in call.views), BLOCK_PART, INDEX, call.wide,
+                num_warps=warps,
             )
     else:
         if call.layout == 1:
@@ -3548,7 +3595,10 @@ def plan_forward(call):
             count = B * A * 4
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
             wide = (128 if count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-            wide2 = max(vector, 2) * 8 if count <= wide * 15 else wide
+            wide2 = (
+                max(vector, 2) * 8 if count <= wide * 15 or (R >= 128 and (R <= 1024 and wide <= max(vector, 2) * 32))
+                else wide
+            )
             fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
             elements = wide2 if R > 1024 else min(wide2, power_below(fewer))
             BLOCK_B, BLOCK_S, BLOCK_A = fill(elements, B, 4, A)
@@ -3570,8 +3620,12 @@ def plan_forward(call):
             count = B * A * 4
             count2_2 = max(min(VECTOR, 4), 2)
             wide = (128 if count >= call.card.multiprocessors * (count2_2 * 128) * 4 else 32) * count2_2
+            wide2 = (
+                count2_2 * 8 if normalizer_max_parts >= 128 and (normalizer_max_parts <= 1024 and wide <= count2_2 * 32)
+                else wide
+            )
             fewer = max(count // (call.card.multiprocessors * 2), 512 // normalizer_max_parts, 4)
-            BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide, power_below(fewer)), B, A, 4)
+            BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide2, power_below(fewer)), B, A, 4)
             BLOCK_PART = fit(normalizer_max_parts, 1024 // (BLOCK_B * BLOCK_A * BLOCK_S))
             call.launch(
                 yolo_loss_forward_normalizer_max_anchors_last_finish,
@@ -3600,8 +3654,12 @@ def plan_forward(call):
             count = B * A * 4
             count2_2 = max(min(VECTOR, 4), 2)
             wide = (128 if count >= call.card.multiprocessors * (count2_2 * 128) * 4 else 32) * count2_2
+            wide2 = (
+                count2_2 * 8 if normalizer_max_parts >= 128 and (normalizer_max_parts <= 1024 and wide <= count2_2 * 32)
+                else wide
+            )
             fewer = max(count // (call.card.multiprocessors * 2), 512 // normalizer_max_parts, 4)
-            BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide, power_below(fewer)), B, A, 4)
+            BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide2, power_below(fewer)), B, A, 4)
             BLOCK_PART = fit(normalizer_max_parts, 1024 // (BLOCK_B * BLOCK_A * BLOCK_S))
             call.launch(
                 yolo_loss_forward_normalizer_max_anchors_last_finish,
@@ -3614,7 +3672,10 @@ def plan_forward(call):
             count = B * A * 4
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
             wide = (128 if count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-            wide2 = max(vector, 2) * 8 if count <= wide * 15 else wide
+            wide2 = (
+                max(vector, 2) * 8 if count <= wide * 15 or (R >= 128 and (R <= 1024 and wide <= max(vector, 2) * 32))
+                else wide
+            )
             fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
             elements = wide2 if R > 1024 else min(wide2, power_below(fewer))
             BLOCK_B, BLOCK_S, BLOCK_A = fill(elements, B, 4, A)
@@ -3638,8 +3699,12 @@ def plan_forward(call):
             count = B * A * 4
             count2_2 = max(min(VECTOR, 4), 2)
             wide = (128 if count >= call.card.multiprocessors * (count2_2 * 128) * 4 else 32) * count2_2
+            wide2 = (
+                count2_2 * 8 if normalizer_sum_parts >= 128 and (normalizer_sum_parts <= 1024 and wide <= count2_2 * 32)
+                else wide
+            )
             fewer = max(count // (call.card.multiprocessors * 2), 512 // normalizer_sum_parts, 4)
-            BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide, power_below(fewer)), B, A, 4)
+            BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide2, power_below(fewer)), B, A, 4)
             BLOCK_PART = fit(normalizer_sum_parts, 1024 // (BLOCK_B * BLOCK_A * BLOCK_S))
             call.launch(
                 yolo_loss_forward_normalizer_sum_anchors_last_finish,
@@ -3670,8 +3735,12 @@ def plan_forward(call):
             count = B * A * 4
             count2_2 = max(min(VECTOR, 4), 2)
             wide = (128 if count >= call.card.multiprocessors * (count2_2 * 128) * 4 else 32) * count2_2
+            wide2 = (
+                count2_2 * 8 if normalizer_sum_parts >= 128 and (normalizer_sum_parts <= 1024 and wide <= count2_2 * 32)
+                else wide
+            )
             fewer = max(count // (call.card.multiprocessors * 2), 512 // normalizer_sum_parts, 4)
-            BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide, power_below(fewer)), B, A, 4)
+            BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide2, power_below(fewer)), B, A, 4)
             BLOCK_PART = fit(normalizer_sum_parts, 1024 // (BLOCK_B * BLOCK_A * BLOCK_S))
             call.launch(
                 yolo_loss_forward_normalizer_sum_anchors_last_finish,
@@ -3684,7 +3753,10 @@ def plan_forward(call):
             count = B * A * 4
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
             wide = (128 if count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-            wide2 = max(vector, 2) * 8 if count <= wide * 15 else wide
+            wide2 = (
+                max(vector, 2) * 8 if count <= wide * 15 or (R >= 128 and (R <= 1024 and wide <= max(vector, 2) * 32))
+                else wide
+            )
             fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
             elements = wide2 if R > 1024 else min(wide2, power_below(fewer))
             BLOCK_B, BLOCK_S, BLOCK_A = fill(elements, B, 4, A)
@@ -3710,8 +3782,11 @@ def plan_forward(call):
             count = B * A * 4
             count2_2 = max(min(VECTOR, 4), 2)
             wide = (128 if count >= call.card.multiprocessors * (count2_2 * 128) * 4 else 32) * count2_2
+            wide2 = (
+                count2_2 * 8 if reach_sum_parts >= 128 and (reach_sum_parts <= 1024 and wide <= count2_2 * 32) else wide
+            )
             fewer = max(count // (call.card.multiprocessors * 2), 512 // reach_sum_parts, 4)
-            BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide, power_below(fewer)), B, A, 4)
+            BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide2, power_below(fewer)), B, A, 4)
             BLOCK_PART = fit(reach_sum_parts, 1024 // (BLOCK_B * BLOCK_A * BLOCK_S))
             call.launch(
                 yolo_loss_forward_reach_sum_anchors_last_finish, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
@@ -3742,8 +3817,11 @@ def plan_forward(call):
             count = B * A * 4
             count2_2 = max(min(VECTOR, 4), 2)
             wide = (128 if count >= call.card.multiprocessors * (count2_2 * 128) * 4 else 32) * count2_2
+            wide2 = (
+                count2_2 * 8 if reach_sum_parts >= 128 and (reach_sum_parts <= 1024 and wide <= count2_2 * 32) else wide
+            )
             fewer = max(count // (call.card.multiprocessors * 2), 512 // reach_sum_parts, 4)
-            BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide, power_below(fewer)), B, A, 4)
+            BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide2, power_below(fewer)), B, A, 4)
             BLOCK_PART = fit(reach_sum_parts, 1024 // (BLOCK_B * BLOCK_A * BLOCK_S))
             call.launch(
                 yolo_loss_forward_reach_sum_anchors_last_finish, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
@@ -3905,23 +3983,24 @@ def plan_forward(call):
             ("beta" in call.views), BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide, enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, A, owner.strides[0], own_overlap_sum.strides[0], own_overlap_max.strides[0])
-        vector = min(VECTOR, 2) if owner.strides[1] == 1 else 1
         width = power_above(A)
-        is_short = vector == 1 and width > 16 and width <= 128 and B * G >= call.card.multiprocessors * 128
+        is_short = width > 16 and width <= 128 and B * G >= call.card.multiprocessors * 128
         blocks = fill(32, B, G)
         fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
-        is_small = B * G * A < 1048576
+        count = B * G * A
+        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
+        is_small = count < 1048576
         elements = row_warps * (2 if is_small else 8) * 32 // width
         blocks2 = fill(elements, B, G)
         BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
         g_factor = min(1 if is_small else 4, power_below(power_above(G) // blocks2[1]))
         BLOCK_G = blocks[1] if is_short else blocks2[1] * g_factor if fits else min(4, power_above(G))
-        BLOCK_A = 16 if is_short else width if fits else fit(A, vector * 256)
-        count = 2 if is_short else row_warps if fits else 8
-        warps = min(count, call.card.most_warps)
+        elements2 = (min(VECTOR, 2) if owner.strides[1] == 1 else 1) * 256
+        BLOCK_A = 16 if is_short else width if fits else fit(A, elements2)
+        count2_2 = 2 if is_short else row_warps if fits else 8
+        warps = min(count2_2, call.card.most_warps)
         is_shared = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) < call.card.multiprocessors * 2 and cdiv(A, BLOCK_A) > 16
-        programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+        programs = call.card.multiprocessors * max(32 // count2_2, 2) if is_shared else 0
         best_overlap_parts = (
             max(min(cdiv(A, BLOCK_A), max(programs // max(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 1), 1)), 1)
         )
@@ -3940,8 +4019,11 @@ def plan_forward(call):
             VECTOR = math.gcd(8, G, best_overlap.strides[0], best_alignment.strides[0])
             count = max(min(VECTOR, 4), 2)
             wide = (128 if B * G >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = (
+                count * 8 if best_overlap_parts >= 128 and (best_overlap_parts <= 1024 and wide <= count * 32) else wide
+            )
             fewer = max(B * G // (call.card.multiprocessors * 2), 512 // best_overlap_parts, 4)
-            BLOCK_B, BLOCK_G = fill(min(wide, power_below(fewer)), B, G)
+            BLOCK_B, BLOCK_G = fill(min(wide2, power_below(fewer)), B, G)
             BLOCK_PART = fit(best_overlap_parts, 1024 // (BLOCK_B * BLOCK_G))
             call.launch(
                 yolo_loss_forward_best_overlap_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G),
@@ -3973,24 +4055,31 @@ def plan_forward(call):
             points.strides[1], INDEX, call.wide, num_warps=warps,
         )
         if total_sum_parts > 1:
+            count = 32 if power_above(total_sum_parts) >= 16384 else 8
+            BLOCK_PART = count * 32 * 4
+            warps = min(count, call.card.most_warps)
             call.launch(
                 yolo_loss_forward_total_sum_finish, 1, "box_loss total_sum total_sum_parts box_loss_sum_parts box_gain",
-                total_sum_parts, box_gain, ("box_gain" in call.views), INDEX, call.wide, num_warps=8,
+                total_sum_parts, box_gain, ("box_gain" in call.views), BLOCK_PART, INDEX, call.wide, num_warps=warps,
             )
         if call.layout == 1:
             VECTOR = math.gcd(8, A, owner.strides[0], sides.strides[0], sides.strides[2], sides.strides[3])
             count = B * A * 4
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
             wide = (128 if count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-            wide2 = max(vector, 2) * 8 if count <= wide * 15 else wide
+            wide2 = (
+                max(vector, 2) * 8 if count <= wide * 15 or (R >= 128 and (R <= 1024 and wide <= max(vector, 2) * 32))
+                else wide
+            )
             fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
             elements = wide2 if R > 1024 else min(wide2, power_below(fewer))
             BLOCK_B, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_A = fill(elements, B, 2, 2, A)
             elements2 = max(vector, 4) * 256 // (BLOCK_B * BLOCK_S_OUTER * BLOCK_S_INNER * BLOCK_A)
             BLOCK_R = fit(R, elements2)
+            count2_2 = cdiv(B, BLOCK_B) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * cdiv(A, BLOCK_A)
             is_shared = (
-                cdiv(B, BLOCK_B) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * cdiv(A, BLOCK_A) <
-                call.card.multiprocessors * 2 and cdiv(R, BLOCK_R) > 16
+                (count2_2 < call.card.multiprocessors * 2 or (count2_2 * 4 < call.card.multiprocessors * 16 and cdiv(R,
+                BLOCK_R) > 64)) and cdiv(R, BLOCK_R) > 16
             )
             programs = call.card.multiprocessors * 8 if is_shared else 0
             side_error_sum_parts = (
@@ -4014,8 +4103,12 @@ def plan_forward(call):
                 count = B * A * 4
                 count2_2 = max(min(VECTOR, 4), 2)
                 wide = (128 if count >= call.card.multiprocessors * (count2_2 * 128) * 4 else 32) * count2_2
+                wide2 = (
+                    count2_2 * 8 if side_error_sum_parts >= 128 and (side_error_sum_parts <= 1024 and wide <= count2_2 *
+                    32) else wide
+                )
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // side_error_sum_parts, 4)
-                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER = fill(min(wide, power_below(fewer)), B, A, 2, 2)
+                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER = fill(min(wide2, power_below(fewer)), B, A, 2, 2)
                 elements = 1024 // (BLOCK_B * BLOCK_A * BLOCK_S_OUTER * BLOCK_S_INNER)
                 BLOCK_PART = fit(side_error_sum_parts, elements)
                 call.launch(
@@ -4028,11 +4121,11 @@ def plan_forward(call):
             VECTOR = math.gcd(8, R, sides.strides[0], sides.strides[1], sides.strides[2])
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[3] == 1 else 1
             width = power_above(R)
-            is_short = vector == 1 and width > 16 and width <= 128 and B * A * 4 >= call.card.multiprocessors * 128
+            is_short = vector <= 2 and width > 16 and width <= 128 and B * A * 4 >= call.card.multiprocessors * 128
             blocks = fill(32, B, A, 2, 2)
             fits = width <= 2048
-            row_warps = max(min(width // 512, 32), 4)
             count = B * A * R * 4
+            row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
             per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
             blocks2 = fill(row_warps * per_thread * 32 // width, B, A, 2, 2)
             elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
@@ -4044,9 +4137,10 @@ def plan_forward(call):
             BLOCK_R = 16 if is_short else width if fits else blocks3[4]
             count2_2 = 2 if is_short else row_warps if fits else 8
             warps = min(count2_2, call.card.most_warps)
+            count3 = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER)
             is_shared = (
-                cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) <
-                call.card.multiprocessors * 2 and cdiv(R, BLOCK_R) > 16
+                (count3 < call.card.multiprocessors * 2 or (count3 * min(count2_2, 8) < call.card.multiprocessors * 16
+                and cdiv(R, BLOCK_R) > 64)) and cdiv(R, BLOCK_R) > 16
             )
             programs = call.card.multiprocessors * max(32 // count2_2, 2) if is_shared else 0
             side_error_sum_parts = (
@@ -4070,8 +4164,12 @@ def plan_forward(call):
                 count = B * A * 4
                 count2_2 = max(min(VECTOR, 4), 2)
                 wide = (128 if count >= call.card.multiprocessors * (count2_2 * 128) * 4 else 32) * count2_2
+                wide2 = (
+                    count2_2 * 8 if side_error_sum_parts >= 128 and (side_error_sum_parts <= 1024 and wide <= count2_2 *
+                    32) else wide
+                )
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // side_error_sum_parts, 4)
-                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER = fill(min(wide, power_below(fewer)), B, A, 2, 2)
+                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER = fill(min(wide2, power_below(fewer)), B, A, 2, 2)
                 elements = 1024 // (BLOCK_B * BLOCK_A * BLOCK_S_OUTER * BLOCK_S_INNER)
                 BLOCK_PART = fit(side_error_sum_parts, elements)
                 call.launch(
@@ -4112,10 +4210,13 @@ def plan_forward(call):
                 num_warps=warps,
             )
             if class_loss_sum_parts > 1:
+                count = 32 if power_above(class_loss_sum_parts) >= 16384 else 8
+                BLOCK_PART = count * 32 * 4
+                warps = min(count, call.card.most_warps)
                 call.launch(
                     yolo_loss_forward_class_loss_sum_anchors_last_finish, 1,
                     "class_loss total_sum class_loss_sum_parts class_gain", class_loss_sum_parts, class_gain,
-                    ("class_gain" in call.views), INDEX, call.wide, num_warps=8,
+                    ("class_gain" in call.views), BLOCK_PART, INDEX, call.wide, num_warps=warps,
                 )
         else:
             VECTOR = math.gcd(8, C, classes.strides[0], classes.strides[1])
@@ -4149,10 +4250,13 @@ def plan_forward(call):
                 num_warps=warps,
             )
             if class_loss_sum_parts > 1:
+                count = 32 if power_above(class_loss_sum_parts) >= 16384 else 8
+                BLOCK_PART = count * 32 * 4
+                warps = min(count, call.card.most_warps)
                 call.launch(
                     yolo_loss_forward_class_loss_sum_anchors_last_finish, 1,
                     "class_loss total_sum class_loss_sum_parts class_gain", class_loss_sum_parts, class_gain,
-                    ("class_gain" in call.views), INDEX, call.wide, num_warps=8,
+                    ("class_gain" in call.views), BLOCK_PART, INDEX, call.wide, num_warps=warps,
                 )
         width = power_above(A)
         fits = width <= 2048
@@ -4179,9 +4283,13 @@ def plan_forward(call):
             call.wide, num_warps=warps,
         )
         if side_loss_sum_parts > 1:
+            count = 32 if power_above(side_loss_sum_parts) >= 16384 else 8
+            BLOCK_PART = count * 32 * 4
+            warps = min(count, call.card.most_warps)
             call.launch(
                 yolo_loss_forward_side_loss_sum_finish, 1, "side_loss total_sum side_loss_sum_parts side_gain",
-                side_loss_sum_parts, side_gain, ("side_gain" in call.views), INDEX, call.wide, num_warps=8,
+                side_loss_sum_parts, side_gain, ("side_gain" in call.views), BLOCK_PART, INDEX, call.wide,
+                num_warps=warps,
             )
 
 
@@ -4224,11 +4332,12 @@ def plan_backward(call):
                     math.gcd(8, A, owner.strides[0], sides.strides[0], sides.strides[2], sides.strides[3],
                     d_sides.strides[0], d_sides.strides[2], d_sides.strides[3])
                 )
-                count = B * A * 4
                 vector = min(VECTOR, 16 // itemsize(d_sides)) if d_sides.strides[1] == 1 else 1
+                count = B * A * 4
                 wide = (128 if count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+                wide2 = max(vector, 2) * 8 if R >= 128 else wide
                 fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
-                BLOCK_B, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_A = fill(min(wide, power_below(fewer)), B, 2, 2, A)
+                BLOCK_B, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_A = fill(min(wide2, power_below(fewer)), B, 2, 2, A)
                 elements = max(vector, 4) * 256 // (BLOCK_B * BLOCK_S_OUTER * BLOCK_S_INNER * BLOCK_A)
                 BLOCK_R = fit(R, elements)
                 if R <= BLOCK_R:
@@ -4268,10 +4377,10 @@ def plan_backward(call):
                 )
                 width = power_above(R)
                 fits = width <= 32768
-                row_warps = max(min(width // 512, 32), 4)
-                is_small = B * A * R * 4 < 1048576
+                count = B * A * R * 4
+                row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
                 vector = min(VECTOR, 16 // itemsize(d_sides)) if d_sides.strides[3] == 1 else 1
-                per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if width <= 2048 else 8
+                per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
                 blocks = fill(row_warps * per_thread * 32 // width, B, A, 2, 2)
                 BLOCK_B = blocks[0] if fits else 1
                 BLOCK_A = blocks[1] if fits else 1
@@ -4382,7 +4491,10 @@ def plan_backward(call):
                 count = B * A * 4
                 vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
                 wide = (128 if count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-                wide2 = max(vector, 2) * 8 if count <= wide * 15 else wide
+                wide2 = (
+                    max(vector, 2) * 8 if count <= wide * 15 or (R >= 128 and (R <= 1024 and wide <= max(vector, 2) *
+                    32)) else wide
+                )
                 fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
                 elements = wide2 if R > 1024 else min(wide2, power_below(fewer))
                 BLOCK_B, BLOCK_S, BLOCK_A = fill(elements, B, 4, A)
@@ -4408,8 +4520,12 @@ def plan_backward(call):
                 count = B * A * 4
                 count2 = max(min(VECTOR, 4), 2)
                 wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                wide2 = (
+                    count2 * 8 if d_normalizer_sum2_parts >= 128 and (d_normalizer_sum2_parts <= 1024 and wide <= count2
+                    * 32) else wide
+                )
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // d_normalizer_sum2_parts, 4)
-                BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide, power_below(fewer)), B, A, 4)
+                BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide2, power_below(fewer)), B, A, 4)
                 BLOCK_PART = fit(d_normalizer_sum2_parts, 1024 // (BLOCK_B * BLOCK_A * BLOCK_S))
                 call.allocate("d_normalizer_sum2", B * A * 4, call.wide)
                 call.launch(
@@ -4442,8 +4558,12 @@ def plan_backward(call):
                 count = B * A * 4
                 count2 = max(min(VECTOR, 4), 2)
                 wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                wide2 = (
+                    count2 * 8 if d_normalizer_sum2_parts >= 128 and (d_normalizer_sum2_parts <= 1024 and wide <= count2
+                    * 32) else wide
+                )
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // d_normalizer_sum2_parts, 4)
-                BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide, power_below(fewer)), B, A, 4)
+                BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide2, power_below(fewer)), B, A, 4)
                 BLOCK_PART = fit(d_normalizer_sum2_parts, 1024 // (BLOCK_B * BLOCK_A * BLOCK_S))
                 call.allocate("d_normalizer_sum2", B * A * 4, call.wide)
                 call.launch(
@@ -5115,7 +5235,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted, SeveralOutputs, Atomics)(
-    "3d54966444e3",
+    "cd434cdb1552",
     Planner(check_params, bind),
     name="yolo_loss_c8eb9bc5e837",
     inputs=("sides", "classes", "points", "strides", "truth", "labels", "count"),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from codegen.backends.c_like import CLikePrinter
 from codegen.backends.spelling import indent
 from codegen.ir.dtypes import ITEM_SIZES
-from codegen.ir.nodes import Expr, Index
+from codegen.ir.nodes import Expr
 from codegen.schedule.descriptors import MOST_PLACED_AXES, channel_bytes
 from codegen.threads.code import Channelled, Consume, Drain, Produce, Roles
 from codegen.tiles.integers import is_wide
@@ -63,7 +63,8 @@ class ChannelPrinter:
 
     def _describe(self, describe: Describe) -> list[str]:
         pointer, name = describe.tensor.pointer, self.printer.text(describe.var)
-        axes: Sequence[Index] = next(e.axes for e in (*self.fetches, *self.puts) if e.descriptor is describe.var)
+        moves: list[Fetch | Put] = [*self.fetches, *self.puts]
+        axes = next(each.axes for each in moves if each.descriptor is describe.var)
         row = next(index for index in axes[:-1] if index in self.kernel.blocks)
         sizes, strides = zip(*describe.tensor.terms, strict=True)
         kind = f"Boxes<{'const ' * (not pointer.written)}{self._type(describe.var)}, {axes[::-1].index(row)}>"

@@ -216,8 +216,8 @@ class CudaPrinter(CLikePrinter):
                 return f"__shared__ {self._type(var)} {self.name(var)}[{length}];"
             case Commit(rings):
                 return f"commit_copies({', '.join(map(self.name, rings))});"
-            case Await(groups):
-                return f"await_copies<{groups}>();"
+            case Await(groups, after_stores):
+                return f"await_copies<{groups}, {str(after_stores).lower()}>();"
             case Multiply(sums, left, right, along_k, is_fresh):
                 flags = ", ".join(str(each).lower() for each in (not is_fresh, *along_k))
                 return f"multiply<{warps}, {flags}>({', '.join(map(self.name, (sums, left, right)))});"
@@ -232,9 +232,8 @@ class CudaPrinter(CLikePrinter):
         along_k = [str(axis in matrices.unit_axes).lower() for axis in (matrices.left[1], matrices.right[0])]
         kind = "Operand<Float>" if kernel.factors.dtype is None else self._element_type(kernel.factors.dtype)
         stages = f"{kernel.stages * 4} / sizeof({kind})" if kernel.is_late else kernel.stages
-        shape = ", ".join(
-            map(str, [kind, m, n, k, *along_k, *warp_grid(m, n, kernel.warps, kernel.factors.dtype), stages])
-        )
+        warps = warp_grid(m, n, kernel.warps, kernel.factors.dtype)
+        shape = ", ".join(map(str, [kind, m, n, k, *along_k, *warps, stages, str(pipelined.has_stores).lower()]))
         name, step, sums = self.name(loop.var), self.text(loop.step), self.name(pipelined.sums)
         end = f"{self.text(loop.stop, SUM)} + {self.text(loop.step, PRODUCT)} * tiles.ahead"
         turn = [

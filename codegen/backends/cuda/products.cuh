@@ -327,12 +327,13 @@ __device__ __forceinline__ void await_own_copies() {
 #endif
 }
 
-// A barrier, after which only the latest groups of copies are still under way.
-template <int GROUPS, bool FOR_WARP_GROUPS = true>
+// A barrier, after which only the latest groups of copies are still under way. Warp groups see what was stored from
+// registers only after a fence, which would also wait for those copies.
+template <int GROUPS, bool AFTER_STORES>
 __device__ __forceinline__ void await_copies() {
   await_own_copies<GROUPS>();
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  if constexpr (FOR_WARP_GROUPS) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+  if constexpr (AFTER_STORES) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
 #endif
   __syncthreads();
 }
@@ -384,7 +385,7 @@ __device__ __forceinline__ void multiply(float (&sums)[ROWS][COLUMNS], Left& lef
 }
 
 // A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
-template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES>
+template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES>
 struct Pipeline {
   static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
   static constexpr int running = in_groups && STAGES > 3;  // products that may go on into the next turn
@@ -404,7 +405,7 @@ struct Pipeline {
   // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups then start on the oldest.
   __device__ __forceinline__ void begin(float (&sums)[rows][columns]) {
     if constexpr (in_groups) await_products<running>();
-    await_copies<ahead - 1, in_groups>();
+    await_copies<ahead - 1, in_groups && STORES>();
     if constexpr (in_groups) {
       if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
     }

@@ -345,6 +345,8 @@ class TritonPrinter(ExpressionPrinter):
     def _load(self, var: Var, access: Access) -> str:
         mask = "" if access.mask is TRUE else f", mask={self.text(access.mask)}, other=0"
         text = f"tl.load({self._address(access, var.axes)}{mask}{self._eviction(access)})"
+        if access.is_scattered:
+            text = f"load_in_order({self._address(access, var.axes)}, {self.text(access.mask)})"
         text = f"from_{access.pointer.dtype}({text})" if access.pointer.dtype in FLOAT8S else text
         # Any tensor stands in for one that a late kernel's call lacks.
         dtype = access.pointer.dtype if not (self.kernel.is_late and access.pointer.optional) else None
@@ -370,6 +372,8 @@ class TritonPrinter(ExpressionPrinter):
         if pointer.dtype in FLOAT8S:
             value = f"{pointer.dtype}_bits(tl.cast({value}, {self.real}))"
         arguments = [self._address(write.access, write.axes), value]
+        if write.access.is_scattered and not write.atomic and write.value.free:
+            return f"store_in_order({', '.join(arguments)}, {self.text(write.access.mask)})"
         arguments += [] if write.access.mask is TRUE else [f"mask={self.text(write.access.mask)}"]
         return (
             f'tl.atomic_add({", ".join(arguments)}, sem="relaxed")'
