@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -24,6 +25,7 @@ from codegen.schedule.variant import Values, static_names, variant_of, without_a
 
 FORMAT = 1
 REACH = 4  # once the sizes differ by more than this factor in all, the default knows better than an entry
+_SAVES = "saved"
 
 
 class TunedFileWarning(UserWarning):
@@ -47,13 +49,14 @@ class Problem:
 
 def problem_of(spec: Spec, choices: Choices, op: Op, values: Values) -> Problem:
     """`op` is one of the passes of `spec.op(choices)`, and `values` are as for `variant_of`."""
+    op = replace(op, static=op.static - op.structural)
     variant = variant_of(op, values)
     dtypes = without_autocast(op, variant.dtypes)
     words = [f"{name}={choices.get(name, options[0])}" for name, options in sorted(spec.choices.items())]
     # The two 16-bit types move the same bytes through the same text, so they share their results.
     words += [f"{name}:{'half' if dtype in HALVES else dtype}" for name, dtype in dtypes.items()]
-    declared = static_names(replace(op, static=op.static - op.structural))
-    words += [f"{name}={value}" for name, value in sorted(variant.static.items()) if name in declared]
+    declared = static_names(op)
+    words += [f"{name}={value}" for name, value in sorted(variant.static.items())]
     words += [f"{name}={format_expr(stride).replace(' ', '')}" for name, stride in sorted(variant.strides.items())]
     words += sorted(
         f"{each.name}%{variant.lanes}=0" for each, step in variant.multiples.items() if step % variant.lanes == 0
@@ -61,7 +64,16 @@ def problem_of(spec: Spec, choices: Choices, op: Op, values: Values) -> Problem:
     names = {symbol.name for symbol in find(Symbol, *(extent for t in op.tensors.values() for extent in t.shape))}
     names -= {*declared, *variant.ranks}
     names |= {facts.group_size(group, part).name for group, rank in variant.ranks.items() for part in range(rank)}
-    return Problem(" ".join(words), tuple((name, int(values[name])) for name in sorted(names) if name in values))
+    sizes = tuple((name, int(values[name])) for name in sorted(names) if name in values)
+    return Problem(_without_saved_values(words, spec.op(choices)), sizes)
+
+
+def _without_saved_values(words: Sequence[str], forward: Op) -> str:
+    """Which values a forward saves, and how they lie, may change with the compiler. A file has to outlive that."""
+    tensors = {word.partition(":")[0] for word in words if ":" in word}
+    saved = tensors - {prefix + name for name in forward.tensors for prefix in ("", "d_")}
+    kept = [word for word in words if word != _SAVES and re.split("[:.]", word)[0] not in saved]
+    return " ".join([*kept, *[_SAVES] * (len(kept) < len(words))])
 
 
 @dataclass(frozen=True)
@@ -173,7 +185,7 @@ def _read_entries(path: Path, spec: Spec) -> tuple[Entry, ...]:
             raise _UnusableError(f"has format {document['format']!r}, and this version reads format {FORMAT}")
         if document["formula"] not in (spec.fingerprint, spec.tuned_as):
             raise _UnusableError("is stale: the formula has changed since `codegen tune` wrote it")
-        return tuple(map(_entry_from_json, document["entries"]))
+        return tuple(_entry_from_json(each, spec) for each in document["entries"])
     except FileNotFoundError:
         return ()
     except (OSError, ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
@@ -224,12 +236,14 @@ def _entry_to_json(entry: Entry) -> dict[str, Any]:
     }
 
 
-def _entry_from_json(data: Mapping[str, Any]) -> Entry:
+def _entry_from_json(data: Mapping[str, Any], spec: Spec) -> Entry:
+    words = str(data["variant"]).split()
+    choices = {name: each for name, options in spec.choices.items() for each in options if f"{name}={each}" in words}
     sizes = tuple(sorted((name, _count(size, least=0)) for name, size in data["sizes"].items()))
     return Entry(
         str(data["card"]),
         str(data["target"]),
-        Problem(str(data["variant"]), sizes),
+        Problem(_without_saved_values(words, spec.op(choices)), sizes),
         schedule_from_json(data["schedule"]),
         float(data["microseconds"]),
         float(data["default_microseconds"]),

@@ -74,7 +74,7 @@ def test_packed_weights_are_unpacked_in_the_product(tmp_path):
     )
     spec = read_spec(tmp_path / "packed.yaml")
     (kernel,) = kernels(spec, spec.tests["a"], "forward")
-    assert kernel.pairs
+    assert kernel.product
     assert_right(spec)
 
 
