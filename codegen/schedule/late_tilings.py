@@ -9,10 +9,11 @@ from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import ONE, Expr, Load, lift
 from codegen.ir.op import Op
 from codegen.ir.spec import Blocks
+from codegen.schedule.blocks import Setting
 from codegen.schedule.cluster import Cluster, is_part
 from codegen.schedule.contraction import SMALLEST_SIDE
 from codegen.schedule.cost import ways_to_compute
-from codegen.schedule.defaults import Setting, default_tiling
+from codegen.schedule.defaults import default_tiling
 from codegen.schedule.descriptors import boxes_of
 from codegen.schedule.device import ANY_CARD, DEFAULT_CARD
 from codegen.schedule.fusion import fuse

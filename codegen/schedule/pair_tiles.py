@@ -6,9 +6,9 @@ from collections import Counter
 from codegen.ir import facts
 from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import Index
+from codegen.schedule.blocks import Setting
 from codegen.schedule.cluster import Cluster, Pairs
 from codegen.schedule.contraction import SMALLEST_SIDE
-from codegen.schedule.defaults import Setting
 from codegen.schedule.late import (
     Late,
     both,

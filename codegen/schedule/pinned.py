@@ -7,8 +7,8 @@ from codegen.ir.nodes import Index, Symbol
 from codegen.ir.op import Op, expressions_of
 from codegen.ir.spec import Blocks
 from codegen.ir.walk import find
+from codegen.schedule.blocks import Setting
 from codegen.schedule.cluster import Cluster
-from codegen.schedule.defaults import Setting
 from codegen.schedule.late import both, cdiv, least, over, pick, power_above, times
 from codegen.schedule.merging import parts_of
 from codegen.schedule.placement import WARP

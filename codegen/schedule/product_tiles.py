@@ -6,9 +6,9 @@ from codegen.ir import facts
 from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import Load, Type, convert
 from codegen.ir.walk import find
+from codegen.schedule.blocks import Setting
 from codegen.schedule.cluster import Cluster, Product
 from codegen.schedule.contraction import SMALLEST_SIDE, runs_along
-from codegen.schedule.defaults import Setting
 from codegen.schedule.descriptors import Boxes, channel_bytes
 from codegen.schedule.device import Device
 from codegen.schedule.late import (

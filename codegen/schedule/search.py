@@ -13,9 +13,10 @@ from codegen.ir.spec import Blocks
 from codegen.ir.walk import allow_deep_recursion
 from codegen.ir.whole_numbers import power_above
 from codegen.schedule.affine import can_scan
+from codegen.schedule.blocks import Setting
 from codegen.schedule.cluster import Cluster, Recurrence, is_part
 from codegen.schedule.cost import ways_to_compute
-from codegen.schedule.defaults import LONGEST_WHOLE_ROW, Setting, default_tiling
+from codegen.schedule.defaults import LONGEST_WHOLE_ROW, default_tiling
 from codegen.schedule.descriptors import LONGEST_SIDE, Boxes, boxes_of
 from codegen.schedule.device import DEFAULT_CARD, Device
 from codegen.schedule.fusion import fuse

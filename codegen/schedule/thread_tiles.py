@@ -1,8 +1,8 @@
 """Tiles for a template, which is compiled before any call: a thread's share is fixed, and the call places threads."""
 
 from codegen.ir.nodes import Const, Index
+from codegen.schedule.blocks import Setting
 from codegen.schedule.cluster import Product, is_part
-from codegen.schedule.defaults import Setting
 from codegen.schedule.late import (
     Late,
     both,

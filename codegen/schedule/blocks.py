@@ -1,0 +1,148 @@
+"""What a tiling is chosen for, and the steps from which one is built."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from codegen.ir.nodes import Const, Expr, Index
+from codegen.schedule.device import Device
+from codegen.schedule.late import (
+    Late,
+    both,
+    cdiv,
+    filled,
+    fit,
+    is_constant,
+    is_late,
+    is_one,
+    least,
+    most,
+    over,
+    pick,
+    power_above,
+    power_below,
+    settled,
+    times,
+)  # fmt: skip
+from codegen.schedule.profile import Profile
+
+_SMALL = 2**20  # elements; below that a kernel waits for latency
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a tiling is chosen for. Where the compiler places threads, its numbers are plain ones."""
+
+    size: Callable[[Expr], Late]  # of an extent
+    has_sizes: bool  # else those are guesses, and the tiling has to be legal for any
+    vector: Late  # how many neighbours along the last axis one access can move
+    item_size: Late  # of the largest access
+    device: Device
+    places_threads: bool  # then it takes runs and odd blocks
+    is_large: bool = False  # it is known that programs have to share the rows
+    names: dict[Expr, str] = field(default_factory=dict)  # for the parts of a late tiling, when it is printed
+
+    def named(self, name: str, value: Late) -> Late:
+        self.names.update({value: name} if is_late(value) else {})
+        return value
+
+    def is_small(self, profile: Profile) -> Late:
+        count = times(*(self.size(index.extent) for index in profile.axes))
+        return self.named("is_small", both(self.has_sizes, not self.is_large, count < _SMALL))
+
+
+class Blocks:
+    """A tiling in the making. Its numbers may be late ones."""
+
+    def __init__(self, profile: Profile, setting: Setting) -> None:
+        self.profile, self.setting, self.places_threads = profile, setting, setting.places_threads
+        self.cluster, self.vector, self.multiprocessors = (
+            profile.cluster,
+            setting.vector,
+            setting.device.multiprocessors,
+        )
+        self.rows = [index for index in profile.axes if index in self.cluster.rows]
+        self.parallel = [index for index in profile.axes if index not in self.rows]
+        self.blocks: dict[Index, Late] = dict.fromkeys(profile.axes, 1)
+        # Atomics go one element at a time, so neighbouring threads should take neighbouring ones.
+        is_scatter = any(store.atomic and not store.tallied for store in self.cluster.stores)
+        self.runs: dict[Index, Late] = {profile.axes[-1]: self.vector} if profile.axes and not is_scatter else {}
+        self.warps: Late = 4
+        self.stages: Late = 1
+        self.named, self.is_light = setting.named, False
+        self.sweeps = any(store.tallied for store in self.cluster.stores) and bool(self.parallel)
+        self.is_small = profile.is_heavy or setting.is_small(profile)  # then each thread should do little
+
+    def first_of(self, *cases: tuple[Late, Callable[[], Any]]) -> None:
+        """Does the first case whose condition holds. If only the call can tell, each number becomes a choice."""
+        (condition, action), *rest = cases
+        if not is_late(condition := settled(condition)):
+            action() if condition else self.first_of(*rest)
+            return
+        before = dict(self.blocks), dict(self.runs), self.warps, self.stages
+        action()
+        blocks, warps, stages = self.blocks, self.warps, self.stages
+        self.blocks, self.runs, self.warps, self.stages = before
+        self.first_of(*rest)
+        self.blocks = {index: pick(condition, blocks[index], other) for index, other in self.blocks.items()}
+        self.warps, self.stages = pick(condition, warps, self.warps), pick(condition, stages, self.stages)
+
+    def is_batch(self, index: Index) -> bool:
+        """The outermost axis is taken for the batch, whose exact size must not change the kernel."""
+        is_first = index is (self.parallel or self.rows)[0] and not is_constant(index.extent)
+        return is_first and (index is self.profile.axes[0] or len(self.parallel) > 1)
+
+    def size(self, index: Index) -> Late:
+        size = self.setting.size(index.extent)
+        return power_above(size) if self.is_batch(index) and not is_late(size) else size
+
+    def is_known(self, index: Index) -> bool:
+        return isinstance(index.extent, Const) or (self.setting.has_sizes and not self.is_batch(index))
+
+    def tiles(self, axes: Sequence[Index]) -> Late:
+        return times(*(cdiv(self.size(index), self.blocks[index]) for index in axes))
+
+    def has_tiles_to_spare(self, elements: Late) -> Late:
+        """If each tile had so many of the parallel elements."""
+        count = times(*map(self.size, self.parallel))
+        return both(self.setting.has_sizes, count >= times(4, self.multiprocessors, elements))
+
+    def has_few_rows(self) -> Late:
+        return times(*map(self.size, self.parallel)) <= self.multiprocessors
+
+    def block_for(self, index: Index, limit: Late, odd: bool) -> Late:
+        if not self.is_known(index):
+            return power_below(limit)
+        size, run = self.size(index), self.runs.get(index, 1)
+        if odd and self.places_threads and isinstance(index.extent, Const) and 0 < size <= limit and size % run == 0:
+            return size
+        return fit(size, limit, max(16, 2 * run) if self.places_threads else 16)
+
+    def fill(self, axes: Sequence[Index], elements: Late, odd: bool = False) -> None:
+        self.named("elements", elements)
+        if len(axes) > 1 and any(map(is_late, sizes := [*map(self.size, axes)])):
+            self.blocks |= dict(zip(axes, filled(elements, sizes), strict=True))
+            return
+        for index in reversed(axes):
+            self.blocks[index] = self.named(f"{index.name}_block", self.block_for(index, elements, odd))
+            elements = over(elements, self.blocks[index])
+
+    def stretch(self, axes: Sequence[Index], factor: Late) -> None:
+        """Gives each thread `factor` times the work, along the innermost of the axes that have room."""
+        for index in () if is_one(self.named("factor", factor)) else reversed(axes):
+            room = power_below(over(power_above(self.size(index)), self.blocks[index]))
+            grown = self.named(f"{index.name}_factor", least(factor, room)) if self.is_known(index) else factor
+            self.blocks[index], factor = times(self.blocks[index], grown), most(over(factor, grown), 1)
+
+    def share(self, index: Index, factor: Late) -> None:
+        """Gives each thread neighbours along the axis, for which it does the rest of the work once."""
+        before = self.blocks[index]
+        self.stretch([index], factor)
+        self.runs[index] = times(self.runs.get(index, 1), over(self.blocks[index], before))
+
+    def share_planes(self, factor: Late) -> None:
+        for index in reversed(self.profile.planes):
+            before = self.blocks[index]
+            room = power_above(over(self.size(index), before))
+            self.share(index, factor if self.is_known(index) else least(factor, room))
+            factor = most(over(factor, over(self.blocks[index], before)), 1)
