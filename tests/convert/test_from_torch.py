@@ -108,6 +108,11 @@ def test_the_example_gives_the_layout_and_the_gradients_to_tune_for():
     assert op(x, randn(6, 3, 1, 1)).is_contiguous(memory_format=torch.channels_last)
 
 
+def test_a_convolutions_bias_has_the_size_of_its_channels():
+    keys = converted(nn.Conv2d(3, 4, 3), randn(2, 3, 8, 9))
+    assert (keys["inputs"]["weight"], keys["inputs"]["bias"]) == ("float[O, C, KH, KW]", "float[O]")
+
+
 def test_reshapes_cancel():
     spec = converted(lambda x: x.view(-1, x.size(2)).softmax(1).view(x.shape), randn(2, 3, 4))
     assert "//" not in spec["forward"] and "%" not in spec["forward"]

@@ -45,6 +45,16 @@ def _sources(at: At, taps: At, stride: Sequence[Size], padding: Sequence[Size], 
 SHAPES[torch.ops.aten.convolution.default] = meta_table[torch.ops.aten.convolution.default]
 
 
+def _convolution_shape(x: Any, weight: Any, bias: Any, *options: Any) -> Any:
+    """PyTorch's own leaves the length of the bias unchecked."""
+    result = torch.ops.aten.convolution.default(x, weight, bias, *options)
+    torch._check(bias is None or bias.size(0) == result.size(1), lambda: "each output channel needs a bias")
+    return result
+
+
+SHAPES[torch.ops.aten.convolution.default] = _convolution_shape
+
+
 @rule("convolution")
 def _convolution(
     out: Like,
