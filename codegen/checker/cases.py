@@ -36,6 +36,7 @@ from codegen.reference.products import matrix_products
 
 WORK = 2**14  # points in a case's largest index space
 LONG = 2**16  # the same, where one size takes them all: enough to split a reduction, or to overflow the registers
+SHORT = 2**8  # the same, for a recurrence whose error bound multiplies at each step
 EMULATED_TILES = 8  # of a matrix product; an emulator pays for a whole one, however little of it is filled
 
 
@@ -53,6 +54,7 @@ class Case:
     # "general" those compile the general kernels, and with "inference" the forward that saves nothing runs as well.
     checks: tuple[str, ...] = ()
     end: End | None = None  # of their dtypes' ranges, to which the inputs go
+    shorter: "Case | None" = None  # takes its place if the steps of a recurrence make the error bounds useless
 
     def bind(self, spec: Spec) -> Call:
         return bind(spec, self.inputs, self.params)
@@ -162,7 +164,10 @@ def made_up_cases(
         if recipe.name not in spec.tests:
             adapted = replace(recipe, dtypes=(dtype,) if dtype else recipe.dtypes, work=recipe.work // shrink)
             try:
-                cases.append(case := _cook(spec, adapted, emulated))
+                case = _cook(spec, adapted, emulated)
+                if recipe.long is not None and any(each.loops for each in spec.op(recipe.choices).definitions):
+                    case = replace(case, shorter=_cook(spec, replace(adapted, work=SHORT), emulated))
+                cases.append(case)
                 ends = get_args(End) if recipe.ends and movable(spec, spec.op(recipe.choices)) else ()
                 cases += [replace(case, name=f"{case.name}-{end}", checks=(), end=end) for end in ends]
             except CallError as error:  # a requirement may well forbid sizes of 0 or 1

@@ -77,6 +77,8 @@ def _verdict(job: Job) -> Verdict:
     if job.check == "written backward":
         return written_against_derived(trial.call, trial.drawn)
     verdict = _run(job, trial)
+    if verdict.status == "failed" and trial.case != job.subject.case:
+        verdict = replace(verdict, detail=f"{verdict.detail}\nthe case was shortened to:\n{trial.case}\nfrom:")
     # Every draw left most of a result in doubt, so the case would pass whatever the kernel did.
     return replace(verdict, status="failed") if verdict.status == "skipped" and verdict.excluded else verdict
 

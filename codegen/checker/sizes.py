@@ -15,15 +15,15 @@ from codegen.ir.evaluate import evaluate
 from codegen.ir.nodes import ZERO, Const, Expr, Index, Reduce, Symbol, Type, args_of
 from codegen.ir.op import Definition, Op, Requirement, Size, Tensor
 from codegen.ir.printer import format_expr
-from codegen.ir.recurrences import Block, is_elementwise, recurrences_in, states_of
+from codegen.ir.recurrences import Block, is_elementwise, recurrences_in
 from codegen.ir.walk import conjuncts, find, loads_in, operands, postorder, substitute, tensors_read
 from codegen.reference.products import matrix_products
 
 REPAIRS = 24  # changes to the wanted numbers before the search gives up
 SMALL = 4
-STEPS = 2**9  # of a recurrence, over all of its loops
+STEPS = 2**8  # of a recurrence, over all of its loops
 # Where each element reads only its own past, programs share a long run of steps. It takes this many for that to
-# happen, and more where a single state's steps are neighbours in memory.
+# happen, and more where the op's only state has steps that are neighbours in memory.
 WALKED_STEPS, SCANNED_STEPS = 2**10, 2**14
 TILE_SIDE = 64  # of a typical tile of a matrix product
 
@@ -78,11 +78,11 @@ def has_few_steps(op: Op, numbers: Mapping[str, Any]) -> bool:
 
 @functools.lru_cache(maxsize=64)
 def _most_steps(op: Op) -> list[tuple[Definition, int]]:
+    stepwise = [each for each in op.definitions if each.loops]
+    is_scanned = len(stepwise) == 1 and stepwise[0].steps[0] is stepwise[0].indices[-1]
+
     def most(block: Block) -> int:
-        if not is_elementwise(block):
-            return STEPS
-        state, *others = states_of(block) or block
-        return SCANNED_STEPS if not others and state.steps[0] is state.indices[-1] else WALKED_STEPS
+        return STEPS if not is_elementwise(block) else SCANNED_STEPS if is_scanned else WALKED_STEPS
 
     return [(each, most(block)) for block in recurrences_in(op.definitions) for each in block]
 

@@ -66,6 +66,8 @@ def prepare(spec: Spec, case: Case, seed: int) -> Trial:
         expected = {direction: expect(call, drawn, direction, case.absent) for direction in directions}
         if all(each.conclusive and (not case.end or _storable(each, case.end)) for each in expected.values()):
             break
+        if case.shorter and any(map(_has_run_away, expected.values())):
+            return prepare(spec, replace(case.shorter, checks=case.checks), seed)
     arrays = with_garbage(call, drawn, seed) if work(call.op, call.symbols) <= MOST_TRACED else drawn
     return Trial(case, call, upstream, drawn, arrays, {name: each for name, each in expected.items() if each.views})
 
@@ -88,6 +90,14 @@ def _draws(call: Call, case: Case, upstream: Mapping[str, View], seed: int) -> I
             if all(stays_in_range(*each, arrays, call.symbols, least * (case.end == "tiny"), most) for each in passes):
                 yield arrays
     yield from map(draw, range(seed * DRAWS, (seed + 1) * DRAWS))
+
+
+def _has_run_away(expected: Expected) -> bool:
+    """In `m + a * (x - m)` the two errors of `m` count as independent, so the bound grows at each step."""
+    outgrown = (
+        np.max(each.error, initial=0) > np.max(np.abs(each.value), initial=0) for each in expected.values.values()
+    )
+    return not expected.conclusive and any(outgrown)
 
 
 def _storable(expected: Expected, end: End) -> bool:

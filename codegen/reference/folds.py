@@ -33,21 +33,25 @@ def _gather(chunks: Chunks, columns: Callable[[Chunk], Sequence[Column]]) -> lis
     """Several reductions in one pass."""
     totals: list[Any] = []
     for chunk in chunks():
-        found = []
-        for position, (combine, terms, identity) in enumerate(columns(chunk)):
-            spread = np.asarray(terms)
-            if (shape := common_shape(spread.shape, chunk.shape)) != spread.shape:
-                spread = np.broadcast_to(spread, shape) if spread.ndim else np.full(shape, spread)
-            if chunk.in_order and spread.dtype.kind == "f":
-                count, rest = math.prod(shape[: chunk.reduced]), shape[chunk.reduced :]
-                rows = np.empty((1 + count, *rest))
-                rows[0], rows[1:] = totals[position] if totals else identity, spread.reshape(count, *rest)
-                found.append(combine.accumulate(rows)[-1])
-                continue
-            part = combine.reduce(spread, axis=tuple(range(chunk.reduced)), initial=identity)
-            found.append(combine(totals[position], part) if totals else part)
-        totals = found
+        totals = [_combined(chunk, each, totals[at] if totals else None) for at, each in enumerate(columns(chunk))]
     return totals
+
+
+def _combined(chunk: Chunk, column: Column, before: Any) -> Any:
+    combine, terms, identity = column[0], np.asarray(column[1]), column[2]
+    shape = common_shape(terms.shape, chunk.shape)
+    count, rest = math.prod(shape[: chunk.reduced]), shape[chunk.reduced :]
+    if not terms.ndim and combine in (np.add, np.logical_or) and (terms.dtype == bool or not terms):
+        # Most counts, doubts and errors are the same for every term.
+        part = np.full(rest, terms * count if combine is np.add else bool(terms and count))
+    else:
+        terms = terms if shape == terms.shape else np.broadcast_to(terms, shape)
+        if chunk.in_order and terms.dtype.kind == "f":
+            rows = np.empty((1 + count, *rest))
+            rows[0], rows[1:] = identity if before is None else before, terms.reshape(count, *rest)
+            return combine.accumulate(rows)[-1]
+        part = combine.reduce(terms, axis=tuple(range(chunk.reduced)), initial=identity)
+    return part if before is None else combine(before, part)
 
 
 def _masked(chunk: Chunk, identity: Any) -> Value:

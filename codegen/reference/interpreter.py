@@ -43,11 +43,17 @@ def _shifts_of(op: Op) -> set[Expr]:
     parts = (
         part for node in nodes if args_of(node, "exp") for each in postorder(node) for part in args_of(each, "sub")
     )
-    return {
-        part
-        for part in parts
-        if (args := args_of(part, "detach")) and (args_of(args[0], "max") or args_of(args[0], "min"))
-    }
+    values = {each.name: each.value for each in op.definitions}
+
+    def is_extreme(node: Expr) -> bool:
+        node = values.get(node.tensor, node) if isinstance(node, Load) else node
+        return (
+            node.kind in ("max", "min")
+            if isinstance(node, Reduce)
+            else bool(args_of(node, "max") or args_of(node, "min"))
+        )
+
+    return {part for part in parts if (args := args_of(part, "detach")) and is_extreme(args[0])}
 
 
 def _boxes(extents: Sequence[int], limit: int, in_order: bool) -> Iterator[tuple[range, ...]]:

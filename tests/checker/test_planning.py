@@ -3,13 +3,14 @@
 from types import SimpleNamespace
 
 import pytest
-from running import ROOT, shipped, spec_at
+from running import ROOT, shipped, spec_at, spec_of
 
 from codegen.checker import Options, check, engine
 from codegen.checker.batches import Waiting
 from codegen.checker.cases import made_up_cases
 from codegen.checker.expected import Verdict
 from codegen.checker.jobs import Outcome
+from codegen.checker.trial import prepare
 
 
 def planned(spec, monkeypatch, **options):
@@ -30,6 +31,15 @@ def test_a_recurrence_is_long_enough_for_segments_and_no_longer(name, case, size
     spec = spec_at(ROOT / f"tests/specs/recurrences/{name}.yaml")
     (found,) = (each for each in made_up_cases(spec)[0] if each.name == case)
     assert least <= found.bind(spec).symbols[size] <= most
+
+
+def test_a_long_case_is_shortened_if_its_error_bound_runs_away(tmp_path):
+    forward = "for t in T:\n    m[t] = pad(m, 0)[t - 1] + 0.6 * (x[t] - pad(m, 0)[t - 1])\ny[t] = m[t] > 0"
+    spec = spec_of(tmp_path, "x: float[T]; z: float[B, T]", "y: bool[T]; m: float[T]", forward)
+    (case,) = (each for each in made_up_cases(spec, shrink=32)[0] if each.name == "long-T")
+    trial = prepare(spec, case, 0)
+    assert trial.call.symbols["T"] == 129 < case.bind(spec).symbols["T"]
+    assert trial.expected["forward"].conclusive
 
 
 @pytest.mark.parametrize(

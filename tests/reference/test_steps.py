@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from running import spec_of
 
+from codegen.autodiff.adjoint import gradient
 from codegen.ir.evaluate import evaluate
 from codegen.reference import Value, estimate_op, interpreter, run_op, steps
 from codegen.reference.reading import read
@@ -72,3 +73,12 @@ def test_a_box_reads_as_its_subscripts_do(at):
     tensor = Value(*random.standard_normal((2, 50, 3, 50)))
     found = read(tensor, at)
     np.testing.assert_array_equal(found[:2], [tensor.value[at], tensor.error[at]])
+
+
+def test_the_error_of_a_logsumexp_does_not_multiply_at_each_step(tmp_path):
+    forward = "for t in T:\n    y[t, j] = logsumexp(pad(y, 0)[t - 1, i] + x[i, j] for i in K)"
+    op = spec_of(tmp_path, "x: float[K, K]; z: float[T]", "y: float[T, K]", forward, "backward: [x]\n").op({})
+    arrays = {"x": random.standard_normal((3, 3)), "z": np.zeros(60), "d_y": np.ones((60, 3))}
+    found = estimate_op(gradient(op), arrays, {"K": 3, "T": 60}, {"d_x": "float32"}, "float32")["d_x"]
+    assert not np.any(found.doubt)
+    assert (found.error < 0.01 * found.value).all()
