@@ -163,7 +163,9 @@ def _needed_for_nonzero(value: Expr) -> list[Expr]:
             condition, chosen, other = parts
             for holds, kept, dropped in ((condition, chosen, other), (~condition, other, chosen)):
                 if dropped is Const(0.0):
-                    found += [*conjuncts(simplify(holds)), *_needed_for_nonzero(kept)]
+                    tests = conjuncts(simplify(holds))
+                    nonzero = [args[0] for test in tests if (args := args_of(test, "ne")) and args[1] is Const(0.0)]
+                    found += [*tests, *(each for part in (kept, *nonzero) for each in _needed_for_nonzero(part))]
     return found
 
 

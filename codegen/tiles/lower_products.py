@@ -12,6 +12,7 @@ from codegen.schedule.memory import quotient
 from codegen.tiles.accumulators import Accumulator
 from codegen.tiles.kernel import Dot, Let, Var
 from codegen.tiles.lower import Lowering
+from codegen.tiles.numerics import compared_in
 from codegen.tiles.products import DotAccumulator, matrices_of
 from codegen.tiles.values import Scope
 
@@ -47,6 +48,7 @@ class ProductLowering(Lowering):
         tiles, (k,), factors = dot.matrices, dot.node.indices, list[Expr]()
         for factor, own, tile in zip(dot.node.body.children, dot.axes, (tiles.left, tiles.right), strict=True):
             factor, inner = simplify(substitute(factor, dict(zip(own, tile, strict=True)))), tile[own.index(k)]
+            self.values.exact |= compared_in(factor)  # in the tile's own indices
             if self.memory.variant.layouts and tile is tiles.left:
                 self._read_runs(factor, tile, inner, dict(self.tiling.blocks)[k.name], scope)
             factors.append(dot.factor(factor, inner, scope))

@@ -1,7 +1,7 @@
 """Choosing each float operation's spelling by the accuracy that its result needs."""
 
 import math
-from collections.abc import Iterable, Set
+from collections.abc import Collection, Iterable, Set
 
 from codegen.ir.casts import ROUNDINGS
 from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of, select
@@ -23,15 +23,20 @@ _FUSABLE = {"mul", *_LIBRARY.split()}
 def exact_nodes(cluster: Cluster) -> set[Expr]:
     """What feeds a comparison or a rounding. There a last bit changes the result, so every kernel that computes such a
     value must get the same bits: no fused multiply-add, no fast division, no fast function."""
-    sensitive = [store.value for store in cluster.stores if store.exact]
     # Nothing looks for the maximum of pairwise values among them. It only has to cancel exactly where it is taken away.
     peaks = [node for node in cluster.totals if cluster.pairs and node.kind in ("max", "min")]
-    for node in (each for each in postorder(*cluster.expressions) if each not in peaks):
+    stored = postorder(*(store.value for store in cluster.stores if store.exact), enter=_is_recomputed)
+    return {*stored, *compared_in(*cluster.expressions, but=peaks), *(node.body for node in peaks)}
+
+
+def compared_in(*expressions: Expr, but: Collection[Expr] = ()) -> set[Expr]:
+    sensitive: list[Expr] = []
+    for node in (each for each in postorder(*expressions) if each not in but):
         if isinstance(node, Reduce) and node.kind in ("max", "min", "argmax"):
             sensitive.append(node.body)
         elif isinstance(node, Apply) and node.function in _STEPS and not _is_robust(node):
             sensitive.extend(node.args)
-    return {*postorder(*sensitive, enter=_is_recomputed), *(node.body for node in peaks)}
+    return {*postorder(*sensitive, enter=_is_recomputed)}
 
 
 def with_shared_exponentials(cluster: Cluster) -> Cluster:
