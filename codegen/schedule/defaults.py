@@ -2,7 +2,7 @@
 
 import math
 
-from codegen.ir.nodes import Index
+from codegen.ir.nodes import Index, Type
 from codegen.ir.recurrences import STRETCH
 from codegen.schedule import instructions
 from codegen.schedule.affine import Affine, can_scan, scan_of
@@ -130,6 +130,8 @@ class _Chooser(Blocks):
             warps = pick(is_alone, 1, most(least(over(width, 16 * WARP), 32), 4))
             self.blocks[row], self.warps = width, self.named("row_warps", warps)
             share = pick(self.is_small, most(vector, 2), pick(width <= 2048, times(2, most(vector, 4)), 8))
+            if not self.places_threads and any(load.type == Type.BOOL and row in load.free for load in cluster.loads):
+                share = least(share, 8)  # Triton keeps each bool in a predicate, and a thread has only seven
             self.named("per_thread", share)
             if cluster.needs_whole_rows and self.places_threads and width <= 256:
                 share, self.is_light = min(share, 8), True
@@ -279,7 +281,7 @@ class _Chooser(Blocks):
         subscripts = [at for load in self.cluster.loads for at in load.subscripts if unit in at.free]
         # Where vectors run across the window, a thread takes several positions for each read of the filter.
         is_across = all(at.free.isdisjoint(self.rows) for at in subscripts) and self.profile.vector > 1
-        room: Late = _MOST_WRITTEN_OUT // (6 if is_across else 1)
+        room: Late = _MOST_WRITTEN_OUT // (5 if is_across else 1)
         for tap in reversed(self.rows):
             size = most(self.setting.size(tap.extent), 1)
             self.blocks[tap] = pick(size <= room, size, cdiv(size, cdiv(size, room)))
@@ -294,7 +296,7 @@ class _Chooser(Blocks):
         others = [index for index in self.profile.axes if index not in taps]
         if self.places_threads:
             self.window_in_registers(taps, others)
-        elif sums := sliding_sums(self.profile):
+        elif (sums := sliding_sums(self.profile)) and not is_short(others[-1]):
             # Triton would spread further warps over the taps. One warp keeps a sum for each in every thread.
             self.warps = 1
             self.fill(sums, 64)
@@ -346,13 +348,10 @@ class _Chooser(Blocks):
             # A second launch costs as much as several turns of a loop.
             turns, has_sizes = self.tiles(self.rows), self.setting.has_sizes
             streams = any(load.free >= set(self.profile.axes) for load in self.cluster.loads)
-            is_idle = streams and times(self.tiles(self.parallel), least(self.warps, 8)) < times(
-                16, self.multiprocessors
-            )
-            few = both(
-                either(self.tiles(self.parallel) < times(2, self.multiprocessors), both(is_idle, turns > 64)),
-                turns > (16 if self.parallel else 4),
-            )
+            tiles, count = self.tiles(self.parallel), self.multiprocessors
+            is_idle = streams and both(times(tiles, least(self.warps, 8)) < times(16, count), turns > 64)
+            is_few = times(tiles, least(self.warps, 4)) < times(8, count)
+            few = both(either(is_few, is_idle), turns > (16 if self.parallel else 4))
             # Left whole, a kernel would read its rows once to reduce them and again to store along them.
             twice = both(self.cluster.stores_along_rows, negated(self.is_small), turns > 1)
             splits = either(self.setting.is_large, twice, few if has_sizes else not self.parallel)

@@ -38,7 +38,9 @@ def prepared(stages: Stages, memory: Memory) -> Prepared:
     for stage in stages.definitions:
         storer.add(stage)
     definitions = [*storer.stages.values()]
-    partners = dict(_meetings(definitions, storer.products)) if variant.layouts else {}
+    # A product that is stored anyway does better alone, with a tile twice as wide.
+    passing = {name: factors for name, factors in storer.products.items() if name not in stages.outputs}
+    partners = dict(_meetings(definitions, passing)) if variant.layouts else {}
     return Prepared(_in_order(definitions, storer.buffers, partners), storer.buffers, partners)
 
 

@@ -11,9 +11,10 @@ from codegen.schedule.memory import digits, quotient, remainder
 from codegen.schedule.placement import WARP, Placement, is_power_of_two, place, thread_count, warp_grid
 from codegen.schedule.variant import VECTOR_BYTES
 from codegen.threads.patterns import Patterns
-from codegen.tiles.kernel import VECTOR, Dot, Kernel, Matrices, Read, Var, statements
+from codegen.tiles.kernel import VECTOR, Dot, Kernel, Matrices, Pointer, Read, Var, statements
 
 LATE_RUN = 8  # elements along a late kernel's vector axis, which `VECTOR` at a time are neighbours
+_LONG_RUN = 16
 
 
 def scaled(value: Expr, factor: Late) -> Expr:
@@ -31,6 +32,16 @@ class Counter(Var):
 
 def _counter(name: str, count: int) -> Var:
     return Counter(name, Type.INT, Interval(0, count - 1))
+
+
+def _dealt_in_vectors(placed: dict[Index, Placement], kernel: Kernel) -> dict[Index, Placement]:
+    """Threads that each read a long run would be in each other's way in the cache's banks, so they take turns."""
+    unit = next(reversed(placed), None)
+    if unit is None or placed[unit].run < _LONG_RUN or placed[unit].threads == 1:
+        return placed
+    sizes = [ITEM_SIZES.get(each.dtype or "", 4) for each in kernel.parameters if isinstance(each, Pointer)]
+    run = math.gcd(placed[unit].run, VECTOR_BYTES // min(sizes))
+    return {**placed, unit: Placement(placed[unit].threads, run, placed[unit].registers // run)}
 
 
 class Layout:
@@ -53,7 +64,7 @@ class Layout:
             self.thread = _counter("thread", self.threads)
             self._place_late(kernel)
         else:
-            placed = place(kernel.blocks, kernel.runs, kernel.warps)
+            placed = _dealt_in_vectors(place(kernel.blocks, kernel.runs, kernel.warps), kernel)
             self.threads = thread_count(placed)
             self.thread = _counter("thread", self.threads)
             self._add(placed)

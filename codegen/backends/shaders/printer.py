@@ -10,6 +10,7 @@ from codegen.backends.shaders.dialects import Dialect
 from codegen.backends.shaders.helpers import HELPERS, across_threads, atomic_add
 from codegen.backends.shaders.interface import PROGRAMS, ShaderSource, Uniform, bindings_of, offset_of, stored_as
 from codegen.backends.shaders.spellings import FORMS, INTEGER_FORMS, NAN_TESTS
+from codegen.backends.shaders.unrolling import unrolled
 from codegen.backends.shaders.words import Place, Words, is_pair
 from codegen.backends.spelling import Form, indent
 from codegen.ir.dtypes import ITEM_SIZES, type_of
@@ -61,7 +62,7 @@ class ShaderPrinter(CLikePrinter):
         uniforms = [Uniform(self.name(var), stored_as(_dtype(var)), value) for var, value in arguments.items()]
         uniforms.sort(key=lambda each: -ITEM_SIZES[each.dtype])
         uniforms += [Uniform("programs", "int32", PROGRAMS), Uniform("zero", "int32", ZERO)]
-        body = self.block(Words(self.places).block(self.code.body))
+        body = self.block(unrolled(Words(self.places).block(self.code.body)))
         start = [self._named(kernel.program, dialect.program)]
         start += [f"if ({self.name(kernel.program)} >= args.programs) {{ return; }}"]
         start += [self._named(self.code.thread, dialect.thread)] if self.code.thread in self.names else []

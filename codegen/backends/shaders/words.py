@@ -57,6 +57,15 @@ def _next_to(register: Expr, distance: int) -> Expr:
     )
 
 
+def _load(register: Expr, buffer: Var, at: Expr, mask: Expr, kind: Type) -> list[Assign]:
+    """Without a branch, so that drivers overlap and merge reads. No buffer is empty, so its start can be read."""
+    if mask is TRUE:
+        return [Assign(register, convert(element(buffer, [at]), kind))]
+    nothing = Const(False) if kind == Type.BOOL else convert(0, kind)
+    read = convert(element(buffer, [Apply("select", (mask, at, ZERO), Type.INT)]), kind)
+    return [Assign(register, read), Assign(register, Apply("select", (mask, register, nothing), kind))]
+
+
 class Words:
     def __init__(self, places: Mapping[str, Place]) -> None:
         self.places = places
@@ -74,16 +83,16 @@ class Words:
                 if value is None:
                     return [Define(var, (size,), constant=False)]
                 fill = Assign(element(var, [slot]), self._value(value, var.wide))
-                return [Define(var, (size,), constant=False), For(slot, ZERO, Const(size), ONE, (fill,))]
+                return [Define(var, (size,), constant=False), For(slot, ZERO, Const(size), ONE, (fill,), 0)]
             case Assign(target, value):
                 return [Assign(self._spelled(target), self._value(value, is_pair(target)))]
             case Exchange(target, function, value, bits):
                 return [Exchange(self._spelled(target), function, self._value(value, is_pair(target)), bits)]
             case Move():
                 return self.block(self._move(instruction))
-            case For(var, start, stop, step, body):
+            case For(var, start, stop, step, body, unroll):
                 start, stop, step = (self._value(each, var.wide) for each in (start, stop, step))
-                return [For(var, start, stop, step, self.block(body))]
+                return [For(var, start, stop, step, self.block(body), unroll)]
         assert isinstance(instruction, If), f"shaders have no {type(instruction).__name__}"
         then, otherwise = self.block(instruction.then), self.block(instruction.otherwise)
         return [If(self._spelled(instruction.condition), then, otherwise)]
@@ -91,19 +100,19 @@ class Words:
     def _move(self, move: Move) -> Sequence[Instruction]:
         assert move.kind in ("load", "store", "add"), f"shaders have no {move.kind}"
         (buffer, start), pointer = self.places[move.pointer.name], move.pointer
-        moves, zeros = [], []
+        moves = []
         for lane in range(int(interval(move.width).hi)):
-            register, stored = _next_to(move.register, lane), element(buffer, [total(start, move.offset, Const(lane))])
+            register, at = _next_to(move.register, lane), total(start, move.offset, Const(lane))
             if move.kind == "load":
-                moves.append(Assign(register, convert(stored, pointer.type)))
-                zeros.append(Assign(register, Const(False) if pointer.type == Type.BOOL else convert(0, pointer.type)))
+                moves += _load(register, buffer, at, move.mask, pointer.type)
                 continue
+            stored = element(buffer, [at])
             value = convert(register, buffer.type)
             if pointer.type == Type.INT and pointer.dtype != "int64" and (pointer.dtype != "int32" or is_pair(value)):
                 least, most = integer_range(str(pointer.dtype))
                 value = minimum(maximum(value, least), most)
             moves.append(Assign(stored, stored + value if move.kind == "add" else value))
-        return moves if move.mask is TRUE else [If(move.mask, tuple(moves), tuple(zeros))]
+        return moves if move.mask is TRUE or move.kind == "load" else [If(move.mask, tuple(moves), ())]
 
     def _value(self, node: Expr, wide: bool) -> Expr:
         """An integer comes as a pair of words if `wide`, and else as its low word."""

@@ -1,0 +1,59 @@
+"""Writes out the loops over registers, which neither language can ask its compiler to do.
+
+An array stays in registers only under literal subscripts. This follows `words.py`, so its integers are words.
+"""
+
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from codegen.ir.nodes import FALSE, TRUE, ZERO, Apply, Const, Expr, Type
+from codegen.ir.walk import rewrite
+from codegen.threads.code import Assign, Define, Exchange, For, If, Instruction
+
+_FOLDS = {name: getattr(operator, name) for name in ("add", "sub", "mul", "lt", "le", "gt", "ge", "eq", "ne")}
+_DIVISIONS = {"quotient": operator.floordiv, "remainder": operator.mod}
+
+
+def _folded(node: Expr) -> Expr:
+    if not isinstance(node, Apply):
+        return node
+    if node.function in ("and", "or"):
+        (left, right), (neutral, decisive) = node.args, (TRUE, FALSE) if node.function == "and" else (FALSE, TRUE)
+        return decisive if decisive in node.args else right if left is neutral else left if right is neutral else node
+    if node.function == "add" and ZERO in node.args:
+        return node.args[node.args[0] is ZERO]
+    numbers = [arg.value for arg in node.args if isinstance(arg, Const) and arg.type == Type.INT]
+    if len(numbers) == len(node.args) == 2:
+        fold = _FOLDS.get(node.function) or (numbers[0] >= 0 < numbers[1] and _DIVISIONS.get(node.function))
+        if fold and abs(value := fold(*numbers)) < 2**31:
+            return Const(value)
+    return node
+
+
+def unrolled(body: Sequence[Instruction], slots: Mapping[Expr, Expr] | None = None) -> tuple[Instruction, ...]:
+    return tuple(each for instruction in body for each in _written_out(instruction, slots or {}))
+
+
+def _scoped(body: tuple[Instruction, ...]) -> tuple[Instruction, ...]:
+    return (If(TRUE, body),) if any(isinstance(each, Define) for each in body) else body
+
+
+def _written_out(instruction: Instruction, slots: Mapping[Expr, Expr]) -> Iterator[Instruction]:
+    def at(expr: Expr) -> Expr:
+        return rewrite(expr, lambda node: slots[node] if node in slots else _folded(node)) if slots else expr
+
+    match instruction:
+        case For(var, Const() as start, Const() as stop, Const() as step, body, 0) if not var.wide:
+            for turn in range(int(start.value), int(stop.value), int(step.value)):
+                yield from _scoped(unrolled(body, {**slots, var: Const(turn)}))
+        case For(var, start, stop, step, body):
+            yield For(var, at(start), at(stop), at(step), unrolled(body, slots))
+        case If(condition, then, otherwise) if isinstance(known := at(condition), Const):
+            yield from _scoped(unrolled(then if known is TRUE else otherwise, slots))
+        case If(condition, then, otherwise):
+            yield If(at(condition), unrolled(then, slots), unrolled(otherwise, slots))
+        case Assign(target, value) | Exchange(target, _, value):
+            yield replace(instruction, target=at(target), value=at(value))
+        case Define(value=value):
+            yield replace(instruction, value=None if value is None else at(value))
