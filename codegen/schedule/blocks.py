@@ -41,6 +41,7 @@ class Setting:
     places_threads: bool  # then it takes runs and odd blocks
     is_large: bool = False  # it is known that programs have to share the rows
     names: dict[Expr, str] = field(default_factory=dict)  # for the parts of a late tiling, when it is printed
+    writes_out: bool = False  # each turn of a loop over registers is a line of source
 
     def named(self, name: str, value: Late) -> Late:
         self.names.update({value: name} if is_late(value) else {})

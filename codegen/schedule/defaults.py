@@ -2,8 +2,9 @@
 
 import math
 
-from codegen.ir.nodes import Index, Type
+from codegen.ir.nodes import Apply, Index, Type
 from codegen.ir.recurrences import STRETCH
+from codegen.ir.walk import find
 from codegen.schedule import instructions
 from codegen.schedule.affine import Affine, can_scan, scan_of
 from codegen.schedule.blocks import Blocks, Setting
@@ -123,15 +124,18 @@ class _Chooser(Blocks):
             self.fill(self.parallel, 32)
 
         def whole() -> None:
-            # One warp meets without a barrier.
-            is_alone = both(
-                not cluster.needs_whole_rows, len(self.rows) == 1, equal(width, 512), negated(self.is_small)
+            # One warp meets without a barrier. Beside a mask's tests, that pays up to twice the width.
+            is_masked = streams == 1 and any(load.type == Type.BOOL and row in load.free for load in cluster.loads)
+            is_narrow = either(equal(width, 512), is_masked and not self.places_threads and equal(width, 1024))
+            is_alone = both(not cluster.needs_whole_rows, len(self.rows) == 1, is_narrow, negated(self.is_small))
+            # Each thread repeats the row's own work.
+            divisions = sum(
+                each.function == "div" and row not in each.free for each in find(Apply, *cluster.expressions)
             )
-            warps = pick(is_alone, 1, most(least(over(width, 16 * WARP), 32), 4))
+            each = 32 if divisions > 2 and streams == 1 and not cluster.needs_whole_rows else 16
+            warps = pick(is_alone, 1, most(least(over(width, each * WARP), 32), 4))
             self.blocks[row], self.warps = width, self.named("row_warps", warps)
             share = pick(self.is_small, most(vector, 2), pick(width <= 2048, times(2, most(vector, 4)), 8))
-            if not self.places_threads and any(load.type == Type.BOOL and row in load.free for load in cluster.loads):
-                share = least(share, 8)  # Triton keeps each bool in a predicate, and a thread has only seven
             self.named("per_thread", share)
             if cluster.needs_whole_rows and self.places_threads and width <= 256:
                 share, self.is_light = min(share, 8), True
@@ -288,7 +292,9 @@ class _Chooser(Blocks):
             room = most(over(room, self.blocks[tap]), 1)
         if is_across:
             self.fill([unit], times(16, self.vector))
-            self.fill(self.parallel[:-1], over(pick(self.is_small, 4, 64) * WARP, self.blocks[unit]))
+            # What a group's members share goes through shared memory, which is quick only for a small tile.
+            elements = pick(self.is_small, 4, 32 if is_short(unit) else 64) * WARP
+            self.fill(self.parallel[:-1], over(elements, self.blocks[unit]))
         else:
             self.fill(self.parallel, pick(self.is_small, 4, 16) * WARP)
 
@@ -312,7 +318,7 @@ class _Chooser(Blocks):
         if not sliding:
             self.runs[unit] = self.vector if unit is self.profile.axes[-1] and not self.profile.planes else 1
         patch = [index for index in others if index is not unit and index in sliding][-2:]
-        side = 8 if len(patch) == 1 else 4 if area <= 64 else 2
+        side = 8 if len(patch) == 1 else 4 if area <= (16 if self.setting.writes_out else 64) else 2
         self.runs.update({index: min(side, power_below(self.size(index))) for index in patch})
         self.warps = 4 if set(others) & set(self.rows) else 8
         threads = self.warps * WARP

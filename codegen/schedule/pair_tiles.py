@@ -126,10 +126,10 @@ def _for_whole_widths(cluster: Cluster, setting: Setting, blocks: dict[Index, La
         if pairs.dtype is not None:
             return SMALLEST_SIDE, SMALLEST_SIDE, 8, 1
         m, n = least(least(over(2**12, widest), 128), rows), most(over(64, widest), 2)
-        # One warp sums over a long width without shared memory, and reads each row once for 8 of the other side.
+        # One warp sums over a long width without shared memory.
         is_summed = all(node.free.isdisjoint(cluster.widths) for node in cluster.totals)
         is_long = named("is_long", both(is_summed, widest >= 64, widest <= 256))
-        return pick(is_long, over(2**10, widest), m), pick(is_long, 8, n), pick(is_long, 1, 4), 1
+        return pick(is_long, over(2**11, widest), m), pick(is_long, 4, n), pick(is_long, 1, 4), 1
 
     def length(*axes: Index) -> Late:
         """Of all the rows that the kernel reads for one element of each of these."""

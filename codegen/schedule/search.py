@@ -122,7 +122,9 @@ def _spaces(
         item_size = ITEM_SIZES.get((traffic.largest is not None and memory.dtype(traffic.largest)) or "", 4)
         size, places_threads = partial(estimate, values=known), TARGETS[target].places_threads
         vector = 2 if cluster.product else traffic.vector
-        setting = Setting(size, known is not None, vector, item_size, device, places_threads)
+        setting = Setting(
+            size, known is not None, vector, item_size, device, places_threads, writes_out=TARGETS[target].is_shader
+        )
         yield _Space(traffic, setting, TARGETS[target], listed, boxes_of(traffic.cluster, memory))
 
 

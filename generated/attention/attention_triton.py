@@ -1776,10 +1776,10 @@ def plan_backward_no_causal(call):
         BLOCK_H = blocks[2] if is_short else blocks2[2]
         BLOCK_E = 16 if is_short else width
         warps = 2 if is_short else 4
-        count2 = cdiv(B, BLOCK_B) * cdiv(T, BLOCK_I) * cdiv(H, BLOCK_H)
+        count2 = cdiv(B, BLOCK_B) * cdiv(T, BLOCK_I) * cdiv(H, BLOCK_H) * warps
         is_shared = (
-            (count2 < call.card.multiprocessors * 2 or (count2 * warps < call.card.multiprocessors * 16 and cdiv(E,
-            BLOCK_E) > 64)) and cdiv(E, BLOCK_E) > 16
+            (count2 < call.card.multiprocessors * 8 or (count2 < call.card.multiprocessors * 16 and cdiv(E, BLOCK_E) >
+            64)) and cdiv(E, BLOCK_E) > 16
         )
         programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
         d_y_scale_parts = (
@@ -1838,10 +1838,10 @@ def plan_backward_no_causal(call):
         BLOCK_I = blocks[2] if is_short else blocks2[2]
         BLOCK_E = 16 if is_short else width
         warps = 2 if is_short else 4
-        count2 = cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I)
+        count2 = cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I) * warps
         is_shared = (
-            (count2 < call.card.multiprocessors * 2 or (count2 * warps < call.card.multiprocessors * 16 and cdiv(E,
-            BLOCK_E) > 64)) and cdiv(E, BLOCK_E) > 16
+            (count2 < call.card.multiprocessors * 8 or (count2 < call.card.multiprocessors * 16 and cdiv(E, BLOCK_E) >
+            64)) and cdiv(E, BLOCK_E) > 16
         )
         programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
         d_y_scale_parts = (
@@ -2149,10 +2149,10 @@ def plan_backward_causal(call):
         BLOCK_H = blocks[2] if is_short else blocks2[2]
         BLOCK_E = 16 if is_short else width
         warps = 2 if is_short else 4
-        count2 = cdiv(B, BLOCK_B) * cdiv(T, BLOCK_I) * cdiv(H, BLOCK_H)
+        count2 = cdiv(B, BLOCK_B) * cdiv(T, BLOCK_I) * cdiv(H, BLOCK_H) * warps
         is_shared = (
-            (count2 < call.card.multiprocessors * 2 or (count2 * warps < call.card.multiprocessors * 16 and cdiv(E,
-            BLOCK_E) > 64)) and cdiv(E, BLOCK_E) > 16
+            (count2 < call.card.multiprocessors * 8 or (count2 < call.card.multiprocessors * 16 and cdiv(E, BLOCK_E) >
+            64)) and cdiv(E, BLOCK_E) > 16
         )
         programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
         d_y_scale_parts = (
@@ -2211,10 +2211,10 @@ def plan_backward_causal(call):
         BLOCK_I = blocks[2] if is_short else blocks2[2]
         BLOCK_E = 16 if is_short else width
         warps = 2 if is_short else 4
-        count2 = cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I)
+        count2 = cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I) * warps
         is_shared = (
-            (count2 < call.card.multiprocessors * 2 or (count2 * warps < call.card.multiprocessors * 16 and cdiv(E,
-            BLOCK_E) > 64)) and cdiv(E, BLOCK_E) > 16
+            (count2 < call.card.multiprocessors * 8 or (count2 < call.card.multiprocessors * 16 and cdiv(E, BLOCK_E) >
+            64)) and cdiv(E, BLOCK_E) > 16
         )
         programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
         d_y_scale_parts = (
@@ -2899,7 +2899,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "1cc275c448d1",
+    "6d81ae4ac7a8",
     Planner(check_params, bind),
     name="attention_4e57d75a45f6",
     inputs=("q", "k", "v", "lengths"),

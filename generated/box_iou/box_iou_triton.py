@@ -784,9 +784,9 @@ def plan_backward(call):
         BLOCK_N, BLOCK_G = fill(elements, B, G)
         elements2 = max(vector, 4) * 256 // (BLOCK_N * BLOCK_G)
         BLOCK_P = fit(P, elements2)
-        count = cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G)
+        count = cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * 4
         is_shared = (
-            (count < call.card.multiprocessors * 2 or (count * 4 < call.card.multiprocessors * 16 and cdiv(P, BLOCK_P) >
+            (count < call.card.multiprocessors * 8 or (count < call.card.multiprocessors * 16 and cdiv(P, BLOCK_P) >
             64)) and cdiv(P, BLOCK_P) > 16
         )
         programs = call.card.multiprocessors * 8 if is_shared else 0
@@ -832,8 +832,8 @@ def plan_backward(call):
         warps = min(count2, call.card.most_warps)
         count3 = cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P)
         is_shared = (
-            (count3 < call.card.multiprocessors * 2 or (count3 * min(count2, 8) < call.card.multiprocessors * 16 and
-            cdiv(G, BLOCK_G) > 64)) and cdiv(G, BLOCK_G) > 16
+            (count3 * min(count2, 4) < call.card.multiprocessors * 8 or (count3 * min(count2, 8) <
+            call.card.multiprocessors * 16 and cdiv(G, BLOCK_G) > 64)) and cdiv(G, BLOCK_G) > 16
         )
         programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
         d_a_area_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P), 1), 1)), 1)
@@ -868,8 +868,8 @@ def plan_backward(call):
         BLOCK_N, BLOCK_G, BLOCK_K = fill(elements, B, G, 2)
         BLOCK_P = fit(P, 1024 // (BLOCK_N * BLOCK_G * BLOCK_K))
         is_shared = (
-            cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K) < call.card.multiprocessors * 2 and cdiv(P, BLOCK_P)
-            > 16
+            cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K) * 4 < call.card.multiprocessors * 8 and cdiv(P,
+            BLOCK_P) > 16
         )
         programs = call.card.multiprocessors * 8 if is_shared else 0
         d_b_high_sum_parts = (
@@ -915,8 +915,8 @@ def plan_backward(call):
         BLOCK_N, BLOCK_P, BLOCK_K = fill(elements, B, P, 2)
         BLOCK_G = fit(G, 1024 // (BLOCK_N * BLOCK_P * BLOCK_K))
         is_shared = (
-            cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K) < call.card.multiprocessors * 2 and cdiv(G, BLOCK_G)
-            > 16
+            cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K) * 4 < call.card.multiprocessors * 8 and cdiv(G,
+            BLOCK_G) > 16
         )
         programs = call.card.multiprocessors * 8 if is_shared else 0
         d_a_high_sum_parts = (
@@ -1364,7 +1364,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "c3fc19cf4cd5",
+    "279787bf673a",
     Planner(check_params, bind),
     name="box_iou_783235f3127f",
     inputs=("a", "b"),

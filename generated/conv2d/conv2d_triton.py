@@ -1187,14 +1187,14 @@ def conv2d_backward_d_weight_sum_product_finish2(
 def conv2d_backward_d_weight_sum_channels_last(
     x_ptr, d_y_ptr, d_weight_ptr, d_weight_sum_parts_ptr, N, parts, d_weight_present: tl.constexpr,
     BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr,
-    BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, BLOCK_O_OUTER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
-    H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr,
-    OW: tl.constexpr, W: tl.constexpr, d_weight_stride_0: tl.constexpr, d_weight_stride_1: tl.constexpr,
-    d_weight_stride_2: tl.constexpr, d_weight_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
-    d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr, dilation_0: tl.constexpr,
-    dilation_1: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
-    stride_1: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr,
-    x_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr,
+    C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr,
+    OG: tl.constexpr, OH: tl.constexpr, OW: tl.constexpr, W: tl.constexpr, d_weight_stride_0: tl.constexpr,
+    d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr, d_weight_stride_3: tl.constexpr,
+    d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr,
+    dilation_0: tl.constexpr, dilation_1: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr,
+    stride_0: tl.constexpr, stride_1: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr,
+    x_stride_2: tl.constexpr, x_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_weight_sum[o, c: CG, kh: KH, kw: KW] = sum(d_y[n, o, oh, ow] * (x[n, o // OG * CG + c, kh * dilation[0] + oh
@@ -1212,44 +1212,47 @@ def conv2d_backward_d_weight_sum_channels_last(
     kw_tiles = tl.cdiv(KW, BLOCK_KW)
     count = tl.cdiv(O_, OG)
     o_outer_tiles = tl.cdiv(count, BLOCK_O_OUTER)
+    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
     c_tiles = tl.cdiv(CG, BLOCK_C)
-    kh = cell // c_tiles // OG // o_outer_tiles // kw_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, :, None, None, None, None]
-    kw = cell // c_tiles // OG // o_outer_tiles % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, :, None, None]
-    o_outer = cell // c_tiles // OG % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, None, None, None, None, :, None]
-    c = cell % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, None, :]
+    kh = cell // c_tiles // o_inner_tiles // o_outer_tiles // kw_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, :, None, None, None, None, None]
+    kw = cell // c_tiles // o_inner_tiles // o_outer_tiles % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, :, None, None, None]
+    o_outer = cell // c_tiles // o_inner_tiles % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, None, None, None, None, :, None, None]
+    o_inner = cell // c_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, None, None, None, None, :, None]
+    c = cell % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, None, None, :]
     part = program % parts
-    o_inner = cell // c_tiles % OG
     kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
     kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
     o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     c_inside = (c < CG) | (CG % BLOCK_C == 0)
-    d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_C], real)
+    d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C], real)
     count3 = tl.cdiv(OH, BLOCK_OH)
     count5 = tl.cdiv(OW, BLOCK_OW)
-    index = o_outer * OG + o_inner
-    test = index < O_
     kh_index = kh * dilation_0
     kw_index = kw * dilation_1
+    index = o_outer * OG + o_inner
+    test = index < O_
     index2 = o_outer * CG + c
     test2 = index2 < C
     for tile in range(part, tl.cdiv(N, BLOCK_N) * count3 * count5, parts):
-        n = tile // count5 // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None]
+        n = tile // count5 // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
         n_inside = (n < N) | (BLOCK_N == 1)
-        oh = tile // count5 % count3 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None, None]
+        oh = tile // count5 % count3 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None, None, None]
         oh_inside = (oh < OH) | (OH % BLOCK_OH == 0)
-        ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None, None]
+        ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None, None, None]
         ow_inside = (ow < OW) | (OW % BLOCK_OW == 0)
         oh_index = oh * stride_0
         ow_index = ow * stride_1
         index4 = kh_index + oh_index - padding_0
         index6 = kw_index + ow_index - padding_1
         mask2 = kh_inside & kw_inside & o_outer_inside & c_inside & n_inside & oh_inside & ow_inside & test2 & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
-        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_outer_inside & n_inside & oh_inside & ow_inside & test, other=0).to(real)
+        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test, other=0).to(real)
         x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + (oh_index - padding_0) * x_stride_2 + (ow_index - padding_1) * x_stride_3) + kh_index * x_stride_2 + kw_index * x_stride_3, mask=mask2, other=0).to(real)
         d_weight_so_far = tl.where(n_inside & oh_inside & ow_inside, d_weight_so_far + d_y * x, d_weight_so_far)
     d_weight = tl.sum(tl.sum(tl.sum(d_weight_so_far, 3, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
-    store_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW)) + kh * KW + kw, d_weight, (parts > 1) & kh_inside & kw_inside & o_outer_inside & c_inside)
-    mask5 = d_weight_present & (parts == 1) & kh_inside & kw_inside & o_outer_inside & c_inside & test
+    mask4 = (parts > 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside
+    store_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW)) + kh * KW + kw, d_weight, mask4)
+    mask5 = d_weight_present & (parts == 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside & test
     tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3, d_weight, mask=mask5)
 
 
@@ -1573,7 +1576,7 @@ TUNED_BACKWARD_D_WEIGHT_SUM_PRODUCT_ = [
     (("NVIDIA H100 80GB HBM3", 2, 64, 64, 56, 3, 3, 64, 56, 1, 1, 1, 1, 1, 1, 1), (64,), (128, 64, 64, 4, 3, 264)),
 ]
 TUNED_BACKWARD_D_WEIGHT_SUM_CHANNELS_LAST = [
-    (("NVIDIA H100 80GB HBM3", 2, 16, 8, 32, 3, 3, 12, 32, 2, 3, 2, 2, 3, 2, 3), (6,), (1, 4, 1, 16, 1, 1, 8, 2, 1056)),
+    (("NVIDIA H100 80GB HBM3", 2, 16, 8, 32, 3, 3, 12, 32, 2, 3, 2, 2, 3, 2, 3), (6,), (1, 4, 1, 16, 1, 1, 1, 8, 2, 1056)),
 ]
 TUNED_BACKWARD_D_BIAS_SUM_CHANNELS_LAST = [
     (("NVIDIA H100 80GB HBM3", 2, 16, 8, 32, 3, 3, 12, 32, 2, 3, 2, 2, 3, 2, 3), (6,), (1, 2, 16, 16, 2, 1056)),
@@ -1784,10 +1787,11 @@ def plan_forward(call):
             warps = 4
             vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
             BLOCK_O_INNER = fit(OG, vector * 16)
-            elements = (4 if is_small else 64) * 32 // BLOCK_O_INNER
-            BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER = fill(elements, N, OH, OW, cdiv(O_, OG))
-            BLOCK_C = max(CG, 1) if max(CG, 1) <= 10 else cdiv(max(CG, 1), cdiv(max(CG, 1), 10))
-            count = max(10 // BLOCK_C, 1)
+            BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER = (
+                fill((4 if is_small else 32) * 32 // BLOCK_O_INNER, N, OH, OW, cdiv(O_, OG))
+            )
+            BLOCK_C = max(CG, 1) if max(CG, 1) <= 12 else cdiv(max(CG, 1), cdiv(max(CG, 1), 12))
+            count = max(12 // BLOCK_C, 1)
             BLOCK_KW = max(KW, 1) if max(KW, 1) <= count else cdiv(max(KW, 1), cdiv(max(KW, 1), count))
             count2 = max(count // BLOCK_KW, 1)
             BLOCK_KH = max(KH, 1) if max(KH, 1) <= count2 else cdiv(max(KH, 1), cdiv(max(KH, 1), count2))
@@ -2087,12 +2091,12 @@ def plan_backward(call):
                 )
                 vector = min(VECTOR, 16 // itemsize(d_x)) if d_x.strides[1] == 1 else 1
                 BLOCK_C2_INNER = fit(max(CG, 1), vector * 16)
-                elements = (4 if is_small else 64) * 32 // BLOCK_C2_INNER
                 BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER = (
-                    fill(elements, N, cdiv(H, stride[0]), stride[0], cdiv(W, stride[1]), stride[1], count3)
+                    fill((4 if is_small else 32) * 32 // BLOCK_C2_INNER, N, cdiv(H, stride[0]), stride[0], cdiv(W,
+                    stride[1]), stride[1], count3)
                 )
-                BLOCK_O = OG if OG <= 10 else cdiv(OG, cdiv(OG, 10))
-                count4 = max(10 // BLOCK_O, 1)
+                BLOCK_O = OG if OG <= 12 else cdiv(OG, cdiv(OG, 12))
+                count4 = max(12 // BLOCK_O, 1)
                 BLOCK_KW = (
                     max(count2, 1) if max(count2, 1) <= count4 else cdiv(max(count2, 1), cdiv(max(count2, 1),
                     count4))
@@ -2327,37 +2331,35 @@ def plan_backward(call):
                 not (call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1
                 and (CG * KH * KW >= 256 or OG >= 256))))
             ):
-                BLOCK_KH, BLOCK_KW = fill(64, KH, KW)
-                warps = 1
-                elements = max(32 // (BLOCK_KH * BLOCK_KW), 1) * 32
-                BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C = fill(elements, N, OH, OW, cdiv(O_, OG), CG)
-                is_shared = (
-                    cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG,
-                    BLOCK_C) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW,
-                    BLOCK_OW) > 16
+                is_small = N * OH * KH * OW * KW * cdiv(O_, OG) * OG * CG < 1048576
+                warps = 4
+                BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C = (
+                    fill((4 if is_small else 32) * 32, KH, KW, OG, N, OH, OW, cdiv(O_, OG), CG)
                 )
-                programs = call.card.multiprocessors * 32 if is_shared else 0
+                is_shared = (
+                    cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG,
+                    BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * 4 < call.card.multiprocessors * 8 and cdiv(N, BLOCK_N) *
+                    cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW) > 16
+                )
+                programs = call.card.multiprocessors * 8 if is_shared else 0
                 if found := tuned(
                     TUNED_BACKWARD_D_WEIGHT_SUM_CHANNELS_LAST,
                     (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
                     (N,),
                 ):
-                    BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_C, warps, programs = found
-                d_weight_sum_parts = (
-                    max(min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs //
-                    max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW,
-                    BLOCK_KW), 1), 1)), 1)
-                )
+                    BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, warps, programs = found
+                part34 = min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
+                d_weight_sum_parts = max(part34, 1)
                 if d_weight_sum_parts > 1:
                     call.allocate(
                         "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
                     )
                 call.launch(
                     conv2d_backward_d_weight_sum_channels_last,
-                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
+                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
                     "x d_y d_weight d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
-                    BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OW, W,
-                    d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3],
+                    BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG,
+                    OH, OW, W, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3],
                     d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], dilation[0], dilation[1],
                     padding[0], padding[1], stride[0], stride[1], x.strides[0], x.strides[1], x.strides[2],
                     x.strides[3], INDEX, call.wide, num_warps=warps,
@@ -2390,7 +2392,7 @@ def plan_backward(call):
             BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW = fill(elements, N, cdiv(O_, OG), CG, OH, OW)
             is_shared = (
                 cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW,
-                BLOCK_KW) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW,
+                BLOCK_KW) < call.card.multiprocessors * 8 and cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW,
                 BLOCK_OW) > 16
             )
             programs = call.card.multiprocessors * 32 if is_shared else 0
@@ -2447,10 +2449,11 @@ def plan_backward(call):
             elements = wide2 if count > 1024 else min(wide2, power_below(fewer))
             BLOCK_O = fit(O_, elements)
             BLOCK_N, BLOCK_OH, BLOCK_OW = fill(max(vector, 4) * 256 // BLOCK_O, N, OH, OW)
-            count2 = cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
+            count2 = cdiv(O_, BLOCK_O) * 4
+            count3 = cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
             is_shared = (
-                (cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 or (cdiv(O_, BLOCK_O) * 4 < call.card.multiprocessors
-                * 16 and count2 > 64)) and count2 > 16
+                (count2 < call.card.multiprocessors * 8 or (count2 < call.card.multiprocessors * 16 and count3 > 64))
+                and count3 > 16
             )
             programs = call.card.multiprocessors * 8 if is_shared else 0
             if found := tuned(
@@ -2504,8 +2507,8 @@ def plan_backward(call):
             warps = min(count2, call.card.most_warps)
             count3 = cdiv(N, BLOCK_N) * cdiv(OH * OW, BLOCK_OH_OW)
             is_shared = (
-                (cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 or (cdiv(O_, BLOCK_O) * min(count2, 8) <
-                call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
+                (cdiv(O_, BLOCK_O) * min(count2, 4) < call.card.multiprocessors * 8 or (cdiv(O_, BLOCK_O) *
+                min(count2, 8) < call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
             )
             programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
             d_bias_sum_parts = (
@@ -2554,8 +2557,8 @@ def plan_backward(call):
             warps = min(count2, call.card.most_warps)
             count3 = cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
             is_shared = (
-                (cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 or (cdiv(O_, BLOCK_O) * min(count2, 8) <
-                call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
+                (cdiv(O_, BLOCK_O) * min(count2, 4) < call.card.multiprocessors * 8 or (cdiv(O_, BLOCK_O) *
+                min(count2, 8) < call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
             )
             programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
             if found := tuned(
@@ -3083,7 +3086,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "be0c39d7172f",
+    "c642f4553729",
     Planner(check_params, bind),
     name="conv2d_7de4388d7294",
     inputs=("x", "weight", "bias"),

@@ -671,121 +671,6 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
   const int o_lane = thread % 4;
-  const int m_left_lane = thread / 8;
-  const int k_left_lane = thread % 8;
-  const int o_right_lane = thread / 8;
-  const int k_right_lane = thread % 8;
-  const int m_start = program * 128;
-  const int m_left = m_start + m_left_lane;
-  const int m = m_start + m_lane;
-  const int o_right = o_right_lane;
-  const int o = o_lane * 2;
-  const int N_count = N * 3136;
-  float features_sum_so_far[4][16] = {};
-  int m_left_index2[8];
-  int m_left_index3[8];
-  #pragma unroll
-  for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-    const int m_left_index = (m_left + m_left_slot * 16) / 56;
-    m_left_index2[m_left_slot] = m_left_index / 56;
-    m_left_index3[m_left_slot] = m_left_index % 56;
-  }
-  Pipeline<Half, 128, 64, 64, true, true, 4, 1, 3, false> tiles;
-  for (int k_start = 0; k_start < 576 + 64 * tiles.ahead; k_start += 64) {
-    tiles.begin(features_sum_so_far);
-    if (k_start < 576) {
-      const int k_left = k_start + k_left_lane * 8;
-      const int k_right = k_start + k_right_lane * 8;
-      int index2[8][8];
-      int index4[8][8];
-      bool mask[8][8];
-      #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-        #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index2[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] + (k_left + k_left_slot) / 64 / 3 - 1;
-          index4[m_left_slot][k_left_slot] = (k_left + k_left_slot) / 64 % 3 + (m_left + m_left_slot * 16) % 56 - 1;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 16 < N_count && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56 && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < 56;
-        }
-      }
-      #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * 8 + 0), x_ptr + (m_left_index2[m_left_slot] * 200704 + k_left % 64 + index2[m_left_slot][0] * 3584 + index4[m_left_slot][0] * 64), mask[m_left_slot][0]);
-      }
-      #pragma unroll
-      for (int o_right_slot = 0; o_right_slot < 4; ++o_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane * 8 + 0, o_right_lane + o_right_slot * 16), weight_ptr + ((o_right + o_right_slot * 16) * 576 + k_right % 64 + k_right / 64 / 3 * 192 + k_right / 64 % 3 * 64));
-      }
-    }
-    tiles.end(features_sum_so_far);
-  }
-  tiles.finish(features_sum_so_far);
-  float scale[16];
-  #pragma unroll
-  for (int o_slot = 0; o_slot < 16; o_slot += 2) {
-    load_halves<2>(&scale[o_slot], scale_ptr + (o + o_slot / 2 * 8));
-  }
-  float shift[16];
-  #pragma unroll
-  for (int o_slot = 0; o_slot < 16; o_slot += 2) {
-    load_halves<2>(&shift[o_slot], shift_ptr + (o + o_slot / 2 * 8));
-  }
-  int m_index2[4];
-  int m_index3[4];
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
-    const int m_index = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / 56;
-    m_index2[m_slot] = m_index / 56;
-    m_index3[m_slot] = m_index % 56;
-  }
-  float total[4][16];
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
-    #pragma unroll
-    for (int o_slot = 0; o_slot < 16; ++o_slot) {
-      total[m_slot][o_slot] = features_sum_so_far[m_slot][o_slot] * scale[o_slot] + shift[o_slot];
-    }
-  }
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
-    #pragma unroll
-    for (int o_slot = 0; o_slot < 16; o_slot += 2) {
-      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < N_count) store<2>(features_sum_ptr + (m_index2[m_slot] * 200704 + (o + o_slot / 2 * 8) + m_index3[m_slot] * 3584 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % 56 * 64), &features_sum_so_far[m_slot][o_slot]);
-    }
-  }
-  float y_out[4][16];
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
-    #pragma unroll
-    for (int o_slot = 0; o_slot < 16; ++o_slot) {
-      y_out[m_slot][o_slot] = total[m_slot][o_slot] * fast_divide(1.0f, 1.0f + rough_exp(-total[m_slot][o_slot]));
-    }
-  }
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
-    #pragma unroll
-    for (int o_slot = 0; o_slot < 16; o_slot += 2) {
-      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < N_count) store<2>(y_ptr + (m_index2[m_slot] * 200704 + (o + o_slot / 2 * 8) + m_index3[m_slot] * 3584 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % 56 * 64), &y_out[m_slot][o_slot]);
-    }
-  }
-}
-
-// features_sum[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
-//     stride[1] + kw * 1 - padding[1]] if 0 <= o // OG * CG + c and o // OG * CG + c < C and 0 <= oh * stride[0]
-//     + kh * 1 - padding[0] and oh * stride[0] + kh * 1 - padding[0] < H and 0 <= ow * stride[1] + kw * 1 -
-//     padding[1] and ow * stride[1] + kw * 1 - padding[1] < W else 0.0) * weight[o, c, kh, kw] for c in CG for
-//     kh in KH for kw in KW)
-// features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
-// z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
-// y[n, o, oh, ow] = z[n, o, oh, ow] * sigmoid(z[n, o, oh, ow])
-template <typename Half>
-__global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56_2(
-    const Half* __restrict__ x_ptr, const Half* __restrict__ weight_ptr, const Half* __restrict__ scale_ptr,
-    const Half* __restrict__ shift_ptr, Half* __restrict__ y_ptr, float* __restrict__ features_sum_ptr, int N) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int o_lane = thread % 4;
   const int m_left_lane = thread / 4;
   const int k_left_lane = thread % 4;
   const int o_right_lane = thread / 4;
@@ -1454,8 +1339,8 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
   const int c2_lane = thread % 4;
-  const int m_left_lane = thread / 8;
-  const int k_left_lane = thread % 8;
+  const int m_left_lane = thread / 4;
+  const int k_left_lane = thread % 4;
   const int k_right_lane = thread / 8;
   const int c2_right_lane = thread % 8;
   const int m_start = program * 128;
@@ -1465,78 +1350,78 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
   const int c2 = c2_lane * 2;
   const int N_count = N * 3136;
   float d_x_so_far[4][16] = {};
-  int m_left_index2[8];
-  int m_left_index4[8];
-  int m_left_index6[8];
+  int m_left_index2[4];
+  int m_left_index4[4];
+  int m_left_index6[4];
   #pragma unroll
-  for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-    const int m_left_index = (m_left + m_left_slot * 16) / 56;
+  for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+    const int m_left_index = (m_left + m_left_slot * 32) / 56;
     m_left_index2[m_left_slot] = m_left_index / 56;
     m_left_index4[m_left_slot] = m_left_index % 56 + 1;
-    m_left_index6[m_left_slot] = (m_left + m_left_slot * 16) % 56 + 1;
+    m_left_index6[m_left_slot] = (m_left + m_left_slot * 32) % 56 + 1;
   }
-  Pipeline<Half, 128, 64, 64, true, false, 4, 1, 3, true> tiles;
-  for (int k_start = 0; k_start < 576 + 64 * tiles.ahead; k_start += 64) {
+  Pipeline<Half, 128, 64, 32, true, false, 4, 1, 3, true> tiles;
+  for (int k_start = 0; k_start < 576 + 32 * tiles.ahead; k_start += 32) {
     tiles.begin(d_x_so_far);
     if (k_start < 576) {
       const int k_left = k_start + k_left_lane * 8;
       const int k_right = k_start + k_right_lane;
-      int index[8][8];
-      int index2[8][8];
-      bool mask[8][8];
+      int index[4][8];
+      int index2[4][8];
+      bool mask[4][8];
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
           index[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] - (k_left + k_left_slot) / 64 / 3;
           index2[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 16 < N_count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56;
         }
       }
       float scale[8];
       load_halves<8>(&scale[0], scale_ptr + k_left % 64);
       float shift[8];
       load_halves<8>(&shift[0], shift_ptr + k_left % 64);
-      float d_y[8][8];
+      float d_y[4][8];
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         load_halves<8>(&d_y[m_left_slot][0], d_y_ptr + (m_left_index2[m_left_slot] * 200704 + k_left % 64 + index[m_left_slot][0] * 3584 + index2[m_left_slot][0] * 64), mask[m_left_slot][0]);
       }
-      float features_sum[8][8];
+      float features_sum[4][8];
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += 4) {
           load<4>(&features_sum[m_left_slot][k_left_slot], features_sum_ptr + (m_left_index2[m_left_slot] * 200704 + (k_left + k_left_slot) % 64 + index[m_left_slot][k_left_slot] * 3584 + index2[m_left_slot][k_left_slot] * 64), mask[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
-      for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
+      for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, c2_right_lane * 8 + 0), weight_ptr + ((k_right + k_right_slot * 16) % 64 * 576 + c2_right + (k_right + k_right_slot * 16) / 64 / 3 * 192 + (k_right + k_right_slot * 16) / 64 % 3 * 64));
       }
-      bool mask2[8][8];
+      bool mask2[4][8];
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
           const float total = features_sum[m_left_slot][k_left_slot] * scale[k_left_slot] + shift[k_left_slot];
           const float quotient = fast_divide(1.0f, 1.0f + rough_exp(-total));
-          mask2[m_left_slot][k_left_slot] = (m_left + m_left_slot * 16 < N_count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56) & (d_y[m_left_slot][k_left_slot] * quotient + d_y[m_left_slot][k_left_slot] * total * (quotient * (1.0f - quotient)) != 0.0f);
+          mask2[m_left_slot][k_left_slot] = (m_left + m_left_slot * 32 < N_count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56) & (d_y[m_left_slot][k_left_slot] * quotient + d_y[m_left_slot][k_left_slot] * total * (quotient * (1.0f - quotient)) != 0.0f);
         }
       }
-      float factor_packed2[8][8];
+      float factor_packed2[4][8];
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
           load_halves<1>(&factor_packed2[m_left_slot][k_left_slot], factor_packed2_ptr + (m_left_index2[m_left_slot] * 200704 + index[m_left_slot][k_left_slot] * 3584 + index2[m_left_slot][k_left_slot] * 64 + (k_left + k_left_slot) % 64), mask2[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * 8 + k_left_slot) = factor_packed2[m_left_slot][k_left_slot];
+          tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8 + k_left_slot) = factor_packed2[m_left_slot][k_left_slot];
         }
       }
     }
@@ -1640,7 +1525,7 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_scale_
 
 // Combines the partial results in a fixed order.
 template <typename Half>
-__global__ void __launch_bounds__(64) conv2d_scale_silu_backward_res56_d_scale_sum_finish(
+__global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_scale_sum_finish(
     Half* __restrict__ d_scale_ptr, Half* __restrict__ d_shift_ptr, const float* __restrict__ d_scale_sum_parts_ptr,
     const float* __restrict__ d_shift_sum_parts_ptr, bool d_scale_present, bool d_shift_present, int parts) {
   const int program = blockIdx.x;
@@ -1648,7 +1533,7 @@ __global__ void __launch_bounds__(64) conv2d_scale_silu_backward_res56_d_scale_s
   const int o = program * 4;
   float d_scale_so_far[4] = {};
   float d_shift_so_far[4] = {};
-  for (int part_start = 0; part_start < parts; part_start += 64) {
+  for (int part_start = 0; part_start < parts; part_start += 128) {
     const int part = part_start + thread;
     const bool part_inside = part < parts;
     float d_scale_sum_parts[4];
@@ -1663,12 +1548,12 @@ __global__ void __launch_bounds__(64) conv2d_scale_silu_backward_res56_d_scale_s
   float d_scale[4];
   #pragma unroll
   for (int o_slot = 0; o_slot < 4; ++o_slot) {
-    d_scale[o_slot] = across_threads<Sum, 63, 64>(d_scale_so_far[o_slot]);
+    d_scale[o_slot] = across_threads<Sum, 127, 128>(d_scale_so_far[o_slot]);
   }
   float d_shift[4];
   #pragma unroll
   for (int o_slot = 0; o_slot < 4; ++o_slot) {
-    d_shift[o_slot] = across_threads<Sum, 63, 64>(d_shift_so_far[o_slot]);
+    d_shift[o_slot] = across_threads<Sum, 127, 128>(d_shift_so_far[o_slot]);
   }
   if (d_scale_present && thread == 0) store<4>(d_scale_ptr + o, &d_scale[0]);
   if (d_shift_present && thread == 0) store<4>(d_shift_ptr + o, &d_shift[0]);
@@ -1689,240 +1574,6 @@ __global__ void __launch_bounds__(64) conv2d_scale_silu_backward_res56_d_scale_s
 // d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 template <typename Half>
 __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_weight_sum(
-    const Half* __restrict__ x_ptr, const Half* __restrict__ factor_packed_ptr,
-    float* __restrict__ d_weight_sum_parts_ptr, int N, int parts, long long parts_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int o_lane = thread % 4;
-  const int k_left_lane = thread / 16;
-  const int m_left_lane = thread % 16;
-  const int k_right_lane = thread / 8;
-  const int o_right_lane = thread % 8;
-  const Divisor<int> by_parts = {parts, parts_inverse};
-  const int m_start = program / by_parts * 128;
-  const int m_left = m_start + m_left_lane * 8;
-  const int m = m_start + m_lane;
-  const int o_right = o_right_lane * 8;
-  const int o = o_lane * 2;
-  const int part = program % by_parts;
-  float d_weight_sum_so_far[4][16] = {};
-  int m_left_index3[8];
-  int m_left_index4[8];
-  #pragma unroll
-  for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-    const int m_left_index2 = (m_left + m_left_slot) / 64;
-    m_left_index3[m_left_slot] = m_left_index2 / 3;
-    m_left_index4[m_left_slot] = m_left_index2 % 3;
-  }
-  Pipeline<Half, 128, 64, 64, false, false, 4, 1, 3, false> tiles;
-  for (int tile = part; tile < N * 49 + parts * tiles.ahead; tile += parts) {
-    tiles.begin(d_weight_sum_so_far);
-    if (tile < N * 49) {
-      const int k_start = tile * 64;
-      const int k_left = k_start + k_left_lane;
-      const int k_right = k_start + k_right_lane;
-      int index2[8][8];
-      int index4[8][8];
-      bool mask[8][8];
-      #pragma unroll
-      for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-        #pragma unroll
-        for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-          index2[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) / 56 % 56 + m_left_index3[m_left_slot] - 1;
-          index4[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) % 56 + m_left_index4[m_left_slot] - 1;
-          mask[k_left_slot][m_left_slot] = m_left < 576 && index2[k_left_slot][m_left_slot] >= 0 && index2[k_left_slot][m_left_slot] < 56 && index4[k_left_slot][m_left_slot] >= 0 && index4[k_left_slot][m_left_slot] < 56;
-        }
-      }
-      #pragma unroll
-      for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane * 8 + 0, k_left_lane + k_left_slot * 8), x_ptr + ((k_left + k_left_slot * 8) / 56 / 56 * 200704 + m_left % 64 + index2[k_left_slot][0] * 3584 + index4[k_left_slot][0] * 64), mask[k_left_slot][0]);
-      }
-      #pragma unroll
-      for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, o_right_lane * 8 + 0), factor_packed_ptr + ((k_right + k_right_slot * 16) / 56 / 56 * 200704 + (k_right + k_right_slot * 16) / 56 % 56 * 3584 + (k_right + k_right_slot * 16) % 56 * 64 + o_right));
-      }
-    }
-    tiles.end(d_weight_sum_so_far);
-  }
-  tiles.finish(d_weight_sum_so_far);
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
-    #pragma unroll
-    for (int o_slot = 0; o_slot < 16; ++o_slot) {
-      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < 576) d_weight_sum_parts_ptr[part * 36864 + (o + (o_slot / 2 * 8 + o_slot % 2)) * 576 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))] = d_weight_sum_so_far[m_slot][o_slot];
-    }
-  }
-}
-
-// Combines the partial results in a fixed order.
-template <typename Half>
-__global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_weight_sum_finish(
-    Half* __restrict__ d_weight_ptr, const float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present,
-    int parts) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int part_lane = thread / 32;
-  const int m_lane = thread % 32;
-  const int m = program % 5 * 128 + m_lane * 4;
-  const int o = program / 5;
-  float d_weight_so_far[4] = {};
-  for (int part_start = 0; part_start < parts; part_start += 8) {
-    const int part = part_start + part_lane;
-    float d_weight_sum_parts[2][4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 2; ++part_slot) {
-      load<4>(&d_weight_sum_parts[part_slot][0], d_weight_sum_parts_ptr + ((part + part_slot * 4) * 36864 + o * 576 + m), m < 576 && part + part_slot * 4 < parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 2; ++part_slot) {
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) d_weight_so_far[m_slot] += d_weight_sum_parts[part_slot][m_slot];
-    }
-  }
-  float d_weight[4];
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
-    d_weight[m_slot] = across_threads<Sum, 96, 128>(d_weight_so_far[m_slot]);
-  }
-  if (d_weight_present && m < 576 && part_lane == 0) store<4>(d_weight_ptr + (o * 576 + m % 64 + m / 64 / 3 * 192 + m / 64 % 3 * 64), &d_weight[0]);
-}
-
-// features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
-// z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
-// d_z[n, o, oh, ow] = d_y[n, o, oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow]))) + d_y[n, o, oh, ow] * z[n, o,
-//     oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow])) * (1.0 - 1.0 / (1.0 + exp(-z[n, o, oh, ow])))) if oh < OH
-//     and ow < OW else 0.0
-// d_features[n, o, oh, ow] = d_z[n, o, oh, ow] * scale[o] if d_z[n, o, oh, ow] != 0.0 else 0.0
-// d_x_sum[n, c2: C, h: H, w: W] = sum(d_features[n, c2 // CG * OG + o, (h + padding[0] - kh) // stride[0], (w +
-//     padding[1] - kw) // stride[1]] * weight[c2 // CG * OG + o, c2 % CG, kh, kw] for o in OG for kh in KH for
-//     kw in KW if c2 // CG * OG + o < O and (h + padding[0] - kh) % stride[0] == 0 and (h + padding[0] - kh) //
-//     stride[0] >= 0 and (h + padding[0] - kh) // stride[0] < OH2 and (w + padding[1] - kw) % stride[1] == 0 and
-//     (w + padding[1] - kw) // stride[1] >= 0 and (w + padding[1] - kw) // stride[1] < OW2 and d_features[n, c2
-//     // CG * OG + o, (h + padding[0] - kh) // stride[0], (w + padding[1] - kw) // stride[1]] != 0.0)
-// d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
-template <typename Half>
-__global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_sum2(
-    const Half* __restrict__ weight_ptr, const Half* __restrict__ scale_ptr, const Half* __restrict__ shift_ptr,
-    const Half* __restrict__ d_y_ptr, const float* __restrict__ features_sum_ptr, Half* __restrict__ d_x_ptr,
-    const Half* __restrict__ factor_packed2_ptr, bool d_x_present, int N) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int c2_lane = thread % 4;
-  const int m_left_lane = thread / 4;
-  const int k_left_lane = thread % 4;
-  const int k_right_lane = thread / 8;
-  const int c2_right_lane = thread % 8;
-  const int m_start = program * 128;
-  const int m_left = m_start + m_left_lane;
-  const int m = m_start + m_lane;
-  const int c2_right = c2_right_lane * 8;
-  const int c2 = c2_lane * 2;
-  const int N_count = N * 3136;
-  float d_x_so_far[4][16] = {};
-  int m_left_index2[4];
-  int m_left_index4[4];
-  int m_left_index6[4];
-  #pragma unroll
-  for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-    const int m_left_index = (m_left + m_left_slot * 32) / 56;
-    m_left_index2[m_left_slot] = m_left_index / 56;
-    m_left_index4[m_left_slot] = m_left_index % 56 + 1;
-    m_left_index6[m_left_slot] = (m_left + m_left_slot * 32) % 56 + 1;
-  }
-  Pipeline<Half, 128, 64, 32, true, false, 4, 1, 2, true> tiles;
-  for (int k_start = 0; k_start < 576 + 32 * tiles.ahead; k_start += 32) {
-    tiles.begin(d_x_so_far);
-    if (k_start < 576) {
-      const int k_left = k_start + k_left_lane * 8;
-      const int k_right = k_start + k_right_lane;
-      int index[4][8];
-      int index2[4][8];
-      bool mask[4][8];
-      #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] - (k_left + k_left_slot) / 64 / 3;
-          index2[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56;
-        }
-      }
-      float scale[8];
-      load_halves<8>(&scale[0], scale_ptr + k_left % 64);
-      float shift[8];
-      load_halves<8>(&shift[0], shift_ptr + k_left % 64);
-      float d_y[4][8];
-      #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        load_halves<8>(&d_y[m_left_slot][0], d_y_ptr + (m_left_index2[m_left_slot] * 200704 + k_left % 64 + index[m_left_slot][0] * 3584 + index2[m_left_slot][0] * 64), mask[m_left_slot][0]);
-      }
-      float features_sum[4][8];
-      #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += 4) {
-          load<4>(&features_sum[m_left_slot][k_left_slot], features_sum_ptr + (m_left_index2[m_left_slot] * 200704 + (k_left + k_left_slot) % 64 + index[m_left_slot][k_left_slot] * 3584 + index2[m_left_slot][k_left_slot] * 64), mask[m_left_slot][k_left_slot]);
-        }
-      }
-      #pragma unroll
-      for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, c2_right_lane * 8 + 0), weight_ptr + ((k_right + k_right_slot * 16) % 64 * 576 + c2_right + (k_right + k_right_slot * 16) / 64 / 3 * 192 + (k_right + k_right_slot * 16) / 64 % 3 * 64));
-      }
-      bool mask2[4][8];
-      #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          const float total = features_sum[m_left_slot][k_left_slot] * scale[k_left_slot] + shift[k_left_slot];
-          const float quotient = fast_divide(1.0f, 1.0f + rough_exp(-total));
-          mask2[m_left_slot][k_left_slot] = (m_left + m_left_slot * 32 < N_count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56) & (d_y[m_left_slot][k_left_slot] * quotient + d_y[m_left_slot][k_left_slot] * total * (quotient * (1.0f - quotient)) != 0.0f);
-        }
-      }
-      float factor_packed2[4][8];
-      #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          load_halves<1>(&factor_packed2[m_left_slot][k_left_slot], factor_packed2_ptr + (m_left_index2[m_left_slot] * 200704 + index[m_left_slot][k_left_slot] * 3584 + index2[m_left_slot][k_left_slot] * 64 + (k_left + k_left_slot) % 64), mask2[m_left_slot][k_left_slot]);
-        }
-      }
-      #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8 + k_left_slot) = factor_packed2[m_left_slot][k_left_slot];
-        }
-      }
-    }
-    tiles.end(d_x_so_far);
-  }
-  tiles.finish(d_x_so_far);
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
-    #pragma unroll
-    for (int c2_slot = 0; c2_slot < 16; c2_slot += 2) {
-      if (d_x_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < N_count) store<2>(d_x_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / 56 / 56 * 200704 + (c2 + c2_slot / 2 * 8) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / 56 % 56 * 3584 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % 56 * 64), &d_x_so_far[m_slot][c2_slot]);
-    }
-  }
-}
-
-// Each of the `parts` leaves a partial result, which a later kernel combines.
-// features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
-// z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
-// d_z[n, o, oh, ow] = d_y[n, o, oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow]))) + d_y[n, o, oh, ow] * z[n, o,
-//     oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow])) * (1.0 - 1.0 / (1.0 + exp(-z[n, o, oh, ow])))) if oh < OH
-//     and ow < OW else 0.0
-// d_features[n, o, oh, ow] = d_z[n, o, oh, ow] * scale[o] if d_z[n, o, oh, ow] != 0.0 else 0.0
-// d_weight_sum[o, c: CG, kh: KH, kw: KW] = sum(d_features[n, o, oh, ow] * (x[n, o // OG * CG + c, oh * stride[0]
-//     + kh - padding[0], ow * stride[1] + kw - padding[1]] if o // OG * CG + c < C and oh * stride[0] + kh -
-//     padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0 and ow
-//     * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if d_features[n, o, oh,
-//     ow] != 0.0)
-// d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
-template <typename Half>
-__global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_weight_sum2(
     const Half* __restrict__ x_ptr, const Half* __restrict__ factor_packed_ptr,
     float* __restrict__ d_weight_sum_parts_ptr, int N, int parts, long long parts_inverse) {
   const int program = blockIdx.x;
@@ -1987,6 +1638,39 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_wei
       if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < 576) d_weight_sum_parts_ptr[part * 36864 + (o + (o_slot / 2 * 8 + o_slot % 2)) * 576 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))] = d_weight_sum_so_far[m_slot][o_slot];
     }
   }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Half>
+__global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_weight_sum_finish(
+    Half* __restrict__ d_weight_ptr, const float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present,
+    int parts) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = thread / 32;
+  const int m_lane = thread % 32;
+  const int m = program % 5 * 128 + m_lane * 4;
+  const int o = program / 5;
+  float d_weight_so_far[4] = {};
+  for (int part_start = 0; part_start < parts; part_start += 8) {
+    const int part = part_start + part_lane;
+    float d_weight_sum_parts[2][4];
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 2; ++part_slot) {
+      load<4>(&d_weight_sum_parts[part_slot][0], d_weight_sum_parts_ptr + ((part + part_slot * 4) * 36864 + o * 576 + m), m < 576 && part + part_slot * 4 < parts);
+    }
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 2; ++part_slot) {
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 4; ++m_slot) d_weight_so_far[m_slot] += d_weight_sum_parts[part_slot][m_slot];
+    }
+  }
+  float d_weight[4];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    d_weight[m_slot] = across_threads<Sum, 96, 128>(d_weight_so_far[m_slot]);
+  }
+  if (d_weight_present && m < 576 && part_lane == 0) store<4>(d_weight_ptr + (o * 576 + m % 64 + m / 64 / 3 * 192 + m / 64 % 3 * 64), &d_weight[0]);
 }
 
 // A factor of a product is computed once, not once for each tap.
@@ -3731,8 +3415,6 @@ inline int64_t of_the_card(Plan& plan, cudaDeviceAttr attribute) {
 
 inline int64_t multiprocessors(Plan& plan) { return of_the_card(plan, cudaDevAttrMultiProcessorCount); }
 
-inline int64_t shared_bytes(Plan& plan) { return of_the_card(plan, cudaDevAttrMaxSharedMemoryPerBlockOptin); }
-
 inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
@@ -3971,32 +3653,21 @@ struct Call {
     if (plan.task != Task::kDescribe) need(call.y, "the output y");
     take_result(plan, y, call.y);
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_BFLOAT16, {&x, &weight, &scale, &shift, &y}) && C == 64 && CG == 64 &&
-                             H == 56 && KH == 3 && KW == 3 && O == 64 && W == 56 && params.groups == 1 &&
-                             params.padding[0] == 1 && params.padding[1] == 1 && params.stride[0] == 1 &&
-                             params.stride[1] == 1 && x.address % 16 == 0 && (x.stride[0] == 200704 || N <= 1) &&
-                             x.stride[1] == 1 && x.stride[2] == 3584 && x.stride[3] == 64 && weight.address % 16 == 0 &&
-                             weight.stride[0] == 576 && weight.stride[1] == 1 && weight.stride[2] == 192 &&
-                             weight.stride[3] == 64 && scale.address % 16 == 0 && scale.stride[0] == 1 &&
-                             shift.address % 16 == 0 && shift.stride[0] == 1 && y.address % 16 == 0 &&
-                             (y.stride[0] == 200704 || N <= 1) && y.stride[1] == 1 && y.stride[2] == 3584 &&
-                             y.stride[3] == 64 && features_sum.address % 16 == 0 &&
-                             (features_sum.stride[0] == 200704 || N <= 1) && features_sum.stride[1] == 1 &&
-                             features_sum.stride[2] == 3584 && features_sum.stride[3] == 64 && N <= 1073741824 &&
-                             x.span < 2147483647 && weight.span < 2147483647 && scale.span < 2147483647 &&
-                             shift.span < 2147483647 && y.span < 2147483647 && features_sum.span < 2147483647 &&
-                             N * 3136 <= 1073741824 && N * 3136 >= 32;
 
     // res56
-    if (may_be_fast && shared_bytes(plan) >= 73728) {
-      launch<73728>(plan, conv2d_scale_silu_forward_res56<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, x, weight, scale,
-                    shift, y, features_sum, N);
-      return;
-    }
-
-    // res56
-    if (may_be_fast) {
-      launch(plan, conv2d_scale_silu_forward_res56_2<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, x, weight, scale, shift,
+    if (all_are(CODEGEN_BFLOAT16, {&x, &weight, &scale, &shift, &y}) && C == 64 && CG == 64 && H == 56 && KH == 3 &&
+        KW == 3 && O == 64 && W == 56 && params.groups == 1 && params.padding[0] == 1 && params.padding[1] == 1 &&
+        params.stride[0] == 1 && params.stride[1] == 1 && x.address % 16 == 0 && (x.stride[0] == 200704 || N <= 1) &&
+        x.stride[1] == 1 && x.stride[2] == 3584 && x.stride[3] == 64 && weight.address % 16 == 0 &&
+        weight.stride[0] == 576 && weight.stride[1] == 1 && weight.stride[2] == 192 && weight.stride[3] == 64 &&
+        scale.address % 16 == 0 && scale.stride[0] == 1 && shift.address % 16 == 0 && shift.stride[0] == 1 &&
+        y.address % 16 == 0 && (y.stride[0] == 200704 || N <= 1) && y.stride[1] == 1 && y.stride[2] == 3584 &&
+        y.stride[3] == 64 && features_sum.address % 16 == 0 && (features_sum.stride[0] == 200704 || N <= 1) &&
+        features_sum.stride[1] == 1 && features_sum.stride[2] == 3584 && features_sum.stride[3] == 64 &&
+        N <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 && scale.span < 2147483647 &&
+        shift.span < 2147483647 && y.span < 2147483647 && features_sum.span < 2147483647 && N * 3136 <= 1073741824 &&
+        N * 3136 >= 32) {
+      launch(plan, conv2d_scale_silu_forward_res56<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, x, weight, scale, shift,
              y, features_sum, N);
       return;
     }
@@ -4186,85 +3857,37 @@ struct Call {
     lay_out(d_y, x.view.dtype, {N, O, OH, OW});
     take_like(plan, d_y, call.d_y);
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_BFLOAT16, {&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) &&
-                             C == 64 && CG == 64 && H == 56 && KH == 3 && KW == 3 && O == 64 && W == 56 &&
-                             params.groups == 1 && params.padding[0] == 1 && params.padding[1] == 1 &&
-                             params.stride[0] == 1 && params.stride[1] == 1 && x.address % 16 == 0 &&
-                             (x.stride[0] == 200704 || N <= 1) && x.stride[1] == 1 && x.stride[2] == 3584 &&
-                             x.stride[3] == 64 && weight.address % 16 == 0 && weight.stride[0] == 576 &&
-                             weight.stride[1] == 1 && weight.stride[2] == 192 && weight.stride[3] == 64 &&
-                             scale.address % 16 == 0 && scale.stride[0] == 1 && shift.address % 16 == 0 &&
-                             shift.stride[0] == 1 && d_y.address % 16 == 0 && (d_y.stride[0] == 200704 || N <= 1) &&
-                             d_y.stride[1] == 1 && d_y.stride[2] == 3584 && d_y.stride[3] == 64 &&
-                             features_sum.address % 16 == 0 && (features_sum.stride[0] == 200704 || N <= 1) &&
-                             features_sum.stride[1] == 1 && features_sum.stride[2] == 3584 &&
-                             features_sum.stride[3] == 64 && (!d_x.present || d_x.address % 16 == 0) &&
-                             (!d_x.present || (d_x.stride[0] == 200704 || N <= 1)) &&
-                             (!d_x.present || d_x.stride[1] == 1) && (!d_x.present || d_x.stride[2] == 3584) &&
-                             (!d_x.present || d_x.stride[3] == 64) &&
-                             (!d_weight.present || d_weight.address % 16 == 0) &&
-                             (!d_weight.present || d_weight.stride[0] == 576) &&
-                             (!d_weight.present || d_weight.stride[1] == 1) &&
-                             (!d_weight.present || d_weight.stride[2] == 192) &&
-                             (!d_weight.present || d_weight.stride[3] == 64) &&
-                             (!d_scale.present || d_scale.address % 16 == 0) &&
-                             (!d_scale.present || d_scale.stride[0] == 1) &&
-                             (!d_shift.present || d_shift.address % 16 == 0) &&
-                             (!d_shift.present || d_shift.stride[0] == 1) && N <= 1073741824 && x.span < 2147483647 &&
-                             weight.span < 2147483647 && scale.span < 2147483647 && shift.span < 2147483647 &&
-                             d_y.span < 2147483647 && features_sum.span < 2147483647 &&
-                             (!d_x.present || d_x.span < 2147483647) &&
-                             (!d_weight.present || d_weight.span < 2147483647) &&
-                             (!d_scale.present || d_scale.span < 2147483647) &&
-                             (!d_shift.present || d_shift.span < 2147483647) && N * 200704 <= 1073741824 &&
-                             N * 3136 >= 32;
 
     // res56
-    if (may_be_fast && most(least(N * 49, most(multiprocessors(plan) * 2 / 5, 1)), 1) * 36864 <= 1073741824 &&
-        shared_bytes(plan) >= 73728) {
+    if (all_are(CODEGEN_BFLOAT16, {&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) &&
+        C == 64 && CG == 64 && H == 56 && KH == 3 && KW == 3 && O == 64 && W == 56 && params.groups == 1 &&
+        params.padding[0] == 1 && params.padding[1] == 1 && params.stride[0] == 1 && params.stride[1] == 1 &&
+        x.address % 16 == 0 && (x.stride[0] == 200704 || N <= 1) && x.stride[1] == 1 && x.stride[2] == 3584 &&
+        x.stride[3] == 64 && weight.address % 16 == 0 && weight.stride[0] == 576 && weight.stride[1] == 1 &&
+        weight.stride[2] == 192 && weight.stride[3] == 64 && scale.address % 16 == 0 && scale.stride[0] == 1 &&
+        shift.address % 16 == 0 && shift.stride[0] == 1 && d_y.address % 16 == 0 &&
+        (d_y.stride[0] == 200704 || N <= 1) && d_y.stride[1] == 1 && d_y.stride[2] == 3584 && d_y.stride[3] == 64 &&
+        features_sum.address % 16 == 0 && (features_sum.stride[0] == 200704 || N <= 1) && features_sum.stride[1] == 1 &&
+        features_sum.stride[2] == 3584 && features_sum.stride[3] == 64 && (!d_x.present || d_x.address % 16 == 0) &&
+        (!d_x.present || (d_x.stride[0] == 200704 || N <= 1)) && (!d_x.present || d_x.stride[1] == 1) &&
+        (!d_x.present || d_x.stride[2] == 3584) && (!d_x.present || d_x.stride[3] == 64) &&
+        (!d_weight.present || d_weight.address % 16 == 0) && (!d_weight.present || d_weight.stride[0] == 576) &&
+        (!d_weight.present || d_weight.stride[1] == 1) && (!d_weight.present || d_weight.stride[2] == 192) &&
+        (!d_weight.present || d_weight.stride[3] == 64) && (!d_scale.present || d_scale.address % 16 == 0) &&
+        (!d_scale.present || d_scale.stride[0] == 1) && (!d_shift.present || d_shift.address % 16 == 0) &&
+        (!d_shift.present || d_shift.stride[0] == 1) && N <= 1073741824 && x.span < 2147483647 &&
+        weight.span < 2147483647 && scale.span < 2147483647 && shift.span < 2147483647 && d_y.span < 2147483647 &&
+        features_sum.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
+        (!d_weight.present || d_weight.span < 2147483647) && (!d_scale.present || d_scale.span < 2147483647) &&
+        (!d_shift.present || d_shift.span < 2147483647) && N * 200704 <= 1073741824 &&
+        most(least(N * 98, most(multiprocessors(plan) * 2 / 5, 1)), 1) * 36864 <= 1073741824 && N * 3136 >= 32) {
       Buffer factor_packed2, factor_packed, d_scale_sum_parts2, d_shift_sum_parts, d_weight_sum_parts2;
       int64_t d_scale_sum_parts = 0, d_weight_sum_parts = 0;
       factor_packed2 = plan.workspace.take(N * 56 * 56 * 64, CODEGEN_BFLOAT16);
       if (d_x.present) {
         launch(plan, conv2d_scale_silu_backward_res56_factor_packed2<__nv_bfloat16>, N * 196, 128, scale, shift, d_y,
                features_sum, factor_packed2);
-        launch<73728>(plan, conv2d_scale_silu_backward_res56_d_x_sum<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, weight,
-                      scale, shift, d_y, features_sum, d_x, factor_packed2, d_x.present, N);
-      }
-      d_scale_sum_parts = most(least(N * 98, multiprocessors(plan) * 8 / 2), 1);
-      factor_packed = plan.workspace.take(N * 56 * 56 * 64, CODEGEN_BFLOAT16);
-      d_scale_sum_parts2 = plan.workspace.take(d_scale_sum_parts * 64, CODEGEN_FLOAT32);
-      d_shift_sum_parts = plan.workspace.take(d_scale_sum_parts * 64, CODEGEN_FLOAT32);
-      if (d_weight.present || d_scale.present || d_shift.present) {
-        launch(plan, conv2d_scale_silu_backward_res56_d_scale_sum<__nv_bfloat16>, 2 * d_scale_sum_parts, 128, scale,
-               shift, d_y, features_sum, factor_packed, d_scale_sum_parts2, d_shift_sum_parts, N, d_scale_sum_parts,
-               floor_quotient(4611686018427387904, d_scale_sum_parts) + 1);
-      }
-      if (d_scale.present || d_shift.present) {
-        launch(plan, conv2d_scale_silu_backward_res56_d_scale_sum_finish<__nv_bfloat16>, 16, 64, d_scale, d_shift,
-               d_scale_sum_parts2, d_shift_sum_parts, d_scale.present, d_shift.present, d_scale_sum_parts);
-      }
-      d_weight_sum_parts = most(least(N * 49, most(multiprocessors(plan) * 2 / 5, 1)), 1);
-      d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 64 * 576, CODEGEN_FLOAT32);
-      if (d_weight.present) {
-        launch<73728>(plan, conv2d_scale_silu_backward_res56_d_weight_sum<__nv_bfloat16>, 5 * d_weight_sum_parts, 128, x,
-                      factor_packed, d_weight_sum_parts2, N, d_weight_sum_parts,
-                      floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
-        launch(plan, conv2d_scale_silu_backward_res56_d_weight_sum_finish<__nv_bfloat16>, int64_t(5) * 64, 128, d_weight,
-               d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
-      }
-      return;
-    }
-
-    // res56
-    if (may_be_fast && most(least(N * 98, most(multiprocessors(plan) * 2 / 5, 1)), 1) * 36864 <= 1073741824) {
-      Buffer factor_packed2, factor_packed, d_scale_sum_parts2, d_shift_sum_parts, d_weight_sum_parts2;
-      int64_t d_scale_sum_parts = 0, d_weight_sum_parts = 0;
-      factor_packed2 = plan.workspace.take(N * 56 * 56 * 64, CODEGEN_BFLOAT16);
-      if (d_x.present) {
-        launch(plan, conv2d_scale_silu_backward_res56_factor_packed2<__nv_bfloat16>, N * 196, 128, scale, shift, d_y,
-               features_sum, factor_packed2);
-        launch(plan, conv2d_scale_silu_backward_res56_d_x_sum2<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, weight, scale,
+        launch(plan, conv2d_scale_silu_backward_res56_d_x_sum<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, weight, scale,
                shift, d_y, features_sum, d_x, factor_packed2, d_x.present, N);
       }
       d_scale_sum_parts = most(least(N * 98, multiprocessors(plan) * 8 / 2), 1);
@@ -4277,13 +3900,13 @@ struct Call {
                floor_quotient(4611686018427387904, d_scale_sum_parts) + 1);
       }
       if (d_scale.present || d_shift.present) {
-        launch(plan, conv2d_scale_silu_backward_res56_d_scale_sum_finish<__nv_bfloat16>, 16, 64, d_scale, d_shift,
+        launch(plan, conv2d_scale_silu_backward_res56_d_scale_sum_finish<__nv_bfloat16>, 16, 128, d_scale, d_shift,
                d_scale_sum_parts2, d_shift_sum_parts, d_scale.present, d_shift.present, d_scale_sum_parts);
       }
       d_weight_sum_parts = most(least(N * 98, most(multiprocessors(plan) * 2 / 5, 1)), 1);
       d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 64 * 576, CODEGEN_FLOAT32);
       if (d_weight.present) {
-        launch(plan, conv2d_scale_silu_backward_res56_d_weight_sum2<__nv_bfloat16>, 5 * d_weight_sum_parts, 128, x,
+        launch(plan, conv2d_scale_silu_backward_res56_d_weight_sum<__nv_bfloat16>, 5 * d_weight_sum_parts, 128, x,
                factor_packed, d_weight_sum_parts2, N, d_weight_sum_parts,
                floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
         launch(plan, conv2d_scale_silu_backward_res56_d_weight_sum_finish<__nv_bfloat16>, int64_t(5) * 64, 128, d_weight,

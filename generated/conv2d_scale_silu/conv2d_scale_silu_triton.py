@@ -1389,15 +1389,15 @@ def conv2d_scale_silu_backward_d_weight_sum_channels_last(
     x_ptr, scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, d_weight_ptr, d_weight_sum_parts_ptr, N, parts,
     scale_stride_0, shift_stride_0, d_weight_present: tl.constexpr, BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr,
     BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr,
-    BLOCK_O_OUTER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
-    O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr,
-    W: tl.constexpr, d_weight_stride_0: tl.constexpr, d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr,
-    d_weight_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr,
-    d_y_stride_3: tl.constexpr, features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr,
-    features_sum_stride_2: tl.constexpr, features_sum_stride_3: tl.constexpr, padding_0: tl.constexpr,
-    padding_1: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr, x_stride_0: tl.constexpr,
-    x_stride_1: tl.constexpr, x_stride_2: tl.constexpr, x_stride_3: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr, ROUGH: tl.constexpr,
+    BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr,
+    KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OH2: tl.constexpr,
+    OW: tl.constexpr, OW2: tl.constexpr, W: tl.constexpr, d_weight_stride_0: tl.constexpr,
+    d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr, d_weight_stride_3: tl.constexpr,
+    d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr,
+    features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr, features_sum_stride_2: tl.constexpr,
+    features_sum_stride_3: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
+    stride_1: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr,
+    x_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
@@ -1420,21 +1420,23 @@ def conv2d_scale_silu_backward_d_weight_sum_channels_last(
     kw_tiles = tl.cdiv(KW, BLOCK_KW)
     count = tl.cdiv(O_, OG)
     o_outer_tiles = tl.cdiv(count, BLOCK_O_OUTER)
+    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
     c_tiles = tl.cdiv(CG, BLOCK_C)
-    kh = cell // c_tiles // OG // o_outer_tiles // kw_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, :, None, None, None, None]
-    kw = cell // c_tiles // OG // o_outer_tiles % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, :, None, None]
-    o_outer = cell // c_tiles // OG % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, None, None, None, None, :, None]
-    c = cell % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, None, :]
+    kh = cell // c_tiles // o_inner_tiles // o_outer_tiles // kw_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, :, None, None, None, None, None]
+    kw = cell // c_tiles // o_inner_tiles // o_outer_tiles % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, :, None, None, None]
+    o_outer = cell // c_tiles // o_inner_tiles % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, None, None, None, None, :, None, None]
+    o_inner = cell // c_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, None, None, None, None, :, None]
+    c = cell % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, None, None, :]
     part = program % parts
-    o_inner = cell // c_tiles % OG
     kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
     kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
     o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     c_inside = (c < CG) | (CG % BLOCK_C == 0)
-    d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_C], real)
+    d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C], real)
     index = o_outer * OG + o_inner
     test2 = index < O_
-    mask3 = o_outer_inside & test2
+    mask3 = o_outer_inside & o_inner_inside & test2
     scale = tl.load(scale_ptr + index * scale_stride_0, mask=mask3, other=0).to(real)
     shift = tl.load(shift_ptr + index * shift_stride_0, mask=mask3, other=0).to(real)
     count3 = tl.cdiv(OH2, BLOCK_OH)
@@ -1442,11 +1444,11 @@ def conv2d_scale_silu_backward_d_weight_sum_channels_last(
     index2 = o_outer * CG + c
     test4 = index2 < C
     for tile in range(part, tl.cdiv(N, BLOCK_N) * count3 * count5, parts):
-        n = tile // count5 // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None]
+        n = tile // count5 // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
         n_inside = (n < N) | (BLOCK_N == 1)
-        oh = tile // count5 % count3 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None, None]
+        oh = tile // count5 % count3 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None, None, None]
         oh_inside = (oh < OH2) | (OH2 % BLOCK_OH == 0)
-        ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None, None]
+        ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None, None, None]
         ow_inside = (ow < OW2) | (OW2 % BLOCK_OW == 0)
         oh_test = oh < OH
         ow_test = ow < OW
@@ -1454,10 +1456,10 @@ def conv2d_scale_silu_backward_d_weight_sum_channels_last(
         ow_index = ow * stride_1
         index4 = oh_index + kh - padding_0
         index6 = ow_index + kw - padding_1
-        mask = o_outer_inside & n_inside & oh_inside & ow_inside & test2 & oh_test & ow_test
+        mask = o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & oh_test & ow_test & test2
         mask4 = kh_inside & kw_inside & o_outer_inside & c_inside & n_inside & oh_inside & ow_inside & test4 & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask, other=0).to(real)
-        features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_outer_inside & n_inside & oh_inside & ow_inside & test2, other=0)
+        features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test2, other=0)
         x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + (oh_index - padding_0) * x_stride_2 + (ow_index - padding_1) * x_stride_3) + kh * x_stride_2 + kw * x_stride_3, mask=mask4, other=0).to(real)
         total = features_sum * scale + shift
         quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
@@ -1465,8 +1467,9 @@ def conv2d_scale_silu_backward_d_weight_sum_channels_last(
         chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
         d_weight_so_far = tl.where(n_inside & oh_inside & ow_inside & (chosen2 != 0.0), d_weight_so_far + chosen2 * x, d_weight_so_far)
     d_weight = tl.sum(tl.sum(tl.sum(d_weight_so_far, 3, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
-    store_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW)) + kh * KW + kw, d_weight, (parts > 1) & kh_inside & kw_inside & o_outer_inside & c_inside)
-    mask7 = d_weight_present & (parts == 1) & kh_inside & kw_inside & o_outer_inside & c_inside & test2
+    mask6 = (parts > 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside
+    store_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW)) + kh * KW + kw, d_weight, mask6)
+    mask7 = d_weight_present & (parts == 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside & test2
     tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3, d_weight, mask=mask7)
 
 
@@ -1968,10 +1971,11 @@ def plan_forward(call):
             is_small = N * OH2 * KH * OW2 * KW * cdiv(O_, OG) * CG * OG < 1048576
             vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
             BLOCK_O_INNER = fit(OG, vector * 16)
-            elements = (4 if is_small else 64) * 32 // BLOCK_O_INNER
-            BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER = fill(elements, N, OH2, OW2, cdiv(O_, OG))
-            BLOCK_C = max(CG, 1) if max(CG, 1) <= 10 else cdiv(max(CG, 1), cdiv(max(CG, 1), 10))
-            count = max(10 // BLOCK_C, 1)
+            BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER = (
+                fill((4 if is_small else 32) * 32 // BLOCK_O_INNER, N, OH2, OW2, cdiv(O_, OG))
+            )
+            BLOCK_C = max(CG, 1) if max(CG, 1) <= 12 else cdiv(max(CG, 1), cdiv(max(CG, 1), 12))
+            count = max(12 // BLOCK_C, 1)
             BLOCK_KW = max(KW, 1) if max(KW, 1) <= count else cdiv(max(KW, 1), cdiv(max(KW, 1), count))
             count2 = max(count // BLOCK_KW, 1)
             BLOCK_KH = max(KH, 1) if max(KH, 1) <= count2 else cdiv(max(KH, 1), cdiv(max(KH, 1), count2))
@@ -2317,12 +2321,12 @@ def plan_backward(call):
                 )
                 vector = min(VECTOR, 16 // itemsize(d_x)) if d_x.strides[1] == 1 else 1
                 BLOCK_C2_INNER = fit(max(CG, 1), vector * 16)
-                elements = (4 if is_small else 64) * 32 // BLOCK_C2_INNER
                 BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER = (
-                    fill(elements, N, cdiv(H, stride[0]), stride[0], cdiv(W, stride[1]), stride[1], count3)
+                    fill((4 if is_small else 32) * 32 // BLOCK_C2_INNER, N, cdiv(H, stride[0]), stride[0], cdiv(W,
+                    stride[1]), stride[1], count3)
                 )
-                BLOCK_O = OG if OG <= 10 else cdiv(OG, cdiv(OG, 10))
-                count4 = max(10 // BLOCK_O, 1)
+                BLOCK_O = OG if OG <= 12 else cdiv(OG, cdiv(OG, 12))
+                count4 = max(12 // BLOCK_O, 1)
                 BLOCK_KW = (
                     max(count2, 1) if max(count2, 1) <= count4 else cdiv(max(count2, 1), cdiv(max(count2, 1),
                     count4))
@@ -2616,37 +2620,34 @@ def plan_backward(call):
                 not (call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1
                 and (CG * KH * KW >= 256 or OG >= 256))))
             ):
-                BLOCK_KH, BLOCK_KW = fill(64, KH, KW)
-                elements = max(32 // (BLOCK_KH * BLOCK_KW), 1) * 32
-                BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C = fill(elements, N, OH2, OW2, cdiv(O_, OG), CG)
+                is_small = N * OH2 * KH * OW2 * KW * cdiv(O_, OG) * OG * CG < 1048576
+                BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C = (
+                    fill((4 if is_small else 32) * 32, KH, KW, OG, N, OH2, OW2, cdiv(O_, OG), CG)
+                )
                 is_shared = (
-                    cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG,
-                    BLOCK_C) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2,
-                    BLOCK_OW) > 16
+                    cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG,
+                    BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * 4 < call.card.multiprocessors * 8 and cdiv(N, BLOCK_N) *
+                    cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 16
                 )
-                programs = call.card.multiprocessors * 32 if is_shared else 0
-                d_weight_sum_parts = (
-                    max(min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs //
-                    max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW,
-                    BLOCK_KW), 1), 1)), 1)
-                )
+                programs = call.card.multiprocessors * 8 if is_shared else 0
+                part42 = min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
+                d_weight_sum_parts = max(part42, 1)
                 if d_weight_sum_parts > 1:
                     call.allocate(
                         "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
                     )
                 call.launch(
                     conv2d_scale_silu_backward_d_weight_sum_channels_last,
-                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
+                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
                     "x scale shift d_y features_sum d_weight d_weight_sum_parts", N, d_weight_sum_parts,
                     scale.strides[0], shift.strides[0], d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N,
-                    BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
+                    BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
                     d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3],
                     d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0],
                     features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], padding[0],
                     padding[1], stride[0], stride[1], x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX,
                     call.wide,
                     call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
-                    num_warps=1,
                 )
                 if d_weight_sum_parts > 1:
                     count = cdiv(O_, OG) * OG * CG * KH * KW
@@ -2676,7 +2677,7 @@ def plan_backward(call):
             BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW = fill(elements, N, cdiv(O_, OG), CG, OH2, OW2)
             is_shared = (
                 cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW,
-                BLOCK_KW) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2,
+                BLOCK_KW) < call.card.multiprocessors * 8 and cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2,
                 BLOCK_OW) > 16
             )
             programs = call.card.multiprocessors * 32 if is_shared else 0
@@ -2739,10 +2740,11 @@ def plan_backward(call):
             elements = wide2 if count > 1024 else min(wide2, power_below(fewer))
             BLOCK_O = fit(O_, elements)
             BLOCK_N, BLOCK_OH, BLOCK_OW = fill(max(vector, 4) * 256 // BLOCK_O, N, OH2, OW2)
-            count2 = cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW)
+            count2 = cdiv(O_, BLOCK_O) * 4
+            count3 = cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW)
             is_shared = (
-                (cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 or (cdiv(O_, BLOCK_O) * 4 < call.card.multiprocessors
-                * 16 and count2 > 64)) and count2 > 16
+                (count2 < call.card.multiprocessors * 8 or (count2 < call.card.multiprocessors * 16 and count3 > 64))
+                and count3 > 16
             )
             programs = call.card.multiprocessors * 8 if is_shared else 0
             d_scale_sum_parts = (
@@ -2800,8 +2802,8 @@ def plan_backward(call):
             warps = min(count2, call.card.most_warps)
             count3 = cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW)
             is_shared = (
-                (cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 or (cdiv(O_, BLOCK_O) * min(count2, 8) <
-                call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
+                (cdiv(O_, BLOCK_O) * min(count2, 4) < call.card.multiprocessors * 8 or (cdiv(O_, BLOCK_O) * min(count2,
+                8) < call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
             )
             programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
             d_scale_sum_parts = (
@@ -3336,7 +3338,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "f66d9adaa487",
+    "9f1049b803fc",
     Planner(check_params, bind),
     name="conv2d_scale_silu_7240b627a78c",
     inputs=("x", "weight", "scale", "shift"),

@@ -1788,7 +1788,7 @@ def plan_backward(call):
             BLOCK_N, BLOCK_O, BLOCK_C, BLOCK_OD, BLOCK_OH, BLOCK_OW = fill(elements, N, O_, C, OD, OH, OW)
             is_shared = (
                 cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW)
-                < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) *
+                < call.card.multiprocessors * 8 and cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) *
                 cdiv(OW, BLOCK_OW) > 16
             )
             programs = call.card.multiprocessors * 32 if is_shared else 0
@@ -1846,8 +1846,8 @@ def plan_backward(call):
             warps = min(count3, call.card.most_warps)
             count4 = cdiv(N, BLOCK_N) * cdiv(count, BLOCK_OD_OH_OW)
             is_shared = (
-                (cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 or (cdiv(O_, BLOCK_O) * min(count3, 8) <
-                call.card.multiprocessors * 16 and count4 > 64)) and count4 > 16
+                (cdiv(O_, BLOCK_O) * min(count3, 4) < call.card.multiprocessors * 8 or (cdiv(O_, BLOCK_O) * min(count3,
+                8) < call.card.multiprocessors * 16 and count4 > 64)) and count4 > 16
             )
             programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
             d_bias_sum_parts = (
@@ -1897,8 +1897,8 @@ def plan_backward(call):
             warps = min(count2, call.card.most_warps)
             count3 = cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
             is_shared = (
-                (cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 or (cdiv(O_, BLOCK_O) * min(count2, 8) <
-                call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
+                (cdiv(O_, BLOCK_O) * min(count2, 4) < call.card.multiprocessors * 8 or (cdiv(O_, BLOCK_O) * min(count2,
+                8) < call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
             )
             programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
             d_bias_sum_parts = (
@@ -2381,7 +2381,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "fa571475fbc8",
+    "8b46d63fc685",
     Planner(check_params, bind),
     name="conv3d_1f6a2d4f0637",
     inputs=("x", "weight", "bias"),

@@ -1739,8 +1739,8 @@ def plan_backward(call):
             elements2 = max(vector, 4) * 256 // (BLOCK_C * BLOCK_O * BLOCK_KH * BLOCK_KW)
             BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements2, N, cdiv(OH, stride[0]), cdiv(OW, stride[1]))
             is_shared = (
-                cdiv(C, BLOCK_C) * cdiv(O_, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) <
-                call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(cdiv(OH, stride[0]), BLOCK_OH) *
+                cdiv(C, BLOCK_C) * cdiv(O_, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * 4 <
+                call.card.multiprocessors * 8 and cdiv(N, BLOCK_N) * cdiv(cdiv(OH, stride[0]), BLOCK_OH) *
                 cdiv(cdiv(OW, stride[1]), BLOCK_OW) > 16
             )
             programs = call.card.multiprocessors * 8 if is_shared else 0
@@ -1855,8 +1855,8 @@ def plan_backward(call):
             warps = min(count2, call.card.most_warps)
             count3 = cdiv(N, BLOCK_N) * cdiv(OH * OW, BLOCK_OH_OW)
             is_shared = (
-                (cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 or (cdiv(O_, BLOCK_O) * min(count2, 8) <
-                call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
+                (cdiv(O_, BLOCK_O) * min(count2, 4) < call.card.multiprocessors * 8 or (cdiv(O_, BLOCK_O) * min(count2,
+                8) < call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
             )
             programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
             d_bias_sum_parts = (
@@ -1905,8 +1905,8 @@ def plan_backward(call):
             warps = min(count2, call.card.most_warps)
             count3 = cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
             is_shared = (
-                (cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 or (cdiv(O_, BLOCK_O) * min(count2, 8) <
-                call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
+                (cdiv(O_, BLOCK_O) * min(count2, 4) < call.card.multiprocessors * 8 or (cdiv(O_, BLOCK_O) * min(count2,
+                8) < call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
             )
             programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
             d_bias_sum_parts = (
@@ -2388,7 +2388,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "bb34df127848",
+    "319bb8d071bf",
     Planner(check_params, bind),
     name="conv_transpose2d_cd10ca7f7a41",
     inputs=("x", "weight", "bias"),

@@ -948,8 +948,8 @@ def plan_backward(call):
         elements2 = max(vector, 4) * 256 // (BLOCK_B * BLOCK_G * BLOCK_K)
         BLOCK_P = fit(P, elements2)
         is_shared = (
-            cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) < call.card.multiprocessors * 2 and cdiv(P, BLOCK_P)
-            > 16
+            cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) * 4 < call.card.multiprocessors * 8 and cdiv(P,
+            BLOCK_P) > 16
         )
         programs = call.card.multiprocessors * 8 if is_shared else 0
         greedy_match_d_truth_parts = (
@@ -1437,7 +1437,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "e35543ef64dc",
+    "ff7424732733",
     Planner(check_params, bind),
     name="detection_loss_ba0c52ba1860",
     inputs=("boxes", "scores", "truth", "mask"),

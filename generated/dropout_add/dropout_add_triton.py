@@ -194,9 +194,10 @@ def plan_backward(call):
     elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
     BLOCK_D = fit(D, elements)
     BLOCK_B = fit(B, max(vector, 4) * 256 // BLOCK_D)
+    count = cdiv(D, BLOCK_D) * 4
     is_shared = (
-        (B * D >= 1048576 and cdiv(B, BLOCK_B) > 1) or ((cdiv(D, BLOCK_D) < call.card.multiprocessors * 2 or (cdiv(D,
-        BLOCK_D) * 4 < call.card.multiprocessors * 16 and cdiv(B, BLOCK_B) > 64)) and cdiv(B, BLOCK_B) > 16)
+        (B * D >= 1048576 and cdiv(B, BLOCK_B) > 1) or ((count < call.card.multiprocessors * 8 or (count <
+        call.card.multiprocessors * 16 and cdiv(B, BLOCK_B) > 64)) and cdiv(B, BLOCK_B) > 16)
     )
     programs = call.card.multiprocessors * 8 if is_shared else 0
     if found := tuned(TUNED_BACKWARD, (call.card.name, itemsize(x)), (B, D)):
@@ -668,7 +669,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Repeats(
-    "b025fee010fb",
+    "e49c15c489c4",
     Planner(check_params, bind),
     name="dropout_add_a3db600f97c0",
     inputs=("x", "residual", "seed", "bias"),

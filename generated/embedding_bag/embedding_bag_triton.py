@@ -304,10 +304,10 @@ def plan_forward(call):
     BLOCK_B, BLOCK_D = fill(elements, B, D)
     elements2 = max(vector, 4) * 256 // (BLOCK_B * BLOCK_D)
     BLOCK_L = fit(L, elements2)
-    count = cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D)
+    count = cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * 4
     is_shared = (
-        (count < call.card.multiprocessors * 2 or (count * 4 < call.card.multiprocessors * 16 and cdiv(L, BLOCK_L) >
-        64)) and cdiv(L, BLOCK_L) > 16
+        (count < call.card.multiprocessors * 8 or (count < call.card.multiprocessors * 16 and cdiv(L, BLOCK_L) > 64))
+        and cdiv(L, BLOCK_L) > 16
     )
     programs = call.card.multiprocessors * 8 if is_shared else 0
     if found := tuned(TUNED_FORWARD, (call.card.name, itemsize(table)), (V, D, B, L)):
@@ -392,8 +392,8 @@ def plan_backward(call):
         warps = min(count2, call.card.most_warps)
         count3 = cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L)
         is_shared = (
-            (count3 < call.card.multiprocessors * 2 or (count3 * min(count2, 8) < call.card.multiprocessors * 16 and
-            cdiv(D, BLOCK_D) > 64)) and cdiv(D, BLOCK_D) > 16
+            (count3 * min(count2, 4) < call.card.multiprocessors * 8 or (count3 * min(count2, 8) <
+            call.card.multiprocessors * 16 and cdiv(D, BLOCK_D) > 64)) and cdiv(D, BLOCK_D) > 16
         )
         programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
         d_weight_sum_parts = (
@@ -865,7 +865,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Atomics(
-    "7bd858d0cdfc",
+    "990ef580ef15",
     Planner(check_params, bind),
     name="embedding_bag_3a7182930939",
     inputs=("table", "ids", "weight"),

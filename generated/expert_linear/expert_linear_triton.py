@@ -645,8 +645,8 @@ def plan_forward(call):
         warps = min(count2, call.card.most_warps)
         count3 = cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N)
         is_shared = (
-            (count3 < call.card.multiprocessors * 2 or (count3 * min(count2, 8) < call.card.multiprocessors * 16 and
-            cdiv(K, BLOCK_K) > 64)) and cdiv(K, BLOCK_K) > 16
+            (count3 * min(count2, 4) < call.card.multiprocessors * 8 or (count3 * min(count2, 8) <
+            call.card.multiprocessors * 16 and cdiv(K, BLOCK_K) > 64)) and cdiv(K, BLOCK_K) > 16
         )
         programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N), 1), 1)), 1)
@@ -738,7 +738,7 @@ def plan_backward(call):
             BLOCK_T = 16 if is_short else width if fits else fit(T, vector * 256)
             count = 2 if is_short else row_warps if fits else 8
             warps = min(count, call.card.most_warps)
-            is_shared = cdiv(E, BLOCK_E) < call.card.multiprocessors * 2 and cdiv(T, BLOCK_T) > 16
+            is_shared = cdiv(E, BLOCK_E) * min(count, 4) < call.card.multiprocessors * 8 and cdiv(T, BLOCK_T) > 16
             programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
             passing_start_parts = max(min(cdiv(T, BLOCK_T), max(programs // max(cdiv(E, BLOCK_E), 1), 1)), 1)
             if passing_start_parts > 1:
@@ -827,10 +827,10 @@ def plan_backward(call):
             BLOCK_T, BLOCK_K = fill(elements, T, K)
             elements2 = max(vector, 4) * 256 // (BLOCK_T * BLOCK_K)
             BLOCK_N = fit(N, elements2)
-            count = cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K)
+            count = cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K) * 4
             is_shared = (
-                (count < call.card.multiprocessors * 2 or (count * 4 < call.card.multiprocessors * 16 and cdiv(N,
-                BLOCK_N) > 64)) and cdiv(N, BLOCK_N) > 16
+                (count < call.card.multiprocessors * 8 or (count < call.card.multiprocessors * 16 and cdiv(N, BLOCK_N) >
+                64)) and cdiv(N, BLOCK_N) > 16
             )
             programs = call.card.multiprocessors * 8 if is_shared else 0
             d_x_sum_parts = (
@@ -1304,7 +1304,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Atomics(
-    "06bdac41b207",
+    "1449e865d63f",
     Planner(check_params, bind),
     name="expert_linear_a7b35fe96915",
     inputs=("x", "weight", "expert"),

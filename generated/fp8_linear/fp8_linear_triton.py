@@ -291,7 +291,10 @@ def plan_forward(call):
         BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
         count2 = 2 if is_short else row_warps if fits else 8
         warps = min(count2, call.card.most_warps)
-        is_shared = cdiv(N, BLOCK_N) * cdiv(M, BLOCK_M) < call.card.multiprocessors * 2 and cdiv(K, BLOCK_K) > 16
+        is_shared = (
+            cdiv(N, BLOCK_N) * cdiv(M, BLOCK_M) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
+            16
+        )
         programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(M, BLOCK_M) * cdiv(N, BLOCK_N), 1), 1)), 1)
         if y_sum_parts > 1:
@@ -714,7 +717,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Unlisted(
-    "713b9b64e561",
+    "faa97a41add6",
     Planner(check_params, bind),
     name="fp8_linear_7e4e46a2ebc1",
     inputs=("x", "weight", "x_scale", "weight_scale"),

@@ -74,24 +74,19 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 @triton.jit
 def gated_linear_forward_y_sum_product_boxes(
-    x_ptr, gate_ptr, up_ptr, y_ptr, y_sum_ptr, y_sum2_ptr, descriptors_ptr, B, K, N, device_multiprocessors,
-    gate_stride_0, up_stride_0, x_stride_minus_1, y_stride_1, y_sum2_stride_1, y_sum_stride_1, B_sizes, y_strides,
-    y_sum2_strides, y_sum_strides, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
-    FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, ROUGH: tl.constexpr,
+    x_ptr, gate_ptr, y_sum_ptr, descriptors_ptr, B, K, N, device_multiprocessors, gate_stride_0, x_stride_minus_1,
+    y_sum_stride_1, B_sizes, y_sum_strides, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
+    FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     # y_sum[*b, n] = sum(x[*b, k] * gate[n, k] for k in K)
-    # y_sum2[*b, n] = sum(x[*b, k] * up[n, k] for k in K)
-    # y[*b, n] = silu(y_sum[*b, n]) * y_sum2[*b, n]
     B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
-    gate_stride_0, up_stride_0 = [tl.cast(each, INDEX) for each in (gate_stride_0, up_stride_0)]
-    x_stride_minus_1 = tl.cast(x_stride_minus_1, INDEX)
-    K, gate_stride_0, up_stride_0 = [each // VECTOR * VECTOR for each in (K, gate_stride_0, up_stride_0)]  # the same, now known to allow vectors
+    gate_stride_0, x_stride_minus_1 = [tl.cast(each, INDEX) for each in (gate_stride_0, x_stride_minus_1)]
+    K, gate_stride_0 = [each // VECTOR * VECTOR for each in (K, gate_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     count = tl.cdiv(B, BLOCK_B)
     count2 = tl.cdiv(N, BLOCK_N)
     x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
     gate_tiles = tl.make_tensor_descriptor(gate_ptr, [N, K], [gate_stride_0, 1], [BLOCK_N, BLOCK_K])
-    up_tiles = tl.make_tensor_descriptor(up_ptr, [N, K], [up_stride_0, 1], [BLOCK_N, BLOCK_K])
     for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
         band_start = tile // (count2 * 8) * 8
         in_band = tile % (count2 * 8)
@@ -99,35 +94,26 @@ def gated_linear_forward_y_sum_product_boxes(
         b_start = (band_start + in_band % band_size) * BLOCK_B
         n_start = in_band // band_size * BLOCK_N
         y_sum_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
-        y_sum2_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
         for k_start in range(0, K, BLOCK_K):
             x = x_tiles.load([tl.cast(b_start, tl.int32), tl.cast(k_start, tl.int32)])
             gate = gate_tiles.load([tl.cast(n_start, tl.int32), tl.cast(k_start, tl.int32)]).T
             y_sum_so_far = tl.dot(x, gate, y_sum_so_far)
-            up = up_tiles.load([tl.cast(n_start, tl.int32), tl.cast(k_start, tl.int32)]).T
-            y_sum2_so_far = tl.dot(x, up, y_sum2_so_far)
         b = b_start + tl.arange(0, BLOCK_B)[:, None]
         n = n_start + tl.arange(0, BLOCK_N)[None, :]
-        y = maximum(y_sum_so_far, -1000.0) / (1.0 + maybe_rough_exp(-y_sum_so_far, ROUGH)) * y_sum2_so_far
         mask3 = ((b < B) | (BLOCK_B == 1)) & ((n < N) | (BLOCK_N == 1))
         tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum_so_far, mask=mask3)
-        tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides) + n * y_sum2_stride_1), y_sum2_so_far, mask=mask3)
-        tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask3)
 
 
 @triton.jit
 def gated_linear_forward_y_sum_product(
-    x_ptr, gate_ptr, up_ptr, y_ptr, y_sum_ptr, y_sum2_ptr, y_sum_parts_ptr, y_sum2_parts_ptr, B, K, N, gate_stride_0,
-    gate_stride_1, parts, up_stride_0, up_stride_1, x_stride_1, y_stride_1, y_sum2_stride_1, y_sum_stride_1, B_sizes,
-    x_strides, y_strides, y_sum2_strides, y_sum_strides, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
-    BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, ROUGH: tl.constexpr,
+    x_ptr, gate_ptr, y_sum_ptr, y_sum_parts_ptr, B, K, N, gate_stride_0, gate_stride_1, parts, x_stride_1,
+    y_sum_stride_1, B_sizes, x_strides, y_sum_strides, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # y_sum[*b, n] = sum(x[*b, k] * gate[n, k] for k in K)
-    # y_sum2[*b, n] = sum(x[*b, k] * up[n, k] for k in K)
-    # y[*b, n] = silu(y_sum[*b, n]) * y_sum2[*b, n]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
-    K, gate_stride_0, up_stride_0 = [each // VECTOR * VECTOR for each in (K, gate_stride_0, up_stride_0)]  # the same, now known to allow vectors
+    K, gate_stride_0 = [each // VECTOR * VECTOR for each in (K, gate_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
     n_tiles = tl.cdiv(N, BLOCK_N)
@@ -146,33 +132,22 @@ def gated_linear_forward_y_sum_product(
     n_right_inside = (n_right < N) | (BLOCK_N == 1)
     n_inside = (n < N) | (BLOCK_N == 1)
     y_sum_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
-    y_sum2_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
     x_offset = locate(b_left, B_sizes, x_strides, VECTOR)
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
-        mask2 = n_right_inside & ((k_right < K) | (BLOCK_K == 1))
         x = tl.load(x_ptr + (x_offset + k_left * x_stride_1), mask=b_left_inside & ((k_left < K) | (BLOCK_K == 1)), other=0)
-        gate = tl.load(gate_ptr + (n_right * gate_stride_0 + k_right * gate_stride_1), mask=mask2, other=0)
+        gate = tl.load(gate_ptr + (n_right * gate_stride_0 + k_right * gate_stride_1), mask=n_right_inside & ((k_right < K) | (BLOCK_K == 1)), other=0)
         y_sum_so_far = tl.dot(x.to(FLOAT), gate.to(FLOAT), y_sum_so_far, input_precision="bf16x6")
-        up = tl.load(up_ptr + (n_right * up_stride_0 + k_right * up_stride_1), mask=mask2, other=0)
-        y_sum2_so_far = tl.dot(x.to(FLOAT), up.to(FLOAT), y_sum2_so_far, input_precision="bf16x6")
-    y = maximum(y_sum_so_far, -1000.0) / (1.0 + maybe_rough_exp(-y_sum_so_far, ROUGH)) * y_sum2_so_far
-    mask3 = (parts > 1) & b_inside & n_inside
-    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum_so_far, mask=mask3)
-    tl.store(y_sum2_parts_ptr + (part * (B * N) + b * N + n), y_sum2_so_far, mask=mask3)
-    mask4 = (parts == 1) & b_inside & n_inside
-    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum_so_far, mask=mask4)
-    tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides) + n * y_sum2_stride_1), y_sum2_so_far, mask=mask4)
-    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask4)
+    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum_so_far, mask=(parts > 1) & b_inside & n_inside)
+    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum_so_far, mask=(parts == 1) & b_inside & n_inside)
 
 
 @triton.jit
 def gated_linear_forward_y_sum_product_finish(
-    y_ptr, y_sum_ptr, y_sum2_ptr, y_sum_parts_ptr, y_sum2_parts_ptr, B, N, parts, y_stride_1, y_sum2_stride_1,
-    y_sum_stride_1, B_sizes, y_strides, y_sum2_strides, y_sum_strides, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr,
-    BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    y_sum_ptr, y_sum_parts_ptr, B, N, parts, y_sum_stride_1, B_sizes, y_sum_strides, BLOCK_B: tl.constexpr,
+    BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
     B, N, parts = [tl.cast(each, INDEX) for each in (B, N, parts)]
@@ -184,34 +159,24 @@ def gated_linear_forward_y_sum_product_finish(
     b_inside = (b < B) | (BLOCK_B == 1)
     n_inside = (n < N) | (BLOCK_N == 1)
     y_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_N], real)
-    y_sum2_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_N], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        mask = b_inside & n_inside & ((part < parts) | (BLOCK_PART == 1))
-        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (B * N) + b * N + n), mask=mask, other=0)
+        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (B * N) + b * N + n), mask=b_inside & n_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         y_sum_so_far += y_sum_parts
-        y_sum2_parts = tl.load(y_sum2_parts_ptr + (part * (B * N) + b * N + n), mask=mask, other=0)
-        y_sum2_so_far += y_sum2_parts
-    y_sum, y_sum2 = tl.reduce((y_sum_so_far, y_sum2_so_far), 0, add_2, keep_dims=True)
-    mask2 = b_inside & n_inside
-    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), y_sum, mask=mask2)
-    tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides, VECTOR) + n * y_sum2_stride_1), y_sum2, mask=mask2)
-    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + n * y_stride_1), maximum(y_sum, -1000.0) / (1.0 + maybe_rough_exp(-y_sum, ROUGH)) * y_sum2, mask=mask2)
+    y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
+    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), y_sum, mask=b_inside & n_inside)
 
 
 @triton.jit
 def gated_linear_forward_y_sum(
-    x_ptr, gate_ptr, up_ptr, y_ptr, y_sum_ptr, y_sum2_ptr, y_sum_parts_ptr, y_sum2_parts_ptr, B, K, N, gate_stride_0,
-    gate_stride_1, parts, up_stride_0, up_stride_1, x_stride_1, y_stride_1, y_sum2_stride_1, y_sum_stride_1, B_sizes,
-    x_strides, y_strides, y_sum2_strides, y_sum_strides, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
-    BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    x_ptr, gate_ptr, y_sum_ptr, y_sum_parts_ptr, B, K, N, gate_stride_0, gate_stride_1, parts, x_stride_1,
+    y_sum_stride_1, B_sizes, x_strides, y_sum_strides, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # y_sum[*b, n] = sum(x[*b, k] * gate[n, k] for k in K)
-    # y_sum2[*b, n] = sum(x[*b, k] * up[n, k] for k in K)
-    # y[*b, n] = silu(y_sum[*b, n]) * y_sum2[*b, n]
     B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
-    K, gate_stride_0, up_stride_0 = [each // VECTOR * VECTOR for each in (K, gate_stride_0, up_stride_0)]  # the same, now known to allow vectors
+    K, gate_stride_0 = [each // VECTOR * VECTOR for each in (K, gate_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
     b_tiles = tl.cdiv(B, BLOCK_B)
@@ -221,26 +186,163 @@ def gated_linear_forward_y_sum(
     n_inside = (n < N) | (BLOCK_N == 1)
     b_inside = (b < B) | (BLOCK_B == 1)
     y_sum_so_far = tl.zeros([BLOCK_N, BLOCK_B, BLOCK_K], real)
+    x_offset = locate(b, B_sizes, x_strides, VECTOR)
+    for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
+        k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
+        k_inside = (k < K) | (BLOCK_K == 1)
+        x = tl.load(x_ptr + (x_offset + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
+        gate = tl.load(gate_ptr + (n * gate_stride_0 + k * gate_stride_1), mask=n_inside & k_inside, other=0).to(real)
+        y_sum_so_far = tl.where(k_inside, y_sum_so_far + x * gate, y_sum_so_far)
+    y_sum = tl.sum(y_sum_so_far, 2, keep_dims=True)
+    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum, mask=(parts > 1) & n_inside & b_inside)
+    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum, mask=(parts == 1) & n_inside & b_inside)
+
+
+@triton.jit
+def gated_linear_forward_y_sum2_product_boxes(
+    x_ptr, up_ptr, y_ptr, y_sum_ptr, y_sum2_ptr, descriptors_ptr, B, K, N, device_multiprocessors, up_stride_0,
+    x_stride_minus_1, y_stride_1, y_sum2_stride_1, y_sum_stride_1, B_sizes, y_strides, y_sum2_strides, y_sum_strides,
+    BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # y_sum2[*b, n] = sum(x[*b, k] * up[n, k] for k in K)
+    # y[*b, n] = silu(y_sum[*b, n]) * y_sum2[*b, n]
+    B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
+    up_stride_0, x_stride_minus_1 = [tl.cast(each, INDEX) for each in (up_stride_0, x_stride_minus_1)]
+    K, up_stride_0 = [each // VECTOR * VECTOR for each in (K, up_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    count = tl.cdiv(B, BLOCK_B)
+    count2 = tl.cdiv(N, BLOCK_N)
+    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
+    up_tiles = tl.make_tensor_descriptor(up_ptr, [N, K], [up_stride_0, 1], [BLOCK_N, BLOCK_K])
+    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
+        band_start = tile // (count2 * 8) * 8
+        in_band = tile % (count2 * 8)
+        band_size = tl.minimum(count - band_start, 8)
+        b_start = (band_start + in_band % band_size) * BLOCK_B
+        n_start = in_band // band_size * BLOCK_N
+        y_sum2_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
+        for k_start in range(0, K, BLOCK_K):
+            x = x_tiles.load([tl.cast(b_start, tl.int32), tl.cast(k_start, tl.int32)])
+            up = up_tiles.load([tl.cast(n_start, tl.int32), tl.cast(k_start, tl.int32)]).T
+            y_sum2_so_far = tl.dot(x, up, y_sum2_so_far)
+        b = b_start + tl.arange(0, BLOCK_B)[:, None]
+        n = n_start + tl.arange(0, BLOCK_N)[None, :]
+        mask3 = ((b < B) | (BLOCK_B == 1)) & ((n < N) | (BLOCK_N == 1))
+        y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), mask=mask3, other=0)
+        y = maximum(y_sum, -1000.0) / (1.0 + maybe_rough_exp(-y_sum, ROUGH)) * y_sum2_so_far
+        tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides) + n * y_sum2_stride_1), y_sum2_so_far, mask=mask3)
+        tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask3)
+
+
+@triton.jit
+def gated_linear_forward_y_sum2_product(
+    x_ptr, up_ptr, y_ptr, y_sum_ptr, y_sum2_ptr, y_sum2_parts_ptr, B, K, N, parts, up_stride_0, up_stride_1, x_stride_1,
+    y_stride_1, y_sum2_stride_1, y_sum_stride_1, B_sizes, x_strides, y_strides, y_sum2_strides, y_sum_strides,
+    BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # y_sum2[*b, n] = sum(x[*b, k] * up[n, k] for k in K)
+    # y[*b, n] = silu(y_sum[*b, n]) * y_sum2[*b, n]
+    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
+    K, up_stride_0 = [each // VECTOR * VECTOR for each in (K, up_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    n_tiles = tl.cdiv(N, BLOCK_N)
+    band_start = cell // (n_tiles * 8) * 8
+    in_band = cell % (n_tiles * 8)
+    band_size = tl.minimum(tl.cdiv(B, BLOCK_B) - band_start, 8)
+    b_start = (band_start + in_band % band_size) * BLOCK_B
+    n_start = in_band // band_size * BLOCK_N
+    b_left = b_start + tl.arange(0, BLOCK_B)[:, None]
+    b = b_start + tl.arange(0, BLOCK_B)[:, None]
+    n_right = n_start + tl.arange(0, BLOCK_N)[None, :]
+    n = n_start + tl.arange(0, BLOCK_N)[None, :]
+    part = program % parts
+    b_left_inside = (b_left < B) | (BLOCK_B == 1)
+    b_inside = (b < B) | (BLOCK_B == 1)
+    n_right_inside = (n_right < N) | (BLOCK_N == 1)
+    n_inside = (n < N) | (BLOCK_N == 1)
+    y_sum2_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
+    x_offset = locate(b_left, B_sizes, x_strides, VECTOR)
+    for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
+        k_start = tile * BLOCK_K
+        k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
+        k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
+        x = tl.load(x_ptr + (x_offset + k_left * x_stride_1), mask=b_left_inside & ((k_left < K) | (BLOCK_K == 1)), other=0)
+        up = tl.load(up_ptr + (n_right * up_stride_0 + k_right * up_stride_1), mask=n_right_inside & ((k_right < K) | (BLOCK_K == 1)), other=0)
+        y_sum2_so_far = tl.dot(x.to(FLOAT), up.to(FLOAT), y_sum2_so_far, input_precision="bf16x6")
+    y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), mask=b_inside & n_inside, other=0)
+    y = maximum(y_sum, -1000.0) / (1.0 + maybe_rough_exp(-y_sum, ROUGH)) * y_sum2_so_far
+    tl.store(y_sum2_parts_ptr + (part * (B * N) + b * N + n), y_sum2_so_far, mask=(parts > 1) & b_inside & n_inside)
+    mask5 = (parts == 1) & b_inside & n_inside
+    tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides) + n * y_sum2_stride_1), y_sum2_so_far, mask=mask5)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask5)
+
+
+@triton.jit
+def gated_linear_forward_y_sum2_product_finish(
+    y_ptr, y_sum_ptr, y_sum2_ptr, y_sum2_parts_ptr, B, N, parts, y_stride_1, y_sum2_stride_1, y_sum_stride_1, B_sizes,
+    y_strides, y_sum2_strides, y_sum_strides, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    B, N, parts = [tl.cast(each, INDEX) for each in (B, N, parts)]
+    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    n_tiles = tl.cdiv(N, BLOCK_N)
+    b = program // n_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
+    n = program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    n_inside = (n < N) | (BLOCK_N == 1)
+    y_sum2_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_N], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
+        y_sum2_parts = tl.load(y_sum2_parts_ptr + (part * (B * N) + b * N + n), mask=b_inside & n_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
+        y_sum2_so_far += y_sum2_parts
+    y_sum2 = tl.sum(y_sum2_so_far, 0, keep_dims=True)
+    mask2 = b_inside & n_inside
+    y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), mask=mask2, other=0)
+    tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides, VECTOR) + n * y_sum2_stride_1), y_sum2, mask=mask2)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + n * y_stride_1), maximum(y_sum, -1000.0) / (1.0 + maybe_rough_exp(-y_sum, ROUGH)) * y_sum2, mask=mask2)
+
+
+@triton.jit
+def gated_linear_forward_y_sum2(
+    x_ptr, up_ptr, y_ptr, y_sum_ptr, y_sum2_ptr, y_sum2_parts_ptr, B, K, N, parts, up_stride_0, up_stride_1, x_stride_1,
+    y_stride_1, y_sum2_stride_1, y_sum_stride_1, B_sizes, x_strides, y_strides, y_sum2_strides, y_sum_strides,
+    BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # y_sum2[*b, n] = sum(x[*b, k] * up[n, k] for k in K)
+    # y[*b, n] = silu(y_sum[*b, n]) * y_sum2[*b, n]
+    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
+    K, up_stride_0 = [each // VECTOR * VECTOR for each in (K, up_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    b_tiles = tl.cdiv(B, BLOCK_B)
+    n = cell // b_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
+    b = cell % b_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
+    part = program % parts
+    n_inside = (n < N) | (BLOCK_N == 1)
+    b_inside = (b < B) | (BLOCK_B == 1)
     y_sum2_so_far = tl.zeros([BLOCK_N, BLOCK_B, BLOCK_K], real)
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
         k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
         k_inside = (k < K) | (BLOCK_K == 1)
-        mask2 = n_inside & k_inside
         x = tl.load(x_ptr + (x_offset + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
-        gate = tl.load(gate_ptr + (n * gate_stride_0 + k * gate_stride_1), mask=mask2, other=0).to(real)
-        y_sum_so_far = tl.where(k_inside, y_sum_so_far + x * gate, y_sum_so_far)
-        up = tl.load(up_ptr + (n * up_stride_0 + k * up_stride_1), mask=mask2, other=0).to(real)
+        up = tl.load(up_ptr + (n * up_stride_0 + k * up_stride_1), mask=n_inside & k_inside, other=0).to(real)
         y_sum2_so_far = tl.where(k_inside, y_sum2_so_far + x * up, y_sum2_so_far)
-    y_sum, y_sum2 = tl.reduce((y_sum_so_far, y_sum2_so_far), 2, add_2, keep_dims=True)
+    y_sum2 = tl.sum(y_sum2_so_far, 2, keep_dims=True)
+    y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), mask=n_inside & b_inside, other=0)
     y = divide(maximum(y_sum, -1000.0), 1.0 + maybe_rough_exp(-y_sum, ROUGH)) * y_sum2
-    mask3 = (parts > 1) & n_inside & b_inside
-    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum, mask=mask3)
-    tl.store(y_sum2_parts_ptr + (part * (B * N) + b * N + n), y_sum2, mask=mask3)
-    mask4 = (parts == 1) & n_inside & b_inside
-    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum, mask=mask4)
-    tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides) + n * y_sum2_stride_1), y_sum2, mask=mask4)
-    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask4)
+    tl.store(y_sum2_parts_ptr + (part * (B * N) + b * N + n), y_sum2, mask=(parts > 1) & n_inside & b_inside)
+    mask5 = (parts == 1) & n_inside & b_inside
+    tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides) + n * y_sum2_stride_1), y_sum2, mask=mask5)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask5)
 
 
 @triton.jit
@@ -750,7 +852,7 @@ def check_params(params):
 
 
 def plan_forward(call):
-    K, gate, up, N, x, y, y_sum2, y_sum, B_shape = call["K gate up N x y y_sum2 y_sum *B"]
+    K, gate, N, x, y_sum, up, y, y_sum2, B_shape = call["K gate N x y_sum up y y_sum2 *B"]
     B_sizes, x_strides, y_strides, y_sum_strides, y_sum2_strides = merge_axes(
         B_shape, [x.strides, y.strides, y_sum.strides, y_sum2.strides],
     )
@@ -758,24 +860,158 @@ def plan_forward(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     is_product = call.wide == "float32"
     if is_product:
-        VECTOR = math.gcd(8, K, *x_strides, gate.strides[0], up.strides[0])
+        VECTOR = math.gcd(8, K, *x_strides, gate.strides[0])
         area = B * N
         part = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0)
         is_boxed = (
-            call.card.shared_bytes > 196608 and (part and (itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and N >
-            0 and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0)) and (B >= 128 and N >= 128 and K
-            >= 256 and area >= call.card.multiprocessors * 12288)
+            call.card.shared_bytes > 196608 and part and (B >= 128 and N >= 128 and K >= 256 and area >=
+            call.card.multiprocessors * 12288)
         )
         in_vectors = VECTOR > 1
-        m_most = min(128 if in_vectors else 64, max(power_above(B), 64))
-        factors = (
-            x.dtype if (x.dtype if itemsize(x) == 2 and gate.dtype == x.dtype else "float32") == (x.dtype if itemsize(x)
-            == 2 and up.dtype == x.dtype else "float32") and itemsize(x) == 2 and gate.dtype == x.dtype else "float32"
+        is_thin = in_vectors and min(B, N) <= 32 and K >= 1024
+        m_most = (
+            max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(B), 64))
         )
+        factors = x.dtype if itemsize(x) == 2 and gate.dtype == x.dtype else "float32"
         is_single = factors == "float32"
-        count = (16 if is_single else 32) * (2 if in_vectors else 1)
-        is_long = K > count * 32
-        n_most = min(128 if in_vectors and factors != "float32" else 64, max(power_above(N), 64))
+        count = 16 if is_single else 32
+        count2 = 2 if in_vectors else 1
+        count3 = 2 if is_thin else 1
+        count4 = count * count2 * count3
+        is_long = is_thin or K > count4 * 32
+        test = in_vectors and factors != "float32"
+        n_most = max(min(power_above(N), 64), 16) if is_thin else min(128 if test else 64, max(power_above(N), 64))
+        test2 = area >= call.card.multiprocessors // 4 * m_most * n_most
+        count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
+        count6 = max(power_below(call.card.shared_bytes // 512), 32)
+        count7 = min(128 if is_long or test2 else count5, count6)
+        BLOCK_B = 128 if is_boxed else min(m_most, count7)
+        count8 = min(128 if is_thin or K > count2 * count * count3 * 32 or test2 else count5, count6)
+        tiles = cdiv(B, min(m_most, count7)) * cdiv(N, min(n_most, count7))
+        is_wide = (
+            test and min(m_most, count8) * min(n_most, count8) == 16384 and K >= 2048 and N >= 1024 and tiles >=
+            call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
+        )
+        count9 = min(n_most, count7) * (2 if is_wide else 1)
+        BLOCK_N = 128 if is_boxed else count9
+        BLOCK_K = 64 if is_boxed else count4
+        count10 = min(m_most, count7) * min(n_most, count7)
+        is_heavy = (
+            (factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
+            count10 > 4096) or is_wide
+        )
+        warps = 8 if is_boxed else 8 if is_heavy else min(min(m_most, count7) * count9 // 256, 4)
+        STAGES = (
+            4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (min(m_most, count7) + count9)
+            * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+        )
+        programs = (
+            0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 *
+            7 else 0
+        )
+        part2 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0)
+        is_resident = (
+            call.card.shared_bytes > 196608 and part2 and (B >= 128 and N >= 128 and K >= 256 and B * N >=
+            call.card.multiprocessors * 12288)
+        )
+        if is_resident:
+            call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
+            call.launch(
+                gated_linear_forward_y_sum_product_boxes,
+                min(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), call.card.multiprocessors), "x gate y_sum descriptors.", B, K,
+                N, call.card.multiprocessors, gate.strides[0], x_strides[-1], y_sum.strides[-1], B_sizes, y_sum_strides,
+                BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if itemsize(x) == 2 and gate.dtype == x.dtype else "float32", VECTOR,
+                INDEX, num_warps=warps, num_stages=STAGES,
+            )
+            lend_scratch(call, "descriptors.")
+        else:
+            y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+            if y_sum_parts > 1:
+                call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
+            call.launch(
+                gated_linear_forward_y_sum_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
+                "x gate y_sum y_sum_parts", B, K, N, gate.strides[0], gate.strides[1], y_sum_parts, x.strides[-1],
+                y_sum.strides[-1], B_sizes, x_strides, y_sum_strides, BLOCK_B, BLOCK_K, BLOCK_N,
+                x.dtype if itemsize(x) == 2 and gate.dtype == x.dtype else "float32", VECTOR, INDEX, num_warps=warps,
+                num_stages=STAGES,
+            )
+            if y_sum_parts > 1:
+                VECTOR = math.gcd(8, N, *y_sum_strides)
+                count = max(min(VECTOR, 4), 2)
+                wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
+                fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
+                BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
+                BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+                call.launch(
+                    gated_linear_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "y_sum y_sum_parts",
+                    B, N, y_sum_parts, y_sum.strides[-1], B_sizes, y_sum_strides, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR,
+                    INDEX, call.wide,
+                )
+    else:
+        VECTOR = math.gcd(8, K, *x_strides, gate.strides[0])
+        vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
+        width = power_above(K)
+        is_short = vector <= 2 and width > 16 and width <= 128 and N * B >= call.card.multiprocessors * 128
+        blocks = fill(32, N, B)
+        fits = width <= 2048
+        count = N * B * K
+        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
+        is_small = count < 1048576
+        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
+        blocks2 = fill(row_warps * per_thread * 32 // width, N, B)
+        BLOCK_N = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
+        BLOCK_B = blocks[1] if is_short else blocks2[1] if fits else 1
+        BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
+        count2 = 2 if is_short else row_warps if fits else 8
+        warps = min(count2, call.card.most_warps)
+        is_shared = (
+            cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
+            16
+        )
+        programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
+        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+        if y_sum_parts > 1:
+            call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
+        call.launch(
+            gated_linear_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, "x gate y_sum y_sum_parts",
+            B, K, N, gate.strides[0], gate.strides[1], y_sum_parts, x.strides[-1], y_sum.strides[-1], B_sizes,
+            x_strides, y_sum_strides, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide, num_warps=warps,
+        )
+        if y_sum_parts > 1:
+            VECTOR = math.gcd(8, N, *y_sum_strides)
+            count = max(min(VECTOR, 4), 2)
+            wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
+            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
+            BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
+            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+            call.launch(
+                gated_linear_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "y_sum y_sum_parts", B,
+                N, y_sum_parts, y_sum.strides[-1], B_sizes, y_sum_strides, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX,
+                call.wide,
+            )
+    if is_product:
+        VECTOR = math.gcd(8, K, *x_strides, up.strides[0])
+        area = B * N
+        part3 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and N > 0 and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0)
+        is_boxed = (
+            call.card.shared_bytes > 196608 and part3 and (B >= 128 and N >= 128 and K >= 256 and area >=
+            call.card.multiprocessors * 12288)
+        )
+        in_vectors = VECTOR > 1
+        is_thin = in_vectors and min(B, N) <= 32 and K >= 1024
+        m_most = (
+            max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(B), 64))
+        )
+        factors = x.dtype if itemsize(x) == 2 and up.dtype == x.dtype else "float32"
+        is_single = factors == "float32"
+        count = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
+        is_long = is_thin or K > count * 32
+        n_most = (
+            max(min(power_above(N), 64), 16) if is_thin else min(128 if in_vectors and factors != "float32" else 64,
+            max(power_above(N), 64))
+        )
         side = (
             128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
             call.card.multiprocessors // 4 * 4096 else 32
@@ -790,63 +1026,61 @@ def plan_forward(call):
             (factors != "float32" and (count3 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
             count3 > 4096) or count3 > 8192
         )
-        warps = 8 if is_boxed else 8 if is_heavy else 4
+        warps = 8 if is_boxed else 8 if is_heavy else min(count3 // 256, 4)
         STAGES = (
-            3 if is_boxed else 3 if (min(m_most, count2) + min(n_most, count2)) * count * (4 if is_single else 2) * 3 +
-            min(n_most, count2) * count * 8 <= call.card.shared_bytes else 2
+            4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (min(m_most, count2) +
+            min(n_most, count2)) * count * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
         )
         programs = (
             0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 *
             7 else 0
         )
-        part2 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0)
+        part4 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and N > 0 and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0)
         is_resident = (
-            call.card.shared_bytes > 196608 and (part2 and (itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and N >
-            0 and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0)) and (B >= 128 and N >= 128 and K
-            >= 256 and B * N >= call.card.multiprocessors * 12288)
+            call.card.shared_bytes > 196608 and part4 and (B >= 128 and N >= 128 and K >= 256 and B * N >=
+            call.card.multiprocessors * 12288)
         )
         if is_resident:
             call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
             call.launch(
-                gated_linear_forward_y_sum_product_boxes,
-                min(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), call.card.multiprocessors),
-                "x gate up y y_sum y_sum2 descriptors.", B, K, N, call.card.multiprocessors, gate.strides[0],
-                up.strides[0], x_strides[-1], y.strides[-1], y_sum2.strides[-1], y_sum.strides[-1], B_sizes, y_strides,
-                y_sum2_strides, y_sum_strides, BLOCK_B, BLOCK_K, BLOCK_N,
-                (x.dtype if itemsize(x) == 2 and gate.dtype == x.dtype else "float32") if (x.dtype if itemsize(x) == 2 and gate.dtype == x.dtype else "float32") == (x.dtype if itemsize(x) == 2 and up.dtype == x.dtype else "float32") else "float32",
-                VECTOR, INDEX, call.wide == "float32" and itemsize(y) <= 2, num_warps=warps, num_stages=STAGES,
+                gated_linear_forward_y_sum2_product_boxes,
+                min(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), call.card.multiprocessors), "x up y y_sum y_sum2 descriptors.",
+                B, K, N, call.card.multiprocessors, up.strides[0], x_strides[-1], y.strides[-1], y_sum2.strides[-1],
+                y_sum.strides[-1], B_sizes, y_strides, y_sum2_strides, y_sum_strides, BLOCK_B, BLOCK_K, BLOCK_N,
+                x.dtype if itemsize(x) == 2 and up.dtype == x.dtype else "float32", VECTOR, INDEX,
+                call.wide == "float32" and itemsize(y) <= 2, num_warps=warps, num_stages=STAGES,
             )
             lend_scratch(call, "descriptors.")
         else:
-            y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
-            if y_sum_parts > 1:
-                call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
-                call.allocate("y_sum2_parts", y_sum_parts * B * N, call.wide)
-            call.launch(
-                gated_linear_forward_y_sum_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
-                "x gate up y y_sum y_sum2 y_sum_parts y_sum2_parts", B, K, N, gate.strides[0], gate.strides[1],
-                y_sum_parts, up.strides[0], up.strides[1], x.strides[-1], y.strides[-1], y_sum2.strides[-1],
-                y_sum.strides[-1], B_sizes, x_strides, y_strides, y_sum2_strides, y_sum_strides, BLOCK_B, BLOCK_K,
-                BLOCK_N,
-                (x.dtype if itemsize(x) == 2 and gate.dtype == x.dtype else "float32") if (x.dtype if itemsize(x) == 2 and gate.dtype == x.dtype else "float32") == (x.dtype if itemsize(x) == 2 and up.dtype == x.dtype else "float32") else "float32",
-                VECTOR, INDEX, call.wide == "float32" and itemsize(y) <= 2, num_warps=warps, num_stages=STAGES,
+            y_sum2_parts = (
+                max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
             )
-            if y_sum_parts > 1:
+            if y_sum2_parts > 1:
+                call.allocate("y_sum2_parts", y_sum2_parts * B * N, call.wide)
+            call.launch(
+                gated_linear_forward_y_sum2_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum2_parts,
+                "x up y y_sum y_sum2 y_sum2_parts", B, K, N, y_sum2_parts, up.strides[0], up.strides[1], x.strides[-1],
+                y.strides[-1], y_sum2.strides[-1], y_sum.strides[-1], B_sizes, x_strides, y_strides, y_sum2_strides,
+                y_sum_strides, BLOCK_B, BLOCK_K, BLOCK_N,
+                x.dtype if itemsize(x) == 2 and up.dtype == x.dtype else "float32", VECTOR, INDEX,
+                call.wide == "float32" and itemsize(y) <= 2, num_warps=warps, num_stages=STAGES,
+            )
+            if y_sum2_parts > 1:
                 VECTOR = math.gcd(8, N, *y_sum_strides, *y_sum2_strides, *y_strides)
                 count = max(min(VECTOR, 4), 2)
                 wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-                wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
-                fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
+                wide2 = count * 8 if y_sum2_parts >= 128 and (y_sum2_parts <= 1024 and wide <= count * 32) else wide
+                fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum2_parts, 4)
                 BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
-                BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+                BLOCK_PART = fit(y_sum2_parts, 1024 // (BLOCK_B * BLOCK_N))
                 call.launch(
-                    gated_linear_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
-                    "y y_sum y_sum2 y_sum_parts y_sum2_parts", B, N, y_sum_parts, y.strides[-1], y_sum2.strides[-1],
+                    gated_linear_forward_y_sum2_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
+                    "y y_sum y_sum2 y_sum2_parts", B, N, y_sum2_parts, y.strides[-1], y_sum2.strides[-1],
                     y_sum.strides[-1], B_sizes, y_strides, y_sum2_strides, y_sum_strides, BLOCK_B, BLOCK_N, BLOCK_PART,
                     VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(y) <= 2,
                 )
     else:
-        VECTOR = math.gcd(8, K, *x_strides, gate.strides[0], up.strides[0])
+        VECTOR = math.gcd(8, K, *x_strides, up.strides[0])
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
         width = power_above(K)
         is_short = vector <= 2 and width > 16 and width <= 128 and N * B >= call.card.multiprocessors * 128
@@ -864,32 +1098,34 @@ def plan_forward(call):
         BLOCK_K = 16 if is_short else width if fits else blocks3[2]
         count2 = 2 if is_short else row_warps if fits else 8
         warps = min(count2, call.card.most_warps)
-        is_shared = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) < call.card.multiprocessors * 2 and cdiv(K, BLOCK_K) > 16
+        is_shared = (
+            cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
+            16
+        )
         programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
-        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
-        if y_sum_parts > 1:
-            call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
-            call.allocate("y_sum2_parts", y_sum_parts * B * N, call.wide)
+        y_sum2_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+        if y_sum2_parts > 1:
+            call.allocate("y_sum2_parts", y_sum2_parts * B * N, call.wide)
         call.launch(
-            gated_linear_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
-            "x gate up y y_sum y_sum2 y_sum_parts y_sum2_parts", B, K, N, gate.strides[0], gate.strides[1], y_sum_parts,
-            up.strides[0], up.strides[1], x.strides[-1], y.strides[-1], y_sum2.strides[-1], y_sum.strides[-1], B_sizes,
-            x_strides, y_strides, y_sum2_strides, y_sum_strides, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
+            gated_linear_forward_y_sum2, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum2_parts,
+            "x up y y_sum y_sum2 y_sum2_parts", B, K, N, y_sum2_parts, up.strides[0], up.strides[1], x.strides[-1],
+            y.strides[-1], y_sum2.strides[-1], y_sum.strides[-1], B_sizes, x_strides, y_strides, y_sum2_strides,
+            y_sum_strides, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
             call.wide == "float32" and itemsize(y) <= 2, num_warps=warps,
         )
-        if y_sum_parts > 1:
+        if y_sum2_parts > 1:
             VECTOR = math.gcd(8, N, *y_sum_strides, *y_sum2_strides, *y_strides)
             count = max(min(VECTOR, 4), 2)
             wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-            wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
-            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
+            wide2 = count * 8 if y_sum2_parts >= 128 and (y_sum2_parts <= 1024 and wide <= count * 32) else wide
+            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum2_parts, 4)
             BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
-            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+            BLOCK_PART = fit(y_sum2_parts, 1024 // (BLOCK_B * BLOCK_N))
             call.launch(
-                gated_linear_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
-                "y y_sum y_sum2 y_sum_parts y_sum2_parts", B, N, y_sum_parts, y.strides[-1], y_sum2.strides[-1],
-                y_sum.strides[-1], B_sizes, y_strides, y_sum2_strides, y_sum_strides, BLOCK_B, BLOCK_N, BLOCK_PART,
-                VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(y) <= 2,
+                gated_linear_forward_y_sum2_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
+                "y y_sum y_sum2 y_sum2_parts", B, N, y_sum2_parts, y.strides[-1], y_sum2.strides[-1], y_sum.strides[-1],
+                B_sizes, y_strides, y_sum2_strides, y_sum_strides, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX,
+                call.wide, call.wide == "float32" and itemsize(y) <= 2,
             )
 
 
@@ -1064,7 +1300,10 @@ def plan_backward(call):
             BLOCK_N = 16 if is_short else width if fits else fit(N, 256)
             count2 = 2 if is_short else row_warps if fits else 8
             warps = min(count2, call.card.most_warps)
-            is_shared = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) > 16
+            is_shared = (
+                cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(N,
+                BLOCK_N) > 16
+            )
             programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
             d_x_sum_parts = (
                 max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
@@ -1225,7 +1464,9 @@ def plan_backward(call):
             BLOCK_K, BLOCK_N = fill(elements, K, N)
             elements2 = max(VECTOR, 4) * 256 // (BLOCK_K * BLOCK_N)
             BLOCK_B = fit(B, elements2)
-            is_shared = cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 and cdiv(B, BLOCK_B) > 16
+            is_shared = (
+                cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) * 4 < call.card.multiprocessors * 8 and cdiv(B, BLOCK_B) > 16
+            )
             programs = call.card.multiprocessors * 8 if is_shared else 0
             d_gate_sum_parts = (
                 max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
@@ -1389,7 +1630,9 @@ def plan_backward(call):
             BLOCK_K, BLOCK_N = fill(elements, K, N)
             elements2 = max(VECTOR, 4) * 256 // (BLOCK_K * BLOCK_N)
             BLOCK_B = fit(B, elements2)
-            is_shared = cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 and cdiv(B, BLOCK_B) > 16
+            is_shared = (
+                cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) * 4 < call.card.multiprocessors * 8 and cdiv(B, BLOCK_B) > 16
+            )
             programs = call.card.multiprocessors * 8 if is_shared else 0
             d_up_sum_parts = (
                 max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
@@ -1849,7 +2092,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "002bea40ffe8",
+    "eecc5f2b2701",
     Planner(check_params, bind),
     name="gated_linear_bff5006c06f9",
     inputs=("x", "gate", "up"),

@@ -495,7 +495,10 @@ def plan_forward(call):
         BLOCK_G = 16 if is_short else width if fits else fit(G, vector * 256)
         count2 = 2 if is_short else row_warps if fits else 8
         warps = min(count2, call.card.most_warps)
-        is_shared = cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) < call.card.multiprocessors * 2 and cdiv(G, BLOCK_G) > 16
+        is_shared = (
+            cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(G, BLOCK_G) >
+            16
+        )
         programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
         owner_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 1), 1)), 1)
         if owner_parts > 1:
@@ -593,7 +596,10 @@ def plan_forward(call):
         BLOCK_G = 16 if is_short else width if fits else fit(G, vector * 256)
         count2 = 2 if is_short else row_warps if fits else 8
         warps = min(count2, call.card.most_warps)
-        is_shared = cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) < call.card.multiprocessors * 2 and cdiv(G, BLOCK_G) > 16
+        is_shared = (
+            cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(G, BLOCK_G) >
+            16
+        )
         programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
         owner_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 1), 1)), 1)
         if owner_parts > 1:
@@ -650,7 +656,8 @@ def plan_backward(call):
     elements2 = max(vector, 4) * 256 // (BLOCK_B * BLOCK_G * BLOCK_K)
     BLOCK_P = fit(P, elements2)
     is_shared = (
-        cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) < call.card.multiprocessors * 2 and cdiv(P, BLOCK_P) > 16
+        cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) * 4 < call.card.multiprocessors * 8 and cdiv(P, BLOCK_P)
+        > 16
     )
     programs = call.card.multiprocessors * 8 if is_shared else 0
     d_truth_sum_parts = (
@@ -1069,7 +1076,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "c515ad0f5349",
+    "1fa017d6b7f2",
     Planner(check_params, bind),
     name="greedy_match_12f3d14f6db2",
     inputs=("boxes", "truth", "mask"),

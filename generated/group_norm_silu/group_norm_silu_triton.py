@@ -790,8 +790,8 @@ def plan_backward(call):
     count3 = cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G)
     count4 = cdiv(CG, BLOCK_C) * cdiv(S, BLOCK_S)
     is_shared = (
-        (count3 < call.card.multiprocessors * 2 or (count3 * min(count2, 8) < call.card.multiprocessors * 16 and count4
-        > 64)) and count4 > 16
+        (count3 * min(count2, 4) < call.card.multiprocessors * 8 or (count3 * min(count2, 8) < call.card.multiprocessors
+        * 16 and count4 > 64)) and count4 > 16
     )
     programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
     if found := tuned(TUNED_BACKWARD_D_SCALE, (call.card.name, itemsize(x), C, groups), (N, S)):
@@ -850,8 +850,8 @@ def plan_backward(call):
     count3 = cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S)
     count4 = cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER)
     is_shared = (
-        (count >= 1048576 and count3 > 1) or ((count4 < call.card.multiprocessors * 2 or (count4 * min(count2, 8) <
-        call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16)
+        (count >= 1048576 and count3 > 1) or ((count4 * min(count2, 4) < call.card.multiprocessors * 8 or (count4 *
+        min(count2, 8) < call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16)
     )
     programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
     if found := tuned(TUNED_BACKWARD_D_WEIGHT_SUM, (call.card.name, itemsize(x), C, groups), (N, S)):
@@ -1354,7 +1354,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "c7a6fb0edd60",
+    "7d1670d9c309",
     Planner(check_params, bind),
     name="group_norm_silu_9c88e0c81636",
     inputs=("x", "weight", "bias"),

@@ -480,7 +480,10 @@ def plan_forward(call):
         BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
         count2 = 2 if is_short else row_warps if fits else 8
         warps = min(count2, call.card.most_warps)
-        is_shared = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 and cdiv(K, BLOCK_K) > 16
+        is_shared = (
+            cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
+            16
+        )
         programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
         if y_sum_parts > 1:
@@ -595,8 +598,8 @@ def plan_backward(call):
         elements2 = max(vector, 4) * 256 // (BLOCK_B * BLOCK_K_OUTER * BLOCK_K_INNER)
         BLOCK_N = fit(N, elements2)
         is_shared = (
-            cdiv(B, BLOCK_B) * cdiv(count, BLOCK_K_OUTER) * cdiv(2, BLOCK_K_INNER) < call.card.multiprocessors * 2 and
-            cdiv(N, BLOCK_N) > 16
+            cdiv(B, BLOCK_B) * cdiv(count, BLOCK_K_OUTER) * cdiv(2, BLOCK_K_INNER) * 4 < call.card.multiprocessors * 8
+            and cdiv(N, BLOCK_N) > 16
         )
         programs = call.card.multiprocessors * 8 if is_shared else 0
         d_x_sum_parts = (
@@ -1124,7 +1127,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted)(
-    "29b320030c70",
+    "7b471321220a",
     Planner(check_params, bind),
     name="int4_linear_1ff70d701f26",
     inputs=("x", "packed", "scale", "zero"),

@@ -1454,7 +1454,10 @@ def plan_forward_none(call):
         BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
         count2 = 2 if is_short else row_warps if fits else 8
         warps = min(count2, call.card.most_warps)
-        is_shared = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) < call.card.multiprocessors * 2 and cdiv(K, BLOCK_K) > 16
+        is_shared = (
+            cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
+            16
+        )
         programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
         if y_sum_parts > 1:
@@ -1600,7 +1603,10 @@ def plan_backward_none(call):
             BLOCK_N = 16 if is_short else width if fits else fit(N, 256)
             count2 = 2 if is_short else row_warps if fits else 8
             warps = min(count2, call.card.most_warps)
-            is_shared = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) > 16
+            is_shared = (
+                cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(N,
+                BLOCK_N) > 16
+            )
             programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
             d_x_sum_parts = (
                 max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
@@ -1740,7 +1746,9 @@ def plan_backward_none(call):
             BLOCK_K, BLOCK_N = fill(elements, K, N)
             elements2 = max(vector, 4) * 256 // (BLOCK_K * BLOCK_N)
             BLOCK_B = fit(B, elements2)
-            is_shared = cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 and cdiv(B, BLOCK_B) > 16
+            is_shared = (
+                cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) * 4 < call.card.multiprocessors * 8 and cdiv(B, BLOCK_B) > 16
+            )
             programs = call.card.multiprocessors * 8 if is_shared else 0
             d_weight_sum_parts = (
                 max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
@@ -1780,9 +1788,10 @@ def plan_backward_none(call):
         elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
         BLOCK_N = fit(N, elements)
         BLOCK_B = fit(B, max(vector, 4) * 256 // BLOCK_N)
+        count = cdiv(N, BLOCK_N) * 4
         is_shared = (
-            (cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 or (cdiv(N, BLOCK_N) * 4 < call.card.multiprocessors * 16
-            and cdiv(B, BLOCK_B) > 64)) and cdiv(B, BLOCK_B) > 16
+            (count < call.card.multiprocessors * 8 or (count < call.card.multiprocessors * 16 and cdiv(B, BLOCK_B) >
+            64)) and cdiv(B, BLOCK_B) > 16
         )
         programs = call.card.multiprocessors * 8 if is_shared else 0
         d_bias_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N), 1), 1)), 1)
@@ -1938,7 +1947,10 @@ def plan_forward_relu(call):
         BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
         count2 = 2 if is_short else row_warps if fits else 8
         warps = min(count2, call.card.most_warps)
-        is_shared = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) < call.card.multiprocessors * 2 and cdiv(K, BLOCK_K) > 16
+        is_shared = (
+            cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
+            16
+        )
         programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
         if y_sum_parts > 1:
@@ -1984,9 +1996,10 @@ def plan_backward_relu(call):
     elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
     BLOCK_N = fit(N, elements)
     BLOCK_B = fit(B, max(vector, 4) * 256 // BLOCK_N)
+    count = cdiv(N, BLOCK_N) * 4
     is_shared = (
-        (B * N >= 1048576 and cdiv(B, BLOCK_B) > 1) or ((cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 or (cdiv(N,
-        BLOCK_N) * 4 < call.card.multiprocessors * 16 and cdiv(B, BLOCK_B) > 64)) and cdiv(B, BLOCK_B) > 16)
+        (B * N >= 1048576 and cdiv(B, BLOCK_B) > 1) or ((count < call.card.multiprocessors * 8 or (count <
+        call.card.multiprocessors * 16 and cdiv(B, BLOCK_B) > 64)) and cdiv(B, BLOCK_B) > 16)
     )
     programs = call.card.multiprocessors * 8 if is_shared else 0
     if found := tuned(TUNED_RELU_BACKWARD_D_BIAS_SUM, (call.card.name, itemsize(x)), (B, K, N)):
@@ -2136,7 +2149,10 @@ def plan_backward_relu(call):
             BLOCK_N = 16 if is_short else width if fits else fit(N, 256)
             count2 = 2 if is_short else row_warps if fits else 8
             warps = min(count2, call.card.most_warps)
-            is_shared = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) > 16
+            is_shared = (
+                cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(N,
+                BLOCK_N) > 16
+            )
             programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
             d_x_sum_parts = (
                 max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
@@ -2284,7 +2300,9 @@ def plan_backward_relu(call):
             BLOCK_K, BLOCK_N = fill(elements, K, N)
             elements2 = max(VECTOR, 4) * 256 // (BLOCK_K * BLOCK_N)
             BLOCK_B = fit(B, elements2)
-            is_shared = cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 and cdiv(B, BLOCK_B) > 16
+            is_shared = (
+                cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) * 4 < call.card.multiprocessors * 8 and cdiv(B, BLOCK_B) > 16
+            )
             programs = call.card.multiprocessors * 8 if is_shared else 0
             d_weight_sum_parts = (
                 max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
@@ -2446,7 +2464,10 @@ def plan_forward_sigmoid(call):
         BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
         count2 = 2 if is_short else row_warps if fits else 8
         warps = min(count2, call.card.most_warps)
-        is_shared = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) < call.card.multiprocessors * 2 and cdiv(K, BLOCK_K) > 16
+        is_shared = (
+            cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
+            16
+        )
         programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
         if y_sum_parts > 1:
@@ -2491,9 +2512,10 @@ def plan_backward_sigmoid(call):
     elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
     BLOCK_N = fit(N, elements)
     BLOCK_B = fit(B, max(vector, 4) * 256 // BLOCK_N)
+    count = cdiv(N, BLOCK_N) * 4
     is_shared = (
-        (B * N >= 1048576 and cdiv(B, BLOCK_B) > 1) or ((cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 or (cdiv(N,
-        BLOCK_N) * 4 < call.card.multiprocessors * 16 and cdiv(B, BLOCK_B) > 64)) and cdiv(B, BLOCK_B) > 16)
+        (B * N >= 1048576 and cdiv(B, BLOCK_B) > 1) or ((count < call.card.multiprocessors * 8 or (count <
+        call.card.multiprocessors * 16 and cdiv(B, BLOCK_B) > 64)) and cdiv(B, BLOCK_B) > 16)
     )
     programs = call.card.multiprocessors * 8 if is_shared else 0
     d_bias_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N), 1), 1)), 1)
@@ -2655,7 +2677,10 @@ def plan_backward_sigmoid(call):
             BLOCK_N = 16 if is_short else width if fits else fit(N, 256)
             count2 = 2 if is_short else row_warps if fits else 8
             warps = min(count2, call.card.most_warps)
-            is_shared = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) > 16
+            is_shared = (
+                cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(N,
+                BLOCK_N) > 16
+            )
             programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
             d_x_sum_parts = (
                 max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
@@ -2817,7 +2842,9 @@ def plan_backward_sigmoid(call):
             BLOCK_K, BLOCK_N = fill(elements, K, N)
             elements2 = max(VECTOR, 4) * 256 // (BLOCK_K * BLOCK_N)
             BLOCK_B = fit(B, elements2)
-            is_shared = cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 and cdiv(B, BLOCK_B) > 16
+            is_shared = (
+                cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) * 4 < call.card.multiprocessors * 8 and cdiv(B, BLOCK_B) > 16
+            )
             programs = call.card.multiprocessors * 8 if is_shared else 0
             d_weight_sum_parts = (
                 max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
@@ -3292,7 +3319,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "06b535f87012",
+    "d9841c178570",
     Planner(check_params, bind),
     name="linear_014c6b9206fe",
     inputs=("x", "weight", "bias"),

@@ -4324,8 +4324,8 @@ def plan_backward_mean(call):
                 elements2 = max(VECTOR, 4) * 256 // (BLOCK_T * BLOCK_V)
                 BLOCK_D = fit(D, elements2)
                 is_shared = (
-                    cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) < call.card.multiprocessors * 2 and cdiv(D, BLOCK_D) >
-                    16
+                    cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) * 4 < call.card.multiprocessors * 8 and cdiv(D, BLOCK_D)
+                    > 16
                 )
                 programs = call.card.multiprocessors * 8 if is_shared else 0
                 weights_parts = (
@@ -4606,8 +4606,8 @@ def plan_backward_mean(call):
                     elements2 = max(VECTOR, 4) * 256 // (BLOCK_T * BLOCK_D)
                     BLOCK_V = fit(chunk, elements2)
                     is_shared = (
-                        cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) < call.card.multiprocessors * 2 and cdiv(chunk, BLOCK_V)
-                        > 16
+                        cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) * 4 < call.card.multiprocessors * 8 and cdiv(chunk,
+                        BLOCK_V) > 16
                     )
                     programs = call.card.multiprocessors * 8 if is_shared else 0
                     d_x_sum_sum_parts = (
@@ -4805,8 +4805,8 @@ def plan_backward_mean(call):
                     elements2 = max(VECTOR, 4) * 256 // (BLOCK_V * BLOCK_D)
                     BLOCK_T = fit(T, elements2)
                     is_shared = (
-                        cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D) < call.card.multiprocessors * 2 and cdiv(T, BLOCK_T) >
-                        16
+                        cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D) * 4 < call.card.multiprocessors * 8 and cdiv(T, BLOCK_T)
+                        > 16
                     )
                     programs = call.card.multiprocessors * 8 if is_shared else 0
                     d_weight_sum_parts = (
@@ -5702,8 +5702,8 @@ def plan_backward_sum(call):
                 elements2 = max(VECTOR, 4) * 256 // (BLOCK_T * BLOCK_V)
                 BLOCK_D = fit(D, elements2)
                 is_shared = (
-                    cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) < call.card.multiprocessors * 2 and cdiv(D, BLOCK_D) >
-                    16
+                    cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) * 4 < call.card.multiprocessors * 8 and cdiv(D, BLOCK_D)
+                    > 16
                 )
                 programs = call.card.multiprocessors * 8 if is_shared else 0
                 weights_parts = (
@@ -5984,8 +5984,8 @@ def plan_backward_sum(call):
                     elements2 = max(VECTOR, 4) * 256 // (BLOCK_T * BLOCK_D)
                     BLOCK_V = fit(chunk, elements2)
                     is_shared = (
-                        cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) < call.card.multiprocessors * 2 and cdiv(chunk, BLOCK_V)
-                        > 16
+                        cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) * 4 < call.card.multiprocessors * 8 and cdiv(chunk,
+                        BLOCK_V) > 16
                     )
                     programs = call.card.multiprocessors * 8 if is_shared else 0
                     d_x_sum_sum_parts = (
@@ -6183,8 +6183,8 @@ def plan_backward_sum(call):
                     elements2 = max(VECTOR, 4) * 256 // (BLOCK_V * BLOCK_D)
                     BLOCK_T = fit(T, elements2)
                     is_shared = (
-                        cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D) < call.card.multiprocessors * 2 and cdiv(T, BLOCK_T) >
-                        16
+                        cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D) * 4 < call.card.multiprocessors * 8 and cdiv(T, BLOCK_T)
+                        > 16
                     )
                     programs = call.card.multiprocessors * 8 if is_shared else 0
                     d_weight_sum_parts = (
@@ -6683,7 +6683,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "a9ef469a9802",
+    "c6f995973889",
     Planner(check_params, bind),
     name="linear_cross_entropy_27c822142767",
     inputs=("x", "weight", "label"),

@@ -1205,7 +1205,7 @@ def plan_forward_no_causal(call):
         width = power_above(K)
         fits = width <= 32768
         count = N * H * Q * K
-        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
+        row_warps = 1 if (width == 512 or width == 1024) and count >= 1048576 else max(min(width // 512, 32), 4)
         vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
         per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
         blocks = fill(row_warps * per_thread * 32 // width, N, H, Q)
@@ -1432,7 +1432,7 @@ def plan_forward_causal(call):
         width = power_above(K)
         fits = width <= 32768
         count = N * H * Q * K
-        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
+        row_warps = 1 if (width == 512 or width == 1024) and count >= 1048576 else max(min(width // 512, 32), 4)
         vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
         per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
         blocks = fill(row_warps * per_thread * 32 // width, N, H, Q)
@@ -2065,7 +2065,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "90cc27d46092",
+    "71a4afdca6f9",
     Planner(check_params, bind),
     name="masked_softmax_cedd7cf8330d",
     inputs=("scores", "visible"),

@@ -538,8 +538,8 @@ def plan_forward(call):
         BLOCK_C = fit(C, vector * 16)
         elements = (4 if is_small else 64) * 32 // BLOCK_C
         BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements, N, OH, OW)
-        BLOCK_J = window if window <= 10 else cdiv(window, cdiv(window, 10))
-        count = max(10 // BLOCK_J, 1)
+        BLOCK_J = window if window <= 12 else cdiv(window, cdiv(window, 12))
+        count = max(12 // BLOCK_J, 1)
         BLOCK_I = window if window <= count else cdiv(window, cdiv(window, count))
         if window <= BLOCK_I and window <= BLOCK_J:
             call.launch(
@@ -597,8 +597,8 @@ def plan_inference(call):
         BLOCK_C = fit(C, vector * 16)
         elements = (4 if is_small else 64) * 32 // BLOCK_C
         BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements, N, OH, OW)
-        BLOCK_J = window if window <= 10 else cdiv(window, cdiv(window, 10))
-        count = max(10 // BLOCK_J, 1)
+        BLOCK_J = window if window <= 12 else cdiv(window, cdiv(window, 12))
+        count = max(12 // BLOCK_J, 1)
         BLOCK_I = window if window <= count else cdiv(window, cdiv(window, count))
         call.launch(
             max_pool2d_inference_channels_last,
@@ -644,8 +644,8 @@ def plan_backward(call):
         BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = (
             fill(elements, N, cdiv(H, stride), stride, cdiv(W, stride), stride)
         )
-        BLOCK_J = max(count, 1) if max(count, 1) <= 10 else cdiv(max(count, 1), cdiv(max(count, 1), 10))
-        count2 = max(10 // BLOCK_J, 1)
+        BLOCK_J = max(count, 1) if max(count, 1) <= 12 else cdiv(max(count, 1), cdiv(max(count, 1), 12))
+        count2 = max(12 // BLOCK_J, 1)
         BLOCK_I = max(count, 1) if max(count, 1) <= count2 else cdiv(max(count, 1), cdiv(max(count, 1), count2))
         call.launch(
             max_pool2d_backward_channels_last,
@@ -663,12 +663,11 @@ def plan_backward(call):
         warps = 4
         vector = min(8, 16 // itemsize(d_x)) if d_x.strides[3] == 1 else 1
         BLOCK_W_INNER = fit(stride, vector * 16)
-        elements = (4 if is_small else 64) * 32 // BLOCK_W_INNER
         BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER = (
-            fill(elements, N, C, cdiv(H, stride), stride, cdiv(W, stride))
+            fill((4 if is_small else 32) * 32 // BLOCK_W_INNER, N, C, cdiv(H, stride), stride, cdiv(W, stride))
         )
-        BLOCK_J = max(count, 1) if max(count, 1) <= 10 else cdiv(max(count, 1), cdiv(max(count, 1), 10))
-        count2 = max(10 // BLOCK_J, 1)
+        BLOCK_J = max(count, 1) if max(count, 1) <= 12 else cdiv(max(count, 1), cdiv(max(count, 1), 12))
+        count2 = max(12 // BLOCK_J, 1)
         BLOCK_I = max(count, 1) if max(count, 1) <= count2 else cdiv(max(count, 1), cdiv(max(count, 1), count2))
         if found := tuned(TUNED_BACKWARD, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
             BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_J, BLOCK_W_INNER, warps, STAGES = found
@@ -1113,7 +1112,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "98e3c7756a10",
+    "6bcf1d575609",
     Planner(check_params, bind),
     name="max_pool2d_a7970b29637e",
     inputs=("x",),

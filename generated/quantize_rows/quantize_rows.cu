@@ -345,47 +345,47 @@ __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000);
 // inverse[*b] = 1.0 / (scale_max[*b] * lift[*b] / 127.0)
 // q[*b, d] = cast(int(round(x[*b, d] * lift[*b] * inverse[*b])), int8)
 // scale_max_sum[*b] = sum(1 for d in D if abs(x[*b, d]) == scale_max[*b] or isnan(abs(x[*b, d])))
-__global__ void __launch_bounds__(256) quantize_rows_forward_llm(
+__global__ void __launch_bounds__(128) quantize_rows_forward_llm(
     const float* __restrict__ x_ptr, signed char* __restrict__ q_ptr, float* __restrict__ scale_ptr,
     float* __restrict__ scale_max_ptr, long long* __restrict__ scale_max_sum_ptr, int D) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b = program;
   const int d = thread * 4;
-  float x[16];
+  float x[32];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&x[d_slot], x_ptr + (b * D + (d + d_slot / 4 * 1024)), d + d_slot / 4 * 1024 < D);
+  for (int d_slot = 0; d_slot < 32; d_slot += 4) {
+    load<4>(&x[d_slot], x_ptr + (b * D + (d + d_slot / 4 * 512)), d + d_slot / 4 * 512 < D);
   }
-  float abs_value[16];
+  float abs_value[32];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; ++d_slot) abs_value[d_slot] = fabsf(x[d_slot]);
+  for (int d_slot = 0; d_slot < 32; ++d_slot) abs_value[d_slot] = fabsf(x[d_slot]);
   float scale_max = -infinity();
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    scale_max = maximum(scale_max, d + d_slot / 4 * 1024 < D ? abs_value[d_slot] : 0.0f);
+  for (int d_slot = 0; d_slot < 32; ++d_slot) {
+    scale_max = maximum(scale_max, d + d_slot / 4 * 512 < D ? abs_value[d_slot] : 0.0f);
   }
-  scale_max = across_threads<Maximum, 255, 256>(scale_max);
+  scale_max = across_threads<Maximum, 127, 128>(scale_max);
   long long scale_max_sum = 0;
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    scale_max_sum += static_cast<long long>((d + d_slot / 4 * 1024 < D) & ((abs_value[d_slot] == scale_max) | (abs_value[d_slot] != abs_value[d_slot])) ? 1 : 0);
+  for (int d_slot = 0; d_slot < 32; ++d_slot) {
+    scale_max_sum += static_cast<long long>((d + d_slot / 4 * 512 < D) & ((abs_value[d_slot] == scale_max) | (abs_value[d_slot] != abs_value[d_slot])) ? 1 : 0);
   }
-  scale_max_sum = across_threads<Sum, 255, 256>(scale_max_sum);
+  scale_max_sum = across_threads<Sum, 127, 128>(scale_max_sum);
   const float scale = scale_max / 127.0f;
   if (thread == 0) scale_max_ptr[b] = scale_max;
   if (thread == 0) scale_max_sum_ptr[b] = scale_max_sum;
   if (thread == 0) scale_ptr[b] = scale;
   const float lift = scale_max < 5.421011e-20f ? 1.8446744e+19f : 1.0f;
   const float inverse = 1.0f / (exact_product(scale_max, lift) / 127.0f);
-  int q[16];
+  int q[32];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; ++d_slot) {
+  for (int d_slot = 0; d_slot < 32; ++d_slot) {
     q[d_slot] = to_small_integer(minimum(maximum(rintf(exact_product(exact_product(x[d_slot], lift), inverse)), -128.0f), 127.0f));
   }
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + d_slot / 4 * 1024 < D) store<4>(q_ptr + (b * D + (d + d_slot / 4 * 1024)), &q[d_slot]);
+  for (int d_slot = 0; d_slot < 32; d_slot += 4) {
+    if (d + d_slot / 4 * 512 < D) store<4>(q_ptr + (b * D + (d + d_slot / 4 * 512)), &q[d_slot]);
   }
 }
 
@@ -1257,7 +1257,7 @@ struct Call {
         (scale_max_sum.group_stride[0] == 1 || B <= 1) && D % 4 == 0 && B <= 1073741824 && D <= 1073741824 &&
         x.span < 2147483647 && q.span < 2147483647 && scale.span < 2147483647 && scale_max.span < 2147483647 &&
         scale_max_sum.span < 2147483647 && D <= 4096 && D >= 1024) {
-      launch(plan, quantize_rows_forward_llm, B, 256, x, q, scale, scale_max, scale_max_sum, D);
+      launch(plan, quantize_rows_forward_llm, B, 128, x, q, scale, scale_max, scale_max_sum, D);
       return;
     }
 

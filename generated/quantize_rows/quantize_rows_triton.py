@@ -411,7 +411,7 @@ def plan_forward(call):
         VECTOR = math.gcd(8, D, *x_strides, *q_strides)
         width = power_above(D)
         fits = width <= 32768
-        row_warps = 1 if width == 512 and B * D >= 1048576 else max(min(width // 512, 32), 4)
+        row_warps = 1 if width == 512 and B * D >= 1048576 else max(min(width // 1024, 32), 4)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
         per_thread = max(vector, 2) if B * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
         b_block = power_below(row_warps * per_thread * 32 // width)
@@ -486,7 +486,7 @@ def plan_inference(call):
         VECTOR = math.gcd(8, D, *x_strides, *q_strides)
         width = power_above(D)
         fits = width <= 32768
-        row_warps = 1 if width == 512 and B * D >= 1048576 else max(min(width // 512, 32), 4)
+        row_warps = 1 if width == 512 and B * D >= 1048576 else max(min(width // 1024, 32), 4)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
         per_thread = max(vector, 2) if B * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
         b_block = power_below(row_warps * per_thread * 32 // width)
@@ -946,7 +946,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "a5377cb81345",
+    "5ff02b0b3d72",
     Planner(check_params, bind),
     name="quantize_rows_4558603f5805",
     inputs=("x",),

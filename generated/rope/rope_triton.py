@@ -239,10 +239,10 @@ def plan_backward(call):
         BLOCK_T, BLOCK_D2 = fill(elements, T, D)
         elements2 = max(vector, 4) * 256 // (BLOCK_T * BLOCK_D2)
         BLOCK_N, BLOCK_H = fill(elements2, N, H)
-        count = cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2)
+        count = cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2) * 4
         count2 = cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H)
         is_shared = (
-            (count < call.card.multiprocessors * 2 or (count * 4 < call.card.multiprocessors * 16 and count2 > 64)) and
+            (count < call.card.multiprocessors * 8 or (count < call.card.multiprocessors * 16 and count2 > 64)) and
             count2 > 16
         )
         programs = call.card.multiprocessors * 8 if is_shared else 0
@@ -672,7 +672,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "e0386f16f78a",
+    "1ffe3686c6d9",
     Planner(check_params, bind),
     name="rope_36dbb7e72d6e",
     inputs=("x", "cos", "sin"),

@@ -1515,10 +1515,11 @@ def plan_backward(call):
             elements = wide2 if B * T > 1024 else min(wide2, power_below(fewer))
             BLOCK_D = fit(D, elements)
             BLOCK_B, BLOCK_T = fill(max(vector, 4) * 256 // BLOCK_D, B, T)
-            count = cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T)
+            count = cdiv(D, BLOCK_D) * 4
+            count2 = cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T)
             is_shared = (
-                (cdiv(D, BLOCK_D) < call.card.multiprocessors * 2 or (cdiv(D, BLOCK_D) * 4 < call.card.multiprocessors *
-                16 and count > 64)) and count > 16
+                (count < call.card.multiprocessors * 8 or (count < call.card.multiprocessors * 16 and count2 > 64)) and
+                count2 > 16
             )
             programs = call.card.multiprocessors * 8 if is_shared else 0
             d_skip_sum_parts = (
@@ -1758,10 +1759,11 @@ def plan_backward(call):
             elements = wide2 if B * T > 1024 else min(wide2, power_below(fewer))
             BLOCK_D = fit(D, elements)
             BLOCK_B, BLOCK_T = fill(max(vector, 4) * 256 // BLOCK_D, B, T)
-            count = cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T)
+            count = cdiv(D, BLOCK_D) * 4
+            count2 = cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T)
             is_shared = (
-                (cdiv(D, BLOCK_D) < call.card.multiprocessors * 2 or (cdiv(D, BLOCK_D) * 4 < call.card.multiprocessors *
-                16 and count > 64)) and count > 16
+                (count < call.card.multiprocessors * 8 or (count < call.card.multiprocessors * 16 and count2 > 64)) and
+                count2 > 16
             )
             programs = call.card.multiprocessors * 8 if is_shared else 0
             d_skip_sum_parts = (
@@ -2305,7 +2307,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "2637988889dd",
+    "550aea181711",
     Planner(check_params, bind),
     name="selective_scan_1a9c5dd919d1",
     inputs=("x", "step", "decay", "write", "read", "skip"),

@@ -175,10 +175,11 @@ def plan_forward(call):
     fewer = max(N // (call.card.multiprocessors * 2), 512 // max(C, 1), 4)
     elements = wide2 if C > 1024 else min(wide2, power_below(fewer))
     n_block = fit(N, elements)
+    count = cdiv(N, n_block) * 4
     c_block = fit(C, max(vector, 4) * 256 // n_block)
     is_shared = (
-        (cdiv(N, n_block) < call.card.multiprocessors * 2 or (cdiv(N, n_block) * 4 < call.card.multiprocessors * 16 and
-        cdiv(C, c_block) > 64)) and cdiv(C, c_block) > 16
+        (count < call.card.multiprocessors * 8 or (count < call.card.multiprocessors * 16 and cdiv(C, c_block) > 64))
+        and cdiv(C, c_block) > 16
     )
     programs = call.card.multiprocessors * 8 if is_shared else 0
     if found := tuned(TUNED_FORWARD, (call.card.name, itemsize(pred)), (C, N)):
@@ -636,7 +637,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "f343c5aa33ff",
+    "0b5fc09a49ab",
     Planner(check_params, bind),
     name="yolo_bce_8925782dd11a",
     inputs=("pred", "target"),

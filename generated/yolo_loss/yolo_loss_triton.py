@@ -3297,7 +3297,10 @@ def plan_forward(call):
         BLOCK_A = 16 if is_short else width if fits else fit(A, elements2)
         count2_2 = 2 if is_short else row_warps if fits else 8
         warps = min(count2_2, call.card.most_warps)
-        is_shared = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) < call.card.multiprocessors * 2 and cdiv(A, BLOCK_A) > 16
+        is_shared = (
+            cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * min(count2_2, 4) < call.card.multiprocessors * 8 and cdiv(A, BLOCK_A)
+            > 16
+        )
         programs = call.card.multiprocessors * max(32 // count2_2, 2) if is_shared else 0
         best_overlap_parts = (
             max(min(cdiv(A, BLOCK_A), max(programs // max(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 1), 1)), 1)
@@ -3374,9 +3377,9 @@ def plan_forward(call):
             BLOCK_B, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_A = fill(elements, B, 2, 2, A)
             elements2 = max(vector, 4) * 256 // (BLOCK_B * BLOCK_S_OUTER * BLOCK_S_INNER * BLOCK_A)
             BLOCK_R = fit(R, elements2)
-            count2_2 = cdiv(B, BLOCK_B) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * cdiv(A, BLOCK_A)
+            count2_2 = cdiv(B, BLOCK_B) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * cdiv(A, BLOCK_A) * 4
             is_shared = (
-                (count2_2 < call.card.multiprocessors * 2 or (count2_2 * 4 < call.card.multiprocessors * 16 and cdiv(R,
+                (count2_2 < call.card.multiprocessors * 8 or (count2_2 < call.card.multiprocessors * 16 and cdiv(R,
                 BLOCK_R) > 64)) and cdiv(R, BLOCK_R) > 16
             )
             programs = call.card.multiprocessors * 8 if is_shared else 0
@@ -3437,8 +3440,8 @@ def plan_forward(call):
             warps = min(count2_2, call.card.most_warps)
             count3 = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER)
             is_shared = (
-                (count3 < call.card.multiprocessors * 2 or (count3 * min(count2_2, 8) < call.card.multiprocessors * 16
-                and cdiv(R, BLOCK_R) > 64)) and cdiv(R, BLOCK_R) > 16
+                (count3 * min(count2_2, 4) < call.card.multiprocessors * 8 or (count3 * min(count2_2, 8) <
+                call.card.multiprocessors * 16 and cdiv(R, BLOCK_R) > 64)) and cdiv(R, BLOCK_R) > 16
             )
             programs = call.card.multiprocessors * max(32 // count2_2, 2) if is_shared else 0
             side_error_sum_parts = (
@@ -3999,7 +4002,10 @@ def plan_forward(call):
         BLOCK_A = 16 if is_short else width if fits else fit(A, elements2)
         count2_2 = 2 if is_short else row_warps if fits else 8
         warps = min(count2_2, call.card.most_warps)
-        is_shared = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) < call.card.multiprocessors * 2 and cdiv(A, BLOCK_A) > 16
+        is_shared = (
+            cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * min(count2_2, 4) < call.card.multiprocessors * 8 and cdiv(A, BLOCK_A)
+            > 16
+        )
         programs = call.card.multiprocessors * max(32 // count2_2, 2) if is_shared else 0
         best_overlap_parts = (
             max(min(cdiv(A, BLOCK_A), max(programs // max(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 1), 1)), 1)
@@ -4076,9 +4082,9 @@ def plan_forward(call):
             BLOCK_B, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_A = fill(elements, B, 2, 2, A)
             elements2 = max(vector, 4) * 256 // (BLOCK_B * BLOCK_S_OUTER * BLOCK_S_INNER * BLOCK_A)
             BLOCK_R = fit(R, elements2)
-            count2_2 = cdiv(B, BLOCK_B) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * cdiv(A, BLOCK_A)
+            count2_2 = cdiv(B, BLOCK_B) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * cdiv(A, BLOCK_A) * 4
             is_shared = (
-                (count2_2 < call.card.multiprocessors * 2 or (count2_2 * 4 < call.card.multiprocessors * 16 and cdiv(R,
+                (count2_2 < call.card.multiprocessors * 8 or (count2_2 < call.card.multiprocessors * 16 and cdiv(R,
                 BLOCK_R) > 64)) and cdiv(R, BLOCK_R) > 16
             )
             programs = call.card.multiprocessors * 8 if is_shared else 0
@@ -4139,8 +4145,8 @@ def plan_forward(call):
             warps = min(count2_2, call.card.most_warps)
             count3 = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER)
             is_shared = (
-                (count3 < call.card.multiprocessors * 2 or (count3 * min(count2_2, 8) < call.card.multiprocessors * 16
-                and cdiv(R, BLOCK_R) > 64)) and cdiv(R, BLOCK_R) > 16
+                (count3 * min(count2_2, 4) < call.card.multiprocessors * 8 or (count3 * min(count2_2, 8) <
+                call.card.multiprocessors * 16 and cdiv(R, BLOCK_R) > 64)) and cdiv(R, BLOCK_R) > 16
             )
             programs = call.card.multiprocessors * max(32 // count2_2, 2) if is_shared else 0
             side_error_sum_parts = (
@@ -4378,7 +4384,7 @@ def plan_backward(call):
                 width = power_above(R)
                 fits = width <= 32768
                 count = B * A * R * 4
-                row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
+                row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 1024, 32), 4)
                 vector = min(VECTOR, 16 // itemsize(d_sides)) if d_sides.strides[3] == 1 else 1
                 per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
                 blocks = fill(row_warps * per_thread * 32 // width, B, A, 2, 2)
@@ -5235,7 +5241,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted, SeveralOutputs, Atomics)(
-    "cd434cdb1552",
+    "bc3f18e7c9eb",
     Planner(check_params, bind),
     name="yolo_loss_c8eb9bc5e837",
     inputs=("sides", "classes", "points", "strides", "truth", "labels", "count"),

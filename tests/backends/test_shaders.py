@@ -8,7 +8,18 @@ import sys
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from running import ROOT, SHADER_MARKS, SPECS, BuiltRunner, Runner, assert_close, floats, on_shader_targets, spec_of
+from running import (
+    ROOT,
+    SHADER_MARKS,
+    SPECS,
+    BuiltRunner,
+    Runner,
+    assert_close,
+    floats,
+    on_shader_targets,
+    shipped,
+    spec_of,
+)
 
 import codegen
 from codegen.backends.shaders.dialects import DIALECTS
@@ -19,8 +30,11 @@ from codegen.checker.routes import run_built, run_loaded
 from codegen.checker.trial import prepare
 from codegen.cli import main
 from codegen.frontend import read_spec
+from codegen.host.workloads import bind_workload
 from codegen.ir.primitives import COMPOSITES, INTERNAL, PRIMITIVES
+from codegen.ir.spec import Workload
 from codegen.runtime.executors import executor, webgpu
+from codegen.runtime.passes import pass_of
 
 needs_adapter = pytest.mark.webgpu
 needs_glslang = pytest.mark.glslang
@@ -105,6 +119,19 @@ def test_a_grid_past_65535_workgroups(target, tmp_path):
     for runner in (Runner, BuiltRunner):
         found = runner(spec.path, target)(x=np.ones(65537, np.float32))
         np.testing.assert_array_equal(found, np.arange(1, 65538))
+
+
+@on_shader_targets
+def test_a_remainder_is_exact_past_the_integers_of_a_float(target, tmp_path):
+    spec = spec_of(tmp_path, "x: float[64]", "y: int[64]", "y[i] = (i * 30000001) % 1009 + int(x[i])")
+    assert Runner(spec.path, target)(np.zeros(64, np.float32)).tolist() == [i * 30000001 % 1009 for i in range(64)]
+
+
+@on_shader_targets
+def test_registers_have_literal_subscripts(target):
+    one = pass_of(bind_workload(shipped("softmax"), Workload("", {"B": (64,), "D": 4096})), "forward")
+    (call,) = one.staged(one.program(target)).calls
+    assert re.search(r"\bx\[15\]", call.source.text) and "_slot" not in call.source.text
 
 
 @on_shader_targets

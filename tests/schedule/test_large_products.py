@@ -1,17 +1,23 @@
 """Products that fill a card: tiles that descriptors move, warp groups, and the pairs of the CUDA target."""
 
+import re
 from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 import pytest
-from running import ROOT, Runner, floats, shipped, spec_at, spec_of
+from running import ROOT, SPECS, Runner, floats, shipped, spec_at, spec_of
 from trials import by_default, verdict
 
 from codegen.checker.cases import workload_case
+from codegen.checker.routes import run_loaded
+from codegen.checker.trial import prepare
+from codegen.frontend import read_spec
 from codegen.host.workloads import bind_workload
 from codegen.ir.spec import Workload
+from codegen.pipeline import BACKENDS
 from codegen.runtime.executors import compile_for, support
+from codegen.runtime.executors.interface import KernelFault
 from codegen.runtime.passes import Pass, pass_of
 from codegen.schedule import chunks, cost
 from codegen.schedule.device import CARDS, DEFAULT_CARD
@@ -65,6 +71,32 @@ def test_tiles_that_descriptors_move_are_right_where_they_hang_over(sizes, targe
     one = pass_of(bind_workload(spec, small), "forward")
     assert one.staged(on_two_multiprocessors(one, target)).calls[-1].source.kernel.has_boxes
     assert_right(spec, small, target, on_two_multiprocessors)
+
+
+@pytest.mark.parametrize(
+    ("removed", "symptom"),
+    [
+        ("memory().full[stage].await(round + 1);", "should be|order of the warps"),
+        ("memory().empty[stage].await(round);", "should be|order of the warps"),
+        (", full.arrive()", "never comes"),
+    ],
+)
+def test_the_emulator_sees_a_fault_in_a_channel(removed, symptom, monkeypatch):
+    with_helpers, changes = BACKENDS["cuda"].with_helpers, []
+
+    def broken(text):
+        changes.append((text := with_helpers(text)).count(removed))
+        return text.replace(removed, "")
+
+    monkeypatch.setattr(BACKENDS["cuda"], "with_helpers", broken)
+    monkeypatch.setattr(Pass, "program", on_two_multiprocessors)
+    spec = read_spec(SPECS / "linear.yaml")
+    case = workload_case(spec, replace(LARGE, sizes={"B": (136,), "K": 264, "N": 184}))
+    try:
+        detail = run_loaded(prepare(spec, replace(case, checks=()), 0), "cuda", None).detail
+    except KernelFault as fault:
+        detail = str(fault)
+    assert any(changes) and re.search(symptom, detail), detail
 
 
 def test_float8_tiles_go_through_a_channel():

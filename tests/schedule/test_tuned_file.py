@@ -68,6 +68,14 @@ def test_the_faster_target_is_that_of_the_nearest_sizes():
     assert tuned.faster_target(entry(8000).problem, "B") is None
 
 
+def test_an_entry_outlives_a_change_in_what_the_forward_saves(spec):
+    def stored(saved):
+        save_tuned(spec, [replace(entry(card=saved), problem=Problem(f"x:float32 d_y:float32 {saved}", ()))])
+        return next(each.problem for each in read_tuned(spec).entries if each.card == saved)
+
+    assert stored("y_sum:float32 y_sum.stride0=1") == stored("total:half") != stored("")
+
+
 def test_a_problem_tells_apart_what_needs_other_tiles(spec):
     def problem(shape=(8, 64), **more):
         call = bind_workload(spec, Workload("", {"S": shape}, **more))

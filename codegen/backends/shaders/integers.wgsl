@@ -116,3 +116,6 @@ fn random_unit(seed: vec2u, row: vec2u, column: vec2u) -> f32 {
   let words: vec4u = philox(seed, row, wide_shift(column, widen(2)));
   return f32(words[column.x & 3u] >> 8u) / 16777216.0;
 }
+
+// wgpu computes GLSL's % of signed integers in floats, which is wrong past 2^24 and wherever a division is inexact.
+fn remainder_of(a: i32, b: i32) -> i32 { return a - a / b * b; }

@@ -1,0 +1,73 @@
+"""How kernels reach memory: windows in Triton, strided tiles, tallies, and the order of temporaries."""
+
+import re
+
+import pytest
+from running import spec_of
+from trials import by_default, verdict
+
+from codegen.checker.cases import workload_case
+from codegen.host.workloads import bind_workload
+from codegen.runtime.passes import Pass, pass_of
+from codegen.schedule.fusion import fuse
+
+
+def staged(spec, target, stage="forward"):
+    one = pass_of(bind_workload(spec, spec.tests["a"]), stage)
+    return one.staged(one.program(target))
+
+
+def text(spec, target, stage="forward"):
+    return "\n".join(call.source.text for call in staged(spec, target, stage).calls)
+
+
+def assert_right(spec, target, program=by_default):
+    found = verdict(spec, workload_case(spec, spec.tests["a"]), target, program)
+    assert found.status == "passed", found.detail
+
+
+@pytest.mark.parametrize("program", [by_default, Pass.late_program])
+def test_triton_writes_out_a_windows_taps_also_where_the_last_turn_is_short(tmp_path, program):
+    formula = "y[t, c] = sum(pad(x, 0)[t + k - 6, c] * w[k, c] for k in 13)"
+    more = "backward: [x, w]\ntests: {a: {T: 9, C: 8}}"
+    spec = spec_of(tmp_path, "x: float[T, C]; w: float[13, C]", "y: float[T, C]", formula, more)
+    assert "tl.static_range(7)" in text(spec, "triton")
+    assert_right(spec, "triton", program)
+
+
+def test_a_strided_tile_keeps_its_threads_along_the_last_axis(tmp_path):
+    spec = spec_of(
+        tmp_path,
+        "x: float[2 * H, 2 * W]",
+        "y: float[H, W]",
+        "y[h, w] = x[2 * h, 2 * w + 1]",
+        "tests: {a: {H: 9, W: 21}}",
+    )
+    assert "load_in_order(" in text(spec, "triton")
+    assert_right(spec, "triton")
+
+
+@pytest.mark.parametrize("bins", [8, 50000])
+def test_a_histogram_is_right_within_and_past_shared_memory(tmp_path, bins):
+    more = f"draw: {{at: 'integers(-1, {bins + 1})'}}\ntests: {{a: {{N: 3000}}}}"
+    spec = spec_of(tmp_path, "at: int[N]", f"y: int[{bins}]", "y[k] = 0\nfor i in N:\n    y[at[i]] += 1", more)
+    assert "Tally" in text(spec, "cuda")
+    assert_right(spec, "cuda")
+
+
+def test_a_temporary_has_its_channels_last_like_the_images(tmp_path):
+    formula = "z[n, o, h, w] = sum(x[n, c, h, w] * k[o, c] for c in C)\n"
+    formula += "y[n, o, h, w] = z[n, o, h, w] - max(z[n, o, i, w] for i in H)"
+    more = "layouts: {nhwc: {x: [N, H, W, C], y: [N, H, W, O]}}\n"
+    more += "tests: {a: {N: 2, C: 16, O: 16, H: 5, W: 6, layout: nhwc}}"
+    spec = spec_of(tmp_path, "x: float[N, C, H, W]; k: float[O, C]", "y: float[N, O, H, W]", formula, more)
+    one = pass_of(bind_workload(spec, spec.tests["a"]), "forward")
+    assert fuse(one.op, one.variant, one.schedule("triton").fusion).buffers["z"].order == (0, 2, 3, 1)
+    assert_right(spec, "triton")
+
+
+def test_a_softplus_and_its_sigmoid_share_one_exponential(tmp_path):
+    formula = "y[i] = softplus(x[i]) * sigmoid(x[i])"
+    spec = spec_of(tmp_path, "x: float[N]", "y: float[N]", formula, "backward: [x]\ntests: {a: {N: 50}}")
+    assert set(re.findall(r"\bexp\((.{7})", text(spec, "triton"))) == {"-tl.abs"}
+    assert_right(spec, "triton")
