@@ -6,6 +6,7 @@ from unittest import mock
 
 from conftest import why_no_gpu
 
+from codegen.checker.cases import workload_case
 from codegen.checker.routes import run_loaded
 from codegen.checker.trial import prepare
 from codegen.pipeline import neighbours
@@ -43,3 +44,9 @@ def verdict(spec, case, target, program=by_default):
     """Forward and backward, on the GPU where there is one."""
     with mock.patch.object(Pass, "program", program):
         return run_loaded(prepare(spec, replace(case, checks=()), 0), target, None if why_no_gpu() else 0)
+
+
+def assert_right(spec, target="triton", program=by_default, workload=None):
+    """On the workload, or else on the spec's test `a`."""
+    found = verdict(spec, workload_case(spec, workload or spec.tests["a"]), target, program)
+    assert found.status == "passed", found.detail

@@ -4,9 +4,8 @@ import re
 
 import pytest
 from running import spec_of
-from trials import by_default, verdict
+from trials import assert_right, by_default
 
-from codegen.checker.cases import workload_case
 from codegen.host.workloads import bind_workload
 from codegen.runtime.passes import Pass, pass_of
 from codegen.schedule.fusion import fuse
@@ -19,11 +18,6 @@ def staged(spec, target, stage="forward"):
 
 def text(spec, target, stage="forward"):
     return "\n".join(call.source.text for call in staged(spec, target, stage).calls)
-
-
-def assert_right(spec, target, program=by_default):
-    found = verdict(spec, workload_case(spec, spec.tests["a"]), target, program)
-    assert found.status == "passed", found.detail
 
 
 @pytest.mark.parametrize("program", [by_default, Pass.late_program])

@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from running import SPECS, Runner, floats, shipped, spec_of
-from trials import by_default, verdict
+from trials import assert_right, by_default
 
 from codegen.autodiff.passes import passes
-from codegen.checker.cases import workload_case
 from codegen.cli.build import cliffs
 from codegen.frontend import read_spec
 from codegen.host.workloads import bind_workload
@@ -21,11 +20,6 @@ ROWS = "x: float[B, T]", "y: float[B, T]"
 def kernels(spec, workload, stage="training"):
     one = pass_of(bind_workload(spec, workload), stage)
     return fuse(one.op, one.variant, one.schedule("triton").fusion).clusters
-
-
-def assert_right(spec, target="triton", program=by_default):
-    found = verdict(spec, workload_case(spec, spec.tests["a"]), target, program)
-    assert found.status == "passed", found.detail
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,8 @@ import re
 import numpy as np
 import pytest
 from running import Runner, floats, spec_of
-from trials import by_default, verdict
+from trials import assert_right, by_default
 
-from codegen.checker.cases import workload_case
 from codegen.host.workloads import bind_workload
 from codegen.runtime.passes import Pass, pass_of
 from codegen.schedule.fusion import fuse
@@ -33,11 +32,6 @@ def kernels(spec, stage):
 def products(spec, stage):
     """How many each kernel of products has."""
     return [len(each.reductions) for each in kernels(spec, stage) if each.product]
-
-
-def assert_right(spec, target="triton", program=by_default):
-    found = verdict(spec, workload_case(spec, spec.tests["a"]), target, program)
-    assert found.status == "passed", found.detail
 
 
 @pytest.mark.parametrize("program", [by_default, Pass.late_program])

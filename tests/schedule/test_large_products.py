@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from running import ROOT, SPECS, Runner, floats, shipped, spec_at, spec_of
-from trials import by_default, verdict
+from trials import assert_right, by_default
 
 from codegen.checker.cases import workload_case
 from codegen.checker.routes import run_loaded
@@ -35,11 +35,6 @@ def assembly(found, target, architecture="sm_90"):
     if lack := support(target)["compile"]:
         pytest.skip(lack)
     return [each.assembly for each in compile_for(target, found, architecture)]
-
-
-def assert_right(spec, workload, target, program=by_default):
-    found = verdict(spec, workload_case(spec, workload), target, program)
-    assert found.status == "passed", found.detail
 
 
 @pytest.mark.parametrize("target", ["triton", "cuda"])
@@ -70,7 +65,7 @@ def test_tiles_that_descriptors_move_are_right_where_they_hang_over(sizes, targe
     small, spec = replace(LARGE, sizes=sizes), shipped("linear")
     one = pass_of(bind_workload(spec, small), "forward")
     assert one.staged(on_two_multiprocessors(one, target)).calls[-1].source.kernel.has_boxes
-    assert_right(spec, small, target, on_two_multiprocessors)
+    assert_right(spec, target, on_two_multiprocessors, workload=small)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +98,7 @@ def test_float8_tiles_go_through_a_channel():
     small, spec = Workload("small", {"M": 130, "K": 272, "N": 200}, dtype="bfloat16"), shipped("fp8_linear")
     one = pass_of(bind_workload(spec, small), "forward")
     assert "Channel<Factor<Float8" in one.staged(on_two_multiprocessors(one, "cuda")).calls[-1].source.text
-    assert_right(spec, small, "cuda", on_two_multiprocessors)
+    assert_right(spec, "cuda", on_two_multiprocessors, workload=small)
 
 
 @pytest.mark.gpu
@@ -111,9 +106,8 @@ def test_float8_tiles_go_through_a_channel():
 @pytest.mark.parametrize("target", ["triton", "cuda"])
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_large_ragged_products_are_right(dtype, target, program):
-    assert_right(
-        shipped("linear"), replace(LARGE, sizes={"B": (1672,), "K": 1288, "N": 1352}, dtype=dtype), target, program
-    )
+    workload = replace(LARGE, sizes={"B": (1672,), "K": 1288, "N": 1352}, dtype=dtype)
+    assert_right(shipped("linear"), target, program, workload)
 
 
 @pytest.mark.gpu
@@ -121,7 +115,7 @@ def test_large_ragged_products_are_right(dtype, target, program):
 def test_float8_tensor_cores_are_right_on_ragged_sizes(target):
     workload = Workload("large", {"M": 1672, "K": 1296, "N": 1352}, dtype="bfloat16")
     assert calls(shipped("fp8_linear"), workload, "forward", target)[0].source.kernel.has_boxes
-    assert_right(shipped("fp8_linear"), workload, target)
+    assert_right(shipped("fp8_linear"), target, workload=workload)
 
 
 def small(spec, **sizes):
@@ -134,7 +128,7 @@ def test_pairs_on_the_tensor_cores_of_the_cuda_target_are_right(name):
     spec = spec_at(ATTENTION / f"{name}.yaml")
     workload = small(spec, B=1, H=1, T=20, S=70, D=16)
     assert "multiply<" in calls(spec, workload, "training", "cuda")[-1].source.text
-    assert_right(spec, workload, "cuda")
+    assert_right(spec, "cuda", workload=workload)
 
 
 @pytest.mark.parametrize(
@@ -151,7 +145,7 @@ def test_the_cuda_target_stores_a_chunk_of_long_pairs_at_a_time():
     workload = replace(spec.tests["options"], sizes={"T": 20, "D": 40, "V": 270}, dtype="bfloat16")
     with mock.patch.object(cost, "LONGEST_WIDTH", 2), mock.patch.object(chunks, "_FEWEST", 1):
         assert pass_of(bind_workload(spec, workload), "backward").schedule("cuda").fusion.in_chunks
-        assert_right(spec, workload, "cuda")
+        assert_right(spec, "cuda", workload=workload)
 
 
 def test_a_param_that_turns_a_formula_off_is_compiled_in():
@@ -191,4 +185,4 @@ def test_a_template_stores_a_computed_factor_in_its_products_type(tmp_path, dtyp
     more = f"tests: {{a: {{M: 20, K: 32, N: 24, dtype: {dtype}}}}}"
     formula = "y[m, n] = sum(x[m, k] * exp(w[n, k]) for k in K)"
     spec = spec_of(tmp_path, "x: float[M, K]; w: float[N, K]", "y: float[M, N]", formula, more)
-    assert_right(spec, spec.tests["a"], "cuda", Pass.late_program)
+    assert_right(spec, "cuda", Pass.late_program)
