@@ -10,7 +10,6 @@ from codegen.schedule.affine import Affine, can_scan, scan_of
 from codegen.schedule.blocks import Blocks, Setting
 from codegen.schedule.cluster import Recurrence, peak_of
 from codegen.schedule.late import (
-    Late,
     both,
     cdiv,
     either,
@@ -285,7 +284,8 @@ class _Chooser(Blocks):
         subscripts = [at for load in self.cluster.loads for at in load.subscripts if unit in at.free]
         # Where vectors run across the window, a thread takes several positions for each read of the filter.
         is_across = all(at.free.isdisjoint(self.rows) for at in subscripts) and self.profile.vector > 1
-        room: Late = _MOST_WRITTEN_OUT // (5 if is_across else 1)
+        # Triton's time to compile grows with the square of the reads, which a small call would not earn back.
+        room = pick(self.is_small, 9, _MOST_WRITTEN_OUT // (5 if is_across else 1))
         for tap in reversed(self.rows):
             size = most(self.setting.size(tap.extent), 1)
             self.blocks[tap] = pick(size <= room, size, cdiv(size, cdiv(size, room)))

@@ -1974,11 +1974,12 @@ def plan_forward(call):
             BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER = (
                 fill((4 if is_small else 32) * 32 // BLOCK_O_INNER, N, OH2, OW2, cdiv(O_, OG))
             )
-            BLOCK_C = max(CG, 1) if max(CG, 1) <= 12 else cdiv(max(CG, 1), cdiv(max(CG, 1), 12))
-            count = max(12 // BLOCK_C, 1)
-            BLOCK_KW = max(KW, 1) if max(KW, 1) <= count else cdiv(max(KW, 1), cdiv(max(KW, 1), count))
-            count2 = max(count // BLOCK_KW, 1)
-            BLOCK_KH = max(KH, 1) if max(KH, 1) <= count2 else cdiv(max(KH, 1), cdiv(max(KH, 1), count2))
+            count = 9 if is_small else 12
+            BLOCK_C = max(CG, 1) if max(CG, 1) <= count else cdiv(max(CG, 1), cdiv(max(CG, 1), count))
+            count2 = max(count // BLOCK_C, 1)
+            BLOCK_KW = max(KW, 1) if max(KW, 1) <= count2 else cdiv(max(KW, 1), cdiv(max(KW, 1), count2))
+            count3 = max(count2 // BLOCK_KW, 1)
+            BLOCK_KH = max(KH, 1) if max(KH, 1) <= count3 else cdiv(max(KH, 1), cdiv(max(KH, 1), count3))
             call.launch(
                 conv2d_scale_silu_forward_features_sum_channels_last,
                 cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
@@ -1993,11 +1994,12 @@ def plan_forward(call):
         BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW = (
             fill((4 if is_small else 16) * 32, N, cdiv(O_, OG), OG, OH2, OW2)
         )
-        BLOCK_KW = max(KW, 1) if max(KW, 1) <= 64 else cdiv(max(KW, 1), cdiv(max(KW, 1), 64))
-        count = max(64 // BLOCK_KW, 1)
-        BLOCK_KH = max(KH, 1) if max(KH, 1) <= count else cdiv(max(KH, 1), cdiv(max(KH, 1), count))
-        count2 = max(count // BLOCK_KH, 1)
-        BLOCK_C = max(CG, 1) if max(CG, 1) <= count2 else cdiv(max(CG, 1), cdiv(max(CG, 1), count2))
+        count = 9 if is_small else 64
+        BLOCK_KW = max(KW, 1) if max(KW, 1) <= count else cdiv(max(KW, 1), cdiv(max(KW, 1), count))
+        count2 = max(count // BLOCK_KW, 1)
+        BLOCK_KH = max(KH, 1) if max(KH, 1) <= count2 else cdiv(max(KH, 1), cdiv(max(KH, 1), count2))
+        count3 = max(count2 // BLOCK_KH, 1)
+        BLOCK_C = max(CG, 1) if max(CG, 1) <= count3 else cdiv(max(CG, 1), cdiv(max(CG, 1), count3))
         call.launch(
             conv2d_scale_silu_forward_features_sum,
             cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
@@ -2325,15 +2327,16 @@ def plan_backward(call):
                     fill((4 if is_small else 32) * 32 // BLOCK_C2_INNER, N, cdiv(H, stride[0]), stride[0], cdiv(W,
                     stride[1]), stride[1], count3)
                 )
-                BLOCK_O = OG if OG <= 12 else cdiv(OG, cdiv(OG, 12))
-                count4 = max(12 // BLOCK_O, 1)
+                count4 = 9 if is_small else 12
+                BLOCK_O = OG if OG <= count4 else cdiv(OG, cdiv(OG, count4))
+                count5 = max(count4 // BLOCK_O, 1)
                 BLOCK_KW = (
-                    max(count2, 1) if max(count2, 1) <= count4 else cdiv(max(count2, 1), cdiv(max(count2, 1),
-                    count4))
+                    max(count2, 1) if max(count2, 1) <= count5 else cdiv(max(count2, 1), cdiv(max(count2, 1),
+                    count5))
                 )
-                count5 = max(count4 // BLOCK_KW, 1)
+                count6 = max(count5 // BLOCK_KW, 1)
                 BLOCK_KH = (
-                    max(count, 1) if max(count, 1) <= count5 else cdiv(max(count, 1), cdiv(max(count, 1), count5))
+                    max(count, 1) if max(count, 1) <= count6 else cdiv(max(count, 1), cdiv(max(count, 1), count6))
                 )
                 part27 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
                 call.launch(
@@ -2370,16 +2373,18 @@ def plan_backward(call):
                     fill((4 if is_small else 16) * 32, N, count, max(CG, 1), cdiv(H, stride[0]), stride[0], cdiv(W,
                     stride[1]), stride[1])
                 )
+                count4 = 9 if is_small else 64
                 BLOCK_KW = (
-                    max(count3, 1) if max(count3, 1) <= 64 else cdiv(max(count3, 1), cdiv(max(count3, 1), 64))
-                )
-                count4 = max(64 // BLOCK_KW, 1)
-                BLOCK_KH = (
-                    max(count2, 1) if max(count2, 1) <= count4 else cdiv(max(count2, 1), cdiv(max(count2, 1),
+                    max(count3, 1) if max(count3, 1) <= count4 else cdiv(max(count3, 1), cdiv(max(count3, 1),
                     count4))
                 )
-                count5 = max(count4 // BLOCK_KH, 1)
-                BLOCK_O = OG if OG <= count5 else cdiv(OG, cdiv(OG, count5))
+                count5 = max(count4 // BLOCK_KW, 1)
+                BLOCK_KH = (
+                    max(count2, 1) if max(count2, 1) <= count5 else cdiv(max(count2, 1), cdiv(max(count2, 1),
+                    count5))
+                )
+                count6 = max(count5 // BLOCK_KH, 1)
+                BLOCK_O = OG if OG <= count6 else cdiv(OG, cdiv(OG, count6))
                 part31 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
                 call.launch(
                     conv2d_scale_silu_backward_d_x_sum, part31 * cdiv(stride[1], BLOCK_W_INNER),
@@ -3338,7 +3343,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "9f1049b803fc",
+    "9dc0878a7d11",
     Planner(check_params, bind),
     name="conv2d_scale_silu_7240b627a78c",
     inputs=("x", "weight", "scale", "shift"),

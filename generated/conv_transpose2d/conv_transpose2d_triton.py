@@ -1366,11 +1366,14 @@ def plan_forward(call):
                 fill((4 if is_small else 16) * 32, N, O_, cdiv(OH, stride[0]), stride[0], cdiv(OW, stride[1]),
                 stride[1])
             )
-            BLOCK_KW = max(count2, 1) if max(count2, 1) <= 64 else cdiv(max(count2, 1), cdiv(max(count2, 1), 64))
-            count3 = max(64 // BLOCK_KW, 1)
-            BLOCK_KH = max(count, 1) if max(count, 1) <= count3 else cdiv(max(count, 1), cdiv(max(count, 1), count3))
-            count4 = max(count3 // BLOCK_KH, 1)
-            BLOCK_C = max(C, 1) if max(C, 1) <= count4 else cdiv(max(C, 1), cdiv(max(C, 1), count4))
+            count3 = 9 if is_small else 64
+            BLOCK_KW = (
+                max(count2, 1) if max(count2, 1) <= count3 else cdiv(max(count2, 1), cdiv(max(count2, 1), count3))
+            )
+            count4 = max(count3 // BLOCK_KW, 1)
+            BLOCK_KH = max(count, 1) if max(count, 1) <= count4 else cdiv(max(count, 1), cdiv(max(count, 1), count4))
+            count5 = max(count4 // BLOCK_KH, 1)
+            BLOCK_C = max(C, 1) if max(C, 1) <= count5 else cdiv(max(C, 1), cdiv(max(C, 1), count5))
             call.launch(
                 conv_transpose2d_forward_y_sum,
                 cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(cdiv(OH, stride[0]), BLOCK_OH_OUTER) * cdiv(stride[0], BLOCK_OH_INNER) * cdiv(cdiv(OW, stride[1]), BLOCK_OW_OUTER) * cdiv(stride[1], BLOCK_OW_INNER),
@@ -1559,11 +1562,12 @@ def plan_backward(call):
         elif not (call.wide == "float32" and ((C >= 16 and KH * KW * O_ >= 16) or (KH * KW * O_ >= 256 and C > 1))):
             is_small = N * O_ * C * H * KH * W * KW < 1048576
             BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W = fill((4 if is_small else 16) * 32, N, C, H, W)
-            BLOCK_KW = max(KW, 1) if max(KW, 1) <= 64 else cdiv(max(KW, 1), cdiv(max(KW, 1), 64))
-            count = max(64 // BLOCK_KW, 1)
-            BLOCK_KH = max(KH, 1) if max(KH, 1) <= count else cdiv(max(KH, 1), cdiv(max(KH, 1), count))
-            count2 = max(count // BLOCK_KH, 1)
-            BLOCK_O = max(O_, 1) if max(O_, 1) <= count2 else cdiv(max(O_, 1), cdiv(max(O_, 1), count2))
+            count = 9 if is_small else 64
+            BLOCK_KW = max(KW, 1) if max(KW, 1) <= count else cdiv(max(KW, 1), cdiv(max(KW, 1), count))
+            count2 = max(count // BLOCK_KW, 1)
+            BLOCK_KH = max(KH, 1) if max(KH, 1) <= count2 else cdiv(max(KH, 1), cdiv(max(KH, 1), count2))
+            count3 = max(count2 // BLOCK_KH, 1)
+            BLOCK_O = max(O_, 1) if max(O_, 1) <= count3 else cdiv(max(O_, 1), cdiv(max(O_, 1), count3))
             call.launch(
                 conv_transpose2d_backward_d_x_sum,
                 cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W), "weight d_y d_x", H, N,
@@ -2388,7 +2392,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "319bb8d071bf",
+    "27bd6cbd80f0",
     Planner(check_params, bind),
     name="conv_transpose2d_cd10ca7f7a41",
     inputs=("x", "weight", "bias"),

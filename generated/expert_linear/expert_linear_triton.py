@@ -40,6 +40,14 @@ def truncate(x):
 
 
 @triton.jit
+def unmoved(tile, WANTED: tl.constexpr = True):
+    """Triton would move a factor's change of layout up to a bool, and then fail. It moves nothing past a sum."""
+    if WANTED:
+        tile = tl.sum(tile[:, :, None], 2)
+    return tile
+
+
+@triton.jit
 def as_factor(tile, dtype: tl.constexpr):
     """Triton cannot multiply float64 tiles that it traces back to narrower reads. It traces nothing past a sum."""
     if dtype == tl.float64:
@@ -98,7 +106,7 @@ def expert_linear_forward_wide(
             within_edge = k_edge[None, :] < k_bound[:, None]
             is_read_edge = tl.max((within_edge & t_inside[:, None]).to(tl.int32), 0)
             weight_edge = tl.load(weight_ptr + (choice * weight_stride_0 + n[None, :] * weight_stride_1 + k_edge[:, None] * weight_stride_2), mask=n_inside[None, :] & k_inside_edge[:, None], other=0).to(real)
-            y = tl.dot(as_factor(tl.where(within_edge, x_edge, 0.0), FLOAT), as_factor(tl.where(is_read_edge[:, None] != 0, weight_edge, 0.0), FLOAT), y, input_precision="bf16x6", out_dtype=real)
+            y = tl.dot(as_factor(tl.where(within_edge, x_edge, 0.0), FLOAT), as_factor(unmoved(tl.where(is_read_edge[:, None] != 0, weight_edge, 0.0)), FLOAT), y, input_precision="bf16x6", out_dtype=real)
     if parts > 1:
         tl.store(y_sum_parts_ptr + (part * (N * T) + t[:, None] * N + n[None, :]), y, mask=t_inside[:, None] & n_inside[None, :])
     else:
@@ -214,7 +222,7 @@ def expert_linear_backward_d_x_sum_wide(
             within_edge = n_edge[None, :] < n_bound[:, None]
             is_read_edge = tl.max((within_edge & t_inside[:, None]).to(tl.int32), 0)
             weight_edge = tl.load(weight_ptr + (choice * weight_stride_0 + n_edge[:, None] * weight_stride_1 + k[None, :] * weight_stride_2), mask=k_inside[None, :] & n_inside_edge[:, None], other=0).to(real)
-            d_x_sum = tl.dot(as_factor(tl.where(within_edge, d_y_edge, 0.0), FLOAT), as_factor(tl.where(is_read_edge[:, None] != 0, weight_edge, 0.0), FLOAT), d_x_sum, input_precision="bf16x6", out_dtype=real)
+            d_x_sum = tl.dot(as_factor(tl.where(within_edge, d_y_edge, 0.0), FLOAT), as_factor(unmoved(tl.where(is_read_edge[:, None] != 0, weight_edge, 0.0)), FLOAT), d_x_sum, input_precision="bf16x6", out_dtype=real)
     if parts > 1:
         tl.store(d_x_sum_parts_ptr + (part * (K * T) + t[:, None] * K + k[None, :]), d_x_sum, mask=t_inside[:, None] & k_inside[None, :])
     else:
@@ -1304,7 +1312,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Atomics(
-    "1449e865d63f",
+    "4cfdb9ff38e5",
     Planner(check_params, bind),
     name="expert_linear_a7b35fe96915",
     inputs=("x", "weight", "expert"),

@@ -51,9 +51,13 @@ def store_in_order(pointers, value, mask):
 @triton.jit
 def repeated(tile, TIMES: tl.constexpr):
     """Each column so many times in a row, which is a power of two."""
-    for doubling in tl.static_range(10):
-        if TIMES >> doubling > 1:
-            tile = tl.interleave(tile, tile)
+    if tile.shape[1] * TIMES < 32:  # after an interleave, Triton 3.6 multiplies so narrow a factor wrongly
+        copies = tile[:, :, None].broadcast_to(tile.shape[0], tile.shape[1], TIMES)
+        tile = copies.reshape(tile.shape[0], tile.shape[1] * TIMES)
+    else:
+        for doubling in tl.static_range(10):
+            if TIMES >> doubling > 1:
+                tile = tl.interleave(tile, tile)
     return tile
 
 
@@ -1127,7 +1131,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted)(
-    "7b471321220a",
+    "096b8c2c93ca",
     Planner(check_params, bind),
     name="int4_linear_1ff70d701f26",
     inputs=("x", "packed", "scale", "zero"),

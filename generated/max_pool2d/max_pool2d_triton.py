@@ -538,9 +538,10 @@ def plan_forward(call):
         BLOCK_C = fit(C, vector * 16)
         elements = (4 if is_small else 64) * 32 // BLOCK_C
         BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements, N, OH, OW)
-        BLOCK_J = window if window <= 12 else cdiv(window, cdiv(window, 12))
-        count = max(12 // BLOCK_J, 1)
-        BLOCK_I = window if window <= count else cdiv(window, cdiv(window, count))
+        count = 9 if is_small else 12
+        BLOCK_J = window if window <= count else cdiv(window, cdiv(window, count))
+        count2 = max(count // BLOCK_J, 1)
+        BLOCK_I = window if window <= count2 else cdiv(window, cdiv(window, count2))
         if window <= BLOCK_I and window <= BLOCK_J:
             call.launch(
                 max_pool2d_forward_channels_last,
@@ -560,12 +561,14 @@ def plan_forward(call):
                 window, VECTOR, INDEX, call.wide,
             )
     else:
-        BLOCK_J = window
-        is_small = N * C * OH * BLOCK_J * OW * BLOCK_J < 1048576
+        is_small = N * C * OH * window * OW * window < 1048576
         warps = 4
         BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW = fill((4 if is_small else 16) * 32, N, C, OH, OW)
         STAGES = 1
-        BLOCK_I = BLOCK_J if BLOCK_J <= 64 // BLOCK_J else cdiv(BLOCK_J, cdiv(BLOCK_J, 64 // BLOCK_J))
+        count = 9 if is_small else 64
+        BLOCK_J = window if window <= count else cdiv(window, cdiv(window, count))
+        count2 = max(count // BLOCK_J, 1)
+        BLOCK_I = window if window <= count2 else cdiv(window, cdiv(window, count2))
         if found := tuned(TUNED_FORWARD, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
             BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, warps, STAGES = found
         if window <= BLOCK_I and window <= BLOCK_J:
@@ -597,9 +600,10 @@ def plan_inference(call):
         BLOCK_C = fit(C, vector * 16)
         elements = (4 if is_small else 64) * 32 // BLOCK_C
         BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements, N, OH, OW)
-        BLOCK_J = window if window <= 12 else cdiv(window, cdiv(window, 12))
-        count = max(12 // BLOCK_J, 1)
-        BLOCK_I = window if window <= count else cdiv(window, cdiv(window, count))
+        count = 9 if is_small else 12
+        BLOCK_J = window if window <= count else cdiv(window, cdiv(window, count))
+        count2 = max(count // BLOCK_J, 1)
+        BLOCK_I = window if window <= count2 else cdiv(window, cdiv(window, count2))
         call.launch(
             max_pool2d_inference_channels_last,
             cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y", C, H, N, OH, OW, W,
@@ -608,12 +612,14 @@ def plan_inference(call):
             INDEX, call.wide,
         )
     else:
-        BLOCK_J = window
-        is_small = N * C * OH * BLOCK_J * OW * BLOCK_J < 1048576
+        is_small = N * C * OH * window * OW * window < 1048576
         warps = 4
         BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW = fill((4 if is_small else 16) * 32, N, C, OH, OW)
         STAGES = 1
-        BLOCK_I = BLOCK_J if BLOCK_J <= 64 // BLOCK_J else cdiv(BLOCK_J, cdiv(BLOCK_J, 64 // BLOCK_J))
+        count = 9 if is_small else 64
+        BLOCK_J = window if window <= count else cdiv(window, cdiv(window, count))
+        count2 = max(count // BLOCK_J, 1)
+        BLOCK_I = window if window <= count2 else cdiv(window, cdiv(window, count2))
         if found := tuned(TUNED_INFERENCE, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
             BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, warps, STAGES = found
         call.launch(
@@ -644,9 +650,10 @@ def plan_backward(call):
         BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = (
             fill(elements, N, cdiv(H, stride), stride, cdiv(W, stride), stride)
         )
-        BLOCK_J = max(count, 1) if max(count, 1) <= 12 else cdiv(max(count, 1), cdiv(max(count, 1), 12))
-        count2 = max(12 // BLOCK_J, 1)
-        BLOCK_I = max(count, 1) if max(count, 1) <= count2 else cdiv(max(count, 1), cdiv(max(count, 1), count2))
+        count2 = 9 if is_small else 12
+        BLOCK_J = max(count, 1) if max(count, 1) <= count2 else cdiv(max(count, 1), cdiv(max(count, 1), count2))
+        count3 = max(count2 // BLOCK_J, 1)
+        BLOCK_I = max(count, 1) if max(count, 1) <= count3 else cdiv(max(count, 1), cdiv(max(count, 1), count3))
         call.launch(
             max_pool2d_backward_channels_last,
             cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(H, stride), BLOCK_H_OUTER) * cdiv(stride, BLOCK_H_INNER) * cdiv(cdiv(W, stride), BLOCK_W_OUTER) * cdiv(stride, BLOCK_W_INNER),
@@ -666,9 +673,10 @@ def plan_backward(call):
         BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER = (
             fill((4 if is_small else 32) * 32 // BLOCK_W_INNER, N, C, cdiv(H, stride), stride, cdiv(W, stride))
         )
-        BLOCK_J = max(count, 1) if max(count, 1) <= 12 else cdiv(max(count, 1), cdiv(max(count, 1), 12))
-        count2 = max(12 // BLOCK_J, 1)
-        BLOCK_I = max(count, 1) if max(count, 1) <= count2 else cdiv(max(count, 1), cdiv(max(count, 1), count2))
+        count2 = 9 if is_small else 12
+        BLOCK_J = max(count, 1) if max(count, 1) <= count2 else cdiv(max(count, 1), cdiv(max(count, 1), count2))
+        count3 = max(count2 // BLOCK_J, 1)
+        BLOCK_I = max(count, 1) if max(count, 1) <= count3 else cdiv(max(count, 1), cdiv(max(count, 1), count3))
         if found := tuned(TUNED_BACKWARD, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
             BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_J, BLOCK_W_INNER, warps, STAGES = found
         call.launch(
@@ -1112,7 +1120,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "6bcf1d575609",
+    "316f238b4ef1",
     Planner(check_params, bind),
     name="max_pool2d_a7970b29637e",
     inputs=("x",),

@@ -604,8 +604,10 @@ def plan_forward(call):
             bit_length(max((E + 4095) // 4096, 1) - 1), BLOCK_K, BLOCK_N, expert_order.strides[0],
             expert_order.strides[1], expert.strides[0], expert.strides[1], top, VECTOR, INDEX, call.wide,
         )
-        BLOCK_N = (4 if N * top < 1048576 else 16) * 32
-        BLOCK_J = top if top <= 64 else cdiv(top, cdiv(top, 64))
+        is_small = N * top < 1048576
+        BLOCK_N = (4 if is_small else 16) * 32
+        count = 9 if is_small else 64
+        BLOCK_J = top if top <= count else cdiv(top, cdiv(top, count))
         if top <= BLOCK_J:
             call.launch(
                 top_k_router_forward_weight_max, cdiv(N, BLOCK_N), "logits weight expert_order weight_max weight_sum",
@@ -698,8 +700,10 @@ def plan_backward(call):
         "N top E logits weight_max weight_sum d_weight expert_order d_logits"
     ]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
-    BLOCK_N = (4 if N * top < 1048576 else 16) * 32
-    BLOCK_K = top if top <= 64 else cdiv(top, cdiv(top, 64))
+    is_small = N * top < 1048576
+    BLOCK_N = (4 if is_small else 16) * 32
+    count = 9 if is_small else 64
+    BLOCK_K = top if top <= count else cdiv(top, cdiv(top, count))
     call.allocate("d_weight_sum_sum", N, call.wide)
     call.launch(
         top_k_router_backward_d_weight_sum_sum, cdiv(N, BLOCK_N),
@@ -1167,7 +1171,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "84710e42afd8",
+    "e96003dd1d47",
     Planner(check_params, bind),
     name="top_k_router_1f3e5658452a",
     inputs=("logits",),

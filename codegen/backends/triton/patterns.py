@@ -1,7 +1,7 @@
 """Patterns in a kernel's statements that Triton wants written in a way of their own."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from codegen.ir.nodes import TRUE, Apply, Expr, Type
 from codegen.ir.walk import find
@@ -40,8 +40,8 @@ def _mentioned(expr: Expr) -> list[Apply]:
     return [expr, *(node for arg in expr.args for node in _mentioned(arg))] if isinstance(expr, Apply) else []
 
 
-def has_a_test_of_data(factor: Expr, kernel: Kernel) -> bool:
-    """Whether it selects by a whole tile of bools or integers that was read from memory."""
+def tests_of(factor: Expr, kernel: Kernel) -> Iterator[Read | Collapse]:
+    """What it selects by: whole tiles of bools or integers that were read from memory, and results of reductions."""
     used, tested = set[Var](), set[Var]()
 
     def follow(value: Expr, is_tested: bool) -> None:
@@ -53,11 +53,5 @@ def has_a_test_of_data(factor: Expr, kernel: Kernel) -> bool:
     for each in reversed(list(statements(kernel.body))):
         if isinstance(each, Let) and each.var in used:
             follow(each.value, each.var in tested)
-        elif (
-            isinstance(each, Read)
-            and each.var in tested
-            and each.var.type != Type.FLOAT
-            and each.var.axes >= factor.free
-        ):
-            return True
-    return False
+        elif isinstance(each, Read | Collapse) and each.var in tested and each.var.type != Type.FLOAT:
+            yield from [each] if isinstance(each, Collapse) or each.var.axes >= factor.free else []

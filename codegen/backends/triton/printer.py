@@ -8,7 +8,7 @@ from dataclasses import replace
 from codegen.backends.source import KernelSource
 from codegen.backends.spelling import ATOM, WIDTH, indent, wrapped
 from codegen.backends.triton.boxes import as_box, as_tile, described, listed
-from codegen.backends.triton.patterns import has_a_test_of_data, serve_without_a_type, sums_at_once
+from codegen.backends.triton.patterns import serve_without_a_type, sums_at_once, tests_of
 from codegen.backends.triton.values import ValuePrinter
 from codegen.ir import facts
 from codegen.ir.dtypes import FLOAT8S, HALVES
@@ -281,9 +281,7 @@ class TritonPrinter(ValuePrinter):
                 if value.free == set(axes)
                 else f"({self._filled(frozenset(axes), value, self.real)})"
             )
-            if has_a_test_of_data(value, self.kernel):
-                # Triton would move the change of layout up to that bool, and then fail. It moves nothing past a sum.
-                text = f"tl.sum(({text})[:, :, None], 2)"
+            text = self._unmoved(text, value)
             if may_be_double:
                 text = f"as_factor({text}, {'tl.float64' if types.dtype else dtype})"
             elif not is_ready:
@@ -295,6 +293,15 @@ class TritonPrinter(ValuePrinter):
         option = f", input_precision={precision}" * (types.dtype not in HALVES)
         option += f", out_dtype={self.real}" * (self.kernel.real != "float32")
         return f"tl.dot({', '.join([*factors, *onto])}{option})"
+
+    def _unmoved(self, text: str, factor: Expr) -> str:
+        """A chain of 16-bit products needs this only under a tile of bools from memory."""
+        assert self.kernel.factors
+        tests, dtype = [*tests_of(factor, self.kernel)], self.kernel.factors.dtype
+        is_chain = any(isinstance(each, Dot) and each.onto is None for each in statements(self.kernel.body))
+        if any(isinstance(each, Read) or not is_chain for each in tests) or (tests and dtype not in (*HALVES, None)):
+            return f"unmoved({text})"
+        return f"unmoved({text}, {self.name(FLOAT)}.primitive_bitwidth > 16)" if tests and dtype is None else text
 
     def _range(self, loop: Loop) -> str:
         if loop.written_out:
