@@ -52,8 +52,8 @@ def test_every_shipped_spec_passes_every_case(tmp_path):
 SLOW_TO_COMPILE = {"attention", "conv2d_scale_silu", "detection_loss", "group_norm_silu", "linear", "resize_bilinear"}
 SLOW_TO_COMPILE |= {"conv3d", "conv_transpose2d", "ctc_loss", "expert_linear", "gated_linear", "linear_cross_entropy"}
 SLOW_TO_COMPILE |= {"selective_scan", "yolo_loss"}
-# Between them: an update in place, a gathered read, random draws and atomics. Other tests have windows and products.
-ALWAYS_COMPILED = {"adam", "cross_entropy", "dropout_add", "embedding_bag"}
+# An update in place, a gathered read, random draws, atomics and a filter. Other tests have windows and products.
+ALWAYS_COMPILED = {"adam", "cross_entropy", "dropout_add", "embedding_bag", "expert_linear"}
 COMPILERS = {("sm_90", "triton"), ("gfx942", "triton"), ("sm_90", "cuda")}
 
 
