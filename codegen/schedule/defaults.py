@@ -284,8 +284,9 @@ class _Chooser(Blocks):
         subscripts = [at for load in self.cluster.loads for at in load.subscripts if unit in at.free]
         # Where vectors run across the window, a thread takes several positions for each read of the filter.
         is_across = all(at.free.isdisjoint(self.rows) for at in subscripts) and self.profile.vector > 1
-        # Triton's time to compile grows with the square of the reads, which a small call would not earn back.
-        room = pick(self.is_small, 9, _MOST_WRITTEN_OUT // (5 if is_across else 1))
+        # Triton's time to compile grows with the square of the reads, which a tiny call would not earn back.
+        is_tiny = both(self.is_small, times(*(self.setting.size(index.extent) for index in self.profile.axes)) < 2**19)
+        room = pick(is_tiny, 9, _MOST_WRITTEN_OUT // (5 if is_across else 1))
         for tap in reversed(self.rows):
             size = most(self.setting.size(tap.extent), 1)
             self.blocks[tap] = pick(size <= room, size, cdiv(size, cdiv(size, room)))

@@ -1968,18 +1968,19 @@ def plan_forward(call):
     elif call.layout == 1:
         if not (call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))):
             VECTOR = math.gcd(8, O_, OG, features_sum.strides[0], features_sum.strides[2], features_sum.strides[3])
-            is_small = N * OH2 * KH * OW2 * KW * cdiv(O_, OG) * CG * OG < 1048576
+            count = N * OH2 * KH * OW2 * KW * cdiv(O_, OG) * CG * OG
+            is_small = count < 1048576
             vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
             BLOCK_O_INNER = fit(OG, vector * 16)
             BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER = (
                 fill((4 if is_small else 32) * 32 // BLOCK_O_INNER, N, OH2, OW2, cdiv(O_, OG))
             )
-            count = 9 if is_small else 12
-            BLOCK_C = max(CG, 1) if max(CG, 1) <= count else cdiv(max(CG, 1), cdiv(max(CG, 1), count))
-            count2 = max(count // BLOCK_C, 1)
-            BLOCK_KW = max(KW, 1) if max(KW, 1) <= count2 else cdiv(max(KW, 1), cdiv(max(KW, 1), count2))
-            count3 = max(count2 // BLOCK_KW, 1)
-            BLOCK_KH = max(KH, 1) if max(KH, 1) <= count3 else cdiv(max(KH, 1), cdiv(max(KH, 1), count3))
+            count2 = 9 if is_small and count < 524288 else 12
+            BLOCK_C = max(CG, 1) if max(CG, 1) <= count2 else cdiv(max(CG, 1), cdiv(max(CG, 1), count2))
+            count3 = max(count2 // BLOCK_C, 1)
+            BLOCK_KW = max(KW, 1) if max(KW, 1) <= count3 else cdiv(max(KW, 1), cdiv(max(KW, 1), count3))
+            count4 = max(count3 // BLOCK_KW, 1)
+            BLOCK_KH = max(KH, 1) if max(KH, 1) <= count4 else cdiv(max(KH, 1), cdiv(max(KH, 1), count4))
             call.launch(
                 conv2d_scale_silu_forward_features_sum_channels_last,
                 cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
@@ -1990,16 +1991,17 @@ def plan_forward(call):
                 x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX, call.wide,
             )
     elif not (call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))):
-        is_small = N * cdiv(O_, OG) * CG * OG * OH2 * KH * OW2 * KW < 1048576
+        count = N * cdiv(O_, OG) * CG * OG * OH2 * KH * OW2 * KW
+        is_small = count < 1048576
         BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW = (
             fill((4 if is_small else 16) * 32, N, cdiv(O_, OG), OG, OH2, OW2)
         )
-        count = 9 if is_small else 64
-        BLOCK_KW = max(KW, 1) if max(KW, 1) <= count else cdiv(max(KW, 1), cdiv(max(KW, 1), count))
-        count2 = max(count // BLOCK_KW, 1)
-        BLOCK_KH = max(KH, 1) if max(KH, 1) <= count2 else cdiv(max(KH, 1), cdiv(max(KH, 1), count2))
-        count3 = max(count2 // BLOCK_KH, 1)
-        BLOCK_C = max(CG, 1) if max(CG, 1) <= count3 else cdiv(max(CG, 1), cdiv(max(CG, 1), count3))
+        count2 = 9 if is_small and count < 524288 else 64
+        BLOCK_KW = max(KW, 1) if max(KW, 1) <= count2 else cdiv(max(KW, 1), cdiv(max(KW, 1), count2))
+        count3 = max(count2 // BLOCK_KW, 1)
+        BLOCK_KH = max(KH, 1) if max(KH, 1) <= count3 else cdiv(max(KH, 1), cdiv(max(KH, 1), count3))
+        count4 = max(count3 // BLOCK_KH, 1)
+        BLOCK_C = max(CG, 1) if max(CG, 1) <= count4 else cdiv(max(CG, 1), cdiv(max(CG, 1), count4))
         call.launch(
             conv2d_scale_silu_forward_features_sum,
             cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
@@ -2317,26 +2319,27 @@ def plan_backward(call):
                     cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1])
                 )
                 count3 = cdiv(C, max(CG, 1))
-                is_small = (
+                count4 = (
                     N * cdiv(H, stride[0]) * count * stride[0] * cdiv(W, stride[1]) * count2 * stride[1] * count3 *
-                    OG * max(CG, 1) < 1048576
+                    OG * max(CG, 1)
                 )
+                is_small = count4 < 1048576
                 vector = min(VECTOR, 16 // itemsize(d_x)) if d_x.strides[1] == 1 else 1
                 BLOCK_C2_INNER = fit(max(CG, 1), vector * 16)
                 BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER = (
                     fill((4 if is_small else 32) * 32 // BLOCK_C2_INNER, N, cdiv(H, stride[0]), stride[0], cdiv(W,
                     stride[1]), stride[1], count3)
                 )
-                count4 = 9 if is_small else 12
-                BLOCK_O = OG if OG <= count4 else cdiv(OG, cdiv(OG, count4))
-                count5 = max(count4 // BLOCK_O, 1)
+                count5 = 9 if is_small and count4 < 524288 else 12
+                BLOCK_O = OG if OG <= count5 else cdiv(OG, cdiv(OG, count5))
+                count6 = max(count5 // BLOCK_O, 1)
                 BLOCK_KW = (
-                    max(count2, 1) if max(count2, 1) <= count5 else cdiv(max(count2, 1), cdiv(max(count2, 1),
-                    count5))
+                    max(count2, 1) if max(count2, 1) <= count6 else cdiv(max(count2, 1), cdiv(max(count2, 1),
+                    count6))
                 )
-                count6 = max(count5 // BLOCK_KW, 1)
+                count7 = max(count6 // BLOCK_KW, 1)
                 BLOCK_KH = (
-                    max(count, 1) if max(count, 1) <= count6 else cdiv(max(count, 1), cdiv(max(count, 1), count6))
+                    max(count, 1) if max(count, 1) <= count7 else cdiv(max(count, 1), cdiv(max(count, 1), count7))
                 )
                 part27 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
                 call.launch(
@@ -2365,26 +2368,27 @@ def plan_backward(call):
                 count3 = (
                     cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1])
                 )
-                is_small = (
+                count4 = (
                     N * count * OG * max(CG, 1) * cdiv(H, stride[0]) * count2 * stride[0] * cdiv(W, stride[1]) *
-                    count3 * stride[1] < 1048576
+                    count3 * stride[1]
                 )
+                is_small = count4 < 1048576
                 BLOCK_N, BLOCK_C2_OUTER, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = (
                     fill((4 if is_small else 16) * 32, N, count, max(CG, 1), cdiv(H, stride[0]), stride[0], cdiv(W,
                     stride[1]), stride[1])
                 )
-                count4 = 9 if is_small else 64
+                count5 = 9 if is_small and count4 < 524288 else 64
                 BLOCK_KW = (
-                    max(count3, 1) if max(count3, 1) <= count4 else cdiv(max(count3, 1), cdiv(max(count3, 1),
-                    count4))
-                )
-                count5 = max(count4 // BLOCK_KW, 1)
-                BLOCK_KH = (
-                    max(count2, 1) if max(count2, 1) <= count5 else cdiv(max(count2, 1), cdiv(max(count2, 1),
+                    max(count3, 1) if max(count3, 1) <= count5 else cdiv(max(count3, 1), cdiv(max(count3, 1),
                     count5))
                 )
-                count6 = max(count5 // BLOCK_KH, 1)
-                BLOCK_O = OG if OG <= count6 else cdiv(OG, cdiv(OG, count6))
+                count6 = max(count5 // BLOCK_KW, 1)
+                BLOCK_KH = (
+                    max(count2, 1) if max(count2, 1) <= count6 else cdiv(max(count2, 1), cdiv(max(count2, 1),
+                    count6))
+                )
+                count7 = max(count6 // BLOCK_KH, 1)
+                BLOCK_O = OG if OG <= count7 else cdiv(OG, cdiv(OG, count7))
                 part31 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
                 call.launch(
                     conv2d_scale_silu_backward_d_x_sum, part31 * cdiv(stride[1], BLOCK_W_INNER),
@@ -3343,7 +3347,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "9dc0878a7d11",
+    "7adc468a2d02",
     Planner(check_params, bind),
     name="conv2d_scale_silu_7240b627a78c",
     inputs=("x", "weight", "scale", "shift"),

@@ -1336,16 +1336,17 @@ def plan_forward(call):
         not (call.wide == "float32" and ((O_ >= 16 and C * KD * KH * KW >= 16) or (C * KD * KH * KW >= 256 and O_ >
         1)))
     ):
-        is_small = N * C * O_ * OD * KD * OH * KH * OW * KW < 1048576
+        count = N * C * O_ * OD * KD * OH * KH * OW * KW
+        is_small = count < 1048576
         BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW = fill((4 if is_small else 16) * 32, N, O_, OD, OH, OW)
-        count = 9 if is_small else 64
-        BLOCK_KW = max(KW, 1) if max(KW, 1) <= count else cdiv(max(KW, 1), cdiv(max(KW, 1), count))
-        count2 = max(count // BLOCK_KW, 1)
-        BLOCK_KH = max(KH, 1) if max(KH, 1) <= count2 else cdiv(max(KH, 1), cdiv(max(KH, 1), count2))
-        count3 = max(count2 // BLOCK_KH, 1)
-        BLOCK_KD = max(KD, 1) if max(KD, 1) <= count3 else cdiv(max(KD, 1), cdiv(max(KD, 1), count3))
-        count4 = max(count3 // BLOCK_KD, 1)
-        BLOCK_C = max(C, 1) if max(C, 1) <= count4 else cdiv(max(C, 1), cdiv(max(C, 1), count4))
+        count2 = 9 if is_small and count < 524288 else 64
+        BLOCK_KW = max(KW, 1) if max(KW, 1) <= count2 else cdiv(max(KW, 1), cdiv(max(KW, 1), count2))
+        count3 = max(count2 // BLOCK_KW, 1)
+        BLOCK_KH = max(KH, 1) if max(KH, 1) <= count3 else cdiv(max(KH, 1), cdiv(max(KH, 1), count3))
+        count4 = max(count3 // BLOCK_KH, 1)
+        BLOCK_KD = max(KD, 1) if max(KD, 1) <= count4 else cdiv(max(KD, 1), cdiv(max(KD, 1), count4))
+        count5 = max(count4 // BLOCK_KD, 1)
+        BLOCK_C = max(C, 1) if max(C, 1) <= count5 else cdiv(max(C, 1), cdiv(max(C, 1), count5))
         call.launch(
             conv3d_forward_y_sum,
             cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
@@ -1607,28 +1608,29 @@ def plan_backward(call):
                 count = cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0])
                 count2 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
                 count3 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2])
-                is_small = (
+                count4 = (
                     N * O_ * C * cdiv(D, stride[0]) * count * stride[0] * cdiv(H, stride[1]) * count2 * stride[1] *
-                    cdiv(W, stride[2]) * count3 * stride[2] < 1048576
+                    cdiv(W, stride[2]) * count3 * stride[2]
                 )
+                is_small = count4 < 1048576
                 BLOCK_N, BLOCK_C, BLOCK_D_OUTER, BLOCK_D_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = (
                     fill((4 if is_small else 16) * 32, N, C, cdiv(D, stride[0]), stride[0], cdiv(H, stride[1]),
                     stride[1], cdiv(W, stride[2]), stride[2])
                 )
-                count4 = 9 if is_small else 64
+                count5 = 9 if is_small and count4 < 524288 else 64
                 BLOCK_KW = (
-                    max(count3, 1) if max(count3, 1) <= count4 else cdiv(max(count3, 1), cdiv(max(count3, 1), count4))
+                    max(count3, 1) if max(count3, 1) <= count5 else cdiv(max(count3, 1), cdiv(max(count3, 1), count5))
                 )
-                count5 = max(count4 // BLOCK_KW, 1)
+                count6 = max(count5 // BLOCK_KW, 1)
                 BLOCK_KH = (
-                    max(count2, 1) if max(count2, 1) <= count5 else cdiv(max(count2, 1), cdiv(max(count2, 1), count5))
+                    max(count2, 1) if max(count2, 1) <= count6 else cdiv(max(count2, 1), cdiv(max(count2, 1), count6))
                 )
-                count6 = max(count5 // BLOCK_KH, 1)
+                count7 = max(count6 // BLOCK_KH, 1)
                 BLOCK_KD = (
-                    max(count, 1) if max(count, 1) <= count6 else cdiv(max(count, 1), cdiv(max(count, 1), count6))
+                    max(count, 1) if max(count, 1) <= count7 else cdiv(max(count, 1), cdiv(max(count, 1), count7))
                 )
-                count7 = max(count6 // BLOCK_KD, 1)
-                BLOCK_O = max(O_, 1) if max(O_, 1) <= count7 else cdiv(max(O_, 1), cdiv(max(O_, 1), count7))
+                count8 = max(count7 // BLOCK_KD, 1)
+                BLOCK_O = max(O_, 1) if max(O_, 1) <= count8 else cdiv(max(O_, 1), cdiv(max(O_, 1), count8))
                 part43 = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(D, stride[0]), BLOCK_D_OUTER) * cdiv(stride[0], BLOCK_D_INNER) * cdiv(cdiv(H, stride[1]), BLOCK_H_OUTER) * cdiv(stride[1], BLOCK_H_INNER) * cdiv(cdiv(W, stride[2]), BLOCK_W_OUTER)
                 call.launch(
                     conv3d_backward_d_x_sum, part43 * cdiv(stride[2], BLOCK_W_INNER), "weight d_y d_x", D, H, N, OD, OH,
@@ -2385,7 +2387,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "07cd1f7abed5",
+    "579b46806478",
     Planner(check_params, bind),
     name="conv3d_1f6a2d4f0637",
     inputs=("x", "weight", "bias"),

@@ -1358,22 +1358,20 @@ def plan_forward(call):
         ):
             count = cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0])
             count2 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1])
-            is_small = (
-                N * C * O_ * cdiv(OH, stride[0]) * count * stride[0] * cdiv(OW, stride[1]) * count2 * stride[1] <
-                1048576
-            )
+            count3 = N * C * O_ * cdiv(OH, stride[0]) * count * stride[0] * cdiv(OW, stride[1]) * count2 * stride[1]
+            is_small = count3 < 1048576
             BLOCK_N, BLOCK_O, BLOCK_OH_OUTER, BLOCK_OH_INNER, BLOCK_OW_OUTER, BLOCK_OW_INNER = (
                 fill((4 if is_small else 16) * 32, N, O_, cdiv(OH, stride[0]), stride[0], cdiv(OW, stride[1]),
                 stride[1])
             )
-            count3 = 9 if is_small else 64
+            count4 = 9 if is_small and count3 < 524288 else 64
             BLOCK_KW = (
-                max(count2, 1) if max(count2, 1) <= count3 else cdiv(max(count2, 1), cdiv(max(count2, 1), count3))
+                max(count2, 1) if max(count2, 1) <= count4 else cdiv(max(count2, 1), cdiv(max(count2, 1), count4))
             )
-            count4 = max(count3 // BLOCK_KW, 1)
-            BLOCK_KH = max(count, 1) if max(count, 1) <= count4 else cdiv(max(count, 1), cdiv(max(count, 1), count4))
-            count5 = max(count4 // BLOCK_KH, 1)
-            BLOCK_C = max(C, 1) if max(C, 1) <= count5 else cdiv(max(C, 1), cdiv(max(C, 1), count5))
+            count5 = max(count4 // BLOCK_KW, 1)
+            BLOCK_KH = max(count, 1) if max(count, 1) <= count5 else cdiv(max(count, 1), cdiv(max(count, 1), count5))
+            count6 = max(count5 // BLOCK_KH, 1)
+            BLOCK_C = max(C, 1) if max(C, 1) <= count6 else cdiv(max(C, 1), cdiv(max(C, 1), count6))
             call.launch(
                 conv_transpose2d_forward_y_sum,
                 cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(cdiv(OH, stride[0]), BLOCK_OH_OUTER) * cdiv(stride[0], BLOCK_OH_INNER) * cdiv(cdiv(OW, stride[1]), BLOCK_OW_OUTER) * cdiv(stride[1], BLOCK_OW_INNER),
@@ -1560,14 +1558,15 @@ def plan_backward(call):
                     d_x_sum_parts, d_x.present, BLOCK_C, BLOCK_M, BLOCK_PART, C, VECTOR, INDEX, call.wide,
                 )
         elif not (call.wide == "float32" and ((C >= 16 and KH * KW * O_ >= 16) or (KH * KW * O_ >= 256 and C > 1))):
-            is_small = N * O_ * C * H * KH * W * KW < 1048576
+            count = N * O_ * C * H * KH * W * KW
+            is_small = count < 1048576
             BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W = fill((4 if is_small else 16) * 32, N, C, H, W)
-            count = 9 if is_small else 64
-            BLOCK_KW = max(KW, 1) if max(KW, 1) <= count else cdiv(max(KW, 1), cdiv(max(KW, 1), count))
-            count2 = max(count // BLOCK_KW, 1)
-            BLOCK_KH = max(KH, 1) if max(KH, 1) <= count2 else cdiv(max(KH, 1), cdiv(max(KH, 1), count2))
-            count3 = max(count2 // BLOCK_KH, 1)
-            BLOCK_O = max(O_, 1) if max(O_, 1) <= count3 else cdiv(max(O_, 1), cdiv(max(O_, 1), count3))
+            count2 = 9 if is_small and count < 524288 else 64
+            BLOCK_KW = max(KW, 1) if max(KW, 1) <= count2 else cdiv(max(KW, 1), cdiv(max(KW, 1), count2))
+            count3 = max(count2 // BLOCK_KW, 1)
+            BLOCK_KH = max(KH, 1) if max(KH, 1) <= count3 else cdiv(max(KH, 1), cdiv(max(KH, 1), count3))
+            count4 = max(count3 // BLOCK_KH, 1)
+            BLOCK_O = max(O_, 1) if max(O_, 1) <= count4 else cdiv(max(O_, 1), cdiv(max(O_, 1), count4))
             call.launch(
                 conv_transpose2d_backward_d_x_sum,
                 cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W), "weight d_y d_x", H, N,
@@ -2392,7 +2391,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "27bd6cbd80f0",
+    "f1d12c35984d",
     Planner(check_params, bind),
     name="conv_transpose2d_cd10ca7f7a41",
     inputs=("x", "weight", "bias"),

@@ -533,15 +533,16 @@ def plan_forward(call):
             math.gcd(8, C, x.strides[0], x.strides[2], x.strides[3], y_max_min.strides[0], y_max_min.strides[2],
             y_max_min.strides[3], y.strides[0], y.strides[2], y.strides[3])
         )
-        is_small = N * OH * window * OW * window * C < 1048576
+        count = N * OH * window * OW * window * C
+        is_small = count < 1048576
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
         BLOCK_C = fit(C, vector * 16)
         elements = (4 if is_small else 64) * 32 // BLOCK_C
         BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements, N, OH, OW)
-        count = 9 if is_small else 12
-        BLOCK_J = window if window <= count else cdiv(window, cdiv(window, count))
-        count2 = max(count // BLOCK_J, 1)
-        BLOCK_I = window if window <= count2 else cdiv(window, cdiv(window, count2))
+        count2 = 9 if is_small and count < 524288 else 12
+        BLOCK_J = window if window <= count2 else cdiv(window, cdiv(window, count2))
+        count3 = max(count2 // BLOCK_J, 1)
+        BLOCK_I = window if window <= count3 else cdiv(window, cdiv(window, count3))
         if window <= BLOCK_I and window <= BLOCK_J:
             call.launch(
                 max_pool2d_forward_channels_last,
@@ -561,14 +562,15 @@ def plan_forward(call):
                 window, VECTOR, INDEX, call.wide,
             )
     else:
-        is_small = N * C * OH * window * OW * window < 1048576
+        count = N * C * OH * window * OW * window
+        is_small = count < 1048576
         warps = 4
         BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW = fill((4 if is_small else 16) * 32, N, C, OH, OW)
         STAGES = 1
-        count = 9 if is_small else 64
-        BLOCK_J = window if window <= count else cdiv(window, cdiv(window, count))
-        count2 = max(count // BLOCK_J, 1)
-        BLOCK_I = window if window <= count2 else cdiv(window, cdiv(window, count2))
+        count2 = 9 if is_small and count < 524288 else 64
+        BLOCK_J = window if window <= count2 else cdiv(window, cdiv(window, count2))
+        count3 = max(count2 // BLOCK_J, 1)
+        BLOCK_I = window if window <= count3 else cdiv(window, cdiv(window, count3))
         if found := tuned(TUNED_FORWARD, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
             BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, warps, STAGES = found
         if window <= BLOCK_I and window <= BLOCK_J:
@@ -595,15 +597,16 @@ def plan_inference(call):
     INDEX = "int32" if part else "int64"
     if call.layout == 1:
         VECTOR = math.gcd(8, C, x.strides[0], x.strides[2], x.strides[3], y.strides[0], y.strides[2], y.strides[3])
-        is_small = N * OH * window * OW * window * C < 1048576
+        count = N * OH * window * OW * window * C
+        is_small = count < 1048576
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
         BLOCK_C = fit(C, vector * 16)
         elements = (4 if is_small else 64) * 32 // BLOCK_C
         BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements, N, OH, OW)
-        count = 9 if is_small else 12
-        BLOCK_J = window if window <= count else cdiv(window, cdiv(window, count))
-        count2 = max(count // BLOCK_J, 1)
-        BLOCK_I = window if window <= count2 else cdiv(window, cdiv(window, count2))
+        count2 = 9 if is_small and count < 524288 else 12
+        BLOCK_J = window if window <= count2 else cdiv(window, cdiv(window, count2))
+        count3 = max(count2 // BLOCK_J, 1)
+        BLOCK_I = window if window <= count3 else cdiv(window, cdiv(window, count3))
         call.launch(
             max_pool2d_inference_channels_last,
             cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y", C, H, N, OH, OW, W,
@@ -612,14 +615,15 @@ def plan_inference(call):
             INDEX, call.wide,
         )
     else:
-        is_small = N * C * OH * window * OW * window < 1048576
+        count = N * C * OH * window * OW * window
+        is_small = count < 1048576
         warps = 4
         BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW = fill((4 if is_small else 16) * 32, N, C, OH, OW)
         STAGES = 1
-        count = 9 if is_small else 64
-        BLOCK_J = window if window <= count else cdiv(window, cdiv(window, count))
-        count2 = max(count // BLOCK_J, 1)
-        BLOCK_I = window if window <= count2 else cdiv(window, cdiv(window, count2))
+        count2 = 9 if is_small and count < 524288 else 64
+        BLOCK_J = window if window <= count2 else cdiv(window, cdiv(window, count2))
+        count3 = max(count2 // BLOCK_J, 1)
+        BLOCK_I = window if window <= count3 else cdiv(window, cdiv(window, count3))
         if found := tuned(TUNED_INFERENCE, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
             BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, warps, STAGES = found
         call.launch(
@@ -643,17 +647,18 @@ def plan_backward(call):
             y_max_min.strides[3], d_x.strides[0], d_x.strides[2], d_x.strides[3])
         )
         count = cdiv(floordiv(padding - 1, stride) * stride + stride + window - padding, stride)
-        is_small = N * cdiv(H, stride) * count * stride * cdiv(W, stride) * count * stride * C < 1048576
+        count2 = N * cdiv(H, stride) * count * stride * cdiv(W, stride) * count * stride * C
+        is_small = count2 < 1048576
         vector = min(VECTOR, 16 // itemsize(d_x)) if d_x.strides[1] == 1 else 1
         BLOCK_C = fit(C, vector * 16)
         elements = (4 if is_small else 64) * 32 // BLOCK_C
         BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = (
             fill(elements, N, cdiv(H, stride), stride, cdiv(W, stride), stride)
         )
-        count2 = 9 if is_small else 12
-        BLOCK_J = max(count, 1) if max(count, 1) <= count2 else cdiv(max(count, 1), cdiv(max(count, 1), count2))
-        count3 = max(count2 // BLOCK_J, 1)
-        BLOCK_I = max(count, 1) if max(count, 1) <= count3 else cdiv(max(count, 1), cdiv(max(count, 1), count3))
+        count3 = 9 if is_small and count2 < 524288 else 12
+        BLOCK_J = max(count, 1) if max(count, 1) <= count3 else cdiv(max(count, 1), cdiv(max(count, 1), count3))
+        count4 = max(count3 // BLOCK_J, 1)
+        BLOCK_I = max(count, 1) if max(count, 1) <= count4 else cdiv(max(count, 1), cdiv(max(count, 1), count4))
         call.launch(
             max_pool2d_backward_channels_last,
             cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(H, stride), BLOCK_H_OUTER) * cdiv(stride, BLOCK_H_INNER) * cdiv(cdiv(W, stride), BLOCK_W_OUTER) * cdiv(stride, BLOCK_W_INNER),
@@ -666,17 +671,18 @@ def plan_backward(call):
     else:
         STAGES = 1
         count = cdiv(floordiv(padding - 1, stride) * stride + stride + window - padding, stride)
-        is_small = N * C * cdiv(H, stride) * count * stride * cdiv(W, stride) * count * stride < 1048576
+        count2 = N * C * cdiv(H, stride) * count * stride * cdiv(W, stride) * count * stride
+        is_small = count2 < 1048576
         warps = 4
         vector = min(8, 16 // itemsize(d_x)) if d_x.strides[3] == 1 else 1
         BLOCK_W_INNER = fit(stride, vector * 16)
         BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER = (
             fill((4 if is_small else 32) * 32 // BLOCK_W_INNER, N, C, cdiv(H, stride), stride, cdiv(W, stride))
         )
-        count2 = 9 if is_small else 12
-        BLOCK_J = max(count, 1) if max(count, 1) <= count2 else cdiv(max(count, 1), cdiv(max(count, 1), count2))
-        count3 = max(count2 // BLOCK_J, 1)
-        BLOCK_I = max(count, 1) if max(count, 1) <= count3 else cdiv(max(count, 1), cdiv(max(count, 1), count3))
+        count3 = 9 if is_small and count2 < 524288 else 12
+        BLOCK_J = max(count, 1) if max(count, 1) <= count3 else cdiv(max(count, 1), cdiv(max(count, 1), count3))
+        count4 = max(count3 // BLOCK_J, 1)
+        BLOCK_I = max(count, 1) if max(count, 1) <= count4 else cdiv(max(count, 1), cdiv(max(count, 1), count4))
         if found := tuned(TUNED_BACKWARD, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
             BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_J, BLOCK_W_INNER, warps, STAGES = found
         call.launch(
@@ -1120,7 +1126,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "316f238b4ef1",
+    "651b18402039",
     Planner(check_params, bind),
     name="max_pool2d_a7970b29637e",
     inputs=("x",),

@@ -606,7 +606,7 @@ def plan_forward(call):
         )
         is_small = N * top < 1048576
         BLOCK_N = (4 if is_small else 16) * 32
-        count = 9 if is_small else 64
+        count = 9 if is_small and N * top < 524288 else 64
         BLOCK_J = top if top <= count else cdiv(top, cdiv(top, count))
         if top <= BLOCK_J:
             call.launch(
@@ -702,7 +702,7 @@ def plan_backward(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     is_small = N * top < 1048576
     BLOCK_N = (4 if is_small else 16) * 32
-    count = 9 if is_small else 64
+    count = 9 if is_small and N * top < 524288 else 64
     BLOCK_K = top if top <= count else cdiv(top, cdiv(top, count))
     call.allocate("d_weight_sum_sum", N, call.wide)
     call.launch(
@@ -1171,7 +1171,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "e96003dd1d47",
+    "2c0e74d68d49",
     Planner(check_params, bind),
     name="top_k_router_1f3e5658452a",
     inputs=("logits",),
