@@ -71,12 +71,13 @@ class Row:
 
     @property
     def contenders(self) -> tuple[str, ...]:
-        """Where a target is set against eager PyTorch, minutes of `torch.compile` would decide nothing."""
+        """The published shapes' targets are set against eager PyTorch. `max-autotune` takes minutes on a product."""
         if self.family == "unlisted":
             return (*OURS, *FILES)
         if self.family == "published":
             return (*OURS, *FILES, "eager")
-        return (*OURS, *FILES, *UNTUNED, "eager") if self.family in ("grouped", "dense", "linear") else CONTENDERS
+        is_product = self.family in ("grouped", "dense", "linear")
+        return (*OURS, *FILES, *UNTUNED, "eager", "compile") if is_product else CONTENDERS
 
 
 @functools.cache
