@@ -14,7 +14,7 @@ from codegen.ir.op import Op
 from codegen.ir.spec import Blocks
 from codegen.ir.walk import allow_deep_recursion, find
 from codegen.schedule.cluster import Cluster
-from codegen.schedule.fusion import fuse
+from codegen.schedule.clustering import fuse
 from codegen.schedule.search import choose_schedule, neighbours
 from codegen.schedule.targets import TARGETS, UnsupportedError, require_dtypes
 from codegen.schedule.tiling import Schedule

@@ -30,7 +30,10 @@ def _is_filtered_product(value: Expr) -> bool:
 
 
 def without_unused_rows(op: Op, is_product: Callable[[Expr], bool] = _is_filtered_product) -> Op:
-    """For a lifted op. A written backward or a recurrence may read any element, so they leave the op as it is."""
+    """Adds to each filtered product's filter the tests that say which of its rows are used.
+
+    The op is lifted. A written backward or a recurrence may read any element, so an op with either stays as it is.
+    """
     behind: set[str] = set()
     for each in op.definitions:
         behind |= {each.name} if is_product(each.value) or tensors_read(*each.expressions) & behind else set()
@@ -46,25 +49,20 @@ def without_unused_rows(op: Op, is_product: Callable[[Expr], bool] = _is_filtere
             for read in _reads(root, tests if root is each.value and not each.scatters else ()):
                 reads[read[0].tensor].append(read)
         if isinstance(root := each.value, Reduce) and is_product(root):
-            earlier = {other.name for other in op.definitions[: op.definitions.index(each)]} | {
-                t.name for t in op.inputs
-            }
+            before = op.definitions[: op.definitions.index(each)]
+            earlier = {tensor.name for tensor in op.inputs} | {other.name for other in before}
             usable = [test for test in tests if test.free and tensors_read(test) <= earlier]
             changed |= {each.name: replace(each, value=_only_where(root, usable))} if usable else {}
-    return (
-        lift_reductions(replace(op, definitions=tuple(changed.get(d.name, d) for d in op.definitions)))
-        if changed
-        else op
-    )
+    if not changed:
+        return op
+    return lift_reductions(replace(op, definitions=tuple(changed.get(each.name, each) for each in op.definitions)))
 
 
 def _only_where(product: Reduce, tests: Sequence[Expr]) -> Reduce:
-    """A test of whole rows joins the filter. One of single elements could not, so it zeroes what only those read."""
+    """The product, restricted by the tests. Those of whole rows join the filter, and the others zero the factors."""
     rows = [test for test in tests if _is_of_rows(test, product)]
-    where, order = (
-        all_of([product.where, *rows]),
-        sorted({*product.free, *product.indices}, key=lambda index: index.name),
-    )
+    where = all_of([product.where, *rows])
+    order = sorted({*product.free, *product.indices}, key=lambda index: index.name)
     if len(rows) == len(tests):
         return replace(product, where=where)
 
@@ -81,7 +79,7 @@ def _is_of_rows(test: Expr, product: Reduce) -> bool:
 
 
 def _reads(root: Expr, tests: tuple[Expr, ...]) -> Iterator[Read]:
-    """A node that is reached in several ways keeps the tests that all of them have."""
+    """Each read, with the tests that hold on every path to it."""
     known = {root: tests}
     for node in reversed(list(postorder(root))):
         here = known[node]
@@ -116,7 +114,7 @@ def _tests_of_use(reads: Sequence[Read], source: Definition, known: dict[str, De
 
 
 def _for_some(tests: Sequence[Expr]) -> list[Expr]:
-    """Each group of tests that share the reader's other indices holds for some value of those."""
+    """Quantifies the reader's other indices: each group of tests that share some holds for some value of them."""
     groups: list[tuple[set[Index], list[Expr]]] = []
     for test in tests:
         others = {index for index in test.free if index.name.endswith("_reader")}

@@ -23,11 +23,11 @@ from codegen.algebra.pairs import (
     pairwise_sums,
     pointwise_values,
     sides_of,
-    with_ranges_as_filters,
 )
+from codegen.algebra.ranges_as_filters import with_ranges_as_filters
 from codegen.algebra.shifts import leaves_outputs_alone
-from codegen.algebra.terms import NOTHING, Term, given, same_test, summands, term_of, total
-from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, eq, ne, select
+from codegen.algebra.terms import Term, given, same_test, summands, term_of, total
+from codegen.ir.nodes import FLOAT_ZERO, TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, eq, ne, select
 from codegen.ir.op import Definition, Op, written_out
 from codegen.ir.primitives import apply
 from codegen.ir.reductions import Lifter, as_shift, is_real_reduction, lift_reductions, names_in, not_empty
@@ -61,7 +61,7 @@ def forward_in_folds(op: Op) -> Op:
 
 
 def backward_in_folds(backward: Op, forward: Op) -> Op:
-    """`backward` is the gradient of what `forward_in_folds` gave."""
+    """The same rewrites for `backward`, which is the gradient of a `forward` that `forward_in_folds` gave."""
     lifted, known = lift_reductions(backward), {each.name for each in forward.definitions}
     rewriter = _Rewriter(lifted, {}, is_backward=True)
     shapes = [normal_shape(each) for each in forward.definitions if each.name in forward.pairwise]
@@ -69,12 +69,15 @@ def backward_in_folds(backward: Op, forward: Op) -> Op:
         is_candidate = each.name in forward.pairwise if each.name in known else normal_shape(each) in shapes
         if is_candidate and not rewriter.reads_pairs(each.value) and (sides := sides_of(each.value)):
             rewriter.sums[each.name] = sides
-        rewriter.keep(each) if each.name in known else rewriter.add(each)
+        if each.name in known:
+            rewriter.keep(each)
+        else:
+            rewriter.add(each)
     return rewriter.result()
 
 
 def _flat_values(op: Op, sums: Collection[str]) -> set[str]:
-    """The maxima of pairwise values that no gradient reaches, and the values made of them that it need not reach."""
+    """The maxima of pairwise values, and the values made of them, that cancel and so need no gradient."""
     pointwise, peaks, flat = pointwise_values(op.definitions), dict[str, Definition](), set[str]()
     for each in op.definitions:
         read = tensors_read(written_out(each.value, pointwise))
@@ -93,6 +96,8 @@ def _detached(definition: Definition) -> Definition:
 
 
 class _Rewriter:
+    """Takes a lifted op's definitions in order. `add` rewrites one, and `keep` takes it as it is."""
+
     def __init__(
         self, op: Op, sums: Mapping[str, Sides], flat: Collection[str] = (), is_backward: bool = False
     ) -> None:
@@ -142,7 +147,9 @@ class _Rewriter:
         numbers = numbered((*met, *own))
         key = value.with_children([substitute(child, numbers) for child in value.children])
         if key not in self.alike:
-            name = wish if wish in self.lifter.taken - self.known.keys() and is_sum else self.lifter.name(wish)
+            name = (
+                wish if wish in self.lifter.names.taken - self.known.keys() and is_sum else self.lifter.names.take(wish)
+            )
             self.alike[key] = name, [met.index(index) for index in indices]
             self.keep(Definition(name, indices, value))
             if is_sum and (sides := sides_of(value)):
@@ -157,17 +164,15 @@ class _Rewriter:
         return value
 
     def _axes_of(self, fold: Reduce) -> frozenset[Index]:
-        """Of the pairwise values that it reads, with those written out that have a further axis."""
-        sums = [
-            load for load in loads_in(self._opened(fold, frozenset())) if load.tensor in self.sums and not is_pick(load)
-        ]
-        return frozenset().union(*(load.free for load in sums))
+        """The indices of the pairwise sums that the reduction reads."""
+        loads = loads_in(self._opened(fold, frozenset()))
+        return frozenset().union(*(load.free for load in loads if load.tensor in self.sums and not is_pick(load)))
 
     def _sides_in(self, value: Expr) -> Sides | None:
         return next(filter(None, map(self._sides_read, loads_in(value))), None)
 
     def _with_named_rows(self, value: Expr, sides: Sides, owner: Definition) -> Expr:
-        """What varies with one side alone has a name, under which it can be stored."""
+        """Gives a definition to each part of the value that varies with one side alone, so that it can be stored."""
         if not isinstance(value, Apply) or value.type != Type.FLOAT or not loads_in(value):
             return value
         if any(map(value.free.isdisjoint, sides)):
@@ -175,7 +180,7 @@ class _Rewriter:
         return value.with_children([self._with_named_rows(arg, sides, owner) for arg in value.args])
 
     def _sides_read(self, load: Load) -> Sides | None:
-        """In the reader's indices, if it takes whole tiles of a pairwise value."""
+        """The sides of a pairwise value in the reader's indices, if the read takes whole tiles of it."""
         sides = self.sums.get(load.tensor) or self.spread.get(load.tensor)
         if sides is None or not is_whole_read(load, source := self.known[load.tensor], sides):
             return None
@@ -186,7 +191,7 @@ class _Rewriter:
         return written_out(load, {load.tensor: self.known[load.tensor]})
 
     def _opened(self, value: Expr, axes: frozenset[Index]) -> Expr:
-        """With the temporaries written out that hide a reduction's tests or factors. `axes` are those of the pairs."""
+        """The value with those temporaries inlined that hide its tests or factors. `axes` are those of the pairs."""
 
         def opened(node: Expr) -> Expr:
             source = self.known.get(node.tensor) if isinstance(node, Load) else None
@@ -205,7 +210,7 @@ class _Rewriter:
         return rewrite(value, opened)
 
     def _term(self, value: Expr) -> Term:
-        """An operand's own zeros, as from `pad`, are numbers. Those of a gradient's whole rows are tests."""
+        """The value as tests and factors. Zeros from `pad` stay numbers; those of a gradient's rows become tests."""
 
         def opens(node: Expr) -> bool:
             tests = [test for test in conjuncts(node.children[0]) if not self._is_idle(test, node.children[1])]
@@ -215,16 +220,17 @@ class _Rewriter:
         return replace(term, tests=tuple(test for test in term.tests if not self._is_idle(test, term.value)))
 
     def _is_idle(self, test: Expr, value: Expr) -> bool:
-        """Whether it only asks if an upstream gradient, which is a factor of the value, is 0."""
+        """Whether the test only asks if an upstream gradient, which is a factor of the value, is 0."""
         tested, zero = args_of(test, "ne") or (test, test)
         is_upstream = isinstance(tested, Load) and any(t.upstream and t.name == tested.tensor for t in self.op.inputs)
-        return zero is NOTHING and is_upstream and tested in term_of(value).above
+        return zero is FLOAT_ZERO and is_upstream and tested in term_of(value).above
 
     def _named(self, wish: str, factors: Term, order: Sequence[Index]) -> Expr:
-        """Each side of a product has a name, so that its gradient is one sum."""
+        """The factors' product as one read. With a name for each side, a product's gradient is one sum."""
         return value if isinstance(value := factors.value, Load) or value.on_host else self._define(wish, value, order)
 
     def _pairwise_sum(self, each: Definition) -> Expr:
+        """The sum for each pair as a bare product of two rows, times whatever does not vary with its width."""
         root = each.value
         assert isinstance(root, Reduce)
         order, varies = (*each.indices, *root.indices), _varies_with(root.indices)
@@ -238,19 +244,17 @@ class _Rewriter:
                 body = self._named(f"{each.name}_left", left, order) * self._named(f"{each.name}_right", right, order)
         summed = replace(root, body=body, where=all_of(filter(varies, tests)))
         if sides_of(summed) is None:
-            summed, outer, tests = (
-                replace(root, body=written_out(root.body, pointwise_values(self.known.values()))),
-                Term(),
-                [],
-            )
+            summed = replace(root, body=written_out(root.body, pointwise_values(self.known.values())))
+            outer, tests = Term(), []
         outside = all_of(test for test in tests if not varies(test))
         is_whole = not outer and outside is TRUE
         value: Expr = self._define(each.name if is_whole else f"{_stem(each)}_raw", summed, order, is_sum=True)
         if outer:  # a gradient's condition says already that its sums have terms
-            value = value * _or_nothing(TRUE if self.is_backward else not_empty(root.indices), outer.value)
-        return _or_nothing(outside, value)
+            value = value * _or_zero(TRUE if self.is_backward else not_empty(root.indices), outer.value)
+        return _or_zero(outside, value)
 
     def _fold(self, each: Definition, root: Reduce) -> Expr:
+        """A reduction of pairwise values, with its selects turned into filters."""
         if not all(index.extent.on_host for index in root.indices) or not is_real_reduction(root):
             return root
         axes = self._axes_of(root)
@@ -269,12 +273,13 @@ class _Rewriter:
         return apply("detach", top if rate is None else top * rate)
 
     def _along_the_pairs(self, root: Reduce, body: Expr) -> Reduce:
-        """Tiles run along a sum's last index, so that is a whole axis of the pairs and no member of a group."""
+        """Reorders the sum's indices. Tiles run along the last, which has to be a whole axis of the pairs."""
         axes = [at for load in loads_in(body) if load.tensor in self.sums for at in load.subscripts]
         order = sorted(root.indices, key=lambda index: axes.index(index) if index in axes else -1)
         return root if root.in_order else replace(root, indices=tuple(order))
 
     def _sum(self, each: Definition, root: Reduce, body: Expr, tests: list[Expr]) -> Expr:
+        """A sum of pairwise values as a bare sum of weights times rows, times a number for each row."""
         order, varies = (*each.indices, *root.indices), _varies_with(root.indices)
         while (term := self._term(body)).tests:
             tests = [*tests, *term.tests]
@@ -304,16 +309,16 @@ class _Rewriter:
         result: Expr = self._define(f"{_stem(each)}_raw", summed, order)
         if outer:
             result = self._scaled(result, outer.value, summed, each)
-        return _or_nothing(all_of(outside), result)
+        return _or_zero(all_of(outside), result)
 
     def _scaled(self, result: Expr, factor: Expr, summed: Reduce, owner: Definition) -> Expr:
-        """With no terms the sum is 0, whatever its factor is. A gradient is not worth a search for terms."""
+        """`result * factor`, but 0 where the sum has no terms. A gradient is not worth a search for terms."""
         has_terms = (
             TRUE if isinstance(factor, Const) and math.isfinite(factor.value) else exists(summed.where, summed.indices)
         )
         if self.is_backward and reductions_in(has_terms):
-            return _or_nothing(ne(result, 0), result * factor)
-        scale = _or_nothing(self._lifted(has_terms, owner), factor)
+            return _or_zero(ne(result, 0), result * factor)
+        scale = _or_zero(self._lifted(has_terms, owner), factor)
         return result * self._named(f"{_stem(owner)}_scale", Term((scale,)), owner.indices)
 
     def _with_a_peak(self, factor: Expr, root: Reduce, where: Expr, owner: Definition) -> tuple[Expr, Term]:
@@ -321,14 +326,9 @@ class _Rewriter:
         if not (isinstance(factor, Apply) and factor.function in ("exp", "exp2") and self.reads_pairs(factor)):
             return factor, Term()
         terms = summands(factor.args[0] if factor.function == "exp" else factor.args[0] * _LN_2)
-        moving, fixed = (
-            [t for t in terms if _varies_with(root.indices)(t.value) == wanted] for wanted in (True, False)
-        )
-        if (
-            not self.reads_pairs(total(moving))
-            or tensors_read(total(moving)) & self.totals
-            or not tensors_read(total(fixed)) & self.totals
-        ):
+        moving = total(term for term in terms if not term.value.free.isdisjoint(root.indices))
+        fixed = total(term for term in terms if term.value.free.isdisjoint(root.indices))
+        if not self.reads_pairs(moving) or tensors_read(moving) & self.totals or not tensors_read(fixed) & self.totals:
             return factor, Term()
         # A maximum may have been taken with the row's own terms, such as a bias.
         own = [term for term in terms if not tensors_read(term.value) & self.totals]
@@ -345,7 +345,7 @@ class _Rewriter:
         return weight, Term((apply("exp", level + total(shift)),))
 
     def _peak(self, wanted: Reduce, owner: Definition) -> Load:
-        """A maximum of the same values over the same terms, or over more."""
+        """A read of the wanted maximum. An earlier one of the same values serves, even over more terms."""
         for peak in self.peaks:
             if (found := self._if_above(peak, wanted)) is not None:
                 return found
@@ -354,7 +354,7 @@ class _Rewriter:
         return top
 
     def _if_above(self, peak: Definition, wanted: Reduce) -> Load | None:
-        """The indices are paired by the two's first reads of a pairwise value."""
+        """A read of `peak`, if that is the maximum of the wanted values over at least the wanted terms."""
         found = peak.value
         assert isinstance(found, Reduce)
         theirs, mine = (next(e for e in loads_in(each.body) if self.reads_pairs(e)) for each in (found, wanted))
@@ -366,7 +366,7 @@ class _Rewriter:
         return Load(peak.name, tuple(places[index] for index in peak.indices), Type.FLOAT) if is_above else None
 
     def _resolved(self, value: Expr) -> Expr:
-        """Through copies and `detach`."""
+        """What the value comes to, seen through copies and `detach`."""
         if inner := args_of(value, "detach"):
             return self._resolved(inner[0])
         source = self.known.get(value.tensor) if isinstance(value, Load) else None
@@ -383,24 +383,23 @@ def _varies_with(indices: Collection[Index]) -> Callable[[Expr], bool]:
     return lambda value: not value.free.isdisjoint(indices)
 
 
-def _or_nothing(test: Expr, value: Expr) -> Expr:
-    return value if test is TRUE else select(test, value, NOTHING)
+def _or_zero(test: Expr, value: Expr) -> Expr:
+    return value if test is TRUE else select(test, value, FLOAT_ZERO)
 
 
 def _unless(value: Expr, infinity: Const) -> list[Expr]:
-    """Tests where the value is that infinity unless they hold."""
+    """If the value is a select with that infinity as one arm: the tests under which it takes the other."""
     test, kept, other = args_of(value, "select") or (TRUE, value, value)
-    return (
-        conjuncts(simplify(test if other is infinity else ~test))
-        if infinity in (kept, other) and test is not TRUE
-        else []
-    )
+    if test is TRUE or infinity not in (kept, other):
+        return []
+    return conjuncts(simplify(test if other is infinity else ~test))
 
 
 def _in_its_base(exponent: Expr) -> tuple[Expr, Expr | None]:
-    """A scaled value goes to base 2, where `exp2` needs no product of its own; then also the way back.
+    """The exponent for base 2 and the factor back to base e, if it is scaled anyway; else itself and None.
 
-    A sum does not: one that holds the lowest float, as a mask may, would overflow.
+    `exp2` then needs no product of its own. A sum stays: one that holds the lowest float, as a mask may, would
+    overflow.
     """
     term = term_of(exponent)
     is_scaled = any(factor.on_host for factor in (*term.above, *term.below))

@@ -65,7 +65,7 @@ def gather_by_search(scatter: Scatter, target: Sequence[Index], sizes: Sequence[
 
 
 def _is_short(index: Index) -> bool:
-    """As the taps of a window are. Trying all of its values is no worse than a scatter."""
+    """Whether the index has as few values as a window's taps, so that trying all is no worse than a scatter."""
     return isinstance(index.extent, Const) and index.extent.value <= _SHORT
 
 
@@ -97,14 +97,15 @@ class _Solver(System):
         return False
 
     def compare(self, subscript: Expr, target: Expr) -> bool:
-        """The other subscripts have fixed every index."""
+        """No unknown is left in the subscript, so the equation becomes a test."""
         return not self._unknowns_in(subscript) and self._require(eq(subscript, target))
 
     def search(self, subscript: Expr, target: Expr) -> bool:
-        """Trying every value is cheap."""
+        """The unknowns are tiny, so every value is tried, and the equation becomes a test."""
         return all(map(is_tiny, self._unknowns_in(subscript))) and self._require(eq(subscript, target))
 
     def direct(self, subscript: Expr, target: Expr) -> bool:
+        """The subscript is affine in its only unknown."""
         return len(self._unknowns_in(subscript)) == 1 and self.affine(subscript, target)
 
     def affine(self, subscript: Expr, target: Expr) -> bool:
@@ -265,7 +266,7 @@ class _Solver(System):
         return _is_short(index) or index.name in self.narrowed
 
     def _leaves_a_sweep(self, index: Index, subscript: Expr, target: Expr) -> bool:
-        """Solving for the tap of `start[i] + tap` would have every element of the target try every `i`."""
+        """Whether solving for the index would leave a long search, as the tap of `start[i] + tap` would over `i`."""
         before = self.unknowns if _is_short(index) else self.unknowns[: self.unknowns.index(index)]
         stuck = [each for each in before if each in subscript.free and not _is_linear(subscript, each)]
         stuck += [each for load in loads_in(subscript) for each in self._unknowns_in(load)]
@@ -293,7 +294,7 @@ def _is_linear(subscript: Expr, index: Index) -> bool:
 
 
 def _takes_small_steps(position: Expr, index: Index, others: Sequence[Index]) -> bool:
-    """A short step, or one over all values of another index."""
+    """Whether the position moves by a short step with the index, or by the extent of another index."""
     slope = polynomial(position).around(index)[0].expression()
     is_small = interval(slope).within(-_SHORT, _SHORT) or any(slope is other.extent for other in others)
     return is_small and _is_linear(position, index)

@@ -15,7 +15,7 @@ def with_nested_sums(op: Op) -> Op:
 
 
 def _nested(node: Expr) -> Expr:
-    """First goes the product with the smallest result. The factors that it does not need wait for its total."""
+    """A rewrite that takes out the product with the smallest result first, and then goes on with the rest."""
     if not (isinstance(node, Reduce) and node.kind == "sum" and node.type == Type.FLOAT and node.where is TRUE):
         return node
     factors = operands(node.body, "mul")

@@ -3,21 +3,17 @@
 There are far more pairs than rows. So where only reductions read such a value, it is better computed again than stored.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from codegen.ir.inequalities import last_of
-from codegen.ir.nodes import ZERO, Apply, Const, Expr, Index, Load, Reduce, Rule, Type
+from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Reduce, Rule, Type
 from codegen.ir.op import Definition, Op, expressions_of, written_out
-from codegen.ir.polynomial import polynomial
 from codegen.ir.primitives import PRIMITIVES
 from codegen.ir.reductions import is_real_reduction, is_tiny
 from codegen.ir.simplify import simplify
 from codegen.ir.sorting import is_sort
-from codegen.ir.walk import all_of, find, fresh, loads_in, postorder, reductions_in, rewrite, substitute, tensors_read
-
-_LONGEST_WINDOW = 8  # of a literal range that is walked as it is
+from codegen.ir.walk import find, loads_in, reductions_in, rewrite, tensors_read
 
 
 class Sides(NamedTuple):
@@ -32,7 +28,7 @@ class Sides(NamedTuple):
 
 
 def sides_of(node: Expr) -> Sides | None:
-    """If the node is a reduction of pairs of rows."""
+    """The node's two sides, if it sums along one width for each pair of rows. Else None."""
     if not isinstance(node, Reduce) or node.kind != "sum" or node.type != Type.FLOAT or len(reductions_in(node)) > 1:
         return None
     width = node.indices[0]
@@ -48,7 +44,7 @@ def sides_of(node: Expr) -> Sides | None:
 
 
 def pointwise_values(definitions: Iterable[Definition]) -> dict[str, Definition]:
-    """Those without a reduction or a scatter, each with the others written out in it."""
+    """The definitions without a reduction or a scatter, each with the others inlined."""
     found: dict[str, Definition] = {}
     for each in definitions:
         if not (each.scatters or each.loops) and not any(map(is_real_reduction, reductions_in(each.value))):
@@ -69,7 +65,7 @@ def may_have_pairs(op: Op) -> bool:
 
 
 def is_whole_read(load: Load, definition: Definition, sides: Sides) -> bool:
-    """Whether it takes tiles of the pairs as they lie."""
+    """Whether the read takes tiles of the pairs as they lie, with a plain index for each of their axes."""
     own = [at for at, index in zip(load.subscripts, definition.indices, strict=True) if index in sides.both]
     others = [at for at, index in zip(load.subscripts, definition.indices, strict=True) if index not in sides.both]
     is_plain = all(isinstance(at, Index) and at.extent.on_host for at in own) and len(set(own)) == len(own)
@@ -77,19 +73,19 @@ def is_whole_read(load: Load, definition: Definition, sides: Sides) -> bool:
 
 
 def is_pick(load: Load) -> bool:
-    """Whether it takes a few of the pairs, such as the diagonal."""
+    """Whether the read takes only a few of the pairs, such as the diagonal."""
     return len(load.free) < sum(not isinstance(at, Const) for at in load.subscripts)
 
 
 def axes_of_pairs(value: Expr, op: Op) -> frozenset[Index]:
-    """The indices at which it reads tiles of pairwise values."""
+    """The indices at which the value reads tiles of pairwise values."""
     return frozenset().union(
         *(load.free for load in loads_in(value) if load.tensor in op.pairwise and not is_pick(load))
     )
 
 
 def with_picks_apart(op: Op) -> Op:
-    """Where only a few of the pairs are read, those are computed on their own."""
+    """Inlines a pairwise value into the reads that take only a few of its pairs."""
     known = {each.name: each for each in op.definitions if each.name in op.pairwise}
 
     def picked(node: Expr) -> Expr:
@@ -109,10 +105,8 @@ def pairwise_sums(op: Op) -> dict[str, Sides]:
         if is_real_reduction(each.value) and not each.scatters and (sides := sides_of(each.value)):
             readers = [other for other in roots.values() if name in tensors_read(*other.expressions)]
             if readers and all(_reduces(reader, each, sides) for reader in readers):
-                ranked[name] = (
-                    sides,
-                    (any(_is_weighed(reader.value, name) for reader in readers), _is_square(each, sides)),
-                )
+                is_weighed = any(_is_weighed(reader.value, name) for reader in readers)
+                ranked[name] = sides, (is_weighed, _is_square(each, sides))
     # What is neither weighed nor square is a layer's activation, which is no larger than its weights are.
     best = max((rank for _, rank in ranked.values()), default=(False, False))
     # A sum over the same pairs, such as a score's tangent, is as large.
@@ -177,67 +171,3 @@ def widths_of(op: Op) -> list[Expr]:
             own = [index for index in each.indices if axes and index not in axes][-1:]
             widths += [index.extent for index in (each.value.indices if each.name in op.pairwise else own)]
     return list(dict.fromkeys(widths))
-
-
-def with_ranges_as_filters(op: Op) -> Op:
-    """A range along one side of a pairwise value becomes that whole axis, with a filter."""
-    shapes = {name: tensor.shape for name, tensor in op.tensors.items()}
-    known: dict[str, Definition] = {}
-
-    def widen(node: Expr) -> Expr:
-        for at in (
-            range(len(node.indices)) if isinstance(node, Reduce) and node.kind not in ("argmax", "argmin") else ()
-        ):
-            assert isinstance(node, Reduce)
-            wide = _over_the_axis(node, node.indices[at], shapes)
-            node = wide if wide is not None and _runs_along_pairs(wide, wide.indices[at], known) else node
-        return node
-
-    for each in op.definitions:
-        known[each.name], shapes[each.name] = each.map(lambda expr: rewrite(expr, widen)), each.shape
-    return replace(op, definitions=tuple(known.values()))
-
-
-def _over_the_axis(node: Reduce, index: Index, shapes: Mapping[str, Sequence[Expr]]) -> Reduce | None:
-    """By a read at `offset + index` under no select, which was proved to lie inside that axis."""
-    extent = simplify(index.extent)
-    if (isinstance(extent, Const) and extent.value <= _LONGEST_WINDOW) or any(
-        index in i.extent.free for i in node.indices
-    ):
-        return None
-    sure = postorder(node.body, enter=lambda part: not (isinstance(part, Apply) and part.function == "select"))
-    for load in (each for each in sure if isinstance(each, Load)):
-        for subscript, length in zip(load.subscripts, shapes[load.tensor], strict=True):
-            offset = simplify(subscript - index) if index in subscript.free else index
-            if index in offset.free or not offset.free <= node.free or (offset is ZERO and extent.on_host):
-                continue
-            position = Index(fresh(index.name, {each.name for each in node.free}), length)
-            if any(each.name == position.name for each in node.indices if each is not index):
-                continue
-
-            def moved(part: Expr, position: Index = position, offset: Expr = offset) -> Expr:
-                return rewrite(substitute(part, {index: position - offset}), _with_plain_integers)
-
-            inside = simplify((position >= offset) & (position <= offset + last_of(index)))
-            indices = tuple(position if each is index else each for each in node.indices)
-            return replace(node, indices=indices, body=moved(node.body), where=all_of([inside, moved(node.where)]))
-    return None
-
-
-def _with_plain_integers(node: Expr) -> Expr:
-    return (
-        polynomial(node).expression()
-        if isinstance(node, Apply) and node.function in ("add", "sub") and node.type == Type.INT
-        else node
-    )
-
-
-def _runs_along_pairs(node: Reduce, index: Index, known: Mapping[str, Definition]) -> bool:
-    pointwise = pointwise_values(known.values())
-    body = written_out(written_out(node.body, pointwise), {n: d for n, d in known.items() if not d.scatters})
-    sums = [
-        replace(each, kind="sum")
-        for each in reductions_in(written_out(body, pointwise))
-        if each.kind in ("sum", "mean")
-    ]
-    return any((sides := sides_of(each)) is not None and index in sides.both for each in sums)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from codegen.algebra.terms import term_of
 from codegen.ir.inequalities import last_of
-from codegen.ir.nodes import ZERO, Const, Expr, Index, Load, Reduce, Type, eq, ne, select
+from codegen.ir.nodes import FLOAT_ONE, ZERO, Const, Expr, Index, Load, Reduce, Type, eq, ne, select
 from codegen.ir.op import Definition, Loop, Op, expressions_of
 from codegen.ir.polynomial import polynomial
 from codegen.ir.primitives import apply
@@ -19,9 +19,9 @@ from codegen.ir.walk import Names, all_of, conjuncts, find, reductions_in, rewri
 
 
 def with_linear_prefixes(op: Op, for_gradients: bool) -> Op:
-    """Before autodiff, for the reductions that would else take quadratic time, or whose gradients would.
+    """Before autodiff, makes recurrences of the prefix reductions that would else take quadratic time.
 
-    A sum's gradient is a sum again, so sums can wait until all else is inlined into them.
+    A sum's gradient is a sum again, so sums wait for `as_recurrence`, when all else is inlined into them.
     """
     kinds = ("logsumexp", "prod", "max", "min") if for_gradients else ("logsumexp",)
     names, definitions = Names(names_in(op)), list[Definition]()
@@ -29,7 +29,7 @@ def with_linear_prefixes(op: Op, for_gradients: bool) -> Op:
     def changed(owner: Definition, node: Expr) -> Expr:
         if not isinstance(node, Reduce) or node.kind not in kinds or node.type != Type.FLOAT:
             return node
-        root, order = _with_plain_integers(node), [*owner.indices, *find(Index, *owner.expressions)]
+        root, order = _with_integers_simplified(node), [*owner.indices, *find(Index, *owner.expressions)]
         own = {simplify(index): index for index in order if index in node.free}
         indices = tuple(index for index in own if isinstance(index, Index) and index.extent.on_host)
         assert isinstance(root, Reduce)
@@ -98,7 +98,10 @@ class _Steps:
 
 
 def as_recurrence(stage: Definition, name: Callable[[str], str]) -> list[Definition] | None:
-    """For a simplified stage. Factors that all terms share leave a sum, as in the gradient of a sum of squares."""
+    """The recurrences that compute a simplified stage, if it is a prefix reduction. Else None.
+
+    Factors that all terms share leave the sum first, as in the gradient of a sum of squares.
+    """
     root = stage.value
     if not isinstance(root, Reduce) or len(reductions_in(root)) > 1 or stage.scatters or stage.loops:
         return None
@@ -116,7 +119,7 @@ def as_recurrence(stage: Definition, name: Callable[[str], str]) -> list[Definit
         if whole := recurrence(stage.name, root, axis):
             return [whole]
         shared, own = term_of(root.body).split(partial(_is_shared, axis, root.indices[0]))
-        parts = {"prefix": replace(root, body=own.value), "count": replace(root, body=Const(1.0))}
+        parts = {"prefix": replace(root, body=own.value), "count": replace(root, body=FLOAT_ONE)}
         if shared and root.kind == "sum" and root.type == Type.FLOAT and _along(parts["prefix"], axis):
             total, count = (recurrence(name(f"{stage.name}_{word}"), each, axis) for word, each in parts.items())
             assert total and count
@@ -126,7 +129,7 @@ def as_recurrence(stage: Definition, name: Callable[[str], str]) -> list[Definit
 
 
 def _axes(root: Reduce, indices: Sequence[Index]) -> list[Index]:
-    """Those that its range moves with."""
+    """The indices that the reduction's range moves with."""
     if len(root.indices) > 1 or root.kind not in COMBINER or root.in_order or root.type == Type.BOOL:
         return []
     ranges = root.where.free | root.indices[0].extent.free
@@ -150,18 +153,18 @@ def _recurrence(
     return Definition(name, indices, value, loops=(Loop(name, axis.name, reverse),))
 
 
-def _with_plain_integers(root: Expr) -> Expr:
+def _with_integers_simplified(root: Expr) -> Expr:
     """Floats stay as they are, since the simplifier changes their slopes."""
     return rewrite(root, lambda node: node if node.type == Type.FLOAT else simplify(node))
 
 
 def _along(root: Reduce, axis: Index) -> _Prefix | None:
-    """If the terms, numbered by `position`, do not vary with the axis, and one end of their range moves with it."""
+    """The term that each step along the axis adds, if the range grows by one fixed term at each. Else None."""
     (old,) = root.indices
     position = Index(f"{old.name}#", Const(2**40))
     for start in (ZERO, axis):
         body, *tests = (
-            _with_plain_integers(substitute(each, {old: position - start}))
+            _with_integers_simplified(substitute(each, {old: position - start}))
             for each in (root.body, *conjuncts(root.where))
         )
         moving = [test for test in tests if axis in test.free]
@@ -184,12 +187,12 @@ def _along(root: Reduce, axis: Index) -> _Prefix | None:
         )
         if shift is not None and is_empty:
             term = select(all_of([*fixed, position >= 0]), body, identity(root))
-            return _Prefix(_with_plain_integers(substitute(term, {position: axis + shift})), is_suffix)
+            return _Prefix(_with_integers_simplified(substitute(term, {position: axis + shift})), is_suffix)
     return None
 
 
 def _end(test: Expr, position: Index) -> tuple[Expr, bool] | None:
-    """The first position that passes, with True, or the last, with False."""
+    """For a bound on `position`: the first value that passes and True, or the last and False."""
     margin = margin_of(test)
     slope, rest = polynomial(margin).around(position) if margin is not None else (None, None)
     if slope is None or rest is None or slope.constant not in (1, -1) or position in rest.expression().free:

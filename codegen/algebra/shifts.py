@@ -29,6 +29,7 @@ class _UnknownChange(Exception):
 
 
 def leaves_outputs_alone(op: Op, shifted: Definition) -> bool:
+    """Whether adding any number to an element of `shifted` provably changes no output."""
     changes = {shifted.name: (shifted, _Change(False, 1, (), shifted.indices))}
     try:
         for each in op.definitions:

@@ -1,5 +1,6 @@
 """Finding the sizes and params that decide a kernel's structure, in a spec that names no `static` ones."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from codegen.algebra.pairs import widths_of
@@ -27,37 +28,42 @@ def with_structure(op: Op, names: frozenset[str]) -> Op:
 
 
 def _of_windows(op: Op) -> list[Expr]:
+    """Of each sliding window: the number of taps, the stride and its like, and the shape of the filter."""
     positions, found = positions_of(op.definitions), list[Expr]()
     roots = [written_out(root, positions) for root in expressions_of(op.definitions)]
-    spaces: list[tuple[tuple[Index, ...], list[Load], list[tuple[Expr, ...]]]]
-    spaces = [(node.indices, find(Load, node), []) for node in find(Reduce, *roots)]
-    spaces += [(s.indices, find(Load, s.value), [s.subscripts]) for each in op.definitions for s in each.scatters]
-    lengths = {extent for tensor in op.outputs for extent in tensor.shape}
-    for indices, loads, targets in spaces:
-        for subscripts in (*(load.subscripts for load in loads), *targets):
-            for subscript in (simplify(each) for each in subscripts if len(each.free) == 2 and not find(Load, each)):
-                # The tap is the one of the two that a filter has, or else the one that no result has.
-                filters = [
-                    load for load in loads if load.tensor in op.tensors and _is_a_filter(load, subscript, subscripts)
-                ]
-                taps = [i for i in indices if simplify(i) in subscript.free and i.extent.on_host]
-                taps = [
-                    i
-                    for i in taps
-                    if any(i in load.subscripts for load in filters) or not (targets or i.extent in lengths)
-                ]
-                if len(taps) == 1 and (filters or not _is_a_digit(simplify(taps[0]), subscript)):
-                    steps = [each for each in _symbols_outside_extents(subscript) if each not in _sizes(op)]
-                    found += [
-                        taps[0].extent,
-                        *steps,
-                        *(extent for load in filters for extent in op.tensors[load.tensor].shape),
-                    ]
+    for node in find(Reduce, *roots):
+        loads = find(Load, node)
+        for load in loads:
+            found += _of_one_access(op, load.subscripts, node.indices, loads, is_scatter=False)
+    for scatter in (scatter for each in op.definitions for scatter in each.scatters):
+        loads = find(Load, scatter.value)
+        for subscripts in (*(load.subscripts for load in loads), scatter.subscripts):
+            found += _of_one_access(op, subscripts, scatter.indices, loads, is_scatter=True)
     return found
 
 
+def _of_one_access(
+    op: Op, subscripts: tuple[Expr, ...], indices: Sequence[Index], loads: Sequence[Load], is_scatter: bool
+) -> Iterator[Expr]:
+    """`indices` and `loads` are those of the reduction or the scatter that the access is in."""
+    lengths = {extent for tensor in op.outputs for extent in tensor.shape}
+    for window in (simplify(each) for each in subscripts if len(each.free) == 2 and not find(Load, each)):
+        # Of its two indices, the tap is the one that a filter has, or else the one that no result has.
+        filters = [load for load in loads if load.tensor in op.tensors and _is_a_filter(load, window, subscripts)]
+        taps = [
+            index
+            for index in indices
+            if simplify(index) in window.free and index.extent.on_host
+            if any(index in load.subscripts for load in filters) or not (is_scatter or index.extent in lengths)
+        ]
+        if len(taps) == 1 and (filters or not _is_a_digit(simplify(taps[0]), window)):
+            yield taps[0].extent
+            yield from (each for each in _symbols_outside_extents(window) if each not in _sizes(op))
+            yield from (extent for load in filters for extent in op.tensors[load.tensor].shape)
+
+
 def _is_a_filter(load: Load, window: Expr, sliding: tuple[Expr, ...]) -> bool:
-    """It has one index of the window, and lacks the first axis of the tensor that the window slides over."""
+    """Whether the read has one index of the window, and lacks the first axis of what the window slides over."""
     own = [at for at in load.subscripts if isinstance(at, Index) and simplify(at) in window.free]
     return (
         len(own) == 1
@@ -67,7 +73,7 @@ def _is_a_filter(load: Load, window: Expr, sliding: tuple[Expr, ...]) -> bool:
 
 
 def _is_a_digit(index: Expr, subscript: Expr) -> bool:
-    """As in `group * size + member`, where the size may be anything up to a whole axis."""
+    """Whether the index is the `member` of `group * size + member`, which is no tap: it may span a whole axis."""
     assert isinstance(index, Index)
     (other,) = subscript.free - {index}
     return polynomial(subscript).around(other)[0].expression() is index.extent and isinstance(index.extent, Symbol)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from codegen.ir.nodes import (
+    FLOAT_ONE,
     TRUE,
     ZERO,
-    Const,
     Expr,
     Index,
     Load,
@@ -48,11 +48,12 @@ class System:
         self.where = simplify(replace_outside_reductions(self.where, equal | {index: index for index in self.unknowns}))
 
     def _new_unknown(self, name: str, extent: Expr, suffix: str = "") -> Index:
-        """Indices of one name and extent would be the same index."""
+        """An index with a name that no other unknown has. Two of one name and extent would be the same."""
         name = (name.rstrip(_UNKNOWN) + suffix if suffix else name) + _UNKNOWN
         return self._new_unknown(name, extent) if any(u.name == name for u in self.unknowns) else Index(name, extent)
 
     def total(self) -> Expr:
+        """The sum over the unknowns that are left, once all equations are solved."""
         self._fold_taps()
         taken = {index.name for index in (*self.target, *find(Index, self.value, self.where))}
         for position in range(len(self.unknowns)):
@@ -83,7 +84,7 @@ class System:
         return True
 
     def _can_solve(self, index: Index, source: Expr) -> bool:
-        """A range may only depend on indices that come before it."""
+        """Whether `source` may stand for the index. A range may depend only on indices that come before it."""
         return not self._bounds_a_range(index) or set(self._unknowns_in(source)) <= {index}
 
     def _bounds_a_range(self, index: Index) -> bool:
@@ -97,6 +98,7 @@ class System:
         return True
 
     def _renumber(self, index: Index, start: Expr, count: Expr, checked: bool) -> bool:
+        """Replaces the index by `start + step`, where the new unknown `step` has `count` values."""
         step = self._new_unknown(index.name, count)
         at = self.unknowns.index(index)
         waits = not (count.free | start.free).isdisjoint(self.unknowns[at:])
@@ -135,7 +137,7 @@ def summed(value: Expr, indices: Sequence[Index], where: Expr) -> tuple[Expr, Ex
 def _split_factors(value: Expr, indices: Sequence[Index]) -> tuple[list[Expr], Expr]:
     """The factors that do not vary with the indices, and the product of those that do."""
     if value.free.isdisjoint(indices):
-        return [value], Const(1.0)
+        return [value], FLOAT_ONE
     if args := args_of(value, "neg"):
         fixed, moving = _split_factors(args[0], indices)
         return ([-product(fixed)], moving) if fixed else ([], value)

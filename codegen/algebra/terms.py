@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import add, mul
 
-from codegen.ir.nodes import FALSE, TRUE, Apply, Const, Expr, Type, args_of
+from codegen.ir.nodes import FALSE, FLOAT_ONE, FLOAT_ZERO, TRUE, Apply, Const, Expr, Type, args_of
 from codegen.ir.simplify import simplify
 from codegen.ir.spans import margin_of
 from codegen.ir.walk import conjuncts, rewrite
-
-UNIT, NOTHING = Const(1.0), Const(0.0)
 
 
 @dataclass(frozen=True)
@@ -39,21 +37,21 @@ class Term:
 
     @property
     def value(self) -> Expr:
-        """Without the tests. The host's numbers become one, and factors with few indices meet first."""
+        """The product, without the tests. The host's numbers become one, and factors with few indices meet first."""
         numbers, rest = self.split(lambda factor: factor.on_host)
         number = numbers._quotient()
         if not rest:
             return number
-        if number in (UNIT, Const(-1.0)):
-            return rest._quotient() if number is UNIT else -rest._quotient()
+        if number in (FLOAT_ONE, Const(-1.0)):
+            return rest._quotient() if number is FLOAT_ONE else -rest._quotient()
         return Term((*rest.above, number), rest.below)._quotient()
 
     def _quotient(self) -> Expr:
         top, by = (sorted(side, key=lambda each: (len(each.free), each.digest)) for side in (self.above, self.below))
         widest = max((len(each.free) for each in by), default=-1)
         first, later = ([each for each in top if (len(each.free) <= widest) == early] for early in (True, False))
-        quotient = [reduce(mul, first or [UNIT]) / reduce(mul, by)] if by else []
-        value = reduce(mul, [*quotient, *later] or [UNIT])
+        quotient = [reduce(mul, first or [FLOAT_ONE]) / reduce(mul, by)] if by else []
+        value = reduce(mul, [*quotient, *later] or [FLOAT_ONE])
         return simplify(value) if value.on_host else value
 
 
@@ -62,9 +60,9 @@ def _never(node: Expr) -> bool:
 
 
 def term_of(value: Expr, opens: Callable[[Expr], bool] = _never, whole: Callable[[Expr], bool] = _never) -> Term:
-    """`opens` says which selects of 0 become tests, and `whole` which products stay one factor."""
+    """The value's factors. `opens` says which selects of 0 become tests, and `whole` which products stay one factor."""
     if not isinstance(value, Apply) or value.type != Type.FLOAT or value.on_host or whole(value):
-        return Term(() if value is UNIT else (value,))
+        return Term(() if value is FLOAT_ONE else (value,))
     first, last = value.args[0], value.args[-1]
     if value.function == "mul":
         return term_of(first, opens, whole) * term_of(last, opens, whole)
@@ -72,14 +70,14 @@ def term_of(value: Expr, opens: Callable[[Expr], bool] = _never, whole: Callable
         return term_of(first, opens, whole) * Term((), (last,))
     if value.function == "neg":
         return term_of(first, opens, whole) * Term((Const(-1.0),))
-    if value.function == "select" and NOTHING in value.args[1:] and opens(value):
-        test, kept = (first, value.args[1]) if last is NOTHING else (~first, last)
+    if value.function == "select" and FLOAT_ZERO in value.args[1:] and opens(value):
+        test, kept = (first, value.args[1]) if last is FLOAT_ZERO else (~first, last)
         return Term(tests=tuple(conjuncts(simplify(test)))) * term_of(kept, opens, whole)
     return Term((value,))
 
 
 def summands(value: Expr) -> list[Term]:
-    """Factors with no index are multiplied into the sums that they scale."""
+    """The terms of a sum. A factor with no index is multiplied into the sum that it scales."""
     if parts := args_of(value, "add"):
         return [*summands(parts[0]), *summands(parts[1])]
     if parts := args_of(value, "sub"):
@@ -91,7 +89,7 @@ def summands(value: Expr) -> list[Term]:
 
 
 def total(terms: Iterable[Term]) -> Expr:
-    return reduce(add, [term.value for term in terms] or [NOTHING])
+    return reduce(add, [term.value for term in terms] or [FLOAT_ZERO])
 
 
 def same_test(test: Expr) -> Expr:
@@ -111,8 +109,8 @@ def given(value: Expr, tests: Iterable[Expr]) -> Expr:
             return known.get(same_test(node), node)
         if (parts := args_of(node, "select")) and isinstance(parts[0], Const):
             return parts[1] if parts[0].value else parts[2]
-        if (parts := args_of(node, "add")) and NOTHING in parts:
-            return parts[parts[0] is NOTHING]
+        if (parts := args_of(node, "add")) and FLOAT_ZERO in parts:
+            return parts[parts[0] is FLOAT_ZERO]
         return node
 
     return rewrite(value, decide)

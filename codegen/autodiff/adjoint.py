@@ -13,7 +13,7 @@ from codegen.autodiff.reduction_rules import body_gradient
 from codegen.autodiff.signs import Signs
 from codegen.autodiff.usage import tests_at, tests_of_use, when_all_used, where_inside, where_used, within, without
 from codegen.autodiff.written import Upstream, with_upstream
-from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, eq, ne, select
+from codegen.ir.nodes import FLOAT_ZERO, TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, eq, ne, select
 from codegen.ir.op import (
     Definition,
     Op,
@@ -58,7 +58,6 @@ from codegen.ir.walk import (
 )
 from codegen.ir.walk import replace as replace_nodes
 
-_NOTHING = Const(0.0)
 _FEW_VALUES = 16
 
 
@@ -111,6 +110,8 @@ def varying_with(op: Op, name: str) -> set[str]:
 
 
 class _Adjoint:
+    """Goes through the definitions backwards. The gradient of each is the sum of what its reads send back."""
+
     def __init__(self, op: Op) -> None:
         self.op = op
         self.lifter = Lifter(names_in(op))
@@ -131,7 +132,11 @@ class _Adjoint:
         self._find_active()
 
     def _find_active(self) -> None:
-        """Nothing is derived through a call's stand-ins. Its results are active on their behalf."""
+        """Finds the definitions that depend on a differentiable input.
+
+        Nothing is derived through the stand-ins of a call with a written backward. Its results are active on their
+        behalf.
+        """
         calls = {name: call for call in self.op.written_calls for name in call.gradients}
         for each in in_rounds(self.op.definitions):
             if each.loops:  # what it reads may have become active since the last round
@@ -170,7 +175,7 @@ class _Adjoint:
         return in_blocks(self.lifter.definitions)
 
     def _run_written(self, call: WrittenCall, stand_in: Definition) -> None:
-        """By now every read of the call's results has been seen."""
+        """Puts in a call's written backward. By now every read of the call's results has been seen."""
         if not any(name in self.upstream for name in call.upstream):
             return
         if call.definitions[0].name not in {each.name for each in self.lifter.definitions}:
@@ -181,6 +186,7 @@ class _Adjoint:
         self.reads[stand_in.name] = self.uses[stand_in.name] = [read]
 
     def _pull_back(self, definition: Definition, is_output: bool) -> None:
+        """Defines the gradient of a definition from its reads, and sends it on to what the definition reads."""
         name, indices, reads = definition.name, definition.indices, self.reads[definition.name]
         # An element that nothing used has a gradient of exactly 0, which must not meet an infinite slope.
         # Of several outputs, the caller may leave any unused.
@@ -198,7 +204,7 @@ class _Adjoint:
         upstream = [Load(f"d_{name}", indices, Type.FLOAT)] if is_output else []
         total = self._collect(f"d_{name}", indices, reads, upstream)
         if total.scatters or not isinstance(total.value, Load):
-            self.lifter.definitions.append(total := replace(total, name=self.lifter.name(total.name)))
+            self.lifter.definitions.append(total := replace(total, name=self.lifter.names.take(total.name)))
             total = Definition(total.name, total.indices, total.element)
         self.upstream[name] = Upstream(total, used is TRUE)
         if used is None and (columns := tuple(index for index in indices if self.pairs and index not in self.pairs)):
@@ -222,19 +228,19 @@ class _Adjoint:
         """The adjoint of a recurrence takes the same steps the other way."""
         if not any(self.reads[each.name] for each in block):
             return
-        made, names = self.lifter.definitions, {each.name: self.lifter.name(f"d_{each.name}") for each in block}
+        made, names = self.lifter.definitions, {each.name: self.lifter.names.take(f"d_{each.name}") for each in block}
         outside = {name: len(self.reads[name]) for name in names}
         starts = {each.name: self._collect("", each.indices, self.reads[each.name], []) for each in block}
         for name, start in starts.items():
             if start.scatters:
-                made.append(start := replace(start, name=self.lifter.name(f"d_{name}_after")))
+                made.append(start := replace(start, name=self.lifter.names.take(f"d_{name}_after")))
                 starts[name] = replace(start, value=start.element)
         places, self.hints, self.product, self.pairs = {}, [], None, frozenset()
         self.carried = set(names) if is_elementwise(block) else set()
         for each in reversed(block):
             loops = tuple(replace(loop, name=f"d_{loop.name}", reverse=not loop.reverse) for loop in each.loops)
             places[each.name] = len(made)
-            made.append(total := Definition(names[each.name], each.indices, _NOTHING, loops=loops))
+            made.append(total := Definition(names[each.name], each.indices, FLOAT_ZERO, loops=loops))
             self.lifter.enter(total, names.values())
             used = TRUE if when_all_used(self.reads[each.name], each) is TRUE else ne(total.element, 0)
             self.turns = {other.name: (each, other, other in block[: block.index(each)]) for other in block}
@@ -250,6 +256,7 @@ class _Adjoint:
     def _propagate(
         self, root: Expr, upstream: Only, domain: tuple[Index, ...], owner: str, result: Expr | None = None
     ) -> None:
+        """The chain rule, from `root` down to its reads. `result` is a read of its value, if it is stored."""
         arrivals: dict[Expr, list[Only]] = defaultdict(list, {root: [upstream]})
         for node in reversed(list(postorder(root, enter=lambda node: isinstance(node, Apply)))):
             if not arrivals[node] or not self.carries_gradient(node):
@@ -276,11 +283,11 @@ class _Adjoint:
                 self._propagate(node.body, Only(all_of([where, node.where, used]), value), inner, owner)
 
     def _send(self, load: Load, read: Scatter) -> None:
-        """A matrix product can keep an unused row out of its other factor only if a test on rows says which it is."""
+        """Records a read's gradient, with the tests that keep unused rows out of a matrix product."""
         read = self._summed_first(read, load.tensor) if self.pairs and load.tensor not in self.op.pairwise else read
         if load.tensor in self.turns:  # a lifted reduction has left the conditions behind that put its reads in order
             read = replace(read, where=all_of([is_taken(load, *self.turns[load.tensor]), read.where]))
-        if load.tensor in self.carried and not _is_plain(load):
+        if load.tensor in self.carried and not _has_only_indices(load):
             # Worked out at the reader's own step, it shares all that the other gradients compute there.
             sent = self.lifter.define(
                 f"d_{load.tensor}_sent", select(where_inside(read), read.value, 0.0), read.indices
@@ -299,12 +306,15 @@ class _Adjoint:
             return read
         kept = tuple(index for index in read.indices if any(index in at.free for at in read.subscripts))
         test, value = summed(read.value, [index for index in read.indices if index not in kept], read.where)
-        total = Definition(self.lifter.name(f"d_{tensor}_read"), kept, select(test, value, _NOTHING))
+        total = Definition(self.lifter.names.take(f"d_{tensor}_read"), kept, select(test, value, FLOAT_ZERO))
         self.lifter.definitions.append(total)
         return Scatter(kept, read.subscripts, total.element, test)
 
     def _for_other_factor(self, load: Load, hints: list[Expr], domain: Sequence[Index], product: Expr) -> list[Expr]:
-        """Tests of the load's own axes leave the sum, so what they rule out together with the rest is tested apart."""
+        """The tests that keep unused rows of the load's gradient from the product's other factor.
+
+        Tests of the load's own axes leave the sum, so what they rule out together with the rest is tested apart.
+        """
         inside = [test for test in hints if test.on_host or not test.free <= load.free]
         lacked = load.free.difference(*(each.free for each in loads_in(product) if each is not load))
         joint = [test for test in hints if test.free & lacked]
@@ -333,28 +343,23 @@ class _Adjoint:
             and multiplies_matrices(self.product)
             and node in operands(self.product.body, "mul")
         )
-        return (
-            lacked
-            if is_covered
-            and is_plain
-            and (
-                has_smaller
-                or (is_a_factor and node.function in ("select", "add", "sub") and all(map(_is_plain, reads)))
-            )
-            else []
+        is_linear_factor = (
+            is_a_factor and node.function in ("select", "add", "sub") and all(map(_has_only_indices, reads))
         )
+        return lacked if is_covered and is_plain and (has_smaller or is_linear_factor) else []
 
     def _collect(
         self, name: str, indices: tuple[Index, ...], reads: list[Scatter], start: Sequence[Expr]
     ) -> Definition:
+        """The definition that adds up the reads' gradients: as gathers where it can, and else as scatters."""
         indices = tuple(Index(index.name, simplify(index.extent)) for index in indices)
         gathered = [(read, self._gather(self._with_known_subscripts(read), indices)) for read in reads]
         terms = [*start, *(term for _, term in gathered if term is not None)]
         scatters = tuple(read.map(simplify) for read, term in gathered if term is None)
-        return Definition(name, indices, simplify(reduce(add, terms, _NOTHING)), scatters)
+        return Definition(name, indices, simplify(reduce(add, terms, FLOAT_ZERO)), scatters)
 
     def _gather(self, read: Scatter, target: Sequence[Index]) -> Expr | None:
-        """Data that has few values, as the position of a window's maximum has, is tried at each of them."""
+        """As `gather`. Data with few values, such as the position of a window's maximum, is tried at each."""
         if (found := gather(read, target, self.op.derived_sizes)) is not None:
             return found
         known = {each.name: interval(simplify(each.value)) for each in self.op.definitions if not each.scatters}
@@ -367,45 +372,40 @@ class _Adjoint:
         return gather(each, target, self.op.derived_sizes)
 
     def _with_known_subscripts(self, read: Scatter) -> Scatter:
-        """A subscript that is kept in a temporary can be inverted too."""
+        """Inlines the integer temporaries of a read's subscripts, so that those can be inverted too."""
         if tensors_read(*read.subscripts, *read.indices).isdisjoint(self.positions):
             return read
         return read.map(lambda expr: written_out(expr, self.positions))
 
     def _indices_for(self, tensor: Tensor) -> tuple[Index, ...]:
-        """Named as the formula names them, or else after the sizes."""
+        """Indices for an input's gradient, named as the formula names them, or else after the sizes."""
         indices: list[Index] = []
         for axis, extent in enumerate(tensor.shape):
             subscripts = [read.subscripts[axis] for read in self.reads[tensor.name]]
             wishes = [each.name for each in subscripts if isinstance(each, Index)]
-            wish = (
-                wishes[0]
-                if wishes
-                else fresh(
-                    extent.name.lower() if isinstance(extent, Symbol) and extent.name.isidentifier() else "i",
-                    self.lifter.taken,
-                )
-            )
+            of_size = extent.name.lower() if isinstance(extent, Symbol) and extent.name.isidentifier() else "i"
+            wish = wishes[0] if wishes else fresh(of_size, self.lifter.names.taken)
             indices.append(Index(fresh(wish, [index.name for index in indices]), extent))
         return tuple(indices)
 
 
-def _is_plain(load: Load) -> bool:
-    return all(isinstance(each, Index) for each in load.subscripts)
-
-
 def _summed_where_readable(value: Expr, indices: Sequence[Index], where: Expr) -> Expr:
     """The sum keeps only the tests that may guard a subscript, since others would keep it off the tensor cores."""
-    computed = [load for load in loads_in(value) if not _is_plain(load)]
+    computed = [load for load in loads_in(value) if not _has_only_indices(load)]
     guards = [test for test in conjuncts(where) if any(test.free <= load.free for load in computed)]
     return Reduce("sum", tuple(indices), value, all_of(guards)) if guards else summed(value, indices, TRUE)[1]
 
 
 def _merge(arrivals: list[Only]) -> Only:
+    """One gradient for a node that several paths reach."""
     by_condition: dict[Expr, Expr] = {}
     for where, value in arrivals:
         by_condition[where] = by_condition[where] + value if where in by_condition else value
     if len(by_condition) == 1:
         return Only(*next(iter(by_condition.items())))
-    total = reduce(add, [select(where, value, _NOTHING) for where, value in by_condition.items()])
+    total = reduce(add, [select(where, value, FLOAT_ZERO) for where, value in by_condition.items()])
     return Only(simplify(reduce(or_, by_condition)), total)
+
+
+def _has_only_indices(load: Load) -> bool:
+    return all(isinstance(each, Index) for each in load.subscripts)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from codegen.ir.nodes import Const, Index, Load, Type
+from codegen.ir.nodes import FLOAT_ZERO, Index, Load, Type
 from codegen.ir.op import Definition, Op, Tensor, WrittenCall, renamed
 from codegen.ir.reductions import names_in
 from codegen.ir.walk import Names
@@ -18,7 +18,7 @@ def as_call(op: Op) -> Op:
 
     def defined(name: str, like: Tensor, source: str | None) -> Definition:
         indices = tuple(Index(names.take("i"), extent) for extent in like.shape)
-        return Definition(name, indices, Load(source, indices, like.type) if source else Const(0.0))
+        return Definition(name, indices, Load(source, indices, like.type) if source else FLOAT_ZERO)
 
     def moved(call: WrittenCall) -> WrittenCall:
         upstream = {new.get(result, result): name for result, name in call.upstream.items()}

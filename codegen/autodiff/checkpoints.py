@@ -8,17 +8,17 @@ from codegen.ir.walk import fresh
 
 
 def can_restart(block: Block) -> bool:
-    """From its states at one step."""
+    """Whether a recurrence can go on from its states at one step."""
     return is_elementwise(block) and all(steps_back(*read) in (0, 1) for read in reads_within(block))
 
 
 def period_of(block: Block, op: Op) -> int:
-    """A state that is larger than the inputs is reduced at each step, which leaves fewer registers for a stretch."""
+    """The steps between checkpoints. A state that is larger than the inputs leaves registers for fewer."""
     return SHORT_STRETCH if len(block[0].indices) > max(len(each.shape) for each in op.inputs) else STRETCH
 
 
 def checkpoint_of(state: Definition, name: str, period: int) -> Definition:
-    """Element `c` has the step that is taken just before the steps cross from stretch `c` to `c + 1`, or back."""
+    """The definition of a state's checkpoints. Element `c` has the last step before stretches `c` and `c + 1` meet."""
     (step,), (loop,) = state.steps, state.loops
     count = simplify(maximum((step.extent - 1) // period, 0))
     stretch = Index(fresh("stretch", [index.name for index in state.indices]), count)

@@ -1,5 +1,6 @@
 """The gradient that a reduction sends to each element of its body."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 from operator import or_
@@ -27,14 +28,21 @@ def body_gradient(node: Reduce, upstream: Expr, result: Expr) -> Only:
 
 
 def _product_of_others(node: Reduce) -> Expr:
-    """Without dividing by a zero."""
+    """The gradient of a product for each factor, found without dividing by a zero."""
     if is_real_reduction(node):
         is_zero = eq(node.body, 0)
         zeros = Reduce("sum", node.indices, ONE, all_of([node.where, is_zero]))
         rest = replace(node, where=all_of([node.where, ~is_zero]))
         return select(is_zero, select(eq(zeros, 1), rest, 0), select(eq(zeros, 0), rest / node.body, 0))
     taken = {index.name for index in find(Index, node)}
-    others: dict[Index, Expr] = {index: Index(fresh(index.name, taken), index.extent) for index in node.indices}
+    return product_skipping(node, lambda wish: fresh(wish, taken))
+
+
+def product_skipping(node: Reduce, name: Callable[[str], str]) -> Expr:
+    """The product again, over new indices, without the factor at the node's own."""
+    others: dict[Index, Expr] = {}
+    for index in node.indices:
+        others[index] = Index(name(index.name), substitute(index.extent, others))
     differs = reduce(or_, [ne(other, index) for index, other in others.items()])
     body, where = (substitute(part, others) for part in (node.body, node.where))
     return node.with_children([*others.values(), body, all_of([where, differs])])

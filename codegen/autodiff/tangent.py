@@ -7,21 +7,19 @@ gradients that are 0, and the simplifier has dropped its `detach` and moved its 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, reduce
-from operator import add, or_
+from operator import add
 from typing import NamedTuple
 
 from codegen.autodiff.as_call import as_call
-from codegen.autodiff.reduction_rules import body_gradient
+from codegen.autodiff.reduction_rules import body_gradient, product_skipping
 from codegen.autodiff.signs import Signs
 from codegen.autodiff.transpose import transposed
-from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, ne, select
+from codegen.ir.nodes import FLOAT_ZERO, TRUE, Apply, Expr, Index, Load, Reduce, Type, args_of, select
 from codegen.ir.op import Definition, Op, Tensor, blocks_of, expressions_of, in_rounds, needed_for, renamed
-from codegen.ir.primitives import PRIMITIVES, argument_gradients
+from codegen.ir.primitives import PRIMITIVES, Only, argument_gradients
 from codegen.ir.recurrences import in_blocks
 from codegen.ir.reductions import Lifter, lift_reductions, names_in
-from codegen.ir.walk import all_of, allow_deep_recursion, operands, substitute, tensors_read
-
-_NOTHING = Const(0.0)
+from codegen.ir.walk import all_of, allow_deep_recursion, operands, tensors_read
 
 
 class Tangent(NamedTuple):
@@ -32,28 +30,33 @@ class Tangent(NamedTuple):
 @lru_cache(maxsize=256)
 @allow_deep_recursion
 def tangent(op: Op, moving: tuple[str, ...]) -> Tangent:
-    """`moving` are the inputs that have a tangent."""
+    """The op that gives the tangents of the float outputs. `moving` are the inputs that have a tangent."""
     op = lift_reductions(as_call(op))
     lifter = Lifter(names_in(op))
 
     def tensor_name(name: str) -> str:
-        while f"d_{(found := lifter.name(f'{name}_dot'))}" in lifter.taken:
+        while f"d_{(found := lifter.names.take(f'{name}_dot'))}" in lifter.names.taken:
             pass
-        lifter.taken.add(f"d_{found}")
+        lifter.names.taken.add(f"d_{found}")
         return found
 
     floats = [tensor for tensor in op.outputs if tensor.type == Type.FLOAT]
     names = {name: tensor_name(name) for name in (*moving, *(tensor.name for tensor in floats))}
     forward = _Forward(op, lifter, {name: names[name] for name in moving})
     for block in blocks_of(op.definitions):
-        forward.recur(block) if block[0].loops else forward.define(block[0])
+        if block[0].loops:
+            forward.recur(block)
+        else:
+            forward.define(block[0])
     for each in op.definitions:
         if each.name in names:
             value = forward.of(each.element, each.indices)
-            lifter.definitions.append(Definition(names[each.name], each.indices, _or_nothing(value)))
+            lifter.definitions.append(Definition(names[each.name], each.indices, _or_zero(value)))
 
     inside = _inside_calls(op)
-    copies = renamed([*inside, *in_blocks(lifter.definitions)], {each.name: lifter.name(each.name) for each in inside})
+    copies = renamed(
+        [*inside, *in_blocks(lifter.definitions)], {each.name: lifter.names.take(each.name) for each in inside}
+    )
     outputs = tuple(replace(tensor, name=names[tensor.name]) for tensor in floats)
     needed = needed_for([tensor.name for tensor in outputs], (*op.definitions, *copies))
     has_calls = any(each.name in call.upstream for call in op.written_calls for each in needed)
@@ -72,13 +75,13 @@ def tangent(op: Op, moving: tuple[str, ...]) -> Tangent:
 
 
 def _layout(layout: Mapping[str, tuple[int, ...]], names: Mapping[str, str], op: Op) -> dict[str, tuple[int, ...]]:
-    """The inputs alone choose a layout, and an output's tangent lies as the output does."""
+    """A layout for the tangent op. The inputs alone choose one, and an output's tangent lies as the output does."""
     outputs = {tensor.name for tensor in op.outputs}
     return {names.get(name, name) if name in outputs else name: axes for name, axes in layout.items()}
 
 
 def _inside_calls(op: Op) -> list[Definition]:
-    """What lies between a call's stand-ins and its results. No gradient passes there, so tangents read copies."""
+    """The definitions between a call's stand-ins and its results. No gradient passes there, so tangents read copies."""
     within: dict[str, set[int]] = {}
     for each in in_rounds(op.definitions):
         calls = set[int]().union(*(within.get(name, ()) for name in tensors_read(*each.expressions)))
@@ -88,7 +91,7 @@ def _inside_calls(op: Op) -> list[Definition]:
 
 
 class _Forward:
-    """None is the tangent of what does not move."""
+    """Goes through the definitions in order, and defines their tangents. None is the tangent of a constant."""
 
     def __init__(self, op: Op, lifter: Lifter, tangents: dict[str, str]) -> None:
         self.op, self.lifter, self.tangents = op, lifter, tangents
@@ -109,8 +112,8 @@ class _Forward:
             value = _total([value, Load(self.written[each.name], each.indices, Type.FLOAT)])
         if value is not None or scatters:
             is_stand_in = any(each.name in call.gradients for call in self.op.written_calls)
-            name = self.lifter.name(f"{each.name}_dot")
-            self.lifter.definitions.append(Definition(name, each.indices, _or_nothing(value), scatters))
+            name = self.lifter.names.take(f"{each.name}_dot")
+            self.lifter.definitions.append(Definition(name, each.indices, _or_zero(value), scatters))
             (self.of_stand_ins if is_stand_in else self.tangents)[each.name] = name
 
     def recur(self, block: Sequence[Definition]) -> None:
@@ -118,17 +121,17 @@ class _Forward:
         if self.tangents.keys().isdisjoint(tensors_read(*expressions_of(block))):
             return
         floats = [each for each in block if each.value.type == Type.FLOAT]
-        self.tangents |= {each.name: self.lifter.name(f"{each.name}_dot") for each in floats}
+        self.tangents |= {each.name: self.lifter.names.take(f"{each.name}_dot") for each in floats}
         for each in floats:
             loops = tuple(replace(loop, name=f"{loop.name}_dot") for loop in each.loops)
             moved = replace(each, name=self.tangents[each.name], loops=loops)
             self.lifter.enter(moved, [self.tangents[other.name] for other in floats])
-            value = _or_nothing(self.of(each.value, each.indices, each.element))
+            value = _or_zero(self.of(each.value, each.indices, each.element))
             self.lifter.definitions.append(replace(moved, value=value))
         self.lifter.enter(None)
 
     def of(self, node: Expr, domain: tuple[Index, ...], result: Expr | None = None) -> Expr | None:
-        """`result` is a read of the node's value."""
+        """The node's tangent. `result` is a read of its value, if that is stored."""
         if node.type != Type.FLOAT or self.tangents.keys().isdisjoint(tensors_read(node)):
             return None
         if isinstance(node, Load):
@@ -147,12 +150,12 @@ class _Forward:
             return None
         moved = [self.of(arg, domain) for arg in node.args]
         if node.function == "select" and any(each is not None for each in moved):
-            return select(node.args[0], *map(_or_nothing, moved[1:]))
+            return select(node.args[0], *map(_or_zero, moved[1:]))
         terms = []
         for at, each in enumerate(moved):  # a slope scales a tangent as it does a gradient
             if each is not None and (sent := argument_gradients(node.function, each, result, node.args)[at]):
                 where = all_of([sent.where, TRUE if at else self.signs.off_a_root(node)])
-                terms.append(sent.gradient if where is TRUE else select(where, sent.gradient, _NOTHING))
+                terms.append(sent.gradient if where is TRUE else select(where, sent.gradient, FLOAT_ZERO))
         return _total([*terms])
 
     def _of_reduction(self, node: Reduce, domain: tuple[Index, ...], result: Expr) -> Expr | None:
@@ -162,18 +165,12 @@ class _Forward:
         if node.kind == "sum":  # each term of the product rule may be a matrix product of its own
             terms = operands(moved, "add") if args_of(node.body, "mul") else [moved]
             return _total([replace(node, body=term) for term in terms])
-        where, term = (TRUE, moved * self._others(node)) if node.kind == "prod" else body_gradient(node, moved, result)
+        if node.kind == "prod":  # a quotient would take less work, but its own slope is wrong at a zero
+            where, term = Only(TRUE, moved * product_skipping(node, self.lifter.names.take))
+        else:
+            where, term = body_gradient(node, moved, result)
         where, term = (self.lifter.lift(part, "share", inner) for part in (where, term))
         return Reduce("sum", node.indices, term, all_of([node.where, where]))
-
-    def _others(self, node: Reduce) -> Expr:
-        """The product of the other factors. A quotient takes less work, but its own slope is wrong at a zero."""
-        others: dict[Index, Expr] = {}
-        for index in node.indices:
-            others[index] = Index(self.lifter.name(index.name), substitute(index.extent, others))
-        differs = reduce(or_, [ne(other, index) for index, other in others.items()])
-        body, where = (substitute(part, others) for part in (node.body, node.where))
-        return node.with_children([*others.values(), body, all_of([where, differs])])
 
 
 def _total(terms: list[Expr | None]) -> Expr | None:
@@ -181,5 +178,5 @@ def _total(terms: list[Expr | None]) -> Expr | None:
     return reduce(add, present) if present else None
 
 
-def _or_nothing(value: Expr | None) -> Expr:
-    return _NOTHING if value is None else value
+def _or_zero(value: Expr | None) -> Expr:
+    return FLOAT_ZERO if value is None else value

@@ -7,14 +7,13 @@ from operator import add
 
 from codegen.algebra.gather import gather
 from codegen.errors import CallError
-from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Type
+from codegen.ir.nodes import FLOAT_ZERO, TRUE, Apply, Expr, Index, Load, Reduce, Type, is_literal
 from codegen.ir.op import Definition, Op, Scatter, WrittenCall, renamed, written_out
 from codegen.ir.primitives import argument_gradients
 from codegen.ir.reductions import Lifter
 from codegen.ir.simplify import in_range, simplify
 from codegen.ir.walk import all_of, tensors_read
 
-_NOTHING = Const(0.0)
 # For each function, the sets of arguments that it takes linearly together.
 _LINEAR_IN: dict[str, list[set[int]]] = {
     **{"add": [{0, 1}], "sub": [{0, 1}], "neg": [{0}], "mul": [{0}, {1}], "div": [{0}]},
@@ -24,7 +23,7 @@ _LINEAR_IN: dict[str, list[set[int]]] = {
 
 def transposed(op: Op, call: WrittenCall, tangents: Mapping[str, str], lifter: Lifter) -> dict[str, str]:
     """From the names of the stand-ins' tangents to those of the results'. Their definitions go to the lifter."""
-    names = {each.name: lifter.name(each.name) for each in call.definitions}
+    names = {each.name: lifter.names.take(each.name) for each in call.definitions}
     if any(each.loops for each in call.definitions):
         raise CallError(f"{op.name} has no tangent and no second derivative, since a written backward is a recurrence")
     start = len(lifter.definitions)
@@ -39,7 +38,7 @@ def transposed(op: Op, call: WrittenCall, tangents: Mapping[str, str], lifter: L
     transposer, found = _Transposer(op, carrying), {}
     for each in reversed(formula):
         if each.name in seeds or transposer.reads[each.name]:
-            lifter.definitions.append(total := transposer.total(lifter.name(f"{each.name}_dot"), each, seeds))
+            lifter.definitions.append(total := transposer.total(lifter.names.take(f"{each.name}_dot"), each, seeds))
             transposer.pull_back(each, total.name)
             found[each.name] = total.name
     return {result: found[names[name]] for result, name in call.upstream.items() if names[name] in found}
@@ -63,7 +62,7 @@ class _Transposer:
                 scatters.append(read)
             else:
                 terms.append(written_out(simplify(found), {term.name: term}))
-        return Definition(name, indices, reduce(add, terms or [_NOTHING]), tuple(scatters))
+        return Definition(name, indices, reduce(add, terms or [FLOAT_ZERO]), tuple(scatters))
 
     def pull_back(self, each: Definition, total: str) -> None:
         self._send(each.value, Load(total, each.indices, Type.FLOAT), each.indices, TRUE)
@@ -72,7 +71,7 @@ class _Transposer:
             self._send(scatter.value, Load(total, scatter.subscripts, Type.FLOAT), scatter.indices, inside)
 
     def _send(self, node: Expr, value: Expr, domain: tuple[Index, ...], where: Expr) -> None:
-        if isinstance(node, Const) and node.value == 0:
+        if is_literal(node, 0):
             return
         self._require(self._varies(node) and not self._varies(where, *domain))
         if isinstance(node, Load):

@@ -15,7 +15,7 @@ _LARGEST_TEST = 64  # nodes
 
 
 def when_all_used(reads: Sequence[Scatter], definition: Definition) -> Expr | None:
-    """If a read takes in every element: the condition on sizes that there is a read at all. An empty sum has none."""
+    """If a read takes in every element: the condition on sizes under which any read happens. Else None."""
     if not any(all(map(_is_size_test, conjuncts(read.where))) and _covers(read, definition) for read in reads):
         return None
     tests = [
@@ -64,7 +64,7 @@ def without(condition: Expr, tests: Collection[Expr]) -> Expr:
 
 
 def within(domain: Sequence[Index], condition: Expr) -> Expr:
-    """Without the tests for an empty axis that each point of the domain passes."""
+    """The condition without its tests for an empty axis, which each point of the domain passes."""
     return without(condition, conjuncts(not_empty(index for index in domain if index.extent.on_host)))
 
 
@@ -102,6 +102,7 @@ def _is_size_test(test: Expr) -> bool:
 
 
 def _covers(read: Scatter, definition: Definition) -> bool:
+    """Whether the read has a plain index of its own over each whole axis."""
     whole = [
         s
         for s, extent in zip(read.subscripts, definition.shape, strict=True)

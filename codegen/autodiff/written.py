@@ -15,7 +15,10 @@ class Upstream(NamedTuple):
 
 
 def with_upstream(call: WrittenCall, given: Mapping[str, Upstream]) -> list[Definition]:
-    """Where the caller may leave elements of a result unused, a gradient of 0 times anything is 0."""
+    """A call's written backward, reading the given gradients of its results.
+
+    Where the caller may leave elements of a result unused, a gradient of 0 times anything is made 0.
+    """
     sparse = {name for name in call.upstream.values() if name not in given or not given[name].all_used}
     guarded: dict[Expr, tuple[Expr, Expr]] = {}
 

@@ -10,7 +10,7 @@ Case = tuple[Expr, dict[Expr, Expr]]  # when it arises, and what some nodes are 
 
 
 def by_remainder(*exprs: Expr) -> list[Case]:
-    """With `i % 2` in them, the even and the odd values of `i`."""
+    """With `i % 2` in the expressions: a case for the even `i` and one for the odd. Empty if there is none."""
     for node in outside_reductions(*exprs):
         match args_of(node, "mod"):
             case (Index() as index, Const(value=int(period))) if 1 < period <= _LONGEST_PERIOD:
@@ -20,7 +20,7 @@ def by_remainder(*exprs: Expr) -> list[Case]:
 
 
 def by_branch(subscript: Expr) -> list[Case]:
-    """The branches of the outermost select or `abs`."""
+    """A case for each arm of the subscript's outermost select or `abs`. Empty if it has none."""
     for node in reversed(outside_reductions(subscript)):
         if isinstance(node, Apply) and node.type == Type.INT and not node.on_host:
             first, *rest = node.args

@@ -15,7 +15,7 @@ _FLOAT8_FORMATS = {"float8_e4m3fn": (3, -6, 448.0), "float8_e5m2": (2, -14, 5734
 
 
 def saturated(dtype: str, value: Any) -> Any:
-    """To the nearest float8, in one rounding. Only float8_e5m2 has an infinity to keep."""
+    """The value rounded once to the nearest float8. Only float8_e5m2 has an infinity to keep."""
     fraction_bits, least_exponent, largest = _FLOAT8_FORMATS[dtype]
     inside = np.clip(np.asarray(value, np.float64), -largest, largest)
     step = np.ldexp(1.0, np.maximum(np.frexp(inside)[1] - 1, least_exponent) - fraction_bits)

@@ -16,7 +16,7 @@ def present(tensor: str) -> Symbol:
 
 
 def address(tensor: str) -> Symbol:
-    """Of the first element, in bytes. Only its remainder by 16 matters."""
+    """The address of the first element, in bytes. Only its remainder by 16 matters."""
     return Symbol(f"{tensor}.address", least=0)
 
 
@@ -26,7 +26,7 @@ def span(tensor: str) -> Symbol:
 
 
 def stride(tensor: str, axis: int) -> Symbol:
-    """Of a plain axis, numbered as declared: a group counts as one."""
+    """The stride of a plain axis. Axes are numbered as declared, and a group counts as one."""
     return Symbol(f"{tensor}.stride[{axis}]")
 
 
@@ -36,7 +36,7 @@ def tensor_of_stride(symbol: Symbol) -> str | None:
 
 
 def group_stride(tensor: str, part: int | None = None) -> Symbol:
-    """Of one merged part of the tensor's group, or of all of them."""
+    """The stride of one merged part of the tensor's group, or with no `part` the strides of all."""
     return Symbol(f"{tensor}.group_stride", Type.AXES) if part is None else Symbol(f"{tensor}.group_stride[{part}]")
 
 
@@ -62,7 +62,7 @@ def item_size(tensor: str) -> Symbol:
 
 
 def dtype(tensor: str) -> Symbol:
-    """Like the next two, it can only be compared and selected."""
+    """The tensor's dtype. Like a `named_dtype`, it can only be compared and selected."""
     return Symbol(f"{tensor}.dtype")
 
 

@@ -48,12 +48,14 @@ def _height(node: Expr) -> int:
 
 
 def last_of(index: Index) -> Expr:
-    """An index that exists has a positive extent, so a `max(extent, 0)` around it says nothing."""
+    """The index's greatest value. Where an index exists its extent is positive, so a `max(extent, 0)` is dropped."""
     args = args_of(index.extent, "max")
     return (args[0] if args and args[1] is ZERO else index.extent) - 1
 
 
 class _Search:
+    """Proves `goal >= 0`. With `keep_host`, the answer may be a condition on sizes for the host to test."""
+
     def __init__(self, budget: int, keep_host: bool) -> None:
         self.budget, self.keep_host = budget, keep_host
 

@@ -253,6 +253,7 @@ class Apply(Expr):
 
 
 TRUE, FALSE, ZERO, ONE = Const(True), Const(False), Const(0), Const(1)
+FLOAT_ZERO, FLOAT_ONE = Const(0.0), Const(1.0)
 SORTS = ("argsort", "argsort_descending")
 POSITIONS = ("argmax", "argmin", *SORTS)  # the reductions that give a value of their index
 
@@ -360,3 +361,8 @@ def size_symbol(name: str) -> Symbol:
 def args_of(expr: Expr, function: str) -> tuple[Expr, ...]:
     """The arguments if `expr` applies that function, else nothing."""
     return expr.args if isinstance(expr, Apply) and expr.function == function else ()
+
+
+def is_literal(expr: Expr, value: float) -> bool:
+    """Whether `expr` is that number, as an int or as a float."""
+    return isinstance(expr, Const) and expr.value == value

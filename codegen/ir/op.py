@@ -10,7 +10,7 @@ from itertools import groupby
 from codegen.errors import Location
 from codegen.ir import facts
 from codegen.ir.nodes import TRUE, Expr, Index, Load, Number, Symbol, Type
-from codegen.ir.walk import find, loads_in, reductions_in, rewrite, substitute, tensors_read
+from codegen.ir.walk import find, loads_in, reductions_in, rename_tensors, rewrite, substitute, tensors_read
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ def expressions_of(definitions: Iterable[Definition]) -> list[Expr]:
 
 
 def written_out(expr: Expr, definitions: Mapping[str, Definition]) -> Expr:
-    """With the values of these definitions, which have no scatters, in place of their reads."""
+    """The expression with these definitions inlined. They have no scatters."""
 
     def inline(node: Expr) -> Expr:
         if isinstance(node, Load) and (known := definitions.get(node.tensor)):
@@ -177,7 +177,7 @@ class Op:
 
     @property
     def all_definitions(self) -> tuple[Definition, ...]:
-        """Of the forward and of every written backward."""
+        """Those of the forward, and those of every written backward."""
         called = (definition for call in self.written_calls for definition in call.definitions)
         return (*self.definitions, *self.written_backward, *called)
 
@@ -209,9 +209,23 @@ class Op:
 
     @cached_property
     def dtype_codes(self) -> list[Symbol]:
-        """Of the inputs whose dtype a `cast` takes."""
+        """The symbols for the dtypes of those inputs that a `cast` names."""
         symbols = find(Symbol, *expressions_of(self.all_definitions))
         return [symbol for symbol in symbols if facts.tensor_of_code(symbol)]
+
+    @property
+    def is_backward(self) -> bool:
+        return any(tensor.upstream for tensor in self.inputs)
+
+    @property
+    def forward_inputs(self) -> set[str]:
+        """The inputs that the user passed: not the upstream gradients, and not what the forward saved."""
+        return {tensor.name for tensor in self.inputs if not (tensor.saved or tensor.upstream)}
+
+    @property
+    def forward_tensors(self) -> list[Tensor]:
+        """Its tensors without the gradients and the saved values."""
+        return [each for each in self.tensors.values() if not (each.saved or each.upstream or each.like)]
 
     def real(self, dtypes: Mapping[str, str | None]) -> str:
         """The type of the arithmetic. A backward has its forward's, even where an output is wider."""
@@ -232,17 +246,18 @@ class Op:
 
 
 def blocks_of(definitions: Iterable[Definition], depth: int = 0) -> list[tuple[Definition, ...]]:
-    """Those that share a loop at that depth, and each of the others on its own."""
+    """Groups neighbours that share a loop at that depth. Any other definition is a group of its own."""
     runs = groupby(definitions, lambda each: each.loops[depth] if len(each.loops) > depth else each.name)
     return [tuple(run) for _, run in runs]
 
 
 def in_rounds(definitions: Iterable[Definition]) -> list[Definition]:
-    """With each recurrence repeated, so that one sweep along the reads, either way, finds all that they lead to."""
+    """The definitions with each recurrence repeated, so that one sweep over them reaches a fixed point."""
     return [each for block in blocks_of(definitions) for each in block * len(block)]
 
 
 def needed_for(names: Iterable[str], definitions: Sequence[Definition]) -> tuple[Definition, ...]:
+    """The definitions that the named ones read, directly or not, in their order."""
     wanted, kept = set(names), set()
     for definition in reversed(in_rounds(definitions)):
         if definition.name in wanted:
@@ -252,10 +267,6 @@ def needed_for(names: Iterable[str], definitions: Sequence[Definition]) -> tuple
 
 
 def renamed(definitions: Iterable[Definition], names: Mapping[str, str]) -> tuple[Definition, ...]:
-    """Both what they define and what they read."""
-
-    def read(node: Expr) -> Expr:
-        return replace(node, tensor=names.get(node.tensor, node.tensor)) if isinstance(node, Load) else node
-
-    moved = (each.map(lambda expr: rewrite(expr, read)) for each in definitions)
+    """With new names for the tensors that they define and for those that they read."""
+    moved = (each.map(lambda expr: rename_tensors(expr, names)) for each in definitions)
     return tuple(replace(each, name=names.get(each.name, each.name)) for each in moved)

@@ -88,7 +88,7 @@ def _lift(value: Polynomial | int) -> Polynomial:
 
 
 def _is_length(value: Polynomial) -> bool:
-    """As that of a window is, whose ends are rounded or clamped."""
+    """Whether it looks like the length of a window: a sum with a rounded or clamped end in it."""
     return len(value.terms) > 1 and any(isinstance(atom, Apply) and atom.free for atom in value.atoms)
 
 

@@ -39,8 +39,8 @@ from codegen.ir.walk import (
     find,
     loads_in,
     operands,
+    rename_tensors,
     replace_outside_reductions,
-    rewrite,
 )
 from codegen.ir.walk import replace as replace_nodes
 
@@ -53,6 +53,7 @@ Conditions = frozenset[Expr]
 
 @allow_deep_recursion
 def prove_reads(op: Op) -> Op:
+    """The op with a requirement for each read that stays inside only at some sizes. Raises if none can help."""
     prover = _Prover(op)
     needs: dict[Expr, Requirement] = {}
     for definition in op.all_definitions:
@@ -63,7 +64,7 @@ def prove_reads(op: Op) -> Op:
 
 
 def with_proved_reads(op: Op, derived: Sequence[Definition]) -> list[Definition]:
-    """For definitions that follow the op's. A read that has left its conditions behind gets a test of its own."""
+    """The derived definitions, with a test around each read that has left its conditions behind."""
     prover, unproved = _Prover(replace(op, written_backward=tuple(derived))), dict[Definition, dict[Expr, Expr]]()
     for each in (*op.definitions, *derived):
         for load, subscript, extent, known in prover.open_reads(each):
@@ -76,7 +77,7 @@ def with_proved_reads(op: Op, derived: Sequence[Definition]) -> list[Definition]
 def prove_order(
     block: Sequence[Definition], before: Sequence[Definition], written: Mapping[str, str]
 ) -> Iterator[Requirement]:
-    """That the definitions of a `for` read each other only where a step has been taken. `before` are the others."""
+    """The requirements under which a `for` reads only steps that are taken. `before` are the definitions above."""
     members, positions = {each.name: each for each in block}, positions_of(before)
     for at, reader in enumerate(block):
         for load, conditions in _reads([(reader.value, _not_empty(reader.indices))]):
@@ -88,7 +89,7 @@ def prove_order(
                 for each in (*gaps, all_of(sorted(conditions, key=lambda each: each.digest)))
             )
             holds = simplify(_when_earlier(gaps, context, source in block[:at]))
-            message = f"{format_expr(_as_written(load, written), limit=120)} may be read before it is defined"
+            message = f"{format_expr(rename_tensors(load, written), limit=120)} may be read before it is defined"
             if holds is FALSE:
                 step = reader.loops[-1].index + (" + 1" if reader.loops[-1].reverse else " - 1")
                 hint = f"read an earlier step, such as `{step}`, or at this step a tensor that is defined above"
@@ -98,7 +99,7 @@ def prove_order(
 
 
 def _when_earlier(gaps: Sequence[Expr], context: Expr, is_above: bool) -> Expr:
-    """A host condition. Only a distance that is the same at every step, such as a param, is left for the call."""
+    """The host condition under which a read goes back. Only a fixed distance, such as a param, is left open."""
     if not gaps:
         return Const(is_above or not _cases(context))
 
@@ -107,10 +108,6 @@ def _when_earlier(gaps: Sequence[Expr], context: Expr, is_above: bool) -> Expr:
         return found if found is TRUE or gaps[0].on_host else FALSE
 
     return at_least(1) | (at_least(0) & _when_earlier(gaps[1:], simplify(context & eq(gaps[0], 0)), is_above))
-
-
-def _as_written(root: Expr, names: Mapping[str, str]) -> Expr:
-    return rewrite(root, lambda n: replace(n, tensor=names.get(n.tensor, n.tensor)) if isinstance(n, Load) else n)
 
 
 def _place_of(definition: Definition) -> str:
@@ -156,7 +153,7 @@ class _Prover:
         self, definition: Definition, load: Load | Reduce, subscript: Expr, extent: Expr, known: list[Expr]
     ) -> Iterator[Requirement]:
         inside = _when_inside(subscript, extent, _on_device(known), _MOST_SPLITS)
-        read = format_expr(_as_written(load, self.written), self.op.groups, limit=120)
+        read = format_expr(rename_tensors(load, self.written), self.op.groups, limit=120)
         tensor = self.written.get(load.tensor, load.tensor) if isinstance(load, Load) else "its elements"
         hint = f"use pad({tensor}, 0)[...], or clamp the integer subscript" if isinstance(load, Load) else "clamp it"
         if inside is FALSE and find(Load, subscript):
@@ -191,7 +188,7 @@ def _reads(roots: list[tuple[Expr, Conditions]]) -> Iterator[tuple[Load | Reduce
 
 
 def _when_inside(subscript: Expr, extent: Expr, context: Expr, splits: int) -> Expr:
-    """A host condition. Where the subscript as a whole is not always inside, its cases are tried one by one."""
+    """The host condition for `0 <= subscript < extent`. If that is not always so, its cases are tried one by one."""
     goals = [_when_met(goal, facts) for facts in _cases(context) for goal in (subscript, extent - 1 - subscript)]
     whole = simplify(all_of(goals))
     if whole is TRUE or not splits or not (cases := by_remainder(subscript, context) or by_branch(subscript)):
@@ -205,7 +202,7 @@ def _when_inside(subscript: Expr, extent: Expr, context: Expr, splits: int) -> E
 
 
 def _when_met(goal: Expr, facts: list[Expr]) -> Expr:
-    """The search needs to know signs. Where a param's is open, the host works out the bounds."""
+    """The host condition for `goal >= 0`. Where a param's sign stops the search, the host works out the bounds."""
     found = when_never_negative(goal, facts)
     return ends[0] >= 0 if found is FALSE and (ends := extremes(simplify(goal))) else found
 
@@ -215,7 +212,7 @@ def _not_empty(indices: tuple[Index, ...]) -> Conditions:
 
 
 def _extents(indices: tuple[Index, ...], where: Expr) -> list[tuple[Expr, Conditions]]:
-    """The length of a range counts only where the filters on the loops around it pass."""
+    """Each range's length, with the conditions under which it counts: the filters of the loops around it."""
 
     def around(at: int) -> Conditions:
         tests = (test for test in conjuncts(where) if test.free.isdisjoint(indices[at:]))
@@ -265,12 +262,12 @@ def _cases(condition: Expr) -> list[list[Expr]]:
 
 
 def _clash(facts: list[Expr], others: list[Expr]) -> bool:
-    """As `k != 0` and `k != 1` leave no case with `1 <= k <= 0`."""
+    """Whether two lists of facts contradict each other, as `k >= 1` and `k <= 0` do."""
     return any((polynomial(a + b).constant or 0) < 0 for a in facts for b in others)
 
 
 def _split_extremes(fact: Expr) -> list[Expr]:
-    """`min(a, b) >= c` says two things, and `max(a, 0) >= 1` says `a >= 1`."""
+    """The fact and what follows from it: `min(a, b) >= c` says two things, and `max(a, 0) >= 1` says `a >= 1`."""
     total = polynomial(fact)
     for atom in total.atoms:
         slope, rest = total.around(atom)

@@ -58,7 +58,7 @@ def _mod(a: Interval, b: Interval) -> Interval:
 
 
 def _wrapped(a: Interval) -> Interval:
-    """Of the 64 bits that are held. A hash may well pass them."""
+    """The bounds of the 64 bits that are held. A hash may well overflow them."""
     return a if a.within(*ANYTHING[Type.INT]) else ANYTHING[Type.INT]
 
 
@@ -126,6 +126,7 @@ _RULES = {Type.INT: _ANY_TYPE | _INTEGER, Type.FLOAT: _ANY_TYPE | _FLOAT}
 
 @per_node
 def interval(node: Expr) -> Interval:
+    """Bounds of the node's value, wherever its indices exist."""
     unknown = ANYTHING.get(node.type, _UNBOUNDED)
     match node:
         case Const(value=float(value)) if value == value:

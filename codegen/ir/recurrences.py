@@ -23,6 +23,7 @@ def gap(read: Load, reader: Definition, source: Definition, depth: int) -> Expr:
 
 
 def steps_back(read: Load, reader: Definition, source: Definition, depth: int = 0) -> int | None:
+    """As `gap`, if that is a fixed number."""
     return polynomial(gap(read, reader, source, depth)).constant
 
 
@@ -34,6 +35,7 @@ def reads_within(block: Block) -> Iterator[tuple[Load, Definition, Definition]]:
 
 
 def shared_depth(a: Definition, b: Definition) -> int:
+    """How many loops the two definitions share."""
     return sum(1 for mine, theirs in zip(a.loops, b.loops, strict=False) if mine == theirs)
 
 
@@ -86,6 +88,7 @@ def in_blocks(definitions: Sequence[Definition], depth: int = 0) -> list[Definit
 
 
 def _with_loop(definition: Definition, depth: int, *loop: Loop) -> Definition:
+    """The definition with its loop at that depth replaced, or with no `loop` removed."""
     return replace(definition, loops=(*definition.loops[:depth], *loop, *definition.loops[depth + 1 :]))
 
 

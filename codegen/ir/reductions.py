@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
+from typing import TypeGuard
 
 from codegen.ir.nodes import (
     ONE,
@@ -32,10 +33,10 @@ from codegen.ir.recurrences import in_blocks
 from codegen.ir.simplify import simplify
 from codegen.ir.sorting import by_counting, has_own_places, is_sort, with_own_places
 from codegen.ir.walk import (
+    Names,
     all_of,
     bind_symbols,
     find,
-    fresh,
     loads_in,
     operands,
     postorder,
@@ -52,6 +53,7 @@ _MOST_UNROLLED = 16
 
 
 def is_tiny(index: Index) -> bool:
+    """Whether the index has so few values that a sum over it is written out."""
     return isinstance(index.extent, Const) and index.extent.value <= _TINY
 
 
@@ -67,18 +69,23 @@ def _tiny_indices(node: Reduce) -> list[Index]:
 
 
 def _in_a_group(node: Expr) -> Expr:
-    """All members of a group read the same elements by `index // size`."""
+    """A rewrite that drops `index // size`, at which all members of a group read the same elements."""
     index, size = args_of(node, "floordiv") or (node, node)
     return ZERO if isinstance(index, Index) and not size.free else node
 
 
 def multiplies_matrices(node: Reduce) -> bool:
-    """Whether two factors each have a long axis that the other lacks. Written out, the sum would not show that."""
+    """Whether two factors each have a long axis that the other lacks."""
     top = (args_of(node.body, "div") or (node.body,))[0]
     rows = [factor.free for factor in operands(top, "mul") if factor.free >= {*node.indices}]
     return any(
         not all(map(is_tiny, a - b)) and not all(map(is_tiny, b - a)) for a, b in itertools.combinations(rows, 2)
     )
+
+
+def is_product(value: Expr) -> TypeGuard[Reduce]:
+    """Whether it is a matrix product, in the wide sense that takes in convolutions."""
+    return isinstance(value, Reduce) and value.kind == "sum" and multiplies_matrices(value)
 
 
 def joins_of_products(definitions: Sequence[Definition]) -> dict[str, set[str]]:
@@ -99,11 +106,12 @@ def is_real_reduction(node: Expr) -> bool:
 
 
 def can_be_stored(node: Reduce) -> bool:
-    """One inside a range that varies has no shape."""
+    """Whether the reduction can become a tensor. One inside a range that varies has no shape."""
     return not node.in_order and all(index.extent.on_host for index in node.free)
 
 
 def unroll_tiny(node: Expr) -> Expr:
+    """A rewrite that writes out the tiny indices of a sum or a product."""
     if not isinstance(node, Reduce) or not (tiny := _tiny_indices(node)):
         return node
     rest = tuple(index for index in node.indices if index not in tiny)
@@ -129,6 +137,7 @@ def identity(node: Reduce) -> Expr:
 
 
 def count_of(node: Reduce) -> Expr:
+    """The number of elements that pass the reduction's filter."""
     if node.where is TRUE and not any(index.extent.free & set(node.indices) for index in node.indices):
         return product(index.extent for index in node.indices)
     return Reduce("sum", node.indices, ONE, node.where)
@@ -143,7 +152,10 @@ def _default_is_neutral(node: Reduce) -> bool:
 
 
 def desugar(node: Expr) -> Expr:
-    """Leaves sum, prod, max, min, argmax and sorts. Argmax keeps a default, and a max or min that can start from it."""
+    """A rewrite that leaves only sum, prod, max, min, argmax and sorts.
+
+    A default stays on an argmax, and on a max or min that can start from it.
+    """
     if not isinstance(node, Reduce) or node.kind in ("argmax", *SORTS):
         return node
     plain = replace(node, default=None)
@@ -177,7 +189,7 @@ def _as_quotients(node: Expr) -> Expr:
 
 
 def _order_compared_sums(node: Expr) -> Expr:
-    """The gradient of a maximum computes its elements again and looks for it, so each must come out bit for bit."""
+    """Marks the sums inside a max or min `in_order`: its gradient computes them again, and needs the same bits."""
 
     def in_order(inner: Expr) -> Expr:
         if isinstance(inner, Reduce) and inner.kind in ("sum", "prod") and inner.type == Type.FLOAT:
@@ -193,16 +205,11 @@ class Lifter:
     """Moves the reductions that can be stored into definitions of their own."""
 
     def __init__(self, taken: Iterable[str]) -> None:
-        self.taken = set(taken)
+        self.names = Names(taken)
         self.definitions: list[Definition] = []
         self._lifted: dict[tuple[Expr, tuple[Loop, ...]], Load] = {}
         self._inside: Definition | None = None
         self._recurrent: set[str] = set()
-
-    def name(self, wish: str) -> str:
-        name = fresh(wish, self.taken)
-        self.taken.add(name)
-        return name
 
     def enter(self, definition: Definition | None, recurrent: Iterable[str] = ()) -> None:
         """From now on, what reads the tensors of a recurrence is lifted into that definition's loops."""
@@ -215,12 +222,13 @@ class Lifter:
         loops, steps = (inside.loops, inside.steps) if inside else ((), ())
         if (value, loops) not in self._lifted:
             indices = tuple(index for index in dict.fromkeys([*order, *steps]) if index in (*value.free, *steps))
-            self.definitions.append(made := Definition(self.name(wish), indices, value, loops=loops))
+            self.definitions.append(made := Definition(self.names.take(wish), indices, value, loops=loops))
             self._recurrent.update([made.name] if loops else [])
             self._lifted[value, loops] = made.element
         return self._lifted[value, loops]
 
     def lift(self, expr: Expr, owner: str, order: Sequence[Index], keep_root: bool = False) -> Expr:
+        """The expression with a read in place of each reduction. `order` is the order of the new tensors' axes."""
         known = [*order, *(index for node in reversed(find(Reduce, expr)) for index in node.indices)]
 
         def move(node: Expr) -> Expr:
@@ -256,7 +264,7 @@ class Lifter:
         self.definitions = in_blocks(self.definitions)
 
     def add(self, definition: Definition, is_output: bool) -> None:
-        """An output is rounded when it is stored, so a reduction is never the output itself."""
+        """Appends the definition, after its reductions. An output is rounded, so it is never a reduction itself."""
         definition = definition.map(lambda expr: rewrite(expr, lambda node: separate_fractions(desugar(node))))
         scattered = [index for scatter in definition.scatters for index in scatter.indices]
         order = [*definition.indices, *scattered]
@@ -276,7 +284,7 @@ def lift_reductions(op: Op) -> Op:
 
 
 def _with_known_bounds(op: Op) -> Op:
-    """The inputs' shapes get the formula's own symbols, which carry what `require` says of them."""
+    """Gives the inputs' shapes the formula's own symbols, which carry what `require` says of them."""
     roots = expressions_of(op.definitions)
     known = {symbol.name: symbol for symbol in find(Symbol, *roots)}
     inputs = [replace(each, shape=tuple(bind_symbols(extent, known) for extent in each.shape)) for each in op.inputs]
@@ -298,7 +306,7 @@ def as_shift(top: Expr) -> Expr:
 
 
 def shifted_by(weight: Expr) -> tuple[Expr, Expr] | None:
-    """`value` and `shift`, for `exp(value - shift)` in either base."""
+    """`value` and `shift`, if the weight is `exp(value - shift)` or `exp2` of that."""
     exponent = args_of(weight, "exp") or args_of(weight, "exp2")
     parts = args_of(exponent[0], "sub") if exponent else ()
     return (parts[0], parts[1]) if parts else None

@@ -21,6 +21,7 @@ from codegen.ir.nodes import (
     args_of,
     convert,
     eq,
+    is_literal,
     select,
 )
 from codegen.ir.polynomial import Polynomial, polynomial
@@ -29,14 +30,18 @@ from codegen.ir.ranges import divisor, interval, never_wraps
 from codegen.ir.walk import all_of, conjuncts, operands, per_node, product
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
-_NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
+NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 _UNROLLED_POWER = 8
 _INVERSION = ("bit_xor", -1)
 
 
 @per_node
 def simplify(node: Expr) -> Expr:
-    """It also changes the extents of indices, so after a rewrite the whole must be simplified before any part is."""
+    """The node in its simplest form.
+
+    It also simplifies the extents of indices, which makes them other indices. So simplify a whole definition, never a
+    part.
+    """
     node = node.with_children([simplify(child) for child in node.children])
     if not isinstance(node, Apply):
         return node
@@ -81,7 +86,7 @@ def _mod(node: Apply, top: Expr, by: Expr) -> Expr:
 
 
 def _bitwise(node: Apply, a: Expr, b: Expr) -> Expr | None:
-    """As arithmetic where that is the same, since the range proof and the gradients can follow it."""
+    """Rewrites a bit operator as arithmetic where that is the same, since proofs and gradients can follow that."""
     if isinstance(a, Const):
         return simplify(apply(node.function, b, a))
     if not isinstance(b, Const):
@@ -139,10 +144,10 @@ def _compare(node: Apply, a: Expr, b: Expr) -> Expr | None:
 def _not(node: Apply, a: Expr) -> Expr | None:
     if inner := args_of(a, "not"):
         return inner[0]
-    exact = (
-        isinstance(a, Apply) and a.function in _NEGATED and (a.args[0].type == Type.INT or a.function in ("eq", "ne"))
-    )
-    return apply(_NEGATED[a.function], *a.args) if exact and isinstance(a, Apply) else None
+    # With NaN, `not a < b` is not `a >= b`.
+    if isinstance(a, Apply) and a.function in NEGATED and (a.args[0].type == Type.INT or a.function in ("eq", "ne")):
+        return apply(NEGATED[a.function], *a.args)
+    return None
 
 
 def _and(node: Apply, *args: Expr) -> Expr:
@@ -158,7 +163,7 @@ def _or(node: Apply, *args: Expr) -> Expr:
 def _select(node: Apply, condition: Expr, a: Expr, b: Expr) -> Expr | None:
     if isinstance(condition, Const) or a is b:
         return b if condition is FALSE else a
-    if args_of(condition, "ne") == (a, b) and _is(b, 0):
+    if args_of(condition, "ne") == (a, b) and is_literal(b, 0):
         return a
     if inner := args_of(condition, "not"):
         return simplify(select(inner[0], b, a))
@@ -183,12 +188,12 @@ def _select(node: Apply, condition: Expr, a: Expr, b: Expr) -> Expr | None:
 
 @lru_cache(maxsize=4096)
 def _given(value: Expr, truths: frozenset[Expr]) -> Expr:
-    """A sum of filtered terms, perhaps scaled, without the tests that are known to hold."""
+    """The sum of filtered terms, perhaps scaled, without the tests that are among `truths`."""
     if not isinstance(value, Apply) or value.type != Type.FLOAT:
         return value
     if (
         value.function == "select"
-        and _is(value.args[2], 0)
+        and is_literal(value.args[2], 0)
         and not truths.isdisjoint(tests := conjuncts(value.args[0]))
     ):
         return simplify(select(all_of(test for test in tests if test not in truths), *value.args[1:]))
@@ -198,13 +203,9 @@ def _given(value: Expr, truths: frozenset[Expr]) -> Expr:
     return value
 
 
-def _is(node: Expr, value: float) -> bool:
-    return isinstance(node, Const) and node.value == value
-
-
 def _add(node: Apply, a: Expr, b: Expr) -> Expr | None:
-    if _is(a, 0) or _is(b, 0):
-        return a if _is(b, 0) else b
+    if is_literal(a, 0) or is_literal(b, 0):
+        return a if is_literal(b, 0) else b
     if a is b:
         return simplify(2 * a)
     if inner := args_of(b, "neg"):
@@ -213,15 +214,15 @@ def _add(node: Apply, a: Expr, b: Expr) -> Expr | None:
 
 
 def _sub(node: Apply, a: Expr, b: Expr) -> Expr | None:
-    if _is(a, 0) or _is(b, 0):
-        return a if _is(b, 0) else simplify(-b)
+    if is_literal(a, 0) or is_literal(b, 0):
+        return a if is_literal(b, 0) else simplify(-b)
     return simplify(a + inner[0]) if (inner := args_of(b, "neg")) else None
 
 
 def _scale(node: Apply, a: Expr, b: Expr) -> Expr | None:
     """Products and quotients lose factors of 1, and their signs move outside, where they can cancel."""
-    if _is(b, 1) or (_is(a, 1) and node.function == "mul"):
-        return a if _is(b, 1) else b
+    if is_literal(b, 1) or (is_literal(a, 1) and node.function == "mul"):
+        return a if is_literal(b, 1) else b
     if (
         node.function == "div"
         and not args_of(a, "float")
@@ -236,9 +237,9 @@ def _scale(node: Apply, a: Expr, b: Expr) -> Expr | None:
 
 
 def _power(node: Apply, base: Expr, exponent: Expr) -> Expr | None:
-    if _is(exponent, 0.5):  # as in NumPy and PyTorch, which so give NaN at minus infinity
+    if is_literal(exponent, 0.5):  # as in NumPy and PyTorch, which so give NaN at minus infinity
         return simplify(apply("sqrt", base))
-    if _is(exponent, -0.5):
+    if is_literal(exponent, -0.5):
         return simplify(select(eq(base, -math.inf), 0.0, apply("rsqrt", base)))
     if not (isinstance(exponent, Const) and exponent.value in range(-1, _UNROLLED_POWER + 1)):
         return None

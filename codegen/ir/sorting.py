@@ -21,7 +21,7 @@ def has_own_places(sort: Reduce) -> bool:
 
 
 def with_own_places(sort: Reduce) -> Reduce:
-    """Over all the places that it may ask for."""
+    """The sort with a new index as its place, which runs over all places that it may be asked for."""
     if has_own_places(sort):
         return sort
     count, ends = sort.indices[0].extent, extremes(simplify(sort.place))
@@ -50,7 +50,10 @@ def is_permuted(scatter: Scatter, orders: Collection[str]) -> bool:
 
 
 def by_counting(sort: Reduce) -> Expr:
-    """The element that has as many others before it as the place says. It needs no memory, and takes quadratic time."""
+    """The sort as plain reductions, which need no memory and take quadratic time.
+
+    The result is the element that has as many others before it as the place says.
+    """
     taken = {each.name for each in find(Index, sort)}
     own, other = (Index(fresh(wish, taken), sort.indices[0].extent) for wish in ("ranked", "rival"))
     (a, a_passes), (b, b_passes) = (

@@ -37,7 +37,7 @@ def intersection(spans: Sequence[Span], index: Index) -> Span:
 
 
 def margin_of(test: Expr) -> Expr | None:
-    """For an inequality of integers: what it says is not negative."""
+    """For an inequality of integers, the expression `e` for which it says `e >= 0`."""
     if not isinstance(test, Apply) or test.function not in ("lt", "le", "gt", "ge") or test.args[0].type != Type.INT:
         return None
     small, large = test.args if test.function[0] == "l" else test.args[::-1]
@@ -45,7 +45,7 @@ def margin_of(test: Expr) -> Expr | None:
 
 
 def span_of(test: Expr, index: Index) -> Span | None:
-    """None unless the test is made of integer comparisons that rise or fall with the index."""
+    """The range of the index in which the test holds. None unless it is made of monotone integer comparisons."""
     if index not in test.free:
         return exactly(ZERO, simplify(select(test, index.extent, 0)))
     if (margin := margin_of(test)) is not None:
@@ -121,7 +121,7 @@ def solved(test: Expr, indices: Sequence[Index]) -> Expr | None:
 
 
 def exists(test: Expr, indices: Sequence[Index]) -> Expr:
-    """As `solved`, with a reduction where nothing else serves."""
+    """Whether the test holds for some value of the indices: `solved` if possible, and else a reduction."""
     if (found := solved(test, indices)) is not None:
         return found
     searched = tuple(index for index in indices if index in test.free)

@@ -6,11 +6,9 @@ import operator
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, KeysView, Mapping, Sequence
-from functools import reduce
-from operator import or_
 from typing import ParamSpec, TypeVar
 
-from codegen.ir.nodes import ONE, TRUE, ZERO, Expr, Index, Load, Operand, Reduce, Symbol, args_of, lift
+from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Expr, Index, Load, Operand, Reduce, Symbol, args_of, lift
 
 Result = TypeVar("Result")
 Node = TypeVar("Node", bound=Expr)
@@ -88,7 +86,7 @@ def find(kind: type[Node], *roots: Expr) -> list[Node]:
 
 
 def _collector(kind: type[Node]) -> Callable[[Expr], KeysView[Node]]:
-    """As `find`, but remembered on each node, so that asking about every link of a chain costs one walk."""
+    """Makes a `find` that is remembered on each node, so that asking about every link of a chain costs one walk."""
 
     @per_node
     def collect(node: Expr) -> KeysView[Node]:
@@ -100,6 +98,11 @@ def _collector(kind: type[Node]) -> Callable[[Expr], KeysView[Node]]:
 
 
 loads_in, reductions_in = _collector(Load), _collector(Reduce)
+
+
+def is_plain(element: Load) -> bool:
+    """Whether each subscript is an index or a literal, with no arithmetic."""
+    return all(isinstance(subscript, Index | Const) for subscript in element.subscripts)
 
 
 def tensors_read(*roots: Expr) -> set[str]:
@@ -139,7 +142,7 @@ def outside_reductions(*roots: Expr) -> list[Expr]:
 
 
 def replace_outside_reductions(root: Expr, nodes: Mapping[Expr, Expr]) -> Expr:
-    """Inside a reduction, an index of the same name and extent may be its own."""
+    """As `replace`, but leaves reductions alone: inside one, an index of the same name may be its own."""
     return replace(root, {**{node: node for node in reductions_in(root)}, **nodes})
 
 
@@ -182,6 +185,15 @@ def _reaches(node: Expr, indices: Collection[Index]) -> bool:
 
 def bind_symbols(root: Expr, values: Mapping[str, Operand]) -> Expr:
     return rewrite(root, lambda node: lift(values.get(node.name, node)) if isinstance(node, Symbol) else node)
+
+
+def rename_tensors(root: Expr, names: Mapping[str, str]) -> Expr:
+    def read(node: Expr) -> Expr:
+        if isinstance(node, Load) and node.tensor in names:
+            return Load(names[node.tensor], node.subscripts, node.type)
+        return node
+
+    return rewrite(root, read)
 
 
 def _numbered(name: str, number: int) -> str:
@@ -235,8 +247,13 @@ def product(factors: Iterable[Expr]) -> Expr:
     return functools.reduce(operator.mul, parts) if parts else ONE
 
 
+def sum_of(*terms: Expr) -> Expr:
+    parts = [term for term in terms if term is not ZERO]
+    return functools.reduce(operator.add, parts) if parts else ZERO
+
+
 def row_major(indices: Sequence[Index]) -> Expr:
-    """The number of their point, with the last index counting fastest."""
+    """The flat number of the point that the indices give, with the last one counting fastest."""
     number: Expr = indices[0] if indices else ZERO
     for index in indices[1:]:
         number = number * index.extent + index
@@ -251,4 +268,6 @@ def numbered(indices: Iterable[Index]) -> dict[Index, Expr]:
 def common_and_rest(options: Sequence[Sequence[Expr]]) -> tuple[list[Expr], Expr]:
     """For alternatives that are each a list of tests: those that all have, and the disjunction of what is left."""
     common = [test for test in options[0] if all(test in each for each in options)]
-    return common, reduce(or_, [all_of(test for test in each if test not in common) for each in options])
+    return common, functools.reduce(
+        operator.or_, [all_of(test for test in each if test not in common) for each in options]
+    )

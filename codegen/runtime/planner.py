@@ -31,8 +31,8 @@ from codegen.runtime.executors.interface import OutOfResources
 from codegen.runtime.passes import Pass, Run, pass_of
 from codegen.runtime.tensor_params import Preceded, reading_params
 from codegen.schedule.cluster import Cluster
+from codegen.schedule.clustering import fuse
 from codegen.schedule.device import DEFAULT_CARD, Device
-from codegen.schedule.fusion import fuse
 from codegen.schedule.memory import Memory
 from codegen.schedule.profile import profile
 from codegen.schedule.targets import TARGETS

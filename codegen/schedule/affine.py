@@ -2,14 +2,12 @@
 
 from typing import NamedTuple
 
-from codegen.ir.nodes import Apply, Const, Expr, Index, Reduce, Type, args_of, select
+from codegen.ir.nodes import FLOAT_ONE, FLOAT_ZERO, Apply, Const, Expr, Index, Reduce, Type, args_of, select
 from codegen.ir.primitives import apply
 from codegen.ir.reductions import COMBINER, identity
 from codegen.ir.simplify import in_range, simplify
 from codegen.ir.walk import all_of, conjuncts, find
 from codegen.schedule.cluster import Carried, Cluster, State
-
-_NOTHING, _ONCE = Const(0.0), Const(1.0)
 
 
 class Combining(NamedTuple):
@@ -28,10 +26,12 @@ class Affine(NamedTuple):
 
 
 def can_scan(cluster: Cluster) -> bool:
+    """Whether the cluster is a recurrence whose states can all be computed by a parallel scan."""
     return cluster.recurrence is not None and all(scan_of(state, cluster) for state in cluster.recurrence.states)
 
 
 def scan_of(state: State, cluster: Cluster) -> Combining | Affine | None:
+    """The state's step as a scan's operator, or None if it has no such form."""
     assert cluster.recurrence
     before, later = state.element.at(1), cluster.recurrence.states[cluster.recurrence.states.index(state) + 1 :]
     reads = [each for each in find(Carried, *cluster.expressions) if each.name == before.name]
@@ -58,17 +58,19 @@ def _combining(state: State, axis: Index) -> Combining | None:
 
 
 def _affine(node: Expr, before: Carried) -> Affine | None:
+    """The node as `gain * before + term`, or None if it is not affine in `before`."""
+
     def varies(part: Expr) -> bool:
         return before in find(Carried, part)
 
     if not varies(node):
-        return Affine(_NOTHING, node)
+        return Affine(FLOAT_ZERO, node)
     if not isinstance(node, Apply):
-        return Affine(_ONCE, _NOTHING) if node is before else None
+        return Affine(FLOAT_ONE, FLOAT_ZERO) if node is before else None
     function, args = node.function, node.args
     if function == "select":
         # A gradient's test for 0 changes no finite number.
-        tests = [test for test in conjuncts(args[0]) if not (args[2] is _NOTHING and _is_idle(test, args[1]))]
+        tests = [test for test in conjuncts(args[0]) if not (args[2] is FLOAT_ZERO and _is_idle(test, args[1]))]
         then, otherwise = _affine(args[1], before), _affine(args[2], before)
         if then is None or otherwise is None or any(map(varies, tests)):
             return None
@@ -80,19 +82,19 @@ def _affine(node: Expr, before: Carried) -> Affine | None:
     if function in ("mul", "div"):
         scaled, factor = args[::-1] if function == "mul" and varies(args[1]) else args
         if not varies(factor) and (inner := _affine(scaled, before)):
-            return Affine(*(each if each is _NOTHING else simplify(apply(function, each, factor)) for each in inner))
+            return Affine(*(each if each is FLOAT_ZERO else simplify(apply(function, each, factor)) for each in inner))
     return None
 
 
 def _is_idle(test: Expr, value: Expr) -> bool:
-    """Whether it tests for 0 something that makes the value 0."""
+    """Whether the test only asks if something is 0 that would make the value 0 anyway."""
     tested, zero = args_of(test, "ne") or (test, test)
 
     def vanishes(node: Expr) -> bool:
-        if node is tested or node is _NOTHING or not isinstance(node, Apply):
-            return node is tested or node is _NOTHING
+        if node is tested or node is FLOAT_ZERO or not isinstance(node, Apply):
+            return node is tested or node is FLOAT_ZERO
         if node.function in ("mul", "div", "neg"):
             return any(map(vanishes, node.args if node.function == "mul" else node.args[:1]))
         return node.function in ("add", "sub", "select") and all(map(vanishes, node.args[-2:]))
 
-    return zero is _NOTHING and vanishes(value)
+    return zero is FLOAT_ZERO and vanishes(value)

@@ -31,7 +31,7 @@ _SMALL = 2**20  # elements; below that a kernel waits for latency
 
 @dataclass(frozen=True)
 class Setting:
-    """What a tiling is chosen for. Where the compiler places threads, its numbers are plain ones."""
+    """What a tiling is chosen for: sizes, vectors and card. Where we place the threads, its numbers are plain ones."""
 
     size: Callable[[Expr], Late]  # of an extent
     has_sizes: bool  # else those are guesses, and the tiling has to be legal for any
@@ -44,6 +44,7 @@ class Setting:
     writes_out: bool = False  # each turn of a loop over registers is a line of source
 
     def named(self, name: str, value: Late) -> Late:
+        """Gives back the value, and notes a name under which a generated file may print it."""
         self.names.update({value: name} if is_late(value) else {})
         return value
 
@@ -57,11 +58,8 @@ class Blocks:
 
     def __init__(self, profile: Profile, setting: Setting) -> None:
         self.profile, self.setting, self.places_threads = profile, setting, setting.places_threads
-        self.cluster, self.vector, self.multiprocessors = (
-            profile.cluster,
-            setting.vector,
-            setting.device.multiprocessors,
-        )
+        self.cluster, self.vector = profile.cluster, setting.vector
+        self.multiprocessors = setting.device.multiprocessors
         self.rows = [index for index in profile.axes if index in self.cluster.rows]
         self.parallel = [index for index in profile.axes if index not in self.rows]
         self.blocks: dict[Index, Late] = dict.fromkeys(profile.axes, 1)
@@ -78,7 +76,10 @@ class Blocks:
         """Does the first case whose condition holds. If only the call can tell, each number becomes a choice."""
         (condition, action), *rest = cases
         if not is_late(condition := settled(condition)):
-            action() if condition else self.first_of(*rest)
+            if condition:
+                action()
+            else:
+                self.first_of(*rest)
             return
         before = dict(self.blocks), dict(self.runs), self.warps, self.stages
         action()
@@ -89,7 +90,7 @@ class Blocks:
         self.warps, self.stages = pick(condition, warps, self.warps), pick(condition, stages, self.stages)
 
     def is_batch(self, index: Index) -> bool:
-        """The outermost axis is taken for the batch, whose exact size must not change the kernel."""
+        """Whether it is the outermost axis, which is taken for the batch. Its exact size must not change the kernel."""
         is_first = index is (self.parallel or self.rows)[0] and not is_constant(index.extent)
         return is_first and (index is self.profile.axes[0] or len(self.parallel) > 1)
 
@@ -104,7 +105,7 @@ class Blocks:
         return times(*(cdiv(self.size(index), self.blocks[index]) for index in axes))
 
     def has_tiles_to_spare(self, elements: Late) -> Late:
-        """If each tile had so many of the parallel elements."""
+        """Whether the card would be full several times over, if each tile had so many parallel elements."""
         count = times(*map(self.size, self.parallel))
         return both(self.setting.has_sizes, count >= times(4, self.multiprocessors, elements))
 
@@ -112,6 +113,7 @@ class Blocks:
         return times(*map(self.size, self.parallel)) <= self.multiprocessors
 
     def block_for(self, index: Index, limit: Late, odd: bool) -> Late:
+        """A block of at most `limit` that wastes few lanes. With `odd` it may be the whole of a short axis."""
         if not self.is_known(index):
             return power_below(limit)
         size, run = self.size(index), self.runs.get(index, 1)
@@ -120,6 +122,7 @@ class Blocks:
         return fit(size, limit, max(16, 2 * run) if self.places_threads else 16)
 
     def fill(self, axes: Sequence[Index], elements: Late, odd: bool = False) -> None:
+        """Gives the axes blocks that come to at most so many elements, serving the innermost first."""
         self.named("elements", elements)
         if len(axes) > 1 and any(map(is_late, sizes := [*map(self.size, axes)])):
             self.blocks |= dict(zip(axes, filled(elements, sizes), strict=True))

@@ -13,6 +13,7 @@ MOST_CHOICES = 256  # each tile tries them all
 
 
 def counts_of_choices(op: Op) -> list[Expr]:
+    """For each factor that data chooses, the number of matrices that it chooses among."""
     return list(dict.fromkeys(_with_choices(op)[1]))
 
 
@@ -54,7 +55,7 @@ def _with_choices(op: Op) -> tuple[Op, list[Expr]]:
 
 
 def _gathered(scatter: Scatter, target: tuple[Index, ...]) -> tuple[Expr, Expr] | None:
-    """Such a factor's gradient, to which each row adds an outer product, and the number of choices."""
+    """A scatter of outer products into chosen matrices as a filtered sum, and the number of choices. Else None."""
     chosen = [(at, index) for at, index in zip(scatter.subscripts, target, strict=True) if not isinstance(at, Index)]
     plain = {at: index for at, index in zip(scatter.subscripts, target, strict=True) if isinstance(at, Index)}
     factors = term_of(scatter.value).above
@@ -68,6 +69,5 @@ def _gathered(scatter: Scatter, target: tuple[Index, ...]) -> tuple[Expr, Expr] 
         return None
     places: dict[Index, Expr] = {**plain, **rows}
     at, value, where = (substitute(part, places) for part in (at, scatter.value, scatter.where))
-    return Reduce(
-        "sum", tuple(rows.values()), value, all_of([eq(at, choice), replace_nodes(where, {at: choice})])
-    ), choice.extent
+    where = all_of([eq(at, choice), replace_nodes(where, {at: choice})])
+    return Reduce("sum", tuple(rows.values()), value, where), choice.extent

@@ -1,69 +1,27 @@
-"""Pairwise values with widths too long to hold. Their weights are stored, a chunk at a time, for plain products."""
+"""Running the kernels that write and read stored weights once for each chunk, so that only a chunk is in memory."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from codegen.algebra.demand import without_unused_rows
-from codegen.algebra.pairs import is_pick
-from codegen.algebra.terms import term_of
-from codegen.ir.nodes import TRUE, Expr, Index, Load, Reduce, Symbol, Type, ceildiv, maximum, select
-from codegen.ir.op import Definition, Op, Size
+from codegen.ir.nodes import Expr, Index, Load, Reduce, Symbol, Type, ceildiv, maximum, select
+from codegen.ir.op import Size
 from codegen.ir.ranges import interval
-from codegen.ir.reductions import names_in
 from codegen.ir.simplify import simplify
-from codegen.ir.spans import exists
-from codegen.ir.walk import Names, all_of, conjuncts, loads_in, numbered, product, rewrite, substitute, tensors_read
+from codegen.ir.walk import (
+    Names,
+    all_of,
+    product,
+    rewrite,
+    substitute,
+    sum_of,
+    tensors_read,
+)
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.cluster import Chunks, Cluster, Fused, Store
 from codegen.schedule.memory import Memory, Temporary
 
 _STEP = 256  # divides a chunk's length, so that no tile lies in two
 _FEWEST = 2**25  # elements; a smaller chunk would leave the card idle
-
-
-def _weights_and_rows(value: Expr, op: Op) -> tuple[tuple[Index, ...], Expr, Expr] | None:
-    """For a sum of pairwise weights times rows: the weights' axes in the order that the formula has, and the two."""
-    whole = [load for load in loads_in(value) if load.tensor in op.pairwise and not is_pick(load)]
-    axes = tuple(
-        dict.fromkeys(i for load in whole for at in load.subscripts for i in sorted(at.free, key=lambda i: i.name))
-    )
-    if not (isinstance(value, Reduce) and value.kind == "sum" and axes and value.where.free <= set(axes)):
-        return None
-    weights, rows = term_of(value.body).split(lambda factor: factor.free <= set(axes))
-    return (axes, weights.value, rows.value) if weights and rows else None
-
-
-def with_stored_weights(op: Op) -> tuple[Op, list[str]]:
-    """Each sum of pairwise weights times rows reads those weights from a definition. Also gives their names."""
-    # With the tests of its rows inside each sum, the sums along the two sides have the same weights.
-    op = without_unused_rows(op, lambda value: _weights_and_rows(value, op) is not None)
-    found, weights, names = list[Definition](), dict[Expr, str](), Names(names_in(op))
-    given = {tensor.name for tensor in op.inputs if not (tensor.saved or tensor.upstream)}
-    for each in op.definitions:
-        if not isinstance(root := each.value, Reduce) or (parts := _weights_and_rows(root, op)) is None:
-            found.append(each)
-            continue
-        axes, left, right = parts
-        numbers = numbered(axes)
-        own = {simplify(substitute(test, numbers)) for test in conjuncts(root.where)}
-        key = select(all_of(sorted(own, key=lambda test: test.digest)), substitute(left, numbers), 0.0)
-        if key not in weights:
-            weights[key] = names.take("weights")
-            found.append(Definition(weights[key], axes, select(root.where, left, 0.0)))
-        # 0 times NaN is NaN, so rows are zeroed where no term reads them, but not for a gradient's own tests.
-        tests = [test for test in conjuncts(root.where) if tensors_read(test).isdisjoint(op.pairwise)]
-        outside = all_of(test for test in tests if test.free.isdisjoint(root.indices))
-        moving = [test for test in tests if test not in conjuncts(outside)]
-        moving = [
-            t
-            for t in moving
-            if t.free <= right.free or all(e.type != Type.FLOAT or e.tensor in given for e in loads_in(t))
-        ]
-        lacked = [index for index in axes if index not in right.free and index in all_of(moving).free]
-        rows = select(exists(all_of(moving), lacked), right, 0.0) if moving else right
-        total = Reduce("sum", root.indices, Load(weights[key], axes, Type.FLOAT) * rows)
-        found.append(replace(each, value=total if outside is TRUE else select(outside, total, 0.0)))
-    return replace(op, definitions=tuple(found)), list(weights.values())
 
 
 def in_chunks(fused: Fused, weights: Collection[str], memory: Memory) -> Fused:
@@ -81,12 +39,8 @@ def in_chunks(fused: Fused, weights: Collection[str], memory: Memory) -> Fused:
         (inside if cluster.name in axes else after if waits else before).append(cluster)
 
     (stop,) = extents
-    tensors = [
-        product(memory.shape(name))
-        for name, each in memory.op.tensors.items()
-        if not (each.saved or each.like or each.upstream)
-    ]
-    room = maximum(sum(tensors[1:], tensors[0]) // 2, _FEWEST)
+    elements = sum_of(*(product(memory.shape(each.name)) for each in memory.op.forward_tensors))
+    room = maximum(elements // 2, _FEWEST)
     others = maximum(product(fused.buffers[weights[0]].shape[:-1]), 1)
     count = maximum(ceildiv(stop, maximum(room // others, _STEP)), 1)
     length = Size(
@@ -96,7 +50,7 @@ def in_chunks(fused: Fused, weights: Collection[str], memory: Memory) -> Fused:
     chunks = Chunks(start, length.symbol, maximum(stop, 1), before=(length,))  # a sum of no terms is stored too
     buffers = dict(fused.buffers)
     buffers |= {name: replace(buffers[name], shape=(*buffers[name].shape[:-1], length.symbol)) for name in weights}
-    names = Names({*fused.sources, *fused.buffers, *fused.tensors})
+    names = fused.names()
     looped = [
         _of_a_chunk(each, axis, chunks, weights, buffers, names)
         for each in inside
@@ -127,7 +81,7 @@ def _axis(cluster: Cluster, weights: Collection[str]) -> Index | None:
 def _of_a_chunk(
     cluster: Cluster, axis: Index, chunks: Chunks, weights: Collection[str], buffers: dict[str, Temporary], names: Names
 ) -> Cluster:
-    """A sum along the axis keeps its total so far in a buffer, and stores its results after the last chunk."""
+    """The cluster for one chunk of the axis. A sum along it keeps its total in a buffer until the last chunk."""
     inner = Index(axis.name, chunks.length)
     position = simplify(chunks.start + inner)
 
@@ -146,9 +100,8 @@ def _of_a_chunk(
         (old,) = cluster.reductions
         kept = Load(names.take(f"{cluster.name}_so_far"), cluster.parallel, Type.FLOAT)
         buffers[kept.tensor] = Temporary(tuple(index.extent for index in cluster.parallel))
-        total = Reduce("sum", swapped(old.indices), moved(old.body), moved(old.where)) + select(
-            chunks.start > 0, kept, 0.0
-        )
+        own = Reduce("sum", swapped(old.indices), moved(old.body), moved(old.where))
+        total = own + select(chunks.start > 0, kept, 0.0)
         is_last = simplify(chunks.start + chunks.length >= chunks.stop)
         stores = [
             replace(s, value=replace_nodes(s.value, {old: total}), where=all_of([s.where, is_last]))

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of
+from codegen.algebra.online import peak_of
+from codegen.ir.nodes import FLOAT_ZERO, TRUE, Apply, Expr, Index, Load, Reduce, Symbol, Type
 from codegen.ir.op import Definition, Loop, Size
 from codegen.ir.ranges import Interval, Named, interval
 from codegen.ir.recurrences import STRETCH
-from codegen.ir.reductions import shifted_by, top_of
 from codegen.ir.spans import Span
-from codegen.ir.walk import conjuncts, find, operands, reductions_in
+from codegen.ir.walk import Names, find, operands, reductions_in
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.late import Late
 from codegen.schedule.memory import Temporary
-
-_PART = "part."  # no spec can name an index so
 
 
 @dataclass(frozen=True)
@@ -170,10 +167,10 @@ class Sorted(Expr):
 
 @dataclass(frozen=True)
 class Cluster:
-    """Programs divide the parallel axes between them, and each program covers the rows.
+    """The work of one kernel. Programs divide the parallel axes, and each covers the reduced ones, its rows.
 
-    Where a reduction spans programs, `part` numbers them: each sweeps its share of the `swept` axes and stores a
-    partial result at that number. A later kernel combines the parts in a fixed order.
+    Where a reduction is split among programs, `part` numbers them: each sweeps its share of the `swept` axes and stores
+    a partial result at that number. A later kernel combines the parts in a fixed order.
     """
 
     name: str
@@ -197,6 +194,12 @@ class Cluster:
         """Whether the order along an axis means something, so that none may be split, merged or shared."""
         return bool(self.recurrence or self.phases or self.sort is not None)
 
+    @property
+    def keeps_its_indices(self) -> bool:
+        """Whether no pass may change the variables of its loops."""
+        is_special = self.part is not None or self.pairs is not None or self.has_fixed_axes
+        return is_special or any(store.adds for store in self.stores)
+
     @cached_property
     def sort(self) -> Sorted | None:
         return next(iter(find(Sorted, *self.expressions)), None)
@@ -219,7 +222,7 @@ class Cluster:
 
     @property
     def factors(self) -> Product | Pairs | None:
-        """What has the type of its factors, if it multiplies matrices."""
+        """Its `product` or `pairs`, which has the type of the factors. None if it multiplies no matrices."""
         return self.pairs if self.pairs and self.pairs.dtype is not None else self.product
 
     @cached_property
@@ -234,10 +237,11 @@ class Cluster:
         sums = (node for node in find(Apply, *self.expressions) if set(operands(node, "add")) == products)
         if (total := next(sums, None)) is None or len(operands(total, "add")) != len(products):
             return None
-        return None if find(Reduce, *(replace_nodes(each, {total: Const(0.0)}) for each in self.expressions)) else total
+        return None if find(Reduce, *(replace_nodes(each, {total: FLOAT_ZERO}) for each in self.expressions)) else total
 
     @property
     def grid(self) -> tuple[Index, ...]:
+        """The axes whose tiles each get a program."""
         return tuple(index for index in self.parallel if index not in self.swept)
 
     @cached_property
@@ -267,7 +271,7 @@ class Cluster:
 
     @cached_property
     def rereads(self) -> bool:
-        """As that, but for a sum that can share the pass of its maximum."""
+        """As `passes_again`, but a sum that can share the pass of its maximum does not count."""
         waiting = [store.value for store in self.stores if self.is_along_rows(store)]
         later = [
             node
@@ -280,63 +284,30 @@ class Cluster:
         return not set(store.indices).isdisjoint(self.rows)
 
     def is_partial(self, store: Store) -> bool:
-        """Or stands in for a partial result."""
+        """Whether the store leaves a partial result, or stands in for one where there is a single part."""
         return self.part is not None and (self.part in store.target.free or store.final)
 
     @property
     def needs_whole_rows(self) -> bool:
-        """A partial result along the rows stays in registers for the whole sweep."""
+        """Whether it keeps a partial result for each element of a row in registers, as for a column sum."""
         return any(self.is_partial(store) and not store.target.free.isdisjoint(self.rows) for store in self.stores)
 
 
 @dataclass(frozen=True)
 class Fused:
+    """An op as clusters, in the order of their launches, with the temporaries between them."""
+
     clusters: tuple[Cluster, ...]
     buffers: Mapping[str, Temporary]
     sources: Mapping[str, Definition]
     labels: Mapping[int, str]
     tensors: frozenset[str]  # the op's, whose names no buffer may take
 
+    def names(self) -> Names:
+        """For further buffers."""
+        return Names([*self.sources, *self.buffers, *self.tensors])
+
 
 def takes_one_pass(node: Reduce, rows: tuple[Index, ...]) -> bool:
-    """And leaves one number, so that programs can share it."""
+    """Whether the reduction needs one pass over the rows and leaves one number, so that programs can share it."""
     return node.indices == rows and node.kind != "argmax" and len(reductions_in(node)) == 1
-
-
-def peak_of(node: Reduce) -> Reduce | None:
-    """For `sum(exp(x - max(x)))`, that max: one pass can then carry both. The sum may skip an x that is set to -inf."""
-    shifted = args_of(exponent[0], "sub") if node.kind == "sum" and (exponent := args_of(node.body, "exp")) else ()
-    if not (shifted and isinstance(peak := shifted[1], Reduce) and all(i.extent.on_host for i in node.indices)):
-        return None
-    test, kept, other = args_of(peak.body, "select") or (TRUE, peak.body, Const(-math.inf))
-    skips = other is Const(-math.inf) and set(conjuncts(test)) == set(conjuncts(node.where))
-    is_same = shifted[0] in (peak.body, kept) if skips else shifted[0] is peak.body and node.where is TRUE
-    return peak if is_same and peak is Reduce("max", node.indices, peak.body) else None
-
-
-def rescaled_by(node: Reduce) -> tuple[Reduce, str] | None:
-    """For a sum with the factor `exp(x - as_shift(max(x)))`, that max and that function.
-
-    One pass can carry both, if it rescales the sum whenever the largest value so far grows.
-    """
-    for factor in operands(node.body, "mul") if node.kind == "sum" else ():
-        value, shift = shifted_by(factor) or (factor, factor)
-        if isinstance(top := top_of(shift), Reduce) and (top.kind, top.indices, top.body) == (
-            "max",
-            node.indices,
-            value,
-        ):
-            others = [*operands(node.body, "mul"), node.where]
-            others.remove(factor)
-            is_alone = not any(top in reductions_in(each) for each in others)
-            is_above = set(conjuncts(top.where)) <= set(conjuncts(node.where))
-            return (top, factor.function) if is_alone and is_above and isinstance(factor, Apply) else None
-    return None
-
-
-def is_part(index: Index) -> bool:
-    return index.name == _PART
-
-
-def part_index(cluster: str, least: int = 1, most: int = 2**16) -> Index:
-    return Index(_PART, Symbol(f"{cluster} parts", least=least, most=most))

@@ -3,27 +3,23 @@
 Whatever index maps, padding and pointwise work a factor has stay inside it, so a convolution is a product too.
 """
 
-import math
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
-from operator import mul
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from codegen.ir import facts
 from codegen.ir.inequalities import last_of
-from codegen.ir.nodes import ZERO, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, select
+from codegen.ir.nodes import FLOAT_ZERO, ZERO, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, select
 from codegen.ir.polynomial import polynomial
 from codegen.ir.reductions import desugar
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import Names, all_of, conjuncts, find, loads_in, operands, product, substitute, tensors_read
-from codegen.ir.walk import replace as replace_nodes
-from codegen.schedule.cluster import Cluster, Product
-from codegen.schedule.late import Late, both, either, equal, estimate, is_constant, when_compiled
-from codegen.schedule.memory import Memory, Operands, digits
-from codegen.schedule.profile import is_plain, stride_ranks
+from codegen.ir.walk import all_of, conjuncts, find, is_plain, loads_in, operands, product, substitute, tensors_read
+from codegen.schedule.cluster import Cluster
+from codegen.schedule.late import Late, both, either, equal, is_constant, when_compiled
+from codegen.schedule.memory import Memory
 
 SMALLEST_SIDE = 16  # of a tile that tensor cores take
-_LONG_SIDE = 256
+SHORTEST_VECTOR = 4  # elements, of the reads of a factor
+LONG_SIDE = 256
 
 
 class Factors(NamedTuple):
@@ -41,7 +37,7 @@ class Factors(NamedTuple):
 
 
 def factors_of(node: Expr, parallel: Sequence[Index], gradients: Collection[str] = ()) -> Factors | None:
-    """If the node is a product that is large enough. A filter becomes zeros in both factors.
+    """The two factors, if the node is a product that is large enough. A filter becomes zeros in both.
 
     A test that reads `gradients` is autodiff's, for a term whose gradient is 0. It is not worth a pass of its own.
     """
@@ -62,7 +58,7 @@ def factors_of(node: Expr, parallel: Sequence[Index], gradients: Collection[str]
         if not fits:
             return None
         tested, zero = args_of(test, "ne") or (test, test)
-        if zero is Const(0.0) and set(operands(tested, "mul")) <= set(sides[fits[0]]):
+        if zero is FLOAT_ZERO and set(operands(tested, "mul")) <= set(sides[fits[0]]):
             zeroed, reasons = fits[0], [test, *_needed_for_nonzero(tested)]
             tests[zeroed] += [test] * (set(operands(tested, "mul")) != set(sides[zeroed]))  # the rest may be NaN
         else:
@@ -87,7 +83,7 @@ def factors_of(node: Expr, parallel: Sequence[Index], gradients: Collection[str]
 def _with_scales_moved(
     sides: list[list[Expr]], outer: frozenset[Index], gradients: Collection[str]
 ) -> list[list[Expr]]:
-    """A scale that either side could take leaves a plain read alone, or else a gradient, which is the larger."""
+    """Moves a scale that either side could take off a plain read, or else off a gradient, which is the larger."""
     scales = [each for each in sides[0] if each.free <= product(sides[1]).free and not each.free >= outer]
     rest = [each for each in sides[0] if each not in scales]
     if not scales or len(rest) != 1 or not isinstance(rest[0], Load):
@@ -98,7 +94,7 @@ def _with_scales_moved(
 
 
 def _is_an_edge(test: Expr, mine: Expr, theirs: Expr) -> bool:
-    """Where a window or a tile hangs over the other factor's edge. That is padding, which is a number and no filter."""
+    """Whether the test only finds where a window or a tile hangs over an edge. That is padding, and no filter."""
     windows = [each.free for load in find(Load, theirs) for each in load.subscripts if len(each.free) > 1]
     is_a_matrix = any(test.free <= {*load.subscripts} for load in find(Load, theirs))
     is_in_a_window = any(test.free <= each for each in windows) and not is_a_matrix
@@ -120,9 +116,10 @@ def _is_used(tests: Sequence[Expr], lacked: frozenset[Index]) -> list[Expr]:
 
 
 def is_large(factors: Factors, parallel: Sequence[Index], rows: Sequence[Index]) -> Late:
+    """Whether the product is worth tensor cores."""
     m, n, k = (when_compiled(product(index.extent for index in side)) for side in (*factors.own(parallel), rows))
     # A long sum makes up for a tile that is mostly padding.
-    is_long = both(k >= _LONG_SIDE, m > 1, n > 1, either(m >= _LONG_SIDE, n >= _LONG_SIDE))
+    is_long = both(k >= LONG_SIDE, m > 1, n > 1, either(m >= LONG_SIDE, n >= LONG_SIDE))
     return either(both(m >= SMALLEST_SIDE, n >= SMALLEST_SIDE, k >= SMALLEST_SIDE), is_long)
 
 
@@ -132,7 +129,7 @@ def when_on_tensor_cores(factors: Factors, parallel: Sequence[Index], rows: Sequ
 
 
 def runs_along(factor: Expr, k: Index) -> dict[Load, Expr]:
-    """Its reads at `k // length`, as of packed bytes or of a group's scale, with their lengths."""
+    """The factor's reads at `k // length`, as of packed bytes or of a group's scale, with their lengths."""
     found = {}
     for load in loads_in(factor):
         parts = [args_of(at, "floordiv") for at in load.subscripts if k in at.free]
@@ -142,12 +139,12 @@ def runs_along(factor: Expr, k: Index) -> dict[Load, Expr]:
 
 
 def is_narrow(factor: Expr, rows: Sequence[Index], memory: Memory) -> bool:
-    """Whether it is unpacked in registers, as its sources are far smaller than a copy would be."""
+    """Whether the factor is unpacked in registers, since its sources are far smaller than a copy would be."""
     return memory.variant.layouts and len(rows) == 1 and bool(runs_along(factor, rows[0]))
 
 
 def skips_tiles(node: Reduce) -> bool:
-    """Whether it is a product of plain matrices under a filter that may rule out whole tiles."""
+    """Whether the sum is a product of plain matrices under a filter that may rule out whole tiles."""
     tests = [test for test in conjuncts(node.where) if test.free & node.free and not test.free <= node.free]
     is_of_integers = all(load.type != Type.FLOAT for load in loads_in(node.where))
     return bool(
@@ -162,25 +159,24 @@ def _needed_for_nonzero(value: Expr) -> list[Expr]:
         if parts := args_of(factor, "select"):
             condition, chosen, other = parts
             for holds, kept, dropped in ((condition, chosen, other), (~condition, other, chosen)):
-                if dropped is Const(0.0):
+                if dropped is FLOAT_ZERO:
                     tests = conjuncts(simplify(holds))
-                    nonzero = [args[0] for test in tests if (args := args_of(test, "ne")) and args[1] is Const(0.0)]
+                    nonzero = [args[0] for test in tests if (args := args_of(test, "ne")) and args[1] is FLOAT_ZERO]
                     found += [*tests, *(each for part in (kept, *nonzero) for each in _needed_for_nonzero(part))]
     return found
 
 
 def gradients_in(memory: Memory) -> Collection[str]:
-    """The tensors of a backward that autodiff may test."""
-    inputs = memory.op.inputs
-    is_backward = any(tensor.upstream for tensor in inputs)
-    return {*memory.buffers, *(t.name for t in inputs if t.upstream or t.saved)} if is_backward else ()
+    """The tensors of a backward that autodiff may test for 0: all but the forward's own inputs."""
+    op = memory.op
+    return {*memory.buffers, *(each.name for each in op.inputs)} - op.forward_inputs if op.is_backward else ()
 
 
 def find_products(cluster: Cluster, memory: Memory) -> list[Factors]:
-    """One for each of its reductions, with their sides alike, if those are all of its work."""
+    """The factors of each of the cluster's reductions, if those are all of its work and have the same sides."""
     reductions, variant = cluster.reductions, memory.variant
-    may_be = variant.products and variant.real != "float64" and (variant.real or variant.is_late)
-    if not may_be or cluster.pairs or cluster.part is not None or len(reductions) > 1 + variant.layouts:
+    are_too_many = len(reductions) > (2 if variant.layouts else 1)
+    if not variant.may_use_tensor_cores or cluster.pairs or cluster.part is not None or are_too_many:
         return []
     rows = tuple(dict.fromkeys(index for node in reductions for index in node.indices))
     is_whole_work = set(rows) == set(cluster.rows) and all(node.free == set(cluster.parallel) for node in reductions)
@@ -198,48 +194,15 @@ def find_product(cluster: Cluster, memory: Memory) -> Factors | None:
     return found[0] if len(found := find_products(cluster, memory)) == 1 else None
 
 
-def as_matrices(
-    cluster: Cluster, found: Sequence[Factors], types: Operands, in_vectors: Late, memory: Memory
-) -> Cluster:
-    """Each of a product's three sides becomes one index, which counts in the order of memory."""
-    own_left, own_right = found[0].own(cluster.parallel)
-    stored = stride_ranks([cluster.stores[-1].target], memory)
-    unit = min(stored, key=stored.__getitem__, default=None)
-    sizes = [math.prod(estimate(index.extent) for index in side) for side in (own_left, own_right)]
-    # The longer side is m. Of two long ones, n is that along which the results lie.
-    are_long = min(sizes) >= 4 * _LONG_SIDE and len(own_left) == len(own_right) == 1
-    are_long &= memory.variant.layouts or not memory.variant.is_late
-    # Only the left factor can stay in registers.
-    narrow = [is_narrow(side, cluster.rows, memory) for side in found[0]]
-    if narrow[1] if len(set(narrow)) > 1 else unit in own_left if are_long else sizes[0] < sizes[1]:
-        found, own_left, own_right = [each.turned for each in found], own_right, own_left
-    left, right = (stride_ranks(find(Load, *side), memory) for side in zip(*found, strict=True))
-    taken = Names(index.name for index in find(Index, *cluster.expressions))
-    parts: dict[Index, Expr] = {}
+def unmasked(factor: Expr) -> Expr:
+    """The factor without the selects that put a literal in its place."""
+    arms = [arm for arm in args_of(factor, "select")[1:] if not isinstance(arm, Const)]
+    return unmasked(arms[0]) if len(arms) == 1 else factor
 
-    def flat(name: str, group: Sequence[Index], ranks: Mapping[Index, float]) -> Index:
-        ordered = sorted(group, key=lambda index: -ranks.get(index, math.inf))
-        extents = [index.extent for index in ordered]
-        index = ordered[0] if len(ordered) == 1 else Index(taken.take(name), simplify(product(extents)))
-        parts.update(zip(ordered, digits(index, extents), strict=True))
-        return index
 
-    m, n, olds = flat("m", own_left, left), flat("n", own_right, right), cluster.reductions
-    ks = {rows: flat("k", rows, right | left) for rows in dict.fromkeys(old.indices for old in olds)}
-    parallel = (*(index for index in cluster.parallel if index not in parts), m, n)
-    markers = {old: Load(f"#{at}", (), Type.FLOAT) for at, old in enumerate(olds)}
-    new = {
-        markers[old]: Reduce("sum", (ks[old.indices],), mul(*(simplify(substitute(side, parts)) for side in factors)))
-        for old, factors in zip(olds, found, strict=True)
-    }
+def ends_in_vectors(indices: Sequence[Index], memory: Memory) -> bool:
+    return memory.divisor(indices[-1].extent) % vector_lanes(memory) == 0
 
-    def flatten(expr: Expr) -> Expr:
-        return replace_nodes(simplify(substitute(replace_nodes(expr, markers), parts)), new)
 
-    stores = tuple(replace(store.map(flatten), indices=parallel) for store in cluster.stores)
-    left_along_k, right_along_k = (
-        min(ranks, key=ranks.__getitem__, default=m) in cluster.rows for ranks in (left, right)
-    )
-    rows = tuple(ks.values())
-    shape = Product(m, n, rows, (left_along_k, right_along_k), unit in own_left, in_vectors, types.dtype, types.tf32)
-    return replace(cluster, parallel=parallel, rows=rows, stores=stores, product=shape)
+def vector_lanes(memory: Memory) -> int:
+    return max(memory.variant.lanes, SHORTEST_VECTOR)

@@ -9,7 +9,7 @@ from codegen.ir.op import Definition, Op
 from codegen.ir.recurrences import independent_axes, is_elementwise, recurrences_in
 from codegen.ir.reductions import multiplies_matrices
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import operands, product
+from codegen.ir.walk import operands, product, sum_of
 from codegen.schedule.choices import MOST_CHOICES, counts_of_choices
 from codegen.schedule.device import Device
 from codegen.schedule.late import Late, both, cdiv, either, negated, times
@@ -42,7 +42,7 @@ def ways_to_compute(
 def _ways_with_steps(
     op: Op, variant: Variant, size: Callable[[Expr], Late], device: Device
 ) -> list[tuple[Fusion, Late]]:
-    """A program for each independent element of a recurrence may leave the card idle. Empty if there is no choice."""
+    """The forms of an op's recurrences, where one program for each element may leave the card idle. Else empty."""
 
     def count(indices: Iterable[Index]) -> Late:
         return times(*(size(simplify(index.extent)) for index in indices if index.extent.on_host))
@@ -87,16 +87,13 @@ def _ways_with_pairs(
     first = sums[0].value
     assert isinstance(first, Reduce)
     given = {dtype for name, dtype in variant.dtypes.items() if op.tensors[name].dtype == "float"} - {"float32"}
-    if (
-        (variant.layouts or (given == {"bfloat16"} and not variant.is_late))
-        and variant.products
-        and all(map(_is_a_product, sums))
-    ):
+    has_dots = variant.products and (variant.layouts or (given == {"bfloat16"} and not variant.is_late))
+    if has_dots and all(map(_is_a_product, sums)):
         # Tensor cores make a pair sooner than memory moves it, up to a width of some thousands.
         return [(Fusion(recomputes=True), fits), (Fusion(recomputes=True, in_chunks=True), negated(fits))]
     longest = _STORED_BYTES * device.plain_operations // (2 * device.bytes_moved)
-    tensors = [product(each.shape) for each in op.tensors.values() if not (each.saved or each.upstream or each.like)]
-    is_huge = known(product(sums[0].shape)) > times(_MUCH_LARGER, known(sum(tensors[1:], tensors[0])))
+    elements = sum_of(*(product(each.shape) for each in op.forward_tensors))
+    is_huge = known(product(sums[0].shape)) > times(_MUCH_LARGER, known(elements))
     pays = both(
         fits, either(variant.is_late and not variant.layouts, known(first.indices[0].extent) <= longest, is_huge)
     )

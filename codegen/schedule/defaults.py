@@ -2,13 +2,14 @@
 
 import math
 
+from codegen.algebra.online import peak_of
 from codegen.ir.nodes import Apply, Index, Type
 from codegen.ir.recurrences import STRETCH
 from codegen.ir.walk import find
 from codegen.schedule import instructions
 from codegen.schedule.affine import Affine, can_scan, scan_of
 from codegen.schedule.blocks import Blocks, Setting
-from codegen.schedule.cluster import Recurrence, peak_of
+from codegen.schedule.cluster import Recurrence
 from codegen.schedule.late import (
     both,
     cdiv,
@@ -38,7 +39,7 @@ _BUSY = 60  # instructions for each element
 
 
 def default_tiling(profile: Profile, setting: Setting) -> Tiling:
-    """Of a kernel that is no matrix product. It marks no row as whole."""
+    """The tiling of a kernel that is no matrix product. It marks no row as whole."""
     chooser = _Chooser(profile, setting)
     if profile.cluster.recurrence:
         chooser.steps(profile.cluster.recurrence)
@@ -64,7 +65,10 @@ def default_tiling(profile: Profile, setting: Setting) -> Tiling:
 
 
 class _Chooser(Blocks):
+    """A method for each kind of kernel. The numbers in them were found by sweeps on H100 and H200 cards."""
+
     def pointwise(self) -> None:
+        """A kernel with no row: vectors along the last axis, and more work for each thread in a large call."""
         axes, sharing, vector = self.profile.axes, self.profile.sharing, self.vector
 
         def over_planes() -> None:
@@ -110,6 +114,7 @@ class _Chooser(Blocks):
         self.fill(others, over(times(self.warps * WARP, self.vector, side), self.blocks[crossing]))
 
     def along_rows(self) -> None:
+        """A reduction along the axis of unit stride: a row stays in registers if it fits, and else is looped over."""
         row, sharing, cluster, vector = self.rows[-1], self.profile.sharing, self.cluster, self.vector
         width = self.named("width", power_above(self.size(row)))
         streams = max(sum(load.free >= {row, *self.parallel} for load in cluster.loads), 1)
@@ -197,6 +202,7 @@ class _Chooser(Blocks):
         self.first_of((both(all(map(self.is_known, self.rows)), area <= limit), whole), (True, from_the_cache))
 
     def across_rows(self) -> None:
+        """A reduction along an outer axis, such as a column sum. Neighbouring threads take neighbouring results."""
         threads, run = self.warps * WARP, most(self.vector, 2)
         count, length = (times(*map(self.size, axes)) for axes in (self.parallel, self.rows))
         # With tiles to spare, each thread has the rows of its own elements, and need not meet the others.
@@ -256,7 +262,7 @@ class _Chooser(Blocks):
         )
 
     def phases(self) -> None:
-        """Each step waits for the one before, so as many threads as have work share it."""
+        """A recurrence with its state in memory. Steps wait for each other, so all threads that have work share one."""
         self.runs, has_terms, unit = {}, len(self.rows) > 1, self.profile.axes[-1]
         self.fill([unit] * (unit in self.parallel), WARP)
         work = times(self.blocks[unit], *(power_above(self.size(row)) for row in self.rows))
@@ -267,7 +273,7 @@ class _Chooser(Blocks):
             self.fill(self.parallel, most(over(WARP, work), 1))
 
     def sort(self, axis: Index, run: int) -> None:
-        """In one warp, lanes meet without a barrier."""
+        """A tile is one whole run. Short runs get one warp, in which lanes meet without a barrier."""
         self.blocks[axis], self.runs = self.blocks.pop(axis), {}
         self.blocks[axis] = width = least(power_above(self.size(axis)), run)
         self.warps = most(over(width, (4 if self.profile.is_heavy else 16) * WARP), 1)
@@ -279,7 +285,7 @@ class _Chooser(Blocks):
         self.fill(self.parallel, self.warps * WARP * 4)
 
     def window_written_out(self) -> None:
-        """The block of a tap is how many turns of its loop are written out."""
+        """A window in Triton. The block of a tap is how many turns of its loop are written out."""
         unit = self.parallel[-1]
         subscripts = [at for load in self.cluster.loads for at in load.subscripts if unit in at.free]
         # Where vectors run across the window, a thread takes several positions for each read of the filter.
@@ -346,6 +352,7 @@ class _Chooser(Blocks):
         self.sweeps = bool(reuse) and set(taps) >= set(self.rows) and unit not in (*sliding, *reuse)
 
     def tiling(self) -> Tiling:
+        """The finished tiling. Here it is decided whether programs share the rows."""
         resident = most(over(32, self.warps), 2)
         programs = times(
             self.multiprocessors, over(resident, 2) if self.cluster.needs_whole_rows and not self.is_light else resident

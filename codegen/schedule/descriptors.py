@@ -49,6 +49,7 @@ class Boxes(NamedTuple):
 
 @lru_cache(maxsize=256)
 def boxes_of(cluster: Cluster, memory: Memory) -> Boxes | None:
+    """The tensor descriptors that would serve a product. None if one of its factors can have none."""
     product = cluster.product
     is_placed = not memory.variant.layouts  # on threads, ahead of the call
     if product is None or memory.variant.narrow is False or (is_placed and memory.variant.is_late):
@@ -82,7 +83,7 @@ def boxes_of(cluster: Cluster, memory: Memory) -> Boxes | None:
 
 
 def _suits_threads(description: Description, product: Product, is_float8: bool) -> bool:
-    """Tensor cores cannot turn bytes."""
+    """Whether our own CUDA code can use the descriptor. Tensor cores cannot transpose bytes."""
     return len(description.sides) <= MOST_PLACED_AXES and (description.sides[-1].axis is product.k or not is_float8)
 
 
@@ -92,7 +93,10 @@ def channel_bytes(m: int, n: int, depth_bytes: int, stages: int, stages_results:
 
 
 def _description(load: Load, tile: Sequence[Index], item_size: int, memory: Memory) -> Description | None:
-    """The axes of the tile may each stand for several of the tensor's, if those are one run of memory."""
+    """The descriptor for the tiles of an access, or None.
+
+    An axis of the tile may stand for several of the tensor's, if those are one run of memory.
+    """
     name, shape, actual = load.tensor, memory.shape(load.tensor), memory.actual
     sides, tests = dict[int, Side](), [_is_aligned(load, item_size, memory)]
     if any(len(at.free) != 1 for at in load.subscripts if at is not ZERO) or not load.free >= set(tile):
@@ -131,7 +135,7 @@ def _are_digits(index: Index, load: Load, axes: Sequence[int], shape: Sequence[E
 
 
 def _is_aligned(load: Load, item_size: int, memory: Memory) -> Late:
-    """And has elements of that size. A tensor stands in for its copy only if it is aligned too."""
+    """Whether the tensor starts on 16 bytes, and has elements of that size."""
     name, known = load.tensor, memory.dtype(load)
     if buffer := memory.buffers.get(name):
         return known is not None or both(*(~_is(buffer.dtype, each) for each in ("float32", "float64")))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 
 from codegen.ir.nodes import Expr, Index, Load, Reduce
 from codegen.ir.op import Definition
@@ -16,10 +17,12 @@ from codegen.ir.walk import (
     tensors_read,
 )
 from codegen.schedule.cluster import Cluster, Store, takes_one_pass
+from codegen.schedule.indices import part_index
+from codegen.schedule.labels import outline
 from codegen.schedule.recomputing import width_of
 from codegen.schedule.recurrences import Carrier
 from codegen.schedule.rows import rows_of
-from codegen.schedule.stages import outline
+from codegen.schedule.widths import with_widths
 
 
 @dataclass
@@ -44,6 +47,21 @@ class Draft:
     def is_one_pass(self) -> bool:
         nodes = [node for each in self.members.values() for node in reductions_in(each.value)]
         return bool(self.rows) and all(takes_one_pass(node, self.rows) for node in nodes)
+
+    def cluster(self, needed: Collection[str], exact: Collection[str]) -> Cluster | None:
+        """The finished kernel, which stores those of its members that are needed. None if it stores nothing."""
+        own = [
+            Store(self.places.get(name, each.element), each.indices, each.value, exact=name in exact)
+            for name, each in self.members.items()
+            if name in needed
+        ]
+        if not (stores := (*own, *self.extra)):
+            return None
+        members = (*self.members, *(store.target.tensor for store in self.extra))
+        cluster = Cluster(self.name, self.parallel, self.rows, stores, members, self.reason)
+        if self.extra and not self.closed:
+            cluster = replace(cluster, swept=self.parallel, part=part_index(self.name))
+        return cluster if self.widths is None else with_widths(cluster)
 
     def match(self, stage: Definition) -> dict[Index, Index] | None:
         """Which of the kernel's axes each of the stage's is. Reads decide first, then extents."""
@@ -100,7 +118,7 @@ class Draft:
         return {index.name for index in (*self.parallel, *self.rows, *(self.widths or {}).values())}
 
     def translate(self, stage: Definition, axes: dict[Index, Index], labels: dict[int, str]) -> Definition:
-        """In the kernel's indices and on its registers. Values that change on the way keep their labels."""
+        """The stage in the kernel's indices, with the members that it reads inlined. Values keep their labels."""
         value = stage.value
         if rows := rows_of(stage):
             assert isinstance(value, Reduce)

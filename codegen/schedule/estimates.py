@@ -17,7 +17,7 @@ from codegen.schedule.cluster import Cluster
 from codegen.schedule.device import Device
 from codegen.schedule.late import estimate
 from codegen.schedule.memory import Memory
-from codegen.schedule.pairing import matrices_of
+from codegen.schedule.recomputing import tile_product_of
 
 _LAUNCH = 2_000  # nanoseconds
 _ATOMIC = 100  # plain operations that take as long as one
@@ -40,7 +40,7 @@ class Work:
 
 
 class Estimator:
-    """Masks count for nothing."""
+    """Counts bytes and operations for given sizes. It takes every mask to pass."""
 
     def __init__(self, memory: Memory, values: Mapping[str, Any]) -> None:
         self.memory, self.values = memory, values
@@ -61,7 +61,7 @@ class Estimator:
         products = [
             node
             for node in cluster.reductions
-            if types and (not pairs or matrices_of(node, pairs.m, pairs.n, cluster.columns))
+            if types and (not pairs or tile_product_of(node, pairs.m, pairs.n, cluster.columns))
         ]
         is_split = types is not None and types.dtype == "float32" and not types.tf32
         work = self._arithmetic(cluster.expressions, products, _SPLIT_PRODUCTS if is_split else 1)
@@ -70,7 +70,7 @@ class Estimator:
         return Work(moved * turns, (work.plain + atomics * _ATOMIC) * turns, work.matrix * turns, turns)
 
     def bound(self, op: Op) -> Work:
-        """Each tensor moves once, and each value of the formula is computed once."""
+        """The least work of any kernels: each tensor moves once, and each value of the formula is computed once."""
         roots = expressions_of(
             d for each in lift_reductions(op).definitions for d in as_recurrence(each.map(simplify), str) or [each]
         )

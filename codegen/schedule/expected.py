@@ -39,7 +39,7 @@ def expected_variant(forward: Op, op: Op, layout: Mapping[str, Sequence[int]]) -
 
 
 def _order(forward: Op, tensor: Tensor, layout: Mapping[str, Sequence[int]]) -> Sequence[int]:
-    """As the host lays out results: a gradient like its tensor, and others like the first with the same axes."""
+    """The axes of a tensor, outermost first, as the host lays it out: a gradient like its tensor, and so on."""
     owner = tensor.like or (tensor.name.removeprefix("d_") if tensor.upstream else tensor.name)
     models = [owner]
     if not any(each.name == owner for each in forward.inputs):
@@ -52,6 +52,7 @@ def _order(forward: Op, tensor: Tensor, layout: Mapping[str, Sequence[int]]) -> 
 
 
 def _typical_values(forward: Op, names: Sequence[str]) -> dict[str, int]:
+    """A likely value for each constant, from the part that it plays: a stride, a count of taps or a length."""
     temporaries = positions_of(forward.definitions)
     roots = [written_out(root, temporaries) for root in expressions_of(forward.definitions)]
     extents = [extent for tensor in forward.tensors.values() for extent in tensor.shape]

@@ -7,9 +7,9 @@ from codegen.ir.op import Definition, Op
 from codegen.ir.printer import format_expr
 from codegen.ir.walk import all_of, tensors_read
 from codegen.schedule.cluster import Cluster, Fused
+from codegen.schedule.clustering import fuse
 from codegen.schedule.device import DEFAULT_CARD
 from codegen.schedule.estimates import Estimator, Work
-from codegen.schedule.fusion import fuse
 from codegen.schedule.memory import Memory
 from codegen.schedule.split import planned_sizes, split_reductions
 from codegen.schedule.tiling import Schedule, Tiling
@@ -20,7 +20,7 @@ _NOTICEABLE = 20_000  # nanoseconds
 
 
 def explain(op: Op, variant: Variant, schedule: Schedule, values: Values | None = None) -> str:
-    """With the sizes of a call, also what each kernel costs."""
+    """The text of `codegen show --stage kernels`. With the sizes of a call, it also says what each kernel costs."""
     fused = split_reductions(fuse(op, variant, schedule.fusion), schedule)
     tilings, lines = dict(schedule.tilings), list[str]()
     estimator = None if values is None else _estimator(op, variant, fused, schedule, values)
@@ -49,7 +49,7 @@ def cliff(forward: Op, op: Op, variant: Variant, schedule: Schedule, values: Val
 
 
 def _source_of(kernel: str, forward: Op) -> Definition:
-    """A kernel is named after a definition or its gradient. An input's stands for the first line that reads it."""
+    """The line of the formula that a kernel is named after. For an input's gradient, the first that reads it."""
     name = kernel.removeprefix("d_") + "_"
     own = [each for each in forward.definitions if name.startswith(f"{each.name}_")]
     readers = (d for d in forward.definitions if any(name.startswith(f"{e}_") for e in tensors_read(*d.expressions)))
@@ -105,10 +105,8 @@ def _describe(cluster: Cluster, tiling: Tiling, fused: Fused, op: Op) -> Iterato
     for store in cluster.stores:
         name = store.target.tensor
         if name in fused.buffers:
-            shape, why = (
-                fused.buffers[name].shape,
-                "partial results" if cluster.is_partial(store) else "a later kernel reads it",
-            )
+            shape = fused.buffers[name].shape
+            why = "partial results" if cluster.is_partial(store) else "a later kernel reads it"
         else:
             shape, saved = op.tensors[name].shape, op.tensors[name].saved
             why = "saved, since the backward would need a reduction to make it again" if saved else "an output"

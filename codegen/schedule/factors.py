@@ -9,14 +9,21 @@ from typing import NamedTuple
 from codegen.ir import facts
 from codegen.ir.nodes import Apply, Expr, Index, Load, Reduce, Type, lift, select
 from codegen.ir.op import Definition, needed_for
-from codegen.ir.walk import Names, find, loads_in, numbered, reductions_in, substitute, tensors_read
+from codegen.ir.walk import Names, find, is_plain, loads_in, numbered, reductions_in, substitute, tensors_read
 from codegen.ir.walk import replace as replace_nodes
-from codegen.schedule.contraction import Factors, factors_of, gradients_in, skips_tiles, when_on_tensor_cores
+from codegen.schedule.contraction import (
+    Factors,
+    ends_in_vectors,
+    factors_of,
+    gradients_in,
+    skips_tiles,
+    unmasked,
+    when_on_tensor_cores,
+)
 from codegen.schedule.late import is_late
 from codegen.schedule.memory import Memory, Operands, Temporary
 from codegen.schedule.operands import operands_of
-from codegen.schedule.packing import ends_in_vectors, unmasked
-from codegen.schedule.profile import is_plain, stride_ranks
+from codegen.schedule.profile import stride_ranks
 from codegen.schedule.stages import Stages
 
 
@@ -27,9 +34,12 @@ class Prepared(NamedTuple):
 
 
 def prepared(stages: Stages, memory: Memory) -> Prepared:
-    """A factor is read once for each tile, so it is stored. As a stage, it can join the kernel that has its sources."""
+    """The stages, with a new one for each computed factor, and the products that may share a kernel.
+
+    A factor is read once for each tile, so it is stored. As a stage, it can join the kernel that has its sources.
+    """
     variant = memory.variant
-    if stages.weights or not variant.products or variant.real == "float64" or not (variant.real or variant.is_late):
+    if stages.weights or not variant.may_use_tensor_cores:
         return Prepared(stages.definitions, {}, {})
     temporaries = {
         each.name: memory.temporary(each.shape) for each in stages.definitions if each.name not in stages.outputs
@@ -57,11 +67,8 @@ class _Storer:
         is_whole = root.free == set(stage.indices) and not (stage.loops or stage.scatters)
         factors = factors_of(root, stage.indices, gradients_in(self.memory)) if is_whole else None
         if factors and isinstance(root, Reduce) and not (skips_tiles(root) or find(Reduce, *factors) or _divides(root)):
-            types, when = (
-                operands_of(factors, self.memory),
-                when_on_tensor_cores(factors, stage.indices, root.indices, self.memory),
-            )
-            dtype = types.dtype
+            types = operands_of(factors, self.memory)
+            dtype, when = types.dtype, when_on_tensor_cores(factors, stage.indices, root.indices, self.memory)
             if is_late(when):
                 dtype = select(when, facts.named_dtype(dtype) if isinstance(dtype, str) else lift(dtype), facts.REAL)
             axes = (*stage.indices, *root.indices)
@@ -72,7 +79,7 @@ class _Storer:
         self.stages[stage.name] = stage
 
     def _stored(self, factor: Expr, axes: Sequence[Index], like: Temporary) -> Expr:
-        """Only if it keeps the order of its sources. A copy that turns them is a kernel of its own."""
+        """A read of the stored factor, or the factor itself if a stage would have to transpose its sources."""
         memory, loads = self.memory, sorted(loads_in(factor), key=lambda load: -len(load.free))
         if isinstance(read := unmasked(factor), Load) and not is_plain(read):
             return replace_nodes(factor, {read: self._under_a_window(read, like)})
@@ -91,7 +98,7 @@ class _Storer:
         return Load(self.known[key], indices, Type.FLOAT)
 
     def _under_a_window(self, read: Load, like: Temporary) -> Expr:
-        """A stage is rounded as a whole, if the window leaves its vectors whole."""
+        """The read, from a rounded copy of the whole stage, if the window leaves that copy's vectors whole."""
         source = self.stages.get(read.tensor)
         copy = source and self._stored(source.element, source.indices, like)
         if not (source and isinstance(copy, Load)):
@@ -101,7 +108,7 @@ class _Storer:
 
 
 def _divides(node: Reduce) -> bool:
-    """Then a change of variable, which takes one sum to a kernel, may give it other factors."""
+    """Whether the sum divides an index. `reindex` may then give it other factors."""
     return any(each.function in ("floordiv", "mod") and each.free for each in find(Apply, node))
 
 
@@ -115,11 +122,8 @@ def _meetings(
         for a, b in combinations(sorted(reads, key=lambda load: [*known].index(load.tensor)), 2):
             first, second = known[a.tensor], known[b.tensor]
             places = dict(zip(a.subscripts, first.indices, strict=True))
-            if (
-                first is second
-                or places.keys() != set(b.subscripts)
-                or len(places) < max(map(len, (a.subscripts, b.subscripts)))
-            ):
+            is_one_to_one = places.keys() == set(b.subscripts) and len(places) == len(a.subscripts) == len(b.subscripts)
+            if first is second or not is_one_to_one:
                 continue
             axes = {index: places[at] for index, at in zip(second.indices, b.subscripts, strict=True)}
             sides = {frozenset(map(axes.__getitem__, side)) for side in products[b.tensor].own(second.indices)}
@@ -131,7 +135,7 @@ def _meetings(
 def _in_order(
     stages: Sequence[Definition], factors: Mapping[str, Temporary], partners: Mapping[tuple[str, str], object]
 ) -> tuple[Definition, ...]:
-    """Before a factor come the sums of its sources, which it can join. Before a product, what its partner reads."""
+    """Moves stages forward: before a factor the sums that it can join, and before a product its partner's reads."""
     known, ordered = {each.name: each for each in stages}, dict[str, Definition]()
     for stage in stages:
         wishes = [name for a, b in partners if a == stage.name for name in sorted(tensors_read(known[b].value))]

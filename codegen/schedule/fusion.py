@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 from codegen.ir.nodes import Apply, Expr, Index, Load, Reduce, Type, args_of, eq, ne
-from codegen.ir.op import Definition, Op, expressions_of
+from codegen.ir.op import Definition, Op, Scatter, expressions_of
 from codegen.ir.ranges import interval
 from codegen.ir.recurrences import is_elementwise
 from codegen.ir.simplify import simplify
 from codegen.ir.sorting import is_sort
 from codegen.ir.walk import (
     Names,
-    fresh,
     loads_in,
     postorder,
     product,
@@ -23,57 +21,25 @@ from codegen.ir.walk import (
     substitute,
     tensors_read,
 )
-from codegen.schedule.chunks import in_chunks
-from codegen.schedule.cluster import Cluster, Fused, Store, part_index
+from codegen.schedule.cluster import Cluster, Fused, Store
 from codegen.schedule.contraction import factors_of
 from codegen.schedule.drafts import Draft
 from codegen.schedule.factors import prepared
-from codegen.schedule.joins import NO_JOIN, with_joins
+from codegen.schedule.indices import part_index
+from codegen.schedule.labels import outline
 from codegen.schedule.memory import Memory, Temporary
-from codegen.schedule.merging import merge_axes
 from codegen.schedule.nests import launches_of, nest_of
-from codegen.schedule.packing import with_products
-from codegen.schedule.pairing import with_pairs, with_widths
 from codegen.schedule.recomputing import along_one_side, shares_a_pass, takes_tiles_of_pairs, width_of
 from codegen.schedule.recurrences import Carrier, recurrences_last
-from codegen.schedule.reindex import as_digits, reindex
+from codegen.schedule.reindex import as_digits
 from codegen.schedule.rows import rows_of, with_private_loops, with_rows
 from codegen.schedule.segments import segment_length, with_starts
 from codegen.schedule.sorting import sort_of
-from codegen.schedule.stages import Stages, outline, stages_of
+from codegen.schedule.stages import Stages
 from codegen.schedule.tiling import Fusion
 from codegen.schedule.variant import Variant
 
 _MOST_SURPLUS = 64  # a stage may lack some of a kernel's parallel axes if they are this small, and is then repeated
-
-
-@lru_cache(maxsize=512)
-def fuse(op: Op, variant: Variant, fusion: Fusion) -> Fused:
-    stages = stages_of(op, variant, with_joins(fusion, NO_JOIN))
-    fused = _Fuser(op, variant, stages, fusion).run()
-    if _overwrites_too_early(op, fused.clusters):
-        fused = _Fuser(op, variant, stages, fusion).run_with_copies()
-    fused = in_chunks(fused, stages.weights, Memory(op, variant, fused.buffers))
-    fused = with_pairs(fused, stages.weights, Memory(op, variant, fused.buffers), fusion.in_chunks)
-    fused = replace(fused, clusters=tuple(map(reindex, fused.clusters)))
-    fused = with_products(fused, Memory(op, variant, fused.buffers))
-    memory = Memory(op, variant, fused.buffers)
-    return replace(fused, clusters=tuple(each for cluster in fused.clusters for each in merge_axes(cluster, memory)))
-
-
-def _overwrites_too_early(op: Op, clusters: Sequence[Cluster]) -> bool:
-    """In place is safe if only the thread that writes an element reads it from then on."""
-    for position, cluster in enumerate(clusters):
-        for store in cluster.stores:
-            if old := op.inplace.get(store.target.tensor):
-                later = any(old in tensors_read(*each.expressions) for each in clusters[position + 1 :])
-                shared = (
-                    bool(cluster.reductions) or cluster.has_fixed_axes or set(store.indices) != set(cluster.parallel)
-                )
-                reads = [load for load in cluster.loads if load.tensor == old]
-                if later or any(shared or load.subscripts != store.target.subscripts for load in reads):
-                    return True
-    return False
 
 
 def _groups_read(value: Expr, members: Mapping[str, Definition]) -> Iterator[tuple[Index, Expr, Expr]]:
@@ -90,7 +56,9 @@ def _groups_read(value: Expr, members: Mapping[str, Definition]) -> Iterator[tup
                     yield index, size, groups
 
 
-class _Fuser:
+class Fuser:
+    """Places the stages in order, each in the first kernel that one of the `_join` methods can put it in."""
+
     def __init__(self, op: Op, variant: Variant, stages: Stages, fusion: Fusion) -> None:
         self.op, self.variant, self.stages, self.fusion = op, variant, stages, fusion
         self.memory = Memory(op, variant, {})
@@ -98,7 +66,7 @@ class _Fuser:
         self.buffers: dict[str, Temporary] = {}  # those that no stage defines
         self.drafts: list[Draft] = []
         self.ready: dict[str, int] = {}  # the first kernel that may read each stage
-        self.taken, self.labels = {*stages.taken, *self.factors}, dict(stages.labels)
+        self._name, self.labels = Names([*stages.taken, *self.factors]).take, dict(stages.labels)
         self.shapes: dict[str, tuple[Expr, ...]] = {}
 
     def run(self) -> Fused:
@@ -106,7 +74,7 @@ class _Fuser:
         return self._result()
 
     def run_with_copies(self) -> Fused:
-        """In-place outputs wait in buffers until every read is done."""
+        """As `run`, but outputs in place wait in buffers until every read is done."""
         stages = {stage.name: stage for stage in self.definitions}
         waiting = {name: replace(stages[name], name=self._name(f"{name}_new")) for name in self.op.inplace}
         self._place_all([waiting.get(name, stage) for name, stage in stages.items()])
@@ -114,10 +82,6 @@ class _Fuser:
             self.ready[stage.name] = len(self.drafts)
             self._place(Definition(name, stage.indices, stage.element))
         return self._result()
-
-    def _name(self, wish: str) -> str:
-        self.taken.add(name := fresh(wish, self.taken))
-        return name
 
     def _place_all(self, stages: Sequence[Definition]) -> None:
         for block in recurrences_last(stages):
@@ -135,6 +99,7 @@ class _Fuser:
         return max((self.ready.get(name, 0) for name in tensors_read(*expressions_of(stages))), default=0)
 
     def _add_whole(self, kernels: Sequence[Carrier | Cluster], tensors: Iterable[str]) -> None:
+        """Appends kernels that no stage can join, but for a recurrence's."""
         self.drafts += [Draft(each.name, (), (), "", closed=True, made=each) for each in kernels]
         self.ready |= dict.fromkeys(tensors, len(self.drafts) - isinstance(kernels[-1], Carrier))
 
@@ -150,18 +115,11 @@ class _Fuser:
             if isinstance(made := self.drafts[position].made, Carrier) and made.join_block(block, checkpoints):
                 self.ready |= dict.fromkeys(names, position)
                 return
-        self._add_whole(
-            [
-                Carrier.of(
-                    block,
-                    checkpoints,
-                    segment_length(block, self.memory) * self.fusion.in_segments,
-                )
-            ],
-            names,
-        )
+        length = segment_length(block, self.memory) if self.fusion.in_segments else 0
+        self._add_whole([Carrier.of(block, checkpoints, length)], names)
 
     def _place(self, stage: Definition) -> None:
+        """Puts a stage into the first kernel that can take it, or else into a new one."""
         if self.fusion.recomputes and (steps := along_one_side(stage, f"{stage.name}_rows", self._name)):
             self._place(steps[0])
             stage = steps[1]
@@ -170,41 +128,51 @@ class _Fuser:
         if not self.fusion.unshared_axes and not has_pairs and (in_two := self._top_then_position(stage)):
             stage = in_two
         self.shapes[stage.name] = stage.shape
-        needs = sorted(tensors_read(*stage.expressions) & set(self.ready), key=lambda name: (self.ready[name], name))
-        first = self.ready[needs[-1]] if needs else 0
-        is_checkpoint = stage.name in self.stages.checkpoints
+        may_join = not stage.scatters and stage.name not in self.stages.materialised
+        if not (may_join and self._join_any(stage, has_pairs)):
+            self._start_kernel(stage, has_pairs)
+            for scatter in stage.scatters:
+                self._add_scatter(stage, scatter)
+
+    def _join_any(self, stage: Definition, has_pairs: bool) -> bool:
         joins = [self._join_pairs, self._join_steps, self._join_partner, self._join, self._join_split]
-        positions = [*range(first, len(self.drafts))]
+        positions = [*range(self._first_place([stage]), len(self.drafts))]
         if stage.name in self.factors:  # beside a sum of its sources, rather than in the product that has to store them
             joins, positions = [self._join], positions[::-1]
-        for join in () if stage.scatters or is_checkpoint else joins[:1] if has_pairs else joins:
-            if any(join(position, stage) for position in positions):
-                return
-        reason = f"it reads {needs[-1]} at positions that other programs compute" if needs else ""
-        reason = reason or ("its axes are not those of an earlier kernel" if self.drafts else "")
-        self.drafts.append(Draft(stage.name, stage.indices, rows_of(stage), reason, closed=is_checkpoint))
+        return any(join(position, stage) for join in (joins[:1] if has_pairs else joins) for position in positions)
+
+    def _start_kernel(self, stage: Definition, has_pairs: bool) -> None:
+        if needs := tensors_read(*stage.expressions) & self.ready.keys():
+            latest = max(needs, key=lambda name: (self.ready[name], name))
+            reason = f"it reads {latest} at positions that other programs compute"
+        else:
+            reason = "its axes are not those of an earlier kernel" if self.drafts else ""
+        is_closed = bool(stage.scatters) or stage.name in self.stages.materialised
+        draft = Draft(stage.name, stage.indices, rows_of(stage), reason, closed=is_closed)
         if has_pairs:
             width = width_of(stage)
-            self.drafts[-1].parallel = tuple(index for index in stage.indices if index is not width)
-            self.drafts[-1].widths = {} if width is None else {width.extent: width}
-        self.drafts[-1].add(stage)
-        self.ready[stage.name] = len(self.drafts) - 1
-        for scatter in stage.scatters:
-            self.drafts[-1].closed = True
-            axes = scatter.indices
-            target = Load(stage.name, scatter.subscripts, stage.value.type)
-            store = Store(target, axes, scatter.value, scatter.where, atomic=True, adds=True)
-            store = replace(store, tallied=self.variant.tallies and scatter.is_picked)
-            parallel = tuple(index for index in axes if index.extent.on_host)
+            draft.parallel = tuple(index for index in stage.indices if index is not width)
+            draft.widths = {} if width is None else {width.extent: width}
+        draft.add(stage)
+        self.ready[stage.name] = len(self.drafts)
+        self.drafts.append(draft)
+
+    def _add_scatter(self, stage: Definition, scatter: Scatter) -> None:
+        """A kernel of its own, after the one that writes the stage's starting value."""
+        target = Load(stage.name, scatter.subscripts, stage.value.type)
+        store = Store(target, scatter.indices, scatter.value, scatter.where, adds=True)
+        if scatter.distinct:
+            store = replace(store, value=target + scatter.value)
+            reason = f"it adds to {stage.name} at places of which an order has none twice"
+        else:
+            store = replace(store, atomic=True, tallied=self.variant.tallies and scatter.is_picked)
             reason = f"it adds to {stage.name} with atomics, since no gather can stand for it"
-            if scatter.distinct:
-                store = replace(store, value=target + scatter.value, atomic=False)
-                reason = f"it adds to {stage.name} at places of which an order has none twice"
-            self.drafts.append(Draft(self._name(f"{stage.name}_scatter"), parallel, (), reason, {}, [store], True))
-            self.ready[stage.name] = len(self.drafts)
+        parallel = tuple(index for index in scatter.indices if index.extent.on_host)
+        self.drafts.append(Draft(self._name(f"{stage.name}_scatter"), parallel, (), reason, extra=[store], closed=True))
+        self.ready[stage.name] = len(self.drafts)
 
     def _top_then_position(self, stage: Definition) -> Definition | None:
-        """Programs cannot share an argmax, but they can share a maximum and then the least position that has it."""
+        """An argmax as a maximum, which is placed now, and the least position that has it. Programs can share those."""
         root = stage.value
         if not (isinstance(root, Reduce) and root.kind == "argmax" and root.default is None and rows_of(stage)):
             return None
@@ -229,6 +197,7 @@ class _Fuser:
         return True
 
     def _join_steps(self, position: int, stage: Definition) -> bool:
+        """A recurrence's kernel takes what is made of its states, step by step."""
         if not isinstance(carrier := self.drafts[position].made, Carrier):
             return False
         if carrier.join(stage):
@@ -249,11 +218,8 @@ class _Fuser:
         draft, rows = self.drafts[position], rows_of(stage)
         places = self.partners.get((draft.name, stage.name))
         is_alone = sum(isinstance(each.value, Reduce) for each in draft.members.values()) == 1
-        if (
-            not places
-            or not is_alone
-            or any(self.ready.get(name, -1) >= position for name in tensors_read(stage.value))
-        ):
+        waits = any(self.ready.get(name, -1) >= position for name in tensors_read(stage.value))
+        if not places or not is_alone or waits:
             return False
         own = draft.rows
         if [row.extent for row in rows] != [row.extent for row in own]:
@@ -265,8 +231,9 @@ class _Fuser:
         return True
 
     def _join(self, position: int, stage: Definition) -> bool:
+        """The usual join: an epilogue, a second reduction of the same rows, or a second pass over them."""
         draft = self.drafts[position]
-        is_closed = draft.closed and not (stage.name in self.factors and draft.name in self.stages.checkpoints)
+        is_closed = draft.closed and not (stage.name in self.factors and draft.name in self.stages.materialised)
         # Lanes leave a loop over a varying range at different times, so they cannot meet along a row inside it.
         diverges = bool(draft.rows) and not rows_of(stage) and bool(reductions_in(stage.value))
         axes = None if is_closed or diverges or draft.widths is not None else draft.match(stage)
@@ -315,15 +282,13 @@ class _Fuser:
         return True
 
     def _join_in_parts(self, position: int, stage: Definition, axes: dict[Index, Index]) -> bool:
+        """A reduction over the kernel's parallel axes leaves partial results, which a later stage combines."""
         draft, root = self.drafts[position], stage.value
         assert isinstance(root, Reduce)
         if root.kind == "argmax":
             return False
-        part, name, own = (
-            part_index(draft.name),
-            self._name(f"{stage.name}_parts"),
-            draft.translate(stage, axes, self.labels),
-        )
+        part, name = part_index(draft.name), self._name(f"{stage.name}_parts")
+        own = draft.translate(stage, axes, self.labels)
         draft.extra.append(Store(Load(name, (part, *own.indices), root.type), own.indices, own.value))
         self.shapes[name], self.ready[name] = (part.extent, *stage.shape), position + 1
         total = Reduce(root.kind, (part,), Load(name, (part, *stage.indices), root.type), default=root.default)
@@ -331,6 +296,7 @@ class _Fuser:
         return True
 
     def _with_starts(self, cluster: Cluster) -> list[Cluster]:
+        """The cluster, after the kernels that find where each of its segments starts."""
         if cluster.recurrence is None or cluster.recurrence.segment is None:
             return [cluster]
         made = with_starts(cluster, self._name)
@@ -339,48 +305,35 @@ class _Fuser:
         return made
 
     def _result(self) -> Fused:
-        outputs = self.stages.outputs
-        needed = set(outputs)
-        clusters = []
+        """Goes backwards, so that each kernel stores only what the outputs or later kernels need."""
+        needed, clusters = set(self.stages.outputs), list[Cluster]()
         for draft in reversed(self.drafts):
             if whole := draft.made.cluster(needed) if isinstance(draft.made, Carrier) else draft.made:
                 for each in reversed(self._with_starts(whole)):
                     clusters.append(each)
                     needed |= {*tensors_read(*each.expressions), *(store.target.tensor for store in each.stores)}
             draft.extra = [store for store in draft.extra if store.target.tensor in needed]
-            stored = [each for each in draft.members.values() if each.name in needed]
-            exact = self.stages.checkpoints
-            own = [
-                Store(draft.places.get(s.name, s.element), s.indices, s.value, exact=s.name in exact) for s in stored
-            ]
-            stores = (*own, *draft.extra)
-            in_parts = bool(draft.extra) and not draft.closed
-            swept, part = (draft.parallel, part_index(draft.name)) if in_parts else ((), None)
-            members = (*draft.members, *(store.target.tensor for store in draft.extra))
-            if stores:
-                cluster = Cluster(draft.name, draft.parallel, draft.rows, stores, members, draft.reason, swept, part)
-                clusters.append(cluster if draft.widths is None else with_widths(cluster))
-                needed |= tensors_read(*clusters[-1].expressions)
-        # An integer that fits 32 bits is stored so, and its readers then compute in 32 bits too.
-        scattered = {store.target.tensor for draft in self.drafts for store in draft.extra}
-        narrow = {
-            each.name: "int32"
-            for draft in self.drafts
-            for each in draft.members.values()
-            if each.value.type == Type.INT
-            and each.name not in scattered
-            and interval(each.value).within(-(2**31), 2**31 - 1)
-        }
-        buffers = {
-            name: self.memory.temporary(shape, narrow.get(name))
-            for name, shape in self.shapes.items()
-            if name in needed - outputs
-        }
-        buffers |= {name: each for name, each in {**self.buffers, **self.factors}.items() if name in needed}
-        results = {outline(each.value): each.name for draft in self.drafts for each in reversed(draft.members.values())}
-        results |= {
-            outline(s.value): s.target.tensor.removesuffix("s") for d in self.drafts for s in d.extra if not s.adds
-        }
-        labels = {**self.labels, **results}
+            if cluster := draft.cluster(needed, exact=self.stages.materialised):
+                clusters.append(cluster)
+                needed |= tensors_read(*cluster.expressions)
         sources = self.stages.sources | {each.name: each for each in self.definitions if each.name in self.factors}
-        return Fused(tuple(reversed(clusters)), buffers, sources, labels, frozenset(self.op.tensors))
+        tensors = frozenset(self.op.tensors)
+        return Fused(tuple(reversed(clusters)), self._temporaries(needed), sources, self._all_labels(), tensors)
+
+    def _temporaries(self, needed: set[str]) -> dict[str, Temporary]:
+        """An integer that fits 32 bits is stored so, and its readers then compute in 32 bits too."""
+        scattered = {store.target.tensor for draft in self.drafts for store in draft.extra}
+        integers = [each for draft in self.drafts for each in draft.members.values() if each.value.type == Type.INT]
+        narrow = {each.name for each in integers if interval(each.value).within(-(2**31), 2**31 - 1)} - scattered
+        buffers = {
+            name: self.memory.temporary(shape, "int32" if name in narrow else None)
+            for name, shape in self.shapes.items()
+            if name in needed and name not in self.stages.outputs
+        }
+        return buffers | {name: each for name, each in (self.buffers | dict(self.factors)).items() if name in needed}
+
+    def _all_labels(self) -> dict[int, str]:
+        members = [each for draft in self.drafts for each in reversed(draft.members.values())]
+        parts = [store for draft in self.drafts for store in draft.extra if not store.adds]
+        labels = self.labels | {outline(each.value): each.name for each in members}
+        return labels | {outline(store.value): store.target.tensor.removesuffix("s") for store in parts}

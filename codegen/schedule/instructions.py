@@ -18,6 +18,6 @@ def of_special_functions(nodes: Iterable[Apply]) -> int:
 
 
 def of_floats(*values: Expr) -> int:
-    """But for what all elements share."""
+    """For one element. What all elements share does not count."""
     nodes = [node for node in find(Apply, *values) if node.free and node.type == Type.FLOAT]
     return len(nodes) + of_special_functions(nodes)

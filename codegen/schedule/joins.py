@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from codegen.ir.nodes import Expr
-from codegen.schedule.cluster import Cluster, is_part
+from codegen.schedule.cluster import Cluster
 from codegen.schedule.device import Device
+from codegen.schedule.indices import is_part
 from codegen.schedule.late import Late, both, times
 from codegen.schedule.profile import Profile
 from codegen.schedule.split import can_split
@@ -23,6 +24,7 @@ def with_joins(fusion: Fusion, joins: Fusion) -> Fusion:
 
 
 def is_unshared(cluster: Cluster) -> bool:
+    """Whether some join has made the kernel leave each row to one program."""
     return (
         bool(cluster.rows)
         and not (cluster.pairs or cluster.has_fixed_axes)

@@ -12,7 +12,7 @@ from codegen.ir import whole_numbers
 from codegen.ir.evaluate import evaluate
 from codegen.ir.nodes import Apply, Const, Constant, Expr, Symbol, Type, args_of, eq, lift, maximum, minimum, select
 from codegen.ir.ranges import interval
-from codegen.ir.simplify import simplify
+from codegen.ir.simplify import NEGATED, simplify
 from codegen.ir.walk import find, per_node, rewrite
 
 Late: TypeAlias = Any  # an int, a bool, or a host expression of either
@@ -25,26 +25,26 @@ def _guess(symbol: Symbol) -> int:
 
 
 def estimate(expr: Expr, values: Mapping[str, Any] | None = None) -> int:
-    """With a guess for each symbol that has no value."""
+    """The value of a host expression, with a guess for each symbol that has no value."""
     return int(evaluate(expr, {each.name: (values or {}).get(each.name, _guess(each)) for each in find(Symbol, expr)}))
 
 
 def when_compiled(expr: Expr) -> Late:
-    """As `estimate`, but a constant stays: the value is as far as a kernel's compiler knows it."""
+    """The value as far as a kernel's compiler knows it: constants stay open, and other symbols are guessed."""
     guessed = rewrite(expr, lambda node: Const(_guess(node)) if type(node) is Symbol else node)
     return settled(simplify(guessed))
 
 
 @per_node
 def typical(expr: Expr) -> Expr:
-    """With each constant at its typical value, for choices that shape a kernel's text."""
+    """The expression with each constant at its typical value, for choices that shape a kernel's text."""
     if not find(Constant, expr):
         return expr
     return simplify(rewrite(expr, lambda node: Const(node.typical) if isinstance(node, Constant) else node))
 
 
 def is_constant(expr: Expr) -> bool:
-    """Known when a kernel is compiled."""
+    """Whether the value is known when a kernel is compiled."""
     return expr.on_host and all(isinstance(symbol, Constant) for symbol in find(Symbol, expr))
 
 
@@ -53,7 +53,7 @@ def is_late(value: Late) -> bool:
 
 
 def settled(value: Late) -> Late:
-    """A plain number, if the value can be only one."""
+    """The value as a plain number, if its bounds allow only one."""
     if not isinstance(value, Expr):
         return value
     if value.type == Type.BOOL:
@@ -86,10 +86,9 @@ def pick(condition: Late, then: Late, otherwise: Late) -> Late:
 def negated(condition: Late) -> Late:
     if not is_late(condition := settled(condition)):
         return not condition
-    opposite = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}.get(
-        getattr(condition, "function", "")
-    )
-    return Apply(opposite, condition.args, Type.BOOL) if opposite else (args_of(condition, "not") or [~condition])[0]
+    if isinstance(condition, Apply) and condition.function in NEGATED:
+        return Apply(NEGATED[condition.function], condition.args, Type.BOOL)
+    return condition.args[0] if args_of(condition, "not") else ~condition
 
 
 def _joined(conditions: Iterable[Late], decisive: bool, join: Callable[[Expr, Expr], Expr]) -> Late:
@@ -133,7 +132,7 @@ def times(*factors: Late) -> Late:
 
 
 def over(top: Late, by: Late) -> Late:
-    """Rounded down."""
+    """`top // by`."""
     if not is_late(top) and not is_late(by):
         return top // by
     return top if is_one(by) else 1 if top is by else settled(lift(top) // by)
@@ -175,7 +174,7 @@ def power_below(number: Late) -> Late:
 
 
 def _is_power(value: Late) -> bool:
-    """Of two, by its form."""
+    """Whether the value's form shows that it is a power of two."""
     match value:
         case Apply(function="power_above" | "power_below" | "fit" | "item"):
             return True

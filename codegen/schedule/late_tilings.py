@@ -10,13 +10,14 @@ from codegen.ir.nodes import ONE, Expr, Load, lift
 from codegen.ir.op import Op
 from codegen.ir.spec import Blocks
 from codegen.schedule.blocks import Setting
-from codegen.schedule.cluster import Cluster, is_part
+from codegen.schedule.cluster import Cluster
+from codegen.schedule.clustering import fuse
 from codegen.schedule.contraction import SMALLEST_SIDE
 from codegen.schedule.cost import ways_to_compute
 from codegen.schedule.defaults import default_tiling
 from codegen.schedule.descriptors import boxes_of
 from codegen.schedule.device import ANY_CARD, DEFAULT_CARD
-from codegen.schedule.fusion import fuse
+from codegen.schedule.indices import is_part
 from codegen.schedule.joins import EVERY_JOIN, NO_JOIN, has_short_columns, is_starved, is_unshared, with_joins
 from codegen.schedule.late import Late, both, equal, least, negated, over, pick, settled
 from codegen.schedule.memory import Memory
@@ -73,7 +74,10 @@ def late_tiling(
     names: dict[Expr, str],
     is_large: bool,
 ) -> Tiling:
-    """`vector` is the longest that the sizes and strides allow. `names` gains names for the parts of the result."""
+    """The default tiling as host expressions. `names` gains names for their parts.
+
+    `vector` is the longest that the sizes and strides allow.
+    """
     traffic, size = profile(cluster, memory), _item_size(profile(cluster, memory).largest, memory)
     if not cluster.product:
         vector = pick(_has_unit_stride(traffic, memory), least(vector, over(VECTOR_BYTES, size)), 1)
@@ -140,7 +144,7 @@ def may_share(cluster: Cluster, target: Target) -> bool:
 
 
 def tuned_numbers(cluster: Cluster, default: Tiling, tuned: Schedule, target: Target) -> list[int] | None:
-    """In the order of `default.numbers`, if the tuned call had this kernel. That left out axes of one element."""
+    """A tuned tiling in the order of `default.numbers`. None if the tuned call had no kernel that matches this one."""
     found = dict(tuned.tilings).get(cluster.name)
     if found is None or found.programs > _MOST_PROGRAMS or (cluster.part is not None and not found.programs):
         return None
@@ -167,7 +171,7 @@ def tuned_numbers(cluster: Cluster, default: Tiling, tuned: Schedule, target: Ta
 
 
 def _may_be_pinned(tiling: Tiling) -> bool:
-    """As far as that can be told without the call."""
+    """Whether the spec's `blocks` are legal, as far as that can be told without the call."""
     elements = math.prod(block for _, block in tiling.blocks if isinstance(block, int))
     return elements <= 2**14 and (not isinstance(tiling.warps, int) or tiling.warps in (1, 2, 4, 8, 16, 32))
 

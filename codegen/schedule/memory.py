@@ -25,7 +25,7 @@ def remainder(a: Expr, b: Expr) -> Expr:
 
 
 def digits(number: Expr, radices: list[Expr]) -> list[Expr]:
-    """Most significant first. The number is known to be below the product."""
+    """The number in a mixed radix, most significant digit first. It is known to be below the radices' product."""
     found = []
     for position in reversed(range(len(radices))):
         leading = all(radix is ONE for radix in radices[:position])
@@ -55,6 +55,8 @@ class Temporary:
 
 @dataclass(frozen=True)
 class Memory:
+    """The shapes, strides and dtypes of an op's tensors and temporaries under one variant."""
+
     op: Op
     variant: Variant
     buffers: Mapping[str, Temporary] = field(hash=False)
@@ -65,7 +67,7 @@ class Memory:
         return tuple(map(self._known, self.op.tensors[tensor].shape))
 
     def temporary(self, shape: tuple[Expr, ...], dtype: str | None = None) -> Temporary:
-        """It lies as its model does, but for a file, whose products are the same in all layouts."""
+        """A buffer of that shape. An image lies as the op's images do, but in a file, which serves all layouts."""
         model = None if self.variant.is_late else self.op.model_for(shape)
         if model is None or model.name not in self.variant.dtypes or any(map(self.op.group_of, model.shape)):
             return Temporary(shape, dtype)
@@ -74,6 +76,7 @@ class Memory:
         return Temporary(shape, dtype, order=() if ZERO in strides or order == sorted(order) else tuple(order))
 
     def terms(self, element: Load) -> list[tuple[Expr, Expr]]:
+        """The element's offset, as pairs of a subscript and a stride."""
         found = [term for axis in range(len(element.subscripts)) for term in self._axis_terms(element, axis)]
         return [(subscript, stride) for subscript, stride in found if subscript is not ZERO and stride is not ZERO]
 
@@ -92,7 +95,7 @@ class Memory:
         return divisor(self.expected(size))
 
     def expected(self, expr: Expr) -> Expr:
-        """In a late variant: with typical constants, and other sizes as whole vectors."""
+        """The expression as a late variant expects it: with typical constants, and other sizes as whole vectors."""
         lanes = self.variant.lanes
 
         def in_vectors(node: Expr) -> Expr:
@@ -114,11 +117,11 @@ class Memory:
 
     @cached_property
     def actual(self) -> "Memory":
-        """Without what is only expected."""
+        """The same, without the strides and ranks that a late variant only expects."""
         return replace(self, variant=replace(self.variant, strides={}, ranks={})) if self.variant.is_late else self
 
     def without_broadcast(self, element: Load) -> Load:
-        """Along a stride of 0, every element is the first."""
+        """The read with subscript 0 along each axis of stride 0."""
         kept = [
             ZERO if all(stride is ZERO for _, stride in self._axis_terms(element, axis)) else subscript
             for axis, subscript in enumerate(element.subscripts)

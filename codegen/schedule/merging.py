@@ -1,36 +1,16 @@
 """Two axes that every access walks as one run of memory become one, so that a 7 x 7 image is a row of 49."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import permutations
 
 from codegen.ir.nodes import ZERO, Expr, Index, Load, Reduce, lift
-from codegen.ir.simplify import in_range, simplify
-from codegen.ir.walk import find, operands, rewrite
+from codegen.ir.simplify import simplify
+from codegen.ir.walk import find, is_plain, rewrite
 from codegen.schedule.cluster import Cluster, Store
+from codegen.schedule.indices import MERGED, is_merged, range_tests
 from codegen.schedule.late import both, negated
 from codegen.schedule.memory import Memory
-from codegen.schedule.profile import is_plain, profile
-
-_TIMES = "*"  # joins the names of a merged index's parts
-
-
-def is_merged(subscript: Expr) -> bool:
-    return isinstance(subscript, Index) and _TIMES in subscript.name
-
-
-def parts_of(index: Index) -> list[str]:
-    return index.name.split(_TIMES)
-
-
-def range_tests(element: Load, shape: Sequence[Expr]) -> list[Expr]:
-    """A merged index subscripts its inner axis, and runs on past the end of it. The outer subscript is 0."""
-    merged = [each for each in element.subscripts if isinstance(each, Index) and is_merged(each)]
-    not_empty = [factor for index in merged for factor in operands(index.extent, "mul")]
-    pairs = zip(element.subscripts, shape, strict=True)
-    return [
-        in_range(at, extent) for at, extent in pairs if at not in merged and not (at is ZERO and extent in not_empty)
-    ]
+from codegen.schedule.profile import profile
 
 
 def merge_axes(cluster: Cluster, memory: Memory) -> list[Cluster]:
@@ -58,7 +38,7 @@ def merge_axes(cluster: Cluster, memory: Memory) -> list[Cluster]:
 
 
 def _with_merged_axes(cluster: Cluster, memory: Memory) -> tuple[Cluster, list[tuple[str, int, int, Expr]]]:
-    """Also gives, for each merge and tensor: the outer axis, the inner one, and the inner one's extent."""
+    """The cluster with all merges made, and for each merge and tensor: the two axes, and the inner one's extent."""
     # A merged index may need 64 bits, so a kernel that computes many subscripts is better off without.
     if cluster.product or cluster.pairs or cluster.has_fixed_axes or not all(map(is_plain, cluster.loads)):
         return cluster, []
@@ -85,8 +65,8 @@ def _is_one_run(element: Load, outer: Index, inner: Index, memory: Memory) -> bo
 
 
 def _merged(cluster: Cluster, outer: Index, inner: Index) -> Cluster | None:
-    """Unless something but a subscript uses either of them."""
-    both = Index(outer.name + _TIMES + inner.name, simplify(outer.extent * inner.extent))
+    """The cluster with the two axes as one. None if something other than a subscript uses either."""
+    both = Index(outer.name + MERGED + inner.name, simplify(outer.extent * inner.extent))
     places: dict[Expr, Expr] = {outer: ZERO, inner: both}
 
     def swapped(indices: tuple[Index, ...]) -> tuple[Index, ...]:

@@ -22,6 +22,7 @@ from codegen.schedule.rows import rows_of, with_private_loops, with_rows
 
 
 def nest_of(block: Block) -> Cluster:
+    """The one kernel for a recurrence whose steps read other elements."""
     shared, first = independent_axes(block), block[0]
     parallel = tuple(axis[first.name] for axis in shared)
     taken = {index.name for each in block for index in find(Index, *each.expressions)}
@@ -90,7 +91,7 @@ def launches_of(block: Block) -> list[Cluster]:
 
 
 def _in_phases(block: Block) -> list[list[Definition]]:
-    """A pointwise definition joins the phase before it if it reads that only at its own element, or steps ago."""
+    """Groups the definitions. A pointwise one joins the phase before it if it needs no barrier after that."""
     groups: list[list[Definition]] = []
     for each in block:
         last = {other.name: other for other in groups[-1]} if groups else {}
@@ -117,7 +118,7 @@ def _has_a_wavefront(block: Block) -> bool:
 
 
 def _along(diagonal: Index, outer: Expr, definition: Definition) -> Expr:
-    """The step of the inner loop on that diagonal."""
+    """The step of the inner loop that lies on that diagonal."""
 
     def turned(depth: int, step: Expr) -> Expr:
         return definition.steps[depth].extent - 1 - step if definition.loops[depth].reverse else step
@@ -126,7 +127,7 @@ def _along(diagonal: Index, outer: Expr, definition: Definition) -> Expr:
 
 
 def _tiled_indices(stage: Definition, steps: Sequence[Index]) -> tuple[Index, ...]:
-    """Those of its reduction, if the whole tile has the same number of terms. Else each lane loops on its own."""
+    """The indices of the stage's reduction, if all lanes have the same number of terms. Else each lane loops alone."""
     root = stage.value
     if not isinstance(root, Reduce) or len(reductions_in(root)) > 1:
         return ()
@@ -155,7 +156,7 @@ def _with_tiled_terms(value: Expr, root: Expr, indices: Sequence[Index], term: I
 
 
 def _after(steps: Sequence[Index], value: Expr, members: set[str]) -> Expr:
-    """A read of what the kernel writes must not leave its loops, even if its subscripts do not have their indices."""
+    """Ties each read of the block's own tensors to the step, so that it is not hoisted out of the loops."""
 
     def held(node: Expr) -> Expr:
         if not isinstance(node, Load) or node.tensor not in members:

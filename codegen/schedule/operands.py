@@ -15,11 +15,10 @@ _PICKING = ("select", "neg", "abs", "relu", "min", "max")
 
 
 def operands_of(factors: Collection[Expr], memory: Memory, others_fit: bool = True) -> Operands:
-    """The 16-bit type that the product's tensors share, if they do. Saved and buffered values come from the others,
-    unless they were rounded to be a factor.
+    """The type in which to multiply: the 16-bit type that the product's tensors share, or else float32.
 
-    A computed factor may not fit in float16. TF32 has the same precision, and float32's range. `others_fit`
-    is for factors that have no say in the type.
+    A computed factor may not fit in float16, and then takes TF32, which has the same precision and float32's range.
+    `others_fit` says whether the factors that have no say in the type would fit.
     """
     tensors, variant, is_allowed = memory.op.tensors, memory.variant, memory.op.precision == "tf32"
     stored = [memory.buffers.get(each.tensor) for each in factors if isinstance(each, Load)]
@@ -53,7 +52,7 @@ def operands_of(factors: Collection[Expr], memory: Memory, others_fit: bool = Tr
 
 
 def common_operands(found: Sequence[Operands]) -> Operands:
-    """For products that share a kernel."""
+    """One type for two products that share a kernel."""
     first, last = found[0], found[-1]
     if first == last:
         return first
@@ -68,7 +67,7 @@ def _integers(factors: Collection[Expr]) -> set[str]:
 
 
 def _fits_in_float16(value: Expr, given: Collection[str]) -> bool:
-    """If the tensors are float16: it is one of their elements, a small integer or a rounded value."""
+    """Whether the value fits if the tensors are float16: it is an element, a small integer or a rounded value."""
     match value:
         case Load():
             return value.tensor in given
@@ -84,7 +83,7 @@ def _fits_in_float16(value: Expr, given: Collection[str]) -> bool:
 
 
 def _is_a_byte(value: Expr, memory: Memory) -> bool:
-    """A float8 or a small integer, or a value picked from such. Either 16-bit type holds it exactly."""
+    """Whether the value is a float8, a small integer or a choice of such, which either 16-bit type holds exactly."""
     match value:
         case Load():
             return memory.dtype(value) in (*FLOAT8S, "int8", "uint8")
@@ -98,7 +97,7 @@ def _is_a_byte(value: Expr, memory: Memory) -> bool:
 
 
 def _is_sign(value: Expr) -> bool:
-    """-1, 0 or 1."""
+    """Whether the value is always -1, 0 or 1."""
     if arms := args_of(value, "select")[1:]:
         return all(map(_is_sign, arms))
     is_truth = any(each.type == Type.BOOL for each in args_of(value, "float"))
@@ -106,7 +105,7 @@ def _is_sign(value: Expr) -> bool:
 
 
 def _has_only_small_integers(factors: Collection[Expr], given: Collection[str], memory: Memory) -> bool:
-    """16 bits hold any integer of one byte, however it is packed."""
+    """Whether every integer in the factors comes from one byte, so that 16 bits hold it."""
     parts = _multiplied(*factors)
     large = [args[0] for node in parts if (args := args_of(node, "float")) and not interval(args[0]).within(-256, 256)]
     # A count that only divides, as that of a maximum's ties does, makes nothing larger.
@@ -118,6 +117,6 @@ def _has_only_small_integers(factors: Collection[Expr], given: Collection[str], 
 
 
 def _multiplied(*values: Expr) -> list[Expr]:
-    """Their parts, but for those of subscripts and conditions."""
+    """The values' nodes, without those of subscripts and conditions."""
     parts = postorder(*values, enter=lambda node: not isinstance(node, Load | Index) and node.type != Type.BOOL)
     return [node for node in parts if node.type != Type.BOOL]

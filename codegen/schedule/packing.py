@@ -7,33 +7,38 @@ from functools import partial
 from itertools import chain, permutations, product
 
 from codegen.ir import facts
-from codegen.ir.nodes import ONE, ZERO, Const, Expr, Index, Load, Reduce, Type, args_of, ceildiv, lift, select
+from codegen.ir.nodes import ONE, ZERO, Const, Expr, Index, Load, Reduce, Type, ceildiv, lift, select
 from codegen.ir.polynomial import polynomial
 from codegen.ir.ranges import divisor
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import find, fresh, numbered, rewrite, row_major, substitute
+from codegen.ir.walk import find, is_plain, numbered, rewrite, row_major, substitute
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.cluster import Chunks, Cluster, Fused, Store
 from codegen.schedule.contraction import (
+    SHORTEST_VECTOR,
     Factors,
-    as_matrices,
+    ends_in_vectors,
     find_products,
     is_narrow,
     runs_along,
+    unmasked,
+    vector_lanes,
     when_on_tensor_cores,
 )
 from codegen.schedule.late import Late, both, either, equal, is_constant, is_late, negated
+from codegen.schedule.matrices import as_matrices
 from codegen.schedule.memory import Memory, Temporary
 from codegen.schedule.operands import common_operands, operands_of
-from codegen.schedule.profile import is_plain, stride_ranks
+from codegen.schedule.profile import stride_ranks
 from codegen.schedule.reindex import split_axis
 from codegen.schedule.windows import is_short
 
-_SHORTEST_VECTOR = 4
-
 
 def with_products(fused: Fused, memory: Memory) -> Fused:
-    """In a late variant the plain reduction stays too, for the calls in which the product is small or in float64."""
+    """Makes a product of each cluster that is one, after the kernels that copy its factors.
+
+    In a late variant the plain reduction stays too, for the calls in which the product is small or in float64.
+    """
     packer = _Packer(fused, memory)
     for cluster in fused.clusters:
         when: Late = False
@@ -51,23 +56,15 @@ def with_products(fused: Fused, memory: Memory) -> Fused:
     return replace(fused, clusters=tuple(packer.clusters), buffers=packer.memory.buffers)
 
 
-def ends_in_vectors(indices: Sequence[Index], memory: Memory) -> bool:
-    return memory.divisor(indices[-1].extent) % _lanes(memory) == 0
-
-
 def _with_vectors_last(indices: tuple[Index, ...], memory: Memory) -> tuple[Index, ...]:
     whole = [index for index in indices if ends_in_vectors([index], memory)]
     return (*(index for index in indices if index is not whole[-1]), whole[-1]) if whole else indices
 
 
-def _lanes(memory: Memory) -> int:
-    return max(memory.variant.lanes, _SHORTEST_VECTOR)
-
-
 class _Packer:
     def __init__(self, fused: Fused, memory: Memory) -> None:
-        self.memory, self.taken = memory, {*fused.sources, *fused.buffers, *fused.tensors}
-        self.lanes = _lanes(memory)
+        self.memory, self.names = memory, fused.names()
+        self.lanes = vector_lanes(memory)
         self.clusters: list[Cluster] = []
         self.batch: frozenset[Index] = frozenset()  # the axes that count the current product's matrices
         self.summed: tuple[Index, ...] = ()
@@ -78,11 +75,11 @@ class _Packer:
 
         A copy with three channels has no vectors, and a window of one tap, or a patch, has them without a copy.
         """
+        if not (self.memory.variant.is_late and self.memory.variant.alternatives):
+            return False, True
         idle: list[Late] = []
         direct: list[Late] = []
-        for load in (
-            find(Load, *chain(*found)) if self.memory.variant.is_late and self.memory.variant.alternatives else ()
-        ):
+        for load in find(Load, *chain(*found)):
             shape = self.memory.shape(load.tensor)
             if self._is_input(load) and (order := self._better_order(load)) and is_constant(shape[order[-1]]):
                 is_row_major = facts.packed(load.tensor, range(len(shape)))
@@ -92,8 +89,7 @@ class _Packer:
         return either(*idle), either(*direct) if any(map(is_late, direct)) else True
 
     def _is_input(self, load: Load) -> bool:
-        tensor = self.memory.op.tensors.get(load.tensor)
-        return load.tensor not in self.memory.buffers and tensor is not None and not (tensor.upstream or tensor.saved)
+        return load.tensor in self.memory.op.forward_inputs
 
     def add_products(self, cluster: Cluster, found: Sequence[Factors], as_given: Late | None = None) -> None:
         """With `as_given` the inputs are not reordered, and it says whether they are read in vectors."""
@@ -116,7 +112,7 @@ class _Packer:
         self.clusters += [as_matrices(cluster, packed, types, in_vectors, self.memory), *later]
 
     def _ragged_axis(self, factor: Expr, user: Cluster) -> Index | None:
-        """Of a matrix that has no axis of whole vectors, the one with unit stride."""
+        """If the factor is a matrix with no axis of whole vectors: the axis with unit stride, which gets padded."""
         loads = sorted(find(Load, factor), key=lambda load: -len(load.free))
         is_a_matrix = loads and loads[0].free == factor.free and all(map(is_plain, loads))
         if not is_a_matrix or self.memory.variant.is_late or user.chunks or not self.memory.variant.aligned:
@@ -126,16 +122,13 @@ class _Packer:
         return None if has_vectors or unit is None or unit in self.batch or is_short(unit) else unit
 
     def _with_dense_results(self, cluster: Cluster) -> tuple[Cluster, list[Cluster]]:
-        """With unit stride along the batch, a tile would write single elements. So a later kernel turns them."""
+        """With unit stride along the batch, a tile would write single elements. Then a later kernel transposes."""
         ranks = stride_ranks([cluster.stores[-1].target], self.memory)
         unit, (total, *others) = min(ranks, key=ranks.__getitem__, default=None), cluster.reductions
         if unit not in self.batch or others or is_short(unit) or cluster.chunks:
             return cluster, []
         indices = tuple(sorted(cluster.parallel, key=lambda index: index not in self.batch))
-        self.taken.add(name := fresh(f"{cluster.name}_matrices", self.taken))
-        self.memory = replace(
-            self.memory, buffers={**self.memory.buffers, name: Temporary(tuple(i.extent for i in indices))}
-        )
+        name = self._add_buffer(f"{cluster.name}_matrices", Temporary(tuple(index.extent for index in indices)))
         element = Load(name, indices, Type.FLOAT)
         stores = tuple(replace(store, value=replace_nodes(store.value, {total: element})) for store in cluster.stores)
         reason = "it turns a product's results into the order of memory"
@@ -145,13 +138,14 @@ class _Packer:
         return replace(cluster, stores=(Store(element, indices, total),), members=cluster.members[:1]), [turning]
 
     def _tabulated(self, node: Expr, user: Cluster) -> Expr:
-        """The one reduction that a factor can hold says which of its elements are used."""
+        """A rewrite that stores the one reduction that a factor can hold, which says which elements are used."""
         if not isinstance(node, Reduce):
             return node
         indices = tuple(index for index in user.axes if index in node.free)
         return self._copy("used", node, indices, indices, "int8", user, "zeroed where no term reads it")
 
     def pack(self, factor: Expr, dtype: str | Expr, user: Cluster, keeps_inputs: bool) -> Expr:
+        """The factor as the product should read it: as it is, or from a copy that is computed or reordered."""
         if user.chunks and user.chunks.carried:  # a copy would be made again at each step
             return factor
         if is_narrow(factor, user.rows, self.memory):
@@ -204,7 +198,7 @@ class _Packer:
         return any(self.memory.stride(load, axis) is ONE for axis in self._vector_axes(load))
 
     def _vector_axes(self, load: Load) -> list[int]:
-        """Those along which the product could read vectors, if they had unit stride."""
+        """The axes along which the product could read vectors, if they had unit stride."""
         extents = enumerate(self.memory.shape(load.tensor))
         return [
             axis
@@ -215,17 +209,18 @@ class _Packer:
         ]
 
     def _may_differ(self, load: Load) -> bool:
-        """Which order a late variant's tensor has is for the call to say."""
+        """Whether only the call can say in which order the tensor lies."""
         return self.memory.variant.is_late and load.tensor not in self.memory.buffers
 
     def _is_a_matrix(self, load: Load) -> bool:
-        """Unlike an image, whose channels are alone on their side. A matrix is not worth a copy, however it lies."""
+        """Whether it is no image, whose channels are alone on their side. A matrix is never worth a reordered copy."""
         own = [at for at in load.subscripts if at not in self.batch]
         sides = [at in self.summed for at in own]
         has_channels = len(own) > 3 and any(sides.count(side) == 1 for side in sides[:-1])
         return is_plain(load) and len(own) == len(self._vector_axes(load)) and not has_channels
 
     def _better_order(self, load: Load) -> list[int] | None:
+        """The order of a copy that is read in vectors. None if the tensor serves as it is, or no order would."""
         axes, usable = range(len(load.subscripts)), self._vector_axes(load)
         is_ready = self.reads_vectors(load) and (not self._may_differ(load) or self._is_a_matrix(load))
         if load.type != Type.FLOAT or not usable or is_ready:
@@ -245,6 +240,11 @@ class _Packer:
         why = "copied into an order in which it is read in vectors"
         return self._copy(load.tensor, element, *moved, dtype, user, why, original)
 
+    def _add_buffer(self, wish: str, buffer: Temporary) -> str:
+        name = self.names.take(wish)
+        self.memory = replace(self.memory, buffers={**self.memory.buffers, name: buffer})
+        return name
+
     def _copy(
         self,
         stem: str,
@@ -256,12 +256,11 @@ class _Packer:
         why: str,
         original: tuple[str, Expr] | None = None,
     ) -> Load:
+        """A read at `at` of a buffer that holds the value. Products that need the same one share its kernel."""
         key = substitute(value, numbered(indices)), dtype, user.chunks
         if key not in self.copies:
-            self.copies[key] = name = fresh(stem if isinstance(value, Reduce) else f"{stem}_packed", self.taken)
-            self.taken.add(name)
             buffer = Temporary(tuple(index.extent for index in indices), dtype, original)
-            self.memory = replace(self.memory, buffers={**self.memory.buffers, name: buffer})
+            self.copies[key] = name = self._add_buffer(stem if isinstance(value, Reduce) else f"{stem}_packed", buffer)
             store = Store(Load(name, indices, value.type), indices, value)
             rows = value.indices if isinstance(value, Reduce) else ()
             reason = f"a factor of a product is {why}"
@@ -277,7 +276,7 @@ class _Packer:
 
 
 def _padded(cluster: Cluster, found: Sequence[Factors], axis: Index, lanes: int) -> tuple[Cluster, list[Factors]]:
-    """The axis runs on to a whole vector. A factor is 0 there, which makes it one that is computed, and so copied."""
+    """Extends the axis to whole vectors. A factor is 0 there, which makes it one that is computed, and so copied."""
     longer = Index(axis.name, simplify(ceildiv(axis.extent, lanes) * lanes))
 
     def renamed(expr: Expr) -> Expr:
@@ -296,16 +295,16 @@ def _padded(cluster: Cluster, found: Sequence[Factors], axis: Index, lanes: int)
 
 
 def _likely_channels(axes: Sequence[int]) -> int:
-    """Of several, the second: the channels of an image or of a weight, with the window's axes after them."""
+    """The axis to put last. Of several it is the second, where an image or a weight has its channels."""
     return axes[0] if axes[0] or len(axes) == 1 else axes[1]
 
 
 def _is_whole(size: Expr) -> Late:
-    return equal(simplify(size % _SHORTEST_VECTOR), 0)
+    return equal(simplify(size % SHORTEST_VECTOR), 0)
 
 
 def _slides_by_vectors(subscript: Expr) -> Late:
-    """As `_moves_by`, of a window whose numbers are constants. An index with one value does not move."""
+    """As `_moves_by`, for a window whose numbers the call gives. An index with one value does not move."""
     total = polynomial(subscript)
     indices = [atom for atom in total.atoms if isinstance(atom, Index)]
     slopes = {index: total.around(index)[0].expression() for index in indices}
@@ -321,7 +320,7 @@ def _slides_by_vectors(subscript: Expr) -> Late:
 
 
 def _repeats_nothing(element: Load) -> bool:
-    """Each subscript is an index, or two digits as in `group * size + member`. A window would blow up the copy."""
+    """Whether each subscript is an index or `group * size + member`. A window would blow up the copy."""
     compound = [each for each in element.subscripts if not isinstance(each, Index | Const)]
     return all(any(each is simplify(row_major(pair)) for pair in permutations(each.free, 2)) for each in compound)
 
@@ -330,13 +329,8 @@ def _slides_nowhere(element: Load) -> bool:
     return all(len(each.free) <= 1 for each in element.subscripts)
 
 
-def unmasked(factor: Expr) -> Expr:
-    arms = [arm for arm in args_of(factor, "select")[1:] if not isinstance(arm, Const)]
-    return unmasked(arms[0]) if len(arms) == 1 else factor
-
-
 def _moves_by(lanes: int, subscript: Expr) -> bool:
-    """One index counts by 1 over a whole number of vectors, and all else moves by whole vectors."""
+    """Whether one index counts by 1 over a whole number of vectors, and all else moves by whole vectors."""
     total = polynomial(subscript)
     for index in (atom for atom in total.atoms if isinstance(atom, Index)):
         slope, rest = total.around(index)

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from functools import reduce
 
 from codegen.ir import facts
 from codegen.ir.dtypes import ITEM_SIZES
@@ -25,8 +26,8 @@ from codegen.schedule.late import (
     times,
     when_compiled,
 )
-from codegen.schedule.pairing import always_moves, matrices_of
 from codegen.schedule.placement import WARP, is_power_of_two, place, thread_count
+from codegen.schedule.recomputing import always_moves, tile_product_of
 from codegen.schedule.split import can_split
 from codegen.schedule.tiling import Tiling
 
@@ -34,6 +35,8 @@ _RUN = 8  # elements of a width in one thread
 _UNKNOWN_WIDTH = 64
 _RESERVED = 1024  # bytes of shared memory that each program needs beside its tiles
 _SHORTEST_SHARE = 4  # turns of the loop for each program that shares it
+
+_Tile = tuple[Late, Late, Late, Late]  # the blocks of m and n, the warps and the stages
 
 
 def default_pair_tiling(cluster: Cluster, setting: Setting) -> Tiling:
@@ -70,13 +73,12 @@ def default_pair_tiling(cluster: Cluster, setting: Setting) -> Tiling:
     programs = pick(is_shared, least(wanted, times(tiles, over(turns, _SHORTEST_SHARE))), 0)
     programs = pick(times(2, tiles) <= wanted, programs, 0)
     # Threads go to the last axis first. Without products, Triton's should lie along the one that nothing reduces.
-    inner = (
-        (n, m, *cluster.widths)
-        if runs
-        else (n, *cluster.widths, m)
-        if cluster.pairs.dtype is None
-        else (m, n, *cluster.columns)
-    )
+    if is_by_threads:
+        inner = (n, m, *cluster.widths)
+    elif cluster.pairs.dtype is None:
+        inner = (n, *cluster.widths, m)
+    else:
+        inner = (m, n, *cluster.columns)
     order = [*(index for index in cluster.axes if index not in inner), *inner]
     return Tiling(
         tuple((index.name, blocks[index]) for index in order),
@@ -112,24 +114,14 @@ def _for_long_widths(cluster: Cluster, across: Index, setting: Setting) -> tuple
     return m, n, over(128, item), warps, pick(room >= times(m + n, 3 * 128), deep, 2)
 
 
-def _for_whole_widths(cluster: Cluster, setting: Setting, blocks: dict[Index, Late]) -> tuple[Late, Late, Late, Late]:
-    """The blocks of m and n, the warps and the stages."""
+def _for_whole_widths(cluster: Cluster, setting: Setting, blocks: dict[Index, Late]) -> _Tile:
+    """For widths that a program holds whole, as in flash attention."""
     pairs, named = cluster.pairs, setting.named
     assert pairs
     rows = most(power_above(setting.size(pairs.m.extent)), SMALLEST_SIDE)
     wide = [node for node in cluster.reductions if not node.body.free.isdisjoint(cluster.widths)]
-    if pairs.dtype is None or not all(matrices_of(node, pairs.m, pairs.n, cluster.widths) for node in wide):
-        # Some value has three axes.
-        widest: Late = 1
-        for width in cluster.widths:
-            widest = most(widest, blocks[width])
-        if pairs.dtype is not None:
-            return SMALLEST_SIDE, SMALLEST_SIDE, 8, 1
-        m, n = least(least(over(2**12, widest), 128), rows), most(over(64, widest), 2)
-        # One warp sums over a long width without shared memory.
-        is_summed = all(node.free.isdisjoint(cluster.widths) for node in cluster.totals)
-        is_long = named("is_long", both(is_summed, widest >= 64, widest <= 256))
-        return pick(is_long, over(2**11, widest), m), pick(is_long, 4, n), pick(is_long, 1, 4), 1
+    if pairs.dtype is None or not all(tile_product_of(node, pairs.m, pairs.n, cluster.widths) for node in wide):
+        return _with_three_axes(cluster, setting, blocks, rows)
 
     def length(*axes: Index) -> Late:
         """Of all the rows that the kernel reads for one element of each of these."""
@@ -152,11 +144,8 @@ def _for_whole_widths(cluster: Cluster, setting: Setting, blocks: dict[Index, La
     if len(columns) > 1:
         m, n, is_large = pick(both(is_half, sums <= 128), 128, 64), 32, sums > 256
     else:
-        m, n, is_large = (
-            pick(both(is_half, either(both(is_light, sums <= 64), sums > 128)), 128, 64),
-            pick(is_half, 64, 32),
-            sums > 128,
-        )
+        m = pick(both(is_half, either(both(is_light, sums <= 64), sums > 128)), 128, 64)
+        n, is_large = pick(is_half, 64, 32), sums > 128
     # Over a long range, twice the tile reads half as much.
     is_banded = all(always_moves(end, pairs.m) for end in pairs.span[:2])
     is_long = both(
@@ -169,6 +158,26 @@ def _for_whole_widths(cluster: Cluster, setting: Setting, blocks: dict[Index, La
     m, n, warps = least(pick(is_long, 128, m), rows), pick(is_long, 64, n), pick(either(is_long, is_large), 8, 4)
     if setting.places_threads:  # where products wait for nothing but their sums, one group in each program does best
         m, n, warps = min(128 if is_light and sums == 128 else 64, rows), 64 if sums <= 256 else 32, 4
+    return _within_shared_memory(m, n, warps, held, moving, room, setting)
+
+
+def _with_three_axes(cluster: Cluster, setting: Setting, blocks: dict[Index, Late], rows: Late) -> _Tile:
+    """Where some sum is no matrix product, a tile has m, n and a width at once, and so has to be small."""
+    if cluster.factors:
+        return SMALLEST_SIDE, SMALLEST_SIDE, 8, 1
+    widest = reduce(most, (blocks[width] for width in cluster.widths), 1)
+    m, n = least(least(over(2**12, widest), 128), rows), most(over(64, widest), 2)
+    # One warp sums over a long width without shared memory.
+    is_summed = all(node.free.isdisjoint(cluster.widths) for node in cluster.totals)
+    is_long = setting.named("is_long", both(is_summed, widest >= 64, widest <= 256))
+    return pick(is_long, over(2**11, widest), m), pick(is_long, 4, n), pick(is_long, 1, 4), 1
+
+
+def _within_shared_memory(
+    m: Late, n: Late, warps: Late, held: Late, moving: Late, room: Late, setting: Setting
+) -> _Tile:
+    """Shrinks the tile to fit, and chooses its stages. Each m keeps `held` bytes there, and each n brings `moving`."""
+    named = setting.named
     m = named("m_fitting", most(least(m, power_below(over(room, most(times(2, held), 1)))), SMALLEST_SIDE))
     spare = named("spare", room - times(m, held) - _RESERVED)
     n = named("n_fitting", most(least(n, power_below(most(over(spare, times(2, moving)), 1))), SMALLEST_SIDE))
@@ -183,16 +192,15 @@ def _for_whole_widths(cluster: Cluster, setting: Setting, blocks: dict[Index, La
 
 
 def is_legal_for_pairs(cluster: Cluster, tiling: Tiling, default: Tiling, setting: Setting) -> bool:
-    """Only m and n may differ from the default. Whether shared memory suffices is for the kernel's compiler to say."""
+    """Whether the kernel can have this tiling, in which only m and n may differ from the default.
+
+    Whether shared memory suffices is for the kernel's compiler to say.
+    """
     assert cluster.pairs
     blocks, usual = dict(tiling.blocks), dict(default.blocks)
-    sides = [
-        blocks.pop(index.name)
-        for index in (cluster.pairs.m, cluster.pairs.n if cluster.pairs.column is None else cluster.pairs.column)
-    ]
-    if any(usual[name] != block for name, block in blocks.items()) or not all(
-        map(is_power_of_two, (*sides, tiling.warps))
-    ):
+    across = cluster.pairs.n if cluster.pairs.column is None else cluster.pairs.column
+    sides = [blocks.pop(cluster.pairs.m.name), blocks.pop(across.name)]
+    if not blocks.items() <= usual.items() or not all(map(is_power_of_two, (*sides, tiling.warps))):
         return False
     elements = math.prod(sides) * max(blocks.values())
     if setting.places_threads and cluster.pairs.dtype is not None:

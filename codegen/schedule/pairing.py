@@ -2,20 +2,17 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import reduce
 from itertools import zip_longest
-from operator import mul
-from typing import NamedTuple
 
 from codegen.algebra.pairs import sides_of
 from codegen.algebra.terms import Term, term_of
 from codegen.ir import facts
 from codegen.ir.dtypes import HALVES
 from codegen.ir.nodes import (
+    FLOAT_ONE,
     TRUE,
     ZERO,
     Apply,
-    Const,
     Expr,
     Index,
     Load,
@@ -36,6 +33,7 @@ from codegen.ir.walk import (
     conjuncts,
     find,
     fresh,
+    is_plain,
     loads_in,
     numbered,
     product,
@@ -48,89 +46,15 @@ from codegen.schedule.cluster import Cluster, Fused, Pairs, Store
 from codegen.schedule.contraction import find_product, skips_tiles
 from codegen.schedule.memory import Memory, Operands, Temporary, digits
 from codegen.schedule.operands import operands_of
-from codegen.schedule.profile import is_plain
-from codegen.schedule.recomputing import pair_sums
+from codegen.schedule.recomputing import TileProduct, pair_sums, tile_product_of
 from codegen.schedule.reindex import split_axis
+from codegen.schedule.widths import with_one_width
 
 _EXACT_COUNT = 2**24  # in float32, in which counting is quickest
 
 
-class Matrices(NamedTuple):
-    """`left[row, inner] @ right[inner, column]`."""
-
-    left: Expr
-    right: Expr
-    row: Index
-    inner: Index
-    column: Index
-
-
-def matrices_of(node: Reduce, m: Index, n: Index, widths: Sequence[Index]) -> Matrices | None:
-    """If the sum is a product of tiles: along a width for each pair, or along n for each m and a width."""
-    own = [width for width in widths if width in node.body.free]
-    if node.kind != "sum" or node.type != Type.FLOAT or len(own) != 1 or m not in node.free:
-        return None
-    inner, column = (own[0], n) if node.indices == (own[0],) else (n, own[0])
-    right, left = term_of(node.body).split(lambda factor: column in factor.free)
-    is_plain = inner is n or node.where.free.isdisjoint((m, n))
-    if inner not in node.indices or not (left and right and is_plain) or column in node.where.free:
-        return None
-    is_product = m not in right.value.free and inner in left.value.free & right.value.free
-    return Matrices(simplify(left.value), simplify(right.value), m, inner, column) if is_product else None
-
-
-def with_widths(cluster: Cluster) -> Cluster:
-    """Its short axes, one for each extent, so that a tile that two products read is one value."""
-    columns = [index for store in cluster.stores for index in store.indices if index not in cluster.parallel]
-    widths = {index.extent: index for index in columns}
-    taken = {index.name for index in (*cluster.axes, *columns)}
-    for node in (node for store in cluster.stores for node in pair_sums(store.value)):
-        if (extent := node.indices[0].extent) not in widths:
-            widths[extent] = Index(fresh(node.indices[0].name.rstrip("'0123456789") or "c", taken), extent)
-            taken.add(widths[extent].name)
-    return _along(cluster, widths)
-
-
-def with_one_width(cluster: Cluster) -> Cluster:
-    """For a kernel with one layout, where the same threads have to serve every width."""
-    if len(cluster.widths) < 2:
-        return cluster
-    longest = Index(cluster.widths[0].name, simplify(reduce(maximum, (width.extent for width in cluster.widths))))
-    return _along(cluster, {width.extent: longest for width in cluster.widths})
-
-
-def _along(cluster: Cluster, widths: dict[Expr, Index]) -> Cluster:
-    """A width that is longer than the axis that it stands for gets a test. Reads and writes test themselves."""
-
-    def renamed(node: Expr) -> Expr:
-        node = _with_cheap_scales(node)
-        if not (isinstance(node, Reduce) and sides_of(node) and node.indices[0] not in cluster.rows):
-            return node
-        old, new = node.indices[0], widths[node.indices[0].extent]
-        body, where = (substitute(part, {old: new}) for part in (node.body, node.where))
-        return replace(node, indices=(new,), body=body, where=all_of([simplify(new < old.extent), where]))
-
-    def moved(store: Store) -> Store:
-        own: dict[Index, Expr] = {i: widths[i.extent] for i in store.indices if i not in cluster.parallel}
-        changed = store.map(lambda expr: simplify(rewrite(substitute(expr, own), renamed)))
-        return replace(changed, indices=tuple(widths[i.extent] if i in own else i for i in store.indices))
-
-    return replace(cluster, stores=tuple(map(moved, cluster.stores)), widths=tuple(dict.fromkeys(widths.values())))
-
-
-def _with_cheap_scales(node: Expr) -> Expr:
-    """Each pair costs one product for all that the host or its rows scale it by."""
-    if not (args_of(node, "mul") or args_of(node, "div")) or node.type != Type.FLOAT or not pair_sums(node):
-        return node
-    term = term_of(node, whole=lambda factor: not pair_sums(factor))
-    divisors = reduce(mul, (term_of(each, whole=lambda factor: factor.free < node.free) for each in term.below), Term())
-    few, others = divisors.split(lambda factor: factor.free < node.free)
-    if not few and sum(each.on_host for each in term.above) < 2:
-        return node
-    return Term((*term.above, *(1.0 / each for each in few.above), *divisors.below), others.above).value
-
-
 def with_pairs(fused: Fused, weights: Collection[str], memory: Memory, is_wide: bool) -> Fused:
+    """Gives `pairs` to each kernel of pairwise values, and to each product whose filter can skip tiles."""
     shaper = _Shaper(fused, memory, is_wide)
     for cluster in fused.clusters:
         if cluster.widths:
@@ -163,7 +87,7 @@ class _Shaper:
         self.tables: dict[Expr, str] = {}
 
     def shaped(self, cluster: Cluster, own: Sequence[Index], n: Index, column: Index | None = None) -> Cluster:
-        """`own` are the parallel axes that become m."""
+        """The cluster with its `pairs`. `own` are the parallel axes that merge into m."""
         tests = _common_tests(cluster) if n in cluster.rows else []
         spans, bounding = self._spans(cluster, tests, own, n)
         exact = [test for test, span in zip(bounding, spans, strict=False) if span.is_exact and span_of(test, n)]
@@ -196,16 +120,16 @@ class _Shaper:
         pairs = Pairs(
             m,
             n,
-            tuple(map(flat, bounding)),
-            Span(*map(flat, span)),
-            tuple(map(flat, exact)),
-            flat(is_read),
-            tuple(map(flat, covered)),
-            types.dtype if types else None,
-            types.tf32 if types else False,
-            self.is_wide or column is not None,
-            column,
-            tuple(map(flat, afterwards)),
+            tests=tuple(map(flat, bounding)),
+            span=Span(*map(flat, span)),
+            solved=tuple(map(flat, exact)),
+            is_read=flat(is_read),
+            covered=tuple(map(flat, covered)),
+            dtype=types.dtype if types else None,
+            tf32=types.tf32 if types else False,
+            is_wide=self.is_wide or column is not None,
+            column=column,
+            afterwards=tuple(map(flat, afterwards)),
         )
         return replace(cluster, pairs=pairs)
 
@@ -226,20 +150,18 @@ class _Shaper:
         return [*spans.values(), *tables], [*spans, *(test for group in groups for test in group)]
 
     def _table(self, test: Expr, n: Index, user: Cluster) -> Span:
-        """An earlier kernel finds the first and the last n that pass, and whether all between them do."""
+        """The span of a test of data. A new kernel finds the first and last n that pass, and if all between do."""
         indices = tuple(index for index in user.axes if index in test.free and index is not n)
         key = substitute(test, numbered((*indices, n)))
         key = rewrite(key, _unordered)
         values = {
             "start": Reduce("min", (n,), select(test, n, n.extent)),
             "stop": Reduce("max", (n,), n + 1, test, ZERO),
-            "count": convert(Reduce("sum", (n,), Const(1.0), test), Type.INT),
+            "count": convert(Reduce("sum", (n,), FLOAT_ONE, test), Type.INT),
         }
         if key not in self.tables:
-            self.tables[key] = stem = fresh(
-                "passing",
-                {*self.tables.values(), *(n.rpartition("_")[0] for n in (*self.fused.sources, *self.fused.tensors))},
-            )
+            stems = {name.rpartition("_")[0] for name in (*self.fused.sources, *self.fused.tensors)}
+            self.tables[key] = stem = fresh("passing", {*self.tables.values(), *stems})
             names = {f"{stem}_{word}": value for word, value in values.items()}
             self.buffers |= dict.fromkeys(names, Temporary(tuple(index.extent for index in indices), "int64"))
             stores = tuple(
@@ -251,16 +173,21 @@ class _Shaper:
         return Span(start, stop, start, select(eq(count, stop - start) & (count < _EXACT_COUNT), stop, 0))
 
     def types(self, cluster: Cluster, own: Sequence[Index], n: Index, column: Index | None) -> Operands | None:
-        """A kernel that places its own threads has products only of 16 bits, and only if no value has three axes."""
+        """The type of the kernel's products, or None if it has none.
+
+        Where we place the threads, a kernel has products only of 16 bits, and only if no value has three axes.
+        """
         columns, variant = cluster.widths if column is None else (column,), self.memory.variant
-        found = [matrices_of(each, own[0], n, columns) for each in cluster.reductions if each.body.free & set(columns)]
+        found = [
+            tile_product_of(each, own[0], n, columns) for each in cluster.reductions if each.body.free & set(columns)
+        ]
         if not (any(found) and variant.products and (variant.real or variant.is_late)):
             return None
         types = self._operands([each for each in found if each], n, column)
         is_regular = all(found) and not variant.is_late and not any(row.extent.free for row in cluster.rows)
         return types if variant.layouts or (is_regular and types.dtype in HALVES) else None
 
-    def _operands(self, found: Sequence[Matrices], n: Index, column: Index | None) -> Operands:
+    def _operands(self, found: Sequence[TileProduct], n: Index, column: Index | None) -> Operands:
         """The rows that are multiplied decide. The pairwise weights are rounded to their type."""
         variant = self.memory.variant
         if variant.real == "float64":
@@ -274,7 +201,7 @@ class _Shaper:
         return types._replace(dtype=select(eq(facts.REAL, facts.named_dtype("float64")), facts.REAL, single))
 
     def _keeps_its_range(self, weight: Expr) -> bool:
-        """Weights under their row's maximum fit float16, and so do their adjoints."""
+        """Whether the weight fits float16, as those under their row's maximum do, and their adjoints."""
 
         def is_weight(factor: Expr) -> bool:
             shift = (shifted_by(factor) or (factor, factor))[1]
@@ -283,8 +210,8 @@ class _Shaper:
             return shift is not factor and top is not None and not (isinstance(top, Load) and self._is_given(top))
 
         term = term_of(weight, lambda select: True)
-        is_backward = any(tensor.upstream for tensor in self.memory.op.inputs)
-        return any(map(is_weight, term.above)) and (is_backward or Term(term.above[1:], term.below).value.on_host)
+        is_unscaled = self.memory.op.is_backward or Term(term.above[1:], term.below).value.on_host
+        return any(map(is_weight, term.above)) and is_unscaled
 
     def _is_given(self, load: Load) -> bool:
         return load.tensor in self.memory.op.tensors and not self.memory.op.tensors[load.tensor].saved
@@ -295,7 +222,7 @@ class _Shaper:
         for cluster in self.clusters:
             factors: set[Expr] = set()
             if (pairs := cluster.pairs) and pairs.dtype is not None:
-                found = [matrices_of(node, pairs.m, pairs.n, cluster.columns) for node in cluster.reductions]
+                found = [tile_product_of(node, pairs.m, pairs.n, cluster.columns) for node in cluster.reductions]
                 factors = {side for each in found if each for side in each[:2]}
             for load in (each for each in cluster.loads if each.tensor in self.buffers):
                 types.setdefault(load.tensor, set()).add(pairs.dtype if pairs and load in factors else None)
@@ -314,7 +241,7 @@ def _with_float32s_range(dtype: str | Expr) -> str | Expr:
 
 
 def _with_groups_apart(cluster: Cluster) -> Cluster:
-    """Where the rows that a loop reads depend only on `index // size`, all members of a group share them."""
+    """Splits a parallel axis into groups and members, where the loop's reads depend only on `index // size`."""
     moving = [load for load in cluster.loads if load.free & set(cluster.rows) and load.free & set(cluster.widths)]
     for node in find(Apply, *moving):
         index, size = args_of(node, "floordiv") or (node, node)
@@ -349,7 +276,7 @@ def _axes_of_a_filtered_product(cluster: Cluster, memory: Memory) -> tuple[list[
         return None
     own, columns = sorted(factors.own(cluster.parallel), key=lambda side: node.where.free.isdisjoint(side))
     n = cluster.rows[-1]
-    is_plain_product = len(columns) == 1 and matrices_of(node, own[0], n, columns) is not None
+    is_plain_product = len(columns) == 1 and tile_product_of(node, own[0], n, columns) is not None
     return (own, n, columns[0]) if is_plain_product else None
 
 
@@ -360,7 +287,7 @@ def _common_tests(cluster: Cluster) -> list[Expr]:
 
 
 def _where_read(tests: Sequence[Expr], own: Sequence[Index], n: Index) -> tuple[list[Expr], Expr]:
-    """A test of n that fails where no term passes the tests, or else some of them; and those."""
+    """The tests that can be solved for n alone, and a test of n that fails where no term passes them."""
     alone = [test for test in tests if test.free.isdisjoint(own)]
     somewhere = solved(all_of(test for test in tests if test not in alone), own)
     found = conjuncts(all_of([*alone, TRUE if somewhere is None else somewhere]))
@@ -368,13 +295,6 @@ def _where_read(tests: Sequence[Expr], own: Sequence[Index], n: Index) -> tuple[
 
 
 def _unordered(node: Expr) -> Expr:
-    """So that one table serves a symmetric test along either of its axes."""
+    """A rewrite that orders the sides of `==`, so that one table serves a symmetric test along either axis."""
     sides = args_of(node, "eq") or args_of(node, "ne")
     return node.with_children(sorted(sides, key=lambda side: side.digest)) if sides else node
-
-
-def always_moves(end: Expr, m: Index) -> bool:
-    """Whether it varies with m, and not only if some param asks for that."""
-    if (parts := args_of(end, "select")) and parts[0].on_host:
-        return all(always_moves(arm, m) for arm in parts[1:])
-    return end is m or (m in end.free and any(always_moves(child, m) for child in end.children))

@@ -9,8 +9,8 @@ from codegen.ir.spec import Blocks
 from codegen.ir.walk import find
 from codegen.schedule.blocks import Setting
 from codegen.schedule.cluster import Cluster
+from codegen.schedule.indices import parts_of
 from codegen.schedule.late import both, cdiv, least, over, pick, power_above, times
-from codegen.schedule.merging import parts_of
 from codegen.schedule.placement import WARP
 from codegen.schedule.profile import Profile
 from codegen.schedule.tiling import Tiling
@@ -19,7 +19,7 @@ MOST_STAGES = 5
 
 
 def listed_blocks(op: Op, cluster: Cluster, blocks: Blocks | None) -> Blocks:
-    """By the names of the cluster's own indices too."""
+    """The spec's `blocks`, by the names of the cluster's own indices too."""
     if not blocks:
         return {}
     indices = find(Index, *expressions_of(op.definitions))

@@ -4,7 +4,7 @@ from functools import reduce
 
 from codegen.ir import facts
 from codegen.ir.dtypes import ITEM_SIZES
-from codegen.ir.nodes import Load, Type, convert
+from codegen.ir.nodes import Index, Load, Type, convert
 from codegen.ir.walk import find
 from codegen.schedule.blocks import Setting
 from codegen.schedule.cluster import Cluster, Product
@@ -37,45 +37,36 @@ _MOST_SUMS = 128  # accumulators in one thread
 
 
 def default_product_tiling(cluster: Cluster, product: Product, setting: Setting, boxes: Boxes | None) -> Tiling:
-    plain = _by_pointers(cluster, product, setting)
+    """Through tensor descriptors if the product is large and the card and tensors allow it, and else by pointers."""
+    plain = _ByPointers(cluster, product, setting).tiling()
     if boxes is None or (may := may_take_boxes(boxes, setting)) is False:
         return plain
-    device, (rows, columns, length) = (
-        setting.device,
-        (*(setting.size(i.extent) for i in (product.m, product.n)), _length(product, setting)),
-    )
-    matrices = times(*(setting.size(index.extent) for index in cluster.parallel[:-2]))
+    multiprocessors, (rows, columns, length, matrices) = setting.device.multiprocessors, _sizes(cluster, setting)
 
     def turns(n: int) -> Late:
-        """Of the busiest program."""
-        return cdiv(times(cdiv(rows, 128), cdiv(columns, n), matrices), device.multiprocessors)
+        """The tiles of the busiest program, if they are so wide."""
+        return cdiv(times(cdiv(rows, 128), cdiv(columns, n), matrices), multiprocessors)
 
-    is_large = both(
-        least(rows, columns) >= 128,
-        length >= 256,
-        times(rows, columns, matrices) >= times(device.multiprocessors, 96 * 128),
-    )
-    is_boxed = setting.named("is_boxed", both(may, is_large))
+    fills_the_card = times(rows, columns, matrices) >= times(multiprocessors, 96 * 128)
+    is_boxed = setting.named("is_boxed", both(may, both(least(rows, columns) >= 128, length >= 256, fills_the_card)))
     # A tile twice as wide is a tenth quicker, but its sums and its epilogue have to fit.
-    is_light = len(_results(cluster, product)) == 1 and boxes.has_result
+    is_light = _epilogue_tiles(cluster, product) == 1 and boxes.has_result
     is_light &= not boxes.are_float8 and (len(cluster.reductions) == 1 or cluster.chain is not None)
     is_wide = setting.named("is_wide_box", both(is_light, times(turns(256), 18) <= times(turns(128), 10)))
-    sides = {product.m.name: 128, product.n.name: pick(is_wide, 256, 128)}
     depth = 64 if not boxes.are_float8 else 128 if setting.places_threads else 256
-    sides |= {k.name: depth for k in product.ks}
+    sides = {product.m.name: 128, product.n.name: pick(is_wide, 256, 128), **{k.name: depth for k in product.ks}}
     is_full = either(is_wide, depth == 256, len(boxes.factors) == 3)  # a stage has 48 KB or more
-    blocks = tuple((name, pick(is_boxed, sides.get(name, 1), block)) for name, block in plain.blocks)
-    warps, stages = (
-        pick(is_boxed, 8, plain.warps),
-        pick(is_boxed, pick(is_full, 3, 4 + setting.places_threads), plain.stages),
-    )
     return Tiling(
-        blocks, warps, stages, pick(is_boxed, 0, plain.programs), resident=pick(is_boxed, device.multiprocessors, 0)
+        tuple((name, pick(is_boxed, sides.get(name, 1), block)) for name, block in plain.blocks),
+        warps=pick(is_boxed, 8, plain.warps),
+        stages=pick(is_boxed, pick(is_full, 3, 4 + setting.places_threads), plain.stages),
+        programs=pick(is_boxed, 0, plain.programs),
+        resident=pick(is_boxed, multiprocessors, 0),
     )
 
 
 def may_take_boxes(boxes: Boxes, setting: Setting) -> Late:
-    """The cards that have a copy engine are those with this much shared memory."""
+    """Whether the call may use descriptors. The cards that have a copy engine are those with much shared memory."""
     holds = (
         setting.size(convert(boxes.holds, Type.INT)) > 0 if not is_late(setting.device.shared_bytes) else boxes.holds
     )
@@ -84,97 +75,120 @@ def may_take_boxes(boxes: Boxes, setting: Setting) -> Late:
 
 
 def is_legal_channel(product: Product, tiling: Tiling, boxes: Boxes, device: Device) -> bool:
-    """Two groups of warps have 64 rows each, and a turn is one box deep."""
+    """Whether our CUDA kernel has this tiling: two groups of warps with 64 rows each, and a turn one box deep."""
     m, n, k = (dict(tiling.blocks)[index.name] for index in (product.m, product.n, product.k))
     widths, depth = ((128,), 128) if boxes.are_float8 else ((64, 128, 256), 64)
     fits = channel_bytes(m, n, 128, tiling.stages, boxes.has_result) <= device.shared_bytes
     return (m, k, tiling.warps) == (128, depth, 8) and n in widths and tiling.stages >= 2 and fits
 
 
-def _length(product: Product, setting: Setting) -> Late:
-    return reduce(most, (setting.size(k.extent) for k in product.ks))
+def _sizes(cluster: Cluster, setting: Setting) -> tuple[Late, Late, Late, Late]:
+    """Of a product: its rows, its columns, the length of its longest sum, and its number of matrices."""
+    *batch, rows, columns = (setting.size(index.extent) for index in cluster.parallel)
+    return rows, columns, reduce(most, (setting.size(k.extent) for k in cluster.rows)), times(*batch)
 
 
-def _results(cluster: Cluster, product: Product) -> list[object]:
-    """What its epilogue moves, of the size of a tile."""
-    return [*(each for each in cluster.loads if each.free >= {product.m, product.n}), *cluster.stores]
+def _epilogue_tiles(cluster: Cluster, product: Product) -> int:
+    """How many whole tiles its epilogue reads and writes."""
+    return sum(each.free >= {product.m, product.n} for each in cluster.loads) + len(cluster.stores)
 
 
-def _by_pointers(cluster: Cluster, product: Product, setting: Setting) -> Tiling:
-    axes, multiprocessors = (product.m, product.n, product.k), setting.device.multiprocessors
-    rows, columns, length = setting.size(product.m.extent), setting.size(product.n.extent), _length(product, setting)
-    single = "float32" if isinstance(product.dtype, str) else facts.named_dtype("float32")
-    is_single, in_vectors = equal(product.dtype, single), both(product.in_vectors, setting.vector > 1)
-    named = setting.named
-    is_single, in_vectors = named("is_single", is_single), named("in_vectors", in_vectors)
-    # Without vectors, each element that is read takes an address and a mask in registers.
-    is_staged = not setting.places_threads or (setting.device.has_warp_groups and not is_single)  # in much memory
-    deep = both(in_vectors, is_staged)
-    is_quick = either(negated(is_single), both(product.tf32, not setting.places_threads))  # one product for each term
-    limits = (
-        pick(in_vectors, 128, 64),
-        pick(both(in_vectors, is_quick), 128, 64),
-        times(pick(is_single, 16, 32), pick(deep, 2, 1)),
-    )
-    m, n, k = (
-        most(least(limit, power_above(when_compiled(index.extent))), SMALLEST_SIDE)
-        for limit, index in zip(limits, axes, strict=True)
-    )
-    if setting.has_sizes and not setting.places_threads:
-        m, n = (least(side, most(power_above(size), 64)) for side, size in ((m, rows), (n, columns)))
-    # With few rows or columns, the time goes to reading the other factor: in many programs, and in long runs.
-    is_narrow = not setting.places_threads and bool(runs_along(cluster.reductions[0].body, product.k))
-    is_thin = named(
-        "is_thin",
-        both(setting.has_sizes, deep, is_narrow or _is_plain(cluster), least(rows, columns) <= 32, length >= 1024),
-    )
-    m, n = (
-        pick(is_thin, least(side, most(least(power_above(size), 64), SMALLEST_SIDE)), side)
-        for side, size in ((m, rows), (n, columns))
-    )
-    k = times(k, pick(is_thin, 2, 1))
-    matrices = times(*(setting.size(index.extent) for index in cluster.parallel[:-2]))
-    is_long = named("is_long", either(is_thin, length > times(32, k)))
-    # A short product that leaves most of the card idle is sooner done in smaller tiles.
-    area, enough = times(rows, columns, matrices), over(multiprocessors, 4)
-    is_full = either(not setting.has_sizes, is_long, area >= times(enough, m, n))
-    named("m_most", m), named("n_most", n), named("area", area)
-    side = named("side", pick(is_full, 128, pick(area >= times(enough, 64 * 64), 64, 32)))
-    side = least(side, most(power_below(over(setting.device.shared_bytes, 512)), 32))  # binds after a refused launch
-    m, n = least(m, side), least(n, side)
-    tiles = named("tiles", times(cdiv(rows, m), cdiv(columns, n), matrices))
-    # Two smaller programs on a multiprocessor hide each other's epilogue, if there are tiles enough.
-    is_heavy = pick(is_quick, both(times(m, n) > 128 * 64, tiles < times(4, multiprocessors)), times(m, n) > 128 * 32)
-    # With a long sum and a light epilogue, one program with twice the tile is quicker still.
-    results = _results(cluster, product)
-    is_light = not product.stored_along_m and _is_plain(cluster) and len(results) <= 2
-    is_wide = both(deep, is_quick, is_light, equal(times(m, n), 128 * 128), length >= 2048)
-    is_wide = named(
-        "is_wide",
-        both(is_wide, columns >= 1024, tiles >= times(7, multiprocessors), setting.device.shared_bytes > _MUCH_SHARED),
-    )
-    # Results that are stored one by one take an address each.
-    is_spread = len(results) > 2 or len(cluster.reductions) > 1 or (product.stored_along_m and len(results) > 1)
-    is_heavy = either(is_heavy, is_wide, both(is_spread, times(m, n) > 128 * 64))
-    n = times(n, pick(is_wide, 2, 1))
-    warps = pick(
-        named("is_heavy", both(is_heavy, deep if setting.places_threads else True)), 8, least(over(times(m, n), 256), 4)
-    )
-    programs = times(multiprocessors, 8 if is_narrow else 2)  # unpacking takes many warps to hide
-    splits = both(setting.has_sizes, is_long, times(tiles, 20) < times(programs, 7))
-    # A factor that is computed from several tiles stages each of them.
-    tiled = [[each for each in cluster.loads if each.free >= {side, product.k}] for side in (product.m, product.n)]
-    extra = [times(len(loads) - 1, side, k, 2 * 4) for loads, side in zip(tiled, (m, n), strict=True) if loads[1:]]
-    extra = [] if is_narrow else extra
-    stages = pick(sum(extra, _shared_bytes(m, n, k, 3, pick(is_single, 4, 2))) <= setting.device.shared_bytes, 3, 2)
-    stages = pick(both(is_thin, setting.device.shared_bytes > 2**17), 2 if is_narrow else 4, stages)
-    if setting.places_threads and deep and (is_wide or (is_heavy and tiles <= multiprocessors and not splits)):
-        stages = 4  # alone on a multiprocessor; with so many, a product goes on into the next turn
-    blocks = {index.name: 1 for index in cluster.parallel[:-2]} | {
-        i.name: b for i, b in zip(axes, (m, n, k), strict=True)
-    }
-    blocks |= {other.name: k for other in product.ks[1:]}
-    return Tiling(tuple(blocks.items()), warps, stages, pick(splits, programs, 0))
+class _ByPointers:
+    """The tiling of a product that reads by pointers: the largest tile that pays, then cut down to fill the card."""
+
+    def __init__(self, cluster: Cluster, product: Product, setting: Setting) -> None:
+        self.cluster, self.product, self.setting, self.named = cluster, product, setting, setting.named
+        self.rows, self.columns, self.length, self.matrices = _sizes(cluster, setting)
+        single = "float32" if isinstance(product.dtype, str) else facts.named_dtype("float32")
+        self.is_single = self.named("is_single", equal(product.dtype, single))
+        # Without vectors, each element that is read takes an address and a mask in registers.
+        self.in_vectors = self.named("in_vectors", both(product.in_vectors, setting.vector > 1))
+        has_room = not setting.places_threads or (setting.device.has_warp_groups and not self.is_single)
+        self.is_deep = both(self.in_vectors, has_room)  # shared memory holds twice the usual k
+        # Exact float32 takes several products for each term.
+        self.is_quick = either(negated(self.is_single), both(product.tf32, not setting.places_threads))
+        self.unpacks = not setting.places_threads and bool(runs_along(cluster.reductions[0].body, product.k))
+
+    def tiling(self) -> Tiling:
+        setting, product, multiprocessors = self.setting, self.product, self.setting.device.multiprocessors
+        m, n, k, is_thin = self._largest_tile()
+        is_long = self.named("is_long", either(is_thin, self.length > times(32, k)))
+        m, n = self._filling_the_card(m, n, is_long)
+        tiles = self.named("tiles", times(cdiv(self.rows, m), cdiv(self.columns, n), self.matrices))
+        is_wide = self._is_wide(m, n, tiles)
+        is_heavy = self._is_heavy(m, n, tiles, is_wide)
+        n = times(n, pick(is_wide, 2, 1))
+        has_eight = self.named("is_heavy", both(is_heavy, self.is_deep if setting.places_threads else True))
+        warps = pick(has_eight, 8, least(over(times(m, n), 256), 4))
+        programs = times(multiprocessors, 8 if self.unpacks else 2)  # unpacking takes many warps to hide
+        splits = both(setting.has_sizes, is_long, times(tiles, 20) < times(programs, 7))
+        stages = self._stages(m, n, k, is_thin)
+        if setting.places_threads and self.is_deep:
+            # Alone on a multiprocessor it has room for four, with which a product goes on into the next turn.
+            stages = 4 if is_wide or (is_heavy and tiles <= multiprocessors and not splits) else stages
+        blocks = dict.fromkeys(self.cluster.parallel, 1) | {product.m: m, product.n: n} | dict.fromkeys(product.ks, k)
+        named = tuple((index.name, block) for index, block in blocks.items())
+        return Tiling(named, warps, stages, pick(splits, programs, 0))
+
+    def _largest_tile(self) -> tuple[Late, Late, Late, Late]:
+        """Its m, n and k, and whether the product has few rows or columns."""
+        setting, product = self.setting, self.product
+
+        def side(axis: Index, limit: Late) -> Late:
+            return most(least(limit, power_above(when_compiled(axis.extent))), SMALLEST_SIDE)
+
+        m = side(product.m, pick(self.in_vectors, 128, 64))
+        n = side(product.n, pick(both(self.in_vectors, self.is_quick), 128, 64))
+        k = side(product.k, times(pick(self.is_single, 16, 32), pick(self.is_deep, 2, 1)))
+        if setting.has_sizes and not setting.places_threads:
+            m, n = least(m, most(power_above(self.rows), 64)), least(n, most(power_above(self.columns), 64))
+        # With few rows or columns, the time goes to reading the other factor: in many programs, and in long runs.
+        may_be = setting.has_sizes and (self.unpacks or _is_plain(self.cluster))
+        is_thin = self.named(
+            "is_thin", both(may_be, self.is_deep, least(self.rows, self.columns) <= 32, self.length >= 1024)
+        )
+        m, n = (
+            pick(is_thin, least(block, most(least(power_above(size), 64), SMALLEST_SIDE)), block)
+            for block, size in ((m, self.rows), (n, self.columns))
+        )
+        return m, n, times(k, pick(is_thin, 2, 1)), is_thin
+
+    def _filling_the_card(self, m: Late, n: Late, is_long: Late) -> tuple[Late, Late]:
+        """A short product that leaves most of the card idle is sooner done in smaller tiles."""
+        device, m, n = self.setting.device, self.named("m_most", m), self.named("n_most", n)
+        area = self.named("area", times(self.rows, self.columns, self.matrices))
+        enough = over(device.multiprocessors, 4)
+        is_full = either(not self.setting.has_sizes, is_long, area >= times(enough, m, n))
+        side = self.named("side", pick(is_full, 128, pick(area >= times(enough, 64 * 64), 64, 32)))
+        side = least(side, most(power_below(over(device.shared_bytes, 512)), 32))  # binds after a refused launch
+        return least(m, side), least(n, side)
+
+    def _is_wide(self, m: Late, n: Late, tiles: Late) -> Late:
+        """With a long sum and a light epilogue, one program with a tile twice as wide is quicker than two."""
+        cluster, device = self.cluster, self.setting.device
+        is_light = _is_plain(cluster) and _epilogue_tiles(cluster, self.product) <= 2
+        is_light &= not self.product.stored_along_m
+        pays = both(self.is_deep, self.is_quick, is_light, equal(times(m, n), 128 * 128), self.length >= 2048)
+        has_work = self.columns >= 1024, tiles >= times(7, device.multiprocessors)
+        return self.named("is_wide", both(pays, *has_work, device.shared_bytes > _MUCH_SHARED))
+
+    def _is_heavy(self, m: Late, n: Late, tiles: Late, is_wide: Late) -> Late:
+        """Whether it needs eight warps. Two programs of four hide each other's epilogue, if there are tiles enough."""
+        is_large, are_few = times(m, n) > 128 * 64, tiles < times(4, self.setting.device.multiprocessors)
+        # Results that are stored one by one take an address each.
+        results = _epilogue_tiles(self.cluster, self.product)
+        is_spread = results > (1 if self.product.stored_along_m else 2) or len(self.cluster.reductions) > 1
+        is_alone = pick(self.is_quick, both(is_large, are_few), times(m, n) > 128 * 32)
+        return either(is_alone, is_wide, both(is_spread, is_large))
+
+    def _stages(self, m: Late, n: Late, k: Late, is_thin: Late) -> Late:
+        room, needed = self.setting.device.shared_bytes, _shared_bytes(m, n, k, 3, pick(self.is_single, 4, 2))
+        for axis, block in ((self.product.m, m), (self.product.n, n)):
+            # A factor that is computed from several tiles stages each of them.
+            tiles = sum(load.free >= {axis, self.product.k} for load in self.cluster.loads)
+            if tiles > 1 and not self.unpacks:
+                needed += times(tiles - 1, block, k, 2 * 4)
+        return pick(both(is_thin, room > 2**17), 2 if self.unpacks else 4, pick(needed <= room, 3, 2))
 
 
 def _is_plain(cluster: Cluster) -> bool:

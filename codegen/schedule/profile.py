@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 from codegen.ir.dtypes import ITEM_SIZES
-from codegen.ir.nodes import ONE, Const, Expr, Index, Load, Symbol, Type, lift
+from codegen.ir.nodes import ONE, Expr, Index, Load, Symbol, Type, lift
 from codegen.ir.polynomial import polynomial
-from codegen.ir.walk import loads_in, postorder
+from codegen.ir.walk import is_plain, loads_in, postorder
 from codegen.schedule import instructions
 from codegen.schedule.cluster import Cluster
 from codegen.schedule.late import Late, both, either, estimate, is_constant, settled
@@ -54,65 +54,74 @@ class Profile:
 @lru_cache(maxsize=256)
 def profile(cluster: Cluster, memory: Memory) -> Profile:
     """It depends on the variant alone, never on a call's sizes."""
-
-    def weight(element: Load) -> tuple[int, int]:
-        return math.prod(estimate(extent) for extent in memory.shape(element.tensor)), len(element.free)
-
+    weight = partial(_weight, memory=memory)
     loads = sorted(map(memory.without_broadcast, cluster.loads), key=weight, reverse=True)
     targets = [store.target for store in cluster.stores if not cluster.is_partial(store)]
     # A sort keeps the order of equals: among those a plain read decides, then a store, then a gather.
     accesses = sorted([*filter(is_plain, loads), *targets, *loads], key=weight, reverse=True)
     accesses = [each for each in accesses if not each.free.isdisjoint(cluster.axes)]
+    axes = cluster.axes if cluster.product else _by_falling_stride(cluster, accesses, memory)
+    large = [each for each in (*loads, *targets) if accesses and weight(each) >= weight(accesses[0])]
+    streams = [each for each in loads if each in large and is_plain(each) and axes[-1] in each.free]
+    units = [at for each in targets if each in large for at, stride in memory.terms(each) if stride is ONE]
+    sharing, planes = _shared_work(cluster, axes, loads[:1])
+    return Profile(
+        cluster=cluster,
+        axes=axes,
+        vector=_longest_vector(accesses, streams, axes[-1], memory) if accesses else 1,
+        flat=bool(accesses) and memory.terms(accesses[0]) == [(axes[-1], ONE)],
+        sparse=any(all(stride is not ONE for _, stride in memory.terms(each)) for each in streams),
+        reused=tuple(index for index in axes if index in cluster.grid and loads and index not in loads[0].free),
+        sharing=sharing,
+        planes=planes,
+        crossing=next((each for each in units if isinstance(each, Index) and each in axes[:-1]), None),
+        gathers=not all(map(is_plain, loads)),
+        interleaved=either(*(_skips(each, axes, cluster) for each in loads[:1])),
+        largest=accesses[0] if accesses else None,
+    )
+
+
+def _weight(element: Load, memory: Memory) -> tuple[int, int]:
+    """Ranks accesses: by the size of their tensors, then by their number of indices."""
+    return math.prod(estimate(extent) for extent in memory.shape(element.tensor)), len(element.free)
+
+
+def _by_falling_stride(cluster: Cluster, accesses: Sequence[Load], memory: Memory) -> tuple[Index, ...]:
+    """The cluster's axes. Each takes its stride from the largest access that has it."""
     strides: dict[Index, tuple[float, int, bool]] = {}
     for place, element in enumerate(accesses):
         # A row that only small, shared reads have gains nothing from neighbouring threads.
-        is_minor = weight(element)[0] < weight(accesses[0])[0] and not element.free >= set(cluster.parallel)
+        is_smaller = _weight(element, memory)[0] < _weight(accesses[0], memory)[0]
+        is_minor = is_smaller and not element.free >= set(cluster.parallel)
         for index, rank in stride_ranks([element], memory).items():
             # Of two long axes with one stride, the larger access's lies further in. Of two indices that share a
             # subscript, the tap lies further out.
             is_row, order = index in cluster.rows, 0 if is_constant(index.extent) else place
             strides.setdefault(index, (math.inf, 0, True) if is_row and is_minor else (rank, order, is_row))
-    axes = tuple(sorted(cluster.axes, key=lambda index: strides.get(index, (math.inf, 0, False)), reverse=True))
-    axes = cluster.axes if cluster.product else axes
-    widths = [_vector(each, axes[-1], memory) for each in accesses if weight(each)[0] * 4 >= weight(accesses[0])[0]]
-    largest = [
-        each
-        for each in loads
-        if is_plain(each) and axes and axes[-1] in each.free and weight(each) >= weight(accesses[0])
-    ]
-    sparse = any(all(stride is not ONE for _, stride in memory.terms(each)) for each in largest)
-    # If a large read takes single elements, neighbouring threads should take neighbouring ones.
-    is_scalar = any(_vector(each, axes[-1], memory) == 1 for each in largest)
-    vector = 1 if is_scalar else min((width for width in widths if width > 1), default=1)
-    reused = tuple(i for i in axes if i in cluster.grid and loads and i not in loads[0].free)
-    flat = bool(accesses) and memory.terms(accesses[0]) == [(axes[-1], ONE)]
-    units = [
-        s
-        for each in targets
-        for s, stride in memory.terms(each)
-        if stride is ONE and accesses and weight(each) >= weight(accesses[0])
-    ]
-    crossing = next((each for each in units if isinstance(each, Index) and each in axes[:-1]), None)
+    return tuple(sorted(cluster.axes, key=lambda index: strides.get(index, (math.inf, 0, False)), reverse=True))
+
+
+def _longest_vector(accesses: Sequence[Load], streams: Sequence[Load], axis: Index, memory: Memory) -> int:
+    """If one of the largest reads takes single elements, neighbouring threads should take neighbouring ones."""
+    if any(_vector(each, axis, memory) == 1 for each in streams):
+        return 1
+    major = [each for each in accesses if _weight(each, memory)[0] * 4 >= _weight(accesses[0], memory)[0]]
+    return min((width for each in major if (width := _vector(each, axis, memory)) > 1), default=1)
+
+
+def _shared_work(
+    cluster: Cluster, axes: tuple[Index, ...], largest_read: Sequence[Load]
+) -> tuple[Index | None, tuple[Index, ...]]:
+    """`Profile.sharing` and `Profile.planes`, from the share of the kernel's values that vary with each axis."""
     work = [node for node in postorder(*cluster.expressions) if node.free and not isinstance(node, Index)]
     shares = {i: sum(i in node.free for node in work) / len(work) for i in axes[:-1] if i in cluster.grid and work}
+    if not shares:
+        return None, ()
     # No vector can be read where the last axis takes arithmetic to find.
-    is_found = any(axes[-1] in each.free and axes[-1] not in each.subscripts for each in loads[:1] if axes)
-    is_positional = is_found and len(work) > _LONG_CALCULATION
-    least = min(shares, key=shares.__getitem__, default=None)
-    return Profile(
-        cluster,
-        axes,
-        vector,
-        flat,
-        sparse,
-        reused,
-        least if least is not None and shares[least] < 0.8 else None,
-        tuple(index for index, share in shares.items() if share < 0.4 and is_positional),
-        crossing,
-        not all(map(is_plain, loads)),
-        either(*(_skips(each, axes, cluster) for each in loads[:1])),
-        accesses[0] if accesses else None,
-    )
+    is_computed = any(axes[-1] in each.free and axes[-1] not in each.subscripts for each in largest_read)
+    planes = [index for index, share in shares.items() if share < 0.4 and is_computed and len(work) > _LONG_CALCULATION]
+    least = min(shares, key=shares.__getitem__)
+    return least if shares[least] < 0.8 else None, tuple(planes)
 
 
 def stride_ranks(elements: Sequence[Load], memory: Memory) -> dict[Index, float]:
@@ -128,27 +137,21 @@ def stride_ranks(elements: Sequence[Load], memory: Memory) -> dict[Index, float]
 
 
 def _skips(load: Load, axes: tuple[Index, ...], cluster: Cluster) -> Late:
+    """Whether neighbours along the last parallel axis are no neighbours in this read, or that axis is a short digit."""
     *_, before, last = (None, None, *(index for index in axes if index in cluster.parallel))
     if last is None:
         return False
     targets = [subscript for store in cluster.stores for subscript in store.target.subscripts]
     is_digit = is_constant(last.extent) and any({before, last} <= each.free for each in (*targets, *load.subscripts))
     is_split = is_digit and both(settled(last.extent) > 1, settled(last.extent) <= 4)
-    return either(is_split, *(abs(slope) > 1 if isinstance(slope, int) else slope > 1 for slope in _slopes(load, last)))
-
-
-def _slopes(load: Load, index: Index) -> list[Late]:
-    return [slope_of(subscript, index) for subscript in load.subscripts]
+    slopes = (slope_of(subscript, last) for subscript in load.subscripts)
+    return either(is_split, *(abs(slope) > 1 if isinstance(slope, int) else slope > 1 for slope in slopes))
 
 
 def slope_of(subscript: Expr, index: Index) -> Late:
     """How far a step of the index moves the subscript, if that is known when the kernel is compiled. Else 0."""
     slope = polynomial(subscript).around(index)[0].expression()
     return settled(slope) if is_constant(slope) else 0
-
-
-def is_plain(element: Load) -> bool:
-    return all(isinstance(subscript, Index | Const) for subscript in element.subscripts)
 
 
 def _magnitude(stride: Expr) -> float:

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
+from codegen.algebra.online import rescaled_by
 from codegen.algebra.pairs import Sides, sides_of
-from codegen.ir.nodes import Apply, Expr, Index, Reduce, Type
+from codegen.algebra.terms import term_of
+from codegen.ir.nodes import Apply, Expr, Index, Reduce, Type, args_of
 from codegen.ir.op import Definition, written_out
+from codegen.ir.simplify import simplify
 from codegen.ir.walk import conjuncts, loads_in, reductions_in, substitute
-from codegen.schedule.cluster import rescaled_by
 from codegen.schedule.rows import rows_of
 
 
 def pair_sums(value: Expr) -> list[Reduce]:
-    """The reductions of pairs of rows in it. None of them holds another."""
+    """The value's sums for each pair of rows. None of them holds another."""
     return [node for node in reductions_in(value) if sides_of(node)]
 
 
@@ -78,7 +81,7 @@ def shares_a_pass(
 
 
 def _unnamed(node: Reduce) -> Expr:
-    """The same for reductions that differ only in the name of their index."""
+    """A key that is the same for pairwise sums that differ only in the name of their index."""
     own: dict[Index, Expr] = {index: Index("#", index.extent) for index in node.indices}
     return node.with_children([substitute(child, own) for child in node.children]) if sides_of(node) else node
 
@@ -108,3 +111,34 @@ def streamed_values(definitions: Sequence[Definition], pairwise: Collection[str]
                 ):
                     found.add(load.tensor)
     return found
+
+
+class TileProduct(NamedTuple):
+    """`left[row, inner] @ right[inner, column]`."""
+
+    left: Expr
+    right: Expr
+    row: Index
+    inner: Index
+    column: Index
+
+
+def tile_product_of(node: Reduce, m: Index, n: Index, widths: Sequence[Index]) -> TileProduct | None:
+    """The sum as a product of tiles, if it is one: along a width for each pair, or along n for each m and width."""
+    own = [width for width in widths if width in node.body.free]
+    if node.kind != "sum" or node.type != Type.FLOAT or len(own) != 1 or m not in node.free:
+        return None
+    inner, column = (own[0], n) if node.indices == (own[0],) else (n, own[0])
+    right, left = term_of(node.body).split(lambda factor: column in factor.free)
+    is_plain = inner is n or node.where.free.isdisjoint((m, n))
+    if inner not in node.indices or not (left and right and is_plain) or column in node.where.free:
+        return None
+    is_product = m not in right.value.free and inner in left.value.free & right.value.free
+    return TileProduct(simplify(left.value), simplify(right.value), m, inner, column) if is_product else None
+
+
+def always_moves(end: Expr, m: Index) -> bool:
+    """Whether the end of a span varies with m, and not only if some param asks for that."""
+    if (parts := args_of(end, "select")) and parts[0].on_host:
+        return all(always_moves(arm, m) for arm in parts[1:])
+    return end is m or (m in end.free and any(always_moves(child, m) for child in end.children))

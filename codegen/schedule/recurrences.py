@@ -10,19 +10,19 @@ from dataclasses import dataclass, field, replace
 from codegen.ir.nodes import Expr, Index, Load, Reduce, eq
 from codegen.ir.op import Checkpoint, Definition, blocks_of, expressions_of
 from codegen.ir.polynomial import polynomial
-from codegen.ir.recurrences import SHORT_STRETCH, STRETCH, Block, independent_axes, is_elementwise, recurrences_in
+from codegen.ir.recurrences import SHORT_STRETCH, STRETCH, Block, independent_axes
 from codegen.ir.reductions import COMBINER
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import find, loads_in, outside_reductions, reductions_in, rewrite, substitute, tensors_read
-from codegen.ir.walk import replace as replace_nodes
+from codegen.ir.walk import find, loads_in, reductions_in, rewrite, substitute, tensors_read
 from codegen.schedule.affine import can_scan
-from codegen.schedule.cluster import Carried, Cluster, Recurrence, State, Store, part_index
+from codegen.schedule.cluster import Carried, Cluster, Recurrence, State, Store
+from codegen.schedule.indices import part_index
 from codegen.schedule.rows import rows_of
 from codegen.schedule.segments import composed, segments_of
 
 
 def recurrences_last(stages: Sequence[Definition]) -> Iterator[tuple[Definition, ...]]:
-    """Whatever does not wait for a recurrence goes before it, so that it keeps no reader from joining its kernel."""
+    """The stages in blocks. Whatever does not wait for a recurrence goes before it, so that its readers can join it."""
     waiting = blocks_of(stages)
     while waiting:
         unmade, rest = set[str](), []
@@ -36,29 +36,9 @@ def recurrences_last(stages: Sequence[Definition]) -> Iterator[tuple[Definition,
         waiting = rest[1:]
 
 
-def with_picks(stages: Sequence[Definition], name: Callable[[str], str]) -> Iterator[Definition]:
-    """A read of one step of a state, such as the last, becomes a stage, which the state's kernel can store."""
-    states = {each.name: each for block in recurrences_in(stages) if is_elementwise(block) for each in block}
-    picks: dict[Load, Definition] = {}
-    for stage in stages:
-        roots = [] if stage.loops or isinstance(stage.value, Load) else outside_reductions(stage.value)
-        loads = [each for each in roots if isinstance(each, Load) and each.tensor in states]
-        own = [load for load in loads if _is_pick(load, states[load.tensor])]
-        for load in (each for each in own if each not in picks):
-            indices = tuple(index for index in stage.indices if index in load.free)
-            picks[load] = Definition(name(f"{load.tensor}_picked"), indices, load)
-            yield picks[load]
-        yield replace(stage, value=replace_nodes(stage.value, {load: picks[load].element for load in own}))
-
-
-def _is_pick(load: Load, state: Definition) -> bool:
-    others = [at for at, index in zip(load.subscripts, state.indices, strict=True) if index not in state.steps]
-    return len(set(others)) == len(others) and load.free == set(others)
-
-
 @dataclass
 class Carrier:
-    """The draft of such a kernel. Its members are in its own indices, and read the states as `Carried`."""
+    """A recurrence's kernel that stages are still joining. Its members read the states as `Carried`."""
 
     name: str
     parallel: tuple[Index, ...]
@@ -73,7 +53,7 @@ class Carrier:
 
     @classmethod
     def of(cls, block: Block, checkpoints: Mapping[str, Checkpoint], length: int) -> "Carrier":
-        """With a `length`, programs share the steps if they can."""
+        """The kernel of one block. With a `length`, programs take segments of so many steps, if they can."""
         first = block[0]
         carrier = cls(first.name, tuple(index for index in first.indices if index not in first.steps), first.steps[0])
         carrier._add_states(block, first, {index: index for index in first.indices}, checkpoints)
@@ -94,6 +74,7 @@ class Carrier:
         return [state.reverse for state in self.states.values() if state.checkpoint is None]
 
     def join_block(self, block: Block, checkpoints: Mapping[str, Checkpoint]) -> bool:
+        """Takes in another recurrence that runs along the same axis and reads this one's states."""
         reader = next((each for each in block if not tensors_read(each.value).isdisjoint(self.members)), None)
         axes = None if reader is None else self._match(reader.value, reader.indices)
         if reader is None and not self._directions and set(block[0].indices) == set(self.axes):
@@ -108,7 +89,7 @@ class Carrier:
     def _add_states(
         self, block: Block, anchor: Definition, axes: Mapping[Index, Index], checkpoints: Mapping[str, Checkpoint]
     ) -> bool:
-        """`axes` has the kernel's axis for each index of `anchor`."""
+        """Adds the block's states, if registers hold all that they read. `axes` maps the indices of `anchor`."""
         trial = replace(self, states=dict(self.states), members=dict(self.members), stores=dict(self.stores))
         shared, reverse = independent_axes(block), anchor.loops[0].reverse
         own = {d.name: {d.steps[0]: self.axis, **{a[d.name]: axes[a[anchor.name]] for a in shared}} for d in block}
@@ -132,7 +113,7 @@ class Carrier:
         return True
 
     def join(self, stage: Definition) -> bool:
-        """For a stage that is made of the states element by element, or that takes some of their steps."""
+        """Takes in a stage that is made of the states element by element, or that picks some of their steps."""
         if reductions_in(stage.value):
             return False
         if (axes := self._match(stage.value, stage.indices)) is None:
@@ -146,7 +127,7 @@ class Carrier:
         self.stores[member.name] = Store(member.element, member.indices, member.value)
 
     def _join_pick(self, stage: Definition, load: Load) -> bool:
-        """One step for each element, or every so many."""
+        """Takes in a read of one step for each element, or of every so many steps."""
         if (source := self.members.get(load.tensor)) is None:
             return False
         at = load.subscripts[source.indices.index(self.axis)]
@@ -167,7 +148,11 @@ class Carrier:
         return True
 
     def join_reduction(self, stage: Definition, name: Callable[[str], str]) -> Definition | None:
-        """Each program reduces its own tile. Gives what is left to do: to combine those parts, or nothing."""
+        """Takes in a reduction of the states, of which each program does its own tile.
+
+        Gives the stage that combines those parts, the stage itself if there is only one part, or None if it cannot
+        join.
+        """
         root, rows = stage.value, rows_of(stage)
         if not isinstance(root, Reduce) or root.kind not in COMBINER or len(reductions_in(root)) > 1 or not rows:
             return None
@@ -200,7 +185,7 @@ class Carrier:
         return found if found.keys() == set(indices) and {*found.values()} == {*self.axes} else None
 
     def _in_registers(self, value: Expr) -> Expr | None:
-        """None if it reads an element that the kernel does not have at that step."""
+        """The value with `Carried` in place of its reads. None if it reads what the kernel lacks at that step."""
 
         def carried(node: Expr) -> Expr:
             if not isinstance(node, Load) or (member := self.members.get(node.tensor)) is None:

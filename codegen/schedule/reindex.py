@@ -49,12 +49,8 @@ _LONGEST_RAGGED_RUN = 1024  # a split rounds the axis up to whole runs, and a ha
 
 
 def reindex(cluster: Cluster) -> Cluster:
-    if (
-        cluster.part is not None
-        or cluster.pairs
-        or cluster.has_fixed_axes
-        or any(store.adds for store in cluster.stores)
-    ):
+    """The cluster after each change of variable that applies to it."""
+    if cluster.keeps_its_indices:
         return cluster
     stores = tuple(store.map(lambda expr: rewrite(expr, _with_positive_divisor)) for store in cluster.stores)
     cluster = _keep_live_taps(_drop_single_rows(replace(cluster, stores=stores)))
@@ -69,7 +65,7 @@ def reindex(cluster: Cluster) -> Cluster:
 
 
 def _with_positive_divisor(node: Expr) -> Expr:
-    """No result depends on a division by a constant that is 0."""
+    """A rewrite that keeps a constant divisor from 0. No result depends on such a division."""
     top, by = args_of(node, "floordiv") or args_of(node, "mod") or (node, ONE)
     may_be_zero = node.type == Type.INT and isinstance(by, Constant) and by.least == 0
     return node.with_children([top, maximum(by, 1)]) if may_be_zero and top.free else node
@@ -105,7 +101,7 @@ def _by_residues(cluster: Cluster, index: Index, digits: tuple[Index, ...]) -> C
 
 
 def _runs(extent: Expr, length: Expr) -> Expr:
-    """How many of that length cover the extent."""
+    """How many runs of that length cover the extent."""
     return simplify(ceildiv(extent, length)) if isinstance(length, Const) else lift(cdiv(extent, length))
 
 
@@ -221,7 +217,7 @@ def _by_quotient(tap: Index, dilation: Expr, rest: Polynomial, stride: Expr) -> 
 
 
 def split_axis(cluster: Cluster, index: Index, new: tuple[Index, ...], values: Sequence[Expr]) -> Cluster:
-    """Points past the old extent compute nothing of use, and must not be stored."""
+    """Puts `new` indices in place of one, with a store for each of `values`. Points past its extent are masked."""
 
     def moved(store: Store, value: Expr) -> Store:
         changed = store.map(lambda expr: simplify(substitute(expr, {index: value})))

@@ -20,7 +20,7 @@ def rows_of(stage: Definition) -> tuple[Index, ...]:
 
 
 def _with_fixed_ranges_outside(stage: Definition) -> Definition:
-    """One range that varies need not keep the others of its sum from being rows."""
+    """Nests a sum's varying ranges inside its fixed ones, so that those can be rows."""
     root = stage.value
     if not isinstance(root, Reduce) or root.kind != "sum" or root.in_order:
         return stage
@@ -32,7 +32,7 @@ def _with_fixed_ranges_outside(stage: Definition) -> Definition:
 
 
 def _with_private_indices(stage: Definition) -> Definition:
-    """Any reduction but the rows is a loop in each lane, whose index must never be taken for one of a kernel's axes."""
+    """Renames the indices of the inner reductions, so that none is taken for one of a kernel's axes."""
 
     def change(expr: Expr) -> Expr:
         if expr is stage.value and rows_of(stage):
@@ -56,4 +56,5 @@ def with_private_loops(expr: Expr) -> Expr:
 
 
 def with_rows(stage: Definition) -> Definition:
+    """The stage in the form that fusion expects."""
     return _with_private_indices(_with_fixed_ranges_outside(stage))

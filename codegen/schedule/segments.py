@@ -6,7 +6,7 @@ One kernel composes the steps of each segment into one. A second takes those ste
 from collections.abc import Callable
 from dataclasses import replace
 
-from codegen.ir.nodes import Const, Expr, Index, Load, ceildiv, eq, select
+from codegen.ir.nodes import FLOAT_ONE, FLOAT_ZERO, Const, Expr, Index, Load, ceildiv, eq, select
 from codegen.ir.op import expressions_of
 from codegen.ir.primitives import apply
 from codegen.ir.recurrences import Block
@@ -21,7 +21,7 @@ _SCANNED, _WALKED = 4096, 256  # steps in a segment, where a tile of them is sca
 
 
 def is_scanned(block: Block, memory: Memory) -> bool:
-    """Whether the block is likely to be: its largest input has neighbouring steps next to each other."""
+    """Whether the block is likely to be scanned: its largest input has neighbouring steps next to each other."""
     loads = [load for load in find(Load, *expressions_of(block)) if load.tensor in memory.variant.dtypes]
     ranks = stride_ranks(sorted(loads, key=lambda load: -len(load.free))[:1], memory)
     return memory.variant.layouts and (not ranks or min(ranks, key=ranks.__getitem__) is block[0].steps[0])
@@ -36,7 +36,7 @@ def segments_of(axis: Index, length: int, taken: set[str]) -> Index:
 
 
 def composed(state: State, axis: Index) -> Combining | Affine | None:
-    """The form of its step, if that composes and waits for no other state."""
+    """The state's step as a scan's operator, if it has that form and waits for no other state."""
     if any(each.name != state.element.name for each in find(Carried, state.value)):
         return None
     return scan_of(state, Cluster("", (), (axis,), (), (), "", recurrence=Recurrence(axis, (state,), state.reverse)))
@@ -85,10 +85,10 @@ def _totals(state: State, form: Combining | Affine, cluster: Cluster, name: Call
     if isinstance(form, Combining):
         states = [total("total", form.neutral, lambda old: apply(form.function, old, moved(form.term, form.neutral)))]
     else:
-        gain, term = moved(form.gain, Const(1.0)), moved(form.term, Const(0.0))
+        gain, term = moved(form.gain, FLOAT_ONE), moved(form.term, FLOAT_ZERO)
         states = [
-            total("gain", Const(1.0), lambda old: old * gain),
-            total("term", Const(0.0), lambda old: gain * old + term),
+            total("gain", FLOAT_ONE, lambda old: old * gain),
+            total("term", FLOAT_ZERO, lambda old: gain * old + term),
         ]
     is_last = eq(inner, 0 if state.reverse else recurrence.length - 1)
     stores = [Store(Load(s.element.name, axes, s.element.type), (*axes, inner), s.element, is_last) for s in states]

@@ -3,26 +3,28 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from codegen.algebra.online import rescaled_by
 from codegen.ir.nodes import Expr, Index, Load, Reduce, Symbol, ceildiv, eq, lift
 from codegen.ir.op import Size
 from codegen.ir.primitives import apply
 from codegen.ir.reductions import as_shift
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import all_of, find, fresh, product
+from codegen.ir.walk import all_of, find, product
 from codegen.ir.walk import replace as replace_nodes
-from codegen.schedule.cluster import Cluster, Fused, Store, is_part, part_index, rescaled_by, takes_one_pass
+from codegen.schedule.cluster import Cluster, Fused, Store, takes_one_pass
+from codegen.schedule.indices import is_part, part_index
+from codegen.schedule.labels import outline
 from codegen.schedule.late import cdiv, estimate, is_late, most, over, settled
 from codegen.schedule.memory import Temporary
-from codegen.schedule.pairing import with_one_width
-from codegen.schedule.stages import outline
 from codegen.schedule.tiling import Schedule, Tiling
 from codegen.schedule.variant import Values
+from codegen.schedule.widths import with_one_width
 
 FINISH = ".finish"  # ends the name of a kernel that combines parts
 
 
 def can_split(cluster: Cluster) -> bool:
-    """It can if it is one pass over the rows, in which whatever is stored along them can be stored too."""
+    """Whether programs can share the rows: the kernel is one pass over them, whose parts can be combined."""
     if cluster.part is not None or not cluster.rows or cluster.has_fixed_axes or any(map(is_part, cluster.rows)):
         return False
     if cluster.pairs:
@@ -35,12 +37,7 @@ def reuse_axes(cluster: Cluster) -> tuple[Index, ...]:
     """The parallel axes along which a read stays put. A program that sweeps them makes that read once."""
     if cluster.part is None and any(store.tallied for store in cluster.stores):
         return cluster.parallel  # and so it empties its tally once
-    if (
-        cluster.part is not None
-        or cluster.pairs
-        or cluster.has_fixed_axes
-        or any(store.adds for store in cluster.stores)
-    ):
+    if cluster.keeps_its_indices:
         return ()
     missed = [
         tuple(index for index in cluster.parallel if index not in load.free) for load in cluster.loads if load.free
@@ -65,7 +62,7 @@ def most_parts(cluster: Cluster, tiling: Tiling) -> Expr:
 
 
 def part_counts(cluster: Cluster, tiling: Tiling) -> Iterator[Size]:
-    """A recurrence leaves a partial result for each tile. It has no tile if an axis is empty, and so no part."""
+    """The numbers of a recurrence's partial results: one for each tile, and so none if an axis is empty."""
     for part, axes in cluster.recurrence.parts if cluster.recurrence else ():
         assert isinstance(part.extent, Symbol)
         yield Size(part.extent, tile_count(axes, tiling))
@@ -74,18 +71,18 @@ def part_counts(cluster: Cluster, tiling: Tiling) -> Iterator[Size]:
 def planned_sizes(cluster: Cluster, tiling: Tiling | None, values: Values) -> dict[str, int]:
     """What the host plan works out, by symbol: the length of its chunks, and the most parts that it has."""
     chunks, known = cluster.chunks, dict[str, int]()
-    for size in (*chunks.before, *chunks.each_turn) if chunks else ():
-        known[size.symbol.name] = estimate(
-            size.value, {**values, cluster.chunks.start.name: 0} if cluster.chunks else {}
-        )
-    for size in part_counts(cluster, tiling) if tiling else ():
-        known[size.symbol.name] = estimate(size.value, values)
-    if cluster.part is not None and tiling:
+    if chunks:
+        first_turn = {**values, chunks.start.name: 0}
+        known |= {size.symbol.name: estimate(size.value, first_turn) for size in (*chunks.before, *chunks.each_turn)}
+    if tiling:
+        known |= {size.symbol.name: estimate(size.value, values) for size in part_counts(cluster, tiling)}
+    if tiling and cluster.part is not None:
         known[find(Symbol, cluster.part)[0].name] = estimate(most_parts(cluster, tiling), {**values, **known})
     return known
 
 
 def split_reductions(fused: Fused, schedule: Schedule) -> Fused:
+    """Splits each cluster whose tiling has `programs`."""
     tilings, clusters = dict(schedule.tilings), []
     for cluster in fused.clusters:
         tiling = tilings.get(cluster.name)
@@ -100,11 +97,11 @@ def split_reductions(fused: Fused, schedule: Schedule) -> Fused:
 
 
 def split(fused: Fused, cluster: Cluster, optional: bool = False) -> tuple[Fused, Cluster, Cluster]:
-    """With buffers for the partial results; the cluster that leaves those; and the one that combines them.
+    """`fused` with buffers for the partial results, the cluster that leaves those, and the one that combines them.
 
-    If `optional`, the first also does without the second, where there is one part.
+    If `optional`, the first cluster stores the results itself where there is only one part.
     """
-    part, buffers = part_index(cluster.name), dict(fused.buffers)
+    part, buffers, taken = part_index(cluster.name), dict(fused.buffers), fused.names()
     partials: list[Store] = []
     totals: dict[Reduce, Reduce] = {}
     for node in cluster.totals:
@@ -112,7 +109,7 @@ def split(fused: Fused, cluster: Cluster, optional: bool = False) -> tuple[Fused
         if cluster.product and cluster.product.stored_along_m:
             indices = (*indices[:-2], cluster.product.n, cluster.product.m)
         wish = f"{cluster.members[min(len(totals), len(cluster.members) - 1)]}_parts"
-        name = fresh(wish, {*buffers, *fused.sources, *fused.tensors})
+        name = taken.take(wish)
         buffers[name] = Temporary(tuple(index.extent for index in (part, *indices)))
         partials.append(Store(Load(name, (part, *indices), node.type), indices, node))
         term: Expr = partials[-1].target
@@ -125,23 +122,15 @@ def split(fused: Fused, cluster: Cluster, optional: bool = False) -> tuple[Fused
         for total, each in zip(totals.values(), partials, strict=True)
     }
     passing = [store for store in cluster.stores if cluster.is_along_rows(store)]
-    stores = tuple(replace(s, value=replace_nodes(s.value, totals)) for s in cluster.stores if s not in passing)
+    finals = [store for store in cluster.stores if store not in passing]
+    stores = tuple(replace(store, value=replace_nodes(store.value, totals)) for store in finals)
     if optional:
-        finals = [s for s in cluster.stores if s not in passing]
         partials = [replace(s, where=part.extent > 1) for s in partials]
         partials += [replace(s, where=all_of([s.where, eq(part.extent, 1)]), final=True) for s in finals]
     reason = f"it combines the parts of {cluster.name}, in a fixed order"
     shared = replace(cluster, stores=(*passing, *partials), part=part)
-    finish = Cluster(
-        cluster.name + FINISH,
-        cluster.parallel,
-        (part,),
-        stores,
-        (),
-        reason,
-        widths=cluster.widths,
-        chunks=cluster.chunks,
-    )
+    finish = Cluster(cluster.name + FINISH, cluster.parallel, (part,), stores, (), reason)
+    finish = replace(finish, widths=cluster.widths, chunks=cluster.chunks)
     if cluster.pairs:
         shared, finish = replace(shared, swept=(cluster.pairs.n,)), with_one_width(finish)
         stored = tuple(width for width in finish.widths if any(width in store.indices for store in finish.stores))

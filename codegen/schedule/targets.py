@@ -27,7 +27,7 @@ class Target:
     is_shader: bool = False  # it is built only when asked for, is never tuned, and runs on host arrays
 
     def restrict(self, variant: Variant) -> Variant:
-        """Without the assumptions that this target has no use for."""
+        """The variant without the assumptions that this target has no use for."""
         if not self.has_vectors:
             variant = replace(variant, lanes=1, multiples={}, aligned=frozenset())
         if variant.is_late and not self.compiles_at_the_call:

@@ -2,7 +2,8 @@
 
 from codegen.ir.nodes import Const, Index
 from codegen.schedule.blocks import Setting
-from codegen.schedule.cluster import Product, is_part
+from codegen.schedule.cluster import Product
+from codegen.schedule.indices import is_part
 from codegen.schedule.late import (
     Late,
     both,
@@ -21,7 +22,7 @@ from codegen.schedule.late import (
 )  # fmt: skip
 from codegen.schedule.placement import WARP
 from codegen.schedule.profile import Profile
-from codegen.schedule.split import can_split
+from codegen.schedule.split import FINISH, can_split
 from codegen.schedule.tiling import Tiling
 from codegen.schedule.windows import window_taps
 
@@ -34,11 +35,9 @@ def template_tiling(profile: Profile, setting: Setting) -> Tiling:
     cluster, multiprocessors = profile.cluster, setting.device.multiprocessors
     if cluster.product:
         return _product_tiling(profile, cluster.product, setting)
-    taps = [
-        tap
-        for tap in (cluster.rows if cluster.recurrence else () if cluster.phases else window_taps(profile))
-        if tap in cluster.rows
-    ]
+    taps = [*cluster.rows] if cluster.recurrence else []  # each thread loops over these on its own
+    if not (cluster.recurrence or cluster.phases):
+        taps = [tap for tap in window_taps(profile) if tap in cluster.rows]
     runs = {} if cluster.has_fixed_axes else _runs(profile, bool(taps))
     counts = {index: cdiv(setting.size(index.extent), runs.get(index, 1)) for index in profile.axes}
     parallel = [index for index in profile.axes if index not in cluster.rows]
@@ -90,11 +89,11 @@ def _runs(profile: Profile, is_window: bool) -> dict[Index, int]:
         return {}
     unit = profile.axes[-1]
     is_long = not is_constant(unit.extent) or estimate(unit.extent) > 16
-    if profile.vector > 1 and is_long and not is_window and not profile.cluster.name.endswith(".finish"):
+    if profile.vector > 1 and is_long and not is_window and not profile.cluster.name.endswith(FINISH):
         return {unit: 8}
     long = [index for index in profile.axes if not is_constant(index.extent) or estimate(index.extent) > 16]
     shared = next((index for index in (profile.sharing, *long) if index in long and index is not None), None)
-    return {} if shared is None or profile.cluster.name.endswith(".finish") else {shared: 4}
+    return {} if shared is None or profile.cluster.name.endswith(FINISH) else {shared: 4}
 
 
 def _product_tiling(profile: Profile, product: Product, setting: Setting) -> Tiling:

@@ -48,7 +48,7 @@ class Problem:
 
 
 def problem_of(spec: Spec, choices: Choices, op: Op, values: Values) -> Problem:
-    """`op` is one of the passes of `spec.op(choices)`, and `values` are as for `variant_of`."""
+    """The key of a call's tuned results. `op` is one of the passes of `spec.op(choices)`."""
     op = replace(op, static=op.static - op.structural)
     variant = variant_of(op, values)
     dtypes = without_autocast(op, variant.dtypes)
@@ -69,7 +69,7 @@ def problem_of(spec: Spec, choices: Choices, op: Op, values: Values) -> Problem:
 
 
 def _without_saved_values(words: Sequence[str], forward: Op) -> str:
-    """Which values a forward saves, and how they lie, may change with the compiler. A file has to outlive that."""
+    """The words without those about saved values, which may change with the compiler. A file has to outlive that."""
     tensors = {word.partition(":")[0] for word in words if ":" in word}
     saved = tensors - {prefix + name for name in forward.tensors for prefix in ("", "d_")}
     kept = [word for word in words if word != _SAVES and re.split("[:.]", word)[0] not in saved]
@@ -132,7 +132,7 @@ def tuned_path(spec: Spec) -> Path:
 
 
 def read_tuned(spec: Spec) -> Tuned:
-    """Nothing if there is no file, and nothing but a warning if it is stale or damaged."""
+    """The spec's tuned results. A missing file has none, and so has a stale or damaged one, with a warning."""
     path = tuned_path(spec)
     try:
         return Tuned(_read_entries(path, spec))

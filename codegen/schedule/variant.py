@@ -47,8 +47,13 @@ class Variant:
     switches: Mapping[Expr, bool] = field(default_factory=dict)  # tests of params, and how they come out
 
     @property
+    def may_use_tensor_cores(self) -> bool:
+        """Float64 never does. A variant that leaves the type open has to be a late one, whose plan tests it."""
+        return self.products and self.real != "float64" and bool(self.real or self.is_late)
+
+    @property
     def is_late(self) -> bool:
-        """Then the ranks, strides and alignment are only expected: they shape the kernels, which take any."""
+        """Whether it is a generated file's. Its ranks, strides and alignment then only shape kernels that take any."""
         return self.narrow is None
 
     def __hash__(self) -> int:
@@ -91,7 +96,7 @@ class Variant:
 
 
 def general_variant(op: Op) -> Variant:
-    """Serves every legal call."""
+    """The variant that serves every legal call."""
     return with_any_presence(
         op, Variant({name: t.dtype if t.dtype in ITEM_SIZES else None for name, t in op.tensors.items()}, None)
     )
@@ -136,7 +141,7 @@ def variant_of(op: Op, values: Values) -> Variant:
 
 @lru_cache(maxsize=256)
 def _lengths_of_products(op: Op) -> list[Symbol]:
-    """A factor may be copied so that vectors run along these."""
+    """The sizes that products sum along. A factor may be copied so that its vectors run that way."""
     products = filter(multiplies_matrices, find(Reduce, *expressions_of(op.definitions)))
     extents = [node.indices[0].extent for node in products if len(node.indices) == 1]
     return [each for each in extents if isinstance(each, Symbol) and each.name not in op.groups]
@@ -144,7 +149,7 @@ def _lengths_of_products(op: Op) -> list[Symbol]:
 
 @lru_cache(maxsize=256)
 def _runs_in_shapes(op: Op) -> list[tuple[Symbol, Symbol]]:
-    """`size // run` with a static run. Whole runs make whole vectors of the rows of a packed tensor."""
+    """Each last axis `size // run` with a static run. Whole runs make whole vectors of a packed tensor's rows."""
     parts = (args_of(each, "floordiv") for tensor in op.inputs for each in tensor.shape[-1:])
     return [
         (each[0], each[1])
@@ -164,9 +169,8 @@ def switches_of(op: Op) -> list[Expr]:
         return []
     tests = [node.args[0] for node in find(Apply, *formulas) if node.function == "select" and len(node.free) > 1]
     atoms = [(args_of(each, "not") or (each,))[0] for test in tests for each in conjuncts(test) if each.on_host]
-    return [*dict.fromkeys(each for each in atoms if Type.FLOAT in (s.type for s in find(Symbol, each)))][
-        :_MOST_SWITCHES
-    ]
+    of_floats = [each for each in atoms if any(symbol.type == Type.FLOAT for symbol in find(Symbol, each))]
+    return list(dict.fromkeys(of_floats))[:_MOST_SWITCHES]
 
 
 def without_autocast(op: Op, dtypes: Mapping[str, str | None]) -> dict[str, str | None]:

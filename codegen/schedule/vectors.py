@@ -7,9 +7,9 @@ from codegen.ir.nodes import ONE, Expr, Index, Load, args_of
 from codegen.ir.polynomial import polynomial
 from codegen.ir.walk import find
 from codegen.schedule.cluster import Cluster
+from codegen.schedule.indices import is_merged
 from codegen.schedule.late import estimate
 from codegen.schedule.memory import Memory
-from codegen.schedule.merging import is_merged
 from codegen.schedule.profile import profile
 
 
@@ -22,28 +22,26 @@ class Vectors(NamedTuple):
 
 @lru_cache(maxsize=256)
 def vectors_of(cluster: Cluster, memory: Memory) -> Vectors:
-    """Of the accesses that would be vectors in the call that the variant expects."""
+    """The conditions under which the accesses are vectors that would be so in the call that the variant expects."""
     traffic = profile(cluster, memory)
-    axes = (
-        (cluster.product.m, cluster.product.n, *cluster.product.ks)
-        if cluster.product
-        else cluster.widths or (cluster.pairs.m, cluster.pairs.n, *cluster.columns)
-        if cluster.pairs
-        else traffic.axes[-1:]
-        if traffic.vector > 1
-        else ()
-    )
+    axes = traffic.axes[-1:] if traffic.vector > 1 else ()
+    if cluster.product:
+        axes = (cluster.product.m, cluster.product.n, *cluster.product.ks)
+    elif cluster.pairs:
+        axes = cluster.widths or (cluster.pairs.m, cluster.pairs.n, *cluster.columns)
     sizes: dict[Expr, None] = {}
     units: dict[str, int] = {}
     accesses = [*cluster.loads, *(store.target for store in cluster.stores if not store.atomic)]
     # A product's speed hangs on its factors, so what its epilogue is like must not cost them their vectors.
     for element in find(Load, *cluster.reductions) if cluster.product else accesses:
         unit = next((at for at in range(len(element.subscripts)) if memory.stride(element, at) is ONE), None)
-        for axis in axes if unit is not None else ():
+        if unit is None:
+            continue
+        for axis in axes:
             # The last tile of a lone run of memory is a branch of its own, so its length may be anything.
-            is_lone = not (cluster.product or cluster.pairs) and traffic.flat and element.subscripts[unit or 0] is axis
-            needed = [] if is_lone and len(memory.terms(element)) == 1 else _multiples(element, unit or 0, axis, memory)
-            if needed is not None and unit is not None:
+            is_lone = not (cluster.product or cluster.pairs) and traffic.flat and element.subscripts[unit] is axis
+            needed = [] if is_lone and len(memory.terms(element)) == 1 else _multiples(element, unit, axis, memory)
+            if needed is not None:
                 sizes |= dict.fromkeys(needed)
                 units[element.tensor] = unit
     return Vectors(tuple(sizes), tuple(units.items()))

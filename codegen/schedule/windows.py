@@ -13,12 +13,13 @@ _MOST_TAPS, _LONGEST_FILTER = 256, 2048
 
 
 def is_short(index: Index) -> bool:
+    """Whether the index may be a window's tap."""
     longest = _LONGEST_TAP if isinstance(index.extent, Const) else _LONGEST_CONSTANT_TAP
     return is_constant(index.extent) and 0 < estimate(index.extent) <= longest
 
 
 def _area(taps: list[Index]) -> int:
-    """Where constants are left open, there is a product for the calls in which they are large."""
+    """The number of taps. An open constant counts as 2, since the calls in which it is large get a product."""
     return math.prod(estimate(tap.extent) if isinstance(tap.extent, Const) else 2 for tap in taps)
 
 

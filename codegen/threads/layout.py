@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import ZERO, Apply, Const, Expr, Index, Type, lift, minimum
 from codegen.ir.ranges import Interval
+from codegen.ir.walk import sum_of
 from codegen.schedule.late import Late, is_late, is_one, settled, times
 from codegen.schedule.memory import digits, quotient, remainder
 from codegen.schedule.placement import WARP, Placement, is_power_of_two, place, thread_count, warp_grid
@@ -19,11 +20,6 @@ _LONG_RUN = 16
 
 def scaled(value: Expr, factor: Late) -> Expr:
     return value if is_one(factor) else value * factor
-
-
-def total(*terms: Expr) -> Expr:
-    parts = [term for term in terms if term is not ZERO]
-    return sum(parts[1:], parts[0]) if parts else ZERO
 
 
 class Counter(Var):
@@ -104,7 +100,7 @@ class Layout:
         if axis is self.paired:
             slot = quotient(slot, Const(2)) * (2 * placement.threads) + remainder(slot, Const(2)) * 8
         elif (placement.repeats > 1 or axis in self.vector_axes) and placement.threads > 1:
-            slot = total(quotient(slot, lift(run)) * times(self.count(axis), run), remainder(slot, lift(run)))
+            slot = sum_of(quotient(slot, lift(run)) * times(self.count(axis), run), remainder(slot, lift(run)))
         return scaled(self.lanes[axis], run) if axis in self.lanes else ZERO, slot
 
     def thread_bits(self, axes: frozenset[Index]) -> Late:

@@ -5,13 +5,29 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Type, args_of, convert, eq, maximum, select
+from codegen.ir.nodes import (
+    FLOAT_ZERO,
+    ONE,
+    TRUE,
+    ZERO,
+    Apply,
+    Const,
+    Expr,
+    Index,
+    Type,
+    args_of,
+    convert,
+    eq,
+    is_literal,
+    maximum,
+    select,
+)
 from codegen.ir.ranges import Interval
-from codegen.ir.walk import all_of, find, postorder, rewrite
+from codegen.ir.walk import all_of, find, postorder, rewrite, sum_of
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.memory import remainder
 from codegen.threads.code import Assign, Define, Exchange, For, If, Instruction, Move, ThreadCode, element
-from codegen.threads.layout import Layout, scaled, total
+from codegen.threads.layout import Layout, scaled
 from codegen.threads.patterns import Patterns, Window
 from codegen.tiles.integers import is_wide
 from codegen.tiles.kernel import (
@@ -39,19 +55,21 @@ _CHEAP = 4  # nodes; an index or a mask this small is written out where it is us
 
 
 def _without_zero(node: Expr) -> Expr:
-    return total(*node.children) if args_of(node, "add") else node
+    return sum_of(*node.children) if args_of(node, "add") else node
 
 
 def _update(target: Expr, value: Expr) -> Instruction:
     """Adding a term or nothing is one predicated multiply-add, where adding a term or 0 is three instructions."""
     old, term = args_of(value, "add") or (None, ZERO)
     choice = args_of(term, "select")
-    if old is target and choice and choice[2] is Const(0.0):
+    if old is target and choice and choice[2] is FLOAT_ZERO:
         return Assign(target, select(choice[0], target + choice[1], target))
     return Assign(target, value)
 
 
 class Threads:
+    """Builds one thread's code from a kernel. Subclasses add tensor cores and shared memory."""
+
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self.layout = layout = Layout(kernel)
@@ -85,7 +103,7 @@ class Threads:
         return element(series, [turn, *(self.slots[axis] for axis in self._dims(series.axes))])
 
     def _in_fours(self, column: Expr) -> Expr:
-        """Written as `first | lane`, the columns of four draws show a compiler that they share one block of words."""
+        """The column of a random draw as `first | lane`, which shows a compiler that four draws share their words."""
         for axis in self._dims(column.free):
             if self.placed[axis].run % 4 == 0 and self.patterns.line(column, axis, 4) in ((1, 0), (1, 4)):
                 slot, lane = self.slots[axis], remainder(self.slots[axis], self.layout.length(axis, 4))
@@ -107,7 +125,7 @@ class Threads:
         return nested
 
     def _dims_for(self, axes: frozenset[Index], vector: tuple[Index, int] | None) -> list[Index]:
-        """With the vector's axis last."""
+        """The axes along which a thread holds several elements, with the vector's axis last."""
         return sorted(self._dims(axes), key=lambda axis: vector is not None and axis is vector[0])
 
     def _looped(self, dims: Sequence[Index], vector: tuple[Index, int] | None) -> list[Index]:
@@ -210,15 +228,15 @@ class Threads:
         if not dims:
             return [Define(var, (), value, constant=False)]
         array = self._array(var, dims)
-        if isinstance(value, Const) and value.value == 0:
+        if is_literal(value, 0):
             return [replace(array, value=value)]
         return [array, *self._nest(dims, [Assign(self.meaning[var], value)])]
 
     def _position(self, lanes: Lanes) -> list[Instruction]:
-        """The variable holds the thread's first element."""
+        """Defines the variable as the thread's first element along the axis."""
         to_thread, to_slot = self.layout.offsets(lanes.index)
-        first = total(self._value(lanes.start), to_thread)
-        self.meaning[lanes.var] = total(ZERO if first is ZERO else lanes.var, to_slot)
+        first = sum_of(self._value(lanes.start), to_thread)
+        self.meaning[lanes.var] = sum_of(ZERO if first is ZERO else lanes.var, to_slot)
         return [] if first is ZERO else [Define(lanes.var, (), first)]
 
     def _read(self, read: Read) -> list[Instruction]:
@@ -235,7 +253,7 @@ class Threads:
         return [Define(var, tuple(size for size, _, _ in layout), constant=False), *self._nest(dims, [move], vector)]
 
     def _copy(self, read: Read, place: Expr) -> list[Instruction]:
-        """Straight to shared memory."""
+        """A read that goes straight to shared memory."""
         vector = self.patterns.vector(read.access)
         copy = self._move("copy", place, read.access, self._value(read.access.mask), vector)
         return self._nest(self._dims_for(read.var.axes, vector), [copy], vector)
@@ -269,7 +287,7 @@ class Threads:
         tap, stride = self.slots[window.tap], abs(window.slope)
         is_new = tap > last[window.tap] - stride if window.slope * window.tap_slope > 0 else tap < stride
         length = 1 + sum(abs(slope) * last[axis] for axis, slope in slopes.items())
-        return length, total(*steps), (self.slots[window.position] < abs(window.tap_slope)) | is_new
+        return length, sum_of(*steps), (self.slots[window.position] < abs(window.tap_slope)) | is_new
 
     def _write(self, write: Write) -> list[Instruction]:
         access, value = write.access, self._value(write.value)
@@ -334,7 +352,7 @@ class Threads:
                     return loop.var + loop.step
                 origin = origins.get(node) if isinstance(node, Var) else None
                 if isinstance(origin, Lanes):
-                    return total(next_turn(origin.start), *self.layout.offsets(origin.index))
+                    return sum_of(next_turn(origin.start), *self.layout.offsets(origin.index))
                 return node if origin is None else next_turn(origin.value)
 
             return rewrite(expr, step)

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import TRUE, Apply, Expr, Index, Type, eq
-from codegen.ir.walk import all_of, find
+from codegen.ir.walk import all_of, find, sum_of
 from codegen.threads.code import (
     Assign,
     Await,
@@ -21,7 +21,6 @@ from codegen.threads.code import (
     Table,
     element,
 )
-from codegen.threads.layout import total
 from codegen.threads.lower import Threads
 from codegen.threads.products import PlainThreads
 from codegen.threads.staging import Fill, fills_in, with_fills
@@ -108,7 +107,7 @@ class PairThreads(PlainThreads):
         known: dict[Var, Var] = {}
         for var in (each for each in find(Var, fill.needs) if each.axes):
             (axis,), table = var.axes, replace(var, name=f"{var.name}_shared")
-            store = Assign(element(table, [total(*self.layout.offsets(axis))]), self._value(var))
+            store = Assign(element(table, [sum_of(*self.layout.offsets(axis))]), self._value(var))
             stores = If(self._is_first_to_hold(var.axes), tuple(self._nest(self._dims(var.axes), [store])))
             code += [Table(table, self.kernel.blocks[axis]), Barrier(), stores]
             known[var] = table
@@ -153,13 +152,13 @@ class _Filler(Threads):
     def filling(self, known: dict[Var, Var]) -> tuple[Instruction, ...]:
         """`known` has what stands for other variables: for one with an axis, a table."""
         for var, other in known.items():
-            self.meaning[var] = element(other, [total(*self.layout.offsets(axis)) for axis in var.axes])
+            self.meaning[var] = element(other, [sum_of(*self.layout.offsets(axis)) for axis in var.axes])
         code = self.code().body
         stores = [Assign(self._place(f), self._value(v)) for v, f in self.fills.items() if not f.source.is_copy]
         return (*code, *(self._nest(self._dims(frozenset(self.axes)), stores) if stores else ()))
 
     def _place(self, fill: Fill) -> Expr:
-        return Apply("in_tile", (fill.var, *(total(*self.layout.offsets(axis)) for axis in self.axes)), Type.FLOAT)
+        return Apply("in_tile", (fill.var, *(sum_of(*self.layout.offsets(axis)) for axis in self.axes)), Type.FLOAT)
 
     def _statement(self, statement: Statement) -> list[Instruction]:
         if isinstance(statement, Read) and (fill := self.fills.get(statement.var)) and fill.source.is_copy:

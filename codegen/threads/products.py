@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import TRUE, Apply, Expr, Index, Type
+from codegen.ir.walk import sum_of
 from codegen.threads.code import SHORTEST_COPY, Assign, For, Instruction, Pipelined
-from codegen.threads.layout import total
 from codegen.threads.lower import Threads
 from codegen.threads.patterns import Window
 from codegen.tiles.kernel import Access, Dot, Kernel, Loop, Matrices, Read, Statement
@@ -51,7 +51,7 @@ class ProductThreads(PlainThreads):
 
     def _place_in(self, side: str) -> Expr:
         """The slot's element in the factor's shared tile."""
-        return Apply(side, tuple(total(*self.layout.offsets(axis)) for axis in self.sides[side]), Type.FLOAT)
+        return Apply(side, tuple(sum_of(*self.layout.offsets(axis)) for axis in self.sides[side]), Type.FLOAT)
 
     def _stage(self, factor: Expr, side: str) -> list[Instruction]:
         dims = self._dims(frozenset(self.sides[side]))

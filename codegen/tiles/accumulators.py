@@ -6,7 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from codegen.algebra.online import peak_of
 from codegen.ir.nodes import (
+    FLOAT_ZERO,
     TRUE,
     ZERO,
     Apply,
@@ -26,9 +28,9 @@ from codegen.ir.primitives import apply
 from codegen.ir.ranges import ANYTHING
 from codegen.ir.reductions import COMBINER, identity, not_empty
 from codegen.ir.walk import conjuncts, reductions_in
-from codegen.schedule.cluster import Sorted, peak_of
+from codegen.schedule.cluster import Sorted
+from codegen.schedule.labels import outline
 from codegen.schedule.late import Late
-from codegen.schedule.stages import outline
 from codegen.tiles.integers import choose, is_wide, widen
 from codegen.tiles.kernel import Collapse, Declare, Sort, Update, Var
 from codegen.tiles.values import Scope, Values
@@ -95,7 +97,7 @@ class Accumulator:
         return var
 
     def passing(self, scope: Scope) -> Expr:
-        """Which lanes count."""
+        """The mask of the lanes that count."""
         return self.values.condition(conjuncts(self.node.where), frozenset(self.node.indices), scope)
 
     def start(self, scope: Scope) -> None:
@@ -125,10 +127,10 @@ class Accumulator:
 
 
 class Argmax(Accumulator):
-    """A lane sees its positions in rising order.
+    """Each lane keeps its best value and that one's position, and sees its positions in rising order.
 
-    Under a filter, its position is the extent until it has seen one. With none it can start at 0, which is the answer
-    if no element beats the least value.
+    Under a filter, the position is the extent until the lane has seen one. With none it can start at 0, which is the
+    answer if no element beats the least value.
     """
 
     def start(self, scope: Scope) -> None:
@@ -162,7 +164,7 @@ class Argmax(Accumulator):
 
 
 class _Online(Accumulator):
-    """A lane's total is kept relative to its largest element so far, at one `exp` an element.
+    """The online softmax: a lane's total is kept relative to its largest element so far, at one `exp` an element.
 
     The top starts finite, so an element of -inf adds 0 and needs no test. A lane with a total of 0 has seen no other.
     """
@@ -172,10 +174,10 @@ class _Online(Accumulator):
         assert peak is not None
         self.peak = peak
         real = self.values.real
-        lowest = Const(float(np.finfo(real).min)) if real else Apply("lowest", (Const(0.0),), Type.FLOAT)
+        lowest = Const(float(np.finfo(real).min)) if real else Apply("lowest", (FLOAT_ZERO,), Type.FLOAT)
         self.top = self.declare("top", lowest, peak, scope)
-        self.total = self.declare("so_far", Const(0.0), self.node, scope)
-        self.any = None if self.node.where is TRUE else self.declare("any", Const(0.0), self.node, scope)
+        self.total = self.declare("so_far", FLOAT_ZERO, self.node, scope)
+        self.any = None if self.node.where is TRUE else self.declare("any", FLOAT_ZERO, self.node, scope)
 
     def exp(self, exponent: Expr) -> Expr:
         node = Apply("exp", (exponent,), Type.FLOAT)

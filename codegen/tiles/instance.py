@@ -18,7 +18,18 @@ from codegen.schedule.memory import Memory
 from codegen.schedule.targets import Target
 from codegen.schedule.variant import switches_of
 from codegen.schedule.vectors import Vectors, vectors_of
-from codegen.tiles.kernel import FLOAT, INDEX, REAL, ROUGH, TF32, VECTOR, Scalar, Statement, map_expressions, statements
+from codegen.tiles.kernel import (
+    FLOAT,
+    INDEX,
+    REAL,
+    ROUGH,
+    TF32,
+    VECTOR,
+    Scalar,
+    Statement,
+    expressions_read,
+    statements,
+)
 
 INDEX_TYPE = Symbol("INDEX ")  # a late plan defines these two
 VECTOR_LENGTH = Symbol("VECTOR ", least=1, most=8)
@@ -87,7 +98,10 @@ class Instance:
         return node.function in dear or (node in self.vectors.sizes and not self.is_constant(node))
 
     def is_constant(self, node: Expr) -> bool:
-        """A stride is too, if only its tensor's first axis may vary. Of a single axis, Triton finds a 1 itself."""
+        """Whether the kernel's compiler takes the value as a constant.
+
+        That includes a stride, if only its tensor's first axis may vary. Of a single axis, Triton finds a 1 itself.
+        """
         if not (self.variant.is_late and self.target.compiles_at_the_call) or node.type == Type.FLOAT:
             return False
         if isinstance(node, Symbol) and (tensor := self.memory.op.tensors.get(facts.tensor_of_stride(node) or "")):
@@ -97,12 +111,12 @@ class Instance:
         return is_constant(node) or is_switch or (isinstance(node, Symbol) and node.type == Type.BOOL)
 
     def step(self, argument: Expr, otherwise: int) -> int:
-        """In a late kernel, a step of `VECTOR.step` stands for one of `VECTOR`."""
+        """What is known to divide an argument. In a late kernel, `VECTOR.step` stands for `VECTOR`."""
         is_whole = argument in self.vectors.sizes or (argument in self.outer and argument.type == Type.INT)
         return VECTOR.step if is_whole and not self.is_constant(argument) else otherwise
 
     def spelled_stride(self, stride: Expr, value: Expr) -> Expr:
-        """One that is 1 wherever there are vectors says so, unless the compiler finds that for itself."""
+        """Marks a stride that is 1 wherever there are vectors, unless the kernel's compiler finds that for itself."""
         is_marked = stride in self.units and not self.target.compiles_at_the_call
         return Apply("unit_stride", (value,), Type.INT) if is_marked else value
 
@@ -114,12 +128,10 @@ class Instance:
         return ("find_in_run",) if facts.group_stride(tensor) in self.units and function == "find" else (function,)
 
     def arguments(self, body: Sequence[Statement], scalars: Sequence[Scalar]) -> list[Scalar]:
-        """Those that pick the instance. A template takes all but `ROUGH`, which follows from its floats."""
+        """The arguments that pick the instance. A template takes all but `ROUGH`, which follows from its floats."""
         if not self.variant.is_late:
             return []
-        nodes: list[Expr] = []
-        for statement in statements(body):
-            map_expressions(statement, lambda expr: nodes.append(expr) or expr)  # type: ignore[func-returns-value]
+        nodes = [expr for statement in statements(body) for expr in expressions_read(statement)]
         functions = {node.function for node in find(Apply, *nodes)}
         product, is_template = self.cluster.factors, not self.target.compiles_at_the_call
         factors = product.dtype if product and isinstance(product.dtype, Expr) else None

@@ -79,7 +79,7 @@ def _exponent(power: Expr) -> Expr | None:
 
 
 def spell_shift(function: str, value: Expr, count: Expr) -> Expr:
-    """The shift of variables, with a count that is less than its width, as the targets need."""
+    """A shift of variables, written so that its count is less than its width, as the targets need."""
     node = Apply(function, (value, count), Type.INT)
     if not is_wide(node) and interval(count).within(0, 31):
         return node

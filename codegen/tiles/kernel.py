@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from codegen.ir.dtypes import integer_range
-from codegen.ir.nodes import ZERO, Expr, Index, Symbol, Type
+from codegen.ir.nodes import Expr, Index, Symbol, Type
 from codegen.ir.ranges import Interval, Named, interval
-from codegen.ir.walk import find, per_node, product
+from codegen.ir.walk import find, per_node, product, sum_of
 from codegen.schedule.late import Late
 
 
@@ -92,8 +92,7 @@ class Access:
 
     @property
     def offset(self) -> Expr:
-        parts = [product(term) for term in self.terms]
-        return sum(parts[1:], parts[0]) if parts else ZERO
+        return sum_of(*map(product, self.terms))
 
 
 @dataclass(frozen=True)
@@ -268,7 +267,7 @@ class Matrices:
 
 
 @dataclass(frozen=True)
-class Factors:
+class FactorTypes:
     """How the factors of a kernel's products are rounded."""
 
     dtype: str | None  # None: the argument `FLOAT`
@@ -289,7 +288,7 @@ class Kernel:
     warps: Late
     stages: Late
     matrices: Matrices | None
-    factors: Factors | None
+    factors: FactorTypes | None
     has_own_layouts: bool  # a value has only the axes that it varies with, and is broadcast where it is used
     may_fuse: bool  # for a compiler that either fuses multiply-adds wherever it likes, or nowhere
     positions: tuple[Expr, ...]  # the host's bounds of what it holds in 32 bits, or in a late kernel in `INDEX`
@@ -322,15 +321,20 @@ def map_expressions(statement: Statement, change: Callable[[Expr], Expr]) -> Sta
     return replace(statement, **changes)
 
 
-def variables_read(statement: Statement) -> list[Var]:
-    """By the statement itself, once for each mention."""
-    found: list[Var] = []
+def expressions_read(statement: Statement) -> list[Expr]:
+    """What the statement itself reads, without its nested statements."""
+    found: list[Expr] = []
     for name, part in vars(statement).items():
         if isinstance(part, Access):
-            found += [var for expr in (*itertools.chain(*part.terms), part.mask) for var in _mentions(expr)]
+            found += (*itertools.chain(*part.terms), part.mask)
         elif isinstance(part, Expr) and name not in _BOUND:
-            found += _mentions(part)
+            found.append(part)
     return found
+
+
+def variables_read(statement: Statement) -> list[Var]:
+    """Once for each mention."""
+    return [var for expr in expressions_read(statement) for var in _mentions(expr)]
 
 
 @per_node

@@ -4,22 +4,21 @@ A kernel is one text for each structure: a row in registers or in a loop, a sum 
 or a plain sum. All else is an argument, and the plan works it out as `load` would.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from codegen.ir import facts
-from codegen.ir.nodes import TRUE, Apply, Const, Constant, Expr, Symbol, Type, args_of, lift, select
+from codegen.ir.nodes import TRUE, Apply, Expr, Symbol, Type, args_of, lift, select
 from codegen.ir.op import Op, Size
-from codegen.ir.ranges import interval
 from codegen.ir.simplify import simplify
 from codegen.ir.spec import Blocks
-from codegen.ir.walk import Names, all_of, bind_symbols, conjuncts, find, operands, postorder, product, tensors_read
+from codegen.ir.walk import all_of, bind_symbols, conjuncts, find, operands, product, tensors_read
 from codegen.ir.walk import replace as replace_nodes
-from codegen.schedule.cluster import Chunks, Cluster, Fused, is_part
+from codegen.schedule.cluster import Chunks, Cluster, Fused
+from codegen.schedule.clustering import fuse
 from codegen.schedule.device import ANY_CARD
 from codegen.schedule.expected import expected_variant
-from codegen.schedule.fusion import fuse
+from codegen.schedule.indices import is_part
 from codegen.schedule.joins import NO_JOIN, with_joins
 from codegen.schedule.late import Late, equal, is_late, negated
 from codegen.schedule.late_tilings import fusions, late_tiling, may_share, structures, tuned_numbers
@@ -31,17 +30,16 @@ from codegen.schedule.tiling import Fusion, Tiling
 from codegen.schedule.tuned import TunedRow
 from codegen.schedule.variant import NARROW_SIZE, Variant
 from codegen.tiles.instance import INDEX_TYPE, VECTOR_LENGTH, Instance
+from codegen.tiles.late_names import named_tiling
 from codegen.tiles.launches import chunk_bounds, loop_of, steps_of, steps_of_a_loop, when_needed
 from codegen.tiles.plan import Alias, Buffer, Launch, Plan, Repeat, Step, Tunable, nested, without_unused
 from codegen.tiles.positions import largest
 
 Steps = Iterator[tuple[list[Late], Step]]  # each with its conditions
 
-_WORTH_A_NAME = 4  # nodes
-
 
 def plan_late(forward: Op, op: Op, target: Target, blocks: Blocks, prefix: str, tuned: Sequence[TunedRow]) -> Plan:
-    """`op` is one of the passes of `forward`."""
+    """The plan of `op`, one of the passes of `forward`, for any call."""
     planners = [
         _Planner(op, target.restrict(expected_variant(forward, op, layout)), target, blocks, prefix, title, tuned)
         for title, layout in {"": {}, **forward.layouts}.items()
@@ -72,22 +70,19 @@ def plan_late(forward: Op, op: Op, target: Target, blocks: Blocks, prefix: str, 
             ]
         earlier[with_joins(fusion, NO_JOIN)] = fused[0].clusters
     steps.insert(0, ([], usual.index_type([step for _, step in steps if isinstance(step, Launch)], bounds)))
-    open_ = [
-        (
-            [
-                each if isinstance(each, Repeat) else lift(each)
-                for each in conditions
-                if each is not True and each is not TRUE
-            ],
-            step,
-        )
-        for conditions, step in steps
-    ]
-    return Plan((), without_unused(nested(open_), set()))
+    return Plan((), without_unused(nested([(_still_open(conditions), step) for conditions, step in steps]), set()))
+
+
+def _still_open(conditions: Sequence[Late]) -> list[Expr | Repeat]:
+    lifted = (each if isinstance(each, Repeat) else lift(each) for each in conditions)
+    return [each for each in lifted if each is not TRUE]
 
 
 def _in_each_layout(planners: Sequence["_Planner"], fused: Sequence[Fused], name: str, is_large: bool) -> Steps:
-    """A product is the same in all, since its factors are copied into one order. Other kernels follow the strides."""
+    """The steps of the clusters of that name, under a test of the layout where their kernels differ.
+
+    A product is the same in all layouts, since its factors are copied into one order.
+    """
     before: list[Late] = []
     is_copy = name in fused[0].buffers.keys() - fused[0].sources.keys()
     same = [each for each in fused[0].clusters if each.name == name and (each.product or each.pairs or is_copy)]
@@ -136,7 +131,7 @@ def _products(condition: Expr) -> list[Expr]:
 
 @dataclass(frozen=True)
 class _Planner:
-    """For the calls in one layout."""
+    """Makes the steps for the calls in one layout."""
 
     op: Op
     variant: Variant
@@ -152,7 +147,10 @@ class _Planner:
         return traffic.axes, traffic.crossing, traffic.vector > 1
 
     def index_type(self, launches: Sequence[Launch], known: Mapping[str, Expr]) -> Size:
-        """Blocks count as 1, and so do partial results, which come to a few tiles for each multiprocessor."""
+        """The step that picks 32-bit or 64-bit positions.
+
+        Blocks count as 1, and so do partial results, which come to a few tiles for each multiprocessor.
+        """
         bounds = [bind_symbols(bound, known) for launch in launches for bound in launch.kernel.positions]
         parts = {each.name: 1 for each in find(Symbol, *bounds) if each.name.endswith((" parts", " "))}
         tensors = [each for each in self.op.tensors.values() if each.name not in self.variant.optional]
@@ -192,7 +190,7 @@ class _Planner:
             if cluster.name in fused.sources and (cluster.product or cluster.pairs or row.layout == self.layout)
         ]
         rows = [(row, found) for row in mine if (found := tuned_numbers(cluster, chosen, row.schedule, self.target))]
-        sizes, tiling = _named(chosen, names, self.target, [found for _, found in rows])
+        sizes, tiling = named_tiling(chosen, names, self.target, [found for _, found in rows])
         yield from (([], size) for size in sizes)
         if rows and (tunable := _tunable("_".join(filter(None, stem)), cluster, tiling, rows)).symbols:
             yield [], tunable
@@ -218,7 +216,7 @@ class _Planner:
         is_large: bool,
         memory: Memory,
     ) -> Steps:
-        """`memory` is without the buffers of partial results."""
+        """The launch of each of the cluster's kernels, and of `finish`. `memory` lacks the partial results' buffers."""
         wider = Memory(self.op, self.variant, fused.buffers)
         for when, word, shaped in [(True, "", tiling)] if finish else structures(launched, tiling, self.target):
             name = _kernel_name(*stem, word)
@@ -230,10 +228,8 @@ class _Planner:
             if finish is None or launched.part is None:
                 yield from (([when], step) for step in steps)
                 continue
-            is_shared, partial = (
-                is_large or launched.part.extent > 1,
-                tensors_read(*finish.expressions) - memory.buffers.keys(),
-            )
+            is_shared = is_large or launched.part.extent > 1
+            partial = tensors_read(*finish.expressions) - memory.buffers.keys()
             yield from (([is_shared] * (isinstance(step, Buffer) and step.name in partial), step) for step in steps)
             for more, step in self._kernels(finish, fused, [*stem, "finish"], False):
                 yield from [([is_shared, *more], step)] * (is_large or not isinstance(step, Buffer))
@@ -244,7 +240,7 @@ def _kernel_name(*words: str) -> str:
 
 
 def _tunable(name: str, cluster: Cluster, tiling: Tiling, rows: Sequence[tuple[TunedRow, list[int]]]) -> Tunable:
-    """A row that has to be whole keeps its block, which is so a part of the key."""
+    """The step that looks up a tuned row. A row that has to be whole keeps its block, which so joins the key."""
     numbers = tiling.numbers
     fixed = [
         at
@@ -264,64 +260,3 @@ def _tunable(name: str, cluster: Cluster, tiling: Tiling, rows: Sequence[tuple[T
     return Tunable(
         name, tuple(numbers[at] for at in free), key, tuple(size for size, _ in rows[0][0].sizes), tuple(listed)
     )
-
-
-def _named(
-    tiling: Tiling, names: Mapping[Expr, str], target: Target, tuned: Sequence[Sequence[int]]
-) -> tuple[list[Size], Tiling]:
-    """Each number that only the call can tell gets a name, and so does each part that several of them share."""
-    numbers = {f"BLOCK_{name.strip('.').replace('*', '_').upper()}": block for name, block in tiling.blocks}
-    wishes = [*numbers, "warps", "STAGES", "programs"] if len(numbers) == len(tiling.blocks) else []
-    wishes = wishes or [*(f"BLOCK_{at}" for at in range(len(tiling.blocks))), "warps", "STAGES", "programs"]
-    values = [
-        lift(each) if any(is_late(each) or row[at] != each for row in tuned) else each
-        for at, each in enumerate(tiling.numbers)
-    ]
-    roots = [(wish, value) for wish, value in zip(wishes, values, strict=True) if is_late(value)]
-    uses = Counter(child for node in postorder(*(value for _, value in roots)) for child in node.children)
-    taken, sizes, known = Names(wishes), [], dict[Expr, Expr]()
-
-    def define(name: str, value: Expr, is_root: bool) -> Symbol:
-        lo, hi = (int(end) for end in interval(value)) if value.type == Type.INT else (0, 1)
-        kind = Constant if is_root and target.compiles_at_the_call and name != "programs" else Symbol
-        runs = dict(zip(wishes, (dict(tiling.runs).get(axis, 1) for axis, _ in tiling.blocks), strict=False))
-        least, most = (
-            (max(lo, 1), min(hi, 2**16)) if is_root and name != "programs" else (max(lo, -(2**63)), min(hi, 2**63 - 1))
-        )
-        least, most = (int(name != "programs"), 2**16) if is_root and tuned else (least, most)
-        symbol = kind(f"{name} ", value.type, least, most, runs.get(name, 1))
-        sizes.append(Size(symbol, replace_nodes(value, known)))
-        known.update({} if value in known or isinstance(value, Const) else {value: symbol})
-        return symbol
-
-    symbols: dict[str, Late] = {}
-    for node in postorder(*(value for _, value in roots)):
-        own = [wish for wish, value in roots if value is node and wish not in symbols]
-        length = len(list(postorder(replace_nodes(node, known))))
-        is_shared = uses[node] > 1 and (node.type == Type.AXES or length >= _WORTH_A_NAME or node in names)
-        if (
-            isinstance(node, Apply)
-            and not own
-            and node not in known
-            and (is_shared or (node in names and length >= 2 * _WORTH_A_NAME))
-        ):
-            define(taken.take(names.get(node) or _wish(node)), node, False)
-        symbols |= {wish: define(wish, node, True) for wish in own}
-        blocks = sorted(((wish, value) for wish, value in roots if node in args_of(value, "item")[:1]), key=_place)
-        symbols |= {wish: define(wish, value, True) for wish, value in blocks}
-    *blocks, warps, stages, programs = (symbols.get(wish, value) for wish, value in zip(wishes, values, strict=True))
-    named = tuple((name, block) for (name, _), block in zip(tiling.blocks, blocks, strict=True))
-    return sizes, replace(tiling, blocks=named, warps=warps, stages=stages, programs=programs)
-
-
-def _place(root: tuple[str, Expr]) -> float:
-    return interval(root[1].children[1]).lo
-
-
-def _wish(node: Apply) -> str:
-    sizes = [each.name for each in find(Symbol, node.args[0]) if each.name.isidentifier()]
-    if node.function in ("fit", "power_above") and len(sizes) == 1:
-        return f"{sizes[0]}_{'block' if node.function == 'fit' else 'rounded'}"
-    if any(each.name.endswith(".dtype") for each in find(Symbol, *node.args[1:])) and node.function == "select":
-        return "factors"
-    return {Type.BOOL: "test", Type.AXES: "blocks"}.get(node.type, "count")

@@ -12,12 +12,13 @@ from codegen.ir.op import Op, Size, in_rounds
 from codegen.ir.printer import format_definitions, name_repeats
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import bind_symbols, conjuncts, fresh, product, tensors_read
-from codegen.schedule.cluster import Chunks, Cluster, Fused, is_part
+from codegen.schedule.cluster import Chunks, Cluster, Fused
 from codegen.schedule.descriptors import boxes_of
+from codegen.schedule.indices import is_part
+from codegen.schedule.labels import outline
 from codegen.schedule.late import is_late
 from codegen.schedule.memory import Memory
 from codegen.schedule.split import most_parts, part_counts, split_reductions, tile_count
-from codegen.schedule.stages import outline
 from codegen.schedule.targets import Target
 from codegen.schedule.tiling import Schedule, Tiling
 from codegen.schedule.variant import NARROW_SIZE, Variant, guards
@@ -75,7 +76,7 @@ def chunk_bounds(chunks: Chunks) -> dict[str, Expr]:
 
 
 def steps_of_a_loop(chunks: Chunks, memory: Memory) -> Iterator[tuple[list[Repeat], Step]]:
-    """What comes before its first kernel."""
+    """The steps that come before the first kernel of a host loop, each with the loops that it is in."""
     before: list[Step] = [*chunks.before, *_buffers(chunks.carried, memory)]
     yield from (([], step) for step in before)
     yield from (([Repeat(chunks.start, chunks.stop, chunks.length)], size) for size in chunks.each_turn)
@@ -129,7 +130,7 @@ def _lowering(cluster: Cluster, tiling: Tiling) -> type[Lowering]:
 
 
 def when_needed(op: Op, variant: Variant, fused: Fused) -> dict[str, Expr]:
-    """A kernel is skipped if all that it leads to is gradients that nobody wants."""
+    """For each cluster, when it runs. It is skipped if all that it leads to is gradients that nobody wants."""
     wanted: dict[str, Expr] = {
         t.name: facts.present(t.name) if t.name in variant.optional else TRUE for t in op.outputs
     }

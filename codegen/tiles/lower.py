@@ -38,7 +38,7 @@ from codegen.tiles.integers import fits_32_bits, is_wide, widen
 from codegen.tiles.kernel import Branch, Kernel, Lanes, Let, Loop, Pointer, Scalar, Var, Write, statements
 from codegen.tiles.numerics import may_fuse, with_shared_exponentials
 from codegen.tiles.positions import narrowed
-from codegen.tiles.products import factors_of, matrices_of, twins_of
+from codegen.tiles.products import factor_types_of, matrices_of, twins_of
 from codegen.tiles.tidy import tidy
 from codegen.tiles.values import OVERHANG, Scope, Values
 
@@ -48,7 +48,7 @@ _BAND = 8
 
 
 def for_memory(cluster: Cluster, memory: Memory) -> Cluster:
-    """With no index along a stride of 0, and with its integers saturated."""
+    """The cluster with no index along a stride of 0, and with its integer results saturated."""
 
     def plain(node: Expr) -> Expr:
         return memory.without_broadcast(node) if isinstance(node, Load) and not cluster.pairs else node
@@ -67,6 +67,8 @@ def for_memory(cluster: Cluster, memory: Memory) -> Cluster:
 
 
 class Lowering:
+    """Builds the kernel of a plain cluster. Subclasses change the loops for products, pairs and recurrences."""
+
     def __init__(
         self, cluster: Cluster, tiling: Tiling, memory: Memory, target: Target, labels: Mapping[int, str]
     ) -> None:
@@ -120,23 +122,23 @@ class Lowering:
         blocks = {index: block for index, block in self.blocks.items() if index not in inner}
         parameters: tuple[Pointer | Scalar, ...] = (*pointers, *scalars, *values.instance.arguments(body, scalars))
         return Kernel(
-            name,
-            self.cluster.name,
-            comment,
-            parameters,
-            program,
-            blocks,
-            runs,
-            body,
-            values.real,
-            tiling.warps,
-            stages,
-            self.matrices,
-            factors_of(self.cluster),
-            self.cluster.pairs is not None,
-            may_fuse(values.exact),
-            tuple(values.positions),
-            values.variant.is_late,
+            name=name,
+            cluster=self.cluster.name,
+            comment=comment,
+            parameters=parameters,
+            program=program,
+            blocks=blocks,
+            runs=runs,
+            body=body,
+            real=values.real,
+            warps=tiling.warps,
+            stages=stages,
+            matrices=self.matrices,
+            factors=factor_types_of(self.cluster),
+            has_own_layouts=self.cluster.pairs is not None,
+            may_fuse=may_fuse(values.exact),
+            positions=tuple(values.positions),
+            is_late=values.variant.is_late,
         )
 
     def _grid(self, program: Var) -> None:
@@ -255,6 +257,7 @@ class Lowering:
         return var
 
     def _bind(self, index: Index, start: Expr, scope: Scope, masked: bool = True) -> None:
+        """Defines the index's lanes from `start` on, and their mask."""
         values, block = self.values, self.blocks.get(index, 1)
         if twins := self.twins.get(index):
             start = self._position(f"{index.name}_start", index, start, scope)
@@ -299,10 +302,8 @@ class Lowering:
         if not is_one(self.turns.get(index, 1)):
             self._written_out(index, scope, partial(self._over, looped[1:], visit=visit))
             return
-        stop, block = (
-            values.of(self.lengths.get(index, index.extent), scope, f"{index.name}_count"),
-            self.blocks.get(index, 1),
-        )
+        stop = values.of(self.lengths.get(index, index.extent), scope, f"{index.name}_count")
+        block = self.blocks.get(index, 1)
         if not index.extent.on_host and (real := scope.mask(index.extent.free)) is not TRUE:
             stop = values.let(f"{index.name}_count", select(real, stop, 0), scope)
         counter = self._counter(index.name if is_one(block) else f"{index.name}_start", stop, block)
@@ -313,7 +314,7 @@ class Lowering:
         scope.body.append(Loop(counter, ZERO, stop, lift(block), tuple(inner.body)))
 
     def _written_out(self, tap: Index, scope: Scope, visit: Visit) -> None:
-        """A loop over blocks, unless one covers the taps, around one that is unrolled."""
+        """An unrolled loop over a window's taps, inside a loop over blocks of them unless one block covers all."""
         values, block, inner = self.values, lift(self.turns[tap]), Scope(scope)
         stop = values.of(tap.extent, scope)
         is_one_block = isinstance(block, Const) and isinstance(stop, Const) and stop.value <= block.value

@@ -12,8 +12,7 @@ from codegen.ir.spans import Span, intersection, span_of
 from codegen.ir.walk import all_of, conjuncts, reductions_in
 from codegen.schedule.cluster import Pairs, Store
 from codegen.schedule.memory import quotient
-from codegen.schedule.pairing import always_moves
-from codegen.schedule.recomputing import pair_sums
+from codegen.schedule.recomputing import always_moves, pair_sums
 from codegen.schedule.split import tile_count
 from codegen.tiles.accumulators import Accumulator
 from codegen.tiles.integers import is_wide
@@ -30,7 +29,7 @@ class PairLowering(Lowering):
         return self.cluster.pairs
 
     def _digits(self, indices: Sequence[Index], number: Expr, scope: Scope) -> list[Expr]:
-        """Where a mask gives the last tiles of m the most work, or the first, those start first."""
+        """Which tile has that number. Where a mask gives some tiles of m the most work, those start first."""
         m, (start, stop, *_) = self.pairs.m, self.pairs.span
         if not indices or indices[-1] is not m or m not in start.free | stop.free:
             return super()._digits(indices, number, scope)
@@ -65,9 +64,10 @@ class PairLowering(Lowering):
 
     def _reduce(self, node: Reduce, scope: Scope) -> None:
         if node not in self.cluster.totals:
-            super()._reduce(node, scope) if node.indices[0] not in self.cluster.widths else self._along_a_width(
-                node, scope
-            )
+            if node.indices[0] in self.cluster.widths:
+                self._along_a_width(node, scope)
+            else:
+                super()._reduce(node, scope)
             return
         # All that can be computed here share the pass. One that lacks a width with a loop is done before that loop.
         for inner in reductions_in(node):
@@ -94,7 +94,7 @@ class PairLowering(Lowering):
         return [span for test in tests if (span := span_of(test, index))]
 
     def _over_choices(self, index: Index, span: Span, visit: Visit, scope: Scope) -> None:
-        """From the least that a row of the tile chooses to the greatest."""
+        """A loop over the choices, from the least that a row of the tile makes to the greatest."""
         starts, stops = (self._for_each_row(index, end, scope) for end in span[:2])
         length = self.values.of(index.extent, scope)
         start = self._over_rows(index, "first", select(starts < stops, starts, length), "min", scope)
@@ -109,7 +109,7 @@ class PairLowering(Lowering):
         super()._write(stores, scope)
 
     def _long_sums_first(self, roots: Sequence[Expr], scope: Scope) -> None:
-        """Any tile that was made before their loops would hold its registers all through them."""
+        """Computes the sums along long widths. A tile made before their loops would hold registers all through them."""
         for node in (node for root in roots for node in pair_sums(root) if self.pairs.is_wide):
             self.values.of(node, scope)
 
@@ -122,6 +122,7 @@ class PairLowering(Lowering):
         return pair_accumulators(nodes, self.cluster, self.values, scope, self.blocks, looped)
 
     def _along_n(self, running: Sequence[Accumulator], scope: Scope) -> None:
+        """The loop over the tiles that need no mask, and then the loop over those at the edges."""
         values, n, visit = self.values, self.pairs.n, partial(self._add, running)
         block, length = lift(self.blocks.get(n, 1)), values.of(n.extent, scope)
         rows = {end: self._for_each_row(n, end, scope) for end in self.pairs.span}
@@ -169,7 +170,7 @@ class PairLowering(Lowering):
 
     @contextmanager
     def _only_where(self, tests: Sequence[Expr], running: Sequence[Accumulator], scope: Scope) -> Iterator[None]:
-        """Rows that fail the tests get their totals back."""
+        """After the loops made inside, the rows that fail the tests get their earlier totals back."""
         totals = [each.total for each in running if tests and isinstance(each, Total)]
         before = [self.values.variable(f"{each.name}_before", each) for each in totals]
         scope.body += [Let(old, each) for old, each in zip(before, totals, strict=True)]
@@ -179,7 +180,7 @@ class PairLowering(Lowering):
             scope.body.append(Update(each, select(self.values.of(all_of(tests), scope), each, old)))
 
     def _loop(self, counter: Var, start: Expr, stop: Expr, visit: Visit, inner: Scope) -> None:
-        """Programs that share it take its turns in turn."""
+        """One loop along n. Programs that share it take its turns round robin."""
         assert inner.parent
         visit(inner)
         step = block = lift(self.blocks.get(self.pairs.n, 1))

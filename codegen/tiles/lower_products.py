@@ -33,7 +33,7 @@ class ProductLowering(Lowering):
         super()._program(scope)
 
     def _siblings(self, node: Reduce, scope: Scope, looped: bool) -> list[Reduce]:
-        """Only a shared factor is worth the shared memory of one loop."""
+        """The products that share this one's loop. Only a shared factor is worth the shared memory for both."""
         others = super()._siblings(node, scope, looped)
         return [each for each in others if not set(each.body.children).isdisjoint(node.body.children)]
 

@@ -8,6 +8,8 @@ from itertools import groupby
 
 from codegen.ir.nodes import (
     FALSE,
+    FLOAT_ONE,
+    FLOAT_ZERO,
     ONE,
     TRUE,
     ZERO,
@@ -106,7 +108,7 @@ class StepLowering(Lowering):
         return axis < ends[1] if recurrence.reverse else axis >= ends[0]
 
     def _is_spoilt(self, numbers: Sequence[Var], scope: Scope) -> Expr:
-        """Whether any lane of them is not finite."""
+        """Whether any lane of the numbers is not finite."""
         are_finite = all_of(apply("abs", each) < math.inf for each in numbers)
         if not are_finite.free:
             return self.values.let("is_spoilt", ~are_finite, scope)
@@ -155,7 +157,7 @@ class StepLowering(Lowering):
         return found
 
     def _restart(self, state: State, start: Expr, length: Expr, scope: Scope) -> list[Var]:
-        """From the checkpoint before the steps from `start` on."""
+        """Declares a state that starts from the checkpoint before the steps from `start` on."""
         axis, first = self.recurrence.axis, start + length - 1 if state.reverse else start
         return self._declare(state, state.checkpoint, Scope(scope, {axis: TRUE}, {axis: first}, scope.body))
 
@@ -172,7 +174,7 @@ class StepLowering(Lowering):
         scope.body.append(Loop(counter, first, stop, lift(length), tuple(inner.body)))
 
     def _at(self, position: Expr, scope: Scope, may_overhang: bool = False) -> Scope:
-        """A step past the end reads the last one's elements, since a mask would keep a read from starting early."""
+        """Binds the step. One past the end reads the last one's elements, since a mask would delay those reads."""
         axis, values = self.recurrence.axis, self.values
         scope.masks[axis], scope.known[axis] = TRUE, position
         if may_overhang:
@@ -193,7 +195,7 @@ class StepLowering(Lowering):
             step.body += [Update(var, value) for var, value in reversed([*zip(before, newer, strict=False)])]
 
     def _advance(self, state: State, step: Scope) -> None:
-        """Before the first step a state is neutral anyway, so a read that is padded with that needs no test."""
+        """Computes the state at this step. It starts neutral, so a read that is padded with that needs no test."""
         before, axis = state.element.at(1), self.recurrence.axis
         if before in step.known and not state.reverse:
             padded = simplify(select(in_range(axis - 1, axis.extent), before, self._neutral(state)))
@@ -207,7 +209,7 @@ class StepLowering(Lowering):
         step.known[state.element] = var
 
     def _early_reads(self) -> list[Load]:
-        """No read can move above a write, so the largest are made for a whole stretch before its first step."""
+        """The largest reads, which are made for a whole stretch before its first step: none can move above a write."""
         loads = find(Load, *(root for root in self.cluster.expressions if root not in self.recurrence.checkpoints))
         sizes = {
             load: math.prod(estimate(index.extent) for index in load.free)
@@ -266,9 +268,10 @@ class StepLowering(Lowering):
         for state, (carry,) in starts.items():
             form = scan_of(state, self.cluster)
             assert form
-            self._combined(state, form, carry, tile) if isinstance(form, Combining) else self._composed(
-                state, form, carry, lane, tile
-            )
+            if isinstance(form, Combining):
+                self._combined(state, form, carry, tile)
+            else:
+                self._composed(state, form, carry, lane, tile)
             if state in carries:
                 last = self._of_lane(tile.known[state.element], eq(lane, 0 if state.reverse else block - 1), tile)
                 tile.body.append(Update(carry, last))
@@ -295,12 +298,10 @@ class StepLowering(Lowering):
         self._define(state, apply(form.function, carry, prefix), tile)
 
     def _composed(self, state: State, form: Affine, carry: Var, lane: Expr, tile: Scope) -> None:
-        """A composed gain can overflow where no state does. A tile that is not finite is so taken step by step."""
+        """Scans an affine state. Where a composed gain overflows though no state does, the tile is redone by steps."""
         axis, element = self.recurrence.axis, state.element
-        gain, term = (
-            self._where_real(form.gain, Const(1.0), "gain", tile),
-            self._where_real(form.term, Const(0.0), "term", tile),
-        )
+        gain = self._where_real(form.gain, FLOAT_ONE, "gain", tile)
+        term = self._where_real(form.term, FLOAT_ZERO, "term", tile)
         before = self._variable(f"{element.name}_before", element, along_steps=True)
         tile.body.append(
             Declare(before, Apply("scan_affine", (gain, term, carry, Const(int(state.reverse))), Type.FLOAT))

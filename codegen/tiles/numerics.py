@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterable, Set
 
 from codegen.ir.casts import ROUNDINGS
-from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of, select
+from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of, is_literal, select
 from codegen.ir.primitives import apply
 from codegen.ir.ranges import interval
 from codegen.ir.reductions import can_be_stored
@@ -68,15 +68,16 @@ def _is_recomputed(node: Expr) -> bool:
 
 
 def _is_robust(test: Apply) -> bool:
-    """`x != x` asks for NaN, and `x != 0` mostly whether a gradient arrived at all."""
+    """Whether a last bit cannot matter to the test: `x != x` asks for NaN, and `x != 0` if a gradient arrived."""
     other = test.args[-1]
-    return test.function == "ne" and (other is test.args[0] or (isinstance(other, Const) and other.value == 0))
+    return test.function == "ne" and (other is test.args[0] or is_literal(other, 0))
 
 
 def spelling(node: Apply, exact: bool, single: bool, half: bool | None, units: Set[Index]) -> str:
-    """`single`: the arithmetic may be float32. `half`: every result is rounded to 16 bits; None: the call says.
+    """The name of the function that a backend prints for the node.
 
-    `units` are the tiles' innermost long axes. What varies along none is computed too seldom for speed to matter.
+    `single`: the arithmetic may be float32. `half`: every result is rounded to 16 bits; None if the call says. `units`
+    are the tiles' innermost long axes. What varies along none is computed too seldom for speed to matter.
     """
     if node.function == "int" and node.args[0].type == Type.FLOAT and interval(node).within(-(2**30), 2**30):
         return "small_int"

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from codegen.algebra.online import rescaled_by
 from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, convert, ne, select
 from codegen.ir.primitives import apply
 from codegen.ir.reductions import COMBINER, as_shift, identity
 from codegen.ir.walk import all_of, conjuncts, loads_in, tensors_read
-from codegen.schedule.cluster import Cluster, rescaled_by
+from codegen.schedule.cluster import Cluster
 from codegen.schedule.late import Late
-from codegen.schedule.pairing import Matrices, matrices_of
+from codegen.schedule.recomputing import TileProduct, tile_product_of
 from codegen.tiles.accumulators import Accumulator, Argmax
 from codegen.tiles.integers import choose
 from codegen.tiles.kernel import Collapse, Declare, Dot, Update, Var
@@ -19,7 +20,7 @@ from codegen.tiles.values import Scope, Values
 def pair_accumulators(
     nodes: Sequence[Reduce], cluster: Cluster, values: Values, scope: Scope, blocks: Mapping[Index, Late], looped: bool
 ) -> list[Accumulator]:
-    """Each maximum comes before the sums that it rescales."""
+    """An accumulator for each reduction. Each maximum comes before the sums that it rescales."""
     found: dict[Reduce, Accumulator] = {}
     for node in nodes:
         if node.kind == "argmax":
@@ -51,7 +52,7 @@ class Total(_InBounds):
     ) -> None:
         assert cluster.pairs
         self.pairs = pairs = cluster.pairs
-        self.matrices = None if pairs.dtype is None else matrices_of(node, pairs.m, pairs.n, cluster.columns)
+        self.matrices = None if pairs.dtype is None else tile_product_of(node, pairs.m, pairs.n, cluster.columns)
         self.peak: Total | None = None  # the maximum that this sum is relative to
         self.exponential = ""  # of a maximum that sums are relative to
         self.shrink: Expr = TRUE  # and what they are multiplied by in this turn
@@ -87,8 +88,8 @@ class Total(_InBounds):
             self.shrink = self.values.let("shrink", replace(shrink, function=self.values.spelling(shrink)), scope)
         scope.body.append(Update(self.total, after))
 
-    def _factors(self, matrices: Matrices, scope: Scope) -> tuple[Expr, Expr]:
-        """0 times NaN is NaN, so what no term of the tile reads is 0 in both."""
+    def _factors(self, matrices: TileProduct, scope: Scope) -> tuple[Expr, Expr]:
+        """The two tiles of a product. 0 times NaN is NaN, so what no term of the tile reads is 0 in both."""
         values, passing = self.values, self.passing(scope)
         inside = scope.mask(frozenset([matrices.inner]))
         # Tests that all rows share are in the loop's bounds and in the mask of n.
@@ -115,14 +116,13 @@ class Total(_InBounds):
         return weights, self._zeroed(matrices.right, passing, inside, scope)
 
     def _is_for_a_gradient(self, test: Expr) -> bool:
-        """Such a test keeps a gradient of 0 from an infinite slope. The forward has read the factor all the same."""
+        """Whether autodiff added the test, to keep a gradient of 0 from an infinite slope. It hides no garbage."""
         op = self.values.memory.op
-        given = {tensor.name for tensor in op.inputs if not (tensor.saved or tensor.upstream)}
-        is_computed = any(load.type == Type.FLOAT and load.tensor not in given for load in loads_in(test))
-        return is_computed and any(tensor.upstream for tensor in op.inputs)
+        reads = (load for load in loads_in(test) if load.type == Type.FLOAT)
+        return op.is_backward and any(load.tensor not in op.forward_inputs for load in reads)
 
     def _zeroed(self, factor: Expr, test: Expr, inside: Expr, scope: Scope) -> Expr:
-        """A plain read is 0 already outside its axis."""
+        """The factor, with 0 where the test fails. A plain read is 0 already outside its axis."""
         value = self.values.of(factor, scope)
         read = (args_of(factor, "float") or (factor,))[0]
         is_zero = isinstance(read, Load) and set(conjuncts(test)) <= set(conjuncts(inside))

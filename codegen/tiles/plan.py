@@ -102,7 +102,7 @@ def leaves(steps: Sequence[Step], when: Expr = TRUE) -> Iterator[tuple[Step, Exp
 
 
 def nested(steps: Sequence[tuple[Sequence[Expr | Repeat], Step]]) -> tuple[Step, ...]:
-    """From steps with their conditions and loops. Neighbours share a test, whose opposite becomes its other arm."""
+    """Builds the tree from steps with their conditions and loops. Neighbours share a test, or take its other arm."""
     found: list[Step] = []
     for condition, run in groupby(steps, lambda each: next(iter(each[0]), TRUE)):
         if condition is TRUE:
@@ -119,7 +119,7 @@ def nested(steps: Sequence[tuple[Sequence[Expr | Repeat], Step]]) -> tuple[Step,
 
 
 def without_unused(steps: Sequence[Step], read: set[str]) -> tuple[Step, ...]:
-    """Without the numbers that nothing reads. `read` holds the names that later steps do, and is kept up to date."""
+    """The steps without the numbers that nothing reads. `read` holds what later steps read, and is updated."""
     kept: list[Step] = []
     for step in reversed(steps):
         if isinstance(step, Size) and step.symbol.name not in read:

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from codegen.ir.nodes import ONE, Apply, Const, Expr, Index, Symbol, Type, args_of, maximum
+from codegen.ir.nodes import ONE, Apply, Const, Expr, Index, Symbol, Type, args_of, is_literal, maximum
 from codegen.ir.polynomial import Polynomial, polynomial
 from codegen.ir.ranges import Interval, interval
 from codegen.ir.walk import bind_symbols, find, loads_in, per_node
@@ -48,7 +48,7 @@ def _combined(node: Apply, a: Expr, b: Expr) -> Expr | None:
     if node.function in ("floordiv", "quotient", "cdiv"):
         return a // by + 1 if by.on_host and interval(by).lo >= 1 else a
     if node.function in ("min", "max", "select"):
-        return a if a is b or (isinstance(b, Const) and b.value == 0) else maximum(a, b)
+        return a if a is b or is_literal(b, 0) else maximum(a, b)
     return {"add": a + b, "sub": a + b, "mul": a * b, "neg": a, "abs": a, "mod": b, "remainder": b}.get(node.function)
 
 
@@ -62,7 +62,7 @@ def bound_of(node: Expr, placing: Collection[str]) -> Expr | None:
 
 
 def narrowed(bounds: Interval) -> Interval:
-    """Of a position that is held in 32 bits."""
+    """The bounds of a position that is held in 32 bits."""
     return bounds if bounds.within(-(2**31), 2**31 - 1) else Interval(max(bounds.lo, -_ROOM), min(bounds.hi, _ROOM))
 
 

@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, args_of, select
+from codegen.ir.nodes import FLOAT_ZERO, TRUE, Apply, Expr, Index, Load, Reduce, args_of, select
 from codegen.schedule.cluster import Cluster, Product
 from codegen.schedule.late import Late
 from codegen.tiles.accumulators import Accumulator
-from codegen.tiles.kernel import Dot, Factors, Kernel, Matrices, Read, Var, statements, variables_read
+from codegen.tiles.kernel import Dot, FactorTypes, Kernel, Matrices, Read, Var, statements, variables_read
 from codegen.tiles.values import Scope, Values
 
 
 def matrices_of(product: Product, k: Index) -> Matrices:
-    """The factors get axes of their own."""
+    """The three tiles of the product along `k`. The factors get axes of their own."""
 
     def twin(index: Index, side: str) -> Index:
         return Index(f"{index.name}.{side}", index.extent)
@@ -29,10 +29,10 @@ def twins_of(product: Product) -> dict[Index, list[Index]]:
     return {product.m: [tiles[product.k].left[0]], product.n: [tiles[product.k].right[1]], **inner}
 
 
-def factors_of(cluster: Cluster) -> Factors | None:
+def factor_types_of(cluster: Cluster) -> FactorTypes | None:
     if (types := cluster.factors) is None:
         return None
-    return Factors(
+    return FactorTypes(
         types.dtype if isinstance(types.dtype, str) else None, types.tf32 if isinstance(types.tf32, bool) else None
     )
 
@@ -55,15 +55,15 @@ class DotAccumulator(Accumulator):
 
     def start(self, scope: Scope) -> None:
         self.kept, self.across = frozenset(self.matrices.result), frozenset()
-        self.total = self.declare("so_far", Const(0.0), self.node, scope) if self.onto is None else self.onto
+        self.total = self.declare("so_far", FLOAT_ZERO, self.node, scope) if self.onto is None else self.onto
 
     def add(self, scope: Scope) -> None:
         self.add_turn(self, scope)
 
     def factor(self, factor: Expr, k: Index, scope: Scope) -> Expr:
-        """Past the end of k it is 0."""
-        test, read, zero = args_of(factor, "select") or (TRUE, factor, Const(0.0))
-        if isinstance(read, Load) and read not in scope.known and zero is Const(0.0) and k in read.free:
+        """The factor's tile, which is 0 past the end of k."""
+        test, read, zero = args_of(factor, "select") or (TRUE, factor, FLOAT_ZERO)
+        if isinstance(read, Load) and read not in scope.known and zero is FLOAT_ZERO and k in read.free:
             key = Apply("factor", (factor,), factor.type)
             if key not in scope.known:
                 scope.known[key] = self.values.read(read, test, scope)

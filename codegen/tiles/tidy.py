@@ -88,13 +88,13 @@ def _can_be_inlined(let: Let) -> bool:
 
 
 def _is_cheap(value: Expr) -> bool:
-    """To repeat for each element. NVIDIA's compiler does not merge two copies of a helper that holds assembly."""
+    """Whether it may be repeated for each element. NVIDIA's compiler does not merge helpers that hold assembly."""
     dear = {Type.FLOAT: ("min", "max"), Type.INT: ("find", "find_in_run")}
     return all(node.function not in dear.get(node.type, ()) for node in find(Apply, value))
 
 
 def _inline(body: Sequence[Statement], once: set[Var]) -> tuple[Statement, ...]:
-    """Only within one block, so that nothing moves into a loop, and never past an update of what it reads."""
+    """Inlines the values that are used once: within one block, and never past an update of what they read."""
     result: list[Statement | None] = []
     waiting: dict[Var, tuple[int, Expr]] = {}
     for statement in body:

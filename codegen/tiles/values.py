@@ -9,18 +9,32 @@ from dataclasses import dataclass, field, replace
 from codegen.ir import facts
 from codegen.ir.bits import SHIFTS
 from codegen.ir.dtypes import integer_range
-from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of, lift
+from codegen.ir.nodes import (
+    ONE,
+    TRUE,
+    ZERO,
+    Apply,
+    Const,
+    Expr,
+    Index,
+    Load,
+    Reduce,
+    Symbol,
+    Type,
+    args_of,
+    is_literal,
+    lift,
+)
 from codegen.ir.polynomial import polynomial
-from codegen.ir.printer import format_expr
 from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import Names, all_of, conjuncts, find, postorder, product
 from codegen.schedule.cluster import Cluster, Sorted
+from codegen.schedule.indices import range_tests
+from codegen.schedule.labels import outline
 from codegen.schedule.late import estimate, is_constant
 from codegen.schedule.memory import Memory
-from codegen.schedule.merging import is_merged, range_tests
 from codegen.schedule.profile import slope_of
-from codegen.schedule.stages import outline
 from codegen.schedule.targets import Target
 from codegen.tiles.instance import Instance
 from codegen.tiles.integers import (
@@ -36,17 +50,19 @@ from codegen.tiles.integers import (
     widen,
 )
 from codegen.tiles.kernel import Access, Let, Pointer, Read, Scalar, Statement, Var, float_params
+from codegen.tiles.naming import argument_name, element_name, value_name
 from codegen.tiles.numerics import exact_nodes, spelling
 from codegen.tiles.positions import bound_of, is_clamp, magnitude, narrowed
 
 Terms = list[tuple[Expr, Expr]]  # subscripts and strides
 
 OVERHANG = 2**20  # of a tile, past the end of its axis
-_WORDS = {" + ": "_plus_", " - ": "_minus_", " * ": "_times_", " / ": "_over_", "-": "minus_", ".0": ""}
 
 
 @dataclass(eq=False)
 class Scope:
+    """A block of statements, with the indices that it binds and the values that it has computed."""
+
     parent: Scope | None = None
     masks: dict[Index, Expr] = field(default_factory=dict)  # of the indices bound here: which lanes are real
     known: dict[Expr, Expr] = field(default_factory=dict)
@@ -55,6 +71,7 @@ class Scope:
     edge: Expr | None = None  # of a loop over pairs: the lanes within its bounds
 
     def home(self, indices: frozenset[Index]) -> Scope:
+        """The outermost scope in which a value of these indices can be computed."""
         return self if self.parent is None or not indices.isdisjoint(self.masks) else self.parent.home(indices)
 
     def binds(self, indices: frozenset[Index]) -> bool:
@@ -67,7 +84,7 @@ class Scope:
 
 
 def _regrouped(tests: list[Expr], scope: Scope | None) -> list[Expr]:
-    """Tests of data that the scope has joined already count as one: each tile of bools is dear to keep."""
+    """Joins the tests of data that the scope has joined already, since each tile of bools is dear to keep."""
     while scope is not None:
         for known in reversed(scope.known):
             if args_of(known, "and") and set(parts := conjuncts(known)) <= set(tests) and find(Load, known):
@@ -152,7 +169,7 @@ class Values:
         if isinstance(node, Symbol) or (node.on_host and _is_for_the_host(node)):
             return self.argument(node)
         if node.on_host and self.instance.is_argument(node):
-            return self.argument(node, wish or _describe(node))
+            return self.argument(node, wish or value_name(node))
         if isinstance(node, Load):
             return self.read(node, TRUE, scope)
         assert isinstance(node, Apply), f"{node} is not bound here"
@@ -161,13 +178,13 @@ class Values:
         args = args_of(node, "select")
         if (
             args
-            and _is_zero(args[2])
+            and is_literal(args[2], 0)
             and isinstance(args[1], Load)
             and set(conjuncts(args[0])) <= set(self.tests(args[1]))
         ):
             return self.of(args[1], scope)
         (value, is_position), label = self._operation(node, scope), self.labels.get(outline(node))
-        result = self.let(label or wish or _describe(node), value, scope, False if is_position else None)
+        result = self.let(label or wish or value_name(node), value, scope, False if is_position else None)
         if label and isinstance(result, Var):
             self.spec_names.add(result)
         return result
@@ -177,14 +194,14 @@ class Values:
         scope = scope.home(element.free | where.free)
         access = self.access(element, scope, element.free | where.free, where)
         axes = access.mask.free.union(*(subscript.free for subscript, _ in access.terms))
-        var = self.variable(_element_name(element, self.memory.shape(element.tensor)), element, axes)
+        var = self.variable(element_name(element, self.memory.shape(element.tensor)), element, axes)
         if element.type == Type.INT and (dtype := access.pointer.dtype) not in (None, "int64"):
             var = replace(var, bounds=Interval(*integer_range(str(dtype))), wide=False)
         scope.body.append(Read(var, access))
         return var
 
     def _operation(self, node: Apply, scope: Scope) -> tuple[Expr, bool]:
-        """Also whether it is narrow by more than its arguments say: a position, or a field of bits."""
+        """The node on variables, and whether it fits 32 bits all the same, as a position or a field of bits does."""
         if (bits := varying_shift(node)) is not None:
             shifted = widen(self.of(node.args[0], scope)), widen(self.of(bits, scope, "bits"))
             return Apply("shift", shifted, Type.INT), False
@@ -203,12 +220,12 @@ class Values:
         return value, is_position or is_field(value)
 
     def argument(self, node: Expr, wish: str = "") -> Var:
-        """The host computes it."""
+        """A variable for a value that the host computes and passes."""
         if node not in self.scalars:
             # A stride is no larger than the span of its tensor, which the host tests.
             is_stride = self.variant.narrow is not False and "stride" in _fact(node)
             wide = node.type == Type.INT and not (is_stride or fits_32_bits(node) or self.fits(node))
-            var = self.variable(wish or self.labels.get(outline(node)) or _host_name(node), node, wide=wide)
+            var = self.variable(wish or self.labels.get(outline(node)) or argument_name(node), node, wide=wide)
             var = replace(var, step=self.instance.step(node, var.step))
             real = "float64" if self.variant.is_late and self.target.compiles_at_the_call else self.real or "float64"
             whole = "int64" if wide else "index" if self.variant.is_late else "int32"
@@ -247,7 +264,7 @@ class Values:
         return home.known[mask]
 
     def access(self, element: Load, scope: Scope, indices: frozenset[Index], where: Expr = TRUE) -> Access:
-        """Every access tests its own subscripts, so no formula can make a kernel leave its tensors."""
+        """The element's address and mask. Every access tests its own subscripts, so no kernel can leave its tensors."""
         name, variant = element.tensor, self.variant
         is_buffer = name in self.memory.buffers
         narrow = self.fits(product(self.memory.shape(name))) if is_buffer else variant.narrow is not False
@@ -269,11 +286,11 @@ class Values:
             name,
             dtype,
             element.type,
-            name in self.written,
-            self.instance.is_aligned(name),
-            in_place,
-            name in variant.optional,
-            dtype is None and self.instance.is_float(element),
+            written=name in self.written,
+            aligned=self.instance.is_aligned(name),
+            shared=in_place,
+            optional=name in variant.optional,
+            is_float=dtype is None and self.instance.is_float(element),
         )
         tests = [*self.tests(element), *conjuncts(where)]
         mask = self.condition(tests, indices, scope)
@@ -282,7 +299,7 @@ class Values:
         )
 
     def _is_scattered(self, element: Load) -> bool:
-        """Whether it has several of the tile's axes, and none is a long run of memory."""
+        """Whether the element has several of the tile's axes, and none is a long run of memory."""
         own = [index for index in self.lanes if index in element.free]
         units = [at for at, stride in self.instance.memory.terms(element) if stride is ONE]
         runs = [index for index in own if any(estimate(lift(slope_of(at, index))) == 1 for at in units)]
@@ -290,7 +307,7 @@ class Values:
         return len(own) > 1 and self.lanes[-1] in own and (not runs or is_short)
 
     def _fits_alone(self, part: Expr, stride: Expr) -> bool:
-        """A part of a subscript may lie far outside the tensor."""
+        """Whether a part of a subscript, which may lie far outside the tensor, times its stride fits 32 bits."""
         bound, step = bound_of(part, self.placing), magnitude(stride)
         self.positions |= {} if bound is None or step is None else {simplify(bound * step): None}
         return bound is not None and step is not None
@@ -307,7 +324,7 @@ class Values:
         return moving, fixed
 
     def _spelled(self, stride: Expr, scope: Scope) -> Expr:
-        """Its sums and products stay one expression."""
+        """A stride in variables. Its sums and products stay one expression."""
         if (
             isinstance(stride, Apply)
             and stride.function in ("add", "sub", "mul")
@@ -317,7 +334,7 @@ class Values:
         return self.of(stride, scope)
 
     def _named_stride(self, tensor: str, stride: Expr, top: Scope) -> Expr:
-        """That of an axis such as `H + 2 * padding` has many terms. It fits 32 bits, as its tensor does."""
+        """A variable for a stride of many terms, as of `H + 2 * padding`. It fits 32 bits, as its tensor does."""
         if (key := Apply("stride", (stride,), Type.INT)) not in top.known:
             var = self.variable(f"{tensor}_stride", value := self._spelled(stride, top), wide=False)
             top.body.append(Let(var := replace(var, bounds=Interval(0, 2**31 - 1)), value))
@@ -336,10 +353,6 @@ class Values:
         return scope.known[node]
 
 
-def _is_zero(node: Expr) -> bool:
-    return isinstance(node, Const) and node.value == 0
-
-
 def _fact(node: Expr) -> str:
     return node.name.partition(".")[2] if isinstance(node, Symbol) else ""
 
@@ -347,46 +360,3 @@ def _fact(node: Expr) -> str:
 def _is_for_the_host(node: Expr) -> bool:
     """The host computes floats of sizes and params, which are so rounded once, and what no kernel can spell."""
     return bool(args_of(node, "bit_length")) or any(each.type == Type.FLOAT for each in postorder(*node.children))
-
-
-def _host_name(node: Expr) -> str:
-    if isinstance(node, Symbol) and node.name.endswith(" parts"):
-        return "parts"
-    if node.type == Type.AXES:
-        return format_expr(node).replace(".group_", "_").replace(".", "_") + "s"
-    text = re.sub(r"(float|size)\(|\.group", lambda match: "" if match[1] else ".", format_expr(node, limit=60))
-    for operator, word in _WORDS.items():
-        text = text.replace(operator, word)
-    text = re.sub(r"^1(?!\d)", "one", text.lstrip("("))
-    return text if text[0].isalpha() and (isinstance(node, Symbol) or len(text) <= 28) else "factor"
-
-
-def _element_name(element: Load, shape: tuple[Expr, ...]) -> str:
-    if any(map(is_merged, element.subscripts)):
-        return element.tensor
-    chosen = [each for each, extent in zip(element.subscripts, shape, strict=True) if extent is not ONE]
-    return "_".join([element.tensor, *(str(each.value) for each in chosen if isinstance(each, Const))])
-
-
-def _describe(node: Expr) -> str:
-    assert isinstance(node, Apply)
-    first = node.args[0]
-    if node.function == "select" and isinstance(first, Symbol) and isinstance(read := node.args[1], Load):
-        return f"{read.tensor}_or_default"
-    if node.function == "float" and isinstance(first, Symbol | Index):
-        return f"{first.name}_float"
-    if node.type != Type.FLOAT:
-        names = sorted(index.name for index in node.free)
-        if not names and node.type == Type.INT and len(sizes := find(Symbol, node)) == 1 and not find(Load, node):
-            return f"{sizes[0].name}_count"
-        kind = "test" if node.type == Type.BOOL else "index" if names else "count"
-        return f"{names[0]}_{kind}" if len(names) == 1 else kind
-    nouns = {
-        "add": "total",
-        "sub": "difference",
-        "mul": "product",
-        "div": "quotient",
-        "neg": "negated",
-        "select": "chosen",
-    }
-    return nouns.get(node.function, f"{node.function}_value")

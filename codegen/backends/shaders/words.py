@@ -12,9 +12,9 @@ from typing import NamedTuple
 from codegen.ir.dtypes import integer_range
 from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Type, args_of, convert, maximum, minimum
 from codegen.ir.ranges import Interval, interval
-from codegen.ir.walk import per_node
+from codegen.ir.walk import per_node, sum_of
 from codegen.threads.code import Assign, Define, Exchange, For, If, Instruction, Move, element
-from codegen.threads.layout import scaled, total
+from codegen.threads.layout import scaled
 from codegen.tiles.kernel import Var
 
 _WRAPPING = ("add", "sub", "mul", "neg")  # the low word of the result takes only the low words of the arguments
@@ -102,7 +102,7 @@ class Words:
         (buffer, start), pointer = self.places[move.pointer.name], move.pointer
         moves = []
         for lane in range(int(interval(move.width).hi)):
-            register, at = _next_to(move.register, lane), total(start, move.offset, Const(lane))
+            register, at = _next_to(move.register, lane), sum_of(start, move.offset, Const(lane))
             if move.kind == "load":
                 moves += _load(register, buffer, at, move.mask, pointer.type)
                 continue
@@ -136,7 +136,7 @@ class Words:
             array, *subscripts = node.args
             shape = self.shapes.get(array, (1,))
             steps = (scaled(each, math.prod(shape[axis + 1 :])) for axis, each in enumerate(subscripts))
-            return Apply("element", (array, self._value(total(*steps), False)), node.type)
+            return Apply("element", (array, self._value(sum_of(*steps), False)), node.type)
         if node.function in ("quotient", "remainder") and node.args[1] is ZERO:
             return self._value(ZERO, is_pair(node))  # of an empty axis; WGSL refuses it even where it never runs
         wide = node.function in _ALWAYS_WIDE or any(map(is_pair, node.args))

@@ -1,0 +1,53 @@
+"""Names for a kernel's values that the formula gives none."""
+
+import re
+
+from codegen.ir.nodes import ONE, Apply, Const, Expr, Index, Load, Symbol, Type
+from codegen.ir.printer import format_expr
+from codegen.ir.walk import find
+from codegen.schedule.indices import is_merged
+
+_WORDS = {" + ": "_plus_", " - ": "_minus_", " * ": "_times_", " / ": "_over_", "-": "minus_", ".0": ""}
+
+
+def argument_name(node: Expr) -> str:
+    if isinstance(node, Symbol) and node.name.endswith(" parts"):
+        return "parts"
+    if node.type == Type.AXES:
+        return format_expr(node).replace(".group_", "_").replace(".", "_") + "s"
+    text = re.sub(r"(float|size)\(|\.group", lambda match: "" if match[1] else ".", format_expr(node, limit=60))
+    for operator, word in _WORDS.items():
+        text = text.replace(operator, word)
+    text = re.sub(r"^1(?!\d)", "one", text.lstrip("("))
+    return text if text[0].isalpha() and (isinstance(node, Symbol) or len(text) <= 28) else "factor"
+
+
+def element_name(element: Load, shape: tuple[Expr, ...]) -> str:
+    if any(map(is_merged, element.subscripts)):
+        return element.tensor
+    chosen = [each for each, extent in zip(element.subscripts, shape, strict=True) if extent is not ONE]
+    return "_".join([element.tensor, *(str(each.value) for each in chosen if isinstance(each, Const))])
+
+
+def value_name(node: Expr) -> str:
+    assert isinstance(node, Apply)
+    first = node.args[0]
+    if node.function == "select" and isinstance(first, Symbol) and isinstance(read := node.args[1], Load):
+        return f"{read.tensor}_or_default"
+    if node.function == "float" and isinstance(first, Symbol | Index):
+        return f"{first.name}_float"
+    if node.type != Type.FLOAT:
+        names = sorted(index.name for index in node.free)
+        if not names and node.type == Type.INT and len(sizes := find(Symbol, node)) == 1 and not find(Load, node):
+            return f"{sizes[0].name}_count"
+        kind = "test" if node.type == Type.BOOL else "index" if names else "count"
+        return f"{names[0]}_{kind}" if len(names) == 1 else kind
+    nouns = {
+        "add": "total",
+        "sub": "difference",
+        "mul": "product",
+        "div": "quotient",
+        "neg": "negated",
+        "select": "chosen",
+    }
+    return nouns.get(node.function, f"{node.function}_value")
