@@ -22,6 +22,7 @@ from codegen.runtime.executors import cache, compile_for, cuda_compiler, driver,
 from codegen.runtime.executors.c_api import CLibrary
 from codegen.runtime.executors.manifest import BuiltShaders
 from codegen.runtime.passes import Pass, pass_of
+from codegen.schedule.device import CARDS
 from codegen.schedule.targets import TARGETS, require_dtypes
 
 _STREAM = 0  # the default stream, on which the copies to and from the GPU run as well
@@ -59,10 +60,11 @@ def run_loaded(trial: Trial, target: str, device: int | None) -> Verdict:
 
 
 def compile_only(trial: Trial, target: str, architecture: str) -> Verdict:
-    """Emulation accepts code that a GPU's compiler refuses. A refusal raises KernelFault."""
+    """Compiles the kernels that such a card would get, since emulation accepts code that a GPU's compiler refuses."""
+    card = CARDS[architecture]
     for each in _passes(trial):
-        program = each.late_program(target) if "general" in trial.case.checks else each.program(target)
-        for call in each.staged(program).calls:
+        program = each.late_program(target) if "general" in trial.case.checks else each.program(target, card=card)
+        for call in each.staged(program, card).calls:
             if target == "cuda":
                 cuda_compiler.compile_kernel(call, architecture, hasty=True)
             else:

@@ -60,14 +60,13 @@ class _Search:
         self.budget, self.keep_host = budget, keep_host
 
     def prove(self, goal: Polynomial, facts: Facts) -> Expr:
-        expr = goal.expression()
-        bounds = interval(expr)
+        bounds = goal.bounds
         self.budget -= 1
         if bounds.lo >= 0 or any(((goal - fact).constant or 0) > 0 or goal.terms == fact.terms for fact in facts):
             return TRUE
         if self.budget < 0 or (bounds.hi < 0 and not facts):
             return FALSE
-        if self.keep_host and expr.on_host:
+        if self.keep_host and (expr := goal.expression()).on_host:
             return TRUE if never_negative(expr) else expr >= 0
         # An atom goes before those that it is made of, so that they can still cancel.
         atoms = sorted(goal.atoms, key=lambda atom: (atom.on_host, -_height(atom)))
@@ -77,7 +76,7 @@ class _Search:
         slope, rest = goal.around(atom)
         if atom in slope.atoms:
             return FALSE
-        sign = interval(slope.expression())
+        sign = slope.bounds
         sides = [True] if sign.lo >= 0 else [False] if sign.hi <= 0 else [True, False]
         return _all(_any(self._attempts(slope, atom, rest, below, facts)) for below in sides)
 

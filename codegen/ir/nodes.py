@@ -319,14 +319,15 @@ def convert(value: Operand, to: Type) -> Expr:
 
 def typed(function: str, rule: Rule, *operands: Operand) -> Expr:
     """Applies a function, converting its arguments as its rule says."""
-    args = [lift(operand) for operand in operands]
-    if rule == Rule.SELECT:
+    args = [operand if isinstance(operand, Expr) else Const(operand) for operand in operands]
+    if rule is Rule.SELECT:
         common = max(arg.type for arg in args[1:])
         return Apply(function, (convert(args[0], Type.BOOL), *(convert(arg, common) for arg in args[1:])), common)
-    if rule == Rule.CAST:
+    if rule is Rule.CAST:
         return Apply(function, tuple(args), args[-1].type)
     common = _FIXED_TYPES[rule] if rule in _FIXED_TYPES else max(Type.INT, *[arg.type for arg in args])
-    return Apply(function, tuple(convert(arg, common) for arg in args), _RESULT_TYPES.get(rule, common))
+    converted = [arg if arg.type is common else convert(arg, common) for arg in args]
+    return Apply(function, tuple(converted), _RESULT_TYPES.get(rule, common))
 
 
 def eq(a: Operand, b: Operand) -> Expr:

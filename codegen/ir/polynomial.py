@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import reduce
 
 from codegen.ir.nodes import Apply, Const, Expr, Index, Symbol
+from codegen.ir.ranges import Interval, interval, interval_product
 from codegen.ir.walk import per_node, product
 
 Monomial = tuple[Expr, ...]
@@ -40,6 +42,16 @@ class Polynomial:
     @property
     def constant(self) -> int | None:
         return None if any(self.terms) else self.terms.get((), 0)
+
+    @property
+    def bounds(self) -> Interval:
+        """The `interval` of its expression, found without building that."""
+        lo: float = 0
+        hi: float = 0
+        for monomial, coefficient in self.terms.items():
+            term = reduce(interval_product, map(interval, monomial), Interval(coefficient, coefficient))
+            lo, hi = lo + term.lo, hi + term.hi
+        return Interval(lo, hi)
 
     def divide(self, by: Polynomial) -> tuple[Polynomial, Polynomial]:
         """(quotient, rest): the terms that a single term `by` divides, divided, and the others."""

@@ -41,8 +41,9 @@ def _hull(*ends: float) -> Interval:
     return Interval(min(ends), max(ends))
 
 
-def _times(a: Interval, b: Interval) -> Interval:
-    return _hull(*(x * y if x and y else 0 for x in a for y in b))
+def interval_product(a: Interval, b: Interval) -> Interval:
+    ends = [x * y if x and y else 0 for x in a for y in b]
+    return Interval(min(ends), max(ends))
 
 
 def _floordiv(a: Interval, b: Interval) -> Interval:
@@ -91,7 +92,7 @@ _ANY_TYPE: dict[str, _Rule] = {
 _INTEGER: dict[str, _Rule] = {
     "add": lambda a, b: Interval(a.lo + b.lo, a.hi + b.hi),
     "sub": lambda a, b: Interval(a.lo - b.hi, a.hi - b.lo),
-    "mul": _times,
+    "mul": interval_product,
     "floordiv": _floordiv,
     "mod": _mod,
     "bit_and": _bit_and,

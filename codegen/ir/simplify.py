@@ -42,7 +42,8 @@ def simplify(node: Expr) -> Expr:
     It also simplifies the extents of indices, which makes them other indices. So simplify a whole definition, never a
     part.
     """
-    node = node.with_children([simplify(child) for child in node.children])
+    if (children := tuple([simplify(child) for child in node.children])) != node.children:
+        node = node.with_children(children)
     if not isinstance(node, Apply):
         return node
     if all(isinstance(arg, Const) for arg in node.args):

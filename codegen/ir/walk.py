@@ -56,10 +56,10 @@ def per_node(analysis: Callable[[Expr], Result]) -> Callable[[Expr], Result]:
 
     @functools.wraps(analysis)
     def remembered(node: Expr) -> Result:
-        if analysis not in node.memo:
-            node.memo[analysis] = analysis(node)
-        result: Result = node.memo[analysis]
-        return result
+        memo: dict[object, Result] = node.memo
+        if analysis not in memo:
+            memo[analysis] = analysis(node)
+        return memo[analysis]
 
     return remembered
 
@@ -154,6 +154,8 @@ def substitute(root: Expr, values: Mapping[Index, Expr]) -> Expr:
     incoming = {index.name for value in values.values() for index in value.free}
 
     def visit(node: Expr) -> Expr:
+        if not node.free:
+            return node
         if node not in done:
             if isinstance(node, Index) and node in values:
                 done[node] = values[node]
