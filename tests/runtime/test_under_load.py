@@ -68,6 +68,15 @@ def test_a_writer_that_is_killed_leaves_no_entry_and_its_draft_goes_after_a_day(
     assert set(tmp_path.iterdir()) == {entry.parent, recent}
 
 
+def test_the_cache_keeps_a_users_folder_that_is_named_like_a_draft(tmp_path, monkeypatch):
+    monkeypatch.setenv("CODEGEN_CACHE_DIR", str(tmp_path))
+    (folder := tmp_path / "unfinished-chapters").mkdir()
+    (folder / "one.txt").write_text("mine")
+    os.utime(folder, (0, 0))
+    cache.text_file("new", ".txt")
+    assert (folder / "one.txt").read_text() == "mine"
+
+
 def test_the_cache_survives_racing_threads_and_a_damaged_entry(tmp_path, monkeypatch):
     monkeypatch.setenv("CODEGEN_CACHE_DIR", str(tmp_path))
     with ThreadPoolExecutor(8) as pool:

@@ -25,6 +25,7 @@ Value = TypeVar("Value")
 MOST_BYTES = 2**30
 # The folder may be one that the user keeps other things in.
 _OURS = re.compile(r"(trials-)?[0-9a-f]{32}\.(entry|jsonl|pickle|py|so|emulation)")
+_OUR_DRAFTS = re.compile(r"unfinished-[0-9a-f]{32}-\w+")
 
 
 def folder() -> Path:
@@ -51,7 +52,7 @@ def file(key: object, suffix: str, make: Callable[[Path], object]) -> Path:
     entry = folder() / f"{name}.entry"
     if not _is_sound(entry):
         _tidy(entry.parent, int(time.time() // 60))
-        with tempfile.TemporaryDirectory(prefix="unfinished-", dir=entry.parent) as scratch:
+        with tempfile.TemporaryDirectory(prefix=f"unfinished-{name}-", dir=entry.parent) as scratch:
             (draft := Path(scratch, "entry")).mkdir()
             make(draft / (name + suffix))
             (draft / "checksum").write_bytes(_checksum(draft))
@@ -91,7 +92,7 @@ def _tidy(parent: Path, minute: int) -> None:
         with contextlib.suppress(OSError):  # another process took it meanwhile
             if _OURS.fullmatch(path.name):
                 entries.append((path.stat().st_mtime, sum(each.stat().st_size for each in _files(path)), path))
-            elif path.name.startswith("unfinished-") and time.time() - path.stat().st_mtime > 24 * 3600:
+            elif _OUR_DRAFTS.fullmatch(path.name) and time.time() - path.stat().st_mtime > 24 * 3600:
                 shutil.rmtree(path)  # no writer that is alive takes a day
     total = 0
     for _, size, path in sorted(entries, reverse=True):
