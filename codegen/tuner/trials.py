@@ -72,7 +72,8 @@ class Trials:
             self.journal.remove()
             return Outcome(task, note=f"the default schedule {first[0].status}: {first[0].detail}")
         if earlier := known.schedule(setup.problem, task.target, site.card):
-            first += self.run([self._compute(building.adapt, task, earlier)], deadline)
+            # Timed even after the deadline, or the default would replace it in the tuned file.
+            first += self.run([self._compute(building.adapt, task, earlier)], math.inf)
         ranked, finished = search(
             self, first, site.station.measure(site.lab.run_seconds, site.lab.shares, setup), deadline
         )

@@ -27,6 +27,7 @@ from codegen.tuner.jobs import Job, Task
 from codegen.tuner.search import Trial, search
 from codegen.tuner.shrinking import MOST_POINTS, shrink
 from codegen.tuner.stations import LocalStation, local_stations, ray_stations
+from codegen.tuner.trials import Trials
 from codegen.tuner.tuning import Settings, tune
 
 torch = pytest.importorskip("torch", reason="timing needs PyTorch")
@@ -119,6 +120,13 @@ def test_an_interrupted_run_resumes_and_a_finished_one_starts_afresh(job):
     assert run(job, {512: 50.0, 256: "wrong", 1024: 40.0, 2048: 30.0})[0] == 2048
     assert len(first) >= 2 and not any(record["schedule"] in first for record in logged(job))
     assert run(job, {512: 50.0, 2048: 30.0})[0] == 2048 and logged(job)[0]["schedule"] == first[0]
+
+
+def test_a_budget_that_ends_before_the_search_keeps_the_earlier_winner(job, monkeypatch):
+    script, tune_task = {512: 50.0, 1024: 40.0, 2048: 30.0}, Trials.tune
+    assert run(job, script)[0] == 2048
+    monkeypatch.setattr(Trials, "tune", lambda self, known, deadline: tune_task(self, known, time.monotonic()))
+    assert run(job, script) == (2048, {512: "ok", 2048: "ok"})
 
 
 def test_with_no_time_left_nothing_is_recorded(job):
