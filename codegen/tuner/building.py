@@ -15,6 +15,7 @@ from codegen.ir.walk import find
 from codegen.reference import Array
 from codegen.runtime.executors import KernelCall, compile_for
 from codegen.runtime.passes import Pass, Staged, pass_of
+from codegen.schedule.device import Device
 from codegen.schedule.tiling import Schedule, Tiling
 from codegen.schedule.tuned import Problem, problem_of
 from codegen.tuner.jobs import Job, Task
@@ -54,12 +55,12 @@ def _pass(job: Job, stage: str) -> Pass:
     return pass_of(job.call, stage, absent=spared_gradients(job.call.spec))
 
 
-def build(task: Task, architecture: str, schedule: Schedule | None = None) -> Built:
+def build(task: Task, device: Device, schedule: Schedule | None = None) -> Built:
     """For the default schedule, or a legal one."""
     one = _pass(task.job, task.stage)
-    schedule = schedule or one.schedule(task.target)
-    staged = one.staged(one.program(task.target, schedule))
-    compiled = compile_for(task.target, staged.calls, architecture)
+    schedule = schedule or one.schedule(task.target, card=device)
+    staged = one.staged(one.program(task.target, schedule, device))
+    compiled = compile_for(task.target, staged.calls, device.architecture)
     kernels = tuple(
         Resources(call.source.name, call.programs, call.source.threads, c.registers, c.spilled_bytes, c.shared_bytes)
         for call, c in zip(staged.calls, compiled, strict=True)
@@ -73,48 +74,48 @@ def _light(call: KernelCall) -> KernelCall:
     return replace(call, source=replace(call.source, kernel=replace(call.source.kernel, body=())))
 
 
-def adapt(task: Task, schedule: Schedule) -> Schedule:
-    return _pass(task.job, task.stage).schedule(task.target, schedule)
+def adapt(task: Task, schedule: Schedule, device: Device | None = None) -> Schedule:
+    return _pass(task.job, task.stage).schedule(task.target, schedule, device)
 
 
-def neighbours(task: Task, schedule: Schedule, kernel: str) -> list[Schedule]:
+def neighbours(task: Task, schedule: Schedule, kernel: str, device: Device) -> list[Schedule]:
     one = _pass(task.job, task.stage)
-    near = pipeline.neighbours(one.op, one.variant, one.values, task.target, one.blocks, schedule)
+    near = pipeline.neighbours(one.op, one.variant, one.values, task.target, one.blocks, schedule, device)
 
     def step(tiling: Tiling) -> Schedule:
         """Splitting a reduction, or joining it again, adds or removes a kernel."""
         same_kernels = bool(tiling.programs) == bool(dict(schedule.tilings)[kernel].programs)
         stepped = schedule.with_tiling(kernel, tiling)
-        return stepped if same_kernels else adapt(task, stepped)
+        return stepped if same_kernels else adapt(task, stepped, device)
 
     return [step(tiling) for tiling in near.get(kernel, [])]
 
 
-def set_up(task: Task, architecture: str, schedule: Schedule | None = None) -> Setup:
+def set_up(task: Task, device: Device, schedule: Schedule | None = None) -> Setup:
     call, one = task.job.call, _pass(task.job, task.stage)
     reads_saved = any(tensor.saved for tensor in one.op.inputs)
     return Setup(
         task,
-        build(task, architecture, schedule),
-        build(replace(task, stage="training"), architecture) if reads_saved else None,
+        build(task, device, schedule),
+        build(replace(task, stage="training"), device) if reads_saved else None,
         problem_of(call.spec, call.choices, one.op, one.values),
         tuple(one.op.inplace.get(tensor.name, tensor.name) for tensor in one.op.outputs if tensor.name in one.views),
         task.job.fewest_bytes(task.stage),
     )
 
 
-def set_up_small(task: Task, architecture: str, schedule: Schedule) -> tuple[Setup, dict[str, Array]]:
+def set_up_small(task: Task, device: Device, schedule: Schedule) -> tuple[Setup, dict[str, Array]]:
     """The schedule on a case that is small enough for the reference, and that case's inputs."""
     large = _pass(task.job, task.stage)
     blocks: dict[str, int] = {}
-    for launch in large.program(task.target, schedule).plan.launches:
+    for launch in large.program(task.target, schedule, device).plan.launches:
         for index, block in launch.kernel.blocks.items():
             for name in {symbol.name.partition(".")[0] for symbol in find(Symbol, index.extent)}:
                 blocks[name] = max(blocks.get(name, 1), block)
     small = replace(task, job=shrink(task.job, blocks))
     if _pass(small.job, task.stage).variant != large.variant:
-        schedule = adapt(small, schedule)
-    return set_up(small, architecture, schedule), draw_inputs(small.job.call)
+        schedule = adapt(small, schedule, device)
+    return set_up(small, device, schedule), draw_inputs(small.job.call)
 
 
 def judge(task: Task, arrays: Mapping[str, Array], results: Mapping[str, Array]) -> Verdict:

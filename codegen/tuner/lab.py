@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from codegen.reference import Array
+from codegen.runtime.executors.driver import local_card
+from codegen.schedule.device import DEFAULT_CARD, Device
 from codegen.schedule.tiling import Schedule
 from codegen.tuner import building
 from codegen.tuner.building import Built, Setup
@@ -26,13 +28,13 @@ class Lab:
         if "triton" in targets:
             importlib.import_module("triton.compiler")
 
-    def build(self, task: Task, architecture: str, schedule: Schedule) -> Built:
-        return building.build(task, architecture, schedule)
+    def build(self, task: Task, device: Device, schedule: Schedule) -> Built:
+        return building.build(task, device, schedule)
 
-    def identify(self) -> tuple[str, str]:
-        """The card's name and architecture."""
+    def identify(self) -> tuple[str, Device]:
+        """The card's name and its limits. Compile workers see no GPU, so they have to be told."""
         card = self.open_card()
-        return card.name, card.architecture
+        return card.name, DEFAULT_CARD if card.number is None else local_card(card.number)
 
     def limit(self, targets: Sequence[str]) -> float:
         from codegen.tuner.contest import measure_limit

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from codegen.runtime.workers import WorkerError
+from codegen.schedule.device import Device
 from codegen.schedule.tiling import Schedule
 from codegen.schedule.tuned import Entry, Tuned
 from codegen.tuner import building
@@ -38,7 +39,7 @@ class Site:
     station: Station
     lab: Lab
     card: str
-    architecture: str
+    device: Device
     compiling: ThreadPoolExecutor  # candidates queue here, so that a search's other steps need not wait behind them
     log: Path | None
     on_trial: Callable[[Task, float], None]  # gets the best time so far
@@ -57,7 +58,7 @@ class Outcome:
 class Trials:
     def __init__(self, site: Site, task: Task) -> None:
         self._site, self._task, self._best = site, task, math.inf
-        self._setup = self._compute(building.set_up, task, site.architecture)
+        self._setup = self._compute(building.set_up, task, site.device)
         default = self._setup.default
         self.default = default.schedule
         self._built = {default.schedule: default}
@@ -73,7 +74,7 @@ class Trials:
             return Outcome(task, note=f"the default schedule {first[0].status}: {first[0].detail}")
         if earlier := known.schedule(setup.problem, task.target, site.card):
             # Timed even after the deadline, or the default would replace it in the tuned file.
-            first += self.run([self._compute(building.adapt, task, earlier)], math.inf)
+            first += self.run([self._compute(building.adapt, task, earlier, site.device)], math.inf)
         ranked, finished = search(
             self, first, site.station.measure(site.lab.run_seconds, site.lab.shares, setup), deadline
         )
@@ -92,7 +93,8 @@ class Trials:
 
     def neighbours(self, schedule: Schedule, kernel: str) -> list[Schedule]:
         if (schedule, kernel) not in self._neighbours:
-            self._neighbours[schedule, kernel] = self._compute(building.neighbours, self._task, schedule, kernel)
+            near = self._compute(building.neighbours, self._task, schedule, kernel, self._site.device)
+            self._neighbours[schedule, kernel] = near
         return self._neighbours[schedule, kernel]
 
     def run(self, schedules: Sequence[Schedule], deadline: float) -> list[Trial]:
@@ -129,7 +131,7 @@ class Trials:
             site = self._site
             try:
                 built = site.station.compute(
-                    site.lab.compile_seconds, site.lab.build, self._task, site.architecture, schedule
+                    site.lab.compile_seconds, site.lab.build, self._task, site.device, schedule
                 )
             except WorkerError as error:
                 return Trial(schedule, error.status, detail=error.detail)
@@ -173,7 +175,7 @@ class Trials:
         """Agreeing with the default at full size shows neither a fault that they share, nor one small term lost."""
         lab = self._site.lab
         try:
-            small, arrays = self._compute(building.set_up_small, self._task, self._site.architecture, schedule)
+            small, arrays = self._compute(building.set_up_small, self._task, self._site.device, schedule)
             results = self._site.station.measure(lab.run_seconds, lab.run_once, small, arrays)
             verdict = self._compute(building.judge, small.task, arrays, results)
         except WorkerError as error:

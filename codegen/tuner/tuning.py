@@ -12,6 +12,7 @@ from pathlib import Path
 
 from codegen.errors import UnavailableError
 from codegen.runtime.workers import START_SECONDS, ClosedError, WorkerError
+from codegen.schedule.device import Device
 from codegen.schedule.tuned import Tuned, read_tuned, save_tuned
 from codegen.tuner.jobs import Job, Task
 from codegen.tuner.journal import Journal
@@ -62,10 +63,10 @@ def tune(
         lanes: list[Future[None]] = []
         limits: dict[str, Future[float]] = {}
         for station, pool, opened in zip(stations, pools, opening, strict=True):
-            card, architecture = opened.result()
+            card, device = opened.result()
             if card not in limits:
                 limits[card] = threads.submit(station.measure, START_SECONDS, lab.limit, settings.targets[-1:])
-            site = Site(station, lab, card, architecture, pool, settings.log, on_trial)
+            site = Site(station, lab, card, device, pool, settings.log, on_trial)
             lanes += [threads.submit(run.lane, site) for _ in range(_lanes(station))]
         try:
             for lane in lanes:
@@ -83,7 +84,7 @@ def _lanes(station: Station) -> int:
     return math.ceil(station.cores / CORES_PER_LANE)
 
 
-def _open(station: Station, lab: Lab) -> tuple[str, str]:
+def _open(station: Station, lab: Lab) -> tuple[str, Device]:
     try:
         return station.measure(START_SECONDS, lab.identify)
     except WorkerError as error:

@@ -19,6 +19,7 @@ from codegen.frontend import find_spec, read_spec
 from codegen.ir.spec import Workload
 from codegen.runtime.passes import pass_of
 from codegen.runtime.workers import Worker
+from codegen.schedule.device import CARDS, DEFAULT_CARD
 from codegen.schedule.tiling import Schedule, Tiling
 from codegen.schedule.tuned import read_tuned
 from codegen.tuner import building
@@ -27,7 +28,7 @@ from codegen.tuner.jobs import Job, Task
 from codegen.tuner.search import Trial, search
 from codegen.tuner.shrinking import MOST_POINTS, shrink
 from codegen.tuner.stations import LocalStation, local_stations, ray_stations
-from codegen.tuner.trials import Trials
+from codegen.tuner.trials import Outcome, Trials
 from codegen.tuner.tuning import Settings, tune
 
 torch = pytest.importorskip("torch", reason="timing needs PyTorch")
@@ -149,9 +150,24 @@ def test_a_winner_is_still_itself_when_it_is_loaded():
     for name in ("yolo_bce", "layer_norm"):
         job = Job(find_spec(name), next(iter(read_spec(find_spec(name)).workloads.values())))
         for task in (Task(job, target, stage) for target in ("triton", "cuda") for stage in job.stages):
-            default = pass_of(job.call, task.stage).schedule(task.target)
-            near = [each for kernel, _ in default.tilings for each in building.neighbours(task, default, kernel)]
-            assert near and [building.adapt(task, each) for each in near] == near
+            default = pass_of(job.call, task.stage).schedule(task.target, card=DEFAULT_CARD)
+            kernels = dict(default.tilings)
+            near = [each for kernel in kernels for each in building.neighbours(task, default, kernel, DEFAULT_CARD)]
+            assert near and [building.adapt(task, each, DEFAULT_CARD) for each in near] == near
+
+
+def test_the_default_and_the_candidates_fit_the_card_that_times_them(monkeypatch):
+    """The workers that choose tiles see no GPU, and this card has less than half of an H100's shared memory."""
+    card, workload = CARDS["sm_86"], Workload("large", {"B": (8192,), "K": 4096, "N": 4096}, dtype="float16")
+    task = Task(Job(find_spec("linear"), workload, gradients=False), "cuda", "forward")
+    monkeypatch.setattr(Trials, "tune", lambda self, known, deadline: searched.append(self) or Outcome(task))
+    monkeypatch.setattr(ScriptedLab, "identify", lambda self: ("Small card", card))
+    searched, one = [], pass_of(task.job.call, "forward")
+    tune([task.job], [InlineStation()], ScriptedLab(), Settings(("cuda",), 600))
+    (trials,) = searched
+    assert trials.default == one.schedule("cuda", card=card) != one.schedule("cuda", card=DEFAULT_CARD)
+    near = [each for kernel, _ in trials.default.tilings for each in trials.neighbours(trials.default, kernel)]
+    assert near and [one.schedule("cuda", each, card) for each in near] == near
 
 
 @pytest.mark.parametrize("path", sorted(find_spec("softmax").parent.glob("*.yaml")), ids=lambda path: path.stem)
