@@ -1,7 +1,8 @@
 """A trial's work on the GPU: timing a candidate, and holding its result against the default's. It runs in a worker."""
 
-import itertools
+import functools
 import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
@@ -115,15 +116,26 @@ def measure(card: Card, setup: Setup, built: Built, seconds: float, best: float 
 
 
 def shares(card: Card, setup: Setup) -> dict[str, float]:
-    """Of the default's time, by kernel. A kernel may need what earlier ones wrote, so it is timed as what it adds."""
-    staged, sets, ends = setup.default.staged, _bench(card, setup).sets, [0.0]
+    """Each kernel's fraction of the default schedule's time, by its name in the schedule.
+
+    A kernel may need what earlier ones wrote, so its time is what it adds to the launches before it. One that the host
+    launches in a loop is timed at its first launch, which then counts for each.
+    """
+    staged, sets = setup.default.staged, _bench(card, setup).sets
     if len(staged.calls) == 1:
         return {staged.calls[0].source.kernel.cluster: 1.0}
-    for count in range(1, len(staged.calls) + 1):
+
+    @functools.cache
+    def time_of_first(count: int) -> float:
         head = replace(staged, calls=staged.calls[:count], pointers=staged.pointers[:count])
-        ends.append(card.time(_launches(card, setup.task.target, head, sets), ROUGH_SECONDS))
-    spans = zip(staged.calls, itertools.pairwise(ends), strict=True)
-    return {call.source.kernel.cluster: (stop - start) / ends[-1] for call, (start, stop) in spans}
+        return card.time(_launches(card, setup.task.target, head, sets), ROUGH_SECONDS) if count else 0.0
+
+    names = [call.source.name for call in staged.calls]
+    times: dict[str, float] = defaultdict(float)
+    for name, launches in Counter(names).items():
+        at = names.index(name)
+        times[staged.calls[at].source.kernel.cluster] += launches * (time_of_first(at + 1) - time_of_first(at))
+    return {cluster: time / time_of_first(len(names)) for cluster, time in times.items()}
 
 
 def run_once(card: Card, setup: Setup, arrays: Mapping[str, Array]) -> dict[str, Array]:

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import pickle
 import subprocess
 import sys
 import time
@@ -144,6 +145,22 @@ def test_saved_values_and_overwritten_inputs_pass_both_checks(name, sizes, tmp_p
     assert [each.task.stage for each in outcomes] == list(job.stages)
     assert [(each.note, *dict(each.trials)) for each in outcomes] == [("", "ok")] * len(outcomes)
     assert len(read_tuned(job.call.spec).entries) == len(outcomes)
+
+
+def test_a_kernel_that_the_host_repeats_is_timed_once_and_counts_for_every_launch(job, monkeypatch):
+    from codegen.tuner import measuring
+
+    setup = building.set_up(Task(job, "cuda", "forward"), DEFAULT_CARD)
+    staged, timed = setup.default.staged, []
+    (call,), (cluster,) = staged.calls, dict(setup.default.schedule.tilings)
+    step = replace(call, source=replace(call.source, name="step", kernel=replace(call.source.kernel, cluster="step")))
+    looped = replace(staged, calls=(call, *[step] * 99), pointers=staged.pointers * 100)
+    setup = replace(setup, default=replace(setup.default, pickled=pickle.dumps(looped)))
+    # Each launch takes a microsecond.
+    monkeypatch.setattr(measuring, "_launches", lambda card, target, head, sets: [lambda: len(head.calls)])
+    monkeypatch.setattr(cpu_card(), "time", lambda calls, seconds: timed.append(calls[0]()) or timed[-1])
+    assert measuring.shares(cpu_card(), setup) == {cluster: 0.01, "step": 0.99}
+    assert timed == [1, 2, 100]
 
 
 def test_a_winner_is_still_itself_when_it_is_loaded():
