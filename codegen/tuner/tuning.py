@@ -89,6 +89,8 @@ def _open(station: Station, lab: Lab) -> tuple[str, Device]:
         return station.measure(START_SECONDS, lab.identify)
     except WorkerError as error:
         raise UnavailableError(f"cannot open the GPU: {error.detail}") from error
+    except ClosedError as error:
+        raise UnavailableError(f"cannot open the GPU: {error}") from error
 
 
 class _Run:

@@ -16,10 +16,11 @@ import pytest
 from stand_ins import InlineStation, ScriptedLab, cpu_card, tile_of, without_last_tile
 
 from codegen.checker.sizes import work
+from codegen.errors import UnavailableError
 from codegen.frontend import find_spec, read_spec
 from codegen.ir.spec import Workload
 from codegen.runtime.passes import pass_of
-from codegen.runtime.workers import Worker
+from codegen.runtime.workers import ClosedError, Worker
 from codegen.schedule.device import CARDS, DEFAULT_CARD
 from codegen.schedule.tiling import Schedule, Tiling
 from codegen.schedule.tuned import read_tuned
@@ -129,6 +130,15 @@ def test_a_budget_that_ends_before_the_search_keeps_the_earlier_winner(job, monk
     assert run(job, script)[0] == 2048
     monkeypatch.setattr(Trials, "tune", lambda self, known, deadline: tune_task(self, known, time.monotonic()))
     assert run(job, script) == (2048, {512: "ok", 2048: "ok"})
+
+
+def test_a_node_that_is_lost_at_the_start_gives_a_plain_error(job):
+    class LostStation(InlineStation):
+        def measure(self, seconds, function, *arguments):
+            raise ClosedError("a Ray node was lost")
+
+    with pytest.raises(UnavailableError, match="cannot open the GPU: a Ray node was lost"):
+        run(job, {}, [LostStation()])
 
 
 def test_with_no_time_left_nothing_is_recorded(job):
