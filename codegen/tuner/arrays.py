@@ -70,11 +70,18 @@ def agree(found: torch.Tensor, expected: torch.Tensor) -> bool:
 
 
 def relative_error(found: torch.Tensor, expected: torch.Tensor) -> float:
-    """The norm of the difference over that of `expected`, which is first rounded as `found` is. NaN never passes."""
+    """The norm of the difference over that of `expected`, which is first rounded to the dtype of `found`.
+
+    Equal infinities, as of a mask, are left out. Any other infinity, any NaN or a wrong shape gives infinity.
+    """
     if found.shape != expected.shape:
         return math.inf
     wide = torch.float32 if found.itemsize == 1 else torch.promote_types(found.dtype, torch.float32)
     expected = expected.to(found.dtype).to(wide)
     difference = float(torch.linalg.vector_norm(found.to(wide) - expected))
+    if math.isnan(difference):
+        masked = expected.isinf() & (found.to(wide) == expected)
+        expected = expected.masked_fill(masked, 0)
+        difference = float(torch.linalg.vector_norm(found.to(wide).masked_fill(masked, 0) - expected))
     error = difference and difference / (float(torch.linalg.vector_norm(expected)) or 1.0)
     return math.inf if math.isnan(error) else error

@@ -240,6 +240,16 @@ def test_agreement_allows_rounding_and_nothing_more(dtype):
         assert not agree(found, expected) and relative_error(found, expected) > 0.01
 
 
+def test_equal_infinities_are_no_error_and_hide_none():
+    from codegen.tuner.arrays import relative_error
+
+    expected = torch.tensor([3, 4, -math.inf])
+    assert relative_error(expected.clone(), expected) == 0
+    assert relative_error(torch.tensor([3, 5, -math.inf]), expected) == pytest.approx(0.2)
+    for last in (math.inf, math.nan, 0):
+        assert relative_error(torch.tensor([3.0, 4, last]), expected) == math.inf
+
+
 class FakeCuda:
     """As much of `torch.cuda` as timing uses. A kernel takes 5 microseconds, and starting a graph takes 3."""
 
