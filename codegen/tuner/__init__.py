@@ -1,1 +1,12 @@
-"""Timing on a GPU, and the search for faster schedules. Only the processes that touch a GPU import PyTorch."""
+"""Timing on a GPU, and the search for faster schedules. Only the processes that touch a GPU import PyTorch.
+
+A job is one workload of a spec, a task is one pass of a job on one target, and a trial is one schedule of a task.
+
+| Module | Holds |
+| `tuning` | All jobs of a command, within one time budget |
+| `trials`, `search`, `journal` | One task: running its trials, choosing the next ones, and resuming |
+| `stations` | The worker processes of one GPU: one that times, and several that compile |
+| `lab` | The requests to those workers, which `building` and `measuring` serve |
+| `contest` | The benchmark of `codegen bench`, on whole PyTorch functions |
+| `card`, `arrays` | The GPU's clock, and random tensors on the GPU |
+"""

@@ -1,4 +1,4 @@
-"""Random tensors drawn on the device, and comparisons of results that never leave it."""
+"""Random tensors and comparisons of results, both on the GPU, since a workload is too large to copy to the host."""
 
 import math
 from collections.abc import Iterable
@@ -34,12 +34,13 @@ def shaped(flat: torch.Tensor, view: View) -> torch.Tensor:
 
 
 def drawn(call: Call, name: str, view: View, random: torch.Generator) -> torch.Tensor:
-    """Flat memory, filled as the spec's `draw` says."""
+    """Flat memory for the input `name`, with random values from the spec's `draw`, or else normal ones."""
+    if view.dtype in FLOAT8S:  # PyTorch cannot draw these
+        float8: torch.dtype = getattr(torch, view.dtype)
+        return drawn(call, name, view._replace(dtype="float32"), random).to(float8)
     flat, draw = storage(view, str(random.device)), call.spec.draw.get(name)
     arguments = [evaluate(argument, call.symbols) for argument in draw.args] if draw else []
     kind = draw.kind if draw else "normal"
-    if view.dtype in FLOAT8S:  # PyTorch draws none
-        return drawn(call, name, view._replace(dtype="float32"), random).to(flat.dtype)
     if kind == "integers":
         return flat.random_(int(arguments[0]), int(arguments[1]), generator=random)
     if kind == "choice":
@@ -47,15 +48,18 @@ def drawn(call: Call, name: str, view: View, random: torch.Generator) -> torch.T
         return torch.tensor(arguments, dtype=flat.dtype, device=flat.device).index_select(0, picks)
     real = flat if flat.is_floating_point() else torch.empty_like(flat, dtype=torch.float32)
     (real.normal_ if kind == "normal" else real.uniform_)(*arguments, generator=random)
-    return flat if real is flat else flat.copy_(real > 0 if flat.dtype == torch.bool else real.round())
+    if real is not flat:
+        flat.copy_(real > 0 if flat.dtype == torch.bool else real.round())
+    return flat
 
 
 def poison(flat: torch.Tensor) -> None:
-    flat.view(torch.uint8).fill_(0x7F)  # NaN or huge, in every type
+    """Fills it with bytes that are NaN or huge in every dtype, so that an element that no kernel wrote shows."""
+    flat.view(torch.uint8).fill_(0x7F)
 
 
 def agree(found: torch.Tensor, expected: torch.Tensor) -> bool:
-    """Whether every element of two flat results is the same, but for what another order of summation can change."""
+    """Whether two flat results are equal, up to the rounding errors of another order of summation."""
     if torch.equal(found.view(torch.uint8), expected.view(torch.uint8)):
         return True
     if not expected.is_floating_point():

@@ -1,4 +1,4 @@
-"""A trial's work on the CPU: finding neighbours, compiling them, and asking the reference. It runs in workers."""
+"""What the compile workers do: list a schedule's neighbours, compile them, and check results against NumPy."""
 
 import functools
 import hashlib
@@ -29,8 +29,8 @@ class Built:
 
     schedule: Schedule
     kernels: tuple[Resources, ...]
-    text_digest: str
-    pickled: bytes  # a `Staged`, which the process in the middle has no need to unpack
+    text_digest: str  # a hash of the kernels' source
+    pickled: bytes  # a `Staged`; the main process only passes it on to the timing worker
 
     @property
     def staged(self) -> Staged:
@@ -40,7 +40,7 @@ class Built:
 
 @dataclass(frozen=True)
 class Setup:
-    """What is needed to run a task's candidates, and to know their results."""
+    """What all the trials of a task share."""
 
     task: Task
     default: Built
@@ -56,7 +56,7 @@ def _pass(job: Job, stage: str) -> Pass:
 
 
 def build(task: Task, device: Device, schedule: Schedule | None = None) -> Built:
-    """For the default schedule, or a legal one."""
+    """Compiles the task's pass with that schedule, which must be legal for it, or else with the default."""
     one = _pass(task.job, task.stage)
     schedule = schedule or one.schedule(task.target, card=device)
     staged = one.staged(one.program(task.target, schedule, device))
@@ -66,19 +66,22 @@ def build(task: Task, device: Device, schedule: Schedule | None = None) -> Built
         for call, c in zip(staged.calls, compiled, strict=True)
     )
     digest = hashlib.sha256("".join(call.source.text for call in staged.calls).encode()).hexdigest()
-    return Built(schedule, kernels, digest, pickle.dumps(replace(staged, calls=tuple(map(_light, staged.calls)))))
+    calls = tuple(map(_without_body, staged.calls))
+    return Built(schedule, kernels, digest, pickle.dumps(replace(staged, calls=calls)))
 
 
-def _light(call: KernelCall) -> KernelCall:
+def _without_body(call: KernelCall) -> KernelCall:
     """A launch needs the kernel's text and parameters. Unpickling its body would cost the GPU's worker milliseconds."""
     return replace(call, source=replace(call.source, kernel=replace(call.source.kernel, body=())))
 
 
 def adapt(task: Task, schedule: Schedule, device: Device | None = None) -> Schedule:
+    """The schedule, changed where it is not legal for the task or the device."""
     return _pass(task.job, task.stage).schedule(task.target, schedule, device)
 
 
 def neighbours(task: Task, schedule: Schedule, kernel: str, device: Device) -> list[Schedule]:
+    """The schedules that differ from this one by one step in that kernel's tiling."""
     one = _pass(task.job, task.stage)
     near = pipeline.neighbours(one.op, one.variant, one.values, task.target, one.blocks, schedule, device)
 
@@ -92,6 +95,7 @@ def neighbours(task: Task, schedule: Schedule, kernel: str, device: Device) -> l
 
 
 def set_up(task: Task, device: Device, schedule: Schedule | None = None) -> Setup:
+    """`schedule`, if given, takes the place of the default."""
     call, one = task.job.call, _pass(task.job, task.stage)
     reads_saved = any(tensor.saved for tensor in one.op.inputs)
     return Setup(
@@ -118,10 +122,10 @@ def set_up_small(task: Task, device: Device, schedule: Schedule) -> tuple[Setup,
     return set_up(small, device, schedule), draw_inputs(small.job.call)
 
 
-def judge(task: Task, arrays: Mapping[str, Array], results: Mapping[str, Array]) -> Verdict:
+def compare_with_reference(task: Task, arrays: Mapping[str, Array], results: Mapping[str, Array]) -> Verdict:
+    """Checks the `results` that the task's pass gave for the inputs in `arrays`."""
     call = task.job.call
     if task.stage == "backward":
         return expect(call, arrays, "backward", spared_gradients(call.spec)).compare(results)
-    return expect(call, arrays, "forward").compare(
-        {name: results[call.op.inplace.get(name, name)] for name in call.outputs}
-    )
+    outputs = {name: results[call.op.inplace.get(name, name)] for name in call.outputs}
+    return expect(call, arrays, "forward").compare(outputs)

@@ -1,4 +1,4 @@
-"""Device time: calls captured in a CUDA graph, and the median replay."""
+"""Measures time on a GPU: calls are captured in a CUDA graph, and the median time of its replays counts."""
 
 import functools
 import itertools
@@ -13,7 +13,7 @@ from codegen.errors import UnavailableError
 Thunk: TypeAlias = Callable[[], object]
 
 MOST_CALLS = 64  # in one graph
-# For about 2 ms a gigabyte after memory is given back, an H100 streams a sixth slower. This waits twice as long.
+# After memory is freed, an H100 loses a sixth of its bandwidth for about 2 ms a gigabyte. `release` waits twice that.
 _SETTLING_BYTES_PER_SECOND = 250e9
 
 
@@ -74,8 +74,9 @@ class Gpu:
         calls[0]()  # compiling and cuDNN's search must not happen inside the capture
         rounds, graph = 1, self._capture(calls, 1)
         replay = self._replay(graph, 1)
-        # Starting a graph costs a few microseconds, so a short one is made longer.
-        if (longer := min(int(seconds * 1e5 / replay) + 1, MOST_CALLS // len(calls))) > 1:
+        # Starting a graph costs a few microseconds, so a short one repeats its calls, up to a tenth of `seconds`.
+        longer = min(int(seconds * 1e5 / replay) + 1, MOST_CALLS // len(calls))
+        if longer > 1:
             rounds, graph, replay = longer, self._capture(calls, longer), replay * longer
         count = min(max(math.ceil(seconds * 1e6 / replay), 3), 15)
         return self._replay(graph, count) / (rounds * len(calls))
@@ -95,6 +96,7 @@ class Gpu:
         return graph
 
     def _replay(self, graph: Any, count: int) -> float:
+        """The median of `count` replays, in microseconds."""
         graph.replay()  # uploads the graph, and keeps the GPU busy while the host queues the rest
         return max(statistics.median(self._intervals(graph.replay, count)), 0.1)
 

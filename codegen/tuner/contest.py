@@ -1,4 +1,4 @@
-"""Times functions of PyTorch tensors on one workload: ours, a user's or a peer, all in the same way."""
+"""Benchmarks functions of PyTorch tensors: a loaded op, a user's function or another library's, all in one way."""
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -33,18 +33,20 @@ class Times:
 
 
 def tolerance_for(dtypes: Iterable[str]) -> float:
-    """Of a relative error. It allows 16-bit operands beside 16-bit tensors, and never TF32 in place of float32."""
+    """The largest relative error that passes. 16-bit tensors allow 16-bit operands; float32 does not allow TF32."""
     return 1e-2 if any(dtype in SHORT_FLOATS for dtype in dtypes) else 1e-4
 
 
 class Contest:
+    """A benchmark on one workload. It holds the random inputs on which each function is checked and timed."""
+
     def __init__(self, card: Card, job: Job, most_sets: int | None = None) -> None:
-        self._card, self._call = card, job.call
-        call = self._call
+        call = job.call
+        self._card, self._call = card, call
         self._wanted = [name for name in call.op.differentiable if job.gradients and name not in call.spec.frozen]
         random = torch.Generator(card.device).manual_seed(0)
         views = {**call.inputs, **(upstream_views(call) if job.gradients else {})}
-        # A backward may read nothing but the upstream gradients, so the pass that reads less decides.
+        # The pass that reads less needs more sets for a cold cache. A backward may read only the upstream gradients.
         stages = ("forward", "backward") if self._wanted else ("forward",)
         count = max(set_count(job.reads(stage).values()) for stage in stages)
         self._sets = [
@@ -112,8 +114,8 @@ def measure_limit(card: Card, targets: Sequence[str]) -> float:
     add: Function = torch.add
     expected = contest.results(add)
     ours = [codegen.load(path, target=target, emulate=card.number is None) for target in targets]
-    right: list[Function] = [function for function in ours if contest.error(function, expected) == 0]
-    fastest = min(contest.time(function).forward for function in [*right, add])
+    correct: list[Function] = [function for function in ours if contest.error(function, expected) == 0]
+    fastest = min(contest.time(function).forward for function in [*correct, add])
     del contest, expected
     card.release()
     return job.fewest_bytes("forward") / fastest * 1e6

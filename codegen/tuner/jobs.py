@@ -24,6 +24,8 @@ _gradient_of = functools.cache(gradient)
 
 @dataclass(frozen=True)
 class Job:
+    """One workload of a spec."""
+
     path: Path
     workload: Workload = field(hash=False)
     gradients: bool = True  # whether the backward matters, if the op has one
@@ -41,20 +43,20 @@ class Job:
 
     @property
     def stages(self) -> dict[str, Op]:
-        """The passes that differ, by name."""
+        """The passes by name. Where the forward saves nothing, there is no training pass besides it."""
         forward, training, backward = passes(self.call.op)
         stages = {"forward": forward, "training": None if training is forward else training, "backward": backward}
         return {name: op for name, op in stages.items() if op and (self.gradients or name == "forward")}
 
     def reads(self, stage: str) -> dict[str, View]:
-        """The tensors that the mathematics needs, if nothing is saved."""
+        """The inputs that the pass's formula reads. For a backward, as if the forward had saved nothing."""
         op = self._formula(stage)
         read = tensors_read(*expressions_of(op.definitions))
         views = self.call.views(op)
         return {tensor.name: views[tensor.name] for tensor in op.inputs if tensor.name in read}
 
     def fewest_bytes(self, stage: str) -> int:
-        """Each of those is read once, and each result is written once."""
+        """The least memory traffic of the pass: each tensor of `reads` read once, and each result written once."""
         op = self._formula(stage)
         written = [tensor.name for tensor in op.outputs if tensor.name not in spared_gradients(self.call.spec)]
         views = [*self.reads(stage).values(), *(self.call.views(op)[name] for name in written)]

@@ -1,4 +1,4 @@
-"""Trials as JSON lines. An unfinished search keeps its own in the cache, so that the next run goes on from there."""
+"""Trials as JSON lines: for `--log`, and in the compile cache, from where the next run resumes an unfinished search."""
 
 import contextlib
 import hashlib
@@ -29,6 +29,8 @@ def append_trial(path: Path, trial: Trial, about: Mapping[str, Any]) -> None:
 
 
 class Journal:
+    """The trials of the search that `key` identifies, those of earlier runs included."""
+
     def __init__(self, key: object) -> None:
         self._path = cache.folder() / f"trials-{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.jsonl"
         self.trials: dict[Schedule, Trial] = {}

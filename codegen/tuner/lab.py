@@ -1,4 +1,4 @@
-"""All that workers are asked to do. A `Lab` is pickled along with each request, so tests can swap parts of it."""
+"""The requests to the worker processes. A `Lab` is pickled with each one, so a test can override any of them."""
 
 import importlib
 from collections.abc import Callable, Mapping, Sequence
@@ -17,14 +17,14 @@ from codegen.tuner.search import Trial
 
 @dataclass(frozen=True)
 class Lab:
-    """The methods that use the card import PyTorch when they are called, which spares the other processes."""
+    """The methods that use the card import PyTorch only when called, so that the other processes never load it."""
 
     open_card: Callable[[], Card] = gpu
     compile_seconds: float = 20.0  # a candidate that takes longer counts as hung
     run_seconds: float = 20.0
 
     def warm_up(self, targets: Sequence[str]) -> None:
-        """A compiling worker does its imports while the GPU's worker does its own."""
+        """Imports the compiler in a compile worker, while the timing worker is still starting."""
         if "triton" in targets:
             importlib.import_module("triton.compiler")
 
@@ -37,6 +37,7 @@ class Lab:
         return card.name, DEFAULT_CARD if card.number is None else local_card(card.number)
 
     def limit(self, targets: Sequence[str]) -> float:
+        """The card's memory bandwidth, in bytes per second."""
         from codegen.tuner.contest import measure_limit
 
         return measure_limit(self.open_card(), targets)

@@ -1,7 +1,6 @@
-"""A trial's work on the GPU: timing a candidate, and holding its result against the default's. It runs in a worker."""
+"""What the timing worker does: time a candidate on the GPU, and compare its results with the default schedule's."""
 
 import functools
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -21,7 +20,7 @@ from codegen.tuner.card import Card, Thunk
 from codegen.tuner.jobs import Task
 from codegen.tuner.search import Trial
 
-Arrays: TypeAlias = dict[str, torch.Tensor]  # flat
+Arrays: TypeAlias = dict[str, torch.Tensor]  # the flat memory of each tensor of a pass
 
 ROUGH_SECONDS = 0.0005
 HOST_MICROSECONDS = 200  # more than the host adds to a single launch
@@ -29,7 +28,7 @@ SLOW_MICROSECONDS = 2000  # from here on a warm cache makes no difference, and o
 
 
 def _launches(card: Card, target: str, staged: Staged, sets: Sequence[Arrays]) -> list[Thunk]:
-    """One for each set. They keep the workspace alive."""
+    """For each set of arrays, a function that launches the pass on it. They share one workspace, and keep it alive."""
     run = staged.load(target, card.number)
     workspace = {name: storage(view, card.device) for name, view in staged.workspace.items()}
     for flat in workspace.values():
@@ -42,8 +41,8 @@ def _launches(card: Card, target: str, staged: Staged, sets: Sequence[Arrays]) -
     return [on(arrays | workspace) for arrays in sets]
 
 
-def _fill(card: Card, setup: Setup, count: int, make_input: Callable[[str, View], torch.Tensor]) -> list[Arrays]:
-    """Sets of all that the task's pass reads and writes, the saved values included."""
+def _allocate(card: Card, setup: Setup, count: int, make_input: Callable[[str, View], torch.Tensor]) -> list[Arrays]:
+    """`count` sets of the pass's tensors. For a backward, the training pass runs on each to fill the saved values."""
     call, passes = setup.task.job.call, [built.staged for built in (setup.training, setup.default) if built]
     views = {name: view for staged in passes for name, view in staged.views.items() if name not in staged.workspace}
     inputs = {*call.inputs, *(f"d_{name}" for name in call.outputs)}
@@ -51,8 +50,9 @@ def _fill(card: Card, setup: Setup, count: int, make_input: Callable[[str, View]
         {name: make_input(name, view) if name in inputs else storage(view, card.device) for name, view in views.items()}
         for _ in range(count)
     ]
-    for launch in _launches(card, setup.task.target, passes[0], sets) if setup.training else ():
-        launch()
+    if setup.training:
+        for launch in _launches(card, setup.task.target, passes[0], sets):
+            launch()
     return sets
 
 
@@ -63,7 +63,7 @@ class _Bench:
         self._card, self._target, job = card, setup.task.target, setup.task.job
         random = torch.Generator(card.device).manual_seed(0)
         count = set_count(job.reads(setup.task.stage).values())
-        self.sets = _fill(card, setup, count, lambda name, view: drawn(job.call, name, view, random))
+        self.sets = _allocate(card, setup, count, lambda name, view: drawn(job.call, name, view, random))
         self._results = {name: self.sets[0][name] for name in setup.results}
         self._before = {name: flat.clone() for name, flat in self._results.items() if name in job.call.inputs}
         self._run_afresh(setup.default.staged)
@@ -71,8 +71,12 @@ class _Bench:
         self.bytes = sum(flat.nbytes for each in (*self.sets, self._before, self._expected) for flat in each.values())
 
     def _run_afresh(self, staged: Staged) -> None:
+        """Runs on the first set, after restoring the inputs that get overwritten and poisoning the other results."""
         for name, flat in self._results.items():
-            flat.copy_(self._before[name]) if name in self._before else poison(flat)
+            if name in self._before:
+                flat.copy_(self._before[name])
+            else:
+                poison(flat)
         _launches(self._card, self._target, staged, self.sets[:1])[0]()
 
     def wrong_results(self, staged: Staged) -> list[str]:
@@ -84,6 +88,7 @@ _benches: dict[Task, _Bench] = {}  # the least recently used first
 
 
 def _bench(card: Card, setup: Setup) -> _Bench:
+    """The task's arrays. Before new ones are made, old ones go until the rest take a third of the card at most."""
     bench = _benches.pop(setup.task, None)
     while not bench and sum(each.bytes for each in _benches.values()) > card.memory // 3:
         del _benches[next(iter(_benches))]
@@ -92,11 +97,15 @@ def _bench(card: Card, setup: Setup) -> _Bench:
 
 
 def forget(task: Task) -> None:
+    """Frees the task's arrays."""
     _benches.pop(task, None)
 
 
-def measure(card: Card, setup: Setup, built: Built, seconds: float, best: float = math.inf) -> Trial:
-    """A candidate that beats `best` is checked. One that is far behind gets a single, rough timing."""
+def measure(card: Card, setup: Setup, built: Built, seconds: float, best: float) -> Trial:
+    """Times a candidate for about `seconds`, or only roughly if it is far slower than `best`, the best time so far.
+
+    If it is faster than that, its results are checked too.
+    """
     bench, staged = _bench(card, setup), built.staged
     try:
         launches = _launches(card, setup.task.target, staged, bench.sets)
@@ -139,7 +148,7 @@ def shares(card: Card, setup: Setup) -> dict[str, float]:
 
 
 def run_once(card: Card, setup: Setup, arrays: Mapping[str, Array]) -> dict[str, Array]:
-    """The results of the setup's own schedule on these inputs."""
+    """Runs `setup.default` on these NumPy inputs, and gives its results as NumPy arrays."""
 
     def upload(name: str, view: View) -> torch.Tensor:
         flat = storage(view, card.device)
@@ -148,7 +157,7 @@ def run_once(card: Card, setup: Setup, arrays: Mapping[str, Array]) -> dict[str,
         flat[places.flatten()] = values.to(card.device)
         return flat
 
-    (tensors,), staged = _fill(card, setup, 1, upload), setup.default.staged
+    (tensors,), staged = _allocate(card, setup, 1, upload), setup.default.staged
     for name in set(setup.results) - set(arrays):
         poison(tensors[name])
     _launches(card, setup.task.target, staged, [tensors])[0]()

@@ -10,14 +10,14 @@ from typing import Protocol
 from codegen.schedule.tiling import Schedule
 
 NOISE = 0.01  # a smaller gain is no reason to move
-PLATEAU = 0.04  # from this near to the best, a second look around may pay
-BATCH = 8
-LEAST_SHARE = 0.03  # of a pass's time; for a kernel that took less, or that a step has added
+PLATEAU = 0.04  # a schedule this little slower than the best may still have a faster neighbour
+BATCH = 8  # neighbours that are compiled and timed together
+LEAST_SHARE = 0.03  # each kernel counts for at least this much of a pass's time, as does one that a step adds
 
 
 @dataclass(frozen=True)
 class Resources:
-    """Of one compiled kernel."""
+    """What one compiled kernel takes of the card."""
 
     kernel: str
     programs: int
@@ -40,7 +40,7 @@ class Space(Protocol):
     def neighbours(self, schedule: Schedule, kernel: str) -> list[Schedule]: ...
 
     def run(self, schedules: Sequence[Schedule], deadline: float) -> list[Trial]:
-        """Leaves out those that there was no time for."""
+        """Compiles and times the schedules. Those that the deadline cut off get no trial."""
         ...
 
 
@@ -49,8 +49,9 @@ def search(
 ) -> tuple[list[Trial], bool]:
     """All trials, the fastest first, and whether the search came to its end before the deadline.
 
-    A pass's time is the sum of its kernels' times, so each is improved on its own, the slowest first, and for as
-    long as its share of that sum. Kernels that ran out of time, or that a step has added, get a second turn.
+    It starts from the fastest of `first`. A pass's time is the sum of its kernels' times, so each kernel is improved on
+    its own, the slowest first, and gets search time in proportion to its entry in `shares`. Kernels that ran out of
+    time, or that a step has added, get a second turn.
     """
     seen = {trial.schedule: trial for trial in first}
     best = min(first, key=_time)
@@ -63,17 +64,22 @@ def search(
             now, share = time.monotonic(), weights[kernel] / sum(weights.values())
             del weights[kernel]
             best, ended = _climb(space, kernel, best, seen, now + (deadline - now) * share)
-            finished |= {kernel} if ended else set()
+            if ended:
+                finished.add(kernel)
     return sorted(seen.values(), key=_time), finished >= dict(best.schedule.tilings).keys()
 
 
 def _climb(space: Space, kernel: str, best: Trial, seen: dict[Schedule, Trial], deadline: float) -> tuple[Trial, bool]:
-    """Moves as soon as a batch of neighbours holds a gain. At a summit, it looks around the runner-up too."""
+    """Hill climbing on one kernel's tiling. Gives the best trial, and whether it ended before the deadline.
+
+    It moves as soon as a batch of neighbours holds a gain. At a local optimum, it makes one detour: it also tries the
+    neighbours of the runner-up, if that is within `PLATEAU`.
+    """
     centre, detoured = best, False
     around: list[Trial] = []
     while time.monotonic() < deadline:
         near = space.neighbours(centre.schedule, kernel)
-        # Mixed, so that a short search tries every kind of step; seeded, so that a resumed one retraces its path.
+        # Shuffled, so that a short search tries every kind of step; seeded, so that a resumed one retraces its path.
         untried = [each for each in random.Random(0).sample(near, len(near)) if each not in seen]
         if untried:
             trials = space.run(untried[:BATCH], deadline)

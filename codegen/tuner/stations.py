@@ -1,4 +1,4 @@
-"""Where trials run. A station is one GPU and the cores that compile for it, here or on a Ray cluster."""
+"""Worker pools, here or on a Ray cluster. A station is one GPU's timing worker, and the workers that compile for it."""
 
 import functools
 import os
@@ -18,7 +18,10 @@ RESERVE_SECONDS = 5  # Ray grants a free GPU at once, so one that takes longer i
 
 
 class Station(Protocol):
-    """Calls block, may come from many threads, and raise WorkerError. Both kinds of worker share a compile cache."""
+    """Runs `function(*arguments)` in a worker, for `seconds` at most. All its workers share one compile cache.
+
+    Calls block, may come from many threads, and raise WorkerError.
+    """
 
     cores: int
 
@@ -38,13 +41,13 @@ class LocalStation:
         """`gpu` is as in CUDA_VISIBLE_DEVICES. `open_card` runs whenever the GPU's worker starts."""
         self.cores = cores
         self._timer = Worker({"CUDA_VISIBLE_DEVICES": gpu}, open_card, fragile=True)
-        # Compilers yield to the process that feeds the GPU.
-        alone = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-        self._compilers = [Worker(alone, functools.partial(os.nice, 5)) for _ in range(cores)]
+        # Compilers get no GPU, one thread each, and a lower priority than the process that feeds the GPU.
+        environment = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        self._compilers = [Worker(environment, functools.partial(os.nice, 5)) for _ in range(cores)]
         self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
         for worker in self._compilers:
             self._idle.put(worker)
-        self._first_come = ThreadPoolExecutor(cores)
+        self._first_come = ThreadPoolExecutor(cores)  # its queue serves the callers in the order that they came
 
     def compute(self, seconds: float, function: Callable[..., T], *arguments: object) -> T:
         def run() -> T:
@@ -64,7 +67,7 @@ class LocalStation:
             worker.close()
 
 
-def _compilers(cores: int) -> int:
+def _compiler_count(cores: int) -> int:
     """One core feeds the GPU, which cannot keep up with more than a few dozen compilers."""
     return min(max(cores - 1, 1), 31)
 
@@ -76,12 +79,12 @@ def visible_gpus(count: int) -> list[str]:
 
 @contextmanager
 def local_stations(gpus: Sequence[str], open_card: Callable[[], object]) -> Iterator[list[Station]]:
-    cores = _compilers(usable_cores() // len(gpus))
+    cores = _compiler_count(usable_cores() // len(gpus))
     with ExitStack() as stack:
         yield [stack.enter_context(closing(LocalStation(gpu, cores, open_card))) for gpu in gpus]
 
 
-class _Resident:
+class _RayActor:
     """A local station inside a Ray actor, which holds one of the cluster's GPUs."""
 
     def __init__(self, cores: int, open_card: Callable[[], object]) -> None:
@@ -97,9 +100,9 @@ class _Resident:
 class RayStation:
     def __init__(self, ray: Any, reservation: Any, cores: int, open_card: Callable[[], object]) -> None:
         self.cores, self._ray = cores, ray
-        there = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(reservation)
-        resident = ray.remote(num_gpus=1, num_cpus=0, max_concurrency=256, scheduling_strategy=there)(_Resident)
-        self._actor = resident.remote(cores, open_card)
+        strategy = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(reservation)
+        actor = ray.remote(num_gpus=1, num_cpus=0, max_concurrency=256, scheduling_strategy=strategy)(_RayActor)
+        self._actor = actor.remote(cores, open_card)
 
     def compute(self, seconds: float, function: Callable[..., T], *arguments: object) -> T:
         return self._run("compute", seconds, function, *arguments)
@@ -137,7 +140,7 @@ def ray_stations(address: str, open_card: Callable[[], object]) -> Iterator[list
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU")]
         if not nodes:
             raise UnavailableError(f"the Ray cluster at {address} has no GPU")
-        cores = _compilers(min(int(node.get("CPU", 1) // node["GPU"]) for node in nodes))
+        cores = _compiler_count(min(int(node.get("CPU", 1) // node["GPU"]) for node in nodes))
         stations: list[Station] = []
         for _ in range(int(sum(node["GPU"] for node in nodes))):
             reservation = ray.util.placement_group([{"GPU": 1}])

@@ -1,4 +1,4 @@
-"""Tunes one task: runs its search on a station, and picks a winner that neither noise nor a wrong result can be."""
+"""Tunes one task: runs its search, times the fastest candidates again, and checks the winner against NumPy."""
 
 import contextlib
 import math
@@ -34,11 +34,11 @@ REGISTERS_PER_PROGRAM = 65536
 
 @dataclass(frozen=True)
 class Site:
-    """A station with a known card."""
+    """Where trials run and whom they report to: a station whose card has been identified."""
 
     station: Station
     lab: Lab
-    card: str
+    card: str  # its name, as in the tuned file
     device: Device
     compiling: ThreadPoolExecutor  # candidates queue here, so that a search's other steps need not wait behind them
     log: Path | None
@@ -47,6 +47,8 @@ class Site:
 
 @dataclass(frozen=True)
 class Outcome:
+    """The result of tuning one task."""
+
     task: Task
     entry: Entry | None = None
     fewest_bytes: int = 0
@@ -56,6 +58,8 @@ class Outcome:
 
 
 class Trials:
+    """Compiles, times and records the candidates of one task. It is the `Space` that `search` walks."""
+
     def __init__(self, site: Site, task: Task) -> None:
         self._site, self._task, self._best = site, task, math.inf
         self._setup = self._compute(building.set_up, task, site.device)
@@ -68,21 +72,19 @@ class Trials:
     def tune(self, known: Tuned, deadline: float) -> Outcome:
         """The search starts from the default, or from the nearest known schedule if that is faster."""
         site, task, setup = self._site, self._task, self._setup
-        first = self.run([setup.default.schedule], math.inf)
+        first = self.run([self.default], math.inf)
         if first[0].status != "ok":
             self.journal.remove()
             return Outcome(task, note=f"the default schedule {first[0].status}: {first[0].detail}")
         if earlier := known.schedule(setup.problem, task.target, site.card):
             # Timed even after the deadline, or the default would replace it in the tuned file.
             first += self.run([self._compute(building.adapt, task, earlier, site.device)], math.inf)
-        ranked, finished = search(
-            self, first, site.station.measure(site.lab.run_seconds, site.lab.shares, setup), deadline
-        )
+        ranked, finished = search(self, first, self._on_gpu(site.lab.shares, setup), deadline)
         outcome = Outcome(task, None, setup.fewest_bytes, tuple(Counter(t.status for t in ranked).items()), finished)
         finalists = self._time_again(ranked)
-        site.station.measure(site.lab.run_seconds, site.lab.forget, task)
+        self._on_gpu(site.lab.forget, task)
         for trial in finalists:
-            status, detail = self._ask_reference(trial.schedule)
+            status, detail = self._check_against_reference(trial.schedule)
             if status != "failed":
                 times = trial.microseconds, finalists[-1].microseconds
                 entry = Entry(site.card, task.target, setup.problem, trial.schedule, *times)
@@ -113,18 +115,21 @@ class Trials:
         return [done[each] for each in schedules if each in done]
 
     def in_turns(self, schedules: Sequence[Schedule], rounds: int) -> list[Trial]:
-        """The mean time of each that compiles, once and in the order given. Every result is checked."""
+        """Times the schedules in turns, `rounds` times each, and checks every result.
+
+        Gives a trial with the mean time for each distinct schedule that compiles, in the order given.
+        """
         with ThreadPoolExecutor(len(schedules)) as threads:
             built = list(threads.map(lambda each: self._build(each, math.inf), dict.fromkeys(schedules)))
-        field = [each for each in built if isinstance(each, Built)]
-        timings = [[self._measure(each, FINAL_SECONDS, math.inf) for each in field] for _ in range(rounds)]
+        compiled = [each for each in built if isinstance(each, Built)]
+        timings = [[self._measure(each, FINAL_SECONDS, math.inf) for each in compiled] for _ in range(rounds)]
         return [
             replace(trials[0], microseconds=statistics.fmean(trial.microseconds for trial in trials))
             for trials in zip(*timings, strict=True)
         ]
 
     def _build(self, schedule: Schedule, deadline: float) -> Built | Trial | None:
-        """A trial if it ends here, and None if its turn came too late."""
+        """Gives a trial instead if the schedule fails to compile or is pruned, and None if the deadline has passed."""
         if schedule not in self._built:
             if time.monotonic() >= deadline:
                 return None
@@ -135,15 +140,14 @@ class Trials:
                 )
             except WorkerError as error:
                 return Trial(schedule, error.status, detail=error.detail)
-            if reason := hopeless(built.kernels, self._setup.default.kernels):
+            if reason := _reason_to_prune(built.kernels, self._setup.default.kernels):
                 return Trial(schedule, "pruned", kernels=built.kernels, detail=reason)
             self._built[schedule] = built
         return self._built[schedule]
 
     def _measure(self, built: Built, seconds: float, best: float) -> Trial:
-        lab = self._site.lab
         try:
-            return self._site.station.measure(lab.run_seconds, lab.measure, self._setup, built, seconds, best)
+            return self._on_gpu(self._site.lab.measure, self._setup, built, seconds, best)
         except WorkerError as error:
             return Trial(built.schedule, error.status, kernels=built.kernels, detail=error.detail)
 
@@ -154,16 +158,20 @@ class Trials:
         if self._site.log:
             about = {
                 **task.job.description,
-                **{"target": task.target, "stage": task.stage, "card": self._site.card},
-                **{"variant": setup.problem.variant, "sizes": dict(setup.problem.sizes)},
-                **{"fewest_bytes": setup.fewest_bytes, "default": trial.schedule == setup.default.schedule},
+                "target": task.target,
+                "stage": task.stage,
+                "card": self._site.card,
+                "variant": setup.problem.variant,
+                "sizes": dict(setup.problem.sizes),
+                "fewest_bytes": setup.fewest_bytes,
+                "default": trial.schedule == self.default,
             }
             append_trial(self._site.log, trial, about)
         self._site.on_trial(task, self._best)
 
     def _time_again(self, ranked: Sequence[Trial]) -> list[Trial]:
         """The leaders that clearly beat the default when timed in turns with it, fastest first; then the default."""
-        default = self.journal.trials[self._setup.default.schedule]
+        default = self.journal.trials[self.default]
         bar = min(ranked[0].microseconds * (1 + PLATEAU), default.microseconds * (1 - NOISE))
         leaders = [trial.schedule for trial in ranked[:FINALISTS] if trial.microseconds < bar]
         again = self.in_turns([default.schedule, *leaders], FINAL_ROUNDS if leaders else 1)
@@ -171,13 +179,15 @@ class Trials:
         ahead = [trial for trial in again[1:] if trial.microseconds < default.microseconds * (1 - NOISE)]
         return [*sorted(ahead, key=lambda trial: trial.microseconds), default]
 
-    def _ask_reference(self, schedule: Schedule) -> tuple[str, str]:
-        """Agreeing with the default at full size shows neither a fault that they share, nor one small term lost."""
-        lab = self._site.lab
+    def _check_against_reference(self, schedule: Schedule) -> tuple[str, str]:
+        """The status and detail of a comparison with NumPy, on a shrunken workload.
+
+        The comparison with the default at full size misses a fault that both have, and a term lost from a long sum.
+        """
         try:
             small, arrays = self._compute(building.set_up_small, self._task, self._site.device, schedule)
-            results = self._site.station.measure(lab.run_seconds, lab.run_once, small, arrays)
-            verdict = self._compute(building.judge, small.task, arrays, results)
+            results = self._on_gpu(self._site.lab.run_once, small, arrays)
+            verdict = self._compute(building.compare_with_reference, small.task, arrays, results)
         except WorkerError as error:
             return "failed", f"its check against the reference {error}"
         return verdict.status, verdict.detail
@@ -185,9 +195,12 @@ class Trials:
     def _compute(self, function: Callable[..., T], *arguments: object) -> T:
         return self._site.station.compute(STEP_SECONDS, function, *arguments)
 
+    def _on_gpu(self, function: Callable[..., T], *arguments: object) -> T:
+        return self._site.station.measure(self._site.lab.run_seconds, function, *arguments)
 
-def hopeless(kernels: Sequence[Resources], default: Sequence[Resources]) -> str:
-    """Why a candidate is not worth timing, or nothing."""
+
+def _reason_to_prune(kernels: Sequence[Resources], default: Sequence[Resources]) -> str:
+    """Why a candidate is not worth timing, or the empty string."""
     allowed = {kernel.kernel: kernel.spilled_bytes for kernel in default}
     for kernel in kernels:
         if kernel.spilled_bytes > max(allowed.get(kernel.kernel, 0), HARMLESS_SPILL):

@@ -13,7 +13,7 @@ from pathlib import Path
 from codegen.errors import UnavailableError
 from codegen.runtime.workers import START_SECONDS, ClosedError, WorkerError
 from codegen.schedule.device import Device
-from codegen.schedule.tuned import Tuned, read_tuned, save_tuned
+from codegen.schedule.tuned import read_tuned, save_tuned
 from codegen.tuner.jobs import Job, Task
 from codegen.tuner.journal import Journal
 from codegen.tuner.lab import Lab
@@ -34,8 +34,10 @@ class Settings:
 
 @dataclass(frozen=True)
 class Tuning:
+    """The result of `tune`."""
+
     outcomes: list[Outcome]
-    limits: dict[str, float]  # bytes per second, by card
+    limits: dict[str, float]  # each card's memory bandwidth, in bytes per second
 
 
 def tasks_of(job: Job, targets: Sequence[str]) -> list[Task]:
@@ -94,20 +96,23 @@ def _open(station: Station, lab: Lab) -> tuple[str, Device]:
 
 
 class _Run:
+    """The queue of jobs that all lanes take from, and the outcomes so far."""
+
     def __init__(
         self, jobs: Sequence[Job], stations: Sequence[Station], settings: Settings, report: Callable[[Outcome], None]
     ) -> None:
         budget = settings.budget or SECONDS_PER_JOB * math.ceil(len(jobs) / len(stations))
-        self._end, self._targets, self._report = time.monotonic() + budget, settings.targets, report
+        self._end = time.monotonic() + budget
+        self._targets, self._report = settings.targets, report
         self._waiting, self._lock = deque(jobs), threading.Lock()
-        self._known: dict[Path, Tuned] = {
-            path: read_tuned(job.call.spec) for path, job in {j.path: j for j in jobs}.items()
-        }
+        specs = {job.path: job.call.spec for job in jobs}
+        self._known = {path: read_tuned(spec) for path, spec in specs.items()}
         self.lanes = sum(map(_lanes, stations))
         self.outcomes: dict[Task, Outcome] = {}
         self.finished: list[Journal] = []  # kept until the whole run ends, so that a second run skips their trials
 
     def lane(self, site: Site) -> None:
+        """Tunes one job after another until none is left. A job's tasks run side by side."""
         for job, deadline in self._turns():
             tasks = tasks_of(job, self._targets)
             with ThreadPoolExecutor(len(tasks)) as threads:
@@ -116,7 +121,7 @@ class _Run:
                     self._report(outcome)
 
     def _turns(self) -> Iterator[tuple[Job, float]]:
-        """Each job gets an even share of the time that is left, so what one does not use goes to the later ones."""
+        """The next job and its deadline. Each gets an even share of the time that is still left."""
         while True:
             with self._lock:
                 if not self._waiting:
