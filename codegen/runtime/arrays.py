@@ -167,3 +167,8 @@ def _describe(kind: Kind, device: int | None) -> str:
 
 def views_of(arrays: Mapping[str, Any]) -> dict[str, View]:
     return {name: kind_of(name, array).view(name, array) for name, array in arrays.items()}
+
+
+def metadata_of(arrays: Mapping[str, Any]) -> dict[str, View]:
+    """The views with only the alignment left of each address, so that a binding serves other arrays too."""
+    return {name: view._replace(address=view.address % 16) for name, view in views_of(arrays).items()}

@@ -9,7 +9,7 @@ from codegen.host.call import choices_of
 from codegen.ir.op import Op
 from codegen.ir.spec import Setting
 from codegen.ir.walk import allow_deep_recursion
-from codegen.runtime.arrays import forms_of, place_of, views_of
+from codegen.runtime.arrays import forms_of, metadata_of, place_of
 from codegen.runtime.planner import Planner
 from codegen.runtime.prepared import Prepared, bind_backward, bind_forward
 from codegen.schedule.tuned import Tuned
@@ -39,7 +39,7 @@ class Family:
     def _prepare(self, op: Op, given: Mapping[str, Any], settings: Mapping[str, Setting], wanted: Wanted) -> Prepared:
         kind, device = place_of(given)
         planner = self.planner if op is self.root(given, settings) else self._planner_of(op, wanted)
-        views = {name: view._replace(address=view.address % 16) for name, view in views_of(given).items()}
+        views = metadata_of(given)
         if wanted is None:
             return Prepared(planner, bind_forward(planner, views, settings), kind, device)
         return Prepared(planner, bind_backward(planner, views, settings, wanted, with_outputs=False), kind, device)

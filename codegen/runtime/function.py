@@ -19,7 +19,7 @@ from codegen.host.reach import device_params
 from codegen.ir.spec import Source, Spec
 from codegen.ir.walk import allow_deep_recursion
 from codegen.pipeline import BACKENDS
-from codegen.runtime.arrays import TORCH, first_kind, forms_of, kind_of, place_of, views_of
+from codegen.runtime.arrays import TORCH, first_kind, forms_of, kind_of, metadata_of, place_of
 from codegen.runtime.planner import Planner
 from codegen.runtime.prepared import Bound, Prepared, bind_backward, bind_forward, copy_name
 from codegen.schedule.tuned import Tuned, read_tuned
@@ -185,7 +185,7 @@ class Function:
         key = (layout, *[value for name, value in settings.items() if name not in floats])
         if (earlier := self._bound.get(key)) and (bound := earlier.with_floats(floats)):
             return bound
-        views = {name: view._replace(address=view.address % 16) for name, view in views_of(given).items()}
+        views = metadata_of(given)
         if backward is None:
             bound = bind_forward(self._planner, views, settings)
         else:

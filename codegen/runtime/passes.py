@@ -165,16 +165,14 @@ class Staged:
         return run
 
 
-def pass_of(
-    call: Call, stage: str, given: Mapping[str, View] | None = None, absent: Collection[str] = (), derived: bool = False
-) -> Pass:
+def pass_of(call: Call, stage: str, given: Mapping[str, View] | None = None, absent: Collection[str] = ()) -> Pass:
     """`stage` is forward, training or backward; `given` and `absent` are as for `Call.views`."""
-    op: Op | None = getattr(passes(call.op, derived), stage)
+    op: Op | None = getattr(passes(call.op), stage)
     if op is None:
         raise CallError(f"{call.spec.name} has no gradients, since its spec has no `backward` for this call")
-    expected = call.views(op, absent=absent)
-    for name, view in (given or {}).items():
+    given, expected = given or {}, call.views(op, absent=absent)
+    for name, view in given.items():
         if name in expected and (view.shape, view.dtype) != (expected[name].shape, expected[name].dtype):
             wanted = f"{expected[name].dtype} of shape {expected[name].shape}"
             raise CallError(f"{name} is {view.dtype} of shape {view.shape}, but must be {wanted}")
-    return Pass(call, stage, op, {name: (given or {}).get(name, view) for name, view in expected.items()})
+    return Pass(call, stage, op, {name: given.get(name, view) for name, view in expected.items()})

@@ -9,18 +9,7 @@ from codegen.runtime.executors.interface import Argument, Compiled, Executor, Ke
 from codegen.runtime.executors.shaders import ShaderExecutor
 from codegen.schedule.targets import TARGETS
 
-__all__ = [
-    "Argument",
-    "Compiled",
-    "Executor",
-    "KernelCall",
-    "KernelFault",
-    "Launcher",
-    "Memory",
-    "compile_for",
-    "executor",
-    "support",
-]
+__all__ = ["Argument", "KernelCall", "KernelFault", "Launcher", "Memory", "compile_for", "executor", "support"]
 
 _COMPILERS = {"triton": triton_compiler, "cuda": cuda_compiler}
 _EMULATORS: dict[str, Callable[[], Executor]] = {"triton": triton_emulator.Emulator, "cuda": cuda_emulator.Emulator}
@@ -37,7 +26,7 @@ def executor(target: str, device: int | None) -> Executor:
     if device is None:
         return _EMULATORS[target]()
     compiler = _COMPILERS[target]
-    compiler.version()
+    compiler.version()  # raises if the compiler is not installed
     return driver.GpuExecutor(device, target, compiler.signature, compiler.compile_kernel)
 
 

@@ -23,8 +23,8 @@ from typing import TypeVar
 Value = TypeVar("Value")
 
 MOST_BYTES = 2**30
-# The folder may be one that the user keeps other things in.
-_OURS = re.compile(r"(trials-)?[0-9a-f]{32}\.(entry|jsonl|pickle|py|so|emulation)")
+# Only these are ever removed, since the user may keep other things in the folder. The tuner writes the trials.
+_OURS = re.compile(r"[0-9a-f]{32}\.entry|trials-[0-9a-f]{32}\.jsonl")
 _OUR_DRAFTS = re.compile(r"unfinished-[0-9a-f]{32}-\w+")
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 from codegen.backends.source import KernelSource
-from codegen.ir.dtypes import ITEM_SIZES
+from codegen.host.views import View, byte_range
 from codegen.tiles.kernel import Pointer, Scalar, Var
 
 
@@ -25,11 +25,7 @@ class Memory:
     @staticmethod
     def of(dtype: str, shape: Sequence[int], strides: Sequence[int]) -> "Memory":
         """Of a tensor whose strides count elements."""
-        if 0 in shape:
-            return Memory(dtype)
-        reaches = [(size - 1) * stride * ITEM_SIZES[dtype] for size, stride in zip(shape, strides, strict=True)]
-        before, after = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
-        return Memory(dtype, before, after + ITEM_SIZES[dtype])
+        return Memory(dtype, *byte_range(View(tuple(shape), tuple(strides), dtype)))
 
 
 Argument: TypeAlias = Memory | bool | int | float | str | tuple[int, ...]  # a string names a dtype

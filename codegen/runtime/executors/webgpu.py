@@ -53,12 +53,9 @@ def device(*, software: bool, timed: bool = False) -> "Device":
     """Unless `software` is asked for, the best adapter that there is, which may be the software one too."""
     with contextlib.suppress(ImportError):  # Triton and Mesa each bring an LLVM; Triton crashes if it is second
         importlib.import_module("triton")
+    wgpu = import_wgpu()
     try:
-        adapter = import_wgpu().gpu.request_adapter_sync(
-            power_preference="high-performance", force_fallback_adapter=software
-        )
-    except UnavailableError:
-        raise
+        adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance", force_fallback_adapter=software)
     except RuntimeError as error:
         raise UnavailableError(_NO_ADAPTER.format("software " * software)) from error
     return Device(adapter, timed)
