@@ -35,14 +35,14 @@ class NumpyKind:
         return array.copy(order="K")
 
     def form(self, array: Any) -> tuple[Any, ...]:
-        """All that a prepared call assumes of the array, but for its alignment."""
+        """The array's part of the key under which a call is cached. `forms_of` adds its alignment."""
         return type(array), array.shape, array.strides, array.dtype, self.device(array)
 
     def allow_atomics(self, what: str) -> None:
-        pass
+        """Only PyTorch has a deterministic mode that forbids them."""
 
     def allocator(self, view: View, device: int | None) -> Callable[[], Any]:
-        """For a view that is dense in some order."""
+        """A function that makes a new array with the view's strides, which must be dense in some order of the axes."""
         order = sorted(range(len(view.shape)), key=lambda axis: -view.strides[axis])
         dense = functools.partial(self._allocate, [view.shape[axis] for axis in order], numpy_dtype(view.dtype), device)
         axes = [order.index(axis) for axis in sorted(order)]
@@ -108,7 +108,7 @@ NUMPY, CUPY, TORCH = NumpyKind(), CupyKind(), TorchKind()
 
 
 def gpu_number(device: Any) -> int | None:
-    """Of a `torch.device`."""
+    """The index of a CUDA `torch.device`, or None for the CPU."""
     if device.type not in ("cpu", "cuda"):
         raise CallError(f"tensors must be on the CPU or a CUDA device, not on {device}")
     return int(device.index) if device.type == "cuda" else None
@@ -140,13 +140,13 @@ def first_kind(arrays: Mapping[str, Any]) -> Kind:
 
 
 def forms_of(arrays: Mapping[str, Any]) -> tuple[list[int], list[object]]:
-    """The arrays' addresses, and what a prepared call assumes of them. Only preparing checks that they fit together."""
+    """The arrays' addresses, and their cache key. It runs at every call, so checks are left to a cache miss."""
     kind = first_kind(arrays)
     try:
         addresses = [*map(kind.address, arrays.values())]
         return addresses, [*map(kind.form, arrays.values()), *[address % 16 for address in addresses]]
     except (AttributeError, RuntimeError, TypeError, ValueError):
-        place_of(arrays)  # these name the array that is at fault
+        place_of(arrays)  # one of these two raises a CallError that names the array
         views_of(arrays)
         raise
 

@@ -17,7 +17,9 @@ from codegen.schedule.tuned import Tuned
 Wanted = tuple[str, ...] | None  # the inputs whose gradients are made, or None for the forward
 
 
-class Family:
+class DerivedOps:
+    """Caches a planner for each op that is derived from one loaded op, and the prepared calls of them all."""
+
     def __init__(self, planner: Planner) -> None:
         self.planner = planner
         self._planners: Cache[Planner] = Cache(256)
@@ -29,7 +31,7 @@ class Family:
         return self.planner.spec.op(choices_of(self.planner.spec, settings, dtypes))
 
     def run(self, op: Op, given: Mapping[str, Any], settings: Mapping[str, Setting], wanted: Wanted) -> dict[str, Any]:
-        """The outputs, or each `d_<input>`."""
+        """Runs the forward of `op` for its outputs, or with `wanted` its backward for each `d_<input>`."""
         addresses, forms = forms_of(given)
         if (prepared := self._prepared.get(key := (op, wanted, repr(settings), *given, *forms))) is None:
             prepared = self._prepared.keep(key, self._prepare(op, given, settings, wanted))
@@ -45,7 +47,7 @@ class Family:
         return Prepared(planner, bind_backward(planner, views, settings, wanted, with_outputs=False), kind, device)
 
     def _planner_of(self, op: Op, wanted: Wanted) -> Planner:
-        """Tuned and pinned tiles are for the loaded op's own kernels."""
+        """A derived op gets default tiles, since tuned results and the spec's `blocks` are for other kernels."""
         if (planner := self._planners.get((op, wanted))) is None:
             only = replace(op, differentiable=wanted or ())
             spec = replace(self.planner.spec, choices={}, op=lambda choices: only, blocks={})

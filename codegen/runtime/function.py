@@ -55,7 +55,7 @@ def loads(
 
 
 class Function:
-    """Takes the inputs by position or by name, and the params by name."""
+    """A loaded op. A call takes the inputs by position or by name, and the params by name."""
 
     def __init__(self, planner: Planner) -> None:
         self.spec, self._planner, op = planner.spec, planner, planner.spec.op({})
@@ -100,7 +100,7 @@ class Function:
         return self._forward(given, named)
 
     def _all_inputs(self, arrays: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
-        """Takes the other inputs out of `named`."""
+        """Every input in order, with None for an absent one. Those that came by name are removed from `named`."""
         if len(arrays) > len(self._inputs):
             takes = f"{self.spec.name} takes only {', '.join(self._inputs) or 'params'} by position"
             raise CallError(f"{takes}, but got {len(arrays)} values; params go by name")
@@ -137,7 +137,7 @@ class Function:
         return self._packed(results), gradients
 
     def _forward(self, given: dict[str, Any], params: Mapping[str, Any]) -> Any:
-        """For NumPy and CuPy arrays."""
+        """The call on NumPy or CuPy arrays."""
         prepared, addresses = self._prepare(given, params, None)
         for name in self._inplace.values():
             if not getattr(given[name].flags, "writeable", True):
@@ -153,7 +153,7 @@ class Function:
     def _prepare(
         self, given: dict[str, Any], params: Mapping[str, Any], backward: _Backward | None
     ) -> tuple[Prepared, list[int]]:
-        """Also gives the arrays' addresses."""
+        """The prepared call, from the cache if there has been one like it, and the addresses to call it with."""
         for name in params:
             if hasattr(params[name], "shape"):
                 given, params = self._with_array_params(given, params)
@@ -169,7 +169,7 @@ class Function:
     def _with_array_params(
         self, given: dict[str, Any], params: Mapping[str, Any]
     ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Those on the CPU become numbers. The others join the arrays, and leave a number that nothing reads."""
+        """Turns params that are CPU arrays into numbers. Those on a GPU move to `given`, and leave an unused 0."""
         settings: dict[str, Any] = settle(self.spec, params, self._on_device)
         settings |= {name: value.item() for name, value in settings.items() if getattr(value, "is_cpu", False)}
         held = {name: value for name, value in settings.items() if hasattr(value, "shape")}
@@ -179,7 +179,7 @@ class Function:
     def _bind(
         self, given: dict[str, Any], params: Mapping[str, Any], backward: _Backward | None, layout: object
     ) -> Bound:
-        """A float param, such as a learning rate, may be new at every call. That alone seldom needs a new binding."""
+        """Reuses a binding that differs only in float params, since a learning rate may be new at every call."""
         settings = settle(self.spec, params)
         floats = {name: value for name, value in settings.items() if isinstance(value, float)}
         key = (layout, *[value for name, value in settings.items() if name not in floats])
@@ -195,7 +195,7 @@ class Function:
 
 
 def _present(names: Sequence[str], arrays: Sequence[Any]) -> dict[str, Any]:
-    """NumPy makes scalars of its arrays without axes, so those count as arrays."""
+    """The arrays that are not None, by name. NumPy gives scalars for results without axes, so those count as arrays."""
     pairs = zip(names, arrays, strict=True)
     return {
         name: np.asarray(each) if isinstance(each, np.generic) else each for name, each in pairs if each is not None

@@ -36,6 +36,8 @@ _DTYPES = {facts.named_dtype(name).name: name for name in (*DTYPES, "any")}
 
 @dataclass(frozen=True, eq=False)
 class Pass:
+    """The forward, training or backward pass of a call, with the layout of each of its tensors."""
+
     call: Call
     stage: str  # forward, training or backward
     op: Op
@@ -60,11 +62,11 @@ class Pass:
         return {name: self.views[name] for name in names if name in self.views}
 
     def schedule(self, target: str, tuned: Schedule | None = None, card: Device | None = None) -> Schedule:
-        """The default schedule, or the tuned one made legal for this call. The card is by default the first here."""
+        """The default schedule, or `tuned` made legal for this call. `card` is by default this machine's first GPU."""
         return choose_schedule(self.op, self.variant, self.values, target, self.blocks, tuned, card or local_card())
 
     def program(self, target: str, schedule: Schedule | None = None, card: Device | None = None) -> Program:
-        """For the call's own variant. The same variant and schedule give the same object."""
+        """The kernels and host plan, specialised for this call. The same variant and schedule give the same object."""
         schedule, prefix = schedule or self.schedule(target, card=card), f"{self.op.name}_{self.stage}"
         program = _compile(self.op, self.variant, schedule, target, prefix)
         if self.variant.narrow and not self.meets_guards(program):  # some position outgrows 32 bits
@@ -74,21 +76,21 @@ class Pass:
         return program
 
     def late_program(self, target: str) -> Program:
-        """That of a generated file, which takes any call."""
+        """The kernels and host plan as a generated file has them, which serve any call."""
         return _compile_late(self.call.op, self.op, target, tuple(self.blocks.items()), f"{self.op.name}_{self.stage}")
 
     def meets_guards(self, program: Program) -> bool:
         return all(host_value(guard, self.values) for guard in program.plan.guards)
 
     def staged(self, program: Program, card: Device | None = None) -> Staged:
-        """Any program of this pass whose guards hold: one of the above, a route's, or one with its text changed."""
+        """Evaluates the host plan for this call. Any program of this pass will do, if its guards hold."""
         assert self.meets_guards(program), f"the call does not meet the guards {program.plan.guards}"
         values = self.values | _DTYPES | {facts.REAL.name: self.variant.real}
         if any(kernel.is_late for kernel in program.sources):
             values |= late_values(self.call, self.op, self.views, values, card or local_card())
         views = {name: view for name, view in self.views.items() if name not in self.op.inplace}
         workspace: dict[str, View] = {}
-        owners = dict(self.op.inplace)
+        owners = dict(self.op.inplace)  # for a name without memory of its own, the tensor whose memory it uses
         calls, pointers = [], []
 
         def argument(parameter: Pointer | Scalar) -> Argument:
@@ -116,7 +118,9 @@ class Pass:
                         for each in body:
                             take(each)
                 case Launch(kernel, count) if (programs := host_value(count, values)) > 0:
-                    source = _settled(program.sources[kernel], values) if kernel.is_late else program.sources[kernel]
+                    source = program.sources[kernel]
+                    if kernel.is_late:
+                        source = _with_launch_options(source, values)
                     calls.append(KernelCall(source, programs, tuple(map(argument, kernel.parameters))))
                     pointers.append(
                         tuple(owners.get(p.name, p.name) for p in kernel.parameters if isinstance(p, Pointer))
@@ -127,7 +131,8 @@ class Pass:
         return Staged(views | workspace, workspace, tuple(calls), tuple(pointers))
 
 
-def _settled(source: KernelSource, values: Mapping[str, Any]) -> KernelSource:
+def _with_launch_options(source: KernelSource, values: Mapping[str, Any]) -> KernelSource:
+    """A generated file's kernel has expressions for its threads, warps and stages. This evaluates them."""
     options = {name: host_value(lift(value), values) for name, value in source.options.items()}
     return replace(source, threads=host_value(lift(source.threads), values), options=options)
 
@@ -141,7 +146,7 @@ def _compile_late(
 
 @dataclass(frozen=True, eq=False)
 class Staged:
-    """A pass with every number worked out. `executors.compile_for(target, staged.calls)` compiles it ahead."""
+    """A pass as a list of launches that lack only addresses. `compile_for(target, staged.calls)` compiles it ahead."""
 
     views: Mapping[str, View]  # inputs, results and workspace; an output that overwrites an input is that input
     workspace: Mapping[str, View]
@@ -149,7 +154,10 @@ class Staged:
     pointers: tuple[tuple[str, ...], ...]  # for each call, the views behind its pointer parameters
 
     def load(self, target: str, device: int | None, order: Sequence[str] | None = None) -> Run:
-        """On that GPU, or emulated for None. The addresses come in the order of these names, or of `views`."""
+        """A function that runs the pass on that GPU, or emulated for None.
+
+        It takes the tensors' addresses in `order`, which is by default that of `views`.
+        """
         slots = {name: slot for slot, name in enumerate(order or self.views)}
         launchers = executor(target, device).prepare(self.calls) if self.calls else []
         # A tensor that is absent is never touched, so any address serves.

@@ -29,7 +29,7 @@ from codegen.runtime.arrays import CUPY, Kind, numpy_dtype
 from codegen.runtime.executors import driver, support
 from codegen.runtime.executors.interface import OutOfResources
 from codegen.runtime.passes import Pass, Run, pass_of
-from codegen.runtime.tensor_params import Preceded, reading_params
+from codegen.runtime.tensor_params import PassWithParams, with_device_params
 from codegen.schedule.cluster import Cluster
 from codegen.schedule.device import DEFAULT_CARD, Device
 from codegen.schedule.fusion import fuse
@@ -51,6 +51,8 @@ class Runnable(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Planner:
+    """A spec, with the options that it was loaded with."""
+
     spec: Spec
     target: str | None
     emulate: bool
@@ -64,20 +66,23 @@ class Planner:
     def find(
         self, stage: str, given: Mapping[str, View], settings: Mapping[str, Setting], wanted: Collection[str]
     ) -> tuple[Pass, dict[str, View]]:
-        """The pass, and those of its results that are not given. Only gradients that are given or wanted are made."""
+        """Checks a call, and gives its pass and the results that have yet to be allocated.
+
+        A backward makes only the gradients, named `d_<input>`, that are in `given` or in `wanted`.
+        """
         names = [tensor.name for tensor in self.spec.op({}).inputs]
         call = bind_settled(self.spec, {name: given[name] for name in names if name in given}, settings)
         backward = passes(call.op).backward if stage == "backward" else None
         absent = [name for name in backward.tensors if name not in given and name not in wanted] if backward else []
         found = pass_of(call, stage, given, absent)
         if held := {param.name: given[param.name] for param in self.spec.params if param.name in given}:
-            found = reading_params(found, held)
+            found = with_device_params(found, held)
         return found, {name: view for name, view in found.results.items() if name not in given}
 
     @allow_deep_recursion
     def runnable(self, found: Pass, order: Sequence[str], kind: Kind, device: int | None) -> Runnable:
-        """`order` names the given arrays and the results."""
-        if not isinstance(found, Preceded):
+        """Compiles and loads the pass. `order` names the given arrays and the results, as their addresses will come."""
+        if not isinstance(found, PassWithParams):
             return self._runnable(found, order, kind, device)
         parts = found.before.results
         first = self._runnable(found.before, [*order, *parts], kind, device).run
@@ -101,13 +106,13 @@ class Planner:
         if device is not None and (self.emulate or is_shader or self.target == "numpy"):
             how = "emulate=True" if self.emulate else f"the {self.target} target"
             raise CallError(f"{how} needs arrays on the CPU, but these are on GPU {device}")
-        key = (found.op, kind, device, *_what_programs_depend_on(found).items())
+        key = (found.op, kind, device, *_program_key(found).items())
         card = driver.local_card(device or 0) if device is not None or self.emulate else DEFAULT_CARD
         chosen = self._programs.get(key)
-        # The key leaves out some params, and the length of a range may hang on one.
-        target, program = (
-            chosen if chosen and found.meets_guards(chosen[1]) else self._choose(found, kind, device, card)
-        )
+        # The key leaves out the values of some params, which a program's guards may test.
+        if not chosen or not found.meets_guards(chosen[1]):
+            chosen = self._choose(found, kind, device, card)
+        target, program = chosen
         while True:
             staged = found.staged(program)
             try:
@@ -124,12 +129,14 @@ class Planner:
 
     @allow_deep_recursion
     def _choose(self, found: Pass, kind: Kind, device: int | None, card: Device) -> tuple[str, Program]:
+        """The target and the program for a pass, by the tuned results where there are any."""
         fixed = self.target
         if not fixed and device is not None and seeks_saved_values(found.call.op):
-            fixed = "cuda" if kind is CUPY or _can_run("cuda") else "triton"  # two math libraries differ in last bits
+            # The backward must compute the same bits as the forward, and the two targets' math libraries differ.
+            fixed = "cuda" if kind is CUPY or _can_run("cuda") else "triton"
         target, tuned = fixed or _likely_faster(found, kind, device, card), None
         if self.tuned.entries and device is not None:
-            plain = found.plain if isinstance(found, Preceded) else found
+            plain = found.plain if isinstance(found, PassWithParams) else found
             problem = problem_of(self.spec, found.call.choices, plain.op, plain.values)
             faster = self.tuned.faster_target(problem, card.name)
             if faster and not fixed and _can_run(faster):
@@ -138,8 +145,12 @@ class Planner:
         return target, found.program(target, found.schedule(target, tuned, card), card)
 
 
-def _what_programs_depend_on(found: Pass) -> dict[str, Any]:
-    """A float param or a seed may change at every step of a training run. Of a seed, only its width can matter."""
+def _program_key(found: Pass) -> dict[str, Any]:
+    """The values that the choice of a program depends on.
+
+    A float param or a seed may change at every step of a training run. So floats are left out, and an integer param
+    that shapes nothing counts only by its sign and its number of bits.
+    """
     values = {name: value for name, value in found.values.items() if not isinstance(value, float)}
     free = _outside_shapes(found.op).intersection(found.call.params, values)
     return values | {name: (values[name] < 0, (abs(values[name]) - 1).bit_length()) for name in free}
@@ -164,14 +175,14 @@ def _likely_faster(found: Pass, kind: Kind, device: int | None, card: Device) ->
     fused, tilings = fuse(found.op, found.variant, schedule.fusion), dict(schedule.tilings)
     memory = Memory(found.op, found.variant, fused.buffers)
 
-    def turns_tiles(cluster: Cluster) -> bool:
+    def suits_triton(cluster: Cluster) -> bool:
         if cluster.recurrence:
             return bool(dict(tilings[cluster.name].blocks)[cluster.recurrence.axis.name] > 1)
         if cluster.factors:
             return card.has_triton_products
         return cluster.sort is not None or (not cluster.rows and profile(cluster, memory).crossing is not None)
 
-    return "triton" if any(map(turns_tiles, fused.clusters)) and _can_run("triton") else "cuda"
+    return "triton" if any(map(suits_triton, fused.clusters)) and _can_run("triton") else "cuda"
 
 
 @functools.cache
@@ -185,7 +196,7 @@ _whole_gradient = functools.lru_cache(maxsize=256)(gradient)
 @allow_deep_recursion
 def _run_with_numpy(found: Pass, order: Sequence[str], addresses: Sequence[int], stream: int) -> None:
     arrays = {n: _array_at(at, found.views[n]) for n, at in zip(order, addresses, strict=True) if n in found.views}
-    # Saved values are rounded, and would equal none of the float64 ones that a gradient compares them with.
+    # The backward computes all again, since rounded saved values would not equal the float64 ones that it compares.
     op = _whole_gradient(found.call.op) if found.stage == "backward" else found.op
     inputs = {tensor.name: arrays[tensor.name] for tensor in op.inputs if tensor.name in arrays}
     for name, value in run_op(op, inputs, found.values, found.views, str(found.variant.real)).items():
@@ -197,6 +208,7 @@ def _run_with_numpy(found: Pass, order: Sequence[str], addresses: Sequence[int],
 
 
 def _array_at(address: int, view: View) -> Any:
+    """A NumPy array over host memory that another array owns."""
     start, stop = byte_range(view)
     if start == stop:
         return np.empty(view.shape, numpy_dtype(view.dtype))

@@ -16,13 +16,13 @@ from codegen.pipeline import passes
 from codegen.runtime.arrays import Kind
 from codegen.runtime.passes import Pass, Run, pass_of
 from codegen.runtime.planner import Planner
-from codegen.runtime.tensor_params import Preceded
+from codegen.runtime.tensor_params import PassWithParams
 
 _ALIGNMENT = 256  # bytes, as of an allocation on a GPU
 
 
 def copy_name(name: str) -> str:
-    """Of the copy that a forward overwrites, where the backward needs the original."""
+    """The name for a copy of an input. An explicit backward lets its forward overwrite that, and not the input."""
     return f"copy of {name}"
 
 
@@ -34,17 +34,17 @@ class Stage(NamedTuple):
 
 @dataclass(frozen=True)
 class Bound:
-    """The passes of a call, and who owns their tensors. What is neither given nor allocated is scratch."""
+    """A checked call and its passes. Each tensor is given by the caller, allocated as an array, or else scratch."""
 
     given: tuple[str, ...]
     stages: tuple[Stage, ...]
     allocated: Mapping[str, View]
     zeroed: tuple[str, ...] = ()  # the upstream gradients that are missing
     gradients: tuple[str, ...] = ()  # the inputs whose gradient is made
-    check: Callable[[Sequence[int]], None] | None = None
+    check: Callable[[Sequence[int]], None] | None = None  # refuses addresses at which an overwritten input overlaps
 
     def with_floats(self, floats: Mapping[str, float]) -> Bound | None:
-        """For other values of the float params, unless a size or a requirement depends on one."""
+        """The same call with other float params, or None if a size or a requirement depends on one."""
         if any(not host_symbols(stage.found.op).isdisjoint(floats) for stage in self.stages):
             return None
         stages = [stage._replace(found=_with_floats(stage.found, floats)) for stage in self.stages]
@@ -52,7 +52,7 @@ class Bound:
 
 
 def _with_floats(old: Pass, floats: Mapping[str, float]) -> Pass:
-    new = replace(old, before=_with_floats(old.before, floats)) if isinstance(old, Preceded) else replace(old)
+    new = replace(old, before=_with_floats(old.before, floats)) if isinstance(old, PassWithParams) else replace(old)
     vars(new)["values"] = {**old.values, **floats}  # fills the cached property
     return new
 
@@ -70,7 +70,10 @@ def bind_backward(
     wrt: Sequence[str] | None,
     with_outputs: bool,
 ) -> Bound:
-    """`views` are of the inputs, params on the device, upstream gradients, and a copy of each overwritten input."""
+    """An explicit backward: the training pass, if saved values or the outputs are needed, and then the backward pass.
+
+    `views` are of the inputs, params on the device, upstream gradients, and a copy of each overwritten input.
+    """
     declared = planner.spec.op({})
     inputs = {tensor.name: views[tensor.name] for tensor in declared.inputs if tensor.name in views}
     upstream_names = [f"d_{tensor.name}" for tensor in declared.outputs]
@@ -109,30 +112,35 @@ class Prepared:
     def __init__(self, planner: Planner, bound: Bound, kind: Kind, device: int | None) -> None:
         self.bound, self._kind, self._device = bound, kind, device
         self._allocators = [kind.allocator(view, device) for view in bound.allocated.values()]
-        self._offsets: list[int] = []
-        self._runs: list[tuple[Run, list[int]]] = []
-        self._atomic: list[str] = []
+        self._offsets: list[int] = []  # of each tensor in the scratch memory
+        self._runs: list[tuple[Run, list[int]]] = []  # each pass, with the slots of its tensors
+        self._atomic: list[str] = []  # descriptions of the passes that use atomics
+        # A slot is a position in a call's list of addresses: the given arrays, the allocated ones, then the scratch.
         slots = {name: slot for slot, name in enumerate([*bound.given, *bound.allocated])}
-        owned, kept, most = len(slots), 0, 0
+        array_count, saved_end, scratch_bytes = len(slots), 0, 0
 
         def place(view: View, offset: int) -> tuple[int, int]:
-            """Its slot, and the offset after it."""
+            """Puts a tensor into the scratch memory at `offset`. Gives its slot, and the next free offset."""
             self._offsets.append(offset)
-            return owned + len(self._offsets) - 1, offset + -(-byte_range(view)[1] // _ALIGNMENT) * _ALIGNMENT
+            padded = (byte_range(view)[1] + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
+            return array_count + len(self._offsets) - 1, offset + padded
 
         for found, order, copied in bound.stages:
             workspace, run, atomic = planner.runnable(found, order, kind, device)
             for name in order:
                 if name not in slots:
-                    slots[name], kept = place(found.views[name], kept)
-            taken, end = [slots[copy_name(name) if name in copied else name] for name in order], kept
+                    slots[name], saved_end = place(found.views[name], saved_end)
+            taken = [slots[copy_name(name) if name in copied else name] for name in order]
+            end = saved_end
             for view in workspace.values():  # the next stage uses this memory again
                 slot, end = place(view, end)
                 taken.append(slot)
-            most = max(most, end)
+            scratch_bytes = max(scratch_bytes, end)
             self._runs.append((run, taken))
-            self._atomic += [f"the {found.stage} pass of {planner.spec.name}"] * atomic
-        self._scratch = kind.allocator(View((max(most, 1),), (1,), "uint8"), device) if self._offsets else None
+            if atomic:
+                self._atomic.append(f"the {found.stage} pass of {planner.spec.name}")
+        scratch = View((max(scratch_bytes, 1),), (1,), "uint8")
+        self._scratch = kind.allocator(scratch, device) if self._offsets else None
 
     def __call__(self, addresses: list[int]) -> dict[str, Any]:
         """Takes the addresses of the given arrays, and gives the allocated ones."""

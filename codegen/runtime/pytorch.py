@@ -1,4 +1,4 @@
-"""A planner behind the PyTorch glue."""
+"""A loaded op on PyTorch tensors: the glue that generated files carry too, with a fast path and with transforms."""
 
 import functools
 import hashlib
@@ -35,7 +35,7 @@ from codegen.host.views import View
 from codegen.ir.walk import allow_deep_recursion
 from codegen.runtime import transforms
 from codegen.runtime.arrays import TORCH, gpu_number
-from codegen.runtime.derived import Family
+from codegen.runtime.derived import DerivedOps
 from codegen.runtime.planner import Planner
 
 _PLAIN_PARAMS = frozenset([bool, int, float, str, tuple, list, type(None)])
@@ -46,6 +46,8 @@ _in_transform = torch._C._are_functorch_transforms_active
 
 
 class _TorchPlanner:
+    """A `Planner` with the interface that `torch_glue` asks for."""
+
     def __init__(self, planner: Planner, on_device: Names) -> None:
         self.planner, self.on_device = planner, on_device
 
@@ -74,8 +76,8 @@ def allocator(view: View, device: torch.device) -> Callable[[], torch.Tensor]:
     return functools.partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device)
 
 
-class _Quick(TorchOp):
-    """The same calls at less cost to the host. A generated file has to be short, and keep to public names."""
+class _FastPath(TorchOp):
+    """The eager calls of `TorchOp` with less host overhead, through private PyTorch APIs that a file must not use."""
 
     allocator = staticmethod(allocator)  # type: ignore[assignment]
 
@@ -100,7 +102,7 @@ class _Quick(TorchOp):
         return self.collect(tensors, apply(self.run, tensors, params))
 
     def run(self, stage: str, names: Names, tensors: Tensors, params: Params, wanted: Names = ()) -> Results:
-        """No fake mode is on when this is called, since `is_eager` sees every mode."""
+        """Unlike `TorchOp.run`, it need not look for fake tensors, since `is_eager` is false in any dispatch mode."""
         key: list[Any] = [stage, names, wanted, repr(params) if params else ""]
         present = []
         try:
@@ -127,11 +129,11 @@ class _Quick(TorchOp):
 
 
 class _Transformable(TorchOp):
-    """Hands what is more than a call and its gradient to `transforms`. The other parts reach it through `super`."""
+    """Sends forward mode, `torch.func` and higher derivatives to `transforms`. It has to be the last of the mixins."""
 
     def __init__(self, build: str, planner: _TorchPlanner, *arguments: Any, **named: Any) -> None:
         super().__init__(build, planner, *arguments, **named)
-        self.family = Family(planner.planner)
+        self.ops = DerivedOps(planner.planner)
 
     def apply(self, run: Run, tensors: Tensors, params: Params) -> Sequence[Any]:
         if (_in_transform() or forward_ad._current_level >= 0) and _is_transformed(tensors):
@@ -145,12 +147,12 @@ class _Transformable(TorchOp):
 
     def step(self, run: Run, params: Params, given: dict[str, torch.Tensor]) -> transforms.Step:
         if _is_traced(run):
-            raise RuntimeError(f"while it is traced, {self.family.planner.spec.name} {transforms.ONLY_GRADIENTS}")
+            raise RuntimeError(f"while it is traced, {self.ops.planner.spec.name} {transforms.ONLY_GRADIENTS}")
         settings = {**self.settle(params), **({FLOAT_OUTPUTS: "float32"} if _is_widened(run) else {})}
-        return transforms.Step(self.family, self.family.root(given, settings), settings, given)
+        return transforms.Step(self.ops, self.ops.root(given, settings), settings, given)
 
     def recorded_backward(self, ctx: Any, tensors: Tensors) -> Tensors:
-        """The backward as a step, which can be differentiated and mapped."""
+        """Runs the backward as a `transforms.Step`, so that it can itself be differentiated and mapped."""
         if _is_compiling():  # a break in the graph, so that the compiler itself is not traced
             return torch.compiler.disable(self.recorded_backward)(ctx, tensors)  # type: ignore[no-any-return, no-untyped-call]
         run, params, names, needed = ctx.body.args
@@ -177,7 +179,7 @@ class _Node(Node):
 
 
 def _is_widened(run: Run) -> bool:
-    """`Autocast` wraps a run whose outputs it makes float32."""
+    """Whether autocast makes the outputs float32. `Autocast.apply` then wraps the run in a `partial`."""
     return isinstance(run, functools.partial)
 
 
@@ -203,7 +205,7 @@ def _refuse_transformed(name: str, param: object) -> None:
 
 @functools.cache
 def _compiler_version() -> str:
-    """Of the sources, since a checkout changes while its version number stays."""
+    """A hash of this package's sources, since a checkout changes while its version number stays."""
     sources = sorted(Path(torch_glue.__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
@@ -213,6 +215,6 @@ def torch_op(planner: Planner, on_device: Names) -> TorchOp:
     spec = planner.spec
     names, arguments = torch_parts(spec)
     build = repr((_compiler_version(), spec.params, spec.blocks, planner.target, planner.emulate, planner.tuned))
-    # It takes every choice's gradient to know that no pass has atomics, and the check is free for one that has none.
-    glue = mixed(_Quick, *[getattr(torch_glue, name) for name in names], Atomics, _Transformable)
+    # `Atomics` is always mixed in. It costs a pass without atomics nothing, and ruling them out takes every gradient.
+    glue = mixed(_FastPath, *[getattr(torch_glue, name) for name in names], Atomics, _Transformable)
     return glue(hashlib.sha256(build.encode()).hexdigest()[:12], _TorchPlanner(planner, on_device), **arguments)

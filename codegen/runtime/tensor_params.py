@@ -1,7 +1,7 @@
-"""Float params that lie on the device.
+"""Float params that are passed as tensors on a GPU.
 
-The host works out the parts of a formula that are made of params, in float64. Here a kernel of one thread does that
-first, and the pass reads each part as an input without axes.
+A part is a subexpression of params alone, such as `1 - beta ** step`. For numbers the host evaluates it, in float64.
+For tensors a kernel of one thread does that first, and the pass reads each part as an input without axes.
 """
 
 import functools
@@ -21,14 +21,15 @@ from codegen.runtime.passes import Pass
 
 
 @dataclass(frozen=True, eq=False)
-class Preceded(Pass):
-    """A pass that reads what `before` makes of the params."""
+class PassWithParams(Pass):
+    """A pass that reads the parts, which the pass `before` computes from the params."""
 
     before: Pass
     plain: Pass  # the same call with numbers for params, as it was tuned
 
 
-def reading_params(found: Pass, params: Mapping[str, View]) -> Pass:
+def with_device_params(found: Pass, params: Mapping[str, View]) -> Pass:
+    """The pass, rewritten to take these params from tensors."""
     for name, view in params.items():
         if view.dtype not in FAMILIES["float"]:
             raise CallError(f"{name} is {view.dtype}, but must be {' or '.join(FAMILIES['float'])}")
@@ -38,7 +39,7 @@ def reading_params(found: Pass, params: Mapping[str, View]) -> Pass:
         return found
     parts = {tensor.name: View((), (), tensor.dtype) for tensor in before.outputs}
     first = Pass(found.call, "params", before, {**params, **parts})
-    return Preceded(found.call, found.stage, op, {**parts, **found.views}, first, found)
+    return PassWithParams(found.call, found.stage, op, {**parts, **found.views}, first, found)
 
 
 @functools.lru_cache(maxsize=256)

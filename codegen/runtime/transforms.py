@@ -25,7 +25,7 @@ from codegen.errors import CallError
 from codegen.host.torch_glue import Names, Params, by_name
 from codegen.ir.op import Op
 from codegen.ir.walk import allow_deep_recursion
-from codegen.runtime.derived import Family, Wanted
+from codegen.runtime.derived import DerivedOps, Wanted
 
 Named = dict[str, torch.Tensor]
 
@@ -36,9 +36,12 @@ _varying_with = functools.lru_cache(maxsize=1024)(allow_deep_recursion(varying_w
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """It takes the inputs, the params that are on the device, and for a backward each `d_<output>` that is used."""
+    """The forward of `op`, or with `wanted` its backward.
 
-    family: Family
+    `given` holds the inputs, the params that are on the device, and for a backward each `d_<output>` that is used.
+    """
+
+    ops: DerivedOps
     op: Op
     settings: Params
     given: Named
@@ -53,16 +56,16 @@ class Step:
         """The outputs, or the gradients by their inputs' names."""
         if not self.results:
             return {}
-        found = _Node.apply(replace(self, given={}), _Order(tuple(self.given)), *self.given.values())  # type: ignore[no-untyped-call]
+        found = _Node.apply(replace(self, given={}), _TensorNames(tuple(self.given)), *self.given.values())  # type: ignore[no-untyped-call]
         return dict(zip(self.results, found, strict=True))
 
     def pulled_back(self, upstream: Named, needed: Collection[str]) -> Named:
-        """The gradients of the needed tensors among those given, from those of the results."""
+        """The vector-Jacobian product: from the gradients of the results, those of the `needed` tensors in `given`."""
         if not upstream:
             return {}
         if self.wanted is None:
             given = self.given | {f"d_{name}": each for name, each in upstream.items()}
-            return replace(self, given=given, wanted=self._listed(needed, upstream)).run()
+            return replace(self, given=given, wanted=self._differentiable(needed, upstream)).run()
         forward, gradients = self._split()
         moved, names = forward._tangent(upstream)
         found = moved.pulled_back(
@@ -74,14 +77,14 @@ class Step:
         return found
 
     def with_gradients(self, upstream: Named, known: Named) -> Named:
-        """A forward's gradients that are computed already, as the results of its backward."""
+        """Records `known`, gradients that are computed already, in autograd's graph as this forward's backward."""
         given = self.given | {f"d_{name}": each for name, each in upstream.items()}
         return replace(self, given=given, wanted=tuple(known), known=known).run()
 
     def pushed_forward(self, tangents: Named) -> Named:
-        """The tangents of the results, from those of some of the given tensors."""
+        """The Jacobian-vector product: from the tangents of some of the given tensors, those of the results."""
         if self.wanted is None:
-            moved, names = self._tangent({x: tangents[x] for x in self._listed(tangents, self.results)})
+            moved, names = self._tangent({x: tangents[x] for x in self._differentiable(tangents, self.results)})
             outputs = moved.run()
             return {y: outputs[names[y]] for y in self.results if y in names}
         forward, gradients = self._split()
@@ -92,17 +95,22 @@ class Step:
             return {x: first[x] + second[x] for x in first} if first and second else first or second
 
     def _curvature(self, gradients: Named, moving: Named, wanted: Names) -> Named:
-        """How a forward's gradients move with its inputs."""
+        """The Hessian-vector product: the tangents of this forward's `wanted` gradients.
+
+        `gradients` are the upstream gradients, which stay fixed, and `moving` the tangents of the inputs.
+        """
         if not (self.op.written_backward or self.op.written_calls):  # then the second derivatives are symmetric
-            moved, names = self._tangent({x: moving[x] for x in self._listed(moving, gradients)})
+            moved, names = self._tangent({x: moving[x] for x in self._differentiable(moving, gradients)})
             return moved.pulled_back({names[y]: g for y, g in gradients.items()}, wanted)
         once, inner = self._tangent({x: torch.zeros_like(self.given[x]) for x in wanted})
-        twice, outer = once._tangent({x: moving[x] for x in once._listed(moving, [inner[y] for y in gradients])})
+        twice, outer = once._tangent(
+            {x: moving[x] for x in once._differentiable(moving, [inner[y] for y in gradients])}
+        )
         found = twice.pulled_back({outer[inner[y]]: g for y, g in gradients.items()}, [inner[x] for x in wanted])
         return {x: found[inner[x]] for x in wanted}
 
     def mapped(self, axes: Mapping[str, int], size: int) -> Named:
-        """The results for a batch that lies along those axes, each with the batch first."""
+        """The rule for `vmap`. `axes` gives each mapped tensor's batch axis, and the results have theirs first."""
         given = {name: each.movedim(axes[name], 0) if name in axes else each for name, each in self.given.items()}
         own = () if self.wanted is None else (*self.wanted, *(f"d_{y}" for y in self._split()[1]))
         given |= {name: given[name].expand(size, *given[name].shape) for name in own if name not in axes}
@@ -117,14 +125,15 @@ class Step:
         return replace(self, given=inputs, wanted=None), gradients
 
     def _tangent(self, tangents: Named) -> tuple[Step, Mapping[str, str]]:
+        """The forward of the tangent op, and its names for the tangents of this op's inputs and outputs."""
         refuse_in_place(self.op)
         op, names = tangent(self.op, tuple(tangents))
         with _outer_tangents():
             given = self.given | {names[x]: each.to(self.given[x].dtype) for x, each in tangents.items()}
         return replace(self, op=op, given=given), names
 
-    def _listed(self, inputs: Collection[str], outputs: Collection[str]) -> Names:
-        """Those that have a gradient. Any other must not bear on the outputs."""
+    def _differentiable(self, inputs: Collection[str], outputs: Collection[str]) -> Names:
+        """Those of `inputs` that have a gradient. Raises if one of `outputs` varies smoothly with any other."""
         for name in inputs:
             if name not in self.op.differentiable and not _varying_with(self.op, name).isdisjoint(outputs):
                 raise RuntimeError(
@@ -143,30 +152,30 @@ def refuse_in_place(op: Op) -> None:
 
 
 def _outer_tangents() -> Any:
-    """PyTorch turns forward mode off while it asks for a tangent, and with it that of any `jvp` further out."""
+    """Turns forward mode back on. PyTorch turns it off inside a `jvp` rule, which loses an outer `jvp`'s tangents."""
     return forward_ad._set_fwd_grad_enabled(True)
 
 
 @dataclass(frozen=True)
-class _Order:
-    """The names of a node's tensors. PyTorch would look inside a tuple."""
+class _TensorNames:
+    """The names of a node's tensors, wrapped because `torch.func` would flatten a bare tuple."""
 
     names: Names
 
 
-def _stored(tensor: torch.Tensor) -> torch.Tensor:
+def _materialized(tensor: torch.Tensor) -> torch.Tensor:
     """Forward mode may hand over zeros that have no memory."""
     return tensor.clone() if tensor._is_zerotensor() else tensor
 
 
 class _Node(torch.autograd.Function):
     @staticmethod
-    def forward(step: Step, order: _Order, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def forward(step: Step, order: _TensorNames, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         if step.known is not None:
             return tuple(step.known[name].detach() for name in step.results)
         if torch._C._len_torch_dispatch_stack():
-            raise RuntimeError(f"under a tracer or a dispatch mode, {step.family.planner.spec.name} {ONLY_GRADIENTS}")
-        found = step.family.run(step.op, by_name(order.names, [*map(_stored, tensors)]), step.settings, step.wanted)
+            raise RuntimeError(f"under a tracer or a dispatch mode, {step.ops.planner.spec.name} {ONLY_GRADIENTS}")
+        found = step.ops.run(step.op, by_name(order.names, [*map(_materialized, tensors)]), step.settings, step.wanted)
         return tuple(found[name if step.wanted is None else f"d_{name}"] for name in step.results)
 
     @staticmethod
@@ -189,7 +198,7 @@ class _Node(torch.autograd.Function):
         return tuple(map(step.pushed_forward(by_name(ctx.names, tangents[2:])).get, step.results))
 
     @staticmethod
-    def vmap(info: Any, in_dims: Sequence[int | None], step: Step, order: _Order, *tensors: torch.Tensor) -> Any:
+    def vmap(info: Any, in_dims: Sequence[int | None], step: Step, order: _TensorNames, *tensors: torch.Tensor) -> Any:
         axes = {name: axis for name, axis in zip(order.names, in_dims[2:], strict=True) if axis is not None}
         found = replace(step, given=by_name(order.names, tensors)).mapped(axes, info.batch_size)
         return tuple(found.values()), (0,) * len(found)

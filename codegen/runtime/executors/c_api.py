@@ -54,7 +54,7 @@ def _build(name: str, files: Mapping[str, str], architecture: str | None) -> cty
 
     def make(path: Path) -> None:
         path.with_suffix(".cu").write_text(text, encoding="utf-8")
-        own = architecture + "a" * (architecture == "sm_90")  # with the instructions that only it has
+        own = "sm_90a" if architecture == "sm_90" else architecture  # `wgmma` needs the suffix
         options = f"-gencode=arch=compute_{own[3:]},code={own}", "-shared", "-Xcompiler=-fPIC,-fvisibility=hidden"
         done = subprocess.run(
             [nvcc()[0], *options, path.with_suffix(".cu"), "-o", path], capture_output=True, text=True
@@ -125,7 +125,7 @@ class CLibrary:
         }
 
     def forward(self, call: Call, views: Mapping[str, View], allocate: Callable[[int], int], stream: int = 0) -> Span:
-        """Gives the saved values."""
+        """Runs the forward, and gives the memory of the values that it saved for `backward`."""
         arguments = self.arguments(call.params, call.inputs)
         self.invoke("describe", arguments)
         size = arguments.saved_bytes if self._api.has_backward else 0

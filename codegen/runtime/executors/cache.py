@@ -86,7 +86,10 @@ def _is_sound(entry: Path) -> bool:
 
 @functools.lru_cache(maxsize=1)
 def _tidy(parent: Path, minute: int) -> None:
-    """Removes what killed writers left, and past `MOST_BYTES` the entries that have not been used for longest."""
+    """Removes the drafts of killed writers, and past `MOST_BYTES` the least recently used entries.
+
+    `minute` is only for `lru_cache`, which so lets this run once a minute at most.
+    """
     entries = []
     for path in parent.iterdir():
         with contextlib.suppress(OSError):  # another process took it meanwhile
@@ -106,6 +109,7 @@ def text_file(text: str, suffix: str) -> Path:
 
 
 def value(key: object, make: Callable[[], Value]) -> Value:
+    """What `make` gives, pickled in the cache under `repr(key)`."""
     path = file(key, ".pickle", lambda path: path.write_bytes(pickle.dumps(make())))
     found: Value = pickle.loads(path.read_bytes())
     return found

@@ -62,7 +62,8 @@ def compile_kernel(call: KernelCall, architecture: str, hasty: bool = False) -> 
 
 def _compile(text: str, name: str, architecture: str, *more: str) -> Compiled:
     nvrtc, _, headers = _toolchain()
-    architecture += "a" * (architecture == "sm_90" and "wgmma" in text)  # with the instructions that only it has
+    if architecture == "sm_90" and "wgmma" in text:
+        architecture = "sm_90a"
     options = [f"--gpu-architecture={architecture}", "--std=c++17", f"--include-path={headers}", "--ptxas-options=-v"]
     options += more
     if version() >= (12, 9):

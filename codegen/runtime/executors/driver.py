@@ -48,7 +48,7 @@ def device_count() -> int:
 
 
 class Gpu:
-    """Asking for its name and architecture makes no context."""
+    """One GPU as the driver sees it. Only `context` and `current` create a CUDA context."""
 
     def __init__(self, number: int) -> None:
         cuda = api()
@@ -88,7 +88,7 @@ def local_card(number: int = 0) -> Device:
 
 
 class GpuExecutor:
-    """What the two targets have in common. They differ in their compiler, and in how they get shared memory."""
+    """Compiles, loads and launches Triton or CUDA kernels on one GPU. `signature` tells their instances apart."""
 
     def __init__(
         self,

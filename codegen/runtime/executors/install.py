@@ -9,7 +9,7 @@ _TIED_TO_CUDA = ("cuda-bindings", "nvidia-cuda-runtime-cu12")  # PyTorch brings 
 
 
 def cuda_major() -> int:
-    """The newest that the driver runs and that suits what is installed."""
+    """The newest major version of CUDA that the driver runs and that suits the installed packages."""
     limits = [_NEWEST]
     for package in _TIED_TO_CUDA:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):

@@ -24,7 +24,7 @@ class Memory:
 
     @staticmethod
     def of(dtype: str, shape: Sequence[int], strides: Sequence[int]) -> "Memory":
-        """Of a tensor whose strides count elements."""
+        """The memory of a tensor. Its strides count elements."""
         return Memory(dtype, *byte_range(View(tuple(shape), tuple(strides), dtype)))
 
 
@@ -36,7 +36,7 @@ Launcher: TypeAlias = Callable[[Sequence[int], int], None]
 
 @dataclass(frozen=True)
 class KernelCall:
-    """One launch, but for its addresses."""
+    """One launch of a kernel, with everything but the addresses."""
 
     source: KernelSource
     programs: int  # positive

@@ -10,7 +10,7 @@ from codegen.ir.dtypes import DTYPES
 from codegen.runtime.executors.interface import KernelCall
 from codegen.tiles.kernel import SCRATCH, Pointer
 
-_MOST_AXES = 8
+_MOST_AXES = 8  # as in CUDA's `struct Axes`
 
 
 class Parameters:

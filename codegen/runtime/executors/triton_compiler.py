@@ -30,11 +30,14 @@ class Signature:
 
     types: tuple[str | tuple[str, ...], ...]
     constants: tuple[tuple[int, Any], ...]  # by position; a string is a dtype
-    multiples: tuple[int, ...]  # the positions of what 16 divides
+    multiples: tuple[int, ...]  # the positions of the pointers that are aligned to 16 bytes
 
 
 def signature(call: KernelCall) -> Signature:
-    """A late kernel is specialised for its constants alone, not for ones and multiples as by Triton's own launch."""
+    """Unlike Triton's own launcher, this specialises a generated file's kernel for its constants alone.
+
+    It assumes nothing of arguments that happen to be 1 or multiples of 16.
+    """
     types: list[str | tuple[str, ...]] = []
     constants, multiples = [], []
     for at, (parameter, argument) in enumerate(call.bound()):

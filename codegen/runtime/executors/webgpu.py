@@ -77,7 +77,7 @@ def starts(bindings: Sequence[Binding], tensors: Mapping[str, Array]) -> dict[st
 
 
 def compiler(target: str) -> object:
-    """What reads the target's text. Raises UnavailableError if that is missing."""
+    """The path of glslang for GLSL, or the `wgpu` module for WGSL. Raises UnavailableError if that is missing."""
     return _glslang() if DIALECTS[target] is GLSL else import_wgpu()
 
 
@@ -88,7 +88,7 @@ def _glslang() -> str:
 
 
 def spirv(glsl: str) -> bytes:
-    """By Khronos's reference compiler. wgpu's own reader of GLSL lacks atomics, and makes barriers too weak."""
+    """Compiles GLSL with glslang, since wgpu's own reader of GLSL lacks atomics, and makes barriers too weak."""
     with tempfile.TemporaryDirectory() as folder:
         binary = Path(folder) / "shader.spv"
         command = [_glslang(), "-V", "--stdin", "-S", "comp", "-o", str(binary)]
