@@ -75,10 +75,13 @@ class TorchKind:
     def view(self, name: str, array: Any) -> View:
         from codegen.host.torch_glue import view_of
 
+        if array._is_zerotensor():
+            raise CallError(f"{name} is one of autograd's zero tensors, which have no memory; pass {name}.clone()")
         return view_of(name, array)._replace(address=array.data_ptr())
 
     def address(self, array: Any) -> int:
-        return int(array.data_ptr())
+        address: int = array.data_ptr()
+        return address
 
     def device(self, array: Any) -> int | None:
         return gpu_number(array.device)
@@ -90,7 +93,7 @@ class TorchKind:
         return 0 if device is None else int(sys.modules["torch"]._C._cuda_getCurrentRawStream(device))
 
     def form(self, array: Any) -> tuple[Any, ...]:
-        return array.shape, array.stride(), array.dtype, array.device, array.is_neg()
+        return array.shape, array.stride(), array.dtype, array.device, array.is_neg(), array._is_zerotensor()
 
     def allow_atomics(self, what: str) -> None:
         from codegen.host.torch_glue import allow_atomics
@@ -112,6 +115,16 @@ def gpu_number(device: Any) -> int | None:
     if device.type not in ("cpu", "cuda"):
         raise CallError(f"tensors must be on the CPU or a CUDA device, not on {device}")
     return int(device.index) if device.type == "cuda" else None
+
+
+def is_lazy(tensor: Any) -> bool:
+    """Whether a PyTorch tensor's values are not in its memory. Autograd makes such zeros and negations."""
+    return bool(tensor.is_neg() or tensor._is_zerotensor())
+
+
+def materialized(tensor: Any) -> Any:
+    """A copy of a lazy tensor that kernels can read. Any other tensor, and None, stays as it is."""
+    return tensor.clone() if tensor is not None and is_lazy(tensor) else tensor
 
 
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
@@ -144,7 +157,7 @@ def forms_of(arrays: Mapping[str, Any]) -> tuple[list[int], list[object]]:
     kind = first_kind(arrays)
     try:
         addresses = [*map(kind.address, arrays.values())]
-        return addresses, [*map(kind.form, arrays.values()), *[address % 16 for address in addresses]]
+        return addresses, [*map(kind.form, arrays.values()), *[address & 15 for address in addresses]]
     except (AttributeError, RuntimeError, TypeError, ValueError):
         place_of(arrays)  # one of these two raises a CallError that names the array
         views_of(arrays)

@@ -25,6 +25,7 @@ from codegen.errors import CallError
 from codegen.host.torch_glue import Names, Params, by_name
 from codegen.ir.op import Op
 from codegen.ir.walk import allow_deep_recursion
+from codegen.runtime.arrays import materialized
 from codegen.runtime.derived import DerivedOps, Wanted
 
 Named = dict[str, torch.Tensor]
@@ -163,11 +164,6 @@ class _TensorNames:
     names: Names
 
 
-def _materialized(tensor: torch.Tensor) -> torch.Tensor:
-    """Forward mode may hand over zeros that have no memory."""
-    return tensor.clone() if tensor._is_zerotensor() else tensor
-
-
 class _Node(torch.autograd.Function):
     @staticmethod
     def forward(step: Step, order: _TensorNames, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -175,7 +171,7 @@ class _Node(torch.autograd.Function):
             return tuple(step.known[name].detach() for name in step.results)
         if torch._C._len_torch_dispatch_stack():
             raise RuntimeError(f"under a tracer or a dispatch mode, {step.ops.planner.spec.name} {ONLY_GRADIENTS}")
-        found = step.ops.run(step.op, by_name(order.names, [*map(_materialized, tensors)]), step.settings, step.wanted)
+        found = step.ops.run(step.op, by_name(order.names, [*map(materialized, tensors)]), step.settings, step.wanted)
         return tuple(found[name if step.wanted is None else f"d_{name}"] for name in step.results)
 
     @staticmethod
