@@ -35,14 +35,14 @@ class NumpyKind:
         return array.copy(order="K")
 
     def form(self, array: Any) -> tuple[Any, ...]:
-        """All that a prepared call assumes of the array, but for its alignment."""
+        """The array's part of the key under which a call is cached. `forms_of` adds its alignment."""
         return type(array), array.shape, array.strides, array.dtype, self.device(array)
 
     def allow_atomics(self, what: str) -> None:
-        pass
+        """Only PyTorch has a deterministic mode that forbids them."""
 
     def allocator(self, view: View, device: int | None) -> Callable[[], Any]:
-        """For a view that is dense in some order."""
+        """A function that makes a new array with the view's strides, which must be dense in some order of the axes."""
         order = sorted(range(len(view.shape)), key=lambda axis: -view.strides[axis])
         dense = functools.partial(self._allocate, [view.shape[axis] for axis in order], numpy_dtype(view.dtype), device)
         axes = [order.index(axis) for axis in sorted(order)]
@@ -75,10 +75,13 @@ class TorchKind:
     def view(self, name: str, array: Any) -> View:
         from codegen.host.torch_glue import view_of
 
+        if array._is_zerotensor():
+            raise CallError(f"{name} is one of autograd's zero tensors, which have no memory; pass {name}.clone()")
         return view_of(name, array)._replace(address=array.data_ptr())
 
     def address(self, array: Any) -> int:
-        return int(array.data_ptr())
+        address: int = array.data_ptr()
+        return address
 
     def device(self, array: Any) -> int | None:
         return gpu_number(array.device)
@@ -90,7 +93,7 @@ class TorchKind:
         return 0 if device is None else int(sys.modules["torch"]._C._cuda_getCurrentRawStream(device))
 
     def form(self, array: Any) -> tuple[Any, ...]:
-        return array.shape, array.stride(), array.dtype, array.device, array.is_neg()
+        return array.shape, array.stride(), array.dtype, array.device, array.is_neg(), array._is_zerotensor()
 
     def allow_atomics(self, what: str) -> None:
         from codegen.host.torch_glue import allow_atomics
@@ -108,10 +111,20 @@ NUMPY, CUPY, TORCH = NumpyKind(), CupyKind(), TorchKind()
 
 
 def gpu_number(device: Any) -> int | None:
-    """Of a `torch.device`."""
+    """The index of a CUDA `torch.device`, or None for the CPU."""
     if device.type not in ("cpu", "cuda"):
         raise CallError(f"tensors must be on the CPU or a CUDA device, not on {device}")
     return int(device.index) if device.type == "cuda" else None
+
+
+def is_lazy(tensor: Any) -> bool:
+    """Whether a PyTorch tensor's values are not in its memory. Autograd makes such zeros and negations."""
+    return bool(tensor.is_neg() or tensor._is_zerotensor())
+
+
+def materialized(tensor: Any) -> Any:
+    """A copy of a lazy tensor that kernels can read. Any other tensor, and None, stays as it is."""
+    return tensor.clone() if tensor is not None and is_lazy(tensor) else tensor
 
 
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
@@ -140,13 +153,13 @@ def first_kind(arrays: Mapping[str, Any]) -> Kind:
 
 
 def forms_of(arrays: Mapping[str, Any]) -> tuple[list[int], list[object]]:
-    """The arrays' addresses, and what a prepared call assumes of them. Only preparing checks that they fit together."""
+    """The arrays' addresses, and their cache key. It runs at every call, so checks are left to a cache miss."""
     kind = first_kind(arrays)
     try:
         addresses = [*map(kind.address, arrays.values())]
-        return addresses, [*map(kind.form, arrays.values()), *[address % 16 for address in addresses]]
+        return addresses, [*map(kind.form, arrays.values()), *[address & 15 for address in addresses]]
     except (AttributeError, RuntimeError, TypeError, ValueError):
-        place_of(arrays)  # these name the array that is at fault
+        place_of(arrays)  # one of these two raises a CallError that names the array
         views_of(arrays)
         raise
 
@@ -167,3 +180,8 @@ def _describe(kind: Kind, device: int | None) -> str:
 
 def views_of(arrays: Mapping[str, Any]) -> dict[str, View]:
     return {name: kind_of(name, array).view(name, array) for name, array in arrays.items()}
+
+
+def metadata_of(arrays: Mapping[str, Any]) -> dict[str, View]:
+    """The views with only the alignment left of each address, so that a binding serves other arrays too."""
+    return {name: view._replace(address=view.address % 16) for name, view in views_of(arrays).items()}

@@ -1,10 +1,12 @@
-"""All that workers are asked to do. A `Lab` is pickled along with each request, so tests can swap parts of it."""
+"""The requests to the worker processes. A `Lab` is pickled with each one, so a test can override any of them."""
 
 import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from codegen.reference import Array
+from codegen.runtime.executors.driver import local_card
+from codegen.schedule.device import DEFAULT_CARD, Device
 from codegen.schedule.tiling import Schedule
 from codegen.tuner import building
 from codegen.tuner.building import Built, Setup
@@ -15,26 +17,27 @@ from codegen.tuner.search import Trial
 
 @dataclass(frozen=True)
 class Lab:
-    """The methods that use the card import PyTorch when they are called, which spares the other processes."""
+    """The methods that use the card import PyTorch only when called, so that the other processes never load it."""
 
     open_card: Callable[[], Card] = gpu
     compile_seconds: float = 20.0  # a candidate that takes longer counts as hung
     run_seconds: float = 20.0
 
     def warm_up(self, targets: Sequence[str]) -> None:
-        """A compiling worker does its imports while the GPU's worker does its own."""
+        """Imports the compiler in a compile worker, while the timing worker is still starting."""
         if "triton" in targets:
             importlib.import_module("triton.compiler")
 
-    def build(self, task: Task, architecture: str, schedule: Schedule) -> Built:
-        return building.build(task, architecture, schedule)
+    def build(self, task: Task, device: Device, schedule: Schedule) -> Built:
+        return building.build(task, device, schedule)
 
-    def identify(self) -> tuple[str, str]:
-        """The card's name and architecture."""
+    def identify(self) -> tuple[str, Device]:
+        """The card's name and its limits. Compile workers see no GPU, so they have to be told."""
         card = self.open_card()
-        return card.name, card.architecture
+        return card.name, DEFAULT_CARD if card.number is None else local_card(card.number)
 
     def limit(self, targets: Sequence[str]) -> float:
+        """The card's memory bandwidth, in bytes per second."""
         from codegen.tuner.contest import measure_limit
 
         return measure_limit(self.open_card(), targets)

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import pickle
 import subprocess
 import sys
 import time
@@ -15,10 +16,12 @@ import pytest
 from stand_ins import InlineStation, ScriptedLab, cpu_card, tile_of, without_last_tile
 
 from codegen.checker.sizes import work
+from codegen.errors import UnavailableError
 from codegen.frontend import find_spec, read_spec
 from codegen.ir.spec import Workload
 from codegen.runtime.passes import pass_of
-from codegen.runtime.workers import Worker
+from codegen.runtime.workers import ClosedError, Worker
+from codegen.schedule.device import CARDS, DEFAULT_CARD
 from codegen.schedule.tiling import Schedule, Tiling
 from codegen.schedule.tuned import read_tuned
 from codegen.tuner import building
@@ -27,6 +30,7 @@ from codegen.tuner.jobs import Job, Task
 from codegen.tuner.search import Trial, search
 from codegen.tuner.shrinking import MOST_POINTS, shrink
 from codegen.tuner.stations import LocalStation, local_stations, ray_stations
+from codegen.tuner.trials import Outcome, Trials
 from codegen.tuner.tuning import Settings, tune
 
 torch = pytest.importorskip("torch", reason="timing needs PyTorch")
@@ -121,6 +125,22 @@ def test_an_interrupted_run_resumes_and_a_finished_one_starts_afresh(job):
     assert run(job, {512: 50.0, 2048: 30.0})[0] == 2048 and logged(job)[0]["schedule"] == first[0]
 
 
+def test_a_budget_that_ends_before_the_search_keeps_the_earlier_winner(job, monkeypatch):
+    script, tune_task = {512: 50.0, 1024: 40.0, 2048: 30.0}, Trials.tune
+    assert run(job, script)[0] == 2048
+    monkeypatch.setattr(Trials, "tune", lambda self, known, deadline: tune_task(self, known, time.monotonic()))
+    assert run(job, script) == (2048, {512: "ok", 2048: "ok"})
+
+
+def test_a_node_that_is_lost_at_the_start_gives_a_plain_error(job):
+    class LostStation(InlineStation):
+        def measure(self, seconds, function, *arguments):
+            raise ClosedError("a Ray node was lost")
+
+    with pytest.raises(UnavailableError, match="cannot open the GPU: a Ray node was lost"):
+        run(job, {}, [LostStation()])
+
+
 def test_with_no_time_left_nothing_is_recorded(job):
     assert run(job, {}, budget=1e-9) == (None, {})
 
@@ -137,13 +157,44 @@ def test_saved_values_and_overwritten_inputs_pass_both_checks(name, sizes, tmp_p
     assert len(read_tuned(job.call.spec).entries) == len(outcomes)
 
 
+def test_a_kernel_that_the_host_repeats_is_timed_once_and_counts_for_every_launch(job, monkeypatch):
+    from codegen.tuner import measuring
+
+    setup = building.set_up(Task(job, "cuda", "forward"), DEFAULT_CARD)
+    staged, timed = setup.default.staged, []
+    (call,), (cluster,) = staged.calls, dict(setup.default.schedule.tilings)
+    step = replace(call, source=replace(call.source, name="step", kernel=replace(call.source.kernel, cluster="step")))
+    looped = replace(staged, calls=(call, *[step] * 99), pointers=staged.pointers * 100)
+    setup = replace(setup, default=replace(setup.default, pickled=pickle.dumps(looped)))
+    # Each launch takes a microsecond.
+    monkeypatch.setattr(measuring, "_launches", lambda card, target, head, sets: [lambda: len(head.calls)])
+    monkeypatch.setattr(cpu_card(), "time", lambda calls, seconds: timed.append(calls[0]()) or timed[-1])
+    assert measuring.shares(cpu_card(), setup) == {cluster: 0.01, "step": 0.99}
+    assert timed == [1, 2, 100]
+
+
 def test_a_winner_is_still_itself_when_it_is_loaded():
     for name in ("yolo_bce", "layer_norm"):
         job = Job(find_spec(name), next(iter(read_spec(find_spec(name)).workloads.values())))
         for task in (Task(job, target, stage) for target in ("triton", "cuda") for stage in job.stages):
-            default = pass_of(job.call, task.stage).schedule(task.target)
-            near = [each for kernel, _ in default.tilings for each in building.neighbours(task, default, kernel)]
-            assert near and [building.adapt(task, each) for each in near] == near
+            default = pass_of(job.call, task.stage).schedule(task.target, card=DEFAULT_CARD)
+            kernels = dict(default.tilings)
+            near = [each for kernel in kernels for each in building.neighbours(task, default, kernel, DEFAULT_CARD)]
+            assert near and [building.adapt(task, each, DEFAULT_CARD) for each in near] == near
+
+
+def test_the_default_and_the_candidates_fit_the_card_that_times_them(monkeypatch):
+    """The workers that choose tiles see no GPU, and this card has less than half of an H100's shared memory."""
+    card, workload = CARDS["sm_86"], Workload("large", {"B": (8192,), "K": 4096, "N": 4096}, dtype="float16")
+    task = Task(Job(find_spec("linear"), workload, gradients=False), "cuda", "forward")
+    monkeypatch.setattr(Trials, "tune", lambda self, known, deadline: searched.append(self) or Outcome(task))
+    monkeypatch.setattr(ScriptedLab, "identify", lambda self: ("Small card", card))
+    searched, one = [], pass_of(task.job.call, "forward")
+    tune([task.job], [InlineStation()], ScriptedLab(), Settings(("cuda",), 600))
+    (trials,) = searched
+    assert trials.default == one.schedule("cuda", card=card) != one.schedule("cuda", card=DEFAULT_CARD)
+    near = [each for kernel, _ in trials.default.tilings for each in trials.neighbours(trials.default, kernel)]
+    assert near and [one.schedule("cuda", each, card) for each in near] == near
 
 
 @pytest.mark.parametrize("path", sorted(find_spec("softmax").parent.glob("*.yaml")), ids=lambda path: path.stem)
@@ -187,6 +238,16 @@ def test_agreement_allows_rounding_and_nothing_more(dtype):
         found = expected.clone()
         spoil(found[-1:])
         assert not agree(found, expected) and relative_error(found, expected) > 0.01
+
+
+def test_equal_infinities_are_no_error_and_hide_none():
+    from codegen.tuner.arrays import relative_error
+
+    expected = torch.tensor([3, 4, -math.inf])
+    assert relative_error(expected.clone(), expected) == 0
+    assert relative_error(torch.tensor([3, 5, -math.inf]), expected) == pytest.approx(0.2)
+    for last in (math.inf, math.nan, 0):
+        assert relative_error(torch.tensor([3.0, 4, last]), expected) == math.inf
 
 
 class FakeCuda:

@@ -53,12 +53,9 @@ def device(*, software: bool, timed: bool = False) -> "Device":
     """Unless `software` is asked for, the best adapter that there is, which may be the software one too."""
     with contextlib.suppress(ImportError):  # Triton and Mesa each bring an LLVM; Triton crashes if it is second
         importlib.import_module("triton")
+    wgpu = import_wgpu()
     try:
-        adapter = import_wgpu().gpu.request_adapter_sync(
-            power_preference="high-performance", force_fallback_adapter=software
-        )
-    except UnavailableError:
-        raise
+        adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance", force_fallback_adapter=software)
     except RuntimeError as error:
         raise UnavailableError(_NO_ADAPTER.format("software " * software)) from error
     return Device(adapter, timed)
@@ -80,7 +77,7 @@ def starts(bindings: Sequence[Binding], tensors: Mapping[str, Array]) -> dict[st
 
 
 def compiler(target: str) -> object:
-    """What reads the target's text. Raises UnavailableError if that is missing."""
+    """The path of glslang for GLSL, or the `wgpu` module for WGSL. Raises UnavailableError if that is missing."""
     return _glslang() if DIALECTS[target] is GLSL else import_wgpu()
 
 
@@ -91,7 +88,7 @@ def _glslang() -> str:
 
 
 def spirv(glsl: str) -> bytes:
-    """By Khronos's reference compiler. wgpu's own reader of GLSL lacks atomics, and makes barriers too weak."""
+    """Compiles GLSL with glslang, since wgpu's own reader of GLSL lacks atomics, and makes barriers too weak."""
     with tempfile.TemporaryDirectory() as folder:
         binary = Path(folder) / "shader.spv"
         command = [_glslang(), "-V", "--stdin", "-S", "comp", "-o", str(binary)]
