@@ -1,4 +1,4 @@
-"""The host's part of an op: derived sizes and requirements in order, and what they tell about each size."""
+"""What the host evaluates at each call, before any kernel: derived sizes, and requirements on sizes and params."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,27 +15,30 @@ from codegen.ir.walk import all_of, conjuncts, find, operands, rewrite
 
 
 def constant(expr: Expr) -> Const | None:
-    """The value of an expression of literals alone."""
+    """The value of an expression of literals alone, and None for any other."""
     return Const(evaluate(expr, {})) if expr.on_host and not find(Symbol, expr) else None
 
 
 class Checks:
+    """Collects those steps in order. From the requirements it learns bounds on sizes, which spare later checks."""
+
     def __init__(self) -> None:
         self.steps: list[Size | Requirement] = []
         self.sizes: dict[Expr, Expr] = {}  # each derived size, in terms of the inputs' sizes and the params
         self._conditions: set[Expr] = set()
         self._least: dict[str, int] = {}
         self._most: dict[str, int] = {}
-        self._guards: list[Expr] = []
+        self._guards: list[Expr] = []  # the conditions on sizes and params around the code that is being read
 
     def derive(self, name: str, value: Expr) -> Symbol:
-        """The symbol may be negative until a requirement says otherwise."""
+        """Adds a derived size and returns its symbol, which may be negative until a requirement says otherwise."""
         symbol = Symbol(name)
         self.steps.append(Size(symbol, value))
         self.sizes[symbol] = self.expanded(value)
         return symbol
 
     def expanded(self, expr: Expr) -> Expr:
+        """`expr` with each derived size replaced by its definition."""
         return rewrite(expr, lambda node: self.sizes.get(node, node))
 
     def add(self, requirement: Requirement) -> None:
@@ -47,7 +50,7 @@ class Checks:
                 self._learn(part)
 
     def require(self, condition: Expr, message: str, where: Location) -> None:
-        """Refuses the calls that break the condition, unless the selects around this place avoid it."""
+        """Refuses the calls that break the condition and pass the guards. If every call would, it raises at once."""
         if self._guards:
             condition = ~all_of(self._guards) | condition
         known = constant(condition)
@@ -57,7 +60,10 @@ class Checks:
             raise SpecError(message, where)
 
     def at_least(self, value: Expr, least: int, message: str, where: Location) -> Expr:
-        """Requires the bound, and gives a value that keeps to it even where a select makes the requirement idle."""
+        """Requires `value >= least`, and returns `value`.
+
+        Under a guard the result is clamped, since the requirement lets through the calls that take the other branch.
+        """
         if self.proves(value, least):
             return value
         self.require(value >= least, message, where)
@@ -73,7 +79,7 @@ class Checks:
 
     @contextmanager
     def given(self, condition: Expr) -> Iterator[None]:
-        """Inside, requirements hold only for calls in which the condition can be true."""
+        """Guards the requirements that are made inside with those parts of `condition` that the host can evaluate."""
         outer = self._guards
         self._guards = outer + [part for part in conjuncts(condition) if part.on_host]
         try:
@@ -82,6 +88,7 @@ class Checks:
             self._guards = outer
 
     def proves(self, value: Expr, least: int) -> bool:
+        """Whether `value >= least` follows from the requirements so far."""
         if isinstance(value, Const):
             return value.value >= least
         return never_negative(simplify(self.tightened(value) - least))
@@ -92,7 +99,7 @@ class Checks:
         return simplify(self.expanded(a - b)) is ZERO
 
     def tightened(self, expr: Expr) -> Expr:
-        """With the bounds that the requirements so far guarantee."""
+        """`expr` with each symbol's bounds narrowed to what the requirements so far guarantee."""
 
         def tighten(node: Expr) -> Expr:
             if not isinstance(node, Symbol):
@@ -103,6 +110,7 @@ class Checks:
         return rewrite(expr, tighten) if self._least or self._most else expr
 
     def _learn(self, condition: Expr) -> None:
+        """Records the bound, if the condition compares a symbol with an integer literal."""
         if not isinstance(condition, Apply) or condition.function not in ("ge", "gt", "le", "lt"):
             return
         larger, smaller = condition.args if condition.function in ("ge", "gt") else reversed(condition.args)
@@ -122,7 +130,7 @@ def cite(where: Location, message: str) -> str:
 
 
 def negation(condition: Expr) -> Expr:
-    """`not (a or b)` as `not a and not b`, which shows the parts that the host knows."""
+    """`not condition`. It turns `not (a or b)` into `not a and not b`, so that each part can be a guard by itself."""
     if isinstance(condition, Const):
         return Const(not condition.value)
     return all_of(args[0] if (args := args_of(part, "not")) else ~part for part in operands(condition, "or"))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from codegen.frontend.document import Node
-from codegen.frontend.limits import MAX_AXES
+from codegen.frontend.limits import MAX_AXES, TOO_MANY_AXES
 from codegen.frontend.settings import read_names, read_number, read_param, split_default
 from codegen.frontend.syntax import error_at, names_in, parse_expression, parse_statements, source, subscripts_of
 from codegen.frontend.text import Text, suggest
@@ -51,6 +51,8 @@ class Input:
 
 @dataclass(frozen=True, eq=False)
 class Module:
+    """One parsed spec file."""
+
     name: str
     path: Path
     keys: Mapping[str, Node]
@@ -63,12 +65,13 @@ class Module:
     require: tuple[ast.expr, ...]
     outputs: Mapping[str, TensorType | Alternatives]
     forward: list[ast.stmt]
-    backward: list[ast.stmt]  # the written one
+    backward: list[ast.stmt]  # empty unless `backward` is a formula
     gradients: list[Text]  # the inputs that `backward` lists
     uses: Mapping[str, Module]
 
     @property
     def choices(self) -> dict[str, tuple[str | bool, ...]]:
+        """The options of each choice param, bool param and `any` input, with the default first."""
         found: dict[str, tuple[str | bool, ...]] = {}
         for param in self.params.values():
             if param.kind in ("choice", "bool"):
@@ -82,11 +85,12 @@ def declare(path: Path, keys: Mapping[str, Node], uses: Mapping[str, Module]) ->
     declared: dict[str, Text] = {}
 
     def section(key: str, what: str) -> list[tuple[str, Text]]:
-        for name, _ in keys[key].entries(f"the {key}"):
+        entries = keys[key].entries(f"the {key}")
+        for name, _ in entries:
             if declared.setdefault(name.name(), name) is not name:
                 first = declared[name.value].line + 1
                 raise name.error(f"`{name.value}` is declared twice", f"it is also on line {first}")
-        return [(name.value, node.scalar(what)) for name, node in keys[key].entries(key)]
+        return [(name.value, node.scalar(what)) for name, node in entries]
 
     inputs = {name: _input(text) for name, text in section("inputs", "a type such as float[N, C]")}
     params: dict[str, Param] = {}
@@ -118,7 +122,7 @@ def declare(path: Path, keys: Mapping[str, Node], uses: Mapping[str, Module]) ->
 
 def _input(text: Text) -> Input:
     declaration, default = split_default(text)
-    tensor_type = _tensor_type(_parse_type(declaration), "any")
+    tensor_type = _tensor_type(_parse_type(declaration), is_input=True)
     return Input(tensor_type, None if default is None else read_number(default))
 
 
@@ -126,7 +130,7 @@ def _output(text: Text) -> TensorType | Alternatives:
     def alternatives(node: ast.expr) -> TensorType | Alternatives:
         if isinstance(node, ast.IfExp):
             return Alternatives(node.test, alternatives(node.body), alternatives(node.orelse))
-        return _tensor_type(node, "wide")
+        return _tensor_type(node, is_input=False)
 
     declaration, default = split_default(text)
     if default:
@@ -139,7 +143,7 @@ def _parse_type(text: Text) -> ast.expr:
     return parse_expression(replace(text, value=re.sub(r"\[( *)\]", r"(\1)", text.value)))
 
 
-def _tensor_type(node: ast.expr, special: str) -> TensorType:
+def _tensor_type(node: ast.expr, is_input: bool) -> TensorType:
     match node:
         case ast.Subscript(value=head):
             axes = subscripts_of(node)
@@ -148,17 +152,17 @@ def _tensor_type(node: ast.expr, special: str) -> TensorType:
         case _:
             hint = "write the dtype, then the axes in square brackets: float[N, C], or float[] for a scalar"
             raise error_at(node, f"{source(node)} is not a tensor type", hint)
-    names = ("float", "int", special, *DTYPES)
+    names = ("float", "int", "any" if is_input else "wide", *DTYPES)
     match head:
         case ast.Name(id=dtype) if dtype in names:
             pass
         case ast.Call(func=ast.Name(id="dtype"), args=[ast.Name(id=other)], keywords=[]):
             dtype = f"dtype({other})"
         case _:
-            role = "an input" if special == "any" else "an output"
+            role = "an input" if is_input else "an output"
             raise error_at(head, f"{source(head)} is not a dtype of {role}", suggest(source(head)[1:-1], names))
     if len(axes) > MAX_AXES:
-        raise error_at(axes[MAX_AXES], f"a tensor has at most {MAX_AXES} axes")
+        raise error_at(axes[MAX_AXES], TOO_MANY_AXES)
     starred = [axis for axis in axes if isinstance(axis, ast.Starred)]
     if len(starred) > 1:
         raise error_at(starred[1], "a shape holds at most one group of axes")
@@ -168,6 +172,7 @@ def _tensor_type(node: ast.expr, special: str) -> TensorType:
 
 
 def _input_sizes(inputs: Mapping[str, Input], declared: Mapping[str, Text]) -> tuple[frozenset[str], tuple[str, ...]]:
+    """The names of the groups, and of all the sizes that get their values from the inputs' shapes."""
     groups: set[str] = set()
     given: dict[str, None] = {}
     axes = [axis for each in inputs.values() for axis in each.type.axes]
@@ -178,11 +183,12 @@ def _input_sizes(inputs: Mapping[str, Input], declared: Mapping[str, Text]) -> t
                     raise error_at(axis, f"`{name}` is already declared, so it cannot name a group")
                 groups.add(name)
                 given[name] = None
+            case ast.Name(id=name) if name not in declared:
+                given[name] = None
             case (
-                ast.Name(id=name)
-                | ast.BinOp(left=ast.Name(id=name), op=ast.Mult(), right=ast.Constant(value=int()))
-                | ast.BinOp(left=ast.Constant(value=int()), op=ast.Mult(), right=ast.Name(id=name))
-            ) if name not in declared and not any(getattr(part, "value", 1) == 0 for part in ast.walk(axis)):
+                ast.BinOp(left=ast.Name(id=name), op=ast.Mult(), right=ast.Constant(value=int(factor)))
+                | ast.BinOp(left=ast.Constant(value=int(factor)), op=ast.Mult(), right=ast.Name(id=name))
+            ) if name not in declared and factor != 0:
                 given[name] = None
     for axis in axes:
         functions = {call.func for call in ast.walk(axis) if isinstance(call, ast.Call)}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from codegen.frontend import reads
 from codegen.frontend.expressions import extent_of, number_of
-from codegen.frontend.limits import MAX_AXES
+from codegen.frontend.limits import MAX_AXES, TOO_MANY_AXES
 from codegen.frontend.scope import UNKNOWN, Context, GroupIndex, Scope, Sighting
 from codegen.frontend.syntax import error_at, source, subscripts_of
 from codegen.ir.nodes import Expr, Index, size_symbol
@@ -36,11 +36,11 @@ def target_of(node: ast.expr) -> tuple[str, list[ast.expr]]:
 
 
 def axes_of(target: ast.expr, result: Tensor | None, context: Context) -> list[Axis]:
-    """With the extents that are stated, or that the result is declared with."""
+    """The indices on a left side. An extent is None unless it is stated there, or `result` declares the shape."""
     items = target_of(target)[1]
     axes = [_axis(item, context) for item in items]
     if len(axes) > MAX_AXES:
-        raise error_at(items[MAX_AXES], f"a tensor has at most {MAX_AXES} axes")
+        raise error_at(items[MAX_AXES], TOO_MANY_AXES)
     for position, axis in enumerate(axes):
         if axis.name in (earlier.name for earlier in axes[:position]):
             hint = "for a diagonal, write `t[i, j] = ... if i == j else 0`"
@@ -74,6 +74,7 @@ def _declared(target: ast.expr, result: Tensor, axes: list[Axis], context: Conte
 
 
 def enter(axes: Sequence[Axis], scope: Scope) -> tuple[Scope, tuple[Index, ...]]:
+    """Makes an index for each axis, and returns them with a scope in which their names are bound."""
     indices = []
     for axis in axes:
         index = axis.step
@@ -85,7 +86,10 @@ def enter(axes: Sequence[Axis], scope: Scope) -> tuple[Scope, tuple[Index, ...]]
 
 
 def inferred(axes: list[Axis], value: ast.expr, scope: Scope) -> list[Axis]:
-    """Reads the value once to see which axes each index subscripts, since helpers hide that from the syntax."""
+    """Fills in the missing extents from the tensor axes that each index subscripts in `value`.
+
+    Helpers hide those reads from the syntax, so it evaluates `value` once and throws the result away.
+    """
     if all(axis.extent is not None for axis in axes):
         return axes
     scope, indices = enter(axes, scope)
@@ -96,19 +100,19 @@ def inferred(axes: list[Axis], value: ast.expr, scope: Scope) -> list[Axis]:
     finally:
         context.sightings, context.nodes = {}, nodes
     return [
-        replace(axis, extent=_agreed(axis, sightings[index], context)) if index in sightings else axis
+        replace(axis, extent=_common_extent(axis, sightings[index], context)) if index in sightings else axis
         for axis, index in zip(axes, indices, strict=True)
     ]
 
 
-def _agreed(axis: Axis, sightings: list[Sighting], context: Context) -> Expr:
+def _common_extent(axis: Axis, sightings: list[Sighting], context: Context) -> Expr:
     hint = f"state its extent on the left, as in `t[{'*' * axis.starred}{axis.name}: N]`"
     sightings = [each for each in sightings if each.extent is not UNKNOWN]
     if not sightings and axis.starred and len(context.groups) == 1:
         return size_symbol(*context.groups)
     if not sightings:
         raise error_at(axis.node, f"`{axis.name}` subscripts no axis alone, so its extent is unknown", hint)
-    (extent, first, _), *others = [each for each in sightings if not each.padded] or sightings
+    (extent, first, _), *others = [each for each in sightings if not each.is_weak] or sightings
     for other, node, _ in others:
         if not context.checks.same(extent, other):
             runs = f"`{format_expr(extent)}` in {source(first)} but `{format_expr(other)}` in {source(node)}"

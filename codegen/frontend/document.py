@@ -23,7 +23,7 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
 class Node:
     """A scalar, a list or a mapping. A key with no value is an empty one of each."""
 
-    text: Text  # of a list or mapping, only the place
+    text: Text  # for a list or a mapping it is empty, and gives only the location
     items: tuple[Node, ...] | None = None
     pairs: tuple[tuple[Text, Node], ...] | None = None
 
@@ -173,9 +173,8 @@ def _pair_up(children: list[Node]) -> tuple[tuple[Text, Node], ...]:
                 for pair in source.entries("an alias to merge"):
                     merged.setdefault(pair[0].value, pair)
         elif key.value in own:
-            raise key.error(
-                f"the key {quote(key.value)} is repeated", f"it is also on line {own[key.value][0].line + 1}"
-            )
+            first = own[key.value][0]
+            raise key.error(f"the key {quote(key.value)} is repeated", f"it is also on line {first.line + 1}")
         else:
             own[key.value] = key, value
     return tuple((merged | own).values())

@@ -12,6 +12,8 @@ from codegen.ir.walk import postorder, rewrite
 
 
 def with_declared_doubles(op: Op) -> Op:
+    """Sets `always_double` on such an op, and returns any other as it is."""
+
     def dtype_of(tensor: Tensor) -> str:
         source = op.tensors.get(model_of(tensor.dtype))
         return dtype_of(source) if source else tensor.dtype
@@ -20,7 +22,7 @@ def with_declared_doubles(op: Op) -> Op:
     if not any(code is DOUBLE for code in casts) and all(dtype_of(each) != "float64" for each in op.outputs):
         return op
     narrow = {tensor.name: dtype_of(tensor) for tensor in op.inputs if dtype_of(tensor) != "float64"}
-    copies: dict[str, Definition] = {}
+    copies: dict[str, Definition] = {}  # the temporaries that only copy elements, perhaps with another sign
     for each in op.definitions:
         if not (each.scatters or each.loops) and isinstance(value := _bare(written_out(each.value, copies)), Load):
             copies[each.name] = replace(each, value=value)
@@ -31,8 +33,9 @@ def with_declared_doubles(op: Op) -> Op:
             return node
         number, data = sorted(node.args, key=lambda side: not side.on_host)
         element = _bare(written_out(data, copies))
-        is_element = isinstance(element, Load) and element.tensor in narrow and element.type == Type.FLOAT
-        if not (isinstance(element, Load) and is_element and number.on_host) or number is Const(0.0):
+        if not (isinstance(element, Load) and element.tensor in narrow and element.type == Type.FLOAT):
+            return node
+        if not number.on_host or number is Const(0.0):
             return node
         rounded = apply("cast", SINGLE, number)
         if narrow[element.tensor] in ("float", "any"):
@@ -43,6 +46,6 @@ def with_declared_doubles(op: Op) -> Op:
 
 
 def _bare(value: Expr) -> Expr:
-    """Without its signs, which round nothing."""
+    """`value` without the `abs`, `neg` and `detach` around it, none of which rounds."""
     args = args_of(value, "abs") or args_of(value, "neg") or args_of(value, "detach")
     return _bare(args[0]) if args else value

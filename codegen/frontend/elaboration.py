@@ -5,12 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from codegen.errors import SpecError
+from codegen.frontend.arguments import symbol_names
 from codegen.frontend.checks import cite
 from codegen.frontend.declarations import Alternatives, Module, TensorType
 from codegen.frontend.doubles import with_declared_doubles
 from codegen.frontend.expressions import condition_of, extent_of, integer_of, settled
 from codegen.frontend.groups import ordered_groups
-from codegen.frontend.inlining import Call, symbol_names
+from codegen.frontend.inlining import Call
 from codegen.frontend.memory import read_inplace, read_layouts
 from codegen.frontend.scope import Array, Choice, Context, Group, Items, Scope, Value
 from codegen.frontend.settings import read_names
@@ -38,7 +39,7 @@ def completed(module: Module, choices: Choices) -> dict[str, str | bool]:
 
 
 class Elaboration:
-    """`forward_of` gives the op of a spec in `use`."""
+    """Builds the op of `module` for one set of choices. `forward_of` returns the op of a spec in `use`."""
 
     def __init__(self, module: Module, choices: Choices, forward_of: Callable[[Module, Choices], Op]) -> None:
         self.module, self.choices, self.forward_of = module, completed(module, choices), forward_of
@@ -48,10 +49,10 @@ class Elaboration:
         self.scope = Scope(self.context)
         self.static: set[str] = set()
         self.types = {name: each.type for name, each in module.inputs.items()}
-        self._deriving: list[str] = []
+        self._deriving: list[str] = []  # the chain of derived sizes that is being evaluated, to report a cycle
 
     def host(self) -> None:
-        """Defines the sizes and params, and lays down the checks on them."""
+        """Binds the names of the sizes and params, and adds the checks for `require` and `sizes`."""
         names, checks = self.context.names, self.context.checks
         for name in self.module.input_sizes:
             names[name] = Group(size_symbol(name)) if name in self.module.groups else size_symbol(name)
@@ -67,7 +68,7 @@ class Elaboration:
         for name, node in self.module.sizes.items():
             checks.at_least(Symbol(name), 0, f"the size `{name}` is negative", location(node))
 
-    def forward(self) -> Op:
+    def _forward(self) -> Op:
         module = self.module
         self.host()
         inputs = tuple(self._input(name) for name in module.inputs)
@@ -80,17 +81,21 @@ class Elaboration:
                 message = f"`forward` does not define the output `{name}`"
                 raise module.declared[name].error(message, hint if hint.endswith("?") else "")
         self._read_static()
-        definitions, checks = tuple(formula.definitions.values()), tuple(self.context.checks.steps)
-        op = Op(module.name, inputs, outputs, definitions, checks, module.groups, static=frozenset(self.static))
-        return replace(op, written_calls=tuple(formula.written_calls))
+        definitions, written_calls = tuple(formula.definitions.values()), tuple(formula.written_calls)
+        return Op(module.name, inputs, outputs, definitions, groups=module.groups, written_calls=written_calls)
+
+    def _with_checks(self, op: Op) -> Op:
+        """Call it after the last formula, since each one may add checks and static sizes."""
+        return replace(op, checks=tuple(self.context.checks.steps), static=frozenset(self.static))
 
     def callee(self) -> Op:
         """The op as a caller inlines it: with a backward only if that is written, and nothing proved yet."""
-        op = self._with_backward(self.forward()) if self.module.backward else self.forward()
-        return replace(op, checks=tuple(self.context.checks.steps), static=frozenset(self.static))
+        op = self._forward()
+        return self._with_checks(self._with_backward(op) if self.module.backward else op)
 
     def op(self) -> Op:
-        op = self._with_backward(self.forward())
+        """The finished op, with every read proved in range."""
+        op = self._with_checks(self._with_backward(self._forward()))
         codes = {facts.dtype_code(t.name).name: DTYPES.index(t.dtype) for t in op.inputs if t.dtype in FLOAT8S}
         op = op.map(lambda expr: bind_symbols(expr, codes)) if codes else op
         op = op if op.differentiable else replace(op, written_calls=())
@@ -98,14 +103,11 @@ class Elaboration:
         if not precision.is_empty:
             op = replace(op, precision=precision.scalar("a precision").one_of(("exact", "tf32"), "a precision"))
         inplace, layouts = read_inplace(self.module, op), read_layouts(self.module, self.types)
-        op = replace(
-            op, checks=tuple(self.context.checks.steps), static=frozenset(self.static), ordered=ordered_groups(op)
-        )
+        op = replace(op, ordered=ordered_groups(op))
         # The inputs' shapes are matched before any check has run, so they may assume nothing.
-        proved = replace(prove_reads(op.map(self.context.checks.tightened)), inputs=op.inputs)
-        return with_declared_doubles(
-            with_skipped_terms(without_wrapping(replace(proved, inplace=inplace, layouts=layouts)))
-        )
+        proved = prove_reads(op.map(self.context.checks.tightened))
+        op = replace(proved, inputs=op.inputs, inplace=inplace, layouts=layouts)
+        return with_declared_doubles(with_skipped_terms(without_wrapping(op)))
 
     def _param(self, param: Param) -> Value:
         if param.kind in ("choice", "bool"):
@@ -120,6 +122,7 @@ class Elaboration:
         return value
 
     def _derive_for(self, node: ast.expr) -> None:
+        """Derives the sizes that the expression names, so that each is computed just before its first use."""
         for name in names_in(node):
             if name.id in self._deriving:
                 cycle = " -> ".join([*self._deriving[self._deriving.index(name.id) :], name.id])
@@ -135,9 +138,8 @@ class Elaboration:
             self._deriving.append(name)
             self._derive_for(node)
             self._deriving.pop()
-            self.context.names[name] = self.context.checks.derive(
-                name, self._on_host(node, integer_of(node, self.scope))
-            )
+            value = self._on_host(node, integer_of(node, self.scope))
+            self.context.names[name] = self.context.checks.derive(name, value)
 
     def _input(self, name: str) -> Tensor:
         declared = self.module.inputs[name]
@@ -166,12 +168,13 @@ class Elaboration:
         return self._tensor(name, declared)
 
     def _tensor(self, name: str, declared: TensorType) -> Tensor:
-        shape, (owner, dtype) = tuple(map(self._extent, declared.axes)), self._origin(name, declared)
+        shape = tuple(map(self._extent, declared.axes))
+        owner, dtype = self._origin(name, declared)
         if dtype == "any":
             kind = Type[str(self.choices[owner]).upper()]
         else:
             kind = Type.FLOAT if dtype in ("float", "wide") else type_of(dtype)
-        # No kernel leaves it to the call whether a tensor is a float8.
+        # Kernels must know at compile time which tensors are float8s, so a `dtype(x)` that names one is resolved here.
         return Tensor(name, dtype if dtype in FLOAT8S else declared.dtype, shape, kind)
 
     def _extent(self, axis: ast.expr) -> Expr:
@@ -203,7 +206,8 @@ class Elaboration:
 
     def _call(self, formula: Formula, statement: ast.Assign) -> None:
         assert isinstance(statement.value, ast.Call) and isinstance(statement.value.func, ast.Name)
-        self.static |= Call(formula, statement, self.module.uses[statement.value.func.id]).inline(self.forward_of)
+        callee = self.module.uses[statement.value.func.id]
+        self.static |= Call(formula, statement, callee, self.forward_of).inline()
 
     def _read_static(self) -> None:
         params = {name: param for name, param in self.module.params.items() if param.kind == "int"}
@@ -249,7 +253,10 @@ class Elaboration:
                 raise SpecError(f"the name `{name}` belongs to the gradient of `{tensor.name}`", where, "pick another")
 
     def _written_backward(self, op: Op, upstream: list[Tensor], inputs: list[Tensor]) -> tuple[Definition, ...]:
-        """It sees the forward's definitions under the names that a printed backward has for them, callees' included."""
+        """Evaluates a `backward` formula.
+
+        It may also name the tensors and sizes that inlining added to the forward, as the output of `codegen show` does.
+        """
         names = self.context.names
         for definition in op.definitions:
             names.setdefault(definition.name, Array(definition.name, definition.shape, definition.value.type))

@@ -1,4 +1,4 @@
-"""The value of an expression. Helpers are inlined as they are called, and nothing else is rewritten."""
+"""Evaluates the syntax tree of an expression to IR nodes. Helpers are inlined, and nothing is simplified."""
 
 import ast
 import math
@@ -10,7 +10,7 @@ from codegen.frontend import fractions, operators, reads
 from codegen.frontend.checks import negation
 from codegen.frontend.fractions import Scalar
 from codegen.frontend.limits import MAX_NESTING, TOO_DEEP
-from codegen.frontend.names import FUNCTIONS, NUMBER_HINTS, as_number, as_operand, look_up, not_a_function
+from codegen.frontend.names import FUNCTIONS, NUMBER_HINTS, as_integer, as_number, as_operand, look_up, not_a_function
 from codegen.frontend.powers import Power
 from codegen.frontend.reductions import REDUCTIONS, Loops, reduce, sort, with_even_ties
 from codegen.frontend.scope import (
@@ -84,6 +84,7 @@ def number_of(node: ast.expr, scope: Scope) -> Scalar:
 
 
 def operand_of(node: ast.expr, scope: Scope) -> Scalar | Power:
+    """Like `number_of`, but a `Power` keeps both of its values."""
     return as_operand(node, value_of(node, scope))
 
 
@@ -93,6 +94,7 @@ def condition_of(node: ast.expr, scope: Scope) -> Expr:
 
 
 def settled(test: ast.expr, scope: Scope) -> bool:
+    """The value of a test that must be known at compile time."""
     condition = condition_of(test, scope)
     if not isinstance(condition, Const):
         message = f"this branch is chosen at compile time, but {source(test)} is not known then"
@@ -101,15 +103,7 @@ def settled(test: ast.expr, scope: Scope) -> bool:
 
 
 def integer_of(node: ast.expr, scope: Scope) -> Expr:
-    return _as_integer(node, value_of(node, scope))
-
-
-def _as_integer(node: ast.expr, found: Value) -> Expr:
-    value = as_number(node, found)
-    if not isinstance(value, Expr) or value.type == Type.FLOAT:
-        message = f"expected an integer, but {source(node)} is {describe(value)}"
-        raise error_at(node, message, "divide with `//`, write `1 / 2` for 0.5, or convert with `int(...)`")
-    return convert(value, Type.INT)
+    return as_integer(node, value_of(node, scope))
 
 
 def extent_of(node: ast.expr, scope: Scope) -> Expr:
@@ -118,7 +112,7 @@ def extent_of(node: ast.expr, scope: Scope) -> Expr:
         return group.size
     extent = integer_of(node, scope)
     if scope.context.is_group(extent):
-        return extent * 1  # `size(B)` as one plain axis, which the bare symbol would not be
+        return extent * 1  # `size(B)` is one plain axis, but the bare symbol would be taken for the group
     if not extent.on_host:
         return extent if scope.checks.proves(extent, 0) else maximum(extent, 0)
     return scope.checks.at_least(extent, 0, f"the extent {source(node)} is negative", location(node))
@@ -139,7 +133,7 @@ def _items(nodes: Sequence[ast.expr], scope: Scope) -> reads.Subscripts:
 
 
 def enter_loop(target: ast.expr, over: ast.expr, loops: Loops, scope: Scope) -> tuple[Loops, Scope]:
-    """Adds `for target in over`."""
+    """Returns `loops` with the clause `for target in over` added, and a scope in which `target` is bound."""
     name = target.value if isinstance(target, ast.Starred) else target
     if not isinstance(name, ast.Name):
         raise error_at(target, "a `for` takes one index", "write `for i in N for j in M`")
@@ -183,13 +177,13 @@ def _comparison(node: ast.Compare, scope: Scope) -> Expr:
     sides = [(side, value_of(side, scope)) for side in (node.left, *node.comparators)]
     results = []
     for operator, (left, a), (right, b) in zip(node.ops, sides, sides[1:], strict=False):
-        function = operators.COMPARISONS.get(type(operator))
+        function, others = operators.COMPARISONS.get(type(operator)), [b]
         if isinstance(operator, ast.In | ast.NotIn) and isinstance(b, Items):
-            function = "eq" if isinstance(operator, ast.In) else "ne"
+            function, others = "eq" if isinstance(operator, ast.In) else "ne", list(b.values)
         elif function is None:
             raise error_at(node, f"{source(node)} is not part of the language", "compare with `==`, or `in (a, b)`")
         tests: list[Expr] = []
-        for other in b.values if isinstance(b, Items) and isinstance(operator, ast.In | ast.NotIn) else [b]:
+        for other in others:
             if isinstance(a, Choice) and isinstance(other, Choice) and function in ("eq", "ne"):
                 tests.append(Const(operators.same_choice(right, a, other) == (function == "eq")))
             else:
@@ -199,6 +193,7 @@ def _comparison(node: ast.Compare, scope: Scope) -> Expr:
 
 
 def _branch(test: ast.expr, then: Callable[[], Value], otherwise: Callable[[], Value], scope: Scope) -> Value:
+    """Evaluates only one side if the test is known at compile time, and else selects between both."""
     condition = condition_of(test, scope)
     if isinstance(condition, Const):
         return then() if condition.value else otherwise()
@@ -298,7 +293,7 @@ def _random(node: ast.Call, scope: Scope) -> Expr:
         raise error_at(node, "`random` takes a seed and indices, by position", "write random(seed, i, j)")
     numbers = [integer_of(node.args[0], scope)]
     for item, value in _items(node.args[1:], scope):
-        numbers.append(value.index if isinstance(value, GroupIndex) else _as_integer(item, value))
+        numbers.append(value.index if isinstance(value, GroupIndex) else as_integer(item, value))
     return apply("random", *numbers)
 
 
@@ -315,7 +310,9 @@ def _cast(node: ast.Call, scope: Scope) -> Expr:
         case other:
             raise error_at(other, f"{source(other)} is not a dtype", "write `dtype(x)`, or a name such as `float16`")
     operand = operand_of(given["value"], scope)
-    value = operators.usual(operators.call("int", operators.call("round", operand)) if kind == Type.INT else operand)
+    if kind == Type.INT:
+        operand = operators.call("int", operators.call("round", operand))
+    value = operators.usual(operand)
     return fractions.truth(value) if kind == Type.BOOL else apply("cast", code, convert(fractions.inexact(value), kind))
 
 
@@ -337,6 +334,7 @@ def _place_in_order(node: ast.Call, generator: ast.GeneratorExp | ast.ListComp, 
 
 
 def _elements(generator: ast.GeneratorExp | ast.ListComp, scope: Scope) -> tuple[Loops, Scalar]:
+    """A generator's `for` and `if` clauses, and the value of its element."""
     loops, inner = Loops(), scope
     with ExitStack() as guards:
         for clause in generator.generators:
@@ -364,7 +362,7 @@ def _inline(node: ast.Call, helper: ast.FunctionDef, scope: Scope) -> Value:
 
 
 def _run(helper: ast.FunctionDef, statements: list[ast.stmt], scope: Scope) -> Value:
-    """What the statements return."""
+    """The value that these statements of a helper return."""
     for position, statement in enumerate(statements):
         if isinstance(statement, ast.Return) and statement.value is not None:
             return value_of(statement.value, scope)
@@ -384,6 +382,7 @@ def _run_branches(helper: ast.FunctionDef, branch: ast.If, rest: list[ast.stmt],
 
 
 def assign_locals(statement: ast.stmt, scope: Scope) -> Scope:
+    """The scope after a statement that only assigns local names."""
     match statement:
         case ast.Assign(targets=[ast.Name(id=name)]):
             return scope.bind({name: value_of(statement.value, scope)})

@@ -15,6 +15,8 @@ from codegen.ir.walk import operands, per_node, product
 
 @dataclass(frozen=True)
 class Fraction:
+    """An exact quotient of integers. It exists only in the frontend, which ends it as a float, integer or bool."""
+
     numerator: Expr
     denominator: Expr  # known on the host, and positive
     rough: Expr | None = None  # the same number by float arithmetic, where the two integers may pass 64 bits
@@ -23,8 +25,9 @@ class Fraction:
 Scalar: TypeAlias = Expr | Fraction
 
 ROUNDINGS = ("floor", "ceil", "round", "trunc", "int")
-# Scaling every argument of these by a positive number scales the result with it, or leaves it as it is.
+# With every argument times a positive `c`, these give `c` times their result. So they can work on numerators.
 _SCALING = ("add", "sub", "neg", "abs", "min", "max", "clamp", "relu", "mod", "detach")
+# These give the same result, which so has no denominator.
 _SCALE_FREE = ("lt", "le", "gt", "ge", "eq", "ne", "sign", "floordiv")
 _DIVIDING_OR_COMPARING = {*_SCALE_FREE, "mod"} - {"sign"}
 _LARGEST_LITERAL_DENOMINATOR = 2**31  # of a sum or a comparison; beyond it, numerators would soon pass 64 bits
@@ -36,24 +39,27 @@ def is_float(value: Scalar) -> bool:
 
 
 def split(value: Scalar) -> tuple[Expr, Expr]:
+    """The numerator and the denominator, which is 1 for anything but a fraction."""
     return (value.numerator, value.denominator) if isinstance(value, Fraction) else (value, ONE)
 
 
 @per_node
 def _degree(node: Expr) -> int:
+    """As a polynomial in sizes and params."""
     degrees = [_degree(child) for child in node.children]
     return sum(degrees) if args_of(node, "mul") else max(degrees, default=int(isinstance(node, Symbol)))
 
 
 @per_node
 def _data_degree(node: Expr) -> int:
+    """As a polynomial in elements of tensors."""
     if isinstance(node, Load):
         return 1
     degrees = [_data_degree(child) for child in node.children]
     return sum(degrees) if args_of(node, "mul") else max(degrees, default=0)
 
 
-def is_fine(denominator: Expr) -> bool:
+def may_overflow(denominator: Expr) -> bool:
     """Whether it can pass 64 bits at ordinary sizes, as that of a polynomial in `i / N` does."""
     return _degree(denominator) > _MOST_SAFE_FACTORS
 
@@ -63,24 +69,26 @@ def _literal_part(denominator: Expr) -> int:
 
 
 def over(numerator: Expr, denominator: Expr, rough: Callable[[], Expr] | None = None) -> Scalar:
+    """`numerator / denominator`. `rough` computes it in floats, and is called only if the integers may overflow."""
     if denominator is ONE:
         return numerator
-    may_overflow = is_fine(denominator) or _data_degree(numerator) > 1
-    too_fine = not isinstance(denominator, Const) and _literal_part(denominator) > _LARGEST_LITERAL_DENOMINATOR
-    fraction = Fraction(
-        convert(numerator, Type.INT), denominator, rough() if rough and (may_overflow or too_fine) else None
-    )
-    return inexact(fraction) if too_fine else fraction
+    is_too_large = not isinstance(denominator, Const) and _literal_part(denominator) > _LARGEST_LITERAL_DENOMINATOR
+    needs_rough = is_too_large or may_overflow(denominator) or _data_degree(numerator) > 1
+    fraction = Fraction(convert(numerator, Type.INT), denominator, rough() if rough and needs_rough else None)
+    return inexact(fraction) if is_too_large else fraction
 
 
-def marked(numerator: Expr, *others: Expr) -> Expr:
-    """A numerator at the point where its fraction ends. `wrapping.py` finds it by the factor of 1, and drops that."""
-    return (
-        numerator if all(isinstance(each, Const | Symbol | Index) for each in (numerator, *others)) else ONE * numerator
-    )
+def mark_numerator(numerator: Expr, *others: Expr) -> Expr:
+    """Writes a numerator as `1 * numerator` where it is divided or compared, so that `wrapping.py` can find it.
+
+    There is no mark if neither it nor the `others` that it meets holds arithmetic that could overflow.
+    """
+    is_plain = all(isinstance(each, Const | Symbol | Index) for each in (numerator, *others))
+    return numerator if is_plain else ONE * numerator
 
 
-def unmarked(node: Expr) -> Expr | None:
+def marked_numerator(node: Expr) -> Expr | None:
+    """The numerator, if `node` came from `mark_numerator`."""
     args = args_of(node, "mul")
     return args[1] if args and args[0] is ONE else None
 
@@ -89,7 +97,7 @@ def inexact(value: Scalar) -> Expr:
     """A fraction as a float, and anything else as it is."""
     if not isinstance(value, Fraction):
         return value
-    return marked(value.numerator) / value.denominator if value.rough is None else value.rough
+    return mark_numerator(value.numerator) / value.denominator if value.rough is None else value.rough
 
 
 def truth(value: Scalar) -> Expr:
@@ -101,7 +109,7 @@ def _factors(denominator: Expr) -> Counter[Expr]:
 
 
 def align(values: Sequence[Scalar]) -> tuple[list[Expr], Expr]:
-    """The values as numerators over one denominator, which has no factor more often than one of theirs does."""
+    """The values as numerators over their least common denominator. Where that cannot be exact, as floats over 1."""
     if any(map(is_float, values)):
         return [inexact(value) for value in values], ONE
     pairs = [split(value) for value in values]
@@ -118,7 +126,7 @@ def align(values: Sequence[Scalar]) -> tuple[list[Expr], Expr]:
 
 
 def times(a: Expr, b: Expr) -> Expr:
-    """For denominators, which stay literal where they can."""
+    """The product of two denominators. That of two literals is one literal, if it fits."""
     if isinstance(a, Const) and isinstance(b, Const) and abs(a.value * b.value) < 2**63:
         return Const(int(a.value * b.value))
     return product([a, b])
@@ -139,26 +147,27 @@ def call(function: str, *args: Scalar) -> Scalar:
         if function in _SCALING + _SCALE_FREE:
             numerators, denominator = align(args)
             if function in _DIVIDING_OR_COMPARING and denominator is not ONE:
-                numerators[0] = marked(*numerators)
+                numerators[0] = mark_numerator(*numerators)
             return over(apply(function, *numerators), denominator if function in _SCALING else ONE, in_floats)
     return in_floats()
 
 
 def choose(condition: Expr, then: Scalar, otherwise: Scalar) -> Scalar:
+    """A select that keeps fractions exact."""
     numerators, denominator = align([then, otherwise])
-    return over(
-        select(condition, *numerators), denominator, lambda: select(condition, inexact(then), inexact(otherwise))
-    )
+    numerator = select(condition, *numerators)
+    return over(numerator, denominator, lambda: select(condition, inexact(then), inexact(otherwise)))
 
 
 def _rounded(function: str, numerator: Expr, denominator: Expr) -> Expr:
     if denominator is ONE:
         return convert(numerator, Type.INT)
-    below, above = marked(numerator) // denominator, marked(numerator + denominator - 1) // denominator
+    below = mark_numerator(numerator) // denominator
+    above = mark_numerator(numerator + denominator - 1) // denominator
     if function in ("floor", "ceil"):
         return below if function == "floor" else above
     if function in ("trunc", "int"):
-        return select(marked(numerator) < 0, above, below)
+        return select(mark_numerator(numerator) < 0, above, below)
     # As the floor plus 0 or 1, which the range proof can bound.
-    twice_the_rest = 2 * (marked(numerator) % denominator)
+    twice_the_rest = 2 * (mark_numerator(numerator) % denominator)
     return below + ((twice_the_rest > denominator) | (eq(twice_the_rest, denominator) & ne(below % 2, 0)))

@@ -12,7 +12,8 @@ def ordered_groups(op: Op) -> frozenset[str]:
         return [index for index in indices if op.group_of(index.extent)]
 
     definitions = op.all_definitions
-    shapes, found = [grouped(each.indices) for each in definitions], list[Index]()
+    shapes = [grouped(each.indices) for each in definitions]  # the group indices of each value that might be stored
+    found: list[Index] = []  # the indices whose order shows in a result
     for node in postorder(*expressions_of(definitions)):
         if args_of(node, "random"):
             found += node.free
@@ -23,6 +24,6 @@ def ordered_groups(op: Op) -> frozenset[str]:
             if node.kind in ("max", "min"):  # its gradient may add up these sums again, in another pass
                 ragged = [each for each in reductions_in(node.body) if not all(i.extent.on_host for i in each.free)]
                 found += [index for each in ragged for index in each.indices]
-    # A value of such a shape may be saved, with all groups but the first as plain axes.
+    # A stored tensor has one group at most. Any others become plain axes, which count row-major.
     found += [index for shape in shapes if len(shape) > 1 for index in shape]
     return frozenset(group for index in found if (group := op.group_of(index.extent)))

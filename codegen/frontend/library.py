@@ -14,7 +14,7 @@ from codegen.frontend.shipped import SHIPPED
 from codegen.frontend.text import Text, read_text, suggest
 from codegen.ir.spec import Source
 
-_SUFFIXES = (".yaml", ".yml")
+SUFFIXES = (".yaml", ".yml")
 
 
 def find_spec(name_or_path: str | os.PathLike[str]) -> Path:
@@ -35,7 +35,7 @@ def find_spec(name_or_path: str | os.PathLike[str]) -> Path:
 
 def _specs_in(folder: Path) -> dict[str, Path]:
     try:
-        return {path.stem: path for path in sorted(folder.iterdir(), reverse=True) if path.suffix.lower() in _SUFFIXES}
+        return {path.stem: path for path in sorted(folder.iterdir(), reverse=True) if path.suffix.lower() in SUFFIXES}
     except (OSError, ValueError):
         return {}
 
@@ -65,7 +65,7 @@ class Library:
         return module
 
     def _use(self, name: Text, user: Path, users: tuple[str, ...]) -> Module:
-        if name.value.lower().endswith(_SUFFIXES):
+        if name.value.lower().endswith(SUFFIXES):
             raise name.error("`use` takes names of specs, not files", "leave out the folder and the extension")
         path = _find_used(name, user.parent)
         real = os.path.realpath(path)
@@ -80,6 +80,7 @@ class Library:
 
 
 def restored(source: Source, known: dict[Source, Module]) -> Module:
+    """Parses a spec again from the texts that `Library.load` kept. `known` caches those that are used twice."""
     if source not in known:
         keys = parse_document(Text(source.text, source.path, source.text.split("\n"))).fields(KEYS, "a spec")
         uses = {name: restored(used, known) for name, used in source.uses.items()}
@@ -89,7 +90,7 @@ def restored(source: Source, known: dict[Source, Module]) -> Module:
 
 def _find_used(name: Text, folder: Path) -> Path:
     for place in (folder, SHIPPED):
-        found = [path for suffix in _SUFFIXES if os.path.isfile(path := place / (name.name() + suffix))]
+        found = [path for suffix in SUFFIXES if os.path.isfile(path := place / (name.name() + suffix))]
         if len(found) > 1:
             raise name.error(f"both {found[0].name} and {found[1].name} exist", "remove or rename one of them")
         if found:
@@ -98,11 +99,15 @@ def _find_used(name: Text, folder: Path) -> Path:
     raise name.error(f"there is no spec `{name.value}` beside this one or among the shipped ones", hint)
 
 
+def is_op_name(name: str) -> bool:
+    return name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+
+
 def check_name(path: Path) -> None:
     """Refuses a file whose name cannot be an op's."""
-    if not (path.stem.isascii() and path.stem.isidentifier()) or keyword.iskeyword(path.stem):
+    if not is_op_name(path.stem):
         better = re.sub(r"\W+", "_", path.stem, flags=re.ASCII).strip("_")
-        if not better.isidentifier() or keyword.iskeyword(better):
+        if not is_op_name(better):
             better = f"op_{better}".strip("_")
         message = f"the file names the op, and `{path.stem}` is not a valid name for a function"
         raise SpecError(message, Location(str(path), 1), f"rename it to {better}{path.suffix}")

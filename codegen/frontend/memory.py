@@ -35,7 +35,7 @@ def read_inplace(module: Module, op: Op) -> dict[str, str]:
 
 
 def _stored_as(tensor: Tensor, op: Op) -> str:
-    """A dtype, or the input whose dtype the caller picks."""
+    """The tensor's dtype, or `dtype(x)` if it is whichever the caller passes for the input `x`."""
     if model_of(tensor.dtype):
         return _stored_as(op.tensors[model_of(tensor.dtype)], op)
     if tensor in op.inputs:
@@ -46,7 +46,10 @@ def _stored_as(tensor: Tensor, op: Op) -> str:
 
 
 def _check_reads(op: Op, overwritten: Tensor, output: str) -> None:
-    """A temporary may be recomputed wherever it is read, so the rule also holds for all that comes from the input."""
+    """Refuses a read of the overwritten input at any position but the one being defined.
+
+    A temporary may be recomputed wherever it is read, so the same goes for every tensor computed from the input.
+    """
     affected = {overwritten.name}
     for definition in op.definitions:
         scattered = find(Load, *definition.expressions[len(definition.indices) + 1 :])
@@ -69,6 +72,7 @@ def read_layouts(module: Module, types: Mapping[str, TensorType]) -> dict[str, d
             try:
                 orders[tensor] = _order(key, listed, types[tensor])
             except SpecError:
+                # The order may be meant for the shape that this output has under another choice.
                 if not any(_fits(key, listed, other) for other in _alternatives(module.outputs.get(tensor))):
                     raise
     return layouts

@@ -25,7 +25,7 @@ from codegen.frontend.shipped import SHIPPED
 from codegen.frontend.syntax import error_at, source
 from codegen.frontend.text import suggest
 from codegen.ir.bits import BITWISE, SHIFTS
-from codegen.ir.nodes import FALSE, TRUE, Const
+from codegen.ir.nodes import FALSE, TRUE, Const, Expr, Type, convert
 from codegen.ir.primitives import PRIMITIVES
 
 _CONSTANTS = {"inf": Const(math.inf), "nan": Const(math.nan), "pi": Const(math.pi), "true": TRUE, "false": FALSE}
@@ -74,7 +74,16 @@ def as_number(node: ast.expr, value: Value) -> Scalar:
     return operators.usual(as_operand(node, value))
 
 
+def as_integer(node: ast.expr, value: Value) -> Expr:
+    number = as_number(node, value)
+    if not isinstance(number, Expr) or number.type == Type.FLOAT:
+        message = f"expected an integer, but {source(node)} is {describe(number)}"
+        raise error_at(node, message, "divide with `//`, write `1 / 2` for 0.5, or convert with `int(...)`")
+    return convert(number, Type.INT)
+
+
 def as_operand(node: ast.expr, value: Value) -> Scalar | Power:
+    """`value` as a number, or else an error at `node`. A tensor without axes stands for its element."""
     if isinstance(value, Array) and not value.shape:
         return value.element(())
     if isinstance(value, Choice) and value.value.lstrip("+-") in ("inf", "nan"):

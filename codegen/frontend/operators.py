@@ -36,7 +36,7 @@ def usual(value: Scalar | Power) -> Scalar:
 
 
 def _integers(values: Sequence[Scalar | Power]) -> list[Expr | Power]:
-    """The values, if all are integers or powers of integers and one is such a power."""
+    """The values, if each is an integer or a `Power` and at least one is a `Power`. Otherwise an empty list."""
     found = [each for each in values if isinstance(each, Power) or (isinstance(each, Expr) and not is_float(each))]
     return found if len(found) == len(values) and any(isinstance(each, Power) for each in found) else []
 
@@ -102,8 +102,9 @@ def _refuse_zero(node: ast.BinOp, divisor: Expr, checks: Checks) -> None:
 
 
 def _fraction(node: ast.BinOp, a: Scalar, b: Scalar, checks: Checks) -> Scalar:
-    (top, below), (divisor, above) = split(a), split(b)
-    numerator, divisor = product([convert(top, Type.INT), above]), convert(divisor, Type.INT)
+    """`a / b` as an exact fraction. The divisor's sign moves to the numerator, since a denominator is positive."""
+    (a_top, a_bottom), (b_top, b_bottom) = split(a), split(b)
+    numerator, divisor = product([convert(a_top, Type.INT), b_bottom]), convert(b_top, Type.INT)
     _refuse_zero(node, divisor, checks)
     if (known := constant(divisor)) is not None:
         numerator, divisor = -numerator if known.value < 0 else numerator, Const(abs(known.value))
@@ -113,7 +114,7 @@ def _fraction(node: ast.BinOp, a: Scalar, b: Scalar, checks: Checks) -> Scalar:
         divisor = apply("abs", divisor)  # two denominators may share a factor, which so has to be positive too
     if checks.is_guarded and not checks.proves(divisor, 1):
         divisor = maximum(divisor, 1)  # the branch not taken shares this denominator
-    return over(numerator, times(below, divisor), lambda: inexact(a) / inexact(b))
+    return over(numerator, times(a_bottom, divisor), lambda: inexact(a) / inexact(b))
 
 
 def _power(node: ast.BinOp, left: Scalar | Power, right: Scalar | Power) -> Expr | Power:

@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import keyword
 import os
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from codegen.errors import SpecError
 from codegen.frontend.declarations import KERNEL_KEYS, MEANING_KEYS, Module
 from codegen.frontend.document import Node
 from codegen.frontend.elaboration import Elaboration, completed
-from codegen.frontend.library import Library, restored
+from codegen.frontend.library import Library, is_op_name, restored
 from codegen.frontend.scope import index_names
 from codegen.frontend.settings import read_names
 from codegen.frontend.syntax import defined_names, tokens
@@ -43,7 +42,7 @@ def read_spec(path: str | os.PathLike[str]) -> Spec:
 @allow_deep_recursion
 def spec_from_text(text: str, name: str) -> Spec:
     """As if it were `<name>.yaml` in the current folder."""
-    if not (name.isascii() and name.isidentifier()) or keyword.iskeyword(name):
+    if not is_op_name(name):
         raise SpecError(f"{quote(name)} is not a valid name for a function")
     library, path = Library(), Path(f"{name}.yaml")
     module = library.load(path, file=text_of(text, path))
@@ -52,7 +51,7 @@ def spec_from_text(text: str, name: str) -> Spec:
 
 @allow_deep_recursion
 def spec_of(source: Source) -> Spec:
-    """Reads no file."""
+    """Builds a spec again from the texts in its `source`, and reads no file."""
     return _spec(restored(source, {}), source)
 
 
@@ -137,6 +136,7 @@ class _Ops:
 
 
 def _fingerprint(module: Module, known: dict[Module, str]) -> str:
+    """A hash of the keys that decide the kernels, in this spec and in those that it uses."""
     if module not in known:
         parts = [_plain(module.keys[key]) for key in (*MEANING_KEYS, *KERNEL_KEYS)]
         used = [_first_edition(_fingerprint(each, known)) for each in module.uses.values()]

@@ -62,8 +62,7 @@ def read(node: ast.expr, array: Array, subscripts: Subscripts, context: Context)
     found = positions(node, array, subscripts, context)
     refuse_counting_back(subscripts, array)
     for position, extent in zip(found, array.shape, strict=True):
-        if position in context.sightings:
-            context.sightings[position].append(Sighting(extent, node))
+        context.sight(position, Sighting(extent, node))
     return array.element(found)
 
 
@@ -71,8 +70,7 @@ def read_padded(node: ast.expr, padded: Padded, subscripts: Subscripts, context:
     found = positions(node, padded.array, subscripts, context)
     tests = []
     for position, extent in zip(found, padded.array.shape, strict=True):
-        if position in context.sightings:  # a group cannot be padded
-            context.sightings[position].append(Sighting(extent, node, padded=not context.is_group(extent)))
+        context.sight(position, Sighting(extent, node, is_weak=not context.is_group(extent)))  # a group has no padding
         if not (context.is_group(extent) or (isinstance(position, Index) and position.extent is extent)):
             tests += [Const(0) <= position, position < extent]
     inside, element = all_of(tests), padded.array.load(found)
@@ -93,8 +91,7 @@ def read_item(node: ast.expr, items: Items, subscripts: Subscripts, context: Con
             return items.values[int(known.value)]
         numbers = [value for value in items.values if isinstance(value, Scalar | Power)]
         if isinstance(position, Index) and len(numbers) == count > 0:
-            if position in context.sightings:
-                context.sightings[position].append(Sighting(Const(count), node))
+            context.sight(position, Sighting(Const(count), node))
             extent = position.extent
             if position in context.sightings or (isinstance(extent, Const) and extent.value <= count):
                 context.spend(count, node)

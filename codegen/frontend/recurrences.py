@@ -20,6 +20,8 @@ Steps = Mapping[str, tuple[Index, Loop]]  # the loops around a statement, by the
 
 @dataclass(frozen=True)
 class _Line:
+    """One definition of the block, with the loops and the local names around it."""
+
     target: ast.Subscript
     value: ast.expr
     steps: Steps
@@ -38,14 +40,14 @@ class Recurrence:
         self.types: dict[str, Type] = {}
 
     def definitions(self, names: Mapping[str, str]) -> list[Definition]:
-        """In the order of the text. `names` has the name of each tensor's definition."""
+        """The block's definitions, in the order of the text. `names` maps each tensor to its definition's name."""
         for line in self._lines([self.loop], {}, Scope(self.context), with_locals=False):
             name = target_of(line.target)[0]
             self.axes[name] = self._with_steps(line)
             self.types[name] = self.results[name].type if name in self.results else Type.BOOL
         self._find_shapes(names)
         nodes = self.context.nodes
-        while True:  # a type only ever widens
+        while True:  # types start as bool and only widen, so this reaches a fixed point
             self.context.nodes, before = nodes, dict(self.types)
             self._declare(names)
             found = [self._define(line, names) for line in self._lines([self.loop], {}, Scope(self.context))]
@@ -61,7 +63,7 @@ class Recurrence:
         return Definition(names[name], indices, convert(value, self.types[name]), (), location(line.target), loops)
 
     def _find_shapes(self, names: Mapping[str, str]) -> None:
-        """An extent may come from a tensor further down, so this goes round until it learns no more."""
+        """Infers the missing extents. One may come from a tensor further down, so this repeats until all are known."""
         while unshaped := [name for name, axes in self.axes.items() if any(axis.extent is None for axis in axes)]:
             errors = []
             self._declare(names)
@@ -81,6 +83,7 @@ class Recurrence:
             self.context.names[name] = Array(names[name], shape, self.types[name])
 
     def _with_steps(self, line: _Line) -> list[Axis]:
+        """The axes of the line's left side, with each loop's index bound to the axis of its name."""
         name = target_of(line.target)[0]
         axes = axes_of(line.target, self.results.get(name), self.context)
         for word, (index, _) in line.steps.items():
@@ -129,8 +132,7 @@ class Recurrence:
         if self.context.is_group(index.extent):
             raise error_at(over, "a group of axes has no order, so a recurrence cannot run over it")
         if loops.start is not ZERO or not index.extent.on_host:
-            hint = (
-                f"a definition covers every element: run over the whole axis, and select with `a if {word} > 0 else b`"
-            )
+            hint = "a definition covers every element: run over the whole axis, "
+            hint += f"and select with `a if {word} > 0 else b`"
             raise error_at(over, "the steps of a recurrence run from 0 to a size", hint)
         return {**steps, word: (index, Loop(f"{loop.lineno}:{loop.col_offset}", index.name, reverse))}, scope

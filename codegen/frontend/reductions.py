@@ -21,7 +21,7 @@ class Loops:
 
     indices: tuple[Index, ...] = ()
     where: Expr = TRUE
-    start: Expr = ZERO  # of the last index's range
+    start: Expr = ZERO  # where the last `range` starts; the index itself counts from 0
 
 
 def reduce(
@@ -36,7 +36,7 @@ def reduce(
         parts, denominator = fractions.align([fractions.truth(value) for value in values])
         common = Type.BOOL
     else:
-        exact = kind in ("sum", "max", "min") and not fractions.is_fine(fractions.align(values)[1])
+        exact = kind in ("sum", "max", "min") and not fractions.may_overflow(fractions.align(values)[1])
         parts, denominator = fractions.align(values if exact else [fractions.inexact(value) for value in values])
         common = Type.FLOAT if kind in ("mean", "logsumexp") else max(Type.INT, *(part.type for part in parts))
     element, *fallback = (convert(part, common) for part in parts)
@@ -54,8 +54,7 @@ def reduce(
 def _position_of_best(
     node: ast.Call, kind: str, loops: Loops, body: Scalar, default: Scalar | None, context: Context
 ) -> Expr:
-    if len(loops.indices) != 1 or context.is_group(loops.indices[0].extent):
-        raise error_at(node, f"`{kind}` runs over exactly one index, which is not a group's")
+    _only_index(node, kind, loops, context)
     shifted = loops.start is not ZERO
     if default is None:
         _refuse_empty(node, f"`{kind}`", loops, context)
@@ -63,20 +62,18 @@ def _position_of_best(
         default = default - loops.start if shifted else convert(default, Type.INT)
     else:
         raise error_at(node, f"the default of `{kind}` must be an integer, but it is {describe(default)}")
-    element = fractions.split(body)[0]
-    best = Reduce(kind, loops.indices, convert(element, max(Type.INT, element.type)), loops.where, default)
+    best = Reduce(kind, loops.indices, _sort_key(body), loops.where, default)
     return loops.start + best if shifted else best
 
 
 def sort(
     node: ast.Call, loops: Loops, body: Scalar, place: Expr, descending: bool, default: Expr | None, context: Context
 ) -> Expr:
-    if len(loops.indices) != 1 or context.is_group(loops.indices[0].extent):
-        raise error_at(node, "`argsort` runs over exactly one index, which is not a group's")
-    if place in context.sightings and loops.indices[0].extent.on_host:
-        context.sightings[place].append(Sighting(loops.indices[0].extent, node, padded=True))
-    element = fractions.split(body)[0]
-    found = Reduce(SORTS[descending], loops.indices, convert(element, max(Type.INT, element.type)), loops.where, place)
+    """The value of `argsort(body for ...)[place]`."""
+    extent = _only_index(node, "argsort", loops, context).extent
+    if extent.on_host:
+        context.sight(place, Sighting(extent, node, is_weak=True))
+    found = Reduce(SORTS[descending], loops.indices, _sort_key(body), loops.where, place)
     position = found if loops.start is ZERO else loops.start + found
     if loops.where is TRUE:
         return position
@@ -84,6 +81,18 @@ def sort(
         hint = "say what fills the places left over, as in argsort((... for i in N if ...), default=-1)"
         raise error_at(node, "`argsort` with a filter needs `default=`", hint)
     return select(place < count_of(found), position, default)
+
+
+def _only_index(node: ast.Call, kind: str, loops: Loops, context: Context) -> Index:
+    if len(loops.indices) != 1 or context.is_group(loops.indices[0].extent):
+        raise error_at(node, f"`{kind}` runs over exactly one index, which is not a group's")
+    return loops.indices[0]
+
+
+def _sort_key(body: Scalar) -> Expr:
+    """Fractions over one positive denominator have the order of their numerators. A bool counts as an integer."""
+    element = fractions.split(body)[0]
+    return convert(element, max(Type.INT, element.type))
 
 
 def _refuse_empty(node: ast.Call, what: str, loops: Loops, context: Context) -> None:
@@ -99,7 +108,10 @@ def _refuse_empty(node: ast.Call, what: str, loops: Loops, context: Context) -> 
 
 
 def with_even_ties(chain: Expr, args: list[Expr]) -> Expr:
-    """The value of `max(a, b, c)`. As a chain of pairs it would halve the gradient at each tie, and so favour `c`."""
+    """The value of `chain`, such as `max(max(a, b), c)`, with a gradient that is split evenly among tied `args`.
+
+    The chain's own gradient is halved at each pair, so in a tie of three `c` would get half.
+    """
     best = apply("detach", chain)
     count, *counts = (convert(eq(arg, best), Type.INT) for arg in args)
     zero, *zeros = (select(eq(arg, best), arg - best, 0) for arg in args)

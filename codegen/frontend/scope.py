@@ -16,7 +16,7 @@ from codegen.ir.nodes import ONE, Expr, Index, Load, Symbol, Type
 from codegen.ir.op import Definition
 from codegen.ir.walk import fresh, per_node
 
-UNKNOWN = Symbol("?", least=0)  # an extent that is still being sought
+UNKNOWN = Symbol("?", least=0)  # an extent that has yet to be inferred
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,12 @@ class Array:
     type: Type
     denominator: Expr = ONE
     is_input: bool = False
-    rough: str | None = None  # the definition that holds the `rough` of its fractions
-    known: Scalar | None = None  # of a scalar that is an exact expression of sizes and params
-    power: tuple[Definition, Definition] | None = None  # the `exact` and the `holds` of its powers
+    rough: str | None = None  # if it holds fractions that may overflow, the definition that holds them as floats
+    known: Scalar | None = None  # if it is one integer or fraction of sizes and params, that value, which reads inline
+    power: tuple[Definition, Definition] | None = None  # if it holds `Power`s, the definitions of `exact` and `holds`
 
     def element(self, subscripts: tuple[Expr, ...]) -> Scalar | Power:
+        """Like `load`, but a `Power` keeps both of its values."""
         value = self.load(subscripts)
         if self.power is None or not isinstance(value, Expr):
             return value
@@ -115,21 +116,29 @@ def describe(value: Value) -> str:
 
 
 class Sighting(NamedTuple):
+    """A read in which an index is the whole subscript of an axis, which suggests the index's extent."""
+
     extent: Expr
     read: ast.expr
-    padded: bool = False
+    is_weak: bool = False  # a read through `pad`, or a place in an `argsort`: it counts only if there is no other
 
 
 @dataclass
 class Context:
+    """What all the formulas of one op share: the top-level names, the host's checks and the budget of nodes."""
+
     names: dict[str, Value] = field(default_factory=dict)
     checks: Checks = field(default_factory=Checks)
     groups: frozenset[str] = frozenset()
     callees: frozenset[str] = frozenset()  # the specs in `use`
     reserved: set[str] = field(default_factory=set)  # no name that the compiler makes up may be one of these
     nodes: int = 0
-    # While the extents of a definition's indices are sought: the axes that each has subscripted alone.
+    # Empty except while a definition's extents are being inferred. Then each index without an extent has a list.
     sightings: dict[Expr, list[Sighting]] = field(default_factory=dict)
+
+    def sight(self, subscript: Expr, sighting: Sighting) -> None:
+        if subscript in self.sightings:
+            self.sightings[subscript].append(sighting)
 
     def spend(self, nodes: int, at: ast.AST) -> None:
         self.nodes += nodes
@@ -147,6 +156,8 @@ class Context:
 
 @dataclass(frozen=True)
 class Scope:
+    """The local names at one place in a formula: indices, and a helper's arguments and variables."""
+
     context: Context
     local: Mapping[str, Value] = field(default_factory=dict)
     taken: frozenset[str] = frozenset()  # the index names in any local value, those of a helper's callers included
@@ -164,7 +175,7 @@ class Scope:
         return replace(self, local={**self.local, **values}, taken=taken)
 
     def enter(self, name: str, extent: Expr) -> tuple[Scope, Index]:
-        """Binds the name to a new index, which captures nothing that a local value holds."""
+        """Binds the name to a new index. That is renamed if a local value or a top-level name already uses the name."""
         clashes = name in self.taken or name in self.context.names
         index = Index(fresh(name, self.taken | self.context.reserved) if clashes else name, extent)
         return self.bind({name: GroupIndex(index) if self.context.is_group(extent) else index}), index
@@ -184,7 +195,7 @@ def _index_names_in(value: Value) -> frozenset[str]:
 
 @per_node
 def index_names(node: Expr) -> frozenset[str]:
-    """Of the free and the bound indices alike."""
+    """The names of all indices in the node, free or bound by a reduction."""
     names = {node.name} if isinstance(node, Index) else set()
     for child in node.children:
         names |= index_names(child)

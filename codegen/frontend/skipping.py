@@ -11,19 +11,22 @@ from codegen.ir.walk import all_of, conjuncts, loads_in, postorder, rewrite, sub
 
 _LARGEST_CONDITION = 1000  # nodes; along a chain of windows, a condition can grow with every link
 _NEUTRAL = {"sum": 0.0, "mean": 0.0, "logsumexp": -math.inf, "max": -math.inf}
-_KEEP_ALL = ("float", "detach", "cast")
-_KEEP_ZERO = ("abs", "sqrt", "relu", "tanh", "silu", "gelu", "gelu_tanh")
+_KEEP_ALL = ("float", "detach", "cast")  # they map 0 and the infinities to themselves
+_KEEP_ZERO = ("abs", "sqrt", "relu", "tanh", "silu", "gelu", "gelu_tanh")  # they map 0 to 0
 
 
 def with_skipped_terms(op: Op) -> Op:
+    """Adds to the filter of each reduction and scatter the tests under which its term is neutral."""
     skipper = _Skipper(op)
+
+    def filtered(definitions: tuple[Definition, ...]) -> tuple[Definition, ...]:
+        return tuple(map(skipper.define, definitions))
+
     return replace(
         op,
-        definitions=tuple(map(skipper.define, op.definitions)),
-        written_backward=tuple(map(skipper.define, op.written_backward)),
-        written_calls=tuple(
-            replace(c, definitions=tuple(map(skipper.define, c.definitions))) for c in op.written_calls
-        ),
+        definitions=filtered(op.definitions),
+        written_backward=filtered(op.written_backward),
+        written_calls=tuple(replace(call, definitions=filtered(call.definitions)) for call in op.written_calls),
     )
 
 
@@ -38,7 +41,7 @@ class _Skipper:
         definition = definition.map(lambda expr: rewrite(expr, self._reduction))
         if definition.scatters:
             return replace(definition, scatters=tuple(map(self._scatter, definition.scatters)))
-        # A literal may stand for a gradient that is yet to come.
+        # A literal is not looked into: it may be the placeholder for an upstream gradient of a written backward.
         if not (isinstance(definition.value, Const) or definition.loops):
             self.definitions[definition.name] = definition
         return definition
@@ -57,29 +60,29 @@ class _Skipper:
         return result if node.default is None else select(count_of(node) > 0, result, node.default)
 
     def _filter(self, term: Expr, neutral: float, where: Expr) -> Expr:
-        """`where`, with the tests that skip the term wherever it might not come out neutral by itself."""
+        """`where`, narrowed to skip the terms that selects make neutral, unless those are neutral even beside a NaN."""
         if term.type != Type.FLOAT:
             return where
-        idle = {*conjuncts(where), *conjuncts(self._unless(term, neutral, surely=True)), FALSE}
-        tests = conjuncts(self._unless(term, neutral, surely=False))
+        idle = {*conjuncts(where), *conjuncts(self._may_differ(term, neutral, surely=True)), FALSE}
+        tests = conjuncts(self._may_differ(term, neutral, surely=False))
         # An earlier test may guard the reads of a later one.
         return where if idle.issuperset(tests) else all_of([where, *tests])
 
-    def _unless(self, node: Expr, value: float, surely: bool) -> Expr:
-        """Where this is false, selects make the node `value`, which is 0 or an infinity.
+    def _may_differ(self, node: Expr, value: float, surely: bool) -> Expr:
+        """A condition that is false only where selects make `node` equal to `value`, which is 0 or an infinity.
 
-        With `surely` that holds whatever the data is; without, if the rest of the data is finite.
+        With `surely` they do so whatever the data is. Without, it is enough that they do for finite data: `0 * x`.
         """
         if (key := (node, value, surely)) not in self._known:
-            self._known[key] = self._condition(node, value, surely)
+            self._known[key] = self._derive_test(node, value, surely)
         return self._known[key]
 
-    def _condition(self, node: Expr, value: float, surely: bool) -> Expr:
-        def unless(part: Expr, sought: float = value) -> Expr:
-            return self._unless(part, sought, surely)
+    def _derive_test(self, node: Expr, value: float, surely: bool) -> Expr:
+        def differs(part: Expr, sought: float = value) -> Expr:
+            return self._may_differ(part, sought, surely)
 
         if isinstance(node, Load) and (definition := self.definitions.get(node.tensor)):
-            test = unless(definition.value)
+            test = differs(definition.value)
             if len(list(postorder(test))) > _LARGEST_CONDITION:
                 return TRUE
             return substitute(test, dict(zip(definition.indices, node.subscripts, strict=True)))
@@ -87,14 +90,14 @@ class _Skipper:
             return TRUE
         function, first, last = node.function, node.args[0], node.args[-1]
         if function == "select":
-            then, otherwise = (FALSE if _is(side, value) else unless(side) for side in node.args[1:])
+            then, otherwise = (FALSE if _is(side, value) else differs(side) for side in node.args[1:])
             return _either(first, then, TRUE if _is_padding(node, self.shapes) and then is TRUE else otherwise)
         if function in _KEEP_ALL or (function in _KEEP_ZERO and not value):
-            return unless(last)
+            return differs(last)
         if function == "neg":
-            return unless(first, -value)
+            return differs(first, -value)
         if function in ("add", "sub"):
-            a, b = unless(first), unless(last, -value if function == "sub" else value)
+            a, b = differs(first), differs(last, -value if function == "sub" else value)
             if not value:
                 return a if a is b else TRUE if a is TRUE or b is TRUE else a | b
             return TRUE if surely else all_of([a, b])
@@ -102,10 +105,12 @@ class _Skipper:
             return TRUE
         if function in ("mul", "div"):
             pairs = [(first, last), (last, first)] if function == "mul" else [(first, last)]
-            return all_of(_scaled(unless(part), by) if value else unless(part) for part, by in pairs)
+            return all_of(_scaled(differs(part), by) if value else differs(part) for part, by in pairs)
         if function in ("exp", "exp2") and not value:
-            return unless(first, -math.inf)
-        return unless(first) if function == "pow" and not value and isinstance(last, Const) and last.value > 0 else TRUE
+            return differs(first, -math.inf)
+        return (
+            differs(first) if function == "pow" and not value and isinstance(last, Const) and last.value > 0 else TRUE
+        )
 
 
 def _is(node: Expr, value: float) -> bool:
@@ -113,6 +118,7 @@ def _is(node: Expr, value: float) -> bool:
 
 
 def _either(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
+    """A select between two conditions, as a conjunction where it can be one."""
     if then is otherwise:
         return then
     if otherwise is FALSE or then is FALSE:
@@ -121,19 +127,19 @@ def _either(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
 
 
 def _scaled(test: Expr, by: Expr) -> Expr:
-    """Only a positive factor leaves an infinity as it is."""
+    """The test for `a * by`, given that for `a`. Only a positive factor leaves an infinity as it is."""
     if isinstance(by, Const):
         return test if by.value > 0 else TRUE
     return test if test is TRUE else test | ~(by > 0)
 
 
 def _is_padding(node: Apply, shapes: Shapes) -> bool:
-    """The zeros around an image are numbers like any other, as in PyTorch. A subscript from data may skip a term."""
+    """Whether the select is a `pad` whose subscripts come from no data. As in PyTorch, its fill skips no term."""
     condition, element, _ = node.args
     element = (args_of(element, "float") or (element,))[0]
     if not isinstance(element, Load) or loads_in(condition):
         return False
-    # As text, since a size carries other bounds in an input's shape than in the formula.
+    # Compared as text, since a size's symbol carries other bounds in an input's shape than in the formula.
     axes = zip(element.subscripts, shapes.get(element.tensor, ()), strict=False)
     edges = {format_expr(test) for at, extent in axes for test in (Const(0) <= at, at < extent)}
     tests = conjuncts(condition)

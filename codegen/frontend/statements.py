@@ -38,8 +38,8 @@ class Formula:
         self.context, self.results, self._call = context, results, call
         self.definitions: dict[str, Definition] = {}
         self.written_calls: list[WrittenCall] = []
-        self._read: set[str] = set()
-        self._added_to: set[str] = set()
+        self._read: set[str] = set()  # the tensors read so far, to which no scatter may add any more
+        self._added_to: set[str] = set()  # the scalars that some `+=` or `-=` changes
 
     def run(self, statements: list[ast.stmt]) -> None:
         scope = Scope(self.context)
@@ -62,12 +62,12 @@ class Formula:
                 case ast.Expr() | ast.Pass():
                     raise error_at(statement, "this statement assigns nothing", "write `name[indices] = ...`")
                 case _:
-                    hint = (
-                        "a formula holds `name[indices] = ...`, `def`, `if`, and `for` around a recurrence or a scatter"
-                    )
+                    hint = "a formula holds `name[indices] = ...`, `def`, `if`, "
+                    hint += "and `for` around a recurrence or a scatter"
                     raise error_at(statement, "a formula cannot hold this statement", hint)
 
     def claim(self, name: str, at: ast.AST) -> None:
+        """Refuses a name that is already defined."""
         if name in self.context.names:
             hint = "each name is defined once; pick another, or add to a tensor with a scatter"
             raise error_at(at, f"`{name}` is already defined, as {describe(self.context.names[name])}", hint)
@@ -78,6 +78,7 @@ class Formula:
         return Array(definition.name, definition.shape, definition.value.type)
 
     def store(self, name: str, indices: tuple[Index, ...], operand: Scalar | Power, at: ast.expr) -> None:
+        """Defines `name[indices]`. Fractions and `Power`s get extra definitions, so that they stay exact when read."""
         value = operators.usual(operand)
         if name in self.results:
             value = self._as_result(name, value, at)
@@ -121,12 +122,15 @@ class Formula:
     def _define(self, target: ast.expr, value: ast.expr) -> None:
         name, top = target_of(target)[0], Scope(self.context)
         self.claim(name, target)
-        scope, indices = enter(inferred(axes_of(target, self.results.get(name), self.context), value, top), top)
+        axes = inferred(axes_of(target, self.results.get(name), self.context), value, top)
+        scope, indices = enter(axes, top)
         self.store(name, indices, operand_of(value, scope), target)
 
     def _recur(self, loop: ast.For) -> None:
-        """A result is rounded when it is stored, so the steps read a state of which it is a copy."""
-        recurrence, context, names = Recurrence(loop, self.context, self.results), self.context, dict[str, str]()
+        """Adds a recurrence. Storing an output rounds it, so the steps use a separate state that the output copies."""
+        context = self.context
+        recurrence = Recurrence(loop, context, self.results)
+        names: dict[str, str] = {}
         for target in recurrence.targets:
             self.claim(name := target_of(target)[0], target)
             names[name] = context.new_name(f"{name}_state") if name in self.results else name
@@ -184,9 +188,8 @@ class Formula:
         value = self._as_result(name, amount, node.value) if name in self.results else fractions.inexact(amount)
         # The definition moves to the end, after whatever its scatters read.
         old = self.definitions.pop(array.name)
-        start = fractions.inexact(
-            array.load(old.indices) if array.rough else fractions.over(old.value, array.denominator)
-        )
+        before = array.load(old.indices) if array.rough else fractions.over(old.value, array.denominator)
+        start = fractions.inexact(before)
         common = max(Type.INT, start.type, value.type)
         scatters = old.scatters
         if common != start.type:

@@ -71,6 +71,7 @@ def _parse(text: Text, mode: str) -> ast.AST:
 
 
 def _mark(tree: ast.AST, text: Text) -> None:
+    """Gives each node the text that it came from, as `origin`, and refuses a tree that is nested too deep."""
     stack = [(tree, 0)]
     while stack:
         node, depth = stack.pop()
@@ -123,19 +124,19 @@ def defined_names(statements: list[ast.stmt]) -> set[str]:
         match statement:
             case ast.FunctionDef(name=name):
                 names.add(name)
-            case ast.For(body=body):  # its plain names are its own
-                own = [
-                    each
-                    for each in body
-                    if not (isinstance(each, ast.Assign) and isinstance(each.targets[0], ast.Name))
-                ]
-                names |= defined_names(own)
+            case ast.For(body=body):
+                names |= defined_names([each for each in body if not _assigns_a_local(each)])
             case ast.If(body=body, orelse=orelse):
                 names |= defined_names(body + orelse)
             case ast.Assign(targets=[target, *_]):
                 for each in target.elts if isinstance(target, ast.Tuple) else [target]:
                     names.update(name.id for name in names_in(each)[:1])
     return names
+
+
+def _assigns_a_local(statement: ast.stmt) -> bool:
+    """Inside a `for`, a name without subscripts is local to the loop."""
+    return isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Name)
 
 
 def bind_arguments(

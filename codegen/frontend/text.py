@@ -76,7 +76,7 @@ def quote(text: str, limit: int = 60) -> str:
 
 
 def suggest(word: str, options: Iterable[str]) -> str:
-    """The nearest option, or else all of them if they are few."""
+    """A hint that names the nearest option, or else all of them if they are few. It may be empty."""
     known = list(options)
     lowered = {option.lower(): option for option in known}
     if close := difflib.get_close_matches(word[:100].lower(), lowered, n=1):
@@ -104,7 +104,7 @@ def read_text(path: Path) -> Text:
 
 
 def text_of(content: str, path: Path) -> Text:
-    """As if that were the file's content."""
+    """The text of a file at `path` with that content."""
     content = _LINE_BREAK.sub("\n", content)
     if len(content.encode(errors="replace")) > MAX_BYTES:
         raise SpecError(TOO_LARGE, Location(str(path), 1))

@@ -7,7 +7,7 @@ from codegen.frontend.declarations import Module
 from codegen.frontend.document import Node
 from codegen.frontend.expressions import number_of
 from codegen.frontend.fractions import inexact
-from codegen.frontend.limits import MAX_AXES
+from codegen.frontend.limits import MAX_AXES, TOO_MANY_AXES
 from codegen.frontend.scope import Scope
 from codegen.frontend.settings import read_integer, read_integers, read_setting
 from codegen.frontend.syntax import error_at, parse_expression, source
@@ -79,7 +79,7 @@ def _workload(module: Module, name: str, node: Node) -> Workload:
         if word in module.groups:
             axes = sizes[word] = read_integers(value, least=0)
             if len(axes) > MAX_AXES:
-                raise value.text.error(f"a tensor has at most {MAX_AXES} axes")
+                raise value.text.error(TOO_MANY_AXES)
         elif word in module.input_sizes:
             sizes[word] = read_integer(value.scalar(f"one number for the size `{word}`"), least=0)
         elif word in module.params:
