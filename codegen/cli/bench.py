@@ -40,9 +40,8 @@ def bench(
     as_json: bool,
 ) -> None:
     if plot and (plot.suffix.lower() not in PLOT_SUFFIXES or not plot.parent.is_dir()):
-        raise click.BadParameter(
-            f"it takes a {', '.join(PLOT_SUFFIXES)} file in a folder that exists", param_hint="--plot"
-        )
+        message = f"it takes a {', '.join(PLOT_SUFFIXES)} file in a folder that exists"
+        raise click.BadParameter(message, param_hint="--plot")
     if plot and not importlib.util.find_spec("matplotlib"):
         raise UnavailableError("--plot needs Matplotlib: pip install matplotlib")
     jobs = selection.jobs(specs)
@@ -68,7 +67,7 @@ def bench(
 def _time_job(
     card: Card, job: Job, targets: Sequence[str], against: str | None, limit: float
 ) -> Iterator[dict[str, Any]]:
-    """Each result is held against the first target's."""
+    """A row of results for each target and for the user's function. Each is compared with the first target."""
     from codegen.tuner.contest import Contest
 
     functions: dict[str, Callable[..., Any]] = {
@@ -97,7 +96,7 @@ def _time_job(
 
 
 def _with_own_params(reference: str, job: Job) -> Callable[..., Any]:
-    """The user's function need not take the params that have their default."""
+    """The user's function, called with only the params that it takes. Any other must be at its default."""
     function, call = load_function(reference), job.call
     accepted = inspect.signature(function).parameters
     if any(each.kind == each.VAR_KEYWORD for each in accepted.values()):

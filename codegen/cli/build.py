@@ -30,7 +30,7 @@ card_option = click.option("--card", metavar="NAME", help="Whose tuned results t
 
 
 def pick_card(specs: list[Spec], name: str | None) -> str | None:
-    """Any part of a card's name will do, if it fits only one."""
+    """The full name of the tuned card that `--card` means. Any part of the name will do, if it fits only one."""
     if name is None:
         return None
     cards = sorted({card for spec in specs for card in read_tuned(spec).cards})
@@ -49,13 +49,14 @@ def source_files(spec: Spec, selection: Selection, targets: Sequence[str], card:
 def cliffs(spec: Spec, workload: Workload, target: str) -> list[str]:
     """A warning for each pass that is likely to take far longer at the workload's sizes than it has to."""
     call, restrict = bind_workload(spec, workload), TARGETS[target].restrict
-    both = [pass_of(call, stage) for stage in ("training", "backward")[: 1 + bool(call.op.differentiable)]]
-    found = (cliff(call.op, each.op, restrict(each.variant), each.schedule(target), each.values) for each in both)
+    stages = ["training", "backward"] if call.op.differentiable else ["training"]
+    passes = [pass_of(call, stage) for stage in stages]
+    found = (cliff(call.op, each.op, restrict(each.variant), each.schedule(target), each.values) for each in passes)
     return [warning for warning in found if warning]
 
 
 def _build(spec: Spec | Path, selection: Selection, targets: Sequence[str], card: str | None, alone: bool) -> Built:
-    """Among several, a spec that shaders cannot express gets none, and a warning."""
+    """One spec's files. If shaders cannot express it, that is an error when it is `alone`, and else a warning."""
     spec = read_spec(spec) if isinstance(spec, Path) else spec
     try:
         warnings = [each for workload in selection.workloads(spec)[:1] for each in cliffs(spec, workload, targets[0])]
@@ -74,14 +75,13 @@ def _start_worker() -> None:
 
 
 def _each_spec(specs: list[Spec], selection: Selection, targets: Sequence[str], card: str | None) -> Iterator[Built]:
-    """On all cores, unless there is too little work to pay for starting them."""
+    """Builds the specs in order. It uses a process for each core, unless there are too few specs to pay for that."""
     one = partial(_build, selection=selection, targets=targets, card=card, alone=len(specs) == 1)
     if len(specs) < 4:
         yield from map(one, specs)
         return
-    with ProcessPoolExecutor(
-        min(len(specs), usable_cores()), multiprocessing.get_context("spawn"), _start_worker
-    ) as pool:
+    workers = min(len(specs), usable_cores())
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker) as pool:
         yield from pool.map(one, [spec.path for spec in specs])
 
 
@@ -104,11 +104,13 @@ def build(
     as_json: bool,
 ) -> None:
     card = pick_card(specs, card)
-    files, warnings = dict[str, str](), list[str]()
+    files: dict[str, str] = {}
+    warnings: list[str] = []
     with progress() as advance:
-        for done, (made, slow) in enumerate(_each_spec(specs, selection, targets, card)):
+        for done, (its_files, its_warnings) in enumerate(_each_spec(specs, selection, targets, card)):
             advance(specs[done].name, done + 1, len(specs))
-            files, warnings = files | made, warnings + slow
+            files |= its_files
+            warnings += its_warnings
     changed = stale(output, files) if check else write(output, files)
     word = "stale" if check else "written"
     lines = [*warnings, *(f"{word}: {path}" for path in changed)]

@@ -34,12 +34,11 @@ def doctor(as_json: bool) -> None:
     lacks = {target: support(target) for target in BACKENDS}
     versions = {package: _version(package) for package in PACKAGES}
     rows = [["python", "", platform.python_version()], ["gpu", "", ", ".join(gpus) or "none"]]
+    targets = {}
     for target, found in lacks.items():
+        targets[target] = {ability: {"works": not lack, "lacks": lack} for ability, lack in found.items()}
         rows += [[target, ABILITIES[ability], f"no: {lack}" if lack else "yes"] for ability, lack in found.items()]
     for name, use in PACKAGES.items():
         rows.append([name, f"for {use}", versions[name] or f"missing: {install.command(name)}"])
-    targets = {
-        t: {ability: {"works": not lack, "lacks": lack} for ability, lack in f.items()} for t, f in lacks.items()
-    }
     document = {"python": platform.python_version(), "gpus": gpus, "targets": targets, "packages": versions}
     finish(as_json, document, table(rows))

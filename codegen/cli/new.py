@@ -10,7 +10,7 @@ import click
 
 from codegen.cli.reporting import finish, json_option
 from codegen.errors import CallError, SpecError
-from codegen.frontend.library import check_name
+from codegen.frontend.library import SUFFIXES, check_name
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ T = TypeVar("T")
 def new(name: str, function: str | None, inputs: str | None, as_json: bool) -> None:
     if (function is None) != (inputs is None):
         raise click.UsageError("--from and --inputs go together")
-    path = Path(name if name.endswith((".yaml", ".yml")) else f"{name}.yaml")
+    path = Path(name if name.endswith(SUFFIXES) else f"{name}.yaml")
     check_name(path)
     if path.exists():
         raise SpecError(f"{path} exists already, and was left as it is")
@@ -51,17 +51,18 @@ def _converted(reference: str, inputs: str, name: str) -> tuple[str, list[str]]:
 
     function = load_function(reference, "--from")
     if isinstance(function, type):
-        function = _users(reference, function)
-    given = _users(inputs, load_function(inputs, "--inputs"))
+        function = _call_users_code(reference, function)
+    given = _call_users_code(inputs, load_function(inputs, "--inputs"))
     arguments = tuple(given) if isinstance(given, tuple | list) else (given,)
     keywords = _float_defaults(getattr(function, "forward", function), len(arguments))
     text = from_torch(function, *arguments, **keywords)
     example = Example(function, arguments, keywords)
-    _users(reference, lambda: example.call([tensor.detach().clone() for _, tensor in example.inputs], {}))
+    # Tracing read no data. If the function fails on the real example, the user gets its error and no traceback.
+    _call_users_code(reference, lambda: example.call([tensor.detach().clone() for _, tensor in example.inputs], {}))
     return text, differences(loads(text, name, tuned=False), example)
 
 
-def _users(reference: str, call: Callable[[], T]) -> T:
+def _call_users_code(reference: str, call: Callable[[], T]) -> T:
     try:
         return call()
     except Exception as error:
@@ -69,13 +70,11 @@ def _users(reference: str, call: Callable[[], T]) -> T:
 
 
 def _float_defaults(function: Callable[..., Any], given: int) -> dict[str, float]:
+    """The float defaults of the parameters that can be passed by name after `given` positional arguments."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except ValueError:  # a built-in function
         return {}
-    named = (
-        p
-        for i, p in enumerate(parameters)
-        if p.kind is p.KEYWORD_ONLY or (i >= given and p.kind is not p.POSITIONAL_ONLY)
-    )
+    named = [each for each in parameters[given:] if each.kind is each.POSITIONAL_OR_KEYWORD]
+    named += [each for each in parameters if each.kind is each.KEYWORD_ONLY]
     return {each.name: each.default for each in named if isinstance(each.default, float)}

@@ -56,7 +56,11 @@ class Commands(click.Group):
 
 
 def finish(as_json: bool, document: object, text: str, passed: bool = True) -> None:
-    print_json(document) if as_json else click.echo(text.rstrip("\n"))
+    """Prints a command's result, as the document or as the text, and exits with 1 unless it passed."""
+    if as_json:
+        print_json(document)
+    else:
+        click.echo(text.rstrip("\n"))
     if not passed:
         raise SystemExit(FAILED)
 
@@ -66,7 +70,7 @@ def print_json(document: object) -> None:
 
 
 def _strict(value: object) -> object:
-    """JSON has neither NaN nor infinity."""
+    """The value with None for each NaN and infinity, which JSON does not have."""
     if isinstance(value, dict):
         return {key: _strict(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
@@ -83,15 +87,13 @@ def table(rows: Iterable[Sequence[str]]) -> str:
 
 @contextmanager
 def progress() -> Iterator[Callable[..., None]]:
-    """A bar on a terminal. The function takes a text, and the work done and to do.
+    """Shows a progress bar, and yields the function that updates it: `advance(text, done, total)`.
 
-    Elsewhere there is no bar, and a text that is a `milestone` gets a line.
+    Without a terminal there is no bar, and a text that is a `milestone` gets a line.
     """
     columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
-    console = Console(stderr=True)
-    with Progress(
-        *columns, console=console, transient=True, redirect_stdout=False, disable=not sys.stderr.isatty()
-    ) as bar:
+    console, is_hidden = Console(stderr=True), not sys.stderr.isatty()
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=is_hidden) as bar:
         task = bar.add_task("", total=None)
 
         def advance(text: str, done: int | None = None, total: int | None = None, milestone: bool = False) -> None:

@@ -11,6 +11,7 @@ import click
 
 from codegen.errors import CallError, SpecError
 from codegen.frontend import find_spec, read_spec
+from codegen.frontend.library import SUFFIXES
 from codegen.host.call import check_names
 from codegen.host.workloads import bind_workload, free_sizes
 from codegen.ir.dtypes import DTYPES
@@ -25,7 +26,7 @@ def read_specs(names: Sequence[str]) -> list[Spec]:
     for name in names:
         if Path(name).is_dir():
             listed = sorted(path for path in Path(name).iterdir() if not path.name.startswith("."))
-            found = [path for path in listed if path.suffix.lower() in (".yaml", ".yml")]
+            found = [path for path in listed if path.suffix.lower() in SUFFIXES]
             if not found:
                 raise SpecError(f"the folder {name} holds no .yaml file", hint="`codegen new NAME` writes one")
         else:
@@ -38,18 +39,23 @@ def read_specs(names: Sequence[str]) -> list[Spec]:
 
 @dataclass(frozen=True)
 class Selection:
+    """The values of `--workload`, `--set` and `--dtype`."""
+
     names: tuple[str, ...]
     settings: tuple[str, ...]  # NAME=VALUE
     dtypes: tuple[str, ...]
 
     @property
     def words(self) -> list[str]:
-        """As they were typed."""
+        """The options as words of a command line, for a command that repeats this one."""
         flags = {"--workload": self.names, "--set": self.settings, "--dtype": self.dtypes}
         return [word for flag, values in flags.items() for value in values for word in (flag, value)]
 
     def workloads(self, spec: Spec, complete: bool = True) -> list[Workload]:
-        """Those named, or else all of the spec's. `--set` changes those named, or else the first."""
+        """The named workloads, or else all of the spec's. `--set` changes those named, or else the first.
+
+        With `complete`, each must give a legal call: all of its sizes, and every param without a default.
+        """
         known = {**spec.tests, **spec.workloads}
         check_names(spec, "workload", self.names, known)
         picked = [known[name] for name in self.names] or list(spec.workloads.values())
@@ -90,7 +96,7 @@ def _set(spec: Spec, workload: Workload, setting: str) -> Workload:
 
 
 def _literal(text: str) -> Any:
-    """What is no literal stays text, which the check of its kind then refuses by name."""
+    """The value of a `--set`. Text that is no literal is returned as it is, for a later check to refuse by name."""
     try:
         value = ast.literal_eval(text.title() if text.lower() in ("true", "false") else text)
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
@@ -99,7 +105,7 @@ def _literal(text: str) -> Any:
 
 
 def takes_specs(command: Callable[..., None]) -> Callable[..., None]:
-    """The command gets `specs` and `selection`."""
+    """Adds the argument SPECS and the options that pick sizes. The command gets them as `specs` and `selection`."""
 
     @click.argument("paths", nargs=-1, required=True, metavar="SPECS...")
     @click.option("--workload", multiple=True, metavar="NAME", help="One of the spec's `workloads` or `tests`.")

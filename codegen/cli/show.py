@@ -44,7 +44,7 @@ def show(specs: list[Spec], selection: Selection, stage: str, target: str, card:
 
 
 def _backward(spec: Spec, selection: Selection, strict: bool) -> str:
-    """For all sizes, with a branch for each of the spec's choices unless the selection makes them."""
+    """The derived backward as YAML, with a branch for each combination of choices unless the selection picks one."""
     if not spec.op({}).differentiable:
         if strict:
             raise CallError(f"{spec.name} has no gradients; list the inputs that need one under `backward`")
@@ -76,8 +76,8 @@ def _kernels(spec: Spec, workload: Workload | None, target: str, card: str | Non
         known = tuned.schedule(problem, target, card or next(iter(tuned.cards), None))
         return explain(op, restrict(one.variant), one.schedule(target, known), one.values)
 
-    three = passes(call.op if call else spec.op({}))
-    stages = [("forward", "training", three.training), ("backward", "backward", three.backward)]
+    ops = passes(call.op if call else spec.op({}))
+    stages = [("forward", "training", ops.training), ("backward", "backward", ops.backward)]
     sizes = f"the workload {workload.name}" if workload else "any sizes"
     texts = [f"{title}, for {sizes}:\n{text(stage, op).rstrip()}" for title, stage, op in stages if op]
     return "\n\n".join([*texts, *(cliffs(spec, workload, target) if workload else [])])

@@ -43,6 +43,7 @@ def test(
 
 
 def _runs(specs: list[Spec], selection: Selection, options: Options) -> Iterator[tuple[list[Spec], Options]]:
+    """The arguments of each call of `check`: one for each dtype, or one for each workload that the selection picks."""
     if not (selection.names or selection.settings):
         yield from ((specs, replace(options, dtype=dtype)) for dtype in selection.dtypes or [None])
         return

@@ -49,7 +49,7 @@ def tune(
 
 
 def open_lab(targets: Sequence[str]) -> tuple[Lab, list[str]]:
-    """The way to time on this machine, and its GPUs. Says what is missing before any work starts."""
+    """A Lab, and this machine's GPUs. If it cannot time the targets, this raises before any work starts."""
     for target in targets:
         if lack := support(target)["run"]:
             raise UnavailableError(f"nothing was timed, since the {target} target cannot run on a GPU here: {lack}")
