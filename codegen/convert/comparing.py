@@ -8,7 +8,7 @@ import torch
 from codegen.convert.tracing import Example, tensors_in
 from codegen.runtime.function import Function
 
-# Of an element's own size plus a typical one's. The function rounds after every operator, and the spec does not.
+# Relative to an element's magnitude plus the mean magnitude. PyTorch rounds after every operator, and a spec does not.
 TOLERANCE = {torch.float64: 2.0**-20, torch.float32: 2.0**-13, torch.float16: 2.0**-7, torch.bfloat16: 2.0**-4}
 _DUST = 2.0**-48  # what float64 leaves where terms of about 1 cancel
 
@@ -34,7 +34,8 @@ def differences(op: Function, example: Example) -> list[str]:
     def converted(given: Tensors) -> list[torch.Tensor]:
         return [tensor for _, tensor in tensors_in(op(*given.values(), **params))]
 
-    def theirs(inputs: Tensors) -> Tensors:
+    def pytorchs(inputs: Tensors) -> Tensors:
+        """The function's outputs, and as many of its gradients as PyTorch can take."""
         with contextlib.suppress(RuntimeError):
             return _results(function, inputs, outputs, op.spec.differentiable)
         results = _results(function, inputs, outputs, ())
@@ -43,7 +44,7 @@ def differences(op: Function, example: Example) -> list[str]:
                 results |= _results(function, inputs, outputs, [name])
         return results
 
-    found, expected = _results(converted, inputs, outputs, op.spec.differentiable), theirs(inputs)
+    found, expected = _results(converted, inputs, outputs, op.spec.differentiable), pytorchs(inputs)
     tolerance = max(TOLERANCE.get(each.dtype, 0) for each in (*inputs.values(), *expected.values()))
 
     has_nan = any(expected[name].isnan().any() for name in outputs)
@@ -54,9 +55,9 @@ def differences(op: Function, example: Example) -> list[str]:
         triples = ((name, found[name], expected[name], precise.get(name, expected[name])) for name in expected)
         return [line for each in triples if (line := _difference(*each, tolerance))]
 
-    if lines := compared({}):
+    if lines := compared({}):  # the error may be PyTorch's, which its result in float64 shows
         with contextlib.suppress(RuntimeError):  # the function may hold tensors of its own dtype
-            return compared(theirs({name: x.double() if x.is_floating_point() else x for name, x in inputs.items()}))
+            return compared(pytorchs({name: x.double() if x.is_floating_point() else x for name, x in inputs.items()}))
     return lines
 
 
@@ -69,9 +70,9 @@ def _results(
     with torch.enable_grad():
         results = dict(zip(outputs, run(given), strict=True))
     weights = {name: torch.randn(y.shape, generator=generator).to(y) for name, y in results.items()}
-    if sloped := [name for name, y in results.items() if y.requires_grad and wrt]:
-        ys, xs = [results[name] for name in sloped], [given[name] for name in wrt]
-        gradients = torch.autograd.grad(ys, xs, [weights[name] for name in sloped], materialize_grads=True)
+    if tracked := [name for name, y in results.items() if y.requires_grad and wrt]:
+        ys, xs = [results[name] for name in tracked], [given[name] for name in wrt]
+        gradients = torch.autograd.grad(ys, xs, [weights[name] for name in tracked], materialize_grads=True)
     else:
         gradients = tuple(torch.zeros_like(given[name]) for name in wrt)
     results |= {f"d_{name}": gradient for name, gradient in zip(wrt, gradients, strict=True)}
@@ -79,7 +80,10 @@ def _results(
 
 
 def _difference(name: str, found: torch.Tensor, expected: torch.Tensor, precise: torch.Tensor, tolerance: float) -> str:
-    """An element is right if it is near PyTorch's, or nearer than that to `precise`, as after a cancellation."""
+    """A line about the first wrong element, or "" if there is none.
+
+    An element is right if it is near PyTorch's, or nearer to `precise` than PyTorch's is, as after a cancellation.
+    """
     if (found.shape, found.dtype) != (expected.shape, expected.dtype):
         return f"{name} is {found.dtype}{list(found.shape)}, and PyTorch's is {expected.dtype}{list(expected.shape)}"
     if expected.is_floating_point():

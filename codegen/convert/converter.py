@@ -26,7 +26,7 @@ def convert(example: Example) -> str:
 
 
 def _with_most_params(example: Example, fixed_inputs: int) -> str:
-    """If the params cannot all stay variable, fixes one of them, or else all."""
+    """Tries to keep every param variable, then to fix just one at the example's value, and last to fix them all."""
     params = tuple(example.params)
     *attempts, last = dict.fromkeys([(), *((name,) for name in params), params])
     for fixed in attempts:
@@ -42,7 +42,7 @@ def _text(example: Example, fixed: Fixed) -> str:
             return _text(example, replace(fixed, inputs=len(example.state)))
         text = document(draft, fixed.params)
         for name in filter(draft.trace.symbols.has_stand_in, example.params):
-            # The param has gone into a plain number, as in `math.log(base)`, if the text changes with its stand-in.
+            # If the text changes when the param's stand-ins do, it has leaked into a literal, as in `math.log(base)`.
             if document(Draft(example, trace(example, fixed, moved=name)), fixed.params) != text:
                 return _text(example, replace(fixed, params=(*fixed.params, name)))
     except Refused as refusal:

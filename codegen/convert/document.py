@@ -20,7 +20,8 @@ def document(draft: Draft, fixed: Sequence[str]) -> str:
     derived = [key for key in names if isinstance(key, sympy.Expr) and not isinstance(key, Known)]
     # A float dtype goes by an input that has it, so that the spec serves other dtypes too.
     dtypes = {x.dtype: f"dtype({names[each]})" for each, x in reversed(draft.inputs.items()) if x.dtype in FLOATS}
-    show, plain = Printer(names | dtypes), Printer({key: names[key] for key in names if key not in derived})
+    show = Printer(names | dtypes)
+    plain = Printer({key: names[key] for key in names if key not in derived})  # it spells the derived sizes out
 
     def declared(tensor: Definition, dtype: str, show: Printer) -> str:
         return f"{names[tensor]}: {dtype}[{', '.join(show(index.extent) for index in tensor.indices)}]"
@@ -38,9 +39,12 @@ def document(draft: Draft, fixed: Sequence[str]) -> str:
     conditions += [f"{names[known(name)]} == {params[name]}" for name in fixed]
     formula = "\n".join(show.statement(each, each in draft.outputs) for each in draft.statements)
     layout = ", ".join(f"{names[each]}: [0, 2, 3, 1]" for each in draft.channels_last())
-    sizes, static = [key for key in names if isinstance(key, Known) and key.is_integer], draft.static()
+    sizes = [key for key in names if isinstance(key, Known) and key.is_integer]
+    static = draft.static()
     workload = [f"{names[size]}: {size.example}" for size in sizes]
-    workload += [f"dtype: {_name_of(draft.dtype)}", *["layout: channels_last"] * bool(layout)]
+    workload.append(f"dtype: {_name_of(draft.dtype)}")
+    if layout:
+        workload.append("layout: channels_last")
     keys: dict[str, str | list[str]] = {
         "inputs": [declared(each, _input_type(tensor.dtype), plain) for each, tensor in draft.inputs.items()],
         "params": [f"{names[known(name)]}: float = {value}" for name, value in params.items()],
@@ -52,7 +56,7 @@ def document(draft: Draft, fixed: Sequence[str]) -> str:
         "forward": "|\n" + textwrap.indent(formula, "  "),
         "backward": listed(draft.differentiable()),
         "frozen": listed(draft.frozen()),
-        "layouts": [f"channels_last: {{{layout}}}"] * bool(layout),
+        "layouts": [f"channels_last: {{{layout}}}"] if layout else [],
         "workloads": [f"example: {{{', '.join(workload)}}}"],
     }
     return "".join(

@@ -44,7 +44,7 @@ def _has_fold(term: Term) -> bool:
 
 
 def _is_whole(read: Read, reader: Definition) -> bool:
-    """Whether it takes each element once."""
+    """Whether `reader` takes each element of the source exactly once through this read."""
     return (
         len(read.subscripts) == len(reader.indices)
         and set(read.subscripts) == set(reader.indices)
@@ -53,6 +53,7 @@ def _is_whole(read: Read, reader: Definition) -> bool:
 
 
 def _inline(reader: Definition, uses: Counter[Definition]) -> None:
+    """Replaces reads in `reader` by their sources' bodies, while its line has room. `uses` counts each one's reads."""
     room = _LINE - _width(reader.body)
 
     def visit(term: Term) -> Term:
@@ -75,7 +76,7 @@ def _inline(reader: Definition, uses: Counter[Definition]) -> None:
         return substituted(source.body, dict(zip(source.indices, term.subscripts, strict=True)))
 
     if isinstance(reader.body, Read) and not reader.scatter:
-        room = 10**6  # a copy is no statement
+        room = 10**6  # a mere copy is not worth a line, so it takes its source's body however long that is
     reader.body = visit(reader.body)
     if scatter := reader.scatter:
         reader.scatter = replace(scatter, subscripts=tuple(map(visit, scatter.subscripts)), value=visit(scatter.value))

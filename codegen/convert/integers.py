@@ -107,7 +107,7 @@ def _multiples(a: Size, n: Size) -> tuple[Size, Size]:
 
 
 def _bound(value: Size, upper: bool) -> Size:
-    """A bound that holds no index, or NaN if none is found."""
+    """An upper or lower bound over all values of the indices, in terms of sizes alone. NaN if none is found."""
     if not value.has(Index):
         return value
     if isinstance(value, Index):

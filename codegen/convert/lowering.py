@@ -13,7 +13,7 @@ from codegen.errors import SpecError
 
 
 class Lowering:
-    """It follows the trace, since only then is it known which sizes are equal."""
+    """The Tensor of each Result. Rules run only once tracing has ended, when it is known which sizes are equal."""
 
     def __init__(self, trace: Trace) -> None:
         self._symbols = trace.symbols
@@ -35,7 +35,7 @@ class Lowering:
         return self._tensors[result.step][result.position]
 
     def _likes(self, step: Step) -> list[Like]:
-        return [Like(tuple(map(self._symbols.resolved, shape)), dtype) for shape, dtype in step.results]
+        return [Like(tuple(map(self._symbols.resolved, like.shape)), like.dtype) for like in step.results]
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, Step):
@@ -52,7 +52,7 @@ class Lowering:
 
 
 def _shaped(like: Like, tensor: Tensor) -> Tensor:
-    """A rule may leave axes of size 1 in its result, or leave out those that it broadcasts along."""
+    """A rule's result in PyTorch's shape. The rule may have kept axes of size 1, or left out some that broadcast."""
     if 0 in like.shape:
         return Tensor(like.shape, like.dtype, lambda at: 0)
     if tensor.rank <= like.rank:
@@ -67,7 +67,7 @@ def _shaped(like: Like, tensor: Tensor) -> Tensor:
 
 
 def _name(tensor: Tensor, variable: str) -> None:
-    """A view gives its name to what it is a view of, unless the user has named that."""
+    """Names the definition behind the tensor, or behind the view, after the user's variable, unless it has a name."""
     term = tensor[indices_of(tensor.shape)]
     if isinstance(term, Read) and term.source.body is not None and not term.source.variable:
         term.source.variable = variable

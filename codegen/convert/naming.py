@@ -13,6 +13,7 @@ from codegen.convert.integers import Known, Quotient
 from codegen.convert.terms import Definition, Read, walk
 from codegen.frontend.names import FUNCTIONS
 from codegen.frontend.reductions import REDUCTIONS
+from codegen.ir.walk import fresh
 
 _KEYWORDS = ("inf", "nan", "pi", "true", "false", "pad", "range", "cast", "dtype", "int", "float", "layout", "strides")
 # By the number of axes.
@@ -30,17 +31,16 @@ class Names:
         self.taken = set(taken)
 
     def take(self, *wishes: str) -> str:
-        """The first that is free, or else the first with a number."""
+        """The first wish that is free once it is made an identifier, or else the first wish with a number."""
         valid = [re.sub(r"^(?=\d)", "_", re.sub(r"\W", "_", wish, flags=re.ASCII)) for wish in wishes if wish]
         valid = [wish + "_" * keyword.iskeyword(wish) for wish in valid]
-        numbered = (f"{valid[0]}{'_' * valid[0][-1].isdigit()}{number}" for number in itertools.count(2))
-        name = next(each for each in itertools.chain(valid, numbered) if each not in self.taken)
+        name = fresh(next((wish for wish in valid if wish not in self.taken), valid[0]), self.taken)
         self.taken.add(name)
         return name
 
 
 def names_of(draft: Draft) -> dict[Any, str]:
-    """By definition, by param or size, and by the expression of each size that is worth a line under `sizes`."""
+    """A name for each Definition, each param and size, and each expression that is worth a line under `sizes`."""
     example = draft.example
     # A name that starts with `d_` would be taken for that of a gradient.
     free = Names([*_KEYWORDS, *(f"d_{name}" for name, _ in example.inputs)])

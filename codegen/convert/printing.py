@@ -23,7 +23,7 @@ _WIDTH = 118
 
 
 class Printer:
-    """`names` has those of the definitions, params, sizes and dtypes."""
+    """`names` maps definitions, params, sizes and dtypes to their text. The printer names the indices itself."""
 
     def __init__(self, names: Mapping[Any, str]) -> None:
         self._names: dict[Any, str] = dict(names)
@@ -39,7 +39,7 @@ class Printer:
         name: str = self._names[definition]
         right, level = self._printed(definition.body)
         is_call = level == _ATOM and right.endswith(")")
-        text = _wrapped(f"{name}[{', '.join(indices)}] = " if indices else f"{name} = ", right, is_call)
+        text = _assignment(f"{name}[{', '.join(indices)}] = " if indices else f"{name} = ", right, is_call)
         if scatter := definition.scatter:
             self._free.taken -= {self._names[index] for index in definition.indices}
             lines = [f"for {self._bind(index)} in {self(index.extent)}:" for index in scatter.indices]
@@ -55,11 +55,12 @@ class Printer:
         return self._names[index]
 
     def __call__(self, term: Term, least: int = 0) -> str:
-        """In parentheses if its operator binds less tightly than `least`."""
+        """The term's text, in parentheses if its operator's precedence is below `least`."""
         text, level = self._printed(term)
         return f"({text})" if level < least else text
 
     def _printed(self, term: Term) -> tuple[str, int]:
+        """The term's text, and the precedence of its outermost operator."""
         match term:
             case Apply():
                 return self._applied(term.function, term.operands)
@@ -72,7 +73,8 @@ class Printer:
                 return self._names[term], _ATOM
             case sympy.Basic():
                 return self._printed(self._spelled(term))
-        return str(term).removeprefix("torch."), _LEVEL["negative"] if str(term).startswith("-") else _ATOM
+        text = str(term).removeprefix("torch.")
+        return text, _LEVEL["negative"] if text.startswith("-") else _ATOM
 
     def _applied(self, function: str, operands: tuple[Term, ...]) -> tuple[str, int]:
         level = _LEVEL.get(function, _ATOM)
@@ -100,7 +102,7 @@ class Printer:
         return f"{term.kind}(({text}), {term.option})" if term.option else f"{term.kind}({text})"
 
     def _spelled(self, value: Any) -> Term:
-        """The outermost operation of a SymPy expression."""
+        """A SymPy expression as a literal, or as an Apply of its outermost operation."""
         if value.is_Add:
             terms = sorted(value.args, key=lambda each: (each.could_extract_minus_sign(), *self._rank(each)))
             total = terms[0]
@@ -144,7 +146,8 @@ def _is_implied(index: Index, definition: Definition) -> bool:
     return bool(axes) and all(same(extent, index.extent) for extent in axes)
 
 
-def _wrapped(left: str, right: str, is_call: bool) -> str:
+def _assignment(left: str, right: str, is_call: bool) -> str:
+    """A statement that is too long for one line continues inside parentheses: its call's own, or new ones."""
     if len(left + right) <= _WIDTH:
         return left + right
     function, _, inside = right[:-1].partition("(") if is_call else ("", "", right)

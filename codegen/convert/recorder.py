@@ -18,8 +18,8 @@ from codegen.convert import source
 from codegen.convert.operators.creation import literal
 from codegen.convert.operators.normalising import WITH_STATISTICS
 from codegen.convert.operators.table import SHAPES, arguments_of, rule_for
-from codegen.convert.operators.views import detach, overwritten, unseen
-from codegen.convert.tensors import Refused
+from codegen.convert.operators.views import detach, overwritten, untracked_write
+from codegen.convert.tensors import Like, Refused
 from codegen.errors import Location, SpecError
 
 aten = torch.ops.aten
@@ -38,21 +38,27 @@ class Step:
 
     rule: Callable[..., Any] | None
     arguments: dict[str, Any]
-    results: list[tuple[tuple[Any, ...], torch.dtype]]
+    results: list[Like]  # with PyTorch's symbolic sizes
     operator: str = ""
     where: Location | None = None
     is_detached: bool = False  # no gradient passes it
-    variable: str = ""
+    variable: str = ""  # what the user's code assigns the result to
 
 
 @dataclass(frozen=True)
 class Result:
+    """One of the tensors that a step returns."""
+
     step: Step
     position: int = 0
 
 
-def _likes(results: Any) -> list[tuple[tuple[Any, ...], torch.dtype]]:
-    return [(tuple(each.shape), each.dtype) for each in tree_leaves(results) if each is not None]
+def _likes(results: Any) -> list[Like]:
+    return [Like(tuple(each.shape), each.dtype) for each in tree_leaves(results) if each is not None]
+
+
+def _name_of(operator: OpOverload) -> str:
+    return str(operator.name()).replace("::", ".")
 
 
 def _shares_memory(a: torch.Tensor, b: Any) -> bool:
@@ -61,14 +67,14 @@ def _shares_memory(a: torch.Tensor, b: Any) -> bool:
 
 class Recorder(TorchDispatchMode):
     def __init__(self, restored: Callable[[Any], Any]) -> None:
-        """`restored` gives the symbolic value of a plain one, for decompositions to compute with."""
+        """`restored` turns a param's stand-in back into its symbol, for decompositions to compute with."""
         super().__init__()
         self._restored = restored
         self.steps: list[Step] = []
         self._held: dict[int, tuple[torch.Tensor, Result]] = {}  # what each tensor holds now, by its id
         self._bases: dict[int, torch.Tensor] = {}  # the tensor that a view is a view of
         self._inputs: set[int] = set()
-        self._just_made: torch.Tensor | None = None
+        self._just_made: torch.Tensor | None = None  # the last operator's result, if that was a factory such as `zeros`
         self._running: list[OpOverload] = []  # the user's operator, then those that it was decomposed into
 
     def add_input(self, tensor: torch.Tensor) -> Result:
@@ -80,13 +86,13 @@ class Recorder(TorchDispatchMode):
         if id(tensor) not in self._held:
             return self._hold(tensor, self._constant(tensor))
         result = self._held[id(tensor)][1]
-        if (
-            id(tensor) in self._bases
-            and (base := self.result_of(self._bases[id(tensor)])) != result.step.arguments["x"]
-        ):
-            step = self._add(replace(result.step, arguments=result.step.arguments | {"x": base}))
-            return self._hold(tensor, Result(step, result.position))
-        return result
+        if id(tensor) not in self._bases:
+            return result
+        base = self.result_of(self._bases[id(tensor)])
+        if base == result.step.arguments["x"]:
+            return result
+        step = self._add(replace(result.step, arguments=result.step.arguments | {"x": base}))
+        return self._hold(tensor, Result(step, result.position))
 
     def _hold(self, tensor: torch.Tensor, result: Result) -> Result:
         self._held[id(tensor)] = tensor, result
@@ -97,7 +103,7 @@ class Recorder(TorchDispatchMode):
         return step
 
     def _record(self, rule: Callable[..., Any], arguments: dict[str, Any], results: Any) -> Step:
-        operator = self._running[0].name().replace("::", ".") if self._running else "the function"
+        operator = _name_of(self._running[0]) if self._running else "the function"
         held = tree_map_only(torch.Tensor, self.result_of, arguments)
         is_detached = rule is detach or not torch.is_grad_enabled()
         return self._add(Step(rule, held, _likes(results), operator, source.current_line(), is_detached))
@@ -111,15 +117,15 @@ class Recorder(TorchDispatchMode):
         return Result(self._record(literal, {"values": values}, tensor))
 
     def _write(self, tensor: torch.Tensor, value: Result, is_hidden: bool) -> None:
-        """`is_hidden` says that autograd does not see the write."""
+        """Makes `value` the tensor's content, or writes it into a view's base. Autograd does not see a hidden write."""
         if not isinstance(tensor, FakeTensor):
             raise Refused("changes a tensor that is no input")
         if (base := self._bases.get(id(tensor))) is None:
             if id(tensor) not in self._inputs:
                 if is_hidden:
-                    value = Result(self._record(unseen, {"x": tensor, "value": value}, tensor))
+                    value = Result(self._record(untracked_write, {"x": tensor, "value": value}, tensor))
                     value.step.is_detached = False
-            elif not _without_writes(self._running[0]):  # as running statistics are written
+            elif not _without_writes(self._running[0]):  # a side effect, as on running statistics, has no gradient
                 value = Result(self._record(detach, {"x": value}, tensor))
             self._hold(tensor, value)
             return
@@ -133,7 +139,8 @@ class Recorder(TorchDispatchMode):
         if operator.namespace == "prim" or operator.name().startswith(("aten::sym_", "aten::is_contiguous")):
             return operator(*args, **kwargs or {})
         if operator is aten.detach.default and args[0] is self._just_made:
-            operator = aten.alias.default  # PyTorch's own way to hand over a new tensor that is also held here
+            # Not the user's: PyTorch detaches a factory's result if something else, here this recorder, refers to it.
+            operator = aten.alias.default
         self._running.append(operator)
         try:
             results = self._run(operator, args, kwargs or {})
@@ -141,14 +148,14 @@ class Recorder(TorchDispatchMode):
                 self._finish(operator, results)
             return results
         except Refused as refusal:
-            names = [each.name().replace("::", ".") for each in self._running]
+            names = [_name_of(each) for each in self._running]
             within = f", which {names[0]} calls," if names[0] != names[-1] else ""
             raise SpecError(f"{names[-1]}{within} {refusal}", source.current_line()) from None
         finally:
             self._running.pop()
 
     def _finish(self, operator: OpOverload, results: Any) -> None:
-        """For an operator that the user's code called."""
+        """Runs after each operator that the user's code called, and not after those inside a decomposition."""
         if any(frame.f_code is torch.autograd.Function.apply.__code__ for frame in source.frames()):
             raise Refused("runs in an autograd.Function, whose backward would be lost: convert its formula alone")
         is_factory = any(each.name == "pin_memory" for each in operator._schema.arguments)
@@ -209,7 +216,7 @@ class Recorder(TorchDispatchMode):
 
 
 def _without_writes(operator: OpOverload) -> OpOverload | None:
-    """`add` for `add_`."""
+    """The out-of-place form of an in-place operator, such as `add` for `add_`. None for any other operator."""
     name = operator.overloadpacket.__name__
     pure = name.replace("__i", "__", 1) if name.startswith("__i") else name.removesuffix("_")
     if pure == name or not operator._schema.is_mutable or not hasattr(aten, pure):

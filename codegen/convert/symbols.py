@@ -23,16 +23,20 @@ _ROUNDINGS = {"TruncToInt": "int", "FloorToInt": "floor", "CeilToInt": "ceil", "
 
 
 class Symbols(ShapeEnv):
-    """Where PyTorch needs a plain float, as for an `eps`, it would freeze a param. Here it gets a float a little off
-    the value instead, which is recognised when it reaches an operator. Those of the param `moved` are far off.
+    """The symbolic sizes and params of one trace, and the conditions on them.
+
+    Where PyTorch needs a plain float, as for an `eps`, it would freeze a param at its value. Here it gets a stand-in: a
+    unique float very near that value, which `restored` turns back into the symbol when it reaches an operator. The
+    stand-ins of the param `moved` are about 3% off instead, so that a second trace shows whether one became a literal.
     """
 
     def __init__(self, moved: str = "") -> None:
         super().__init__(duck_shape=False)
         self.params: dict[str, sympy.Symbol] = {}
         self._stand_ins: dict[float, torch.SymFloat] = {}
-        self._moved, self._known = moved, dict[sympy.Symbol, Size]()
-        self._tested: list[sympy.Basic] = []
+        self._moved = moved
+        self._known: dict[sympy.Symbol, Size] = {}  # each of PyTorch's symbols, in the spec's sizes and params
+        self._tested: list[sympy.Basic] = []  # the conditions of the branches that the example took
 
     def size(self, example: int) -> Any:
         """A size of 1 stays a number, since it may broadcast."""
@@ -132,7 +136,10 @@ class Symbols(ShapeEnv):
 
 
 def _guesses(equation: sympy.Eq, order: list[Size]) -> Iterator[dict[Known, Size]]:
-    """A size may be a multiple, as before a split into halves. Sizes that are equal in the example may be one."""
+    """Substitutions that may make the equation hold.
+
+    A lone size may be a multiple, as before a split into halves. Sizes that are equal in the example may be one size.
+    """
     sizes = [each for each in order if each in equation.free_symbols and each.is_integer]
     if len(sizes) == 1:
         (size,) = sizes
@@ -142,7 +149,7 @@ def _guesses(equation: sympy.Eq, order: list[Size]) -> Iterator[dict[Known, Size
 
 
 def _rounded(function: str, value: Size) -> Size:
-    """A size times a float such as 2.0 or 0.5 stays in integers."""
+    """`value` rounded to an integer. A size times a float such as 2.0 or 0.5 becomes an integer division."""
     exact = value.xreplace({each: sympy.S(Fraction(float(each))) for each in value.atoms(sympy.Float)})
     top, bottom = sympy.fraction(sympy.together(exact))
     is_short = bottom <= 1024 if bottom.is_Integer else bottom.is_integer
@@ -163,7 +170,11 @@ def _is_a_branch() -> bool:
 
 
 def _matters(guard: sympy.Basic) -> bool:
-    """PyTorch tests sizes against each other, 0 and 1 to find broadcasts and strides. A spec checks its own reads."""
+    """Whether the spec must require one of PyTorch's guards.
+
+    Most only served to find broadcasts and strides, by comparing sizes with each other, 0 and 1, or to keep a read in
+    range, which a spec checks for itself.
+    """
     if isinstance(guard, sympy.Eq):
         return True
     if not isinstance(guard, sympy.Gt | sympy.Ge | sympy.Lt | sympy.Le):
@@ -174,7 +185,7 @@ def _matters(guard: sympy.Basic) -> bool:
 
 
 def _always_holds(condition: Any) -> bool:
-    """Also sees that a quotient is no more than its dividend."""
+    """Whether SymPy has found the condition true, or it holds because a quotient is no more than its dividend."""
     if isinstance(condition, sympy.Ge | sympy.Le) and isinstance(condition.lts, Quotient):
         dividend = condition.lts.args[0]
         return is_nonnegative(dividend) and is_nonnegative(condition.gts - dividend)

@@ -15,9 +15,9 @@ from codegen.convert.terms import (
     Scatter,
     Term,
     apply,
+    differentiable_inputs,
     fold,
     formula,
-    sloped_inputs,
     substituted,
     symbols_in,
     unflattened,
@@ -46,7 +46,7 @@ class Like:
         return dim % max(self.rank, 1)
 
     def axes(self, dims: int | Iterable[int] | None) -> list[int]:
-        """No dims at all stand for every axis."""
+        """The dims as sorted axes, none negative. As in PyTorch, None or an empty list means every axis."""
         listed = [dims] if isinstance(dims, int) else list(dims or range(self.rank))
         return sorted({self.axis(dim) for dim in listed}) if self.rank else []
 
@@ -59,7 +59,7 @@ class Tensor(Like):
         return self.element([sympy.S(each) for each in subscripts])
 
     def broadcast(self, at: At) -> Term:
-        """The element that meets `at` of a larger tensor."""
+        """The element at `at` of this tensor, once it is broadcast to a shape of that rank."""
         return self[[0 if size == 1 else i for size, i in zip(self.shape, at[len(at) - self.rank :], strict=True)]]
 
     def view(self, shape: Shape, subscripts: Callable[[At], Iterable[Size]]) -> "Tensor":
@@ -70,8 +70,13 @@ def indices_of(shape: Shape) -> list[Index]:
     return [Index(size) for size in shape]
 
 
+def subscripts_over(shape: Shape) -> At:
+    """A new index for each axis, or 0 for an axis of size 1."""
+    return [sympy.S.Zero if size == 1 else Index(size) for size in shape]
+
+
 def put(at: Sequence[Any], axis: int, *subscripts: Any) -> At:
-    """With those in place of the one at `axis`."""
+    """`at` with the item at `axis` replaced by `subscripts`, of which there may be none."""
     return [*at[:axis], *subscripts, *at[axis + 1 :]]
 
 
@@ -80,8 +85,12 @@ def tensor_of(definition: Definition, dtype: torch.dtype) -> Tensor:
 
 
 def define(like: Like, body: Callable[[At], Term], name: str = "") -> Tensor:
-    """A new definition, with only the axes that its body varies along. A mere copy of something gets none."""
-    axes = [sympy.S.Zero if size == 1 else Index(size) for size in like.shape]
+    """The tensor whose element at `at` is `body(at)`.
+
+    It reads a new definition, which has only the axes that the body varies along. A body that is just a number, index
+    arithmetic or a read needs no definition.
+    """
+    axes = subscripts_over(like.shape)
     term = body(axes)
     if isinstance(term, int | float | sympy.Basic) or (isinstance(term, Read) and term.fill is None):
         return Tensor(like.shape, like.dtype, lambda at: substituted(term, _values(axes, at)))
@@ -98,12 +107,17 @@ def _values(axes: At, at: At) -> dict[Index, Size]:
     return {index: value for index, value in zip(axes, at, strict=True) if index != 0}
 
 
+def by_channel(x: Like, vector: Tensor | None) -> Any:
+    """A value for each channel, as a tensor that broadcasts along the other axes of `x`. None stays None."""
+    return vector and vector.view([x.shape[1], *[1] * (x.rank - 2)], lambda at: at[:1])
+
+
 def broadcast_shape(tensors: Sequence[Like]) -> tuple[Size, ...]:
     columns = itertools.zip_longest(*(tensor.shape[::-1] for tensor in tensors), fillvalue=1)
     return tuple(next((size for size in column if size != 1), 1) for column in columns)[::-1]
 
 
-def each(text: str, name: str = "", /, **operands: Any) -> Tensor:
+def elementwise(text: str, name: str = "", /, **operands: Any) -> Tensor:
     """A formula applied to each element of tensors that broadcast, and of numbers. It has the first tensor's dtype."""
     tensors = [operand for operand in operands.values() if isinstance(operand, Tensor)]
 
@@ -119,7 +133,9 @@ def reduce(kind: str, x: Tensor, axes: Sequence[int], name: str = "", option: st
     def body(at: At) -> Term:
         over = {axis: Index(x.shape[axis]) for axis in axes if x.shape[axis] != 1}
         term = x[[over.get(axis, i) for axis, i in enumerate(at)]]
-        return fold(kind, term, *over.values(), option=option) if over else 0 if kind.startswith("arg") else term
+        if not over:
+            return 0 if kind.startswith("arg") else term
+        return fold(kind, term, *over.values(), option=option)
 
     return define(Like(tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)), x.dtype), body, name)
 
@@ -128,7 +144,7 @@ def detached(x: Tensor) -> Tensor:
     """`detach` is left out where no gradient could pass."""
 
     def body(at: At) -> Term:
-        return apply("detach", x[at]) if sloped_inputs([x[at]]) else x[at]
+        return apply("detach", x[at]) if differentiable_inputs([x[at]]) else x[at]
 
     return define(x, body) if x.dtype.is_floating_point else x
 
@@ -148,7 +164,7 @@ def wrapped(x: Tensor, dtype: torch.dtype) -> Tensor:
     if dtype not in (torch.uint8, torch.int8, torch.int16):
         return x
     least, count = torch.iinfo(dtype).min, 2 ** torch.iinfo(dtype).bits
-    return each("(x + half) % count - half", x=x, half=-least, count=count)
+    return elementwise("(x + half) % count - half", x=x, half=-least, count=count)
 
 
 def _kind(dtype: torch.dtype) -> type:

@@ -89,10 +89,11 @@ def _is_integer(term: Term) -> bool:
 
 
 def _decided(comparison: str, gap: Size) -> bool | None:
-    """`gap <comparison> 0`, if that is the same for all sizes and indices."""
+    """The value of `gap <comparison> 0` if that is the same for all sizes and indices, and else None."""
     if comparison in ("==", "!="):
-        is_equal = True if gap == 0 else False if is_nonnegative(gap - 1) or is_nonnegative(-gap - 1) else None
-        return None if is_equal is None else is_equal == (comparison == "==")
+        if gap == 0:
+            return comparison == "=="
+        return comparison == "!=" if is_nonnegative(gap - 1) or is_nonnegative(-gap - 1) else None
     slack = {">=": gap, ">": gap - 1, "<=": -gap, "<": -gap - 1}[comparison]
     return True if is_nonnegative(slack) else False if is_nonnegative(-slack - 1) else None
 
@@ -111,7 +112,7 @@ def _without_detach(term: Term) -> Term:
 
 
 def apply(function: str, *operands: Term) -> Term:
-    """Leaves out what a person would not write, such as a factor of 1 or a test that always holds."""
+    """An Apply, less what a person would not write, such as a factor of 1 or a test that always holds."""
     first, last = operands[0], operands[-1]
     if function == "if" and isinstance(first, bool):
         return operands[1] if first else last
@@ -240,7 +241,7 @@ def symbols_in(term: Term) -> set[sympy.Symbol]:
     return {symbol for each in walk(term) if isinstance(each, sympy.Basic) for symbol in each.free_symbols}
 
 
-def sloped_inputs(terms: Iterable[Term]) -> set["Definition"]:
+def differentiable_inputs(terms: Iterable[Term]) -> set["Definition"]:
     """The inputs that a gradient can reach from the terms."""
     seen, waiting = set(), list(terms)
     while waiting:

@@ -59,7 +59,7 @@ class Example:
         return names + ["x"] * len(self.arguments)
 
     def call(self, inputs: Sequence[torch.Tensor], params: Mapping[str, Any]) -> Any:
-        """With other tensors, in the order of `inputs`, and other params."""
+        """Calls the function with other tensors, in the order of `self.inputs`, and with `params` overridden."""
         given = iter(inputs)
         everything = (tuple(self.arguments), dict(self.keywords), self.state)
         arguments, keywords, state = tree_map_only(torch.Tensor, lambda _: next(given), everything)
@@ -78,7 +78,7 @@ class Example:
 
 
 def tensors_in(value: Any, name: str = "") -> list[tuple[str, torch.Tensor]]:
-    """Those in nested tuples, lists and dicts, each named by the way to it."""
+    """The tensors in nested tuples, lists and dicts. Each one's name is `name` and its keys, joined by `_`."""
     leaves = tree_flatten_with_path(value)[0]
     named = (("_".join([name, *re.findall(r"\w+", keystr(path))]), leaf) for path, leaf in leaves)
     return [(path if name else path[1:], leaf) for path, leaf in named if isinstance(leaf, torch.Tensor)]
@@ -115,8 +115,9 @@ def trace(example: Example, fixed: Fixed, moved: str = "") -> Trace:
     params = {name: symbols.param(name, value) for name, value in example.params.items()}
     with _tracing(symbols):
         fakes = []
-        for left, (_, x) in zip(range(len(example.inputs), 0, -1), example.inputs, strict=True):
-            shape = [size if left <= fixed.inputs else symbols.size(size) for size in x.shape]
+        first_fixed = len(example.inputs) - fixed.inputs
+        for position, (_, x) in enumerate(example.inputs):
+            shape = [size if position >= first_fixed else symbols.size(size) for size in x.shape]
             fakes.append(torch.empty(shape, dtype=x.dtype, device=x.device, requires_grad=x.requires_grad))
         inputs = [recorder.add_input(fake) for fake in fakes]
         try:
@@ -137,12 +138,12 @@ def trace(example: Example, fixed: Fixed, moved: str = "") -> Trace:
 
 
 class Untraceable(SpecError):
-    """PyTorch raised. It may not with plain sizes or params."""
+    """PyTorch raised while tracing. Another try, with fixed sizes or params, may succeed."""
 
 
 @contextlib.contextmanager
 def _tracing(symbols: Symbols) -> Iterator[None]:
-    """Below autograd, composite operators arrive whole."""
+    """Makes new tensors fake, and dispatches below autograd, so that composite operators reach the recorder whole."""
     plain_root = math.sqrt
 
     def root(value: Any) -> Any:

@@ -53,7 +53,7 @@ def _arange(out: Like, start: Any = 0, step: Any = 1, end: Any = None, length: S
 
 @rule("linspace")
 def _linspace(out: Like, start: Any, end: Any, steps: Size) -> Tensor:
-    """The ends get no gradient."""
+    """As in PyTorch, ends that are tensors get no gradient."""
     ends = (cast(each, out.dtype) for each in (start, end))
     first, last = (detached(each)[[]] if isinstance(each, Tensor) else each for each in ends)
     text = "a + (b - a) * float(i) / gaps" if out.dtype.is_floating_point else "int(a + (b - a) * float(i) / gaps)"

@@ -19,7 +19,7 @@ from codegen.convert.tensors import (
     broadcast_shape,
     cast,
     define,
-    each,
+    elementwise,
     indices_of,
     lookup,
     put,
@@ -47,24 +47,31 @@ def _add(x: Tensor, shape: Shape, places: Places, values: Tensor) -> Tensor:
 
 
 def _write(x: Tensor, shape: Shape, places: Places, values: Any) -> Tensor:
-    """A spec's scatters only add. So the writes are counted, and a search settles an element that has several."""
+    """`x` with `values` written to `places`.
+
+    A spec's scatters can only add. So this counts the writes to each element: with one, their sum is the value, and
+    with several, a search finds the last.
+    """
 
     def summed(dtype: torch.dtype, value: Callable[[At], Term], name: str) -> Tensor:
         return scattered(define(Like(x.shape, dtype), lambda at: cast(0, dtype)), shape, places, value, name)
 
     hits = summed(torch.int64, lambda at: 1, "hits")
     if not isinstance(values, Tensor):
-        return each("x if hits == 0 else value", x=x, hits=hits, value=cast(values, x.dtype))
+        return elementwise("x if hits == 0 else value", x=x, hits=hits, value=cast(values, x.dtype))
     values = cast(values, x.dtype if x.dtype.is_floating_point else torch.int64)
     total, last = summed(values.dtype, values.broadcast, "total"), _last_written(hits, shape, places, values)
     if x.dtype.is_floating_point:  # PyTorch gives each write the whole gradient
-        last = each("detach(last) + (total - detach(total))", last=last, total=total)
-    written = cast(each("total if hits == 1 else last", total=total, hits=hits, last=last), x.dtype)
-    return each("x if hits == 0 else written", x=x, hits=hits, written=written)
+        last = elementwise("detach(last) + (total - detach(total))", last=last, total=total)
+    written = cast(elementwise("total if hits == 1 else last", total=total, hits=hits, last=last), x.dtype)
+    return elementwise("x if hits == 0 else written", x=x, hits=hits, written=written)
 
 
 def _last_written(hits: Tensor, shape: Shape, places: Places, values: Tensor) -> Tensor:
-    """As on the CPU. Only the elements with several hits are searched for, along the axes that data picks."""
+    """For each element with several hits, the value that comes last in row-major order, as on PyTorch's CPU.
+
+    The search covers only the axes of `values` whose place comes from data.
+    """
     free = indices_of(shape)
     kept = {free.index(place): axis for axis, place in enumerate(places(free)) if place in free}
     searched = [size for axis, size in enumerate(shape) if axis not in kept]
@@ -76,7 +83,7 @@ def _last_written(hits: Tensor, shape: Shape, places: Places, values: Tensor) ->
         inside = [apply("<", at[axis], shape[source]) for source, axis in kept.items()]
         stop = formula("count if hits > 1 else 0", count=order.extent, hits=hits[at])
         condition = apply("and", *inside, test(order, position))
-        return Fold(kind, term(order, position), ((order, 0, stop),), condition, "default=0" * (kind == "max"))
+        return Fold(kind, term(order, position), ((order, 0, stop),), condition, "default=0" if kind == "max" else "")
 
     def last_writer(at: At) -> Term:
         def lands(order: Index, position: At) -> Term:
@@ -92,18 +99,21 @@ def _last_written(hits: Tensor, shape: Shape, places: Places, values: Tensor) ->
 
 
 def _along(x: Tensor, dim: int, index: Tensor) -> Places:
-    """For an index with all the axes."""
+    """The places of `gather` and `scatter`, whose index has as many axes as `x`."""
     return lambda at: put(at, x.axis(dim), index[at])
 
 
 def _rows(x: Tensor, dim: int, index: Tensor) -> tuple[Shape, Places]:
-    """For an index with one axis."""
+    """The chosen shape and the places of `index_select` and `index_add`, whose index has one axis."""
     axis, index = x.axis(dim), _with_an_axis(index)
     return put(x.shape, axis, *index.shape), lambda at: put(at, axis, index[[at[axis]]])
 
 
 def _advanced(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Shape, Places]:
-    """As in `x[:, i, j]`. The indices' axes replace those indexed if these are adjacent, and else go first."""
+    """The chosen shape and the places of `x[:, i, j]`.
+
+    The axes of the indices take the place of the indexed axes if those are adjacent, and else go first.
+    """
     given = {axis: index for axis, index in enumerate(indices) if index}
     chosen = broadcast_shape(list(given.values()))
     others = [axis for axis in range(x.rank) if axis not in given]
@@ -112,12 +122,15 @@ def _advanced(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Shape, Place
 
     def places(at: At) -> At:
         inner, outer = at[first : first + len(chosen)], iter([*at[:first], *at[first + len(chosen) :]])
-        return [_wrapped(given[a].broadcast(inner), x.shape[a]) if a in given else next(outer) for a in range(x.rank)]
+        return [
+            _from_start(given[axis].broadcast(inner), size) if axis in given else next(outer)
+            for axis, size in enumerate(x.shape)
+        ]
 
     return [*sizes[:first], *chosen, *sizes[first:]], places
 
 
-def _wrapped(index: Term, size: Size) -> Term:
+def _from_start(index: Term, size: Size) -> Term:
     """A negative index counts from the end."""
     if isinstance(index, int | sympy.Expr):
         return index if is_nonnegative(index) else Remainder(index, size)
@@ -162,7 +175,7 @@ def _one_hot(out: Like, x: Tensor, num_classes: Size) -> Tensor:
 
 
 def _corner(x: Any, shape: Shape) -> Any:
-    """A source may be larger than its index."""
+    """The leading part of a scatter's source, which may be larger than its index."""
     return _with_an_axis(x).view(shape, lambda at: at) if isinstance(x, Tensor) else x
 
 
@@ -183,20 +196,17 @@ def _scatter_reduce(
     out: Like, x: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, include_self: bool
 ) -> Tensor:
     zeros, ones = define(x, lambda at: cast(0, x.dtype)), define(src, lambda at: cast(1, x.dtype))
-    total, hits = (
-        _scatter_add(out, x if include_self else zeros, dim, index, src),
-        _scatter_add(out, zeros, dim, index, ones),
-    )
+    total = _scatter_add(out, x if include_self else zeros, dim, index, src)
+    hits = _scatter_add(out, zeros, dim, index, ones)
     text = "total" if reduce == "sum" else f"total {'/' if x.dtype.is_floating_point else '//'} (hits + own)"
-    return each(
-        text if include_self else f"{text} if hits > 0 else x", total=total, hits=hits, x=x, own=int(include_self)
-    )
+    text = text if include_self else f"{text} if hits > 0 else x"
+    return elementwise(text, total=total, hits=hits, x=x, own=int(include_self))
 
 
 @rule("index_add")
 def _index_add(out: Like, x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any) -> Tensor:
     x = _with_an_axis(x)
-    return _add(x, *_rows(x, dim, index), each("alpha * x", x=source, alpha=cast(alpha, x.dtype)))
+    return _add(x, *_rows(x, dim, index), elementwise("alpha * x", x=source, alpha=cast(alpha, x.dtype)))
 
 
 @rule("index_fill")
@@ -205,9 +215,9 @@ def _index_fill(out: Like, x: Tensor, dim: int, index: Tensor, value: Any) -> Te
     axis, k = x.axis(dim), Index(index.shape[0])
 
     def is_named(at: At) -> Term:
-        return fold("any", apply("==", _wrapped(index[[k]], x.shape[axis]), at[axis]), k)
+        return fold("any", apply("==", _from_start(index[[k]], x.shape[axis]), at[axis]), k)
 
-    return each("value if named else x", x=x, named=define(x, is_named, "named"), value=cast(value, x.dtype))
+    return elementwise("value if named else x", x=x, named=define(x, is_named, "named"), value=cast(value, x.dtype))
 
 
 @rule("index_put _unsafe_index_put", when=_are_integers)

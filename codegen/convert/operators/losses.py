@@ -7,7 +7,7 @@ import torch
 
 from codegen.convert.integers import Size
 from codegen.convert.operators.table import SHAPES, rule
-from codegen.convert.tensors import At, Like, Tensor, define, each, lookup, reduce
+from codegen.convert.tensors import At, Like, Tensor, define, elementwise, lookup, reduce
 from codegen.convert.terms import Term, formula
 
 _NONE, _MEAN = 0, 1
@@ -44,16 +44,16 @@ def _likelihood(out: Like, x: Tensor, target: Tensor, weight: Any, reduction: in
     if reduction != _MEAN:
         return _reduced(losses, reduction)
     count = reduce("sum", define(like, lambda at: unless_ignored("weight", at)), target.axes(None), "count")
-    return each("total / count", total=reduce("sum", losses, target.axes(None)), count=count)
+    return elementwise("total / count", total=reduce("sum", losses, target.axes(None)), count=count)
 
 
 @rule("binary_cross_entropy_with_logits")
 def _from_logits(out: Like, x: Tensor, target: Tensor, weight: Any, pos_weight: Any, reduction: int) -> Tensor:
     text = "(1 - t) * softplus(x) + p * t * softplus(-x)" if pos_weight else "(1 - t) * x + softplus(-x)"
-    return _reduced(each(f"({text}) * w", "loss", x=x, t=target, p=pos_weight, w=weight or 1), reduction)
+    return _reduced(elementwise(f"({text}) * w", "loss", x=x, t=target, p=pos_weight, w=weight or 1), reduction)
 
 
 @rule("binary_cross_entropy")
 def _from_probabilities(out: Like, x: Tensor, target: Tensor, weight: Any, reduction: int) -> Tensor:
     text = "((t - 1) * max(log1p(-x), -100) - t * max(log(x), -100)) * w"
-    return _reduced(each(text, "loss", x=x, t=target, w=weight or 1), reduction)
+    return _reduced(elementwise(text, "loss", x=x, t=target, w=weight or 1), reduction)

@@ -7,10 +7,10 @@ import torch
 from codegen.convert.integers import Quotient, Size
 from codegen.convert.operators.reductions import moments
 from codegen.convert.operators.table import rule
-from codegen.convert.tensors import Like, Tensor, cast, each, indices_of, reduce
+from codegen.convert.tensors import Like, Tensor, by_channel, cast, elementwise, indices_of, reduce
 from codegen.convert.terms import Read
 
-# Only their first results have gradients, but their decompositions would give the others one too.
+# They return statistics after their result. Those have no gradient, but the decompositions would give them one.
 WITH_STATISTICS = (
     *("native_layer_norm", "native_batch_norm", "_native_batch_norm_legit"),
     *("_native_batch_norm_legit_no_training", "_batch_norm_with_update", "_batch_norm_no_update"),
@@ -18,19 +18,21 @@ WITH_STATISTICS = (
 
 
 def _top_and_total(x: Tensor, dim: int) -> dict[str, Tensor]:
-    top = each("detach(x)", "top", x=reduce("max", x, x.axes(dim)))
-    return {"x": x, "top": top, "total": reduce("sum", each("exp(x - top)", x=x, top=top), x.axes(dim), "total")}
+    top = elementwise("detach(x)", "top", x=reduce("max", x, x.axes(dim)))
+    total = reduce("sum", elementwise("exp(x - top)", x=x, top=top), x.axes(dim), "total")
+    return {"x": x, "top": top, "total": total}
 
 
 @rule("softmax _softmax")
 def softmax(out: Like, x: Tensor, dim: int) -> Tensor:
-    return each("exp(x - top) / total", "share", **_top_and_total(cast(x, out.dtype), dim))
+    return elementwise("exp(x - top) / total", "share", **_top_and_total(cast(x, out.dtype), dim))
 
 
 @rule("_safe_softmax")
 def safe_softmax(out: Like, x: Tensor, dim: int) -> Tensor:
     """A row that is all -inf gives zeros."""
-    return each("0.0 if top == -inf else exp(x - top) / total", "share", **_top_and_total(cast(x, out.dtype), dim))
+    text = "0.0 if top == -inf else exp(x - top) / total"
+    return elementwise(text, "share", **_top_and_total(cast(x, out.dtype), dim))
 
 
 def is_softmax(x: Tensor) -> bool:
@@ -40,12 +42,12 @@ def is_softmax(x: Tensor) -> bool:
 
 @rule("log_softmax _log_softmax")
 def _log_softmax(out: Like, x: Tensor, dim: int) -> Tensor:
-    return each("x - top - log(total)", "log_share", **_top_and_total(cast(x, out.dtype), dim))
+    return elementwise("x - top - log(total)", "log_share", **_top_and_total(cast(x, out.dtype), dim))
 
 
 def _scaled(text: str, weight: Tensor | None, bias: Tensor | None, **operands: Any) -> Tensor:
     affine = {"weight": 1 if weight is None else weight, "bias": 0 if bias is None else bias}
-    return each(f"{text} * weight + bias", "normed", **operands, **affine)
+    return elementwise(f"{text} * weight + bias", "normed", **operands, **affine)
 
 
 def _standardised(x: Tensor, variance: Tensor, middle: Tensor, eps: Any, weight: Any, bias: Any) -> Tensor:
@@ -56,11 +58,6 @@ def _last(x: Tensor, shape: list[Size]) -> list[int]:
     return list(range(x.rank - len(shape), x.rank))
 
 
-def _by_channel(x: Tensor, each: Tensor | None) -> Any:
-    """As a tensor that broadcasts along the other axes of `x`."""
-    return each and each.view([x.shape[1], *[1] * (x.rank - 2)], lambda at: at[:1])
-
-
 @rule("layer_norm")
 def _layer_norm(out: Like, x: Tensor, normalized_shape: list[Size], weight: Any, bias: Any, eps: Any) -> Tensor:
     return _standardised(x, *moments(x, _last(x, normalized_shape)), eps, weight, bias)
@@ -68,7 +65,7 @@ def _layer_norm(out: Like, x: Tensor, normalized_shape: list[Size], weight: Any,
 
 @rule("rms_norm")
 def _rms_norm(out: Like, x: Tensor, normalized_shape: list[Size], weight: Any, eps: Any) -> Tensor:
-    power = reduce("mean", each("x ** 2", x=x), _last(x, normalized_shape), "power")
+    power = reduce("mean", elementwise("x ** 2", x=x), _last(x, normalized_shape), "power")
     eps = torch.finfo(torch.promote_types(x.dtype, torch.float32)).eps if eps is None else eps
     return _scaled("x * rsqrt(power + eps)", weight, None, x=x, power=power, eps=eps)
 
@@ -81,14 +78,14 @@ def _group_norm(out: Like, x: Tensor, num_groups: Size, weight: Any, bias: Any, 
         each.view([*x.shape[:2], *[1] * (x.rank - 2)], lambda at: [at[0], Quotient(at[1], width), 0, *at[2:]])
         for each in moments(groups, list(range(2, groups.rank)))
     )
-    return _standardised(x, variance, middle, eps, _by_channel(x, weight), _by_channel(x, bias))
+    return _standardised(x, variance, middle, eps, by_channel(x, weight), by_channel(x, bias))
 
 
 @rule("instance_norm", when=lambda arguments: arguments["use_input_stats"] and arguments["running_mean"] is None)
 def _instance_norm(
     out: Like, x: Tensor, weight: Any, bias: Any, use_input_stats: bool, momentum: Any, eps: Any
 ) -> Tensor:
-    return _standardised(x, *moments(x, list(range(2, x.rank))), eps, _by_channel(x, weight), _by_channel(x, bias))
+    return _standardised(x, *moments(x, list(range(2, x.rank))), eps, by_channel(x, weight), by_channel(x, bias))
 
 
 @rule("batch_norm", when=lambda arguments: not arguments["training"] or arguments["running_mean"] is None)
@@ -107,5 +104,5 @@ def _batch_norm(
     if training:
         variance, middle = moments(x, [0, *range(2, x.rank)])
     else:
-        variance, middle = (_by_channel(x, each("detach(x)", x=kept)) for kept in (running_var, running_mean))
-    return _standardised(x, variance, middle, eps, _by_channel(x, weight), _by_channel(x, bias))
+        variance, middle = (by_channel(x, elementwise("detach(x)", x=kept)) for kept in (running_var, running_mean))
+    return _standardised(x, variance, middle, eps, by_channel(x, weight), by_channel(x, bias))

@@ -7,14 +7,13 @@ from typing import Any
 import torch
 
 from codegen.convert.operators.normalising import is_softmax
-from codegen.convert.operators.table import add, rule
-from codegen.convert.tensors import Like, Refused, Tensor, cast, define, each, wrapped
+from codegen.convert.operators.table import Rule, Test, add, rule
+from codegen.convert.tensors import Like, Refused, Tensor, cast, define, elementwise, wrapped
 from codegen.convert.terms import Apply, names_in
 
+# The functions that have the same name in PyTorch and in a spec.
 _SAME = "abs sign relu floor ceil round trunc sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sigmoid silu tanh erf erfc"
 _SAME += " erfinv sin cos tan asin acos atan sinh cosh"
-_FLOORED = "x // other"
-_CUT = "sign(x) * sign(other) * (abs(x) // abs(other))"
 
 # Their operands take the type of the result. Each formula has the slope that PyTorch gives at its corners.
 ARITHMETIC = {
@@ -24,7 +23,7 @@ ARITHMETIC = {
     "rsub": "other - alpha * x",
     "mul": "x * other",
     "div true_divide": "x / other",
-    "floor_divide": _FLOORED,
+    "floor_divide": "x // other",
     "remainder": "x % other",
     "fmod": "x % abs(other) if x >= 0 else -(-x % abs(other))",
     "neg": "-x",
@@ -65,12 +64,14 @@ ARITHMETIC = {
     "bitwise_left_shift __lshift__": "x << other",
     "bitwise_right_shift __rshift__": "x >> other",
 }
-# Their operands are bools, and so is the result.
-LOGIC = {
-    "logical_and bitwise_and __and__ mul minimum": "x and other",
-    "logical_or bitwise_or __or__ add maximum": "x or other",
-    "logical_xor bitwise_xor __xor__": "x != other",
-    "logical_not bitwise_not": "not x",
+# Their operands become bools.
+LOGIC = {"logical_and": "x and other", "logical_or": "x or other", "logical_xor": "x != other", "logical_not": "not x"}
+# These rows come before ARITHMETIC's, in calls whose operands are all bools.
+ON_BOOLS = {
+    "bitwise_and __and__ mul minimum": "x and other",
+    "bitwise_or __or__ add maximum": "x or other",
+    "bitwise_xor __xor__": "x != other",
+    "bitwise_not": "not x",
 }
 # Their operands stay as they are.
 TESTS = {
@@ -86,7 +87,7 @@ _MAY_OVERFLOW = ("+", "-", "*", "<<", "~", "abs")
 
 
 def _operand(name: str, value: Any, dtype: torch.dtype) -> Any:
-    """A whole number may stay one beside a float."""
+    """The operand as the type that the formula needs. An integer literal or a size may stay one beside a float."""
     if name in ("condition", "mask"):
         return cast(value, torch.bool)
     is_whole = type(value) is int or getattr(value, "is_integer", None) is True
@@ -96,16 +97,17 @@ def _operand(name: str, value: Any, dtype: torch.dtype) -> Any:
 def arithmetic(text: str, out: Like, /, **operands: Any) -> Tensor:
     if not any(isinstance(operand, Tensor) for operand in operands.values()):
         raise Refused("takes no tensor")
-    result = each(text, **{name: _operand(name, value, out.dtype) for name, value in ({"alpha": 1} | operands).items()})
+    operands = {"alpha": 1} | operands
+    result = elementwise(text, **{name: _operand(name, value, out.dtype) for name, value in operands.items()})
     return wrapped(result, out.dtype) if any(sign in text for sign in _MAY_OVERFLOW) else result
 
 
 def _test(text: str, out: Like, /, **operands: Any) -> Tensor:
-    return each(text, **operands)
+    return elementwise(text, **operands)
 
 
 def _logic(text: str, out: Like, /, **operands: Any) -> Tensor:
-    return each(text, **{name: cast(value, torch.bool) for name, value in operands.items()})
+    return elementwise(text, **{name: cast(value, torch.bool) for name, value in operands.items()})
 
 
 def _are_bools(arguments: Any) -> bool:
@@ -113,15 +115,11 @@ def _are_bools(arguments: Any) -> bool:
     return all(isinstance(each, bool) or getattr(each, "dtype", None) == torch.bool for each in operands)
 
 
-def _list(rows: dict[str, str], apply: Any) -> None:
+def _register(rows: dict[str, str], function: Rule, when: Test | None = None) -> None:
+    """The names in each formula are the operator's arguments. Some overloads have no `alpha`."""
     for names, text in rows.items():
-        for name in names.split():
-            operands, function = sorted(names_in(text)), functools.partial(apply, text)
-            needs = [each for each in operands if each != "alpha"]
-            if rows is LOGIC and not name.startswith("logical"):
-                add(name, function, needs, operands, _are_bools)
-            else:
-                add(name, function, needs, operands)
+        operands = sorted(names_in(text))
+        add(names, functools.partial(function, text), set(operands) - {"alpha"}, operands, when)
 
 
 @rule("floor ceil round trunc", when=lambda arguments: not arguments["x"].is_floating_point())
@@ -129,15 +127,16 @@ def _whole(out: Like, x: Tensor) -> Tensor:
     return x
 
 
-_list(LOGIC, _logic)
-_list(ARITHMETIC, arithmetic)
-_list(TESTS, _test)
+_register(LOGIC, _logic)
+_register(ON_BOOLS, _logic, when=_are_bools)
+_register(ARITHMETIC, arithmetic)
+_register(TESTS, _test)
 
 
 @rule("div")
 def _rounded_division(out: Like, x: Tensor, other: Any, rounding_mode: str) -> Tensor:
-    cut = "trunc(x / other)" if out.dtype.is_floating_point else _CUT
-    return arithmetic(_FLOORED if rounding_mode == "floor" else cut, out, x=x, other=other)
+    cut = "trunc(x / other)" if out.dtype.is_floating_point else "sign(x) * sign(other) * (abs(x) // abs(other))"
+    return arithmetic("x // other" if rounding_mode == "floor" else cut, out, x=x, other=other)
 
 
 @rule("pow")
@@ -153,16 +152,16 @@ def _clamp(out: Like, x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     if not out.dtype.is_floating_point and None in (min, max):
         return arithmetic("max(x, min)" if max is None else "min(x, max)", out, x=x, min=min, max=max)
     lo, hi = -math.inf if min is None else min, math.inf if max is None else max
-    is_ordered = (
-        min is None or max is None or (isinstance(lo, int | float) and isinstance(hi, int | float) and lo <= hi)
-    )
+    are_literals = isinstance(lo, int | float) and isinstance(hi, int | float)
+    is_ordered = min is None or max is None or (are_literals and lo <= hi)
     text = "clamp(x, lo, hi)" if is_ordered or not out.dtype.is_floating_point else "clamp(clamp(x, lo, inf), -inf, hi)"
     return arithmetic(text, out, x=x, lo=lo, hi=hi)
 
 
 @rule("gelu")
 def _gelu(out: Like, x: Tensor, approximate: str) -> Tensor:
-    return define(out, lambda at: Apply("gelu", (x[at], *['approximate="tanh"'] * (approximate == "tanh"))))
+    options = ['approximate="tanh"'] if approximate == "tanh" else []
+    return define(out, lambda at: Apply("gelu", (x[at], *options)))
 
 
 @rule("softplus")
@@ -170,7 +169,7 @@ def _softplus(out: Like, x: Tensor, beta: Any, threshold: Any) -> Tensor:
     """From the usual threshold of 20 on, the two branches are equal in float32."""
     smooth = "softplus(beta * x) / beta"
     text = smooth if threshold == 20 else f"x if beta * x > threshold else {smooth}"
-    return each(text, x=x, beta=beta, threshold=threshold)
+    return elementwise(text, x=x, beta=beta, threshold=threshold)
 
 
 @rule("_to_copy convert_element_type")

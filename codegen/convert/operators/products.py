@@ -9,7 +9,7 @@ import torch
 from codegen.convert.integers import Index, Quotient, Size, same
 from codegen.convert.operators.normalising import safe_softmax, softmax
 from codegen.convert.operators.table import SHAPES, rule
-from codegen.convert.tensors import At, Like, Tensor, define, each, put, wrapped
+from codegen.convert.tensors import At, Like, Tensor, define, elementwise, put, wrapped
 from codegen.convert.terms import Term, apply, fold, formula
 
 Labels = Sequence[Hashable]
@@ -52,7 +52,7 @@ def _matmul(out: Like, x: Tensor, other: Any = None, mat2: Any = None, vec: Any 
 def _linear(out: Like, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     leading = _batch(x.rank - 1)
     result = contract([(x, [*leading, "k"]), (weight, "ok")], [*leading, "o"])
-    return each("x + bias", x=result, bias=bias) if bias else result
+    return elementwise("x + bias", x=result, bias=bias) if bias else result
 
 
 @rule("einsum")
@@ -74,7 +74,7 @@ def _einsum(out: Like, equation: str, tensors: list[Tensor]) -> Tensor:
 
 
 def _for_each_head(shared: Tensor, query: Tensor) -> Tensor:
-    """Keys or values, of which a group of the query's heads shares each."""
+    """Grouped keys or values, as a view with one head for each of the query's."""
     heads, axis = query.shape[-3], shared.rank - 3
     if shared.shape[axis] == 1 or same(shared.shape[axis], heads):
         return shared
@@ -99,7 +99,7 @@ def _bilinear(out: Like, input1: Tensor, input2: Tensor, weight: Tensor, bias: T
     leading = _batch(input1.rank - 1)
     half = contract([(input1, [*leading, "i"]), (weight, "oij")], [*leading, "o", "j"])
     result = contract([(half, [*leading, "o", "j"]), (input2, [*leading, "j"])], [*leading, "o"])
-    return each("x + bias", x=result, bias=bias or 0)
+    return elementwise("x + bias", x=result, bias=bias or 0)
 
 
 @rule("scaled_dot_product_attention")
@@ -117,13 +117,12 @@ def _attention(
         key, value = _for_each_head(key, query), _for_each_head(value, query)
     factors = [(query, [*_batch(query.rank - 2), "t", "d"]), (key, [*_batch(key.rank - 2), "s", "d"])]
     dots = contract(factors, [*_batch(max(query.rank, key.rank) - 2), "t", "s"])
-    scores = each(
-        "dots / sqrt(D)" if scale is None else "dots * scale", "score", dots=dots, D=query.shape[-1], scale=scale
-    )
+    scaled = "dots / sqrt(D)" if scale is None else "dots * scale"
+    scores = elementwise(scaled, "score", dots=dots, D=query.shape[-1], scale=scale)
     if is_causal:
         every = scores
         scores = define(every, lambda at: formula("x if s <= t else -inf", x=every[at], t=at[-2], s=at[-1]), "score")
     if attn_mask:
         masked = "x if mask else -inf" if attn_mask.dtype == torch.bool else "x + mask"
-        scores = each(masked, "score", x=scores, mask=attn_mask)
+        scores = elementwise(masked, "score", x=scores, mask=attn_mask)
     return product((safe_softmax if attn_mask else softmax)(scores, scores, -1), value, "attended")

@@ -7,15 +7,11 @@ from typing import Any
 import torch
 
 from codegen.convert.integers import Index
-from codegen.convert.operators.table import add, rule
+from codegen.convert.operators.table import rule, takes_floats
 from codegen.convert.operators.views import reshape
-from codegen.convert.tensors import At, Like, Tensor, cast, define, each, padded, put, reduce, wrapped
+from codegen.convert.tensors import At, Like, Tensor, cast, define, elementwise, padded, put, reduce, wrapped
 from codegen.convert.terms import Fold, Term, apply
 
-_KINDS = {
-    **{name: name for name in ("sum", "mean", "prod", "any", "all", "logsumexp")},
-    **{"amax": "max", "amin": "min"},
-}
 _RUNNING = {"cumsum": "sum", "cumprod": "prod", "logcumsumexp": "logsumexp"}
 _NAMES = {"sum": "total", "mean": "average", "prod": "product", "max": "top", "min": "bottom"}
 FIRST = 'ties="first"'
@@ -52,7 +48,7 @@ def _running(kind: str, out: Like, x: Tensor, dim: int) -> Tensor:
 
 
 def _running_best(kind: str, outs: list[Like], x: Tensor, dim: int) -> list[Tensor]:
-    """The last of equal elements is the one that counts."""
+    """The values and positions of `cummax` or `cummin`. Of equal elements the last one counts."""
     best, axis = _running(kind, outs[0], x, dim), x.axis(dim)
 
     def last(at: At) -> Term:
@@ -67,32 +63,26 @@ def _running_best(kind: str, outs: list[Like], x: Tensor, dim: int) -> list[Tens
     return [define(outs[0], lambda at: element(put(at, axis, position[at]))), position]
 
 
-for _name, _kind in _KINDS.items():
-    add(_name, functools.partial(_reduction, _kind), ["x"], ["x", "dim", "dims"])
+for _kind in ("sum", "mean", "prod", "any", "all", "logsumexp"):
+    rule(_kind)(functools.partial(_reduction, _kind))
 for _name, _kind in _RUNNING.items():
-    add(_name, functools.partial(_running, _kind), ["x", "dim"], ["x", "dim"])
+    rule(_name)(functools.partial(_running, _kind))
 for _kind in ("max", "min"):
-    add(_kind, functools.partial(_best, _kind), ["x", "dim"], ["x", "dim"])
-    add(_kind, functools.partial(_reduction, _kind), ["x"], ["x"])
-    add(f"arg{_kind}", functools.partial(_first_best, _kind), ["x", "dim"], ["x", "dim"])
-    add(
-        f"cum{_kind}",
-        functools.partial(_running_best, _kind),
-        ["x", "dim"],
-        ["x", "dim"],
-        lambda a: a["x"].is_floating_point(),
-    )
+    rule(_kind)(functools.partial(_best, _kind))  # first, since with a `dim` it returns the positions too
+    rule(f"{_kind} a{_kind}")(functools.partial(_reduction, _kind))
+    rule(f"arg{_kind}")(functools.partial(_first_best, _kind))
+    rule(f"cum{_kind}", when=takes_floats)(functools.partial(_running_best, _kind))
 
 
 def moments(x: Tensor, axes: list[int], correction: Any = 0) -> tuple[Tensor, Tensor]:
     """The variance and the mean."""
     middle = reduce("mean", x, axes, "middle")
-    squares = each("(x - middle) ** 2", x=x, middle=middle)
+    squares = elementwise("(x - middle) ** 2", x=x, middle=middle)
     if correction == 0:
         return reduce("mean", squares, axes, "variance"), middle
     freedom = math.prod(x.shape[axis] for axis in axes) - correction
     text = "total / n" if correction == 1 else "total / max(n, 0)"
-    return each(text, "variance", total=reduce("sum", squares, axes), n=cast(freedom, x.dtype)), middle
+    return elementwise(text, "variance", total=reduce("sum", squares, axes), n=cast(freedom, x.dtype)), middle
 
 
 @rule("var_mean")
@@ -109,13 +99,15 @@ def _variance(out: Like, x: Tensor, correction: Any, dim: Any = None, dims: Any 
 def _norm(out: Like, x: Tensor, ord: Any, dim: Any) -> Tensor:
     axes = x.axes(dim)
     if ord in (math.inf, -math.inf):
-        return reduce("max" if ord > 0 else "min", each("abs(x)", x=x), axes, "norm")
-    total = reduce("sum", each({0: "float(x != 0)", 2: "x ** 2"}.get(ord, "abs(x) ** p"), x=x, p=ord), axes)
-    return each({0: "total", 1: "total", 2: "sqrt(total)"}.get(ord, "total ** (1 / p)"), "norm", total=total, p=ord)
+        return reduce("max" if ord > 0 else "min", elementwise("abs(x)", x=x), axes, "norm")
+    term = {0: "float(x != 0)", 2: "x ** 2"}.get(ord, "abs(x) ** p")
+    root = {0: "total", 1: "total", 2: "sqrt(total)"}.get(ord, "total ** (1 / p)")
+    total = reduce("sum", elementwise(term, x=x, p=ord), axes)
+    return elementwise(root, "norm", total=total, p=ord)
 
 
 @rule("cdist", when=lambda arguments: isinstance(arguments["p"], float))
 def _distances(out: Like, x1: Tensor, x2: Tensor, p: Any, compute_mode: Any) -> Tensor:
     rows = x1.view([*x1.shape[:-1], 1, x1.shape[-1]], lambda at: put(at, x1.rank - 1))
     columns = x2.view([*x2.shape[:-2], 1, *x2.shape[-2:]], lambda at: put(at, x2.rank - 2))
-    return _norm(out, each("a - b", a=rows, b=columns), p, -1)
+    return _norm(out, elementwise("a - b", a=rows, b=columns), p, -1)

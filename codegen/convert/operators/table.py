@@ -13,10 +13,11 @@ from typing import Any, NamedTuple, TypeVar
 from torch._ops import OpOverload
 
 Rule = Callable[..., Any]
+Test = Callable[[Mapping[str, Any]], Any]  # of a call's arguments, as PyTorch passes them
 R = TypeVar("R", bound=Rule)
 
 _FIRST = ("self", "input", "a", "inp")
-# The result's shape and dtype tell what these did, or they change no value.
+# A rule need not take these arguments: they change no value, or show in the result's shape and dtype.
 _WITHOUT_EFFECT = {
     *("size", "shape", "dtype", "output_dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"),
     *("keepdim", "implicit", "requires_grad", "half_to_float", "sparse", "sparse_grad", "cudnn_enable"),
@@ -24,41 +25,40 @@ _WITHOUT_EFFECT = {
 }
 
 
-# What makes the fake results of an operator whose own version errs, or ties the sizes to its choice of a kernel.
+# Functions that make an operator's fake results in its place. PyTorch's own get some shapes wrong, miss a check, or add
+# guards on the sizes while they choose a kernel.
 SHAPES: dict[OpOverload, Callable[..., Any]] = {}
 
 
 class _Row(NamedTuple):
     rule: Rule
-    needs: Collection[str]
-    takes: Collection[str]
-    when: Callable[[Mapping[str, Any]], Any]
+    needs: Collection[str]  # the arguments that an overload must have
+    takes: Collection[str]  # those that the rule is passed, if the overload has them
+    when: Test | None
 
 
 _TABLE: dict[str, list[_Row]] = defaultdict(list)
 
 
-def add(
-    name: str,
-    rule: Rule,
-    needs: Collection[str],
-    takes: Collection[str],
-    when: Callable[[Mapping[str, Any]], Any] = lambda _: True,
-) -> None:
-    _TABLE[name].append(_Row(rule, needs, takes, when))
+def add(names: str, rule: Rule, needs: Collection[str], takes: Collection[str], when: Test | None) -> None:
+    for name in names.split():
+        _TABLE[name].append(_Row(rule, needs, takes, when))
 
 
-def rule(names: str, when: Callable[[Mapping[str, Any]], Any] = lambda _: True) -> Callable[[R], R]:
-    """Lists a function for the operators with those names, in calls whose arguments pass `when`."""
+def rule(names: str, when: Test | None = None) -> Callable[[R], R]:
+    """Lists a function for the operators in `names`, which spaces separate, in calls whose arguments pass `when`."""
 
     def register(function: R) -> R:
         _, *parameters = inspect.signature(function).parameters.values()
         needs = [each.name for each in parameters if each.default is each.empty]
-        for name in names.split():
-            add(name, function, needs, [each.name for each in parameters], when)
+        add(names, function, needs, [each.name for each in parameters], when)
         return function
 
     return register
+
+
+def takes_floats(arguments: Mapping[str, Any]) -> bool:
+    return bool(arguments["x"].is_floating_point())
 
 
 def _name(argument: Any) -> str:
@@ -77,12 +77,13 @@ def rule_for(operator: OpOverload, arguments: Mapping[str, Any]) -> tuple[Rule, 
     """The first rule that serves the call, and its arguments."""
     if operator.namespace not in ("aten", "prims") or operator._schema.is_mutable:
         return None
-    given = {
+    given = {  # those that are not at their defaults
         _name(each)
         for each in operator._schema.arguments
         if type(value := arguments[_name(each)]) is not type(each.default_value) or value != each.default_value
     }
     for row in _TABLE.get(operator.overloadpacket.__name__, ()):
-        if arguments.keys() >= {*row.needs} and given <= {*row.takes, *_WITHOUT_EFFECT} and row.when(arguments):
+        fits = arguments.keys() >= {*row.needs} and given <= {*row.takes, *_WITHOUT_EFFECT}
+        if fits and (row.when is None or row.when(arguments)):
             return row.rule, {name: arguments[name] for name in row.takes if name in arguments}
     return None

@@ -17,13 +17,14 @@ from codegen.convert.tensors import (
     Tensor,
     cast,
     define,
-    each,
+    elementwise,
     indices_of,
     padded,
     put,
+    subscripts_over,
     tensor_of,
 )
-from codegen.convert.terms import Definition, Read, Term, apply, formula, sloped_inputs
+from codegen.convert.terms import Definition, Read, Term, apply, differentiable_inputs, formula
 
 
 @rule("alias clone lift_fresh lift_fresh_copy view_of expand")
@@ -33,15 +34,15 @@ def _same(out: Like, x: Tensor) -> Tensor:
 
 @rule("detach")
 def detach(out: Like, x: Tensor) -> Tensor:
-    """Its step is marked, like one under `torch.no_grad`."""
+    """The recorder marks this rule's step as detached, as it does any step under `torch.no_grad`."""
     return x
 
 
-def unseen(out: Like, x: Tensor, value: Tensor) -> Tensor:
+def untracked_write(out: Like, x: Tensor, value: Tensor) -> Tensor:
     """After a write that autograd does not see, `x` has a new value and its old gradient."""
-    if not (x.dtype.is_floating_point and sloped_inputs([x[indices_of(x.shape)]])):
+    if not (x.dtype.is_floating_point and differentiable_inputs([x[indices_of(x.shape)]])):
         return value
-    return each("detach(value) + (x - detach(x))", x=x, value=value)
+    return elementwise("detach(value) + (x - detach(x))", x=x, value=value)
 
 
 def _runs(old: Shape, new: Shape) -> list[tuple[int, int]]:
@@ -60,13 +61,13 @@ def flat(at: At, shape: Shape) -> Size:
 
 
 def digits(position: Size, shape: Shape) -> At:
-    """The subscripts of that position."""
+    """The subscripts of a position in row-major order: the inverse of `flat`."""
     quotients = [Quotient(position, math.prod(shape[axis + 1 :])) for axis in range(len(shape))]
     return [Remainder(each, shape[axis]) if axis else each for axis, each in enumerate(quotients)]
 
 
 def _keeps_its_axes(arguments: Any) -> bool:
-    """Tests the sizes, so that the spec refuses a call in which one more of them is 1."""
+    """Always true. It tests each size that `squeeze` looks at, so that `require` refuses calls where another is 1."""
     x, dims = arguments["x"], arguments.get("dim", arguments.get("dimensions"))
     for axis in Like(tuple(x.shape), x.dtype).axes(dims) if dims != [] else ():
         bool(x.shape[axis] != 1)
@@ -81,8 +82,12 @@ def reshape(out: Like, x: Tensor, dim: Any = None, dimensions: Any = None) -> Te
 
     def subscripts(at: At) -> At:
         at = [i for i, size in zip(at, out.shape, strict=True) if size != 1]
-        found = (each for (a, c), (b, d) in runs for each in digits(replaced(flat(at[c:d], new[c:d]), {}), old[a:b]))
-        return [0 if size == 1 else next(found) for size in x.shape]
+        found = []
+        for (old_start, start), (old_end, end) in runs:
+            position = replaced(flat(at[start:end], new[start:end]), {})
+            found += digits(position, old[old_start:old_end])
+        remaining = iter(found)
+        return [0 if size == 1 else next(remaining) for size in x.shape]
 
     return x.view(out.shape, subscripts)
 
@@ -105,7 +110,7 @@ def _transpose(out: Like, x: Tensor, dim0: int = 0, dim1: int = -1) -> Tensor:
 
 
 def _from_start(position: Size, size: Size) -> Size:
-    """PyTorch has guarded the sign."""
+    """A negative position counts from the end. PyTorch has added a guard that keeps the example's sign."""
     return position + size if example_of(position) < 0 else position
 
 
@@ -235,7 +240,7 @@ def _wrap(out: Like, x: Tensor, pad: list[Size]) -> Tensor:
 
 def overwritten(out: Like, x: Tensor, view: Callable[..., list[Tensor]], position: int, value: Tensor) -> Tensor:
     """`x`, after `value` is written to `view(x=x)[position]`."""
-    over = [sympy.S.Zero if size == 1 else Index(size) for size in value.shape]
+    over = subscripts_over(value.shape)
     places = view(x=tensor_of(Definition(tuple(indices_of(x.shape))), x.dtype))[position][over]
     assert isinstance(places, Read)
     is_whole = same(math.prod(value.shape), math.prod(x.shape))
@@ -243,6 +248,7 @@ def overwritten(out: Like, x: Tensor, view: Callable[..., list[Tensor]], positio
         return reshape(x, value)
 
     def body(at: At) -> Term:
+        """Solves `places == at` for the view's indices. The element is the new one where a solution exists."""
         solved: dict[Index, Size] = {}
         tests = []
         for i, place in zip(at, places.subscripts, strict=True):

@@ -6,15 +6,24 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
-import sympy
 import torch
-from torch._decomp import meta_table
 
 from codegen.convert.integers import Greatest, Index, Least, Quotient, Remainder, Size
 from codegen.convert.operators.reductions import FIRST
-from codegen.convert.operators.table import SHAPES, rule
+from codegen.convert.operators.table import SHAPES, rule, takes_floats
 from codegen.convert.operators.views import flat
-from codegen.convert.tensors import At, Like, Refused, Tensor, cast, define, each, padded
+from codegen.convert.tensors import (
+    At,
+    Like,
+    Refused,
+    Tensor,
+    by_channel,
+    cast,
+    define,
+    elementwise,
+    padded,
+    subscripts_over,
+)
 from codegen.convert.terms import Fold, Term, apply, fold, formula
 
 
@@ -22,11 +31,8 @@ def _per_axis(values: Sequence[Size], count: int) -> list[Size]:
     return list(values) * (count if len(values) == 1 else 1)
 
 
-def _taps(shape: Sequence[Size]) -> At:
-    return [sympy.S.Zero if size == 1 else Index(size) for size in shape]
-
-
 def _over(kind: str, body: Term, taps: At, condition: Term = True, option: str = "") -> Term:
+    """A reduction over a window's taps. A window of one tap needs none."""
     indices = [tap for tap in taps if isinstance(tap, Index)]
     if indices:
         return fold(kind, body, *indices, condition=condition, option=option)
@@ -38,11 +44,9 @@ def _reader(x: Tensor, fill: Term, may_leave: bool) -> Callable[[At], Term]:
 
 
 def _sources(at: At, taps: At, stride: Sequence[Size], padding: Sequence[Size], dilation: Sequence[Size]) -> At:
+    """The input's spatial subscripts for those taps of the output at `at`."""
     settings = (_per_axis(each, len(taps)) for each in (stride, padding, dilation))
     return [o * s + k * d - p for o, k, s, p, d in zip(at[-len(taps) :], taps, *settings, strict=True)]
-
-
-SHAPES[torch.ops.aten.convolution.default] = meta_table[torch.ops.aten.convolution.default]
 
 
 def _convolution_shape(x: Any, weight: Any, bias: Any, *options: Any) -> Any:
@@ -74,7 +78,7 @@ def _convolution(
 
     def body(at: At) -> Term:
         n, o, *places = at
-        c, *taps = _taps([ins, *weight.shape[2:]])
+        c, *taps = subscripts_over([ins, *weight.shape[2:]])
         channel = Quotient(o, outs) * ins + c
         if not transposed:
             sources = _sources(at, taps, stride, padding, dilation)
@@ -86,9 +90,7 @@ def _convolution(
         return _over("sum", apply("*", term, weight[channel, Remainder(o, outs), *taps]), [c, *taps], lands)
 
     result = define(out, body, "convolved")
-    return (
-        each("x + bias", x=result, bias=bias.view([*bias.shape, *[1] * count], lambda at: at[:1])) if bias else result
-    )
+    return elementwise("x + bias", x=result, bias=by_channel(out, bias)) if bias else result
 
 
 def _max_pool(
@@ -108,11 +110,11 @@ def _max_pool(
         return _sources(at, taps, stride or window, padding, dilation)
 
     def best(at: At) -> Term:
-        taps = _taps(window)
+        taps = subscripts_over(window)
         return _over("max", element([*at[:-count], *sources(at, taps)]), taps, option=FIRST)
 
     def place(at: At) -> Term:
-        taps = _taps(window)
+        taps = subscripts_over(window)
         return _first_place(x, at, sources(at, taps), values[at], [(k, 0, k.extent) for k in taps if k != 0])
 
     values = define(out, best, "pooled")
@@ -143,7 +145,7 @@ def _average_pool(
     element = _reader(x, 0, ceil_mode or any(pads))
 
     def body(at: At) -> Term:
-        taps = _taps(window)
+        taps = subscripts_over(window)
         term = element([*at[:-count], *_sources(at, taps, stride or window, pads, [1])])
         if divisor_override is None and not ceil_mode and (count_include_pad or not any(pads)):
             return _over("mean", term, taps)
@@ -223,10 +225,10 @@ def _interpolate(width: int, out: Like, x: Tensor, align_corners: bool, scale_fa
     axes = range(2, x.rank)
     shares = [define(Like((out.shape[a], width), x.dtype), functools.partial(share, a), "blend") for a in axes]
     if width == 4:
-        shares = [each(_CUBIC, "blend", d=distance) for distance in shares]
+        shares = [elementwise(_CUBIC, "blend", d=distance) for distance in shares]
 
     def body(at: At) -> Term:
-        taps = _taps([width] * len(axes))
+        taps = subscripts_over([width] * len(axes))
         factors = [each[o, k] for each, o, k in zip(shares, at[2:], taps, strict=True)]
         element = x[[*at[:2], *map(tap, axes, at[2:], taps)]]
         return fold("sum", functools.reduce(functools.partial(apply, "*"), [*factors, element]), *taps)
@@ -234,16 +236,16 @@ def _interpolate(width: int, out: Like, x: Tensor, align_corners: bool, scale_fa
     return define(out, body, "resized")
 
 
-def _list(name: str, function: Any, *first: Any) -> None:
-    rule(name, when=lambda arguments: arguments["x"].is_floating_point())(functools.partial(function, *first))
+def _register(names: str, function: Any, *first: Any) -> None:
+    rule(names, when=takes_floats)(functools.partial(function, *first))
 
 
 for _count, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
-    _list(f"max_pool{_count}d max_pool{_count}d_with_indices", _max_pool, _count)
-    _list(f"avg_pool{_count}d", _average_pool, _count)
-    _list(f"adaptive_avg_pool{_count}d _adaptive_avg_pool{_count}d", _adaptive_pool, "mean", _count)
-    _list(f"adaptive_max_pool{_count}d", _adaptive_pool, "max", _count)
-    _list(f"upsample_nearest{_count}d", _nearest, False)
-    _list(f"_upsample_nearest_exact{_count}d", _nearest, True)
-    _list(f"upsample_{_linear}{_count}d", _interpolate, 2)
-_list("upsample_bicubic2d", _interpolate, 4)
+    _register(f"max_pool{_count}d max_pool{_count}d_with_indices", _max_pool, _count)
+    _register(f"avg_pool{_count}d", _average_pool, _count)
+    _register(f"adaptive_avg_pool{_count}d _adaptive_avg_pool{_count}d", _adaptive_pool, "mean", _count)
+    _register(f"adaptive_max_pool{_count}d", _adaptive_pool, "max", _count)
+    _register(f"upsample_nearest{_count}d", _nearest, False)
+    _register(f"_upsample_nearest_exact{_count}d", _nearest, True)
+    _register(f"upsample_{_linear}{_count}d", _interpolate, 2)
+_register("upsample_bicubic2d", _interpolate, 4)
