@@ -308,6 +308,11 @@ class TestUse:
         names = [definition.name for definition in make_op(tmp_path, formula, use="softmax").definitions]
         assert names == ["top2", "total", "a", "top3", "total2", "b", "top", "y"]
 
+    def test_a_named_scalar_can_be_an_item_of_a_list_param(self, tmp_path):
+        write_spec(tmp_path, "y[i] = x[i] * step[0] + step[1]", params="step: int[2]", name="inner")
+        op = make_op(tmp_path, "m = N - 1\ny = inner(x, step=(m, 2))", use="inner")
+        assert run(op, x=X, N=4)["y"] == [11, -1, 14, 2]
+
     def test_params_defaults_and_sizes(self, tmp_path):
         keys = {"sizes": "M: N // step[1]", "static": "[step]"}
         keys["params"] = "step: int[2] = 1; k: int = 2; gain: float = k; mode: plus | minus"
