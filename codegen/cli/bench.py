@@ -1,9 +1,7 @@
 """`codegen bench`."""
 
-import contextlib
 import importlib.util
 import inspect
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -46,7 +44,7 @@ def bench(
         raise UnavailableError("--plot needs Matplotlib: pip install matplotlib")
     jobs = selection.jobs(specs)
     results: list[dict[str, Any]] = []
-    with contextlib.redirect_stdout(sys.stderr), progress() as advance:  # the user's function may print
+    with progress() as advance:
         if against:
             load_function(against)
         lab, _ = tune.open_lab(targets)

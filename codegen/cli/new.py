@@ -2,7 +2,9 @@
 
 import inspect
 import shlex
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,7 +31,8 @@ def new(name: str, function: str | None, inputs: str | None, as_json: bool) -> N
         raise SpecError(f"{path} exists already, and was left as it is")
     text, differences = Path(__file__).with_name("starter.yaml").read_text(), list[str]()
     if function is not None and inputs is not None:
-        text, differences = _converted(function, inputs, path.stem)
+        with redirect_stdout(sys.stderr):  # the user's code may print
+            text, differences = _converted(function, inputs, path.stem)
     if differences:
         lines = [f"the spec does not agree with {function}, so it was not written:", *differences, "", text]
         finish(as_json, {"written": [], "differences": differences, "spec": text}, "\n".join(lines), passed=False)

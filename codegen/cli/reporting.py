@@ -5,7 +5,7 @@ import math
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any, NoReturn
 
 import click
@@ -89,11 +89,13 @@ def table(rows: Iterable[Sequence[str]]) -> str:
 def progress() -> Iterator[Callable[..., None]]:
     """Shows a progress bar, and yields the function that updates it: `advance(text, done, total)`.
 
-    Without a terminal there is no bar, and a text that is a `milestone` gets a line.
+    Without a terminal there is no bar, and a text that is a `milestone` gets a line. Whatever the user's code prints
+    meanwhile goes to standard error.
     """
     columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
     console, is_hidden = Console(stderr=True), not sys.stderr.isatty()
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=is_hidden) as bar:
+    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=is_hidden)
+    with redirect_stdout(sys.stderr), bar:
         task = bar.add_task("", total=None)
 
         def advance(text: str, done: int | None = None, total: int | None = None, milestone: bool = False) -> None:

@@ -45,14 +45,19 @@ def show(specs: list[Spec], selection: Selection, stage: str, target: str, card:
 
 def _backward(spec: Spec, selection: Selection, strict: bool) -> str:
     """The derived backward as YAML, with a branch for each combination of choices unless the selection picks one."""
-    if not spec.op({}).differentiable:
-        if strict:
-            raise CallError(f"{spec.name} has no gradients; list the inputs that need one under `backward`")
-        return "# no gradients"
     switches = {param.name: spec.choices[param.name] for param in spec.params if param.name in spec.choices}
     combinations = [dict(zip(switches, each, strict=True)) for each in itertools.product(*switches.values())]
-    if selection.names or selection.settings:
+    if not spec.differentiable:
+        combinations = []
+    elif selection.names or selection.settings:
         combinations = [choices_of(spec, selection.workloads(spec, complete=False)[0].params, {})]
+    combinations = [choices for choices in combinations if spec.op(choices).differentiable]
+    if not combinations:
+        if not strict:
+            return "# no gradients"
+        if spec.differentiable:
+            raise CallError(f"{spec.name} has no gradients with these choices")
+        raise CallError(f"{spec.name} has no gradients; list the inputs that need one under `backward`")
     formulas = [derived_formula(spec.op(choices)).rstrip() for choices in combinations]
     if len(set(formulas)) == 1:
         return "backward: |\n" + textwrap.indent(formulas[0], "  ")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from spec_files import spec_text
 from stand_ins import InlineStation, ScriptedLab
 
 from codegen.checker import Verdict
@@ -181,6 +182,26 @@ def test_the_shown_backward_covers_every_choice():
     shown = codegen("show soft_margin_loss --stage backward")
     Path("pasted.yaml").write_text(find_spec("soft_margin_loss").read_text().replace("backward: [x]\n", shown))
     assert all(read_spec("pasted.yaml").op({"reduction": way}).written_backward for way in ("mean", "sum", "none"))
+
+
+@pytest.mark.parametrize("options", ["index | value", "value | index"])
+def test_the_shown_backward_leaves_out_a_choice_without_gradients(options):
+    text = spec_text(
+        'y = argmax(x[i] for i in N) if mode == "index" else max(x[i] for i in N)',
+        outputs='y: int[] if mode == "index" else float[]',
+        params=f"mode: {options}",
+    )
+    Path("best.yaml").write_text(text + "backward: [x]\n")
+    shown = codegen("show best.yaml --stage backward")
+    assert codegen("show best.yaml --stage backward --set mode=value") == shown
+    assert "no gradients with these choices" in codegen("show best.yaml --stage backward --set mode=index", 2)
+    Path("best.yaml").write_text(text + shown)
+    assert read_spec("best.yaml").op({"mode": "value"}).written_backward
+
+
+def test_what_a_users_file_prints_stays_out_of_the_json():
+    Path("loud.py").write_text("print('loading')\ndef square(x, gain):\n    return gain * x * x\n")
+    assert codegen("test square.yaml --set N=3 --target cuda --device cpu --against loud.py:square --json")["passed"]
 
 
 def test_show_prints_kernels_and_source():
