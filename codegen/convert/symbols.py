@@ -79,11 +79,16 @@ class Symbols(ShapeEnv):
 
     def conditions(self) -> list[sympy.Basic]:
         """What the trace took for granted, less the tests by which PyTorch picks a kernel or a memory order."""
-        guards = [part for guard in self.guards for part in sympy.And.make_args(guard.expr) if _matters(part)]
+        guards = [part for guard in self.guards for part in self._conjuncts(guard.expr) if _matters(part)]
         found = [_cancelled(self.resolved(condition)) for condition in (*self._tested, *guards)]
         if any(condition is sympy.false for condition in found):
             raise Refused("tests a param in a way that `require` cannot")
         return [condition for condition in dict.fromkeys(found) if not _always_holds(condition)]
+
+    def _conjuncts(self, guard: sympy.Basic) -> list[sympy.Basic]:
+        """In the order of the sizes that they test. SymPy keeps them in a set, whose order changes from run to run."""
+        parts = sympy.And.make_args(guard)
+        return sorted(parts, key=lambda part: ([not part.has(symbol) for symbol in self._known], str(part)))
 
     def settle_equations(self) -> None:
         """After the trace, rewrites the sizes in an equation if that makes it hold, so that the spec needs none."""

@@ -26,6 +26,8 @@ from codegen.convert.terms import (
 Shape = Sequence[Size]
 At = list[Any]  # a subscript for each axis
 
+_NARROW = (torch.uint8, torch.int8, torch.int16)
+
 
 class Refused(Exception):
     """An operator has no formula for these arguments. The message follows the operator's name."""
@@ -150,21 +152,31 @@ def detached(x: Tensor) -> Tensor:
 
 
 def cast(x: Any, dtype: torch.dtype) -> Any:
-    """A tensor or a number as a float, an integer or a bool, whichever `dtype` is. Widths are left alone."""
+    """A tensor or a number as a float, an integer or a bool, whichever `dtype` is.
+
+    A narrow integer wraps round, but a float is not rounded.
+    """
     if isinstance(x, Tensor):
-        if _kind(x.dtype) is not _kind(dtype):
-            x = define(x, lambda at: _converted(x[at], _kind(dtype)))
-        return Tensor(x.shape, dtype, x.element)
+        result = x if _kind(x.dtype) is _kind(dtype) else define(x, lambda at: _converted(x[at], _kind(dtype)))
+        always_fits = x.dtype in (dtype, torch.bool) or (x.dtype in _NARROW and x.dtype.itemsize < dtype.itemsize)
+        return Tensor(x.shape, dtype, (result if always_fits else wrapped(result, dtype)).element)
     is_whole = not isinstance(x, sympy.Expr) or x.is_integer
-    return x if x is None or (not is_whole and dtype.is_floating_point) else _converted(x, _kind(dtype))
+    if x is None or (not is_whole and dtype.is_floating_point):
+        return x
+    number = _converted(x, _kind(dtype))
+    return _wrapped_term(number, dtype) if dtype in _NARROW else number
 
 
 def wrapped(x: Tensor, dtype: torch.dtype) -> Tensor:
-    """PyTorch's narrow integers wrap round, where a spec's would saturate."""
-    if dtype not in (torch.uint8, torch.int8, torch.int16):
-        return x
-    least, count = torch.iinfo(dtype).min, 2 ** torch.iinfo(dtype).bits
-    return elementwise("(x + half) % count - half", x=x, half=-least, count=count)
+    """`x` in the range of `dtype`. PyTorch's narrow integers wrap round, where a spec's would saturate."""
+    return define(x, lambda at: _wrapped_term(x[at], dtype)) if dtype in _NARROW else x
+
+
+def _wrapped_term(x: Term, dtype: torch.dtype) -> Term:
+    half, count = -torch.iinfo(dtype).min, 2 ** torch.iinfo(dtype).bits
+    if isinstance(x, int):
+        return (x + half) % count - half
+    return formula("(x + half) % count - half", x=x, half=half, count=count)
 
 
 def _kind(dtype: torch.dtype) -> type:

@@ -84,6 +84,18 @@ def test_attention_is_plain_definitions():
     ]
 
 
+def test_attention_with_a_spelled_out_softmax_takes_one_pass(tmp_path):
+    def function(q, k, v):
+        scores = (q @ k.mT).float()
+        weights = (scores - scores.amax(-1, keepdim=True).detach()).exp()
+        return (weights / weights.sum(-1, keepdim=True)).to(v.dtype) @ v
+
+    q = torch.empty(2, 12, 1024, 64, dtype=torch.bfloat16, device="meta")
+    (path := tmp_path / "spelled.yaml").write_text(codegen.from_torch(function, q, q, q))
+    kernels = CliRunner().invoke(main, ["show", str(path)], catch_exceptions=False).output.split("\nkernel ")
+    assert "stores y[" in kernels[1]
+
+
 def test_converted_attention_takes_one_pass_and_stores_no_scores(tmp_path):
     q, k = (torch.empty(2, heads, 1024, 64, dtype=torch.bfloat16, device="meta") for heads in (12, 4))
     mask = q.new_empty(2, 1, 1024, 1024)
@@ -192,6 +204,59 @@ def test_dtypes_are_those_of_pytorch():
     assert "dtype(x)" in spec["forward"]
 
 
+def test_a_quotient_by_another_sum_is_still_rounded():
+    text = codegen.from_torch(lambda x: (x / x.sum()).half().float(), randn(3))
+    assert codegen.loads(text)(torch.ones(3)).tolist() == [0.333251953125] * 3
+
+
+TWICE = torch.tensor([0, 0])
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x: x.index_add(0, TWICE, x), [244, 100]),
+        (lambda x: x.index_put((TWICE,), x, accumulate=True), [244, 100]),
+        (lambda x: x.scatter_reduce(0, TWICE, x, "mean"), [81, 100]),
+        (lambda x: torch.arange(128 * x.size(0) + 2, dtype=torch.uint8)[255:], [255, 0, 1]),
+        (lambda x: torch.where(x > 150, x, -1), [200, 255]),
+        (lambda x: torch.maximum(x, torch.tensor(-100)), [200, 156]),
+        (lambda x: x == -56, [True, False]),
+        (lambda x: x.to(torch.int8).to(torch.int16), [-56, 100]),
+    ],
+)
+def test_narrow_integers_wrap_round(function, expected):
+    x = torch.tensor([200, 100], dtype=torch.uint8)
+    assert codegen.loads(codegen.from_torch(function, x))(x).tolist() == function(x).tolist() == expected
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_number_is_rounded_before_it_is_compared_in_16_bits(dtype):
+    def function(x, limit):
+        return x == 0.1, x == limit, x == torch.tensor(0.1), x > 0.5
+
+    x = torch.tensor([0.1, 0.7], dtype=dtype)
+    text = codegen.from_torch(function, x, limit=0.7)
+    found = [each.tolist() for each in codegen.loads(text)(x)]
+    assert found == [each.tolist() for each in function(x, 0.7)] == [[True, False], [False, True]] * 2
+    assert "x[n] > 0.5" in text
+
+
+def test_an_index_out_of_range_reads_zero_and_writes_nothing():
+    text = codegen.from_torch(lambda x, i: (x[i], x.index_put((i,), torch.tensor(9.0))), randn(3), TWICE)
+    read, written = codegen.loads(text)(torch.tensor([1.0, 2, 3]), torch.tensor([3, -5, -1]))
+    assert (read.tolist(), written.tolist()) == ([0, 0, 3], [1, 2, 9])
+
+
+def test_a_list_may_start_from_an_empty_tensor():
+    assert converted(lambda x: torch.cat([torch.tensor([]), x]), randn(3))["forward"] == "y[n] = x[n]\n"
+
+
+def test_the_conditions_of_one_guard_come_in_a_fixed_order():
+    spec = converted(lambda x: F.avg_pool3d(x, (6, 3, 4)), randn(1, 1, 7, 5, 9))
+    assert spec["require"] == ["D >= 6", "H >= 3", "W >= 4"]
+
+
 def test_names_that_the_language_needs_are_left_free():
     def function(N, d_N, inf, max, sum):
         return {"a: b": torch.maximum(N, max).sum() * sum + d_N + inf}
@@ -217,6 +282,7 @@ LARGE = torch.ones(100, 1, 1)
         (lambda x: torch.linalg.inv(x), "which aten.linalg_inv calls, has no formula", "linalg.inv(x)"),
         (lambda x: F.dropout(x), "draws random numbers", "F.dropout(x)"),
         (lambda x: x * 1j, "complex", "x * 1j"),
+        (lambda x: x.to(torch.uint16), "converts to torch.uint16", "x.to(torch.uint16)"),
         (lambda x: x * LARGE, "reads a tensor that is no input", "x * LARGE"),
         (lambda x: x.numpy(), "PyTorch cannot trace this", "x.numpy()"),
         (lambda x: Sign.apply(x), "autograd.Function", "x.sign()"),
@@ -257,6 +323,7 @@ class Scale(torch.nn.Module):
         self.gain = torch.nn.Parameter(torch.ones(4))
 
     def forward(self, x, shift=0.5):
+        print("this must stay out of the JSON")
         return x * self.gain + shift
 
 steps = []

@@ -12,7 +12,7 @@ from codegen.convert.terms import Apply, Definition, formula
 def literal(out: Like, values: list[Any]) -> Tensor:
     """A tensor with those elements, in row-major order."""
     if all(value == values[0] for value in values):
-        return _full(out, values[0])
+        return _full(out, values[0] if values else 0)
     index = Index(len(values))
     items = Definition((index,), Apply("item", (index, *values)), "table", is_kept=True)
     return reshape(out, tensor_of(items, out.dtype))

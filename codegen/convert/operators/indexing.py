@@ -24,6 +24,7 @@ from codegen.convert.tensors import (
     lookup,
     put,
     scattered,
+    wrapped,
 )
 from codegen.convert.terms import Fold, Term, apply, fold, formula
 
@@ -43,7 +44,7 @@ def _read(shape: Shape, x: Tensor, places: Places) -> Tensor:
 def _add(x: Tensor, shape: Shape, places: Places, values: Tensor) -> Tensor:
     if x.dtype == torch.bool:
         raise Refused("adds bools")
-    return scattered(x, shape, places, values.broadcast)
+    return wrapped(scattered(x, shape, places, values.broadcast), x.dtype)
 
 
 def _write(x: Tensor, shape: Shape, places: Places, values: Any) -> Tensor:
@@ -134,7 +135,7 @@ def _from_start(index: Term, size: Size) -> Term:
     """A negative index counts from the end."""
     if isinstance(index, int | sympy.Expr):
         return index if is_nonnegative(index) else Remainder(index, size)
-    return apply("%", index, size)
+    return formula("i + size if i < 0 else i", i=index, size=size)
 
 
 def _are_integers(arguments: Any) -> bool:

@@ -7,8 +7,7 @@ import torch
 from codegen.convert.integers import Quotient, Size
 from codegen.convert.operators.reductions import moments
 from codegen.convert.operators.table import rule
-from codegen.convert.tensors import Like, Tensor, by_channel, cast, elementwise, indices_of, reduce
-from codegen.convert.terms import Read
+from codegen.convert.tensors import Like, Tensor, by_channel, cast, elementwise, reduce
 
 # They return statistics after their result. Those have no gradient, but the decompositions would give them one.
 WITH_STATISTICS = (
@@ -33,11 +32,6 @@ def safe_softmax(out: Like, x: Tensor, dim: int) -> Tensor:
     """A row that is all -inf gives zeros."""
     text = "0.0 if top == -inf else exp(x - top) / total"
     return elementwise(text, "share", **_top_and_total(cast(x, out.dtype), dim))
-
-
-def is_softmax(x: Tensor) -> bool:
-    element = x[indices_of(x.shape)]
-    return isinstance(element, Read) and element.source.name == "share"
 
 
 @rule("log_softmax _log_softmax")

@@ -4,12 +4,13 @@ import functools
 import math
 from typing import Any
 
+import sympy
 import torch
 
-from codegen.convert.operators.normalising import is_softmax
 from codegen.convert.operators.table import Rule, Test, add, rule
-from codegen.convert.tensors import Like, Refused, Tensor, cast, define, elementwise, wrapped
-from codegen.convert.terms import Apply, names_in
+from codegen.convert.tensors import Like, Refused, Tensor, cast, define, elementwise, indices_of, wrapped
+from codegen.convert.terms import Apply, Definition, Fold, Read, names_in, walk
+from codegen.ir.dtypes import DTYPES
 
 # The functions that have the same name in PyTorch and in a spec.
 _SAME = "abs sign relu floor ceil round trunc sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sigmoid silu tanh erf erfc"
@@ -73,16 +74,16 @@ ON_BOOLS = {
     "bitwise_xor __xor__": "x != other",
     "bitwise_not": "not x",
 }
-# Their operands stay as they are.
-TESTS = {
+# Their operands take the dtype that PyTorch promotes them to.
+COMPARISONS = {
     "eq": "x == other",
     "ne": "x != other",
     "lt": "x < other",
     "le": "x <= other",
     "gt": "x > other",
     "ge": "x >= other",
-    **{name: f"{name}(x)" for name in ("isnan", "isinf", "isfinite")},
 }
+TESTS = {name: f"{name}(x)" for name in ("isnan", "isinf", "isfinite")}
 _MAY_OVERFLOW = ("+", "-", "*", "<<", "~", "abs")
 
 
@@ -91,7 +92,7 @@ def _operand(name: str, value: Any, dtype: torch.dtype) -> Any:
     if name in ("condition", "mask"):
         return cast(value, torch.bool)
     is_whole = type(value) is int or getattr(value, "is_integer", None) is True
-    return value if is_whole and dtype != torch.bool else cast(value, dtype)
+    return value if is_whole and dtype.is_floating_point else cast(value, dtype)
 
 
 def arithmetic(text: str, out: Like, /, **operands: Any) -> Tensor:
@@ -104,6 +105,30 @@ def arithmetic(text: str, out: Like, /, **operands: Any) -> Tensor:
 
 def _test(text: str, out: Like, /, **operands: Any) -> Tensor:
     return elementwise(text, **operands)
+
+
+def _comparison(text: str, out: Like, /, x: Any, other: Any) -> Tensor:
+    """In a dtype of 8 or 16 bits PyTorch rounds both sides first, so that `x == 0.1` can hold."""
+    dtype = torch.result_type(_promotes_like(x), _promotes_like(other))
+    if dtype.itemsize <= 2 and dtype != torch.bool:
+        x, other = _rounded(x, dtype), _rounded(other, dtype)
+    return elementwise(text, x=x, other=other)
+
+
+def _promotes_like(value: Any) -> Any:
+    """A tensor or a Python number that PyTorch's type promotion treats like the operand."""
+    if isinstance(value, Tensor):
+        return torch.empty([1] * value.rank, dtype=value.dtype, device="meta")
+    return (0 if value.is_integer else 0.0) if isinstance(value, sympy.Basic) else value
+
+
+def _rounded(value: Any, dtype: torch.dtype) -> Any:
+    if isinstance(value, Tensor):
+        return convert(Like(value.shape, dtype), value)
+    if not dtype.is_floating_point:
+        return cast(value, dtype)
+    is_exact = isinstance(value, int | float) and torch.tensor(value, dtype=dtype).item() == value
+    return value if is_exact else Apply("cast", (value, dtype))
 
 
 def _logic(text: str, out: Like, /, **operands: Any) -> Tensor:
@@ -130,6 +155,7 @@ def _whole(out: Like, x: Tensor) -> Tensor:
 _register(LOGIC, _logic)
 _register(ON_BOOLS, _logic, when=_are_bools)
 _register(ARITHMETIC, arithmetic)
+_register(COMPARISONS, _comparison)
 _register(TESTS, _test)
 
 
@@ -175,15 +201,27 @@ def _softplus(out: Like, x: Tensor, beta: Any, threshold: Any) -> Tensor:
 @rule("_to_copy convert_element_type")
 def convert(out: Like, x: Tensor) -> Tensor:
     """A spec computes in float32 or better, so only a cast to another float dtype shows."""
+    if str(out.dtype).removeprefix("torch.") not in DTYPES:
+        raise Refused(f"converts to {out.dtype}, which a spec cannot hold")
     result: Tensor = cast(x, out.dtype)
-    if not out.dtype.is_floating_point:
-        is_wider = x.dtype == torch.bool or torch.promote_types(x.dtype, out.dtype) == out.dtype
-        return result if is_wider else wrapped(result, out.dtype)
-    if x.dtype == out.dtype or (out.dtype == torch.float32 and x.dtype != torch.float64):
+    is_widening = out.dtype == torch.float32 and x.dtype != torch.float64
+    if not out.dtype.is_floating_point or x.dtype == out.dtype or is_widening:
         return result
-    if out.dtype.itemsize == 2 and is_softmax(x):  # rounded weights would cost attention a second pass over its keys
+    # A kernel can divide by that sum after the product that reads the quotients, and so take one pass. If they were
+    # rounded, it would have to finish the sum first.
+    if out.dtype.itemsize == 2 and _is_over_a_sum_of_exponentials(x):
         return result
     return define(out, lambda at: Apply("cast", (result.broadcast(at), out.dtype)))
+
+
+def _is_over_a_sum_of_exponentials(x: Tensor) -> bool:
+    """Whether the last operator that computed `x` divided by such a sum, as a softmax does however it is spelled."""
+    element = x[indices_of(x.shape)]
+    for term in walk(element.source.body) if isinstance(element, Read) else ():
+        match term:
+            case Apply("/", (_, Read(Definition(body=Fold("sum", Read(Definition(body=Apply("exp")))))))):
+                return True
+    return False
 
 
 @rule("copy")
