@@ -2,7 +2,9 @@
 
 import inspect
 import shlex
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,7 +12,7 @@ import click
 
 from codegen.cli.reporting import finish, json_option
 from codegen.errors import CallError, SpecError
-from codegen.frontend.library import check_name
+from codegen.frontend.library import SUFFIXES, check_name
 
 T = TypeVar("T")
 
@@ -23,13 +25,14 @@ T = TypeVar("T")
 def new(name: str, function: str | None, inputs: str | None, as_json: bool) -> None:
     if (function is None) != (inputs is None):
         raise click.UsageError("--from and --inputs go together")
-    path = Path(name if name.endswith((".yaml", ".yml")) else f"{name}.yaml")
+    path = Path(name if name.endswith(SUFFIXES) else f"{name}.yaml")
     check_name(path)
     if path.exists():
         raise SpecError(f"{path} exists already, and was left as it is")
     text, differences = Path(__file__).with_name("starter.yaml").read_text(), list[str]()
     if function is not None and inputs is not None:
-        text, differences = _converted(function, inputs, path.stem)
+        with redirect_stdout(sys.stderr):  # the user's code may print
+            text, differences = _converted(function, inputs, path.stem)
     if differences:
         lines = [f"the spec does not agree with {function}, so it was not written:", *differences, "", text]
         finish(as_json, {"written": [], "differences": differences, "spec": text}, "\n".join(lines), passed=False)
@@ -51,17 +54,18 @@ def _converted(reference: str, inputs: str, name: str) -> tuple[str, list[str]]:
 
     function = load_function(reference, "--from")
     if isinstance(function, type):
-        function = _users(reference, function)
-    given = _users(inputs, load_function(inputs, "--inputs"))
+        function = _call_users_code(reference, function)
+    given = _call_users_code(inputs, load_function(inputs, "--inputs"))
     arguments = tuple(given) if isinstance(given, tuple | list) else (given,)
     keywords = _float_defaults(getattr(function, "forward", function), len(arguments))
     text = from_torch(function, *arguments, **keywords)
     example = Example(function, arguments, keywords)
-    _users(reference, lambda: example.call([tensor.detach().clone() for _, tensor in example.inputs], {}))
+    # Tracing read no data. If the function fails on the real example, the user gets its error and no traceback.
+    _call_users_code(reference, lambda: example.call([tensor.detach().clone() for _, tensor in example.inputs], {}))
     return text, differences(loads(text, name, tuned=False), example)
 
 
-def _users(reference: str, call: Callable[[], T]) -> T:
+def _call_users_code(reference: str, call: Callable[[], T]) -> T:
     try:
         return call()
     except Exception as error:
@@ -69,13 +73,11 @@ def _users(reference: str, call: Callable[[], T]) -> T:
 
 
 def _float_defaults(function: Callable[..., Any], given: int) -> dict[str, float]:
+    """The float defaults of the parameters that can be passed by name after `given` positional arguments."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except ValueError:  # a built-in function
         return {}
-    named = (
-        p
-        for i, p in enumerate(parameters)
-        if p.kind is p.KEYWORD_ONLY or (i >= given and p.kind is not p.POSITIONAL_ONLY)
-    )
+    named = [each for each in parameters[given:] if each.kind is each.POSITIONAL_OR_KEYWORD]
+    named += [each for each in parameters if each.kind is each.KEYWORD_ONLY]
     return {each.name: each.default for each in named if isinstance(each.default, float)}

@@ -12,7 +12,7 @@ from codegen.convert.terms import Apply, Definition, formula
 def literal(out: Like, values: list[Any]) -> Tensor:
     """A tensor with those elements, in row-major order."""
     if all(value == values[0] for value in values):
-        return _full(out, values[0])
+        return _full(out, values[0] if values else 0)
     index = Index(len(values))
     items = Definition((index,), Apply("item", (index, *values)), "table", is_kept=True)
     return reshape(out, tensor_of(items, out.dtype))
@@ -53,7 +53,7 @@ def _arange(out: Like, start: Any = 0, step: Any = 1, end: Any = None, length: S
 
 @rule("linspace")
 def _linspace(out: Like, start: Any, end: Any, steps: Size) -> Tensor:
-    """The ends get no gradient."""
+    """As in PyTorch, ends that are tensors get no gradient."""
     ends = (cast(each, out.dtype) for each in (start, end))
     first, last = (detached(each)[[]] if isinstance(each, Tensor) else each for each in ends)
     text = "a + (b - a) * float(i) / gaps" if out.dtype.is_floating_point else "int(a + (b - a) * float(i) / gaps)"
