@@ -16,7 +16,7 @@ from benchmarks.targets import faults
 from codegen.cli import tune as tuner
 from codegen.cli.reporting import Commands, table
 from codegen.host.cores import usable_cores
-from codegen.tuner.stations import local_stations
+from codegen.tuner.pools import local_pools
 from codegen.tuner.tuning import Settings
 
 GROUPS = {"ours": OURS, "files": FILES, "untuned": UNTUNED, "peers": PEERS, "all": CONTENDERS}
@@ -82,11 +82,11 @@ def tune(rows: list[Row], budget: float, targets: str, log: Path | None) -> None
 def run(rows: list[Row], contenders: str, out: Path, deadline: float, workers: int) -> None:
     """Times the rows. Fails if a result of ours is wrong, or if a contender could not run."""
     names = {name for word in words(contenders, [*GROUPS, *CONTENDERS]) for name in GROUPS.get(word, [word])}
-    lab, _ = tuner.open_lab(OURS)
+    api, _ = tuner.open_api(OURS)
     from benchmarks import running
 
     out.parent.mkdir(parents=True, exist_ok=True)
-    document = running.run(rows, names, out, deadline, workers, lab, lambda line: click.echo(line, err=True))
+    document = running.run(rows, names, out, deadline, workers, api, lambda line: click.echo(line, err=True))
     click.echo(rendering.text(document))
     if faults(document["rows"]):
         raise SystemExit(1)
@@ -131,10 +131,10 @@ def compare(rows: list[Row], old: Path, new: Path) -> None:
 @click.pass_obj
 def sweep(rows: list[Row], target: str, budget: float, deadline: float, most: int, out: Path | None) -> None:
     """Holds the tuner's search, from the defaults and a cold cache, against a full sweep. Saves no schedule."""
-    lab, gpus = tuner.open_lab([target])
+    api, gpus = tuner.open_api([target])
     limits, results = sweeping.Limits(budget, deadline, most), []
     for row in rows:
-        results.append(sweeping.run(row, target, limits, lab, lambda: local_stations(gpus[:1], lab.open_card)))
+        results.append(sweeping.run(row, target, limits, api, lambda: local_pools(gpus[:1], api.open_card)))
         click.echo(sweeping.text(results[-1]))
         _save(out, results)
     if any(each["status"] == "failed" for result in results for each in result["passes"]):
@@ -145,7 +145,7 @@ def sweep(rows: list[Row], target: str, budget: float, deadline: float, most: in
 @click.option("--out", type=FILE, help="Gets the JSON.")
 def host(out: Path | None) -> None:
     """Times a small op without gradient on the host: one call beside `torch.add`, and the first of a process."""
-    card = tuner.open_lab(OURS)[0].open_card()
+    card = tuner.open_api(OURS)[0].open_card()
     from benchmarks.host import first_calls, measure
 
     times = measure(card, OURS)

@@ -12,17 +12,17 @@ import torch
 
 import codegen
 from benchmarks import files, peers
-from benchmarks.contest import RowContest
+from benchmarks.row_benchmark import RowBenchmark
 from benchmarks.rows import COMPILED, PEERS, Row
 from codegen.runtime.executors import cache
 from codegen.runtime.workers import describe
+from codegen.tuner.benchmark import Function
 from codegen.tuner.card import Card
-from codegen.tuner.contest import Function
-from codegen.tuner.lab import Lab
+from codegen.tuner.worker_api import WorkerApi
 
 
-def prepare(lab: Lab) -> None:
-    lab.open_card()
+def prepare(api: WorkerApi) -> None:
+    api.open_card()
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cuda.matmul.allow_tf32 = False
@@ -73,22 +73,22 @@ def _contender(card: Card, row: Row, name: str) -> Function:
     return _function(row.op, str(row.job.path), name, card.number is None)
 
 
-def build(lab: Lab, op: str) -> str | None:
+def build(api: WorkerApi, op: str) -> str | None:
     """Puts the op's C library in the disk cache, or says why not."""
     try:
-        files.c_library(op, lab.open_card())
+        files.c_library(op, api.open_card())
     except Exception as error:
         return describe(error)
     return None
 
 
-def warm(lab: Lab, row: Row, name: str) -> str | None:
+def warm(api: WorkerApi, row: Row, name: str) -> str | None:
     """Compiles a contender by running it once, and says why if that fails.
 
     For "eager" the reference runs instead, which loads PyTorch's libraries while the other workers do the same. cuDNN
     picks its algorithm by timing the first call, so that waits for a quiet GPU.
     """
-    card, failure = lab.open_card(), None
+    card, failure = api.open_card(), None
     try:
         _run_once(card, row, name)
     except torch.OutOfMemoryError:
@@ -101,32 +101,32 @@ def warm(lab: Lab, row: Row, name: str) -> str | None:
 
 def _run_once(card: Card, row: Row, name: str) -> None:
     with gpu_lock(fcntl.LOCK_SH):
-        contest = RowContest(card, row, most_sets=1)
+        benchmark = RowBenchmark(card, row, most_sets=1)
         if name == "eager":
-            _ = contest.reference
+            _ = benchmark.reference
         card.release()
     if name != "eager":
-        contest.results(_contender(card, row, name))
+        benchmark.results(_contender(card, row, name))
 
 
 @functools.lru_cache(maxsize=1)
-def _contest(lab: Lab, row: Row) -> RowContest:
-    return RowContest(lab.open_card(), row)
+def _benchmark(api: WorkerApi, row: Row) -> RowBenchmark:
+    return RowBenchmark(api.open_card(), row)
 
 
-def measure(lab: Lab, row: Row, name: str, last: bool) -> dict[str, Any]:
+def measure(api: WorkerApi, row: Row, name: str, last: bool) -> dict[str, Any]:
     """After the `last` of this worker's contenders, the row's memory is free for the next worker."""
-    card = lab.open_card()
+    card = api.open_card()
     try:
-        cell = _check_and_time(_contest(lab, row), _contender(card, row, name), name not in PEERS)
+        cell = _check_and_time(_benchmark(api, row), _contender(card, row, name), name not in PEERS)
     except Exception as error:
         cell = {"failure": describe(error)}
     if last or not (name in PEERS or cell.get("correct")):  # a wrong kernel may have written over the inputs
-        _contest.cache_clear()
+        _benchmark.cache_clear()
     card.release()  # after a fault on the device this raises, and the worker is replaced
     return cell
 
 
-def _check_and_time(contest: RowContest, function: Function, is_ours: bool) -> dict[str, Any]:
-    error = contest.check(function, is_ours)
-    return {**asdict(contest.time(function)), "error": min(error, 1e30), "correct": error <= contest.tolerance}
+def _check_and_time(benchmark: RowBenchmark, function: Function, is_ours: bool) -> dict[str, Any]:
+    error = benchmark.check(function, is_ours)
+    return {**asdict(benchmark.time(function)), "error": min(error, 1e30), "correct": error <= benchmark.tolerance}

@@ -71,15 +71,15 @@ def main(out: Path | None, batch: int, max_boxes: int, side: int, steps: int, em
         for case, target in [(case, target) for case in (timed, *exact) for target in TARGETS if not emulate]:
             shares = SHARES[target] if case.model == "big" else 1
             jobs += [pool.submit(compile_share, case, target, architecture, share, shares) for share in range(shares)]
-        from benchmarks.detector_contest import Contest  # PyTorch loads meanwhile, and the workers never need it
+        from benchmarks.detector_benchmark import Benchmark  # PyTorch loads meanwhile, and the workers never need it
 
-        contest = Contest(steps, emulate)
-        expected = {case: contest.torch_losses(case) for case in exact}
+        benchmark = Benchmark(steps, emulate)
+        expected = {case: benchmark.torch_losses(case) for case in exact}
     for failure in {str(job.exception()) for job in jobs if job.exception()}:
         click.echo(f"not compiled ahead: {failure}", err=True)  # a row that needs the kernel tries again
     click.echo(f"compiled in {time.monotonic() - start:.0f} s", err=True)
-    document: dict[str, Any] = {"card": contest.card, "sizes": sizes._asdict()}
-    document |= {"float64": contest.follow(expected), "steps": contest.race(timed)}
+    document: dict[str, Any] = {"card": benchmark.card, "sizes": sizes._asdict()}
+    document |= {"float64": benchmark.follow(expected), "steps": benchmark.race(timed)}
     document["seconds"] = round(time.monotonic() - start, 1)
     click.echo(text(document))
     if out:

@@ -17,8 +17,8 @@ from codegen.host.repeats import repeated_gradients
 from codegen.host.views import View
 from codegen.runtime.executors import cache
 from codegen.runtime.executors.c_api import CLibrary, Span
+from codegen.tuner.benchmark import Function, Tensors
 from codegen.tuner.card import Card
-from codegen.tuner.contest import Function, Tensors
 
 
 @functools.cache

@@ -21,8 +21,8 @@ from codegen.frontend import find_spec, read_spec
 from codegen.runtime.executors import cache
 from codegen.runtime.executors.triton_compiler import import_file
 from codegen.tuner.arrays import relative_error
+from codegen.tuner.benchmark import tolerance_for
 from codegen.tuner.card import Card, Thunk
-from codegen.tuner.contest import tolerance_for
 
 ELEMENTS = 1024
 ROUNDS = 15

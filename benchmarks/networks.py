@@ -17,30 +17,35 @@ import click
 from benchmarks.layers import STAGES, Kernels, compile_ahead
 from benchmarks.rows import BOTH, OURS
 from codegen.cli.reporting import table
-from codegen.cli.tune import open_lab
+from codegen.cli.tune import open_api
 from codegen.errors import UnavailableError
 from codegen.host.cores import usable_cores
 from codegen.runtime.workers import START_SECONDS, Worker, WorkerError
-from codegen.tuner.lab import Lab
-from codegen.tuner.stations import LocalStation
+from codegen.tuner.pools import LocalPool
+from codegen.tuner.worker_api import WorkerApi
 
 NETWORKS = ("resnet18", "mobilenet_v2")
 STEP_SECONDS = 120.0
 
 
 def run(
-    makers: Sequence[str], shape: tuple[int, ...], kernels: Kernels, lab: Lab, cores: int, say: Callable[[str], None]
+    makers: Sequence[str],
+    shape: tuple[int, ...],
+    kernels: Kernels,
+    api: WorkerApi,
+    cores: int,
+    say: Callable[[str], None],
 ) -> dict[str, Any]:
     """Each network and dtype has a worker. PyTorch is timed while the kernels compile, one worker at a time."""
     start, cases = time.monotonic(), list(itertools.product(makers, BOTH))
     rows: dict[tuple[str, str], dict[str, Any]] = {case: {"network": case[0], "dtype": case[1]} for case in cases}
     with ExitStack() as stack:
         threads, compiling = (stack.enter_context(ThreadPoolExecutor(count)) for count in (len(cases), cores))
-        station = stack.enter_context(closing(LocalStation("", cores, int)))
+        pool = stack.enter_context(closing(LocalPool("", cores, int)))
         workers = {case: stack.enter_context(closing(Worker({"OMP_NUM_THREADS": "2"}))) for case in cases}
-        opening = [threads.submit(worker.call, START_SECONDS, lab.identify) for worker in workers.values()]
+        opening = [threads.submit(worker.call, START_SECONDS, api.identify) for worker in workers.values()]
         for _ in range(cores):
-            compiling.submit(station.compute, START_SECONDS, lab.warm_up, [kernels.target])
+            compiling.submit(pool.compute, START_SECONDS, api.warm_up, [kernels.target])
         from benchmarks import cells, swapping  # PyTorch loads here while it does in the workers
 
         def ask(case: tuple[str, str], question: Callable[..., Any], *more: Any) -> Any:
@@ -48,7 +53,7 @@ def run(
             try:
                 if "failure" not in rows[case]:
                     arguments = (*case, shape, kernels)
-                    return workers[case].call(STEP_SECONDS, swapping.ask, lab, arguments, question, *more)
+                    return workers[case].call(STEP_SECONDS, swapping.ask, api, arguments, question, *more)
             except WorkerError as error:
                 rows[case]["failure"] = str(error)
             return None
@@ -57,10 +62,10 @@ def run(
             say(f"{time.monotonic() - start:.0f} s: {what}")
 
         card, architecture = opening[0].result()
-        list(threads.map(lambda worker: worker.call(START_SECONDS, cells.prepare, lab), workers.values()))
+        list(threads.map(lambda worker: worker.call(START_SECONDS, cells.prepare, api), workers.values()))
         found = threads.map(lambda case: ask(case, operator.attrgetter("layers")) or [], cases)
         layers = list(dict.fromkeys(itertools.chain(*found)))
-        build = functools.partial(station.compute, STEP_SECONDS, compile_ahead)
+        build = functools.partial(pool.compute, STEP_SECONDS, compile_ahead)
         builds = [compiling.submit(build, each, s, kernels, card, architecture) for s in STAGES for each in layers]
         done(f"found {len(layers)} distinct layers")
         for case in cases:
@@ -110,7 +115,7 @@ def text(document: dict[str, Any]) -> str:
 def main(out: Path, target: str, networks: tuple[str, ...], batch: int, untuned: bool) -> None:
     """Checks and times a training step of torchvision's networks, in float32 and in bfloat16 with channels last."""
     try:
-        lab, _ = open_lab([target])
+        api, _ = open_api([target])
     except UnavailableError as error:
         raise click.ClickException(str(error)) from error
     if not importlib.util.find_spec("torchvision"):
@@ -118,7 +123,7 @@ def main(out: Path, target: str, networks: tuple[str, ...], batch: int, untuned:
     out.parent.mkdir(parents=True, exist_ok=True)
     makers = [f"torchvision.models:{name}" for name in dict.fromkeys(networks)]
     say = functools.partial(click.echo, err=True)
-    document = run(makers, (batch, 3, 224, 224), Kernels(target, not untuned), lab, min(usable_cores(), 32), say)
+    document = run(makers, (batch, 3, 224, 224), Kernels(target, not untuned), api, min(usable_cores(), 32), say)
     out.write_text(json.dumps(document) + "\n")
     click.echo(text(document))
     if not all(map(passed, document["rows"])):

@@ -16,7 +16,7 @@ from benchmarks import cells
 from benchmarks.rows import COMPILED, GENERATED, OURS, Row
 from benchmarks.targets import judge
 from codegen.runtime.workers import START_SECONDS, Worker, WorkerError
-from codegen.tuner.lab import Lab
+from codegen.tuner.worker_api import WorkerApi
 
 WARMING_SHARE = 0.6  # of the time; nothing new starts compiling after that
 GRACE_SHARE = 0.1  # for what is compiling then
@@ -49,7 +49,7 @@ def run(
     out: Path,
     seconds: float,
     workers: int,
-    lab: Lab,
+    api: WorkerApi,
     say: Callable[[str], None],
 ) -> dict[str, Any]:
     """The document in `out`, which is rewritten after each row."""
@@ -57,18 +57,18 @@ def run(
     with ExitStack() as stack:
         count = max(min(workers, len(batches)), 1)
         threads = stack.enter_context(ThreadPoolExecutor(count))
-        prepare = functools.partial(cells.prepare, lab)
+        prepare = functools.partial(cells.prepare, api)
         pool = [stack.enter_context(closing(Worker(ENVIRONMENT, prepare, fragile=True))) for _ in range(count)]
-        warming = Warming(lab, batches, start, seconds)
+        warming = Warming(api, batches, start, seconds)
         busy = threads.map(warming.work, pool)
         moved = {row.name: {stage: row.job.fewest_bytes(stage) for stage in row.stages} for row in rows}
         list(busy)
         ready = sum(batch.worker is not None for batch in batches)
         say(f"compiled {ready} of {len(batches)} batches in {time.monotonic() - start:.0f} s")
 
-        limit = pool[0].call(START_SECONDS, lab.limit, OURS)
+        limit = pool[0].call(START_SECONDS, api.limit, OURS)
         document: dict[str, Any] = {
-            "card": pool[0].call(START_SECONDS, lab.identify)[0],
+            "card": pool[0].call(START_SECONDS, api.identify)[0],
             "versions": pool[0].call(START_SECONDS, cells.versions),
             "limit_bytes_per_second": limit,
             "rows": {},
@@ -77,7 +77,7 @@ def run(
             mine = [batch for batch in batches if batch.row is row]
             document["rows"][row.name] = result = _describe(moved[row.name], limit)
             for batch in mine:
-                result["contenders"] |= _time(lab, batch, warming.failures(batch), start + seconds)
+                result["contenders"] |= _time(api, batch, warming.failures(batch), start + seconds)
             document |= {"seconds": round(time.monotonic() - start, 1), "targets": judge(document["rows"])}
             draft = out.with_name(out.name + ".draft")
             draft.write_text(json.dumps(document) + "\n")
@@ -89,8 +89,8 @@ def run(
 class Warming:
     """The compiling that the workers share: first the C libraries, from the longest, and then the batches."""
 
-    def __init__(self, lab: Lab, batches: Sequence[Batch], start: float, seconds: float) -> None:
-        self._lab = lab
+    def __init__(self, api: WorkerApi, batches: Sequence[Batch], start: float, seconds: float) -> None:
+        self._api = api
         self._last_start, self._end = (start + seconds * (WARMING_SHARE + more) for more in (0, GRACE_SHARE))
         ops = {batch.row.op for batch in batches if "file-cuda" in batch.contenders}
         self._waiting = deque[str | Batch]([*sorted(ops, key=_source_bytes, reverse=True), *batches])
@@ -125,7 +125,7 @@ class Warming:
         if (left := self._end - time.monotonic()) <= 0:
             return None
         try:
-            return worker.call(min(patience, left), function, self._lab, *more)
+            return worker.call(min(patience, left), function, self._api, *more)
         except WorkerError as error:
             return f"while compiling, {error}"
 
@@ -139,7 +139,7 @@ def _describe(moved: Mapping[str, int], limit: float) -> dict[str, Any]:
     return {"bytes": moved, "limit": limits, "contenders": {}}
 
 
-def _time(lab: Lab, batch: Batch, failures: Mapping[str, str], deadline: float) -> dict[str, dict[str, Any]]:
+def _time(api: WorkerApi, batch: Batch, failures: Mapping[str, str], deadline: float) -> dict[str, dict[str, Any]]:
     results: dict[str, dict[str, Any]] = {name: {"failure": why} for name, why in failures.items()}
     names = [name for name in batch.contenders if name not in results]
     for name in names:
@@ -147,7 +147,7 @@ def _time(lab: Lab, batch: Batch, failures: Mapping[str, str], deadline: float) 
             results[name] = {"skipped": "out of time"}
             continue
         try:
-            results[name] = batch.worker.call(CELL_SECONDS, cells.measure, lab, batch.row, name, name == names[-1])
+            results[name] = batch.worker.call(CELL_SECONDS, cells.measure, api, batch.row, name, name == names[-1])
         except WorkerError as error:
             results[name] = {"failure": str(error)}
     return results

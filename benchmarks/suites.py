@@ -18,7 +18,7 @@ from benchmarks.rows import Row
 from benchmarks.running import ENVIRONMENT
 from codegen.runtime.workers import Worker, WorkerError, describe
 from codegen.tuner.card import Card, Thunk
-from codegen.tuner.lab import Lab
+from codegen.tuner.worker_api import WorkerApi
 
 Cell = dict[str, Any]
 Step = Callable[[Card, Row, str], Cell]  # takes the contender's name
@@ -38,8 +38,8 @@ class Suite(NamedTuple):
     compiling_seconds: float  # for one cell
 
 
-def attempt(step: Step, lab: Lab, row: Row, name: str) -> Cell:
-    card = lab.open_card()
+def attempt(step: Step, api: WorkerApi, row: Row, name: str) -> Cell:
+    card = api.open_card()
     try:
         cell = step(card, row, name)
     except Exception as error:
@@ -70,7 +70,7 @@ def run(
     out: Path,
     seconds: float,
     workers: int,
-    lab: Lab,
+    api: WorkerApi,
     say: Callable[[str], None],
     kernels: bool = False,
     earlier: Mapping[tuple[str, str], Cell] | None = None,
@@ -91,7 +91,7 @@ def run(
         if (left := start + share * seconds - time.monotonic()) <= 0:
             return {"failure": f"no time left to {step.__name__}"}
         try:
-            return owners[row, name].call(min(left + grace, patience), attempt, step, lab, row, name)
+            return owners[row, name].call(min(left + grace, patience), attempt, step, api, row, name)
         except WorkerError as error:
             return {"failure": f"{step.__name__}: {error}"}
 
@@ -109,11 +109,11 @@ def run(
         say(f"{time.monotonic() - start:.0f} s: {done}")
 
     with ExitStack() as stack:
-        count, setup = max(min(workers, len(pairs)), 1), functools.partial(prepare, lab)
+        count, setup = max(min(workers, len(pairs)), 1), functools.partial(prepare, api)
         threads = stack.enter_context(ThreadPoolExecutor(count))
         pool = [stack.enter_context(closing(Worker(ENVIRONMENT, setup, fragile=True))) for _ in range(count)]
         list(threads.map(compile_in, pool))
-        document["card"] = pool[0].call(CELL_SECONDS, lab.identify)[0]
+        document["card"] = pool[0].call(CELL_SECONDS, api.identify)[0]
         save(f"compiled for {document['card']}")
         for row in rows:
             for name, cell in results[row.case].items():

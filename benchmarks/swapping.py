@@ -21,9 +21,9 @@ from benchmarks import layers
 from benchmarks.layers import Kernels, Layer
 from codegen.host.torch_glue import view_of
 from codegen.tuner.arrays import relative_error
+from codegen.tuner.benchmark import tolerance_for
 from codegen.tuner.card import Card
-from codegen.tuner.contest import tolerance_for
-from codegen.tuner.lab import Lab
+from codegen.tuner.worker_api import WorkerApi
 
 Results: TypeAlias = Mapping[str, Tensor]  # the logits, and each parameter's gradient
 Repeat: TypeAlias = Callable[[Tensor], Tensor]
@@ -202,10 +202,10 @@ def judge(exact: Results, theirs: Results, ours: Results) -> dict[str, Any]:
 
 
 @functools.cache
-def _pair(lab: Lab, *arguments: Any) -> Pair:
-    return Pair(lab.open_card(), *arguments)
+def _pair(api: WorkerApi, *arguments: Any) -> Pair:
+    return Pair(api.open_card(), *arguments)
 
 
-def ask(lab: Lab, arguments: tuple[Any, ...], question: Callable[..., Any], *more: Any) -> Any:
+def ask(api: WorkerApi, arguments: tuple[Any, ...], question: Callable[..., Any], *more: Any) -> Any:
     """Calls `question` on this worker's pair for those arguments."""
-    return question(_pair(lab, *arguments), *more)
+    return question(_pair(api, *arguments), *more)

@@ -21,11 +21,11 @@ from codegen.runtime.workers import START_SECONDS
 from codegen.schedule.split import FINISH
 from codegen.schedule.tiling import Schedule
 from codegen.tuner import building
-from codegen.tuner.lab import Lab
+from codegen.tuner.pools import WorkerPool
 from codegen.tuner.search import Trial
-from codegen.tuner.stations import Station
-from codegen.tuner.trials import FINALISTS, STEP_SECONDS, Outcome, Site, Trials
+from codegen.tuner.trials import FINALISTS, STEP_SECONDS, Outcome, TrialContext, Trials
 from codegen.tuner.tuning import Settings, tune
+from codegen.tuner.worker_api import WorkerApi
 
 NEAR = 0.03
 ROUNDS = 5
@@ -79,43 +79,43 @@ def _cold_caches() -> Iterator[Path]:
 
 
 def run(
-    row: Row, target: str, limits: Limits, lab: Lab, stations: Callable[[], AbstractContextManager[list[Station]]]
+    row: Row, target: str, limits: Limits, api: WorkerApi, pools: Callable[[], AbstractContextManager[list[WorkerPool]]]
 ) -> dict[str, Any]:
     """The search works on a copy of the spec, so it neither reads nor writes the tuned file."""
     with _cold_caches() as folder:
         job, start = replace(row.job, path=Path(shutil.copy(row.job.path, folder))), time.monotonic()
-        with stations() as opened:
-            outcomes = tune([job], opened, lab, Settings((target,), limits.budget)).outcomes
+        with pools() as opened:
+            outcomes = tune([job], opened, api, Settings((target,), limits.budget)).outcomes
         searched = time.monotonic()
         with ThreadPoolExecutor(len(outcomes)) as threads, contextlib.ExitStack() as stack:
-            station = stack.enter_context(stations())[0]
-            compiling = ThreadPoolExecutor(station.cores)
+            pool = stack.enter_context(pools())[0]
+            compiling = ThreadPoolExecutor(pool.cores)
             stack.callback(compiling.shutdown, wait=False, cancel_futures=True)
-            opening = threads.submit(station.measure, START_SECONDS, lab.identify)
-            for _ in range(station.cores):
-                compiling.submit(station.compute, START_SECONDS, lab.warm_up, [target])
-            site = Site(station, lab, *opening.result(), compiling, None, lambda task, best: None)
+            opening = threads.submit(pool.measure, START_SECONDS, api.identify)
+            for _ in range(pool.cores):
+                compiling.submit(pool.compute, START_SECONDS, api.warm_up, [target])
+            context = TrialContext(pool, api, *opening.result(), compiling, None, lambda task, best: None)
             passes = list(
-                threads.map(functools.partial(_sweep, site, limits.most, searched + limits.seconds), outcomes)
+                threads.map(functools.partial(_sweep, context, limits.most, searched + limits.seconds), outcomes)
             )
     seconds = {"search_seconds": round(searched - start, 1), "sweep_seconds": round(time.monotonic() - searched, 1)}
-    return {"row": row.name, "target": target, "card": site.card, **seconds, "passes": passes}
+    return {"row": row.name, "target": target, "card": context.card, **seconds, "passes": passes}
 
 
-def _sweep(site: Site, most: int, deadline: float, outcome: Outcome) -> dict[str, Any]:
+def _sweep(context: TrialContext, most: int, deadline: float, outcome: Outcome) -> dict[str, Any]:
     task = outcome.task
     if not outcome.entry:
         return {"stage": task.stage, "status": "failed", "note": outcome.note}
-    trials, winner = Trials(site, task), outcome.entry.schedule
+    trials, winner = Trials(context, task), outcome.entry.schedule
 
     def around(schedules: Sequence[Schedule], kernel: str) -> list[Schedule]:
-        with ThreadPoolExecutor(site.station.cores) as threads:
+        with ThreadPoolExecutor(context.pool.cores) as threads:
             return [each for near in threads.map(lambda s: trials.neighbours(s, kernel), schedules) for each in near]
 
     def joined(base: Schedule, leaders: Mapping[str, Trial]) -> Schedule:
         for kernel, leader in leaders.items():
             base = base.with_tiling(kernel, dict(leader.schedule.tilings)[kernel])
-        return site.station.compute(STEP_SECONDS, building.adapt, task, base)
+        return context.pool.compute(STEP_SECONDS, building.adapt, task, base, context.device)
 
     swept = grids(trials.default, around, most)
     (default,) = trials.run([trials.default], math.inf)

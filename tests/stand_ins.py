@@ -8,7 +8,7 @@ import threading
 from dataclasses import dataclass, replace
 
 from codegen.runtime.workers import WorkerError, describe
-from codegen.tuner.lab import Lab
+from codegen.tuner.worker_api import WorkerApi
 
 
 class CpuCard:
@@ -40,7 +40,7 @@ def tile_of(schedule):
 
 
 @dataclass(frozen=True)
-class ScriptedLab(Lab):
+class ScriptedApi(WorkerApi):
     """By the size of its tile, a candidate takes so many microseconds, or does what the word says."""
 
     open_card: object = cpu_card
@@ -85,7 +85,7 @@ class InlineWorker:
         pass
 
 
-class InlineStation:
+class InlinePool:
     """In this process, which saves starting workers where none is going to crash."""
 
     cores = 1

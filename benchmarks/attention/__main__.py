@@ -8,7 +8,7 @@ import click
 from benchmarks.__main__ import FILE, SECONDS, pattern, words
 from benchmarks.attention.report import markdown
 from benchmarks.attention.rows import CONTENDERS, OURS, ROWS
-from codegen.cli.tune import open_lab
+from codegen.cli.tune import open_api
 from codegen.errors import UnavailableError
 from codegen.host.cores import usable_cores
 
@@ -28,7 +28,7 @@ def main(wanted: str, contenders: str, out: Path, kernels: bool, deadline: float
     if not rows:
         raise click.UsageError(f"no row matches; they are {', '.join(row.name for row in ROWS)}")
     try:
-        lab, _ = open_lab(["triton"])
+        api, _ = open_api(["triton"])
     except UnavailableError as error:
         raise click.ClickException(str(error)) from error
     from benchmarks.attention.cells import SUITE
@@ -36,7 +36,7 @@ def main(wanted: str, contenders: str, out: Path, kernels: bool, deadline: float
 
     out.parent.mkdir(parents=True, exist_ok=True)
     say = functools.partial(click.echo, err=True)
-    results = run(SUITE, rows, names, out, deadline, workers, lab, say, kernels)["rows"]
+    results = run(SUITE, rows, names, out, deadline, workers, api, say, kernels)["rows"]
     click.echo(markdown(results))
     if not all(cell.get("correct") for cells in results.values() for name, cell in cells.items() if name in OURS):
         raise SystemExit(1)

@@ -12,17 +12,17 @@ from benchmarks import files
 from benchmarks.attention import peers
 from benchmarks.attention.rows import BY_INDUCTOR, OURS, contenders_of
 from benchmarks.cells import prepare_inductor
-from benchmarks.contest import RowContest
+from benchmarks.row_benchmark import RowBenchmark
 from benchmarks.rows import Row
 from benchmarks.suites import Cell, Suite, kernel_times
 from codegen.tuner.arrays import relative_error
+from codegen.tuner.benchmark import Function, Tensors
 from codegen.tuner.card import Card
-from codegen.tuner.contest import Function, Tensors
 
 PROFILED_CALLS = 5
 
 
-class PairsContest(RowContest):
+class PairsBenchmark(RowBenchmark):
     def __init__(self, card: Card, row: Row, most_sets: int | None = None) -> None:
         super().__init__(card, row, most_sets)
         self._row = row
@@ -53,25 +53,25 @@ def warm(card: Card, row: Row, name: str) -> Cell:
     """Compiles by running once."""
     # The workers share the card now, and each will have it alone.
     with contextlib.suppress(torch.OutOfMemoryError):
-        PairsContest(card, row, most_sets=1).results(_contender(card.device, row, name))
+        PairsBenchmark(card, row, most_sets=1).results(_contender(card.device, row, name))
     return {}
 
 
 def measure(card: Card, row: Row, name: str) -> Cell:
-    contest, function = PairsContest(card, row), _contender(card.device, row, name)
-    found = contest.results(function)
-    errors = {name: min(relative_error(result, contest.reference[name]), 1e30) for name, result in found.items()}
+    benchmark, function = PairsBenchmark(card, row), _contender(card.device, row, name)
+    found = benchmark.results(function)
+    errors = {name: min(relative_error(result, benchmark.reference[name]), 1e30) for name, result in found.items()}
     result_bytes = sum(result.nbytes for result in found.values())
-    del found, contest.reference
+    del found, benchmark.reference
     card.release()
-    times = contest.time(function)
-    checked = {"errors": errors, "correct": max(errors.values()) <= contest.tolerance}
+    times = benchmark.time(function)
+    checked = {"errors": errors, "correct": max(errors.values()) <= benchmark.tolerance}
     return asdict(times) | checked | {"extra_bytes": max(times.peak_bytes - result_bytes, 0)}
 
 
 def profile(card: Card, row: Row, name: str) -> Cell:
-    contest = PairsContest(card, row, most_sets=1)
-    return kernel_times(card, lambda: contest.results(_contender(card.device, row, name)), PROFILED_CALLS)
+    benchmark = PairsBenchmark(card, row, most_sets=1)
+    return kernel_times(card, lambda: benchmark.results(_contender(card.device, row, name)), PROFILED_CALLS)
 
 
 # The slowest to compile start first.

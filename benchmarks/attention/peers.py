@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 from benchmarks.rows import Row
-from codegen.tuner.contest import Function, Tensors
+from codegen.tuner.benchmark import Function, Tensors
 
 DOCUMENT_SHARES = (0.17, 0.3, 0.06, 0.22, 0.03, 0.12, 0.1)  # of the length
 SLICE = 2**27  # scores that the reference holds at a time

@@ -9,10 +9,10 @@ from benchmarks.__main__ import FILE, SECONDS, pattern
 from benchmarks.converted.report import text
 from benchmarks.converted.rows import CONTENDERS, rows
 from benchmarks.cpu_card import CpuCard
-from codegen.cli.tune import open_lab
+from codegen.cli.tune import open_api
 from codegen.errors import UnavailableError
 from codegen.host.cores import usable_cores
-from codegen.tuner.lab import Lab
+from codegen.tuner.worker_api import WorkerApi
 
 
 @click.command()
@@ -28,7 +28,7 @@ def main(wanted: str, out: Path, kernels: bool, tiny: bool, deadline: float, wor
     if not (chosen := [row for row in known if pattern(wanted).search(row.name)]):
         raise click.UsageError(f"no row matches; they are {', '.join(row.name for row in known)}")
     try:
-        lab = Lab(CpuCard) if tiny else open_lab(["triton"])[0]
+        api = WorkerApi(CpuCard) if tiny else open_api(["triton"])[0]
     except UnavailableError as error:
         raise click.ClickException(str(error)) from error
     from benchmarks.converted.cells import SUITE
@@ -36,7 +36,7 @@ def main(wanted: str, out: Path, kernels: bool, tiny: bool, deadline: float, wor
 
     out.parent.mkdir(parents=True, exist_ok=True)
     say = functools.partial(click.echo, err=True)
-    results = run(SUITE, chosen, CONTENDERS, out, deadline, workers, lab, say, kernels)["rows"]
+    results = run(SUITE, chosen, CONTENDERS, out, deadline, workers, api, say, kernels)["rows"]
     click.echo(text(results))
     if not all(cell.get("correct") for cells in results.values() for cell in cells.values()):
         raise SystemExit(1)

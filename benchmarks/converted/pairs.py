@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 
 import codegen
-from benchmarks.contest import RowContest
 from benchmarks.converted import models
+from benchmarks.row_benchmark import RowBenchmark
 from benchmarks.rows import Row
 from benchmarks.suites import Cell, kernel_times
 from codegen.tuner.arrays import relative_error
+from codegen.tuner.benchmark import Function, Tensors
 from codegen.tuner.card import Card
-from codegen.tuner.contest import Function, Tensors
 
 # From the written spec's sizes. A module's state follows its input in the order of that spec's inputs.
 SOURCES: dict[str, Callable[[Any], Any]] = {
@@ -58,7 +58,7 @@ def contender(row: Row, name: str, device: str) -> Function:
     return lambda *inputs, **params: op(*inputs, *more, **params)
 
 
-class PairContest(RowContest):
+class PairBenchmark(RowBenchmark):
     def __init__(self, card: Card, row: Row, most_sets: int | None = None) -> None:
         super().__init__(card, row, most_sets)
         self._source = source(row)
@@ -89,22 +89,22 @@ class PairContest(RowContest):
 
 def warm(card: Card, row: Row, name: str) -> Cell:
     """What the check needs loads now too, beside the other workers."""
-    contest = PairContest(card, row, most_sets=1)
-    contest.results(contender(row, name, card.device))
-    contest.expected(row, name)
+    benchmark = PairBenchmark(card, row, most_sets=1)
+    benchmark.results(contender(row, name, card.device))
+    benchmark.expected(row, name)
     return {}
 
 
 def measure(card: Card, row: Row, name: str) -> Cell:
-    contest, function = PairContest(card, row), contender(row, name, card.device)
-    expected = contest.expected(row, name)
-    errors = {key: min(relative_error(each, expected[key]), 1e30) for key, each in contest.results(function).items()}
+    benchmark, function = PairBenchmark(card, row), contender(row, name, card.device)
+    expected = benchmark.expected(row, name)
+    errors = {key: min(relative_error(each, expected[key]), 1e30) for key, each in benchmark.results(function).items()}
     del expected
-    vars(contest).pop("reference", None)
+    vars(benchmark).pop("reference", None)
     card.release()
-    return asdict(contest.time(function)) | {"errors": errors, "correct": max(errors.values()) <= contest.tolerance}
+    return asdict(benchmark.time(function)) | {"errors": errors, "correct": max(errors.values()) <= benchmark.tolerance}
 
 
 def profile(card: Card, row: Row, name: str) -> Cell:
-    contest = PairContest(card, row, most_sets=1)
-    return kernel_times(card, lambda: contest.results(contender(row, name, card.device)), calls=3)
+    benchmark = PairBenchmark(card, row, most_sets=1)
+    return kernel_times(card, lambda: benchmark.results(contender(row, name, card.device)), calls=3)

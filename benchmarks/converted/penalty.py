@@ -12,8 +12,8 @@ from benchmarks.converted.rows import CHECKED
 from benchmarks.rows import Row
 from benchmarks.suites import Cell, kernel_times
 from codegen.tuner.arrays import relative_error
+from codegen.tuner.benchmark import Function, tolerance_for
 from codegen.tuner.card import Card
-from codegen.tuner.contest import Function, tolerance_for
 
 ROUNDINGS = 2  # the first gradients are rounded before the second are made
 

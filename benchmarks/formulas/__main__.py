@@ -10,7 +10,7 @@ import click
 from benchmarks.__main__ import FILE, SECONDS, pattern, words
 from benchmarks.formulas.report import text
 from benchmarks.formulas.rows import CONTENDERS, OURS, PEERS, rows
-from codegen.cli.tune import open_lab
+from codegen.cli.tune import open_api
 from codegen.errors import UnavailableError
 from codegen.host.cores import usable_cores
 
@@ -43,7 +43,7 @@ def main(
         raise click.UsageError(f"no row matches; they are {', '.join(known)}")
     earlier = earlier_peers(peers) if peers else {}
     try:
-        lab, _ = open_lab(["triton"])
+        api, _ = open_api(["triton"])
     except UnavailableError as error:
         raise click.ClickException(str(error)) from error
     from benchmarks.formulas.cells import SUITE
@@ -52,7 +52,7 @@ def main(
     out.parent.mkdir(parents=True, exist_ok=True)
     say = functools.partial(click.echo, err=True)
     suite = SUITE._replace(compiling_seconds=max(SUITE.compiling_seconds, deadline / 3))
-    results = run(suite, chosen, names, out, deadline, workers, lab, say, kernels, earlier)["rows"]
+    results = run(suite, chosen, names, out, deadline, workers, api, say, kernels, earlier)["rows"]
     click.echo(text(chosen, results))
     if not all(cell.get("correct") for cells in results.values() for name, cell in cells.items() if name in OURS):
         raise SystemExit(1)

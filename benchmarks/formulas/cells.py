@@ -10,17 +10,17 @@ import torch
 import codegen
 from benchmarks import files
 from benchmarks.cells import gpu_lock, prepare_inductor
-from benchmarks.contest import REPEATED, SLOW, RowContest
 from benchmarks.formulas import peers
 from benchmarks.formulas.inputs import arranged
 from benchmarks.formulas.peers import Peer
 from benchmarks.formulas.rows import OURS, contenders_of
+from benchmarks.row_benchmark import REPEATED, SLOW, RowBenchmark
 from benchmarks.rows import Row
 from benchmarks.suites import Cell, Suite, kernel_times
 from codegen.ir.dtypes import SHORT_FLOATS
 from codegen.tuner.arrays import relative_error
+from codegen.tuner.benchmark import SECONDS, Function, Tensors, Times, measure_limit, tolerance_for
 from codegen.tuner.card import Card
-from codegen.tuner.contest import SECONDS, Function, Tensors, Times, measure_limit, tolerance_for
 
 HOPELESS = 5e6  # microseconds
 # TF32 has 10 bits, and CTC's logarithms reach thousands, which leaves float32 as few for their differences.
@@ -30,7 +30,7 @@ TOLERANCES = {"linear_tf32": 2e-3, "ctc_loss": 2e-3, "yolo_loss": 2e-2}
 _compiled: set[tuple[Row, str]] = set()  # by this process
 
 
-class FormulaContest(RowContest):
+class FormulaBenchmark(RowBenchmark):
     def __init__(self, card: Card, row: Row, most_sets: int | None = None) -> None:
         super().__init__(card, row, most_sets)
         self._row = row
@@ -134,16 +134,16 @@ def warm(card: Card, row: Row, name: str) -> Cell:
         return skipped
     if row.family in ("products", "any"):  # the others use no cuDNN, and their twins would fill the shared card
         with contextlib.suppress(torch.OutOfMemoryError), gpu_lock(fcntl.LOCK_SH):
-            assert FormulaContest(card, row, most_sets=1).reference
+            assert FormulaBenchmark(card, row, most_sets=1).reference
         card.release()
         if name == "eager":
             return {}
     # The workers share the card now, and each will have it alone.
     with contextlib.suppress(torch.OutOfMemoryError):
-        contest = FormulaContest(card, row, most_sets=1)
-        contest.results(function := contest.admit(_contender(row, name, card.number is None)))
+        benchmark = FormulaBenchmark(card, row, most_sets=1)
+        benchmark.results(function := benchmark.admit(_contender(row, name, card.number is None)))
         _compiled.add((row, name))
-        if name in OURS and (time := contest.once(function)[1].both) > HOPELESS:
+        if name in OURS and (time := benchmark.once(function)[1].both) > HOPELESS:
             return {"failure": f"gave up: a call took {time / 1e6:.0f} s on the shared card"}
     return {}
 
@@ -152,26 +152,26 @@ def measure(card: Card, row: Row, name: str) -> Cell:
     if skipped := _missing(row, name):
         return skipped
     limit = {"limit": _limit(card, row)} if row.op == "linear_recurrence" and name in OURS else {}
-    contest, peer = FormulaContest(card, row), _contender(row, name, card.number is None)
-    assert contest.reference  # before the inputs are repacked
-    function = contest.admit(peer)
+    benchmark, peer = FormulaBenchmark(card, row), _contender(row, name, card.number is None)
+    assert benchmark.reference  # before the inputs are repacked
+    function = benchmark.admit(peer)
     if (row, name) not in _compiled:  # neither compiling nor cuDNN's search may count
-        contest.results(function)
-    found, rough = contest.once(function)
-    errors = contest.errors(peer, found)
+        benchmark.results(function)
+    found, rough = benchmark.once(function)
+    errors = benchmark.errors(peer, found)
     result_bytes = sum(result.nbytes for result in found.values())
-    del found, contest.reference
+    del found, benchmark.reference
     card.release()
-    times = contest.refined(function, rough, peer.waits)
-    checked = {"errors": errors, "correct": max(errors.values()) <= contest.tolerance}
+    times = benchmark.refined(function, rough, peer.waits)
+    checked = {"errors": errors, "correct": max(errors.values()) <= benchmark.tolerance}
     described = {"library": peer.library, "waits": peer.waits}
     return asdict(times) | checked | described | limit | {"extra_bytes": max(times.peak_bytes - result_bytes, 0)}
 
 
 def profile(card: Card, row: Row, name: str) -> Cell:
-    contest = FormulaContest(card, row, most_sets=1)
-    function = contest.admit(_contender(row, name, card.number is None))
-    return kernel_times(card, lambda: contest.results(function), calls=1)
+    benchmark = FormulaBenchmark(card, row, most_sets=1)
+    function = benchmark.admit(_contender(row, name, card.number is None))
+    return kernel_times(card, lambda: benchmark.results(function), calls=1)
 
 
 SUITE = Suite(contenders_of, OURS, (*OURS, "eager"), warm, measure, profile, 0.5, 50)

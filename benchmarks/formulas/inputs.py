@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.rows import Row
-from codegen.tuner.contest import Tensors
+from codegen.tuner.benchmark import Tensors
 
 IMAGE = 640  # pixels along a side
 STRIDES = (8, 16, 32)

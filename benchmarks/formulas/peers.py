@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from benchmarks.formulas.twins.steps import heard_probabilities
 from benchmarks.rows import Row
-from codegen.tuner.contest import Function, Tensors
+from codegen.tuner.benchmark import Function, Tensors
 
 
 class Peer(NamedTuple):

@@ -11,10 +11,10 @@ from benchmarks.cpu_card import CpuCard
 from benchmarks.llama.contenders import CONTENDERS, FULL, TINY, TOGGLES
 from benchmarks.llama.report import passed, text
 from benchmarks.llama.running import run
-from codegen.cli.tune import open_lab
+from codegen.cli.tune import open_api
 from codegen.errors import UnavailableError
 from codegen.host.cores import usable_cores
-from codegen.tuner.lab import Lab
+from codegen.tuner.worker_api import WorkerApi
 
 GROUPS = {"toggles": tuple(TOGGLES), "none": ()}
 KNOWN = [*CONTENDERS, *GROUPS]
@@ -35,14 +35,14 @@ def main(
     """Times a Llama's forward and backward in bfloat16. Fails if a result of ours is wrong or missing."""
     asked = {name for word in words(contenders, KNOWN) for name in GROUPS.get(word, [word])}
     try:
-        lab = Lab(CpuCard) if tiny else open_lab(["triton"])[0]
+        api = WorkerApi(CpuCard) if tiny else open_api(["triton"])[0]
     except UnavailableError as error:
         raise click.ClickException(str(error)) from error
     if not importlib.util.find_spec("transformers"):
         raise click.ClickException("the model comes from transformers: pip install transformers")
     out.parent.mkdir(parents=True, exist_ok=True)
     names, say = [name for name in CONTENDERS if name in asked], functools.partial(click.echo, err=True)
-    document = run(names, TINY if tiny else FULL, out, deadline, workers, lab, say, train, train_batch, kernels)
+    document = run(names, TINY if tiny else FULL, out, deadline, workers, api, say, train, train_batch, kernels)
     click.echo(text(document))
     if not passed(document):
         raise SystemExit(1)

@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.llama.contenders import TRAINED, Shape
 from codegen.runtime.workers import Worker, WorkerError, describe
-from codegen.tuner.lab import Lab
+from codegen.tuner.worker_api import WorkerApi
 
 COMPILING_SHARE = 0.7  # of the time
 
@@ -26,11 +26,11 @@ class Entrant:
     cell: dict[str, Any] = field(default_factory=dict)
 
 
-def serve(lab: Lab, what: str, *arguments: Any) -> dict[str, Any]:
+def serve(api: WorkerApi, what: str, *arguments: Any) -> dict[str, Any]:
     """Runs in a worker. The function goes by its name, so that the parent need not wait for PyTorch to load."""
     from benchmarks.llama import steps
 
-    card = lab.open_card()
+    card = api.open_card()
     try:
         cell: dict[str, Any] = getattr(steps, what)(card, *arguments)
     except Exception as error:
@@ -51,7 +51,7 @@ def run(
     out: Path,
     seconds: float,
     workers: int,
-    lab: Lab,
+    api: WorkerApi,
     say: Callable[[str], None],
     train: int = 0,
     train_batch: int = 1,
@@ -66,7 +66,7 @@ def run(
         if (left := start + share * seconds - time.monotonic()) <= 0:
             return {"failure": f"no time left to {what}"}
         try:
-            return entrant.worker.call(left, serve, lab, what, entrant.name, entrant.shape, *more)
+            return entrant.worker.call(left, serve, api, what, entrant.name, entrant.shape, *more)
         except WorkerError as error:
             return {"failure": f"{what}: {error}"}
 

@@ -10,11 +10,11 @@ from benchmarks.__main__ import FILE, SECONDS, pattern
 from benchmarks.cpu_card import CpuCard
 from benchmarks.shaders import report
 from benchmarks.shaders.rows import CONTENDERS, SHADERS, rows
-from codegen.cli.tune import open_lab
+from codegen.cli.tune import open_api
 from codegen.errors import UnavailableError
 from codegen.host.cores import usable_cores
 from codegen.runtime.executors import webgpu
-from codegen.tuner.lab import Lab
+from codegen.tuner.worker_api import WorkerApi
 
 
 def open_adapter(software: bool) -> str:
@@ -42,14 +42,14 @@ def main(wanted: str, out: Path, deadline: float, workers: int, software: bool) 
     say = functools.partial(click.echo, err=True)
     try:
         say(adapter := open_adapter(software))
-        lab = Lab(CpuCard) if software else open_lab(["cuda"])[0]
+        api = WorkerApi(CpuCard) if software else open_api(["cuda"])[0]
     except UnavailableError as error:
         raise click.ClickException(str(error)) from error
     from benchmarks.shaders.cells import SUITE
     from benchmarks.suites import run
 
     out.parent.mkdir(parents=True, exist_ok=True)
-    document = run(SUITE, chosen, CONTENDERS, out, deadline, workers, lab, say)
+    document = run(SUITE, chosen, CONTENDERS, out, deadline, workers, api, say)
     document["adapter"] = adapter
     out.write_text(json.dumps(document, indent=1) + "\n")
     click.echo(report.text(document))

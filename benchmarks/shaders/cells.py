@@ -18,11 +18,11 @@ from codegen.runtime.executors import webgpu
 from codegen.runtime.passes import Pass, pass_of
 from codegen.schedule.targets import UnsupportedError
 from codegen.tuner.arrays import relative_error, shaped, storage
+from codegen.tuner.benchmark import Benchmark, Function
 from codegen.tuner.card import Card
-from codegen.tuner.contest import Contest, Function
 
 
-class ShaderContest(Contest):
+class ShaderBenchmark(Benchmark):
     def __init__(self, card: Card, row: Row, most_sets: int | None = None) -> None:
         super().__init__(card, row.job, 1 if card.number is None else most_sets)
 
@@ -65,14 +65,14 @@ def check(card: Card, row: Row, name: str) -> Cell:
             shaders = Resident(device, name, passes, resident.storage(device))
         except UnsupportedError as error:
             return {"failure": str(error), "refused": True}
-    contest = ShaderContest(card, row, most_sets=1)
-    results = contest.results(_cuda(str(row.job.path), card.number is None))
+    benchmark = ShaderBenchmark(card, row, most_sets=1)
+    results = benchmark.results(_cuda(str(row.job.path), card.number is None))
     if name not in SHADERS:
         return {}
     views = {each: view for found in passes.values() for each, view in found.views.items()}
     expected = {each: _laid_out(results.pop(each), views[each]) for each in list(results)}
-    (inputs,), tolerance = contest.memories(), contest.tolerance
-    del contest
+    (inputs,), tolerance = benchmark.memories(), benchmark.tolerance
+    del benchmark
     card.release()  # the workers share the card's memory
     for each, flat in inputs.items():
         shaders.write(each, flat.numpy())
@@ -87,12 +87,12 @@ def check(card: Card, row: Row, name: str) -> Cell:
 
 def measure(card: Card, row: Row, name: str) -> Cell:
     """A shader's large inputs repeat their first piece, which spares the bus and keeps their distribution."""
-    contest = ShaderContest(card, row)
+    benchmark = ShaderBenchmark(card, row)
     if name not in SHADERS:
-        return asdict(contest.time(_cuda(str(row.job.path), card.number is None)))
+        return asdict(benchmark.time(_cuda(str(row.job.path), card.number is None)))
     device, passes = webgpu.device(software=card.number is None, timed=True), _passes(row)
     fence, sets = resident.storage(device), []
-    for inputs in list(contest.memories(PIECE)):
+    for inputs in list(benchmark.memories(PIECE)):
         sets.append(Resident(device, name, passes, fence))
         for each, flat in inputs.items():
             sets[-1].write(each, flat.numpy())

@@ -47,8 +47,8 @@ def bench(
     with progress() as advance:
         if against:
             load_function(against)
-        lab, _ = tune.open_lab(targets)
-        card, limit = lab.open_card(), lab.limit(targets)
+        api, _ = tune.open_api(targets)
+        card, limit = api.open_card(), api.limit(targets)
         for done, job in enumerate(jobs):
             advance(str(job), done, len(jobs), milestone=True)
             results += _time_job(card, job, targets, against, limit)
@@ -66,25 +66,25 @@ def _time_job(
     card: Card, job: Job, targets: Sequence[str], against: str | None, limit: float
 ) -> Iterator[dict[str, Any]]:
     """A row of results for each target and for the user's function. Each is compared with the first target."""
-    from codegen.tuner.contest import Contest
+    from codegen.tuner.benchmark import Benchmark
 
     functions: dict[str, Callable[..., Any]] = {
         target: codegen.load(job.path, target=target, emulate=card.number is None) for target in targets
     }
     if against:
         functions[against] = _with_own_params(against, job)
-    contest = Contest(card, job)
-    expected = contest.results(functions[targets[0]])
+    benchmark = Benchmark(card, job)
+    expected = benchmark.results(functions[targets[0]])
     for name, function in functions.items():
         about = {**job.description, "contender": name}
         try:
-            error, times = contest.error(function, expected), contest.time(function)
+            error, times = benchmark.error(function, expected), benchmark.time(function)
         except Exception as raised:
             if name != against:
                 raise
             yield {**about, "problem": f"raised {describe(raised)}"}
             continue
-        problem = f"differs from {targets[0]} by a relative {error:.2g}" if error > contest.tolerance else ""
+        problem = f"differs from {targets[0]} by a relative {error:.2g}" if error > benchmark.tolerance else ""
         result = {**about, "problem": problem, "error": error, "both": times.both, "peak_bytes": times.peak_bytes}
         for stage, time in (("forward", times.forward), ("backward", times.backward)):
             if time is not None:

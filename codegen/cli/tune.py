@@ -15,11 +15,11 @@ from codegen.ir.spec import Spec
 from codegen.runtime.executors import driver, install, support
 from codegen.schedule.tuned import schedule_to_json, tuned_path
 from codegen.tuner.jobs import Job
-from codegen.tuner.lab import Lab
-from codegen.tuner.stations import local_stations, ray_stations, visible_gpus
+from codegen.tuner.pools import local_pools, ray_pools, visible_gpus
 from codegen.tuner.trials import Outcome
 from codegen.tuner.tuning import SECONDS_PER_JOB, Settings, Tuning, tasks_of
 from codegen.tuner.tuning import tune as tune_jobs
+from codegen.tuner.worker_api import WorkerApi
 
 
 @click.command()
@@ -48,24 +48,24 @@ def tune(
     run_tuner(selection.jobs(specs), Settings(targets, budget, log), address, as_json)
 
 
-def open_lab(targets: Sequence[str]) -> tuple[Lab, list[str]]:
-    """A Lab, and this machine's GPUs. If it cannot time the targets, this raises before any work starts."""
+def open_api(targets: Sequence[str]) -> tuple[WorkerApi, list[str]]:
+    """A WorkerApi, and this machine's GPUs. If it cannot time the targets, this raises before any work starts."""
     for target in targets:
         if lack := support(target)["run"]:
             raise UnavailableError(f"nothing was timed, since the {target} target cannot run on a GPU here: {lack}")
     if not importlib.util.find_spec("torch"):
         raise UnavailableError(f"timing needs PyTorch, with CUDA: {install.command('torch')}")
-    return Lab(), visible_gpus(driver.device_count())
+    return WorkerApi(), visible_gpus(driver.device_count())
 
 
 def run_tuner(jobs: Sequence[Job], settings: Settings, address: str | None = None, as_json: bool = False) -> None:
-    lab, gpus = (Lab(), []) if address else open_lab(settings.targets)
+    api, gpus = (WorkerApi(), []) if address else open_api(settings.targets)
     if settings.log:
         settings.log.touch()
-    stations = ray_stations(address, lab.open_card) if address else local_stations(gpus, lab.open_card)
+    pools = ray_pools(address, api.open_card) if address else local_pools(gpus, api.open_card)
     done: list[Outcome] = []
     total = sum(len(tasks_of(job, settings.targets)) for job in jobs)
-    with stations as opened, progress() as advance:
+    with pools as opened, progress() as advance:
 
         def note(outcome: Outcome) -> None:
             done.append(outcome)
@@ -73,7 +73,7 @@ def run_tuner(jobs: Sequence[Job], settings: Settings, address: str | None = Non
 
         advance("starting the workers", 0, total)
         tuning = tune_jobs(
-            jobs, opened, lab, settings, lambda task, best: advance(f"{task}: {best:.1f} µs", len(done)), note
+            jobs, opened, api, settings, lambda task, best: advance(f"{task}: {best:.1f} µs", len(done)), note
         )
     results = [_describe(outcome, tuning) for outcome in tuning.outcomes]
     document = {"limit_bytes_per_second": tuning.limits, "results": results}

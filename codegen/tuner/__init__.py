@@ -5,8 +5,8 @@ A job is one workload of a spec, a task is one pass of a job on one target, and 
 | Module | Holds |
 | `tuning` | All jobs of a command, within one time budget |
 | `trials`, `search`, `journal` | One task: running its trials, choosing the next ones, and resuming |
-| `stations` | The worker processes of one GPU: one that times, and several that compile |
-| `lab` | The requests to those workers, which `building` and `measuring` serve |
-| `contest` | The benchmark of `codegen bench`, on whole PyTorch functions |
+| `pools` | The worker processes of one GPU: one that times, and several that compile |
+| `worker_api` | The requests to those workers, which `building` and `measuring` serve |
+| `benchmark` | The benchmark of `codegen bench`, on whole PyTorch functions |
 | `card`, `arrays` | The GPU's clock, and random tensors on the GPU |
 """

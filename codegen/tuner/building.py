@@ -75,7 +75,7 @@ def _without_body(call: KernelCall) -> KernelCall:
     return replace(call, source=replace(call.source, kernel=replace(call.source.kernel, body=())))
 
 
-def adapt(task: Task, schedule: Schedule, device: Device | None = None) -> Schedule:
+def adapt(task: Task, schedule: Schedule, device: Device) -> Schedule:
     """The schedule, changed where it is not legal for the task or the device."""
     return _pass(task.job, task.stage).schedule(task.target, schedule, device)
 

@@ -19,9 +19,9 @@ from codegen.tuner import building
 from codegen.tuner.building import Built
 from codegen.tuner.jobs import Task
 from codegen.tuner.journal import Journal, append_trial
-from codegen.tuner.lab import Lab
+from codegen.tuner.pools import WorkerPool
 from codegen.tuner.search import NOISE, PLATEAU, Resources, Trial, search
-from codegen.tuner.stations import Station
+from codegen.tuner.worker_api import WorkerApi
 
 T = TypeVar("T")
 
@@ -33,11 +33,11 @@ REGISTERS_PER_PROGRAM = 65536
 
 
 @dataclass(frozen=True)
-class Site:
-    """Where trials run and whom they report to: a station whose card has been identified."""
+class TrialContext:
+    """Where trials run and whom they report to: a pool whose card has been identified."""
 
-    station: Station
-    lab: Lab
+    pool: WorkerPool
+    api: WorkerApi
     card: str  # its name, as in the tuned file
     device: Device
     compiling: ThreadPoolExecutor  # candidates queue here, so that a search's other steps need not wait behind them
@@ -60,34 +60,34 @@ class Outcome:
 class Trials:
     """Compiles, times and records the candidates of one task. It is the `Space` that `search` walks."""
 
-    def __init__(self, site: Site, task: Task) -> None:
-        self._site, self._task, self._best = site, task, math.inf
-        self._setup = self._compute(building.set_up, task, site.device)
+    def __init__(self, context: TrialContext, task: Task) -> None:
+        self._context, self._task, self._best = context, task, math.inf
+        self._setup = self._compute(building.set_up, task, context.device)
         default = self._setup.default
         self.default = default.schedule
         self._built = {default.schedule: default}
         self._neighbours: dict[tuple[Schedule, str], list[Schedule]] = {}
-        self.journal = Journal((site.card, task.target, self._setup.problem, default.text_digest))
+        self.journal = Journal((context.card, task.target, self._setup.problem, default.text_digest))
 
     def tune(self, known: Tuned, deadline: float) -> Outcome:
         """The search starts from the default, or from the nearest known schedule if that is faster."""
-        site, task, setup = self._site, self._task, self._setup
+        context, task, setup = self._context, self._task, self._setup
         first = self.run([self.default], math.inf)
         if first[0].status != "ok":
             self.journal.remove()
             return Outcome(task, note=f"the default schedule {first[0].status}: {first[0].detail}")
-        if earlier := known.schedule(setup.problem, task.target, site.card):
+        if earlier := known.schedule(setup.problem, task.target, context.card):
             # Timed even after the deadline, or the default would replace it in the tuned file.
-            first += self.run([self._compute(building.adapt, task, earlier, site.device)], math.inf)
-        ranked, finished = search(self, first, self._on_gpu(site.lab.shares, setup), deadline)
+            first += self.run([self._compute(building.adapt, task, earlier, context.device)], math.inf)
+        ranked, finished = search(self, first, self._on_gpu(context.api.shares, setup), deadline)
         outcome = Outcome(task, None, setup.fewest_bytes, tuple(Counter(t.status for t in ranked).items()), finished)
         finalists = self._time_again(ranked)
-        self._on_gpu(site.lab.forget, task)
+        self._on_gpu(context.api.forget, task)
         for trial in finalists:
             status, detail = self._check_against_reference(trial.schedule)
             if status != "failed":
                 times = trial.microseconds, finalists[-1].microseconds
-                entry = Entry(site.card, task.target, setup.problem, trial.schedule, *times)
+                entry = Entry(context.card, task.target, setup.problem, trial.schedule, *times)
                 return replace(outcome, entry=entry, note=detail and f"not held against the reference: {detail}")
             self._record(replace(trial, status="wrong", microseconds=math.inf, detail=detail))
         self.journal.remove()
@@ -95,7 +95,7 @@ class Trials:
 
     def neighbours(self, schedule: Schedule, kernel: str) -> list[Schedule]:
         if (schedule, kernel) not in self._neighbours:
-            near = self._compute(building.neighbours, self._task, schedule, kernel, self._site.device)
+            near = self._compute(building.neighbours, self._task, schedule, kernel, self._context.device)
             self._neighbours[schedule, kernel] = near
         return self._neighbours[schedule, kernel]
 
@@ -103,7 +103,9 @@ class Trials:
         """Candidates compile side by side, and each is timed as soon as it is ready."""
         done = self.journal.trials
         self._best = min([self._best, *(done[each].microseconds for each in schedules if each in done)])
-        pending = [self._site.compiling.submit(self._build, each, deadline) for each in schedules if each not in done]
+        pending = [
+            self._context.compiling.submit(self._build, each, deadline) for each in schedules if each not in done
+        ]
         patience = deadline - time.monotonic() if math.isfinite(deadline) else None
         with contextlib.suppress(TimeoutError):  # a slow compiler is not waited for
             for future in as_completed(pending, patience):
@@ -133,10 +135,10 @@ class Trials:
         if schedule not in self._built:
             if time.monotonic() >= deadline:
                 return None
-            site = self._site
+            context = self._context
             try:
-                built = site.station.compute(
-                    site.lab.compile_seconds, site.lab.build, self._task, site.device, schedule
+                built = context.pool.compute(
+                    context.api.compile_seconds, context.api.build, self._task, context.device, schedule
                 )
             except WorkerError as error:
                 return Trial(schedule, error.status, detail=error.detail)
@@ -147,7 +149,7 @@ class Trials:
 
     def _measure(self, built: Built, seconds: float, best: float) -> Trial:
         try:
-            return self._on_gpu(self._site.lab.measure, self._setup, built, seconds, best)
+            return self._on_gpu(self._context.api.measure, self._setup, built, seconds, best)
         except WorkerError as error:
             return Trial(built.schedule, error.status, kernels=built.kernels, detail=error.detail)
 
@@ -155,19 +157,19 @@ class Trials:
         self.journal.add(trial)
         self._best = min(self._best, trial.microseconds)
         task, setup = self._task, self._setup
-        if self._site.log:
+        if self._context.log:
             about = {
                 **task.job.description,
                 "target": task.target,
                 "stage": task.stage,
-                "card": self._site.card,
+                "card": self._context.card,
                 "variant": setup.problem.variant,
                 "sizes": dict(setup.problem.sizes),
                 "fewest_bytes": setup.fewest_bytes,
                 "default": trial.schedule == self.default,
             }
-            append_trial(self._site.log, trial, about)
-        self._site.on_trial(task, self._best)
+            append_trial(self._context.log, trial, about)
+        self._context.on_trial(task, self._best)
 
     def _time_again(self, ranked: Sequence[Trial]) -> list[Trial]:
         """The leaders that clearly beat the default when timed in turns with it, fastest first; then the default."""
@@ -185,18 +187,18 @@ class Trials:
         The comparison with the default at full size misses a fault that both have, and a term lost from a long sum.
         """
         try:
-            small, arrays = self._compute(building.set_up_small, self._task, self._site.device, schedule)
-            results = self._on_gpu(self._site.lab.run_once, small, arrays)
+            small, arrays = self._compute(building.set_up_small, self._task, self._context.device, schedule)
+            results = self._on_gpu(self._context.api.run_once, small, arrays)
             verdict = self._compute(building.compare_with_reference, small.task, arrays, results)
         except WorkerError as error:
             return "failed", f"its check against the reference {error}"
         return verdict.status, verdict.detail
 
     def _compute(self, function: Callable[..., T], *arguments: object) -> T:
-        return self._site.station.compute(STEP_SECONDS, function, *arguments)
+        return self._context.pool.compute(STEP_SECONDS, function, *arguments)
 
     def _on_gpu(self, function: Callable[..., T], *arguments: object) -> T:
-        return self._site.station.measure(self._site.lab.run_seconds, function, *arguments)
+        return self._context.pool.measure(self._context.api.run_seconds, function, *arguments)
 
 
 def _reason_to_prune(kernels: Sequence[Resources], default: Sequence[Resources]) -> str:

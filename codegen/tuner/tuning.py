@@ -1,4 +1,4 @@
-"""Tunes many jobs within one budget, keeping every station's cores and GPU busy."""
+"""Tunes many jobs within one budget, keeping every pool's cores and GPU busy."""
 
 import math
 import threading
@@ -16,9 +16,9 @@ from codegen.schedule.device import Device
 from codegen.schedule.tuned import read_tuned, save_tuned
 from codegen.tuner.jobs import Job, Task
 from codegen.tuner.journal import Journal
-from codegen.tuner.lab import Lab
-from codegen.tuner.stations import Station
-from codegen.tuner.trials import Outcome, Site, Trials
+from codegen.tuner.pools import WorkerPool
+from codegen.tuner.trials import Outcome, TrialContext, Trials
+from codegen.tuner.worker_api import WorkerApi
 
 SECONDS_PER_JOB = 20.0
 CORES_PER_LANE = 5  # a lane tunes one job at a time; several share a GPU, so that one's waits are another's turn
@@ -46,30 +46,30 @@ def tasks_of(job: Job, targets: Sequence[str]) -> list[Task]:
 
 def tune(
     jobs: Sequence[Job],
-    stations: Sequence[Station],
-    lab: Lab,
+    pools: Sequence[WorkerPool],
+    api: WorkerApi,
     settings: Settings,
     on_trial: Callable[[Task, float], None] = lambda task, best: None,
     on_outcome: Callable[[Outcome], None] = lambda outcome: None,
 ) -> Tuning:
-    """Each winner is saved as soon as it is known. The stations are closed at the end."""
-    run = _Run(jobs, stations, settings, on_outcome)
+    """Each winner is saved as soon as it is known. The pools are closed at the end."""
+    run = _Run(jobs, pools, settings, on_outcome)
     with ExitStack() as stack:
-        threads = stack.enter_context(ThreadPoolExecutor(run.lanes + len(stations)))
-        pools = [stack.enter_context(ThreadPoolExecutor(station.cores)) for station in stations]
-        for station, pool in zip(stations, pools, strict=True):
-            stack.callback(station.close)  # first, since that ends the calls that the threads wait for
-            for _ in range(station.cores):
-                pool.submit(station.compute, START_SECONDS, lab.warm_up, settings.targets)
-        opening = [threads.submit(_open, station, lab) for station in stations]
+        threads = stack.enter_context(ThreadPoolExecutor(run.lanes + len(pools)))
+        pools = [stack.enter_context(ThreadPoolExecutor(pool.cores)) for pool in pools]
+        for pool, pool in zip(pools, pools, strict=True):
+            stack.callback(pool.close)  # first, since that ends the calls that the threads wait for
+            for _ in range(pool.cores):
+                pool.submit(pool.compute, START_SECONDS, api.warm_up, settings.targets)
+        opening = [threads.submit(_open, pool, api) for pool in pools]
         lanes: list[Future[None]] = []
         limits: dict[str, Future[float]] = {}
-        for station, pool, opened in zip(stations, pools, opening, strict=True):
+        for pool, pool, opened in zip(pools, pools, opening, strict=True):
             card, device = opened.result()
             if card not in limits:
-                limits[card] = threads.submit(station.measure, START_SECONDS, lab.limit, settings.targets[-1:])
-            site = Site(station, lab, card, device, pool, settings.log, on_trial)
-            lanes += [threads.submit(run.lane, site) for _ in range(_lanes(station))]
+                limits[card] = threads.submit(pool.measure, START_SECONDS, api.limit, settings.targets[-1:])
+            context = TrialContext(pool, api, card, device, pool, settings.log, on_trial)
+            lanes += [threads.submit(run.lane, context) for _ in range(_lanes(pool))]
         try:
             for lane in lanes:
                 lane.result()
@@ -82,13 +82,13 @@ def tune(
     return Tuning([run.outcomes[task] for task in order], measured)
 
 
-def _lanes(station: Station) -> int:
-    return math.ceil(station.cores / CORES_PER_LANE)
+def _lanes(pool: WorkerPool) -> int:
+    return math.ceil(pool.cores / CORES_PER_LANE)
 
 
-def _open(station: Station, lab: Lab) -> tuple[str, Device]:
+def _open(pool: WorkerPool, api: WorkerApi) -> tuple[str, Device]:
     try:
-        return station.measure(START_SECONDS, lab.identify)
+        return pool.measure(START_SECONDS, api.identify)
     except WorkerError as error:
         raise UnavailableError(f"cannot open the GPU: {error.detail}") from error
     except ClosedError as error:
@@ -99,24 +99,24 @@ class _Run:
     """The queue of jobs that all lanes take from, and the outcomes so far."""
 
     def __init__(
-        self, jobs: Sequence[Job], stations: Sequence[Station], settings: Settings, report: Callable[[Outcome], None]
+        self, jobs: Sequence[Job], pools: Sequence[WorkerPool], settings: Settings, report: Callable[[Outcome], None]
     ) -> None:
-        budget = settings.budget or SECONDS_PER_JOB * math.ceil(len(jobs) / len(stations))
+        budget = settings.budget or SECONDS_PER_JOB * math.ceil(len(jobs) / len(pools))
         self._end = time.monotonic() + budget
         self._targets, self._report = settings.targets, report
         self._waiting, self._lock = deque(jobs), threading.Lock()
         specs = {job.path: job.call.spec for job in jobs}
         self._known = {path: read_tuned(spec) for path, spec in specs.items()}
-        self.lanes = sum(map(_lanes, stations))
+        self.lanes = sum(map(_lanes, pools))
         self.outcomes: dict[Task, Outcome] = {}
         self.finished: list[Journal] = []  # kept until the whole run ends, so that a second run skips their trials
 
-    def lane(self, site: Site) -> None:
+    def lane(self, context: TrialContext) -> None:
         """Tunes one job after another until none is left. A job's tasks run side by side."""
         for job, deadline in self._turns():
             tasks = tasks_of(job, self._targets)
             with ThreadPoolExecutor(len(tasks)) as threads:
-                for outcome in threads.map(self._tune, [site] * len(tasks), tasks, [deadline] * len(tasks)):
+                for outcome in threads.map(self._tune, [context] * len(tasks), tasks, [deadline] * len(tasks)):
                     self.outcomes[outcome.task] = outcome
                     self._report(outcome)
 
@@ -131,11 +131,11 @@ class _Run:
                 job = self._waiting.popleft()
             yield job, now + share - min(share * CLOSING_SHARE, CLOSING_SECONDS)
 
-    def _tune(self, site: Site, task: Task, deadline: float) -> Outcome:
+    def _tune(self, context: TrialContext, task: Task, deadline: float) -> Outcome:
         if time.monotonic() >= self._end:
             return Outcome(task, note="the budget ran out before its turn")
         try:
-            trials = Trials(site, task)
+            trials = Trials(context, task)
             outcome = trials.tune(self._known[task.job.path], deadline)
         except WorkerError as error:
             return Outcome(task, note=str(error))

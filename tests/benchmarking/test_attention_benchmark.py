@@ -8,7 +8,7 @@ from stand_ins import InlineWorker, cpu_card
 
 from benchmarks.attention.report import markdown
 from benchmarks.attention.rows import ROWS
-from codegen.tuner.lab import Lab
+from codegen.tuner.worker_api import WorkerApi
 
 pytest.importorskip("torch", reason="the peers are PyTorch")
 
@@ -31,7 +31,9 @@ def test_a_run_checks_every_result_and_goes_on_past_a_failure(tmp_path, monkeypa
     monkeypatch.setattr(peers, "SLICE", 1000)
     monkeypatch.setattr(peers, "cudnn", lambda q, k, v, **_: (q + k.sum() + v.sum()) if q.requires_grad else 1 / 0)
     cases = ["decoding", "causal-4k", "window-cap", "documents", "bias", "density", "neighbours"]
-    suites.run(cells.SUITE, [*map(tiny, cases)], ["load", "cudnn"], tmp_path / "out.json", 600, 1, Lab(cpu_card), print)
+    suites.run(
+        cells.SUITE, [*map(tiny, cases)], ["load", "cudnn"], tmp_path / "out.json", 600, 1, WorkerApi(cpu_card), print
+    )
     results = json.loads((tmp_path / "out.json").read_text())["rows"]
     assert [case for case, cells in results.items() if cells["load"].get("correct")] == cases
     assert [*results["bias"]["load"]["errors"]] == ["y", "d_q", "d_k", "d_v", "d_bias"]

@@ -11,7 +11,7 @@ from dataclasses import replace
 import pytest
 from click.testing import CliRunner
 from running import spec_of
-from stand_ins import InlineStation, ScriptedLab, cpu_card
+from stand_ins import InlinePool, ScriptedApi, cpu_card
 
 import codegen
 from benchmarks import tables
@@ -23,7 +23,7 @@ from codegen.ir.spec import Workload
 from codegen.schedule.tiling import Schedule, Tiling
 from codegen.tuner import shrinking, trials
 from codegen.tuner.jobs import Job
-from codegen.tuner.lab import Lab
+from codegen.tuner.worker_api import WorkerApi
 
 pytest.importorskip("torch", reason="the peers are PyTorch")
 
@@ -62,16 +62,16 @@ def test_every_row_is_a_legal_call_with_a_name_of_its_own():
 @pytest.mark.parametrize("op", FIRST_OF_EACH_OP)
 def test_each_peer_computes_what_its_spec_does(op, tiny):
     from benchmarks import peers
-    from codegen.tuner.contest import Contest
+    from codegen.tuner.benchmark import Benchmark
 
     row = tiny(FIRST_OF_EACH_OP[op])
     if row.family in ("fused", "unlisted"):  # these have no other plain version, so they get the closer tolerance
         row = replace(row, job=replace(row.job, workload=replace(row.job.workload, dtype="float32")))
-    contest = Contest(cpu_card(), row.job)
-    expected = contest.results(peers.reference(op), in_float64=True)
+    benchmark = Benchmark(cpu_card(), row.job)
+    expected = benchmark.results(peers.reference(op), in_float64=True)
     for function in (peers.reference(op) if op == "dropout_add" else peers.eager(op), codegen.load(op, target="numpy")):
-        assert (contest.time(function).backward is not None) == row.job.gradients
-        assert contest.error(function, expected) <= contest.tolerance
+        assert (benchmark.time(function).backward is not None) == row.job.gradients
+        assert benchmark.error(function, expected) <= benchmark.tolerance
 
 
 def test_a_run_goes_on_past_a_failing_contender(tiny, tmp_path):
@@ -79,7 +79,7 @@ def test_a_run_goes_on_past_a_failing_contender(tiny, tmp_path):
 
     good = tiny(ROWS["streaming/yolo_bce/80x8400/f32"])
     rows = [replace(tiny(ROWS["streaming/yolo_bce/80x8400/bf16"]), op="softmax"), good]  # a peer that does not fit
-    running.run(rows, ["cuda", "eager"], tmp_path / "out.json", 600, 1, Lab(cpu_card), print)
+    running.run(rows, ["cuda", "eager"], tmp_path / "out.json", 600, 1, WorkerApi(cpu_card), print)
     document = json.loads((tmp_path / "out.json").read_text())
     failed, timed = (document["rows"][row.name]["contenders"] for row in rows)
     assert "TypeError" in failed["eager"]["failure"]
@@ -140,41 +140,41 @@ def test_the_generated_files_are_checked_and_timed(name, tiny):
 
     row = tiny(ROWS[name])
     for contender in FILES:
-        cell = cells.measure(Lab(cpu_card), row, contender, contender == FILES[-1])
+        cell = cells.measure(WorkerApi(cpu_card), row, contender, contender == FILES[-1])
         assert cell.get("correct"), cell
         assert (cell["backward"] is not None) == row.job.gradients
 
 
 @pytest.mark.parametrize(("upstream", "strides"), [(None, (5, 1)), ("broadcast", (0, 0)), ("transposed", (1, 3))])
 def test_a_contender_gets_the_rows_upstream_gradient(upstream, strides):
-    from benchmarks.contest import RowContest
+    from benchmarks.row_benchmark import RowBenchmark
 
     def function(x):
         (y := 2 * x).register_hook(lambda gradient: seen.append(gradient.stride()))
         return y
 
     seen, job = [], Job(SPECS / "softmax.yaml", Workload("small", {"B": (3,), "D": 5}))
-    RowContest(cpu_card(), Row("unlisted", "softmax", "small", job, upstream)).results(function)
+    RowBenchmark(cpu_card(), Row("unlisted", "softmax", "small", job, upstream)).results(function)
     assert seen == [strides]
 
 
 def test_ours_are_held_against_each_other_too(tiny):
     from benchmarks import peers
-    from benchmarks.contest import RowContest
+    from benchmarks.row_benchmark import RowBenchmark
 
-    contest = RowContest(cpu_card(), tiny(ROWS["unlisted/softmax/8x50257/f32"]))
-    above, below = (lambda x, by=by: peers.softmax(x) * (1 + by * contest.tolerance) for by in (0.7, -0.7))
-    assert contest.check(above, is_ours=True) <= contest.tolerance < contest.check(below, is_ours=True)
-    assert contest.check(below, is_ours=False) <= contest.tolerance
+    benchmark = RowBenchmark(cpu_card(), tiny(ROWS["unlisted/softmax/8x50257/f32"]))
+    above, below = (lambda x, by=by: peers.softmax(x) * (1 + by * benchmark.tolerance) for by in (0.7, -0.7))
+    assert benchmark.check(above, is_ours=True) <= benchmark.tolerance < benchmark.check(below, is_ours=True)
+    assert benchmark.check(below, is_ours=False) <= benchmark.tolerance
 
 
 @pytest.mark.parametrize(("microseconds", "calls"), [(2e4, 3), (2e6, 1)])
 def test_a_slow_contender_is_called_few_times(microseconds, calls, tiny, monkeypatch):
-    from benchmarks.contest import RowContest
+    from benchmarks.row_benchmark import RowBenchmark
 
     monkeypatch.setattr(cpu_card(), "microseconds", microseconds)
-    seen, contest = [], RowContest(cpu_card(), tiny(ROWS["unlisted/softmax/8x50257/f32"]))
-    assert contest.time(lambda x: seen.append(x) or 2 * x).both == 2 * microseconds
+    seen, benchmark = [], RowBenchmark(cpu_card(), tiny(ROWS["unlisted/softmax/8x50257/f32"]))
+    assert benchmark.time(lambda x: seen.append(x) or 2 * x).both == 2 * microseconds
     assert len(seen) == calls
 
 
@@ -188,8 +188,8 @@ def card_that_dies_under_the_triton_file():
 def test_a_crash_is_charged_to_one_contender(tiny, tmp_path):
     from benchmarks import running
 
-    row, lab = tiny(ROWS["unlisted/yolo_bce/91x201600/f16"]), Lab(card_that_dies_under_the_triton_file)
-    document = running.run([row], ["cuda", *FILES], tmp_path / "out.json", 600, 1, lab, print)
+    row, api = tiny(ROWS["unlisted/yolo_bce/91x201600/f16"]), WorkerApi(card_that_dies_under_the_triton_file)
+    document = running.run([row], ["cuda", *FILES], tmp_path / "out.json", 600, 1, api, print)
     cells = document["rows"][row.name]["contenders"]
     assert "the worker process died" in cells["file-triton"]["failure"]
     assert cells["cuda"].get("correct") and cells["file-cuda"].get("correct"), cells
@@ -277,7 +277,7 @@ def test_the_check_of_a_product_allows_only_what_the_language_does(dtype, fault,
     import torch
 
     from benchmarks import peers
-    from codegen.tuner.contest import Contest
+    from codegen.tuner.benchmark import Benchmark
 
     def product(x, weight, bias, activation):
         if fault == "narrow sum":
@@ -291,8 +291,8 @@ def test_the_check_of_a_product_allows_only_what_the_language_does(dtype, fault,
 
     job = FIRST_OF_EACH_OP["linear"].job
     workload = replace(job.workload, sizes={"B": (24,), "K": 4096, "N": 24}, params={}, dtype=dtype)
-    contest = Contest(cpu_card(), replace(job, workload=workload, gradients=False), most_sets=1)
-    assert (contest.error(product, contest.results(peers.linear, in_float64=True)) <= contest.tolerance) == passes
+    benchmark = Benchmark(cpu_card(), replace(job, workload=workload, gradients=False), most_sets=1)
+    assert (benchmark.error(product, benchmark.results(peers.linear, in_float64=True)) <= benchmark.tolerance) == passes
 
 
 def test_the_libraries_run_without_tf32():
@@ -300,7 +300,7 @@ def test_the_libraries_run_without_tf32():
     from codegen.runtime.workers import Worker
 
     flags = "[(b := __import__('torch').backends).cudnn.allow_tf32, b.cuda.matmul.allow_tf32, b.cudnn.benchmark]"
-    with closing(Worker({}, functools.partial(cells.prepare, Lab(cpu_card)))) as worker:
+    with closing(Worker({}, functools.partial(cells.prepare, WorkerApi(cpu_card)))) as worker:
         assert worker.call(60, eval, flags, {}) == [False, False, True]
 
 
@@ -324,8 +324,8 @@ def test_a_sweep_shows_what_the_search_missed(seconds, status, best, tmp_path, m
     blocks = "blocks: {forward: {N: [512, 256, 1024], warps: 2, stages: 1}}"
     path = spec_of(tmp_path, "x: float[N]", "y: float[N]", "y[i] = 2 * x[i]", blocks).path
     row = Row("streaming", "sample", "small", Job(path, Workload("small", {"N": 4096})))
-    lab = ScriptedLab(script=((1024, 50.0), (256, "wrong")))
-    result = sweep.run(row, "cuda", sweep.Limits(600, seconds, 9), lab, lambda: nullcontext([InlineStation()]))
+    api = ScriptedApi(script=((1024, 50.0), (256, "wrong")))
+    result = sweep.run(row, "cuda", sweep.Limits(600, seconds, 9), api, lambda: nullcontext([InlinePool()]))
     (found,) = result["passes"]
     assert (found["status"], found["microseconds"]) == (status, {"default": 100, "search": 100, "sweep": best})
     assert status in sweep.text(result)

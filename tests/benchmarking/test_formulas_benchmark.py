@@ -13,7 +13,7 @@ from benchmarks.formulas.report import text
 from benchmarks.formulas.rows import PATHS, PEERS, SHIPPED, SHORT, STEPS, contenders_of, row_of, rows_of
 from codegen.frontend import read_spec
 from codegen.runtime.passes import pass_of
-from codegen.tuner.lab import Lab
+from codegen.tuner.worker_api import WorkerApi
 
 pytest.importorskip("torch", reason="the twins are PyTorch")
 
@@ -24,13 +24,13 @@ EVERY += [pytest.param(path, id=path.stem) for path in SHIPPED if path.stem not 
 
 @pytest.mark.parametrize("path", EVERY)
 def test_a_spec_agrees_with_its_twin(path):
-    from benchmarks.formulas.cells import FormulaContest
+    from benchmarks.formulas.cells import FormulaBenchmark
 
     spec = read_spec(path)
     assert spec.tests
     for case in spec.tests.values():
-        contest = FormulaContest(cpu_card(), row_of(path, case), most_sets=1)
-        assert contest.error(codegen.load(spec, "numpy"), contest.reference) <= contest.tolerance
+        benchmark = FormulaBenchmark(cpu_card(), row_of(path, case), most_sets=1)
+        assert benchmark.error(codegen.load(spec, "numpy"), benchmark.reference) <= benchmark.tolerance
 
 
 @pytest.mark.campaign
@@ -53,9 +53,9 @@ def test_a_run_checks_its_cells_and_reuses_earlier_peers(tmp_path, monkeypatch):
 
     monkeypatch.setattr(suites, "Worker", InlineWorker)
     chosen = [row_of(path, read_spec(path).tests["tiny"]) for path in PATHS if path.stem in ("snake", "histogram")]
-    out, lab = tmp_path / "out.json", Lab(CallingCard)
-    suites.run(SUITE, chosen, ["eager"], out, 600, 1, lab, print)
-    results = suites.run(SUITE, chosen, ["load"], out, 600, 1, lab, print, earlier=earlier_peers(out))["rows"]
+    out, api = tmp_path / "out.json", WorkerApi(CallingCard)
+    suites.run(SUITE, chosen, ["eager"], out, 600, 1, api, print)
+    results = suites.run(SUITE, chosen, ["load"], out, 600, 1, api, print, earlier=earlier_peers(out))["rows"]
     assert [*results["snake-tiny"]["load"]["errors"]] == ["y", "d_x", "d_alpha"]
     report = text(chosen, results)
     assert report.count("M*") == 2
@@ -80,9 +80,9 @@ def test_a_row_of_steps_agrees_with_its_twin_and_its_peer(case, monkeypatch):
     from benchmarks.formulas.twins import steps
 
     monkeypatch.setattr(steps, "CHUNK", 5)
-    contest = cells.FormulaContest(cpu_card(), row := small(case), most_sets=1)
+    benchmark = cells.FormulaBenchmark(cpu_card(), row := small(case), most_sets=1)
     ours = peers.Peer(codegen.load(row.job.path, "numpy"))
-    assert max(contest.errors(ours, contest.results(ours.function)).values()) <= contest.tolerance
+    assert max(benchmark.errors(ours, benchmark.results(ours.function)).values()) <= benchmark.tolerance
     if "eager" in contenders_of(row) and row.op not in ("linear_recurrence", "nms"):
         assert cells.measure(CallingCard(), row, "eager")["correct"]
 
@@ -90,10 +90,10 @@ def test_a_row_of_steps_agrees_with_its_twin_and_its_peer(case, monkeypatch):
 def test_one_wrong_place_in_an_order_is_an_error():
     from benchmarks.formulas import cells, peers
 
-    contest = cells.FormulaContest(cpu_card(), small("sort", V=50000), most_sets=1)
-    positions = contest.reference["positions"].clone()
+    benchmark = cells.FormulaBenchmark(cpu_card(), small("sort", V=50000), most_sets=1)
+    positions = benchmark.reference["positions"].clone()
     positions[0, 0] += 1
-    assert contest.errors(peers.Peer(print), {"positions": positions}) == {"positions": 1}
+    assert benchmark.errors(peers.Peer(print), {"positions": positions}) == {"positions": 1}
 
 
 def test_the_report_has_the_limit_the_growth_and_why_a_peer_was_skipped(tmp_path, monkeypatch):
@@ -104,7 +104,9 @@ def test_the_report_has_the_limit_the_growth_and_why_a_peer_was_skipped(tmp_path
     monkeypatch.setitem(sys.modules, "fla.ops.hgrn", None)
     case = "linear_recurrence-time_middle"
     pair = [small(case, T=20), small(case + SHORT, T=2)]
-    results = suites.run(SUITE, pair, ["load", *PEERS], tmp_path / "out.json", 600, 1, Lab(CallingCard), print)["rows"]
+    results = suites.run(SUITE, pair, ["load", *PEERS], tmp_path / "out.json", 600, 1, WorkerApi(CallingCard), print)[
+        "rows"
+    ]
     assert [*results[case]] == ["load", "eager"]
     report = text(pair, results)
     assert f"{case}, eager was skipped: its library cannot be imported" in report

@@ -10,7 +10,7 @@ from benchmarks.shaders import report, resident
 from benchmarks.shaders.__main__ import main
 from benchmarks.shaders.rows import CONTENDERS, SHADERS, rows
 from codegen.runtime.executors import support
-from codegen.tuner.lab import Lab
+from codegen.tuner.worker_api import WorkerApi
 
 pytest.importorskip("torch", reason="inputs are drawn by PyTorch")
 
@@ -33,7 +33,7 @@ def run(chosen, tmp_path, monkeypatch):
 
     monkeypatch.setattr(suites, "Worker", InlineWorker)
     return {"adapter": "Here"} | suites.run(
-        SUITE, chosen, CONTENDERS, tmp_path / "out.json", 600, 1, Lab(cpu_card), str
+        SUITE, chosen, CONTENDERS, tmp_path / "out.json", 600, 1, WorkerApi(cpu_card), str
     )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from spec_files import spec_text
-from stand_ins import InlineStation, ScriptedLab
+from stand_ins import InlinePool, ScriptedApi
 
 from codegen.checker import Verdict
 from codegen.checker.jobs import Outcome
@@ -42,10 +42,10 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def stand_in(monkeypatch):
     pytest.importorskip("torch", reason="timing needs PyTorch")
-    lab = ScriptedLab(script=((256, 20.0), (512, 10.0)))
-    lab.open_card().microseconds = 10.0
-    monkeypatch.setattr(tune, "open_lab", lambda targets: (lab, ["0"]))
-    monkeypatch.setattr("codegen.tuner.stations.LocalStation", lambda *_: InlineStation())
+    api = ScriptedApi(script=((256, 20.0), (512, 10.0)))
+    api.open_card().microseconds = 10.0
+    monkeypatch.setattr(tune, "open_api", lambda targets: (api, ["0"]))
+    monkeypatch.setattr("codegen.tuner.pools.LocalPool", lambda *_: InlinePool())
 
 
 def codegen(line, status=0):

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from stand_ins import InlineStation, ScriptedLab, cpu_card, tile_of, without_last_tile
+from stand_ins import InlinePool, ScriptedApi, cpu_card, tile_of, without_last_tile
 
 from codegen.checker.sizes import work
 from codegen.errors import UnavailableError
@@ -27,9 +27,9 @@ from codegen.schedule.tuned import read_tuned
 from codegen.tuner import building
 from codegen.tuner.card import Gpu
 from codegen.tuner.jobs import Job, Task
+from codegen.tuner.pools import LocalPool, local_pools, ray_pools
 from codegen.tuner.search import Trial, search
 from codegen.tuner.shrinking import MOST_POINTS, shrink
-from codegen.tuner.stations import LocalStation, local_stations, ray_stations
 from codegen.tuner.trials import Outcome, Trials
 from codegen.tuner.tuning import Settings, tune
 
@@ -60,12 +60,12 @@ def logged(job):
     return [json.loads(line) for line in job.path.with_name("log.jsonl").read_text().splitlines()]
 
 
-def run(job, script, stations=None, budget=600):
+def run(job, script, pools=None, budget=600):
     """The winner's tile, and each tile's status in this run."""
     log = job.path.with_name("log.jsonl")
     log.write_text("")
-    lab = ScriptedLab(script=tuple(script.items()))
-    (outcome,) = tune([job], stations or [InlineStation()], lab, Settings(("cuda",), budget, log)).outcomes
+    api = ScriptedApi(script=tuple(script.items()))
+    (outcome,) = tune([job], pools or [InlinePool()], api, Settings(("cuda",), budget, log)).outcomes
     statuses = {next(iter(r["schedule"]["tilings"].values()))["blocks"]["i"]: r["status"] for r in logged(job)}
     saved = read_tuned(read_spec(job.path)).entries
     assert saved == ((outcome.entry,) if outcome.entry else ())
@@ -101,7 +101,7 @@ def test_a_fault_that_the_default_shares_is_found_by_the_reference(job, monkeypa
     assert (winner, statuses[512]) == (None, "wrong")
 
 
-class ImpatientStation(LocalStation):
+class ImpatientPool(LocalPool):
     """Waits briefly for the candidate that hangs, and long for the others, so that a busy machine changes nothing."""
 
     def measure(self, seconds, function, *arguments):
@@ -111,8 +111,8 @@ class ImpatientStation(LocalStation):
 
 def test_a_crash_and_a_hang_cost_only_their_own_trials(job):
     job.path.write_text(SPEC.replace("256, ", ""))
-    with closing(ImpatientStation("0", 1, cpu_card)) as station:
-        winner, statuses = run(job, {512: 50.0, 1024: "crashes", 2048: "hangs"}, [station])
+    with closing(ImpatientPool("0", 1, cpu_card)) as pool:
+        winner, statuses = run(job, {512: 50.0, 1024: "crashes", 2048: "hangs"}, [pool])
     assert (winner, statuses) == (512, {512: "ok", 1024: "crashed", 2048: "hung"})
 
 
@@ -133,12 +133,12 @@ def test_a_budget_that_ends_before_the_search_keeps_the_earlier_winner(job, monk
 
 
 def test_a_node_that_is_lost_at_the_start_gives_a_plain_error(job):
-    class LostStation(InlineStation):
+    class LostPool(InlinePool):
         def measure(self, seconds, function, *arguments):
             raise ClosedError("a Ray node was lost")
 
     with pytest.raises(UnavailableError, match="cannot open the GPU: a Ray node was lost"):
-        run(job, {}, [LostStation()])
+        run(job, {}, [LostPool()])
 
 
 def test_with_no_time_left_nothing_is_recorded(job):
@@ -151,7 +151,7 @@ def test_saved_values_and_overwritten_inputs_pass_both_checks(name, sizes, tmp_p
     monkeypatch.setattr(building, "neighbours", lambda *arguments: near(*arguments)[:1])
     (tmp_path / f"{name}.yaml").write_bytes(find_spec(name).read_bytes())
     job = Job(tmp_path / f"{name}.yaml", Workload("some", sizes, dtype="bfloat16"))
-    outcomes = tune([job], [InlineStation()], ScriptedLab(), Settings(("cuda",), 600)).outcomes
+    outcomes = tune([job], [InlinePool()], ScriptedApi(), Settings(("cuda",), 600)).outcomes
     assert [each.task.stage for each in outcomes] == list(job.stages)
     assert [(each.note, *dict(each.trials)) for each in outcomes] == [("", "ok")] * len(outcomes)
     assert len(read_tuned(job.call.spec).entries) == len(outcomes)
@@ -188,9 +188,9 @@ def test_the_default_and_the_candidates_fit_the_card_that_times_them(monkeypatch
     card, workload = CARDS["sm_86"], Workload("large", {"B": (8192,), "K": 4096, "N": 4096}, dtype="float16")
     task = Task(Job(find_spec("linear"), workload, gradients=False), "cuda", "forward")
     monkeypatch.setattr(Trials, "tune", lambda self, known, deadline: searched.append(self) or Outcome(task))
-    monkeypatch.setattr(ScriptedLab, "identify", lambda self: ("Small card", card))
+    monkeypatch.setattr(ScriptedApi, "identify", lambda self: ("Small card", card))
     searched, one = [], pass_of(task.job.call, "forward")
-    tune([task.job], [InlineStation()], ScriptedLab(), Settings(("cuda",), 600))
+    tune([task.job], [InlinePool()], ScriptedApi(), Settings(("cuda",), 600))
     (trials,) = searched
     assert trials.default == one.schedule("cuda", card=card) != one.schedule("cuda", card=DEFAULT_CARD)
     near = [each for kernel, _ in trials.default.tilings for each in trials.neighbours(trials.default, kernel)]
@@ -320,11 +320,11 @@ def test_ray_spreads_workloads_over_its_free_gpus(job, monkeypatch):
         ray.init(address=cluster.address)
         assert ray.util.placement_group([{"GPU": 1}], name="another job", lifetime="detached").wait(60)
         ray.shutdown()
-        with ray_stations(cluster.address, cpu_card) as stations:
-            assert len(stations) == 2
-            assert len({each.measure(60, os.getenv, "CUDA_VISIBLE_DEVICES") for each in stations}) == 2
-            lab = ScriptedLab(script=((512, 50.0), (256, "crashes"), (1024, 40.0)))
-            outcomes = tune(jobs, stations, lab, Settings(("cuda",), 600)).outcomes
+        with ray_pools(cluster.address, cpu_card) as pools:
+            assert len(pools) == 2
+            assert len({each.measure(60, os.getenv, "CUDA_VISIBLE_DEVICES") for each in pools}) == 2
+            api = ScriptedApi(script=((512, 50.0), (256, "crashes"), (1024, 40.0)))
+            outcomes = tune(jobs, pools, api, Settings(("cuda",), 600)).outcomes
     finally:
         cluster.shutdown()
     assert [each.note for each in outcomes] == ["", ""]
@@ -333,10 +333,10 @@ def test_ray_spreads_workloads_over_its_free_gpus(job, monkeypatch):
 
 @pytest.mark.gpu
 def test_a_search_runs_to_its_end_on_a_gpu(job):
-    from codegen.tuner.lab import Lab
+    from codegen.tuner.worker_api import WorkerApi
 
-    job, lab = replace(job, workload=Workload("large", {"N": 2**25})), Lab()
-    with local_stations(["0"], lab.open_card) as stations:
-        tuning = tune([job], stations, lab, Settings(budget=300))
+    job, api = replace(job, workload=Workload("large", {"N": 2**25})), WorkerApi()
+    with local_pools(["0"], api.open_card) as pools:
+        tuning = tune([job], pools, api, Settings(budget=300))
     assert all(each.entry and each.finished and dict(each.trials).keys() == {"ok"} for each in tuning.outcomes)
     assert len(tuning.limits) == 1

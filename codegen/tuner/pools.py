@@ -1,4 +1,4 @@
-"""Worker pools, here or on a Ray cluster. A station is one GPU's timing worker, and the workers that compile for it."""
+"""Worker pools, here or on a Ray cluster. Each has one GPU's timing worker, and the workers that compile for it."""
 
 import functools
 import os
@@ -17,7 +17,7 @@ T = TypeVar("T")
 RESERVE_SECONDS = 5  # Ray grants a free GPU at once, so one that takes longer is in use
 
 
-class Station(Protocol):
+class WorkerPool(Protocol):
     """Runs `function(*arguments)` in a worker, for `seconds` at most. All its workers share one compile cache.
 
     Calls block, may come from many threads, and raise WorkerError.
@@ -36,7 +36,7 @@ class Station(Protocol):
     def close(self) -> None: ...
 
 
-class LocalStation:
+class LocalPool:
     def __init__(self, gpu: str, cores: int, open_card: Callable[[], object]) -> None:
         """`gpu` is as in CUDA_VISIBLE_DEVICES. `open_card` runs whenever the GPU's worker starts."""
         self.cores = cores
@@ -78,26 +78,26 @@ def visible_gpus(count: int) -> list[str]:
 
 
 @contextmanager
-def local_stations(gpus: Sequence[str], open_card: Callable[[], object]) -> Iterator[list[Station]]:
+def local_pools(gpus: Sequence[str], open_card: Callable[[], object]) -> Iterator[list[WorkerPool]]:
     cores = _compiler_count(usable_cores() // len(gpus))
     with ExitStack() as stack:
-        yield [stack.enter_context(closing(LocalStation(gpu, cores, open_card))) for gpu in gpus]
+        yield [stack.enter_context(closing(LocalPool(gpu, cores, open_card))) for gpu in gpus]
 
 
 class _RayActor:
-    """A local station inside a Ray actor, which holds one of the cluster's GPUs."""
+    """A local pool inside a Ray actor, which holds one of the cluster's GPUs."""
 
     def __init__(self, cores: int, open_card: Callable[[], object]) -> None:
-        self.station = LocalStation(os.environ.get("CUDA_VISIBLE_DEVICES", "0"), cores, open_card)
+        self.pool = LocalPool(os.environ.get("CUDA_VISIBLE_DEVICES", "0"), cores, open_card)
 
     def run(self, method: str, *arguments: object) -> object:
         try:
-            return getattr(self.station, method)(*arguments)
+            return getattr(self.pool, method)(*arguments)
         except (WorkerError, ClosedError) as error:
             return error  # Ray would wrap it if it were raised
 
 
-class RayStation:
+class RayPool:
     def __init__(self, ray: Any, reservation: Any, cores: int, open_card: Callable[[], object]) -> None:
         self.cores, self._ray = cores, ray
         strategy = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(reservation)
@@ -125,7 +125,7 @@ class RayStation:
 
 
 @contextmanager
-def ray_stations(address: str, open_card: Callable[[], object]) -> Iterator[list[Station]]:
+def ray_pools(address: str, open_card: Callable[[], object]) -> Iterator[list[WorkerPool]]:
     """One for each free GPU of the cluster. Every node needs this package, and the specs under the same paths."""
     try:
         import ray
@@ -141,14 +141,14 @@ def ray_stations(address: str, open_card: Callable[[], object]) -> Iterator[list
         if not nodes:
             raise UnavailableError(f"the Ray cluster at {address} has no GPU")
         cores = _compiler_count(min(int(node.get("CPU", 1) // node["GPU"]) for node in nodes))
-        stations: list[Station] = []
+        pools: list[WorkerPool] = []
         for _ in range(int(sum(node["GPU"] for node in nodes))):
             reservation = ray.util.placement_group([{"GPU": 1}])
             if not reservation.wait(RESERVE_SECONDS):
                 ray.util.remove_placement_group(reservation)
                 break
             stack.callback(ray.util.remove_placement_group, reservation)
-            stations.append(stack.enter_context(closing(RayStation(ray, reservation, cores, open_card))))
-        if not stations:
+            pools.append(stack.enter_context(closing(RayPool(ray, reservation, cores, open_card))))
+        if not pools:
             raise UnavailableError(f"every GPU of the Ray cluster at {address} is taken")
-        yield stations
+        yield pools

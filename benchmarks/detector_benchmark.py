@@ -27,7 +27,7 @@ ROUNDS, WARMING, COMPARED = 7, 3, 8
 TOLERANCES = {"float32": 1e-3, "float64": 1e-6}
 
 
-class Contest:
+class Benchmark:
     def __init__(self, steps: int, emulate: bool) -> None:
         self.steps, self.emulate = steps, emulate
         self.card, self.device = ("the CPU, emulated", "cpu") if emulate else (gpu().name, gpu().device)

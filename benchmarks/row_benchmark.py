@@ -1,4 +1,4 @@
-"""The tuner's contest, with a row's own upstream gradients, its reference, and a shorter way for slow contenders."""
+"""The tuner's benchmark, with a row's own upstream gradients, its reference, and a shorter way for slow contenders."""
 
 import functools
 import math
@@ -10,15 +10,15 @@ from benchmarks import peers
 from benchmarks.rows import Row
 from codegen.host.views import axis_order, dense_strides
 from codegen.tuner.arrays import relative_error
+from codegen.tuner.benchmark import Benchmark, Function, Tensors, Times
 from codegen.tuner.card import Card
-from codegen.tuner.contest import Contest, Function, Tensors, Times
 
 SLOW = 1e4  # microseconds; beside that, the host's share of a call is small
 REPEATED = 3e5  # a call that takes longer is timed once
 MOST_WIDE_ELEMENTS = 2**30  # in one tensor; more would fill the card in float64
 
 
-class RowContest(Contest):
+class RowBenchmark(Benchmark):
     def __init__(self, card: Card, row: Row, most_sets: int | None = None) -> None:
         super().__init__(card, row.job, most_sets)
         self._op = row.op

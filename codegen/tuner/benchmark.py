@@ -37,7 +37,7 @@ def tolerance_for(dtypes: Iterable[str]) -> float:
     return 1e-2 if any(dtype in SHORT_FLOATS for dtype in dtypes) else 1e-4
 
 
-class Contest:
+class Benchmark:
     """A benchmark on one workload. It holds the random inputs on which each function is checked and timed."""
 
     def __init__(self, card: Card, job: Job, most_sets: int | None = None) -> None:
@@ -110,12 +110,12 @@ def measure_limit(card: Card, targets: Sequence[str]) -> float:
     """Bytes per second of the best streaming kernel: one that this compiler makes, or PyTorch's `add`."""
     path = Path(__file__).with_name("stream.yaml")
     job = Job(path, Workload("limit", {"N": min(2**27, card.memory // 64)}))
-    contest = Contest(card, job)
+    benchmark = Benchmark(card, job)
     add: Function = torch.add
-    expected = contest.results(add)
+    expected = benchmark.results(add)
     ours = [codegen.load(path, target=target, emulate=card.number is None) for target in targets]
-    correct: list[Function] = [function for function in ours if contest.error(function, expected) == 0]
-    fastest = min(contest.time(function).forward for function in [*correct, add])
-    del contest, expected
+    correct: list[Function] = [function for function in ours if benchmark.error(function, expected) == 0]
+    fastest = min(benchmark.time(function).forward for function in [*correct, add])
+    del benchmark, expected
     card.release()
     return job.fewest_bytes("forward") / fastest * 1e6

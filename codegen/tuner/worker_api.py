@@ -1,4 +1,4 @@
-"""The requests to the worker processes. A `Lab` is pickled with each one, so a test can override any of them."""
+"""The requests to the worker processes. A `WorkerApi` is pickled with each one, so a test can override any of them."""
 
 import importlib
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +16,7 @@ from codegen.tuner.search import Trial
 
 
 @dataclass(frozen=True)
-class Lab:
+class WorkerApi:
     """The methods that use the card import PyTorch only when called, so that the other processes never load it."""
 
     open_card: Callable[[], Card] = gpu
@@ -38,7 +38,7 @@ class Lab:
 
     def limit(self, targets: Sequence[str]) -> float:
         """The card's memory bandwidth, in bytes per second."""
-        from codegen.tuner.contest import measure_limit
+        from codegen.tuner.benchmark import measure_limit
 
         return measure_limit(self.open_card(), targets)
 
