@@ -117,16 +117,6 @@ def gpu_number(device: Any) -> int | None:
     return int(device.index) if device.type == "cuda" else None
 
 
-def is_lazy(tensor: Any) -> bool:
-    """Whether a PyTorch tensor's values are not in its memory. Autograd makes such zeros and negations."""
-    return bool(tensor.is_neg() or tensor._is_zerotensor())
-
-
-def materialized(tensor: Any) -> Any:
-    """A copy of a lazy tensor that kernels can read. Any other tensor, and None, stays as it is."""
-    return tensor.clone() if tensor is not None and is_lazy(tensor) else tensor
-
-
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
     if dtype not in ("bfloat16", *FLOAT8S):
         return np.dtype(dtype)

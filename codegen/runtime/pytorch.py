@@ -16,6 +16,7 @@ from codegen.host.call import settle
 from codegen.host.declarations import torch_parts
 from codegen.host.params import FLOAT_OUTPUTS
 from codegen.host.torch_glue import (
+    LOW_ADDRESS,
     PLAIN_TYPES,
     Atomics,
     Autocast,
@@ -29,17 +30,18 @@ from codegen.host.torch_glue import (
     Tensors,
     TorchOp,
     by_name,
+    is_lazy,
+    materialized,
     mixed,
 )
 from codegen.host.views import View
 from codegen.ir.walk import allow_deep_recursion
 from codegen.runtime import transforms
-from codegen.runtime.arrays import TORCH, gpu_number, is_lazy, materialized, views_of
+from codegen.runtime.arrays import TORCH, gpu_number
 from codegen.runtime.derived import DerivedOps
 from codegen.runtime.planner import Planner
 
 _PLAIN_PARAMS = frozenset([bool, int, float, str, tuple, list, type(None)])
-_LOW_ADDRESS = 2**40  # a zero tensor's address is only its offset, so higher ones need no call to rule that out
 _is_compiling = torch.compiler.is_dynamo_compiling
 _dispatch_modes, _is_tracing = torch._C._len_torch_dispatch_stack, torch._C._is_tracing
 _any_autocast, _is_grad_enabled = torch._C._is_any_autocast_enabled, torch.is_grad_enabled
@@ -112,20 +114,15 @@ class _FastPath(TorchOp):
                     key.append(None)
                     continue
                 address = t.data_ptr()
-                if t.is_neg() or (address < _LOW_ADDRESS and t._is_zerotensor()):
-                    key = []  # never in the cache
-                    break
-                key.append((t.shape, t.stride(), t.dtype, t.device, address & 15))
+                lazy = is_lazy(t) if address < LOW_ADDRESS else t.is_neg()
+                key.append((t.shape, t.stride(), t.dtype, t.device, address & 15, lazy))
                 present.append(t)
         except RuntimeError:
             key = []  # `view_of` will say which tensor is at fault
         if not (prepared := self.prepared.get(call := tuple(key))):
-            named = by_name(names, tensors)
-            if any(map(is_lazy, named.values())):
-                if not stage.startswith("backward"):  # the user chooses the inputs, but autograd the gradients
-                    views_of(named)  # raises, and names the input
-                return self.run(stage, names, [*map(materialized, tensors)], params, wanted)
-            prepared = self.prepared.keep(call, self.prepare(stage, named, params, wanted))
+            if key and stage.startswith("backward") and any(map(is_lazy, tensors)):
+                return self.run(stage, names, materialized(tensors), params, wanted)
+            prepared = self.prepared.keep(call, self.prepare(stage, by_name(names, tensors), params, wanted))
         results, allocators, launch = prepared
         given = len(present)
         for allocate in allocators:

@@ -76,23 +76,6 @@ def test_a_remembered_backward_still_refuses_a_bad_call(tmp_path):
             op.backward(x, d_y=bad)
 
 
-LAZY_GRADIENTS = {
-    "zeros": lambda y: y.sgn().sum(),
-    "zeros at an offset": lambda y: torch.cat([torch.ones(2, 4), y]).sgn().sum(),
-    "negated": lambda y: (torch.complex(torch.ones(3, 4), y).conj() * 1j).real.sum(),
-}
-
-
-@pytest.mark.parametrize("create_graph", [False, True])
-@pytest.mark.parametrize("loss", LAZY_GRADIENTS.values(), ids=LAZY_GRADIENTS)
-def test_an_upstream_gradient_whose_values_are_not_in_its_memory(loss, create_graph):
-    op, x = codegen.load("rms_norm"), torch.tensor(X, requires_grad=True)
-    op(x).backward(torch.ones(3, 4))  # the same call with an ordinary gradient
-    (found,) = torch.autograd.grad(loss(op(x)), x, create_graph=create_graph)
-    (expected,) = torch.autograd.grad(loss(torch.nn.functional.rms_norm(x, (4,), eps=1e-6)), x)
-    torch.testing.assert_close(found, expected.clone())
-
-
 def test_a_zero_tensor_is_refused_as_an_argument():
     op, x = codegen.load("rms_norm"), torch.tensor(X, requires_grad=True)
     (zeros,) = torch.autograd.grad(x.sgn().sum(), x)

@@ -363,3 +363,28 @@ def test_a_gradient_that_repeats_another_is_that_tensor_if_it_lies_alike(load, r
         (d_skip,) = torch.autograd.grad(load("dropout_add")(x, skip, seed), skip, d_y)
         assert torch.equal(d_skip, d_y) and d_skip.stride() == skip.stride()
         assert (d_skip.data_ptr() == d_y.data_ptr()) == (skip is other)
+
+
+LAZY_GRADIENTS = {
+    "zeros": lambda y: y.sgn().sum(),
+    "zeros at an offset": lambda y: torch.cat([y.new_ones(2, 4), y]).sgn().sum(),
+    "negated": lambda y: (torch.complex(torch.ones_like(y), y).conj() * 1j).real.sum(),
+}
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize("loss", LAZY_GRADIENTS.values(), ids=LAZY_GRADIENTS)
+def test_an_upstream_gradient_whose_values_are_not_in_its_memory(load, randn, loss, create_graph):
+    op, x = load("rms_norm"), randn(3, 4).requires_grad_()
+    op(x).backward(torch.ones_like(x))  # the same call with an ordinary gradient
+    (found,) = torch.autograd.grad(loss(op(x)), x, create_graph=create_graph)
+    (expected,) = torch.autograd.grad(loss(torch.nn.functional.rms_norm(x, (4,), eps=1e-6)), x)
+    torch.testing.assert_close(found, expected.clone())
+
+
+def test_a_tensor_without_memory_is_refused(load, randn):
+    op, x = load("rms_norm"), randn(3, 4).requires_grad_()
+    (zeros,) = torch.autograd.grad(x.sgn().sum(), x)
+    op(torch.zeros_like(x))
+    with pytest.raises(ValueError, match="have no memory"):
+        op(zeros)
