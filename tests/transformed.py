@@ -8,6 +8,12 @@ from torch.func import grad, jvp, vmap
 from codegen.checker.inputs import draw_inputs
 
 
+def tensor_of(array):
+    """By its bits, since PyTorch does not take NumPy's float8."""
+    bits = np.array(array).view(f"u{array.itemsize}")
+    return torch.from_numpy(bits).view(getattr(torch, array.dtype.name))
+
+
 class Sample:
     """A call in float64, as a function from the inputs that have a gradient to the float outputs."""
 
@@ -19,7 +25,7 @@ class Sample:
 
     def drawn(self, seed):
         arrays = draw_inputs(self.call, seed, upstream={})
-        return {name: torch.from_numpy(np.array(each)).to(self.device) for name, each in arrays.items()}
+        return {name: tensor_of(each).to(self.device) for name, each in arrays.items()}
 
     def outputs(self, inputs):
         found = self.op(**inputs, **self.call.params)
@@ -41,6 +47,20 @@ def check_derivatives(sample):
     assert gradgradcheck(sample, sample.leaves, check_fwd_over_rev=True, **how)
     zeros = [torch.zeros_like(each, requires_grad=True) for each in sample(*sample.leaves)]
     assert gradgradcheck(sample, sample.leaves, zeros, check_fwd_over_rev=True, **how)
+
+
+def check_both_modes(sample):
+    """A tangent gives the slope that the gradient gives, of the loss and of its own gradient."""
+    torch.manual_seed(0)
+    moving, every = tuple(map(torch.randn_like, sample.leaves)), tuple(range(len(sample.leaves)))
+
+    def slope(*leaves):
+        return sum((a * b).sum() for a, b in zip(grad(sample.loss, every)(*leaves), moving, strict=True))
+
+    assert slope(*sample.leaves) != 0
+    torch.testing.assert_close(jvp(sample.loss, sample.leaves, moving)[1], slope(*sample.leaves))
+    curvature = sum((a * b).sum() for a, b in zip(grad(slope, every)(*sample.leaves), moving, strict=True))
+    torch.testing.assert_close(jvp(slope, sample.leaves, moving)[1], curvature)
 
 
 def check_tangents(sample):

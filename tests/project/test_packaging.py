@@ -50,7 +50,7 @@ import codegen, numpy
 from click.testing import CliRunner
 from codegen.cli import main
 from codegen.runtime.executors import driver, executor
-from codegen.tuner.stations import ray_stations
+from codegen.tuner.pools import ray_pools
 
 def error_of(attempt):
     try:
@@ -62,7 +62,7 @@ print(json.dumps({
     "triton": error_of(lambda: codegen.load("softmax", "triton", emulate=True)(numpy.ones(3))),
     "cuda-toolkit": error_of(lambda: executor("cuda", 0)),
     "cuda-bindings": error_of(driver.api),
-    "ray": error_of(ray_stations("local", None).__enter__),
+    "ray": error_of(ray_pools("local", None).__enter__),
     "wgpu": error_of(lambda: executor("wgsl", None)),
     "matplotlib": CliRunner().invoke(main, "bench softmax --plot chart.svg").output,
     "torch": CliRunner().invoke(main, "doctor").output,

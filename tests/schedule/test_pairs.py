@@ -13,7 +13,7 @@ from codegen.checker.cases import workload_case
 from codegen.host.workloads import bind_workload
 from codegen.runtime.passes import Pass, pass_of
 from codegen.schedule import chunks, cost
-from codegen.schedule.fusion import fuse
+from codegen.schedule.clustering import fuse
 
 FOLDER = ROOT / "tests/specs/attention"
 LENGTH = 2**14

@@ -16,7 +16,7 @@ from codegen.ir.nodes import Reduce
 from codegen.ir.spec import Workload
 from codegen.ir.walk import find
 from codegen.runtime.passes import Pass, pass_of
-from codegen.schedule.fusion import fuse
+from codegen.schedule.clustering import fuse
 
 PATHS = {path.stem: path for folder in ("recurrences", "order") for path in ROOT.glob(f"tests/specs/{folder}/*.yaml")}
 STAGES = ("training", "backward")
