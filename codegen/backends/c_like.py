@@ -1,6 +1,8 @@
 """What the printers of per-thread code share: the statements and operators that C and its relatives write alike."""
 
+import math
 from collections.abc import Sequence
+from typing import SupportsFloat
 
 from codegen.backends.spelling import ATOM, ExpressionPrinter, Form, call, indent, infix
 from codegen.ir.nodes import ONE, Apply
@@ -37,6 +39,13 @@ OPERATORS = {
 }
 
 
+def non_finite(value: SupportsFloat) -> str:
+    """NaN or an infinity, through the helpers that every such target has."""
+    if math.isnan(value):
+        return "not_a_number()"
+    return "-infinity()" if float(value) < 0 else "infinity()"
+
+
 class CLikePrinter(ExpressionPrinter):
     """A target adds its declarations, and the instructions that touch memory or other threads."""
 
@@ -44,7 +53,7 @@ class CLikePrinter(ExpressionPrinter):
     one_line = "{} {}"  # an `if` or a `for`, and its only statement
 
     def declaration(self, define: Define) -> str:
-        """With no semicolon."""
+        """A variable's type, name and initial value, with no semicolon."""
         raise NotImplementedError
 
     def form(self, node: Apply) -> Form:
@@ -65,15 +74,16 @@ class CLikePrinter(ExpressionPrinter):
             case Assign(target, value):
                 return [f"{self.text(target)} = {self.text(value)};"]
             case For():
-                return self.governed(self.loop_head(instruction), instruction.body)
+                return self._with_body(self.loop_head(instruction), instruction.body)
         assert isinstance(instruction, If), f"this target has no {type(instruction).__name__}"
         head = f"if ({self.text(instruction.condition)})"
         if not instruction.otherwise:
-            return self.governed(head, instruction.then)
+            return self._with_body(head, instruction.then)
         then, otherwise = (indent(self.block(arm), 2) for arm in (instruction.then, instruction.otherwise))
         return [f"{head} {{", *then, "} else {", *otherwise, "}"]
 
-    def governed(self, head: str, body: Sequence[Instruction]) -> list[str]:
+    def _with_body(self, head: str, body: Sequence[Instruction]) -> list[str]:
+        """An `if` or a `for`, on one line if its body is one short statement."""
         lines = self.block(body)
         if len(lines) == 1 and len(head) + len(lines[0]) < 110:
             return [self.one_line.format(head, lines[0])]

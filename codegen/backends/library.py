@@ -24,6 +24,7 @@ class Library:
         self.names = frozenset(name for names, _ in self._blocks for name in names)
 
     def needed_by(self, code: str) -> str:
+        """The definitions that the code uses, directly or through other definitions."""
         words, kept = self._words(code), []
         for names, block in reversed(self._blocks):
             if names & words:

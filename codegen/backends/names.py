@@ -8,14 +8,18 @@ from codegen.ir.walk import fresh
 
 class Namer:
     def __init__(self, reserved: Iterable[str], bad_start: str | None = None) -> None:
-        self.reserved, self.bad_start = frozenset(reserved), re.compile(rf"\d|{bad_start}" if bad_start else r"\d")
+        """`bad_start` is a pattern that no identifier may start with, besides a digit."""
+        self.reserved = frozenset(reserved)
+        self.bad_start = re.compile(rf"\d|{bad_start}" if bad_start else r"\d")
         self.taken = set(self.reserved)
 
     def name(self, wanted: str) -> str:
         """A new identifier each time, as close to `wanted` as can be. C keeps leading and doubled `_` for itself."""
         plain = re.sub(r"[\W_]+", "_", wanted, flags=re.ASCII).strip("_") or "value"
-        name = fresh(
-            f"{plain}_" if plain in self.reserved else f"n{plain}" if self.bad_start.match(plain) else plain, self.taken
-        )
+        if plain in self.reserved:
+            plain += "_"
+        elif self.bad_start.match(plain):
+            plain = f"n{plain}"
+        name = fresh(plain, self.taken)
         self.taken.add(name)
         return name

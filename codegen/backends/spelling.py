@@ -1,7 +1,7 @@
 """Printing expressions from a table of spellings."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from codegen.backends.names import Namer
@@ -22,6 +22,7 @@ class Form(NamedTuple):
 
 
 def infix(symbol: str, level: int, arguments: int | None = None) -> Form:
+    """A left-associative operator, unless `arguments` gives the level that both operands need."""
     levels = (level, level + 1) if arguments is None else (arguments, arguments)
     return Form(f"{{0}} {symbol} {{1}}", level, levels)
 
@@ -37,6 +38,7 @@ class ExpressionPrinter:
     def __init__(self, kernel: Kernel, reserved: frozenset[str], bad_start: str | None = None) -> None:
         self.kernel, self.namer = kernel, Namer(reserved, bad_start)
         self.names: dict[Var | str, str] = {}
+        # The arguments that pick an instance are named first, so that they keep their names in any clash.
         for parameter in sorted(kernel.parameters, key=lambda each: getattr(each, "variable", None) not in INSTANCE):
             if isinstance(parameter, Pointer):
                 self.names[parameter.name] = self.namer.name(f"{parameter.name}_ptr")
@@ -57,6 +59,7 @@ class ExpressionPrinter:
         return self.forms[node.function]
 
     def text(self, node: Expr, level: int = 0, parent: Form | None = None) -> str:
+        """In brackets if it binds less tightly than `level`. `parent` is the form that it is an argument of."""
         if isinstance(node, Var):
             return self.name(node)
         if isinstance(node, Const):
@@ -69,7 +72,7 @@ class ExpressionPrinter:
         return text if form.level >= level else f"({text})"
 
 
-def indent(lines: list[str], width: int) -> list[str]:
+def indent(lines: Iterable[str], width: int) -> list[str]:
     return [" " * width + line if line else line for line in lines]
 
 
@@ -84,6 +87,5 @@ def wrapped(opening: str, items: Sequence[str], closing: str, joint: str = ", ",
 def filled(pieces: Sequence[str], room: int) -> list[str]:
     """As many whole pieces to a line as there is room for."""
     whole = " ".join(piece.replace(" ", "\0") for piece in pieces)
-    return [
-        line.replace("\0", " ") for line in textwrap.wrap(whole, room, break_long_words=False, break_on_hyphens=False)
-    ]
+    lines = textwrap.wrap(whole, room, break_long_words=False, break_on_hyphens=False)
+    return [line.replace("\0", " ") for line in lines]

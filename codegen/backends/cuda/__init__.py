@@ -28,5 +28,6 @@ def print_kernel(kernel: Kernel) -> KernelSource:
 
 def with_helpers(kernels: str) -> str:
     code = "\n\n".join(part for part in (_HELPERS.needed_by(kernels), kernels) if part)
-    uses_halves = any(word in code for word in ("Half", "Float", "__half", "__nv_bfloat16"))
-    return "#include <cuda_bf16.h>\n#include <cuda_fp16.h>\n\n" * uses_halves + f"{code}\n"
+    if any(word in code for word in ("Half", "Float", "__half", "__nv_bfloat16")):
+        code = f"#include <cuda_bf16.h>\n#include <cuda_fp16.h>\n\n{code}"
+    return f"{code}\n"

@@ -1,9 +1,9 @@
-"""How CUDA writes a product whose tiles go through a channel. The other side of this is in boxes.cuh."""
+"""How CUDA writes a product in which some warps load tiles and hand them to the others. boxes.cuh has `Channel`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from codegen.backends.c_like import CLikePrinter
+from codegen.backends.cuda.spellings import boolean
 from codegen.backends.spelling import indent
 from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import Expr
@@ -13,18 +13,16 @@ from codegen.tiles.integers import is_wide
 from codegen.tiles.kernel import DESCRIPTOR_BYTES, SCRATCH, SCRATCH_BYTES, Describe, Fetch, Put, statements
 
 
-@dataclass
 class ChannelPrinter:
-    printer: CLikePrinter
-    element_type: Callable[[str | None], str]
-
-    def __post_init__(self) -> None:
-        self.kernel = kernel = self.printer.kernel
+    def __init__(self, printer: CLikePrinter, element_type: Callable[[str | None], str]) -> None:
+        self.printer, self.element_type = printer, element_type
+        self.kernel = kernel = printer.kernel
         self.described: dict[Expr, Describe] = {e.var: e for e in statements(kernel.body) if isinstance(e, Describe)}
         self.fetches = [each for each in statements(kernel.body) if isinstance(each, Fetch)]
         self.puts = [each for each in statements(kernel.body) if isinstance(each, Put)]
         assert kernel.matrices
-        self.result, self.inner = kernel.matrices.result, (kernel.matrices.left[1], kernel.matrices.right[0])
+        self.result = kernel.matrices.result
+        self.inner = kernel.matrices.left[1], kernel.matrices.right[0]  # the summed axis, as each factor has it
         self.m, self.n, self.k = (kernel.blocks[axis] for axis in (*self.result, self.inner[0]))
 
     @property
@@ -45,18 +43,21 @@ class ChannelPrinter:
             case Produce(left, right):
                 boxes = (f"{name(each.descriptor)}, {self._sides(each.corner.children, '0')}" for each in (left, right))
                 return [f"tiles.produce({', '.join(boxes)});"]
-            case Consume(sums) | Drain(sums):
-                return [f"tiles.{'consume' if isinstance(instruction, Consume) else 'drain'}({name(sums)});"]
+            case Consume(sums):
+                return [f"tiles.consume({name(sums)});"]
+            case Drain(sums):
+                return [f"tiles.drain({name(sums)});"]
             case Put(descriptor, corner, axes, value):
-                along_n, place = str(axes[-1] is self.result[1]).lower(), self._sides(corner.children, "0")
+                along_n, place = boolean(axes[-1] is self.result[1]), self._sides(corner.children, "0")
                 return [f"tiles.template put<{along_n}>({name(descriptor)}, {place}, {name(value)});"]
 
     def _channel(self) -> str:
         factors = [
-            f"Factor<{self._type(fetch.descriptor)}, {side}, {self.k}, {str(fetch.axes[-1] in self.inner).lower()}>"
+            f"Factor<{self._type(fetch.descriptor)}, {side}, {self.k}, {boolean(fetch.axes[-1] in self.inner)}>"
             for fetch, side in zip(self.fetches, (self.m, self.n), strict=True)
         ]
-        return f"Channel<{', '.join(factors)}, {self.kernel.stages}, {2 * self.m * self.n * bool(self.puts)}> tiles;"
+        result_bytes = 2 * self.m * self.n if self.puts else 0
+        return f"Channel<{', '.join(factors)}, {self.kernel.stages}, {result_bytes}> tiles;"
 
     def _type(self, descriptor: Expr) -> str:
         return self.element_type(self.described[descriptor].tensor.pointer.dtype)
@@ -74,6 +75,7 @@ class ChannelPrinter:
         return [f"{kind} {name}{{{', '.join(fields)}}};", f"tiles.describe({name}, {room}, {self.kernel.blocks[row]});"]
 
     def _sides(self, values: Sequence[Expr], unused: str) -> str:
+        """An initializer with an int for each axis, the innermost first, padded with `unused`."""
         texts = [
             f"int({self.printer.text(each)})" if is_wide(each) else self.printer.text(each) for each in values[::-1]
         ]

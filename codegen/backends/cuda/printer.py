@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from codegen.backends.c_like import PRODUCT, SUM, CLikePrinter
+from codegen.backends.c_like import PRODUCT, SUM, CLikePrinter, non_finite
 from codegen.backends.cuda.channels import ChannelPrinter
-from codegen.backends.cuda.spellings import C_TYPES, COMBINERS, EAGER_FORMS, FORMS, INTEGER_FORMS, MATH
+from codegen.backends.cuda.spellings import C_TYPES, COMBINERS, EAGER_FORMS, FORMS, INTEGER_FORMS, MATH, boolean
 from codegen.backends.source import KernelSource
 from codegen.backends.spelling import WIDTH, Form, call, filled, indent
 from codegen.ir.dtypes import HALVES, ITEM_SIZES
@@ -52,12 +52,12 @@ from codegen.tiles.kernel import (
 _TEMPLATE_ARGUMENTS = {FLOAT: "Float", VECTOR: "VECTOR", INDEX: "Index", REAL: "real"}
 
 
-def _is_worth_a_branch(operand: Expr) -> bool:
-    """To the compiler, which would then skip it for some threads of a warp: that saves nothing, and costs much."""
+def _draws_a_branch(operand: Expr) -> bool:
+    """Whether the compiler would branch around this operand of `?:`, `&&` or `||`. The warp would then diverge."""
     if not isinstance(operand, Apply) or operand.function == "element":
         return False
     is_cheap = operand.args[-1].type != Type.FLOAT or operand.function in ("add", "sub", "mul", "neg", "select")
-    return not is_cheap or any(map(_is_worth_a_branch, operand.args))
+    return not is_cheap or any(map(_draws_a_branch, operand.args))
 
 
 class CudaPrinter(CLikePrinter):
@@ -76,44 +76,55 @@ class CudaPrinter(CLikePrinter):
         kernel, code = self.kernel, self.code
         passed = [each for each in kernel.parameters if isinstance(each, Pointer) or not each.constant]
         parameters = [self._parameter(each) for each in passed]
-        for each in passed if kernel.real is None else ():
-            if isinstance(each, Scalar) and each.variable.type == Type.FLOAT:
-                self.names[each.variable] = f"real({self.name(each.variable)})"
+        if kernel.real is None:  # floats arrive as doubles, whatever the type of the arithmetic
+            for each in passed:
+                if isinstance(each, Scalar) and each.variable.type == Type.FLOAT:
+                    self.names[each.variable] = f"real({self.name(each.variable)})"
         body = self.block(code.body)
-        for write in (each for each in statements(kernel.body) if isinstance(each, Write) and each.tallied):
-            body[:0] = [] if (tally := self._tally(write)) in body else [tally]
-        if code.shared_bytes:
-            body.insert(0, f"unsigned char* const shared = shared_memory<{self._shared_bytes()}>();")
-        for var, builtin in ((code.thread, "threadIdx.x"), (kernel.program, "blockIdx.x")):
-            body[:0] = [f"const {self._type(var)} {self.name(var)} = {builtin};"] if var in self.names else []
-        template = (
-            "typename Float, int VECTOR, typename Index, typename real"
-            if kernel.is_late
-            else self.half and "typename Half"
-        )
         # To fit one more program, the compiler would spill a product's sums, or compute a series again.
         has_series = any(isinstance(each, Series) for each in statements(kernel.body))
         bounds = f"{code.threads}, 1" if kernel.factors or has_series else code.threads
         lines = [
             *(f"// {line}" for line in kernel.comment),
-            *([f"template <{template}>"] if template else []),
+            *self._template(),
             f"__global__ void __launch_bounds__({bounds}) {kernel.name}(",
             *indent(filled([*(f"{each}," for each in parameters[:-1]), f"{parameters[-1]}) {{"], WIDTH - 4), 4),
-            *indent(body, 2),
+            *indent([*self._prologue(), *body], 2),
             "}",
         ]
         given = needed if (needed := self._shared_bytes()) > STATIC_SHARED_BYTES else 0
         return KernelSource(kernel, kernel.name, "\n".join(lines), code.threads, template=self.half, given_bytes=given)
 
+    def _template(self) -> list[str]:
+        if self.kernel.is_late:
+            return ["template <typename Float, int VECTOR, typename Index, typename real>"]
+        return ["template <typename Half>"] if self.half else []
+
+    def _prologue(self) -> list[str]:
+        """Declares what the body uses. That has to be printed first, since only then are its variables named."""
+        lines = [
+            f"const {self._type(var)} {self.name(var)} = {builtin};"
+            for var, builtin in ((self.kernel.program, "blockIdx.x"), (self.code.thread, "threadIdx.x"))
+            if var in self.names
+        ]
+        if self.code.shared_bytes:
+            lines.append(f"unsigned char* const shared = shared_memory<{self._shared_bytes()}>();")
+        tallied = [each for each in statements(self.kernel.body) if isinstance(each, Write) and each.tallied]
+        return [*lines, *reversed(dict.fromkeys(map(self._tally, tallied)))]
+
     def _tally(self, write: Write) -> str:
-        """No program adds 2 ** 31 times, and only 32-bit atomics are quick in shared memory."""
+        """Declares the bins in shared memory. Counts take an int: no program overflows it, and its atomics are fast."""
         pointer = write.access.pointer
         kind = self._element_type(pointer.dtype)
         own = "int" if pointer.type == Type.INT and interval(write.value).within(-1, 1) else kind
         return f"Tally<{own}, {kind}> tally({self.names[pointer.name]});"
 
     def _shared_bytes(self) -> int:
-        """Of factors. Rings leave room for what else the kernel has without asking, or they ask."""
+        """The shared memory for the factors of products.
+
+        Large rings would leave too little static memory for the rest of the kernel. They ask for more than its limit,
+        and so get dynamic memory.
+        """
         kernel, rings = self.kernel, self.code.shared_bytes
         if self.channel:
             return self.channel.shared_bytes
@@ -129,19 +140,14 @@ class CudaPrinter(CLikePrinter):
             return str(node.value).lower() + "LL" * (abs(node.value) >= 2**31)
         with np.errstate(over="ignore"):
             value = np.float32(node.value) if self.real == "float" else node.value
-        text = (
-            str(value)
-            if math.isfinite(value)
-            else "not_a_number()"
-            if math.isnan(value)
-            else "-" * int(value < 0) + "infinity()"
-        )
+        if not math.isfinite(value):
+            return non_finite(value) if self.real == "float" else f"{self.real}({non_finite(value)})"
         if self.real == "float":
-            return text + "f" * math.isfinite(value)
-        return text if self.real == "double" and math.isfinite(value) else f"{self.real}({text})"
+            return f"{value!s}f"
+        return str(value) if self.real == "double" else f"{self.real}({value})"
 
     def form(self, node: Apply) -> Form:
-        if node.function in EAGER_FORMS and any(map(_is_worth_a_branch, node.args[1:])):
+        if node.function in EAGER_FORMS and any(map(_draws_a_branch, node.args[1:])):
             return EAGER_FORMS[node.function]
         if node.args[-1].type != Type.FLOAT and node.function in INTEGER_FORMS:
             return INTEGER_FORMS[node.function]
@@ -169,10 +175,12 @@ class CudaPrinter(CLikePrinter):
         return {Type.FLOAT: self.real, Type.BOOL: "bool"}.get(var.type, "long long" if var.wide else whole)
 
     def declaration(self, define: Define) -> str:
-        start = "" if define.value is None else " = {}" if define.shape else f" = {self.text(define.value)}"
+        kind, start = self._type(define.var), ""
+        if define.value is not None:
+            start = " = {}" if define.shape else f" = {self.text(define.value)}"
+            if args_of(define.value, "divisor"):
+                kind = f"Divisor<{kind}>"
         shape = "".join(f"[{size}]" for size in define.shape)
-        kind = self._type(define.var)
-        kind = f"Divisor<{kind}>" if define.value is not None and args_of(define.value, "divisor") else kind
         return f"{'const ' * define.constant}{kind} {self.name(define.var)}{shape}{start}"
 
     def instruction(self, instruction: Instruction) -> list[str]:
@@ -188,11 +196,7 @@ class CudaPrinter(CLikePrinter):
             case Barrier():
                 return ["__syncthreads();"]
             case Move(kind="copy"):
-                place = self.text(instruction.register)
-                return [
-                    f"copy_{'async' if instruction.pointer.dtype and not self.kernel.is_late else 'factor'}"
-                    f"<{self.text(instruction.width)}>({place}, {self._masked_address(instruction)});"
-                ]
+                return [self._copy(instruction)]
             case Move():
                 return [self._load(instruction) if instruction.kind == "load" else self._store(instruction)]
             case Exchange(target, function, value, bits) if is_late(bits):
@@ -217,9 +221,9 @@ class CudaPrinter(CLikePrinter):
             case Commit(rings):
                 return f"commit_copies({', '.join(map(self.name, rings))});"
             case Await(groups, after_stores):
-                return f"await_copies<{groups}, {str(after_stores).lower()}>();"
+                return f"await_copies<{groups}, {boolean(after_stores)}>();"
             case Multiply(sums, left, right, along_k, is_fresh):
-                flags = ", ".join(str(each).lower() for each in (not is_fresh, *along_k))
+                flags = ", ".join(map(boolean, (not is_fresh, *along_k)))
                 return f"multiply<{warps}, {flags}>({', '.join(map(self.name, (sums, left, right)))});"
         assert isinstance(instruction, Settle)
         return f"settle<{warps}>({', '.join(map(self.name, instruction.sums))});"
@@ -229,11 +233,11 @@ class CudaPrinter(CLikePrinter):
         kernel, matrices, loop = self.kernel, self.kernel.matrices, pipelined.loop
         assert matrices and kernel.factors
         (m, n), k = (kernel.blocks[axis] for axis in matrices.result), kernel.blocks[matrices.left[1]]
-        along_k = [str(axis in matrices.unit_axes).lower() for axis in (matrices.left[1], matrices.right[0])]
+        along_k = [boolean(axis in matrices.unit_axes) for axis in (matrices.left[1], matrices.right[0])]
         kind = "Operand<Float>" if kernel.factors.dtype is None else self._element_type(kernel.factors.dtype)
         stages = f"{kernel.stages * 4} / sizeof({kind})" if kernel.is_late else kernel.stages
         warps = warp_grid(m, n, kernel.warps, kernel.factors.dtype)
-        shape = ", ".join(map(str, [kind, m, n, k, *along_k, *warps, stages, str(pipelined.has_stores).lower()]))
+        shape = ", ".join(map(str, [kind, m, n, k, *along_k, *warps, stages, boolean(pipelined.has_stores)]))
         name, step, sums = self.name(loop.var), self.text(loop.step), self.name(pipelined.sums)
         end = f"{self.text(loop.stop, SUM)} + {self.text(loop.step, PRODUCT)} * tiles.ahead"
         turn = [
@@ -251,11 +255,18 @@ class CudaPrinter(CLikePrinter):
     def _masked_address(self, move: Move) -> str:
         return self._address(move) + ("" if move.mask is TRUE else f", {self.text(move.mask)}")
 
+    def _copy(self, move: Move) -> str:
+        """From global to shared memory."""
+        function = "copy_async" if move.pointer.dtype and not self.kernel.is_late else "copy_factor"
+        place = self.text(move.register)
+        return f"{function}<{self.text(move.width)}>({place}, {self._masked_address(move)});"
+
     def _load(self, move: Move) -> str:
         pointer, register = move.pointer, self.text(move.register)
-        as_words = pointer.dtype in HALVES and self.real == "float" and not self.kernel.is_late
-        if pointer.dtype:
-            function = "load_halves" if as_words else "load"
+        if pointer.dtype in HALVES and self.real == "float" and not self.kernel.is_late:
+            function = "load_halves"
+        elif pointer.dtype:
+            function = "load"
         else:
             function = "load_data" if pointer.type == Type.FLOAT else "load_integers"
         return f"{function}<{self.text(move.width)}>(&{register}, {self._masked_address(move)});"

@@ -22,15 +22,19 @@ C_TYPES = {
     "index": "Index",
 }
 
-# From the C library, by arity. In float32 they take the suffix f.
 _UNARY = "sqrt rsqrt exp exp2 expm1 log log2 log10 log1p floor ceil"
 _UNARY += " sinh cosh tanh erf erfc erfinv sin cos tan asin acos atan"
-MATH = {**{name: (name, 1) for name in _UNARY.split()}, "abs": ("fabs", 1), "round": ("rint", 1)}
-MATH |= {
+
+# Each function's name in the C library, and its arity. In float32 the name takes the suffix f.
+MATH = {
+    **{name: (name, 1) for name in _UNARY.split()},
+    "abs": ("fabs", 1),
+    "round": ("rint", 1),
     "atan2": ("atan2", 2),
     "pow": ("pow", 2),
+    "maybe_rough_exp2": ("exp2", 1),
+    "maybe_rough_tanh": ("tanh", 1),
 }
-MATH |= {f"maybe_rough_{name}": (name, 1) for name in ("exp2", "tanh")}
 
 FORMS = {
     **OPERATORS,
@@ -47,10 +51,8 @@ FORMS = {
     "small_int": call("to_small_integer"),
     "min": call("minimum", 2),
     "max": call("maximum", 2),
-    **{name: call(name) for name in ("rough_exp", "rough_exp2", "rough_tanh")},
-    "rough_erfc": call("rough_erfc"),
-    "log1p_unit": call("log1p_unit"),
-    "rough_log1p_unit": call("rough_log1p_unit"),
+    **{name: call(name) for name in ("rough_exp", "rough_exp2", "rough_tanh", "rough_erfc")},
+    **{name: call(name) for name in ("log1p_unit", "rough_log1p_unit")},
     **{name: call(f"rounded_to<{C_TYPES[dtype]}>") for name, dtype in ROUNDINGS.items()},
     "random": Form("{real}(random_unit({0}, {1}, {2}))"),
     "reseed": call("reseed", 3),
@@ -102,3 +104,7 @@ KEYWORDS = """
     OVERFLOW UNDERFLOW BIG_ENDIAN LITTLE_ENDIAN BYTE_ORDER CHAR_BIT INT_MAX INT_MIN RAND_MAX M_E M_PI M_LN2 NZERO
     MAXFLOAT
 """.split()  # noqa: SIM905
+
+
+def boolean(value: bool) -> str:
+    return "true" if value else "false"

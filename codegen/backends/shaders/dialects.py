@@ -17,7 +17,7 @@ class Dialect:
     types: Mapping[str, str]  # by dtype
     forms: Mapping[str, Form]  # besides those of `spellings.py`
     keywords: frozenset[str]
-    families: str | None  # a pattern for the names that are taken by the dozen
+    reserved_start: str | None  # a pattern for the start of further reserved names, such as `gl_` and `vec4`
     # Templates for `str.format`.
     constant: str
     variable: str
@@ -55,7 +55,7 @@ WGSL = Dialect(
         "round": call("round"),
     },
     keywords=_keywords("wgsl"),
-    families=None,
+    reserved_start=None,
     constant="let {name}: {type}",
     variable="var {name}: {type}",
     array="var {name}: array<{type}, {size}>",
@@ -89,7 +89,7 @@ GLSL = Dialect(
         "remainder": call("remainder_of", 2),
     },
     keywords=_keywords("glsl"),
-    families=r"(?i:gl)(_|$)|([bdhiuf]\d*)?(vec|mat)\d|[iu]?(sampler|texture|image|subpass)(\d|[A-Z])",
+    reserved_start=r"(?i:gl)(_|$)|([bdhiuf]\d*)?(vec|mat)\d|[iu]?(sampler|texture|image|subpass)(\d|[A-Z])",
     constant="const {type} {name}",
     variable="{type} {name}",
     array="{type} {name}[{size}]",

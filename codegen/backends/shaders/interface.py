@@ -40,7 +40,7 @@ def stored_as(dtype: str | None) -> str:
 
 
 def offset_of(tensor: str) -> Symbol:
-    """Of the tensor's first element in its buffer, in elements."""
+    """The symbol for where the tensor starts in its buffer, in elements."""
     return Symbol(f"{tensor}.offset", least=0)
 
 

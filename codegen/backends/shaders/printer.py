@@ -1,11 +1,11 @@
 """Per-thread code as a compute shader."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from codegen.backends.c_like import CLikePrinter
+from codegen.backends.c_like import CLikePrinter, non_finite
 from codegen.backends.shaders.dialects import Dialect
 from codegen.backends.shaders.helpers import HELPERS, across_threads, atomic_add
 from codegen.backends.shaders.interface import PROGRAMS, ShaderSource, Uniform, bindings_of, offset_of, stored_as
@@ -36,8 +36,9 @@ class ShaderPrinter(CLikePrinter):
     one_line = "{} {{ {} }}"
 
     def __init__(self, kernel: Kernel, dialect: Dialect) -> None:
-        super().__init__(kernel, dialect.keywords.union(HELPERS.names, _OWN_NAMES), dialect.families)
+        super().__init__(kernel, dialect.keywords.union(HELPERS.names, _OWN_NAMES), dialect.reserved_start)
         self.dialect, self.real = dialect, dialect.types["float32"]
+        self.code = to_threads(kernel)
         self.forms = {**FORMS, **dialect.forms, "int": FORMS["int"]}
         self.integer_forms = {**INTEGER_FORMS, "int": dialect.forms["int"]}
         moves = [each for each in statements(kernel.body) if isinstance(each, Read | Write)]
@@ -56,18 +57,15 @@ class ShaderPrinter(CLikePrinter):
                 self.adders[buffer] = self.namer.name(f"add_to_{first}")
 
     def source(self) -> ShaderSource:
-        kernel, dialect, self.code = self.kernel, self.dialect, to_threads(self.kernel)
+        kernel, dialect = self.kernel, self.dialect
         arguments = {each.variable: each.value for each in self.scalars}
         arguments |= {place.offset: offset_of(name) for name, place in self.places.items()}
         uniforms = [Uniform(self.name(var), stored_as(_dtype(var)), value) for var, value in arguments.items()]
         uniforms.sort(key=lambda each: -ITEM_SIZES[each.dtype])
         uniforms += [Uniform("programs", "int32", PROGRAMS), Uniform("zero", "int32", ZERO)]
         body = self.block(unrolled(Words(self.places).block(self.code.body)))
-        start = [self._named(kernel.program, dialect.program)]
-        start += [f"if ({self.name(kernel.program)} >= args.programs) {{ return; }}"]
-        start += [self._named(self.code.thread, dialect.thread)] if self.code.thread in self.names else []
-        start += [self._named(var, f"args.{self.name(var)}" + " != 0" * (var.type == Type.BOOL)) for var in arguments]
-        main = "\n".join([dialect.main.format(threads=self.code.threads), *indent([*start, *body], 2), "}"])
+        body = [*self._prologue(arguments), *body]
+        main = "\n".join([dialect.main.format(threads=self.code.threads), *indent(body, 2), "}"])
         members = "\n".join(dialect.member.format(name=each.name, type=dialect.types[each.dtype]) for each in uniforms)
         parts = [
             dialect.version,
@@ -79,7 +77,17 @@ class ShaderPrinter(CLikePrinter):
         text = "\n\n".join(filter(None, parts)) + "\n"
         return ShaderSource(kernel, kernel.name, text, self.code.threads, bindings=self.bindings, uniforms=(*uniforms,))
 
-    def _named(self, var: Var, text: str) -> str:
+    def _prologue(self, arguments: Iterable[Var]) -> Iterator[str]:
+        """Ends a spare workgroup, and gives each uniform a local name."""
+        yield self._constant(self.kernel.program, self.dialect.program)
+        yield f"if ({self.name(self.kernel.program)} >= args.programs) {{ return; }}"
+        if self.code.thread in self.names:
+            yield self._constant(self.code.thread, self.dialect.thread)
+        for var in arguments:
+            uniform = f"args.{self.name(var)}"
+            yield self._constant(var, f"{uniform} != 0" if var.type == Type.BOOL else uniform)
+
+    def _constant(self, var: Var, text: str) -> str:
         return f"{self.declaration(Define(var))} = {text};"
 
     def _storage(self) -> Iterator[str]:
@@ -100,7 +108,7 @@ class ShaderPrinter(CLikePrinter):
         if math.isfinite(value):
             # The largest float's usual digits lie above it, and browsers refuse those.
             return f"{value!s}f".replace("3.4028235e+38", "3.4028234e+38")
-        return "not_a_number()" if math.isnan(value) else "-" * int(value < 0) + "infinity()"
+        return non_finite(value)
 
     def form(self, node: Apply) -> Form:
         if node.args[-1].type != Type.FLOAT and node.function in self.integer_forms:

@@ -13,29 +13,35 @@ from codegen.threads.code import Assign, Define, Exchange, For, If, Instruction
 
 _FOLDS = {name: getattr(operator, name) for name in ("add", "sub", "mul", "lt", "le", "gt", "ge", "eq", "ne")}
 _DIVISIONS = {"quotient": operator.floordiv, "remainder": operator.mod}
+_DECISIVE = {"and": FALSE, "or": TRUE}
+_NEUTRAL = {"and": TRUE, "or": FALSE, "add": ZERO}
 
 
 def _folded(node: Expr) -> Expr:
-    if not isinstance(node, Apply):
+    """Constant folding of one node, whose arguments are folded already."""
+    if not isinstance(node, Apply) or len(node.args) != 2:
         return node
-    if node.function in ("and", "or"):
-        (left, right), (neutral, decisive) = node.args, (TRUE, FALSE) if node.function == "and" else (FALSE, TRUE)
-        return decisive if decisive in node.args else right if left is neutral else left if right is neutral else node
-    if node.function == "add" and ZERO in node.args:
-        return node.args[node.args[0] is ZERO]
-    numbers = [arg.value for arg in node.args if isinstance(arg, Const) and arg.type == Type.INT]
-    if len(numbers) == len(node.args) == 2:
-        fold = _FOLDS.get(node.function) or (numbers[0] >= 0 < numbers[1] and _DIVISIONS.get(node.function))
-        if fold and abs(value := fold(*numbers)) < 2**31:
+    function, (left, right) = node.function, node.args
+    if function in _DECISIVE and _DECISIVE[function] in node.args:
+        return _DECISIVE[function]
+    if function in _NEUTRAL and _NEUTRAL[function] in node.args:
+        return right if left is _NEUTRAL[function] else left
+    if isinstance(left, Const) and isinstance(right, Const) and left.type == right.type == Type.INT:
+        fold = _FOLDS.get(function)
+        if left.value >= 0 and right.value > 0:  # where Python's division agrees with C's
+            fold = _DIVISIONS.get(function, fold)
+        if fold and abs(value := fold(left.value, right.value)) < 2**31:
             return Const(value)
     return node
 
 
 def unrolled(body: Sequence[Instruction], slots: Mapping[Expr, Expr] | None = None) -> tuple[Instruction, ...]:
+    """`slots` holds the value of each counter of the unrolled loops around the body."""
     return tuple(each for instruction in body for each in _written_out(instruction, slots or {}))
 
 
 def _scoped(body: tuple[Instruction, ...]) -> tuple[Instruction, ...]:
+    """In a block of its own if it declares a variable, which another copy would declare again."""
     return (If(TRUE, body),) if any(isinstance(each, Define) for each in body) else body
 
 

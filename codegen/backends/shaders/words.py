@@ -30,7 +30,7 @@ class Place(NamedTuple):
 
 @per_node
 def is_pair(node: Expr) -> bool:
-    """By C's rule, which the tiles count on: an operation is as wide as its widest argument."""
+    """Whether it is a 64-bit integer. As in C, an operation is as wide as its widest argument."""
     if node.type != Type.INT:
         return False
     if isinstance(node, Var):
@@ -49,12 +49,12 @@ def _low_word(number: int) -> Const:
 
 
 def _next_to(register: Expr, distance: int) -> Expr:
+    """The register that far along in the same array."""
     if not distance:
         return register
     *outer, last = register.children
-    return register.with_children(
-        [*outer, Const(last.value + distance) if isinstance(last, Const) else last + distance]
-    )
+    moved = Const(last.value + distance) if isinstance(last, Const) else last + distance
+    return register.with_children([*outer, moved])
 
 
 def _load(register: Expr, buffer: Var, at: Expr, mask: Expr, kind: Type) -> list[Assign]:
@@ -79,9 +79,11 @@ class Words:
             case Define(var, (), value):
                 return [replace(instruction, value=None if value is None else self._value(value, var.wide))]
             case Define(var, shape, value):
-                self.shapes[var], size, slot = shape, math.prod(shape), Var("slot.", Type.INT, Interval(0, 0))
+                self.shapes[var] = shape
+                size = math.prod(shape)
                 if value is None:
                     return [Define(var, (size,), constant=False)]
+                slot = Var("slot.", Type.INT, Interval(0, 0))
                 fill = Assign(element(var, [slot]), self._value(value, var.wide))
                 return [Define(var, (size,), constant=False), For(slot, ZERO, Const(size), ONE, (fill,), 0)]
             case Assign(target, value):
@@ -129,7 +131,7 @@ class Words:
         return spelled if is_pair(node) == wide else Apply("widen" if wide else "narrow", (spelled,), Type.INT)
 
     def _spelled(self, node: Expr) -> Expr:
-        """At its own width."""
+        """The node at its own width, with flat subscripts and with `wide_` functions where it computes on pairs."""
         if not isinstance(node, Apply):
             return node
         if node.function == "element":

@@ -22,5 +22,6 @@ def print_kernel(kernel: Kernel) -> KernelSource:
 def with_helpers(kernels: str) -> str:
     code = "\n\n\n".join(part for part in (_HELPERS.needed_by(kernels), kernels) if part)
     imports = ["import triton", "import triton.language as tl"]
-    imports += ["from triton.language.extra import libdevice"] * ("libdevice." in code)
+    if "libdevice." in code:
+        imports.append("from triton.language.extra import libdevice")
     return "\n".join(imports) + f"\n\n\n{code}\n"

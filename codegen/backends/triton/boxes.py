@@ -11,7 +11,7 @@ _FLOAT8S = dict(zip(FLOAT8S, ("tl.float8e4nv", "tl.float8e5"), strict=True))
 
 
 def described(pointer: str, dtype: str | None, terms: Sequence[tuple[Expr, Expr]], blocks: Expr, text: Text) -> str:
-    """Kernels take a float8 as its byte, but a card that has descriptors has that type."""
+    """The call that makes a descriptor. A float8 pointer arrives as bytes, and gets its own type back here."""
     base = f"{pointer}.to(tl.pointer_type({_FLOAT8S[dtype]}))" if dtype in _FLOAT8S else pointer
     sizes, strides = (listed(part, text) for part in zip(*terms, strict=True))
     return f"tl.make_tensor_descriptor({base}, {sizes}, {strides}, {listed(blocks.children, text)})"
@@ -22,12 +22,17 @@ def listed(values: Sequence[Expr], text: Text) -> str:
 
 
 def as_tile(box: str, axes: Sequence[Index], frame: Sequence[Index], block: Callable[[Index], str]) -> str:
-    """A box has the tensor's axes, and a tile the two of the frame."""
+    """Turns a box, which has all of the tensor's `axes`, into a tile with the two axes of `frame`."""
     own = [index for index in axes if index in frame]
-    box += f".reshape({', '.join(map(block, own))})" * (len(axes) > 2)
-    return box + ".T" * (own != [*frame])
+    if len(axes) > 2:
+        box += f".reshape({', '.join(map(block, own))})"
+    return box if own == [*frame] else f"{box}.T"
 
 
 def as_box(tile: str, axes: Sequence[Index], frame: Sequence[Index], block: Callable[[Index], str]) -> str:
-    tile += ".T" * ([index for index in axes if index in frame] != [*frame])
-    return tile + f".reshape({', '.join(block(index) if index in frame else '1' for index in axes)})" * (len(axes) > 2)
+    """The inverse of `as_tile`."""
+    if [index for index in axes if index in frame] != [*frame]:
+        tile += ".T"
+    if len(axes) > 2:
+        tile += f".reshape({', '.join(block(index) if index in frame else '1' for index in axes)})"
+    return tile

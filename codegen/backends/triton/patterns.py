@@ -31,17 +31,21 @@ def serve_without_a_type(kernel: Kernel) -> set[Var]:
             plain.update(stride for subscript, stride in statement.access.terms if subscript.free)
             parts.append(statement.access.mask & TRUE)
         for node in (node for part in parts for node in _mentioned(part)):
-            plain.update(node.args if node.function == "and" else node.args[:1] if node.function == "select" else ())
+            if node.function == "and":
+                plain.update(node.args)
+            elif node.function == "select":
+                plain[node.args[0]] += 1
     uses = Counter(var for statement in statements(kernel.body) for var in variables_read(statement))
     return {var for var, count in uses.items() if plain[var] == count}
 
 
 def _mentioned(expr: Expr) -> list[Apply]:
+    """Every `Apply` in it, once for each mention."""
     return [expr, *(node for arg in expr.args for node in _mentioned(arg))] if isinstance(expr, Apply) else []
 
 
 def tests_of(factor: Expr, kernel: Kernel) -> Iterator[Read | Collapse]:
-    """What it selects by: whole tiles of bools or integers that were read from memory, and results of reductions."""
+    """The reductions and the reads of whole tiles, of bools or integers, that feed the conditions in a factor."""
     used, tested = set[Var](), set[Var]()
 
     def follow(value: Expr, is_tested: bool) -> None:
@@ -54,4 +58,6 @@ def tests_of(factor: Expr, kernel: Kernel) -> Iterator[Read | Collapse]:
         if isinstance(each, Let) and each.var in used:
             follow(each.value, each.var in tested)
         elif isinstance(each, Read | Collapse) and each.var in tested and each.var.type != Type.FLOAT:
-            yield from [each] if isinstance(each, Collapse) or each.var.axes >= factor.free else []
+            is_whole_tile = each.var.axes >= factor.free
+            if isinstance(each, Collapse) or is_whole_tile:
+                yield each

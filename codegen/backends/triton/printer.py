@@ -4,6 +4,7 @@ import copy
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from codegen.backends.source import KernelSource
 from codegen.backends.spelling import ATOM, WIDTH, indent, wrapped
@@ -12,7 +13,7 @@ from codegen.backends.triton.patterns import serve_without_a_type, sums_at_once,
 from codegen.backends.triton.values import ValuePrinter
 from codegen.ir import facts
 from codegen.ir.dtypes import FLOAT8S, HALVES
-from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Symbol, Type, args_of, lift, select
+from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Symbol, Type, args_of, lift, select
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.late import is_one, times
 from codegen.schedule.placement import WARP
@@ -43,6 +44,7 @@ from codegen.tiles.kernel import (
     Sort,
     Statement,
     Update,
+    Var,
     Write,
     float_params,
     statements,
@@ -53,8 +55,11 @@ _COMBINERS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum
 
 
 def _masked_product(value: Expr) -> tuple[Expr, Expr] | None:
-    test, term, other = args_of(value, "select") or (value, value, value)
-    return (test, term) if other is Const(0.0) and args_of(term, "mul") else None
+    """The test and the product, if the value is `a * b if test else 0.0`."""
+    match args_of(value, "select"):
+        case (test, term, other) if other is Const(0.0) and args_of(term, "mul"):
+            return test, term
+    return None
 
 
 class TritonPrinter(ValuePrinter):
@@ -77,83 +82,90 @@ class TritonPrinter(ValuePrinter):
         return self.name(parameter.variable) + (": tl.constexpr" if parameter.constant else annotation)
 
     def _prologue(self) -> Iterator[str]:
+        """Prepares the scalar arguments, and names the program's number."""
+        kernel, scalars = self.kernel, self._scalars()
+        yield from self._casts(scalars, "index", self.index)
+        yield from self._casts([each for each in scalars if each.constant], "int64", "tl.int64")
+        yield from self._casts([each for each in scalars if each.constant], "bool", "tl.int1")
+        yield from self._from_the_device(scalars)
+        yield from self._casts(scalars, "float64", self.real)
+        for step in sorted({each.variable.step for each in scalars if not each.constant} - {0, 1}):
+            whole = [each for each in scalars if each.variable.step == step and not each.constant]
+            length = self.name(VECTOR) if kernel.is_late else step
+            first, *rest = self._reassigned(whole, f"{{}} // {length} * {length}")
+            yield from [f"{first}  # the same, now known to allow vectors", *rest]
+        if any(kernel.program in variables_read(each) for each in statements(kernel.body)):
+            yield f"{self.name(kernel.program)} = tl.program_id(0)" + f".to({self.index})" * kernel.is_late
+
+    def _scalars(self) -> list[Scalar]:
+        """The scalar arguments, but for those that have to stay Python values: types, blocks and numbers of turns."""
         kernel = self.kernel
         lets = [each.value for each in statements(kernel.body) if isinstance(each, Let)]
         turns = [args[1] for value in lets if (args := args_of(value, "repeated"))]
         turns += [each.stop for each in statements(kernel.body) if isinstance(each, Loop) and each.written_out]
         shapes = {*INSTANCE, *kernel.blocks.values(), *turns, kernel.stages}
-        scalars = [each for each in kernel.parameters if isinstance(each, Scalar) and each.variable not in shapes]
-        typeless = serve_without_a_type(kernel) if kernel.is_late else set()
+        return [each for each in kernel.parameters if isinstance(each, Scalar) and each.variable not in shapes]
+
+    @cached_property
+    def _typeless(self) -> set[Var]:
+        """The arguments of a late kernel that need no cast."""
+        scalars = self._scalars()
         flags: set[Expr] = {facts.present(name) for name in self._params(scalars)}
-        typeless |= {each.variable for each in scalars if each.value in flags}
-        for dtype, spelled in (
-            ("index", self.index),
-            ("int64", "tl.int64"),
-            ("bool", "tl.int1"),
-            ("float64", self.real),
-        ):
-            yield from self._from_the_device(scalars) if dtype == "float64" else ()
-            untyped = [
-                each for each in scalars if each.dtype == dtype and (each.constant or dtype in ("index", "float64"))
-            ]
-            untyped = [each for each in untyped if each.variable not in typeless]
-            yield from self._each(untyped if kernel.is_late else [], f"tl.cast({{}}, {spelled})")
-        for step in sorted({each.variable.step for each in scalars if not each.constant} - {0, 1}):
-            whole = [each for each in scalars if each.variable.step == step and not each.constant]
-            length = self.name(VECTOR) if kernel.is_late else step
-            first, *rest = self._each(whole, f"{{}} // {length} * {length}")
-            yield from [f"{first}  # the same, now known to allow vectors", *rest]
-        if any(kernel.program in variables_read(each) for each in statements(kernel.body)):
-            yield f"{self.name(kernel.program)} = tl.program_id(0)" + f".to({self.index})" * kernel.is_late
+        return serve_without_a_type(self.kernel) | {each.variable for each in scalars if each.value in flags}
+
+    def _casts(self, scalars: Sequence[Scalar], dtype: str, spelled: str) -> Iterator[str]:
+        """Casts a late kernel's arguments of that dtype, since no annotation gives them the type that it needs."""
+        if self.kernel.is_late:
+            untyped = [each for each in scalars if each.dtype == dtype and each.variable not in self._typeless]
+            yield from self._reassigned(untyped, f"tl.cast({{}}, {spelled})")
 
     def _params(self, scalars: Sequence[Scalar]) -> list[str]:
         """The float params that may come as tensors."""
         return [each.name for each in float_params(*(scalar.value for scalar in scalars)) if each.name in self.names]
 
     def _from_the_device(self, scalars: Sequence[Scalar]) -> Iterator[str]:
-        """In float64, as on the host."""
+        """Loads the params that came as tensors, and recomputes the arguments that depend on them, in float64."""
         variables: dict[Expr, Expr] = {each.value: each.variable for each in scalars if isinstance(each.value, Symbol)}
         exact = copy.copy(self)
         exact.kernel, exact.real = replace(self.kernel, real="float64"), "tl.float64"
         for each in sorted(scalars, key=lambda each: each.value not in variables):
             if params := self._params([each]):
-                name, test = (
-                    self.name(each.variable),
-                    " or ".join(self.text(variables[facts.present(p)]) for p in params),
-                )
-                is_plain = each.value in variables
-                value = (
-                    f"tl.load({self.names[params[0]]}).to(tl.float64)"
-                    if is_plain
-                    else exact.text(replace_nodes(each.value, variables))
-                )
+                name = self.name(each.variable)
+                test = " or ".join(self.text(variables[facts.present(param)]) for param in params)
+                if each.value in variables:
+                    value = f"tl.load({self.names[params[0]]}).to(tl.float64)"
+                else:
+                    value = exact.text(replace_nodes(each.value, variables))
                 yield f"{name} = {value} if {test} else {name}"
 
-    def _each(self, scalars: Sequence[Scalar], form: str) -> Iterator[str]:
-        """Lines that put each of the arguments through the form."""
+    def _reassigned(self, scalars: Sequence[Scalar], form: str) -> Iterator[str]:
+        """Lines that set each argument to `form` with its name in place of `{}`, several to a line."""
         names = [self.name(each.variable) for each in scalars]
         for line in textwrap.wrap(", ".join(names), (WIDTH - 48 - len(form)) // 2 + 12, break_long_words=False):
             few = line.rstrip(",")
-            yield (
-                f"{few} = [{form.format('each')} for each in ({few})]" if "," in few else f"{few} = {form.format(few)}"
-            )
+            if "," in few:
+                yield f"{few} = [{form.format('each')} for each in ({few})]"
+            else:
+                yield f"{few} = {form.format(few)}"
 
     def _block(self, body: Sequence[Statement]) -> list[str]:
         lines: list[str] = []
         rest = list(body)
         while rest:
-            sums = sums_at_once(rest)
-            sums = sums if sums and (sums[0].var.axes or len(self.kernel.blocks) == 1) else []
-            sums = [] if self.kernel.has_own_layouts else sums
-            lines += self._sums(sums) if len(sums) > 1 else self._statement(rest[0])
-            del rest[: max(len(sums), 1)]
+            sums = [] if self.kernel.has_own_layouts else sums_at_once(rest)
+            if len(sums) > 1 and (sums[0].var.axes or len(self.kernel.blocks) == 1):
+                lines.append(self._sums(sums))
+                del rest[: len(sums)]
+            else:
+                lines += self._statement(rest.pop(0))
         return lines or ["pass"]
 
-    def _sums(self, sums: Sequence[Collapse]) -> list[str]:
-        names, values = (", ".join(map(self.text, part)) for part in ([s.var for s in sums], [s.value for s in sums]))
+    def _sums(self, sums: Sequence[Collapse]) -> str:
+        names = ", ".join(self.text(each.var) for each in sums)
+        values = ", ".join(self.text(each.value) for each in sums)
         (axis,) = [at for at, index in enumerate(self.kernel.blocks) if index in sums[0].axes]
         along = f"{axis}, add_{len(sums)}" + ", keep_dims=True" * bool(sums[0].var.axes)
-        return [f"{names} = tl.reduce(({values}), {along})"]
+        return f"{names} = tl.reduce(({values}), {along})"
 
     def _statement(self, statement: Statement) -> Iterable[str]:
         self.frame = self._tile_with(
@@ -180,7 +192,7 @@ class TritonPrinter(ValuePrinter):
             case Collapse():
                 return [f"{self.name(statement.var)} = {self._collapse(statement)}"]
             case Prefix(var, function, value, index, reverse):
-                tile = self.text(value) if value.free == var.axes else self._filled(var.axes, value, self._dtype(var))
+                tile = self._shaped_like(var, value)
                 along = f"{self.frame.index(index)}, {_COMBINERS[function]}" + ", reverse=True" * reverse
                 return [f"{self.name(var)} = tl.associative_scan({tile}, {along})"]
             case Sort():
@@ -216,6 +228,9 @@ class TritonPrinter(ValuePrinter):
                     *(["else:", *indent(self._block(otherwise), 4)] if otherwise else []),
                 ]
 
+    def _shaped_like(self, var: Var, value: Expr) -> str:
+        return self.text(value) if value.free == var.axes else self._filled(var.axes, value, self._dtype(var))
+
     def _store(self, write: Write) -> str:
         pointer, value = write.access.pointer, self.text(write.value)
         if write.saturates:
@@ -225,12 +240,11 @@ class TritonPrinter(ValuePrinter):
         arguments = [self._address(write.access, write.axes), value]
         if write.access.is_scattered and not write.atomic and write.value.free:
             return f"store_in_order({', '.join(arguments)}, {self.text(write.access.mask)})"
-        arguments += [] if write.access.mask is TRUE else [f"mask={self.text(write.access.mask)}"]
-        return (
-            f'tl.atomic_add({", ".join(arguments)}, sem="relaxed")'
-            if write.atomic
-            else f"tl.store({', '.join(arguments)})"
-        )
+        if write.access.mask is not TRUE:
+            arguments.append(f"mask={self.text(write.access.mask)}")
+        if write.atomic:
+            return f'tl.atomic_add({", ".join(arguments)}, sem="relaxed")'
+        return f"tl.store({', '.join(arguments)})"
 
     def _collapse(self, collapse: Collapse) -> str:
         value, function = collapse.value, collapse.function
@@ -248,15 +262,12 @@ class TritonPrinter(ValuePrinter):
         return text
 
     def _corner(self, corner: Expr) -> str:
-        """In 32 bits."""
+        """A box's coordinates, which a descriptor takes in 32 bits."""
         is_narrow = not self.kernel.is_late and not any(map(is_wide, corner.children))
         return listed(corner.children, self.text if is_narrow else lambda at: f"tl.cast({self.text(at)}, tl.int32)")
 
     def _sort(self, sort: Sort) -> str:
-        key, position = (
-            self.text(value) if value.free == var.axes else self._filled(var.axes, value, self._dtype(var))
-            for var, value in ((sort.var, sort.key), (sort.positions, sort.position))
-        )
+        key, position = self._shaped_like(sort.var, sort.key), self._shaped_like(sort.positions, sort.position)
         arguments = [key, position, self.text(sort.real), self.text(sort.places)]
         return f"{self.name(sort.var)}, {self.name(sort.positions)} = sort_pairs({', '.join(arguments)})"
 
@@ -268,34 +279,53 @@ class TritonPrinter(ValuePrinter):
             is_float8 = any(each.dtype in FLOAT8S for each in self.kernel.parameters)
             option = f", max_num_imprecise_acc={self._block_of(dot.left_axes[1])}" * is_float8
             return f"tl.dot({', '.join(map(self.text, (dot.left, dot.right, dot.onto)))}{option})"
-        half = next((self.names[p.name] for p in self.kernel.parameters if p.dtype == types.dtype), None)
-        dtype = f"{half}.dtype.element_ty" if types.dtype else self.name(FLOAT)
-        dtype = f"tl.{types.dtype}" if types.dtype in HALVES and (self.kernel.is_late or not half) else dtype
-        may_be_double = self.kernel.has_own_layouts and types.dtype in ("float64", None)
-        onto, factors = [] if dot.onto is None else [self.text(dot.onto)], []
-        for value, axes in ((dot.left, dot.left_axes), (dot.right, dot.right_axes)):
-            is_ready = (value in self.as_read and types.dtype is not None) or types.dtype == "float32"
-            self.frame = self._tile_with(axes)
-            text = (
-                self.text(value, 0 if is_ready or may_be_double else ATOM)
-                if value.free == set(axes)
-                else f"({self._filled(frozenset(axes), value, self.real)})"
-            )
-            text = self._unmoved(text, value)
-            if may_be_double:
-                text = f"as_factor({text}, {'tl.float64' if types.dtype else dtype})"
-            elif not is_ready:
-                text = f"{text}.to({dtype})"
-            factors.append(text if tuple(self.frame) == axes else f"tl.trans({text})")
+        dtype = self._factor_type(types.dtype)
+        onto = [] if dot.onto is None else [self.text(dot.onto)]
+        left = self._factor(dot.left, dot.left_axes, dtype)
+        right = self._factor(dot.right, dot.right_axes, dtype)
+        arguments = [left, right, *onto]
         # Six products of bfloat16 pieces keep float32's accuracy.
         precision = '"tf32"' if types.tf32 else '"bf16x6"'
-        precision = f'"tf32" if {self.name(TF32)} else {precision}' if types.tf32 is None else precision
-        option = f", input_precision={precision}" * (types.dtype not in HALVES)
-        option += f", out_dtype={self.real}" * (self.kernel.real != "float32")
-        return f"tl.dot({', '.join([*factors, *onto])}{option})"
+        if types.tf32 is None:
+            precision = f'"tf32" if {self.name(TF32)} else {precision}'
+        if types.dtype not in HALVES:
+            arguments.append(f"input_precision={precision}")
+        if self.kernel.real != "float32":
+            arguments.append(f"out_dtype={self.real}")
+        return f"tl.dot({', '.join(arguments)})"
+
+    def _factor_type(self, dtype: str | None) -> str:
+        """Where it can be, the type is taken from a pointer, so that float16 and bfloat16 share the kernel's text."""
+        if dtype is None:
+            return self.name(FLOAT)
+        pointer = next((self.names[p.name] for p in self.kernel.parameters if p.dtype == dtype), None)
+        if dtype in HALVES and (self.kernel.is_late or not pointer):
+            return f"tl.{dtype}"
+        return f"{pointer}.dtype.element_ty"
+
+    def _factor(self, value: Expr, axes: tuple[Index, ...], spelled_type: str) -> str:
+        """One side of `tl.dot`, with these axes and in the factors' type."""
+        assert self.kernel.factors
+        dtype = self.kernel.factors.dtype
+        may_be_double = self.kernel.has_own_layouts and dtype in ("float64", None)
+        is_ready = (value in self.as_read and dtype is not None) or dtype == "float32"
+        self.frame = self._tile_with(axes)
+        if value.free == set(axes):
+            text = self.text(value, 0 if is_ready or may_be_double else ATOM)
+        else:
+            text = f"({self._filled(frozenset(axes), value, self.real)})"
+        text = self._unmoved(text, value)
+        if may_be_double:
+            text = f"as_factor({text}, {'tl.float64' if dtype else spelled_type})"
+        elif not is_ready:
+            text = f"{text}.to({spelled_type})"
+        return text if tuple(self.frame) == axes else f"tl.trans({text})"
 
     def _unmoved(self, text: str, factor: Expr) -> str:
-        """A chain of 16-bit products needs this only under a tile of bools from memory."""
+        """Wraps a factor that has conditions in `unmoved`, without which Triton's compiler fails on it.
+
+        In a chain of 16-bit products, only a condition that was read from memory needs that.
+        """
         assert self.kernel.factors
         tests, dtype = [*tests_of(factor, self.kernel)], self.kernel.factors.dtype
         is_chain = any(isinstance(each, Dot) and each.onto is None for each in statements(self.kernel.body))

@@ -59,13 +59,14 @@ FORMS = {
     **{f"to_{dtype}": Form(f"from_{dtype}({dtype}_bits(tl.cast({{0}}, {{real}}))).to({{real}})") for dtype in FLOAT8S},
     "random": Form("random_unit({0}, {1}, {2}).to({real})"),
     "reseed": call("reseed", 3),
-    "locate": call("locate", 3),
+    "item_of": Form("{0}[{1}]"),
+    "scan_affine": call("scan_affine", 4),
     "repeated": call("repeated", 2),
     **dict.fromkeys(("ordinal", "short_ordinal"), call("ordinal")),
     "lowest": Form("lowest({real})"),
 }
 
-# Beside a tile, these give a literal that tile's type.
+# Beside a tile, these give a literal that tile's type. They equal the forms above, and are told apart by identity.
 PROMOTING = {"select": call("tl.where", 3), "min": call("minimum", 2), "max": call("maximum", 2)}
 
 # Where the arguments are integers or bools.

@@ -30,6 +30,10 @@ from codegen.tiles.numerics import is_exact_in_float32
 from codegen.tiles.products import plain_factors
 
 
+def _number(value: float) -> str:
+    return repr(value) if math.isfinite(value) else f'float("{value}")'
+
+
 class ValuePrinter(ExpressionPrinter):
     forms = FORMS
 
@@ -37,7 +41,7 @@ class ValuePrinter(ExpressionPrinter):
         super().__init__(kernel, reserved)
         self.real = f"tl.{kernel.real}" if kernel.real else self.name(REAL)
         self.index = self.name(INDEX) if kernel.is_late else "tl.int32"
-        self.tiles = [list(kernel.blocks)]
+        self.tiles = [list(kernel.blocks)]  # the axes of each kind of tile that the kernel has
         if matrices := kernel.matrices:
             dots = [each for each in statements(kernel.body) if isinstance(each, Dot)]
             self.tiles = [*([*axes] for dot in dots for axes in (dot.left_axes, dot.right_axes)), [*matrices.result]]
@@ -64,7 +68,7 @@ class ValuePrinter(ExpressionPrinter):
         single = self.kernel.real == "float32"
         with np.errstate(over="ignore"):
             value = float(str(np.float32(node.value))) if single else node.value
-        text = repr(value) if math.isfinite(value) else f'float("{value}")'
+        text = _number(value)
         # Triton takes a bare literal for float32, or for float64 where float32 has no normal number for it.
         is_operand = parent is not None and (parent.level < ATOM or any(parent is each for each in PROMOTING.values()))
         is_bare = not 0 < abs(value) < 2.0**-126 if single else is_operand and is_exact_in_float32(value)
@@ -73,10 +77,8 @@ class ValuePrinter(ExpressionPrinter):
     def form(self, node: Apply) -> Form:
         if node.function.startswith("maybe_rough"):
             return Form(f"{node.function}({{0}}, {self.name(ROUGH)})")
-        if node.function in ("item_of", "scan_affine"):
-            return Form("{0}[{1}]") if node.function == "item_of" else call(node.function, 4)
-        if node.function == "locate" and len(node.args) == 4:
-            return call("locate", 4)
+        if node.function == "locate":
+            return call("locate", len(node.args))
         if node.function == "div" and self.kernel.real:
             return Form("tl.div_rn({0}, {1})") if self.kernel.real == "float32" else FORMS["fast_div"]
         if node.args[-1].type != Type.FLOAT and node.function in INTEGER_FORMS:
@@ -85,11 +87,14 @@ class ValuePrinter(ExpressionPrinter):
         return (PROMOTING if is_mixed else FORMS)[node.function]
 
     def _dtype(self, value: Expr) -> str:
-        return {Type.FLOAT: self.real, Type.BOOL: "tl.int1"}.get(
-            value.type, "tl.int64" if is_wide(value) else self.index
-        )
+        if value.type == Type.FLOAT:
+            return self.real
+        if value.type == Type.BOOL:
+            return "tl.int1"
+        return "tl.int64" if is_wide(value) else self.index
 
     def _tile_with(self, axes: Iterable[Index]) -> list[Index]:
+        """All the axes, in order, of a tile that varies along these."""
         if self.kernel.has_own_layouts:
             return [index for index in self.kernel.blocks if index in set(axes)]
         return next(tile for tile in self.tiles if set(axes) <= set(tile))
@@ -102,19 +107,19 @@ class ValuePrinter(ExpressionPrinter):
         return self.text(lift(self.kernel.blocks[index]))
 
     def _filled(self, axes: frozenset[Index], value: Expr, dtype: str) -> str:
-        if not isinstance(value, Const) and axes and value.free == axes:
-            return self.text(value)
-        if not isinstance(value, Const) and value.type == Type.BOOL:
-            return f"tl.zeros({self._shape(axes)}, {dtype}) | {self.text(value, ATOM)}"
+        """The value, broadcast to a tile over these axes."""
         if not isinstance(value, Const):
+            if axes and value.free == axes:
+                return self.text(value)
+            if value.type == Type.BOOL:
+                return f"tl.zeros({self._shape(axes)}, {dtype}) | {self.text(value, ATOM)}"
             return f"tl.zeros({self._shape(axes)}, {dtype}) + {self.text(value, PRODUCT)}"
         if value.value == 0:
             return f"tl.zeros({self._shape(axes)}, {dtype})"
-        number = repr(value.value) if math.isfinite(value.value) else f'float("{value.value}")'
-        return f"tl.full({self._shape(axes)}, {number}, {dtype})"
+        return f"tl.full({self._shape(axes)}, {_number(value.value)}, {dtype})"
 
     def _as_wide_as(self, var: Var, value: Expr, level: int = 0) -> str:
-        """What a loop carries has to keep its type."""
+        """The value, cast down if it is wider than the variable, since what a loop carries has to keep its type."""
         return f"tl.cast({self.text(value)}, {self.index})" if is_cut(var, value) else self.text(value, level)
 
     def _has_bytes_along(self, index: Index) -> bool:
@@ -151,8 +156,9 @@ class ValuePrinter(ExpressionPrinter):
         text = f"tl.load({self._address(access, var.axes)}{mask}{self._eviction(access)})"
         if access.is_scattered:
             text = f"load_in_order({self._address(access, var.axes)}, {self.text(access.mask)})"
-        text = f"from_{access.pointer.dtype}({text})" if access.pointer.dtype in FLOAT8S else text
-        # Any tensor stands in for one that a late kernel's call lacks.
+        if access.pointer.dtype in FLOAT8S:
+            text = f"from_{access.pointer.dtype}({text})"
+        # Where a late kernel's call lacks a tensor, the pointer may have any type.
         dtype = access.pointer.dtype if not (self.kernel.is_late and access.pointer.optional) else None
         is_right = var in self.as_read or self._dtype(var) == f"tl.{dtype}" or dtype == "wide"
         return text if is_right else f"{text}.to({self._dtype(var)})"
