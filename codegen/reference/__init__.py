@@ -52,6 +52,9 @@ def estimate_op(
 
 
 def _operand_units(op: Op, arrays: Mapping[str, Array], results: Mapping[str, str], real: str) -> dict[Expr, float]:
+    """For each matrix product whose factors a kernel may round, the relative error of one term."""
+    if real != "float32":
+        return {}
     given = {tensor.name: arrays[tensor.name].dtype.name for tensor in op.inputs if tensor.name in arrays}
     floats = {name: dtype for name, dtype in given.items() if dtype in FLOATS}
     if not floats and not set(given.values()).isdisjoint(FLOAT8S):  # then the results name the 16-bit type
@@ -68,4 +71,4 @@ def _operand_units(op: Op, arrays: Mapping[str, Array], results: Mapping[str, st
                 units[node] = OPERAND_UNITS[dtype]
         elif op.precision == "tf32":
             units[node] = OPERAND_UNITS["tf32"]
-    return units if real == "float32" else {}
+    return units

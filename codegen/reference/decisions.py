@@ -25,14 +25,14 @@ class _Decisions:
     def __init__(self, op: Op) -> None:
         self.op = op
         self.known = {each.name: each for each in op.definitions}
-        self.gradients = {tensor.name for tensor in op.inputs if tensor.upstream}
+        self.gradients = {tensor.name for tensor in op.inputs if tensor.upstream}  # and all that depends on them
+        for each in in_rounds(op.definitions):
+            if not self.gradients.isdisjoint(tensors_read(*each.expressions)):
+                self.gradients.add(each.name)
         self._done: dict[tuple[Expr, bool], Expr] = {}
 
     def definitions(self) -> tuple[Definition, ...]:
         found = []
-        for each in in_rounds(self.op.definitions):
-            if not self.gradients.isdisjoint(tensors_read(*each.expressions)):
-                self.gradients.add(each.name)
         for each in self.op.definitions:
             found.append(plain := each.map(lambda expr: self.changed(expr, False)))
             if self._has_a_twin(each):
@@ -40,15 +40,16 @@ class _Decisions:
         return tuple(found)
 
     def _has_a_twin(self, definition: Definition) -> bool:
-        """A sum has other last bits in each kernel anyway, so it is only rounded."""
+        """Whether it gets a copy that is computed in float32. A sum gets none: its last bits differ in each kernel."""
         value = definition.value
         return (
             value.type == Type.FLOAT
             and not definition.scatters
-            and (_is_extreme(value) or not isinstance(value, Reduce))
+            and (is_extreme(value) or not isinstance(value, Reduce))
         )
 
     def changed(self, node: Expr, single: bool) -> Expr:
+        """The node with float32 arguments to its decisions. If `single`, it is itself computed in float32."""
         key = node, single and node.type == Type.FLOAT
         if key not in self._done:
             self._done[key] = self._single(node) if key[1] else self._plain(node)
@@ -63,7 +64,7 @@ class _Decisions:
         if isinstance(node, Apply) and not node.on_host:
             value = node.with_children([self.changed(arg, True) for arg in node.args])
             return value if node.function in _ROUND_NOTHING else apply("cast", SINGLE, value)
-        if _is_extreme(node):
+        if is_extreme(node):
             return node.with_children([self.changed(child, True) for child in node.children])
         value = self.changed(node, False)
         if isinstance(value, Load) and value.tensor not in self.known:
@@ -79,9 +80,9 @@ class _Decisions:
         if args_of(node, "ne")[1:] == (Const(0.0),) and not self.gradients.isdisjoint(tensors_read(node)):
             return False
         sides = [self.known.get(side.tensor, side) if isinstance(side, Load) else side for side in node.args]
-        seeks = any(_is_extreme(side.value if isinstance(side, Definition) else side) for side in sides)
+        seeks = any(is_extreme(side.value if isinstance(side, Definition) else side) for side in sides)
         return not (self.gradients and node.function == "eq" and seeks and not any(arg.on_host for arg in node.args))
 
 
-def _is_extreme(node: Expr) -> bool:
+def is_extreme(node: Expr) -> bool:
     return isinstance(node, Reduce) and node.kind in ("max", "min")

@@ -38,7 +38,9 @@ def _gather(chunks: Chunks, columns: Callable[[Chunk], Sequence[Column]]) -> lis
 
 
 def _combined(chunk: Chunk, column: Column, before: Any) -> Any:
-    combine, terms, identity = column[0], np.asarray(column[1]), column[2]
+    """A column's reduction over this chunk, combined with its result `before`, if there is one."""
+    combine, terms, identity = column
+    terms = np.asarray(terms)
     shape = common_shape(terms.shape, chunk.shape)
     count, rest = math.prod(shape[: chunk.reduced]), shape[chunk.reduced :]
     if not terms.ndim and combine in (np.add, np.logical_or) and (terms.dtype == bool or not terms):
@@ -90,14 +92,15 @@ def _product(chunks: Chunks, rounding: Rounding | None, is_float: bool) -> tuple
     return Value(product, error, doubt), Value(count, 0.0, miscounted)
 
 
-def _worst(largest: bool, is_float: bool) -> Any:
+def _identity(largest: bool, is_float: bool) -> Any:
     if is_float:
         return -np.inf if largest else np.inf
     return _LIMITS.min if largest else _LIMITS.max
 
 
 def _extreme(chunks: Chunks, largest: bool, is_float: bool) -> tuple[Value, Value]:
-    best, worst = np.maximum if largest else np.minimum, _worst(largest, is_float)
+    best = np.maximum if largest else np.minimum
+    worst = _identity(largest, is_float)
 
     def columns(chunk: Chunk) -> list[Column]:
         x = _masked(chunk, worst)

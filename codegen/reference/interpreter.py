@@ -20,7 +20,9 @@ from codegen.ir.primitives import PRIMITIVES
 from codegen.ir.reductions import is_real_reduction
 from codegen.ir.sorting import is_sort
 from codegen.ir.walk import allow_deep_recursion, conjuncts, find, operands, postorder, reductions_in
+from codegen.reference.decisions import is_extreme
 from codegen.reference.folds import Chunk, common_shape, contract, fold, sort
+from codegen.reference.products import is_group_number
 from codegen.reference.reading import read
 from codegen.reference.rounding import DENORMAL_UNIT, Array, Rounding, Value, choose, either, finite, some
 from codegen.reference.steps import turns
@@ -34,26 +36,26 @@ _DTYPES = {Type.BOOL: np.bool_, Type.INT: np.int64, Type.FLOAT: np.float64}
 
 
 def nodes_behind(op: Op, names: Collection[str]) -> set[Expr]:
+    """Every node that the named definitions are computed from."""
     return set(postorder(*(e for definition in needed_for(names, op.definitions) for e in definition.expressions)))
 
 
 def _shifts_of(op: Op) -> set[Expr]:
-    """As `top` in `top + log(exp(a - top) + ...)`. Its error cancels, and if counted would double at each step."""
+    """The maxima that a recurrence subtracts under `exp`, as `top` in `top + log(exp(a - top) + ...)`.
+
+    Their error cancels, and if it were counted it would double at each step.
+    """
     nodes = postorder(*(each.value for each in op.definitions if each.loops))
     parts = (
         part for node in nodes if args_of(node, "exp") for each in postorder(node) for part in args_of(each, "sub")
     )
     values = {each.name: each.value for each in op.definitions}
 
-    def is_extreme(node: Expr) -> bool:
+    def is_peak(node: Expr) -> bool:
         node = values.get(node.tensor, node) if isinstance(node, Load) else node
-        return (
-            node.kind in ("max", "min")
-            if isinstance(node, Reduce)
-            else bool(args_of(node, "max") or args_of(node, "min"))
-        )
+        return is_extreme(node) or bool(args_of(node, "max") or args_of(node, "min"))
 
-    return {part for part in parts if (args := args_of(part, "detach")) and is_extreme(args[0])}
+    return {part for part in parts if (args := args_of(part, "detach")) and is_peak(args[0])}
 
 
 def _boxes(extents: Sequence[int], limit: int, in_order: bool) -> Iterator[tuple[range, ...]]:
@@ -76,6 +78,8 @@ def _boxes(extents: Sequence[int], limit: int, in_order: bool) -> Iterator[tuple
 
 @dataclass
 class Scope:
+    """The arrays of some indices over one box, and the values that were computed from them."""
+
     bound: dict[Index, Any] = field(default_factory=dict)
     axes: int = 0
     outer: Scope | None = None
@@ -105,7 +109,8 @@ class Interpreter:
                 self.tensors[tensor.name] = Value(np.full((1,) * len(tensor.shape), tensor.default))
         self.recomputed: dict[str, Definition] = {}
         self.hoisted: dict[Expr, tuple[list[Index], Value] | None] = {}  # each over all of its indices, once it is read
-        self.limit, self.shifts = BOX, _shifts_of(op) if rounding else set()
+        self.limit = BOX
+        self.shifts = _shifts_of(op) if rounding else set()
 
     def _sizes(self, extents: Sequence[Expr]) -> tuple[int, ...]:
         return tuple(max(int(self._host_value(extent).value), 0) for extent in extents)
@@ -144,7 +149,7 @@ class Interpreter:
         self.hoisted = {}
 
     def _same_at_any_time(self, block: Sequence[Definition]) -> list[Expr]:
-        """The largest parts of a recurrence that wait for no step. They are computed once, for all steps."""
+        """The largest parts of a recurrence that read none of its states. They are computed once, for all steps."""
         names, roots = {each.name for each in block}, [each.value for each in block]
         waiting: set[Expr] = set()
         for node in postorder(*roots):
@@ -160,6 +165,7 @@ class Interpreter:
         return [node for node in nodes if fits(node) and not node.on_host and not isinstance(node, Index)]
 
     def _look_up(self, node: Expr, scope: Scope) -> Value:
+        """Reads a hoisted node from its table, which the first read fills."""
         if (table := self.hoisted[node]) is None:
             indices = sorted(node.free, key=lambda index: index.digest)
             shape = self._sizes([index.extent for index in indices])
@@ -171,13 +177,15 @@ class Interpreter:
         return table[1].at(tuple([self.value(index, scope).value for index in table[0]]))
 
     def _define(self, definition: Definition, steps: Mapping[Index, Any], limit: int) -> None:
-        """Steps that are arrays go together, along the axis of the first."""
+        """Computes a definition at those steps. Steps that are arrays form a wavefront, along the axis of the first."""
         parts: list[Any] = list(self.tensors[definition.name])
         shape, indices = parts[0].shape, definition.indices
+        if 0 in shape:
+            return
         front = [index for index, step in steps.items() if isinstance(step, np.ndarray)]
         lengths = dict.fromkeys(steps, 1) | {index: len(steps[index]) for index in front[:1]}
         sides = [lengths.get(index, size) for index, size in zip(indices, shape, strict=True)]
-        for box in _boxes(sides, limit, in_order=False) if 0 not in shape else ():
+        for box in _boxes(sides, limit, in_order=False):
             spans = [
                 range(steps[index], steps[index] + 1) if index in steps and index not in front else span
                 for index, span in zip(indices, box, strict=True)
@@ -241,7 +249,7 @@ class Interpreter:
             return self._reduce(node, scope)
         assert isinstance(node, Apply)
         result = self._apply(node, [self.value(arg, scope) for arg in node.args])
-        if node.function == "floordiv" and node.type == Type.INT and isinstance(node.args[0], Index):
+        if node.type == Type.INT and is_group_number(node):
             # The number of a group is often the same across a box. Dropping its axis leaves a matrix product.
             flat = np.ravel(result.value)
             if len(node.free) == 1 and flat.size and (flat == flat[0]).all():
@@ -277,6 +285,7 @@ class Interpreter:
         return Value(np.asarray(found.value).astype(_DTYPES[node.type], copy=False), found.error, doubt)
 
     def _inside(self, subscript: Expr, found: Value, size: int) -> Any:
+        """The subscript's values, clamped to an axis of that size."""
         if isinstance(subscript, Index) and subscript.extent.on_host and self._host_value(subscript.extent)[0] <= size:
             return found.value
         return np.minimum(np.maximum(found.value, 0), size - 1)
@@ -327,9 +336,8 @@ class Interpreter:
         passes = self._all([self.value(index < index.extent, inner), self.value(node.where, inner)])
         order = sort(self.value(node.body, inner), passes, _box_shape(inner), node.descending)
         place = self.value(node.place, scope)
-        at = np.reshape(
-            np.clip(place.value, 0, count - 1), (1,) * (inner.axes - np.ndim(place.value)) + np.shape(place.value)
-        )
+        shape = (1,) * (inner.axes - np.ndim(place.value)) + np.shape(place.value)
+        at = np.reshape(np.clip(place.value, 0, count - 1), shape)
         found = order.map(lambda part: np.take_along_axis(part, at, 0)[0])
         return found._replace(doubt=either(found.doubt, place.doubt))
 

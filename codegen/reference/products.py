@@ -9,7 +9,7 @@ from codegen.ir.walk import find, loads_in, postorder, product
 
 
 def _factors(expr: Expr) -> list[Expr]:
-    """Looks through signs and masks, which round nothing."""
+    """The factors of a product, looking through signs and masks, which round nothing."""
     if args := args_of(expr, "mul") or args_of(expr, "neg"):
         return [factor for arg in args for factor in _factors(arg)]
     if args := args_of(expr, "div"):
@@ -19,9 +19,15 @@ def _factors(expr: Expr) -> list[Expr]:
     return [expr]
 
 
+def is_group_number(node: Expr) -> bool:
+    """Whether it is `index // size`."""
+    args = args_of(node, "floordiv")
+    return bool(args) and isinstance(args[0], Index)
+
+
 def _axes(factor: Expr) -> set[Index]:
-    """An index that only picks a group, as in `o // OG`, leaves the factor the same along most of its axis."""
-    nodes = postorder(factor, enter=lambda node: not isinstance([*args_of(node, "floordiv"), None][0], Index))
+    """The factor's indices, but for one that only picks a group, as `o` does in `o // OG`."""
+    nodes = postorder(factor, enter=lambda node: not is_group_number(node))
     return {node for node in nodes if isinstance(node, Index)}
 
 
@@ -46,9 +52,8 @@ def matrix_products(op: Op) -> list[Reduce]:
 
 def rows_multiplied(op: Op, node: Reduce) -> list[Expr]:
     """What decides the type of a product's factors. Pairwise weights take that of the rows that they weigh."""
-    axes = frozenset().union(
-        *(load.free for load in loads_in(node) if load.tensor in op.pairwise and len(load.free) > 1)
-    )
+    weights = [load for load in loads_in(node) if load.tensor in op.pairwise and len(load.free) > 1]
+    axes = {index for load in weights for index in load.free}
     return [factor for factor in _operands(node) if not factor.free <= axes] if axes else [node]
 
 
@@ -60,7 +65,7 @@ def squares_weighed(op: Op, node: Expr) -> Expr | None:
 
 
 def has_computed_operand(op: Op, node: Reduce) -> bool:
-    """Otherwise both operands are inputs, which their own type holds exactly."""
+    """False if the product has just two factors and both are inputs, which their own type holds exactly."""
     definitions = {definition.name: definition for definition in op.definitions}
 
     def is_input(expr: Expr) -> bool:

@@ -14,6 +14,7 @@ from codegen.ir.primitives import GATED, PRIMITIVES
 Array: TypeAlias = NDArray[Any]
 
 MARGIN = 16  # a result passes within this many errors of the reference
+# A unit is the relative error of one operation.
 FAST_UNIT = 2.0**-18  # of the fast forms of special functions
 OPERAND_UNITS = {"bfloat16": 2.0**-10, "float16": 2.0**-13, "tf32": 2.0**-13}  # of a term on tensor cores
 OPERAND_UNITS["float8"] = 2.0**-13  # the terms are exact, but some hundreds at a time are added with so few bits
@@ -28,7 +29,7 @@ _ORDINARY = _EXACT | _CORRECTLY_ROUNDED | _NEARLY_ROUNDED
 
 
 class Value(NamedTuple):
-    """The last two broadcast against the first."""
+    """An array with its uncertainty. `error` and `doubt` broadcast against `value`."""
 
     value: Any
     error: Any = 0.0  # the typical size of a kernel's rounding error; finite
@@ -83,7 +84,7 @@ def _hypot(a: Any, b: Any) -> Any:
 
 
 def near_tie(a: Value, b: Value) -> Any:
-    """Equal values with like errors come from one computation, so they are equal in a kernel too."""
+    """Where a kernel may order the two differently. Equal values with like errors are equal in a kernel too."""
     reach = MARGIN * (a.error + b.error)
     if not some(reach):
         return False
@@ -92,7 +93,7 @@ def near_tie(a: Value, b: Value) -> Any:
 
 
 def choose(condition: Value, then: Value, otherwise: Value) -> Value:
-    """A doubtful condition does no harm where both branches agree."""
+    """`np.where` for values. A doubtful condition does no harm where both branches agree."""
     value, error, doubt = np.where(condition.value, then.value, otherwise.value), then.error, then.doubt
     if some(error) or some(otherwise.error):
         error = np.where(condition.value, error, otherwise.error)

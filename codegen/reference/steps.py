@@ -15,7 +15,7 @@ Sizes: TypeAlias = Callable[[Sequence[Expr]], tuple[int, ...]]
 
 
 def turns(block: Block, sizes: Sizes) -> Iterator[Turn]:
-    """A block without loops has one."""
+    """Each definition at each step, in an order in which it can be computed. A block without loops has one turn."""
     return _Walk(block, 0, sizes).turns(())
 
 
@@ -58,6 +58,7 @@ def _skew(block: Block, depth: int) -> int:
 
 
 def _fronts(outer: range, inner: range, skew: int) -> Iterator[tuple[Any, Any]]:
+    """The wavefronts of two loops in order, each as an array of outer steps and one of inner steps."""
     rows, columns = np.array(outer), np.array(inner)
     for front in range(skew * (len(outer) - 1) + len(inner)):
         i = np.arange(max((front - len(inner)) // skew + 1, 0), min(front // skew + 1, len(outer)))
