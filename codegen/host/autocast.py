@@ -33,9 +33,8 @@ def _is_free_float(op: Op, tensor: Tensor) -> bool:
 
 
 def _has_product(op: Op) -> bool:
-    if not any(
-        len(node.free) > 1 and is_real_reduction(node) for node in find(Reduce, *expressions_of(op.definitions))
-    ):
+    reductions = find(Reduce, *expressions_of(op.definitions))
+    if not any(len(node.free) > 1 and is_real_reduction(node) for node in reductions):
         return False  # which spares most ops the inlining below
     definitions = stages_of(op, general_variant(op)).definitions
     sums = [_within_groups(node) for node in find(Reduce, *expressions_of(definitions))]
@@ -43,13 +42,13 @@ def _has_product(op: Op) -> bool:
 
 
 def _within_groups(node: Reduce) -> Expr:
-    """`index // size` as an axis of its own: a factor that has no more of the index misses it within each group."""
+    """The sum with each `index // size` as a new index, so that a grouped product is seen as a product too."""
     taken = {index.name for index in find(Index, node)}
 
     def group(part: Expr) -> Expr:
-        index, size = args_of(part, "floordiv") or (None, part)
-        if isinstance(index, Index) and index in node.free and size.on_host:
-            return Index(fresh(f"{index.name}_group", taken), index.extent)
+        match args_of(part, "floordiv"):
+            case (Index() as index, size) if index in node.free and size.on_host:
+                return Index(fresh(f"{index.name}_group", taken), index.extent)
         return part
 
     return rewrite(node, group)

@@ -36,11 +36,6 @@ class Call:
     def outputs(self) -> Mapping[str, View]:
         return self.binding.outputs
 
-    @property
-    def groups(self) -> dict[str, tuple[int, ...]]:
-        """The shape of each group, before any merging."""
-        return {group: self.binding.sizes[f"*{group}"] for group in sorted(self.op.groups)}
-
     @functools.cached_property
     def symbols(self) -> dict[str, Any]:
         """Sizes, numeric params and the dtypes of casts, by symbol name. A group's size is its product."""
@@ -61,8 +56,10 @@ class Call:
         return {tensor.name: known.get(tensor.name) or self._new_view(tensor) for tensor in present}
 
     def _new_view(self, tensor: Tensor) -> View:
-        if not tensor.saved and not tensor.like and tensor.name.removeprefix("d_") in self.outputs:
-            output = self.outputs[name := tensor.name.removeprefix("d_")]._replace(address=0)
+        """An upstream gradient, a saved value or an input's gradient, as it would be allocated."""
+        name = tensor.name.removeprefix("d_")
+        if not tensor.saved and not tensor.like and name in self.outputs:
+            output = self.outputs[name]._replace(address=0)
             dense = dense_strides(output.shape, axis_order(output.shape, output.strides))
             return output._replace(strides=dense) if name in self.op.inplace else output
         declared = declare(self.op, tensor)
@@ -73,21 +70,7 @@ class Call:
     def values(self, op: Op, views: Mapping[str, View] | None = None) -> dict[str, Any]:
         """What `variant_of`, `choose_schedule` and a plan read of one of the passes. `views` is as `views` gives it."""
         views = self.views(op) if views is None else views
-        known = self.binding.facts([declare(self.op, tensor) for tensor in op.tensors.values()], views)
-        values = dict(self.symbols)
-        for group in op.groups:
-            values[facts.group_rank(group).name] = known[group].rank
-            values |= _with_items(f"{group}.size", known[group].size)
-        for name in op.tensors:
-            tensor = known[name]
-            values |= {f"{name}.{fact}": getattr(tensor, fact) for fact in ("present", "dtype", "address", "span")}
-            values |= _with_items(f"{name}.stride", tensor.stride)
-            values |= _with_items(f"{name}.group_stride", tensor.group_stride)
-        return values
-
-
-def _with_items(name: str, items: tuple[int, ...]) -> dict[str, Any]:
-    return {name: items} | {f"{name}[{at}]": items[at] for at in range(-bool(items), len(items))}
+        return {**self.symbols, **self.binding.facts([declare(self.op, each) for each in op.tensors.values()], views)}
 
 
 def bind(spec: Spec, inputs: Mapping[str, View], params: Mapping[str, object] | None = None) -> Call:
@@ -96,6 +79,7 @@ def bind(spec: Spec, inputs: Mapping[str, View], params: Mapping[str, object] | 
 
 
 def bind_settled(spec: Spec, inputs: Mapping[str, View], settings: Mapping[str, Setting]) -> Call:
+    """As `bind`, with the params as `settle` gives them."""
     choices = choices_of(spec, settings, {name: view.dtype for name, view in inputs.items()})
     op = spec.op(choices)
     check_names(spec, "input", inputs, [tensor.name for tensor in op.inputs])
@@ -138,6 +122,7 @@ def _checked(param: Param, value: object, on_device: bool) -> Setting:
 
 
 def choices_of(spec: Spec, settings: Mapping[str, Setting], dtypes: Mapping[str, str]) -> dict[str, str | bool]:
+    """The choices that these params and inputs' dtypes make. One that they leave open takes its default."""
     choices: dict[str, str | bool] = {}
     for name, options in spec.choices.items():
         if isinstance(setting := settings.get(name), str | bool):

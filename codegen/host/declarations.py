@@ -1,4 +1,4 @@
-"""An op's `Signature`."""
+"""What the host needs of a spec, as plain data: each op's `Signature`, and the arguments of its PyTorch class."""
 
 import functools
 import hashlib
@@ -32,12 +32,10 @@ def declare(op: Op, tensor: Tensor) -> Declared:
         return Declared(tensor.name, tensor.dtype, axes, like=(tensor.like,))
     if tensor.saved:
         like = tuple(axis_label(op, extent) for extent in tensor.order_of or tensor.shape)
-        twins = [declare(op, each) for each in op.outputs if not each.saved and declare(op, each).axes == like != ()]
-        return (
-            twins[0]._replace(name=tensor.name, dtype=tensor.dtype, axes=axes, twin=twins[0].name)
-            if twins
-            else Declared(tensor.name, tensor.dtype, axes)
-        )
+        for output in op.outputs:
+            if like and not output.saved and (twin := declare(op, output)).axes == like:
+                return twin._replace(name=tensor.name, dtype=tensor.dtype, axes=axes, twin=twin.name)
+        return Declared(tensor.name, tensor.dtype, axes)
     is_ordered = axes and any(output.name == tensor.name for output in op.outputs)
     like = tuple(each.name for each in op.inputs if is_ordered and declare(op, each).axes == axes)
     return Declared(tensor.name, tensor.dtype, axes, tensor.default is not None, like)
@@ -53,9 +51,8 @@ def multiples(op: Op) -> list[tuple[str, str, int]]:
     """The input axes that are a size times a number: the size, the axis's label, and the number."""
     found = []
     for label, extent in computed_axes(op, op.inputs).items():
-        factors = args_of(extent, "mul")
-        for size, factor in (factors, factors[::-1]) if factors else ():
-            if isinstance(size, Symbol) and isinstance(factor, Const) and factor.value > 0:
+        match args_of(extent, "mul"):
+            case (Symbol() as size, Const() as factor) | (Const() as factor, Symbol() as size) if factor.value > 0:
                 found.append((size.name, label, int(factor.value)))
     known = {check.symbol.name for check in op.derived_sizes}
     known |= {axis for tensor in op.inputs if tensor.default is None for axis in declare(op, tensor).axes}
@@ -125,15 +122,18 @@ def torch_parts(spec: Spec) -> tuple[list[str], dict[str, Any]]:
         "Unlisted": {"unlisted": unlisted},
         "Repeats": {"repeats": repeated_gradients(spec)},
     }
-    names = [name for name, own in parts.items() if any(own.values())] + ["SeveralOutputs"] * (len(op.outputs) > 1)
+    names = [name for name, own in parts.items() if any(own.values())]
+    if len(op.outputs) > 1:
+        names.append("SeveralOutputs")
     return names, arguments | {key: value for own in parts.values() for key, value in own.items() if value}
 
 
 def torch_arguments(spec: Spec) -> tuple[str, dict[str, Any]]:
     """The spec's class, as an expression over the names in `torch_glue`, and its keyword arguments.
 
-    Before those go a text that changes whenever the kernels, their plans or the glue do, and the planner.
+    The class also takes two positional arguments: a hash of the file's code, and the planner.
     """
     names, arguments = torch_parts(spec)
-    names += ["Atomics"] * may_scatter(spec)
+    if may_scatter(spec):
+        names.append("Atomics")
     return f"mixed({', '.join(names)})" if len(names) > 1 else next(iter(names), "TorchOp"), arguments

@@ -1,7 +1,7 @@
-"""The facts that only the plan of a generated file reads, for running such a plan here."""
+"""The values of the facts that only a generated file's plan reads, so that the runtime can run such a plan too."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from codegen.host.call import Call
@@ -36,16 +36,17 @@ def late_values(
             known[facts.group_stride(name).name] if op.group_of(extent) else (known[facts.stride(name, axis).name],)
             for axis, extent in enumerate(tensor.shape)
         ]
-        for inner in range(len(strides)):
-            order = [*(axis for axis in range(len(strides)) if axis != inner), inner]
-            spread = name in views and declare(op, tensor).order(order, len(views[name].shape))
-            values[facts.packed(name, order).name] = name in views and is_packed(views[name], spread or [])
+        view = views.get(name)
         for axis in range(len(strides)):
-            others = [stride for at, each in enumerate(strides) if at != axis for stride in each]
-            is_run = (
-                name in views
-                and strides[axis] == (1,)
-                and views[name].address % min(VECTOR_BYTES, 8 * item_size(views[name])) == 0
-            )
-            values[facts.vector(name, axis).name] = math.gcd(8, *others) if is_run or name not in views else 1
+            order = [*(at for at in range(len(strides)) if at != axis), axis]
+            packed = view is not None and is_packed(view, declare(op, tensor).order(order, len(view.shape)))
+            values[facts.packed(name, order).name] = packed
+            values[facts.vector(name, axis).name] = _vector(view, strides, axis)
     return values
+
+
+def _vector(view: View | None, strides: Sequence[tuple[int, ...]], axis: int) -> int:
+    """The value of `facts.vector`. `strides` has those of each declared axis's parts. An absent tensor allows any."""
+    if view is not None and (strides[axis] != (1,) or view.address % min(VECTOR_BYTES, 8 * item_size(view))):
+        return 1
+    return math.gcd(8, *(stride for at, each in enumerate(strides) if at != axis for stride in each))

@@ -1,7 +1,6 @@
-"""What a spec's inputs and params bear on, under any of its choices."""
+"""What depends on a spec's inputs and params, under any of its choices."""
 
 import functools
-import itertools
 import math
 
 from codegen.autodiff.adjoint import varying_with
@@ -15,10 +14,9 @@ _MOST_CHOICES = 32  # as many as reading a spec has elaborated already
 
 
 def _ops(spec: Spec) -> tuple[list[Op], bool]:
-    """Also whether those are all. If not, they are each option on its own."""
+    """The op of every combination of choices, and True. Where those are too many: one for each option, and False."""
     if math.prod(map(len, spec.choices.values())) <= _MOST_CHOICES:
-        every = itertools.product(*spec.choices.values())
-        return [spec.op(dict(zip(spec.choices, each, strict=True))) for each in every], True
+        return [spec.op(choices) for choices in spec.combinations()], True
     return [spec.op({name: option}) for name, options in spec.choices.items() for option in options], False
 
 
@@ -35,6 +33,7 @@ def unlisted_inputs(spec: Spec) -> dict[str, tuple[str, ...]]:
 
 
 def may_scatter(spec: Spec) -> bool:
+    """Whether some pass may have a scatter that needs atomics."""
     ops, are_all = _ops(spec)
     stages = (stage for op in ops for stage in passes(op) if stage)
     return not are_all or any(not s.distinct for stage in stages for d in stage.definitions for s in d.scatters)
@@ -42,14 +41,14 @@ def may_scatter(spec: Spec) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def host_symbols(op: Op) -> frozenset[str]:
-    """Those that a requirement or a size reads."""
+    """The names of the symbols that a requirement or a size reads."""
     checks = [check.value if isinstance(check, Size) else check.condition for check in op.checks]
     extents = [extent for tensor in op.tensors.values() for extent in tensor.shape]
     return frozenset(symbol.name for symbol in find(Symbol, *checks, *extents))
 
 
 def placing_symbols(op: Op) -> frozenset[str]:
-    """Those that a requirement, a size or a subscript reads, directly or through temporaries."""
+    """As `host_symbols`, with those that a subscript or an index's range reads, directly or through temporaries."""
     definitions = (*op.definitions, *op.written_backward)
     roots = expressions_of(definitions)
     places: list[Expr] = [*find(Index, *roots), *(at for load in find(Load, *roots) for at in load.subscripts)]

@@ -1,6 +1,6 @@
 """What autograd can be spared: gradients that repeat another tensor, as a residual's does, or that go nowhere."""
 
-import itertools
+import math
 
 from codegen.autodiff.passes import passes
 from codegen.ir.nodes import Expr, Index, Load, Type
@@ -12,14 +12,21 @@ from codegen.ir.walk import substitute, tensors_read
 _MOST_CHOICES = 16
 
 
+def _has_many_choices(spec: Spec) -> bool:
+    """Whether they are too many to differentiate the op of each. Then nothing is spared."""
+    return math.prod(map(len, spec.choices.values())) > _MOST_CHOICES
+
+
 def repeated_gradients(spec: Spec) -> dict[str, str]:
     """For an input, the output or the earlier input that has the same gradient under every choice."""
+    if _has_many_choices(spec):
+        return {}
     found = _repeats(spec.op({}))
-    every = itertools.product(*spec.choices.values()) if found else ()
-    for count, options in enumerate(every):
-        others = _repeats(spec.op(dict(zip(spec.choices, options, strict=True)))) if count < _MOST_CHOICES else {}
-        if not (found := {name: source for name, source in found.items() if others.get(name) == source}):
+    for choices in spec.combinations():
+        if not found:
             break
+        others = _repeats(spec.op(choices))
+        found = {name: source for name, source in found.items() if others.get(name) == source}
     return found
 
 
@@ -30,10 +37,12 @@ def spared_gradients(spec: Spec) -> tuple[str, ...]:
 
 def detached_outputs(spec: Spec) -> tuple[str, ...]:
     """The outputs in place whose gradient is read under no choice. The tensor can then be overwritten again."""
-    found = list(spec.op({}).inplace) if spec.differentiable else []
-    for count, options in enumerate(itertools.product(*spec.choices.values()) if found else ()):
-        backward = passes(spec.op(dict(zip(spec.choices, options, strict=True)))).backward
-        if backward is None or count >= _MOST_CHOICES:
+    found = list(spec.op({}).inplace)
+    if not found or not spec.differentiable or _has_many_choices(spec):
+        return ()
+    for choices in spec.combinations():
+        backward = passes(spec.op(choices)).backward
+        if backward is None:
             return ()
         read = tensors_read(*expressions_of(backward.definitions))
         found = [name for name in found if f"d_{name}" not in read]
@@ -41,6 +50,7 @@ def detached_outputs(spec: Spec) -> tuple[str, ...]:
 
 
 def _repeats(op: Op) -> dict[str, str]:
+    """As `repeated_gradients`, for one op. Gradients are compared as formulas over indices named by their axis."""
     backward = passes(op).backward
     if backward is None:
         return {}

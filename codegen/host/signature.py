@@ -1,4 +1,4 @@
-"""An op's tensors as plain data, and a call held against them."""
+"""An op's tensors as plain data, and the check of a call's shapes and dtypes against them."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -40,6 +40,7 @@ class Declared(NamedTuple):
         return places
 
     def order(self, layout: Sequence[int], rank: int) -> list[int]:
+        """The order of all the axes of a tensor of that rank, from an order of the declared ones."""
         return spread(layout, next((at for at, axis in enumerate(self.axes) if axis[0] == "*"), rank), rank)
 
 
@@ -51,25 +52,6 @@ class Signature(NamedTuple):
     layouts: tuple[Layout, ...] = ()
     inplace: tuple[tuple[str, str], ...] = ()  # output and input
     ordered: tuple[str, ...] = ()  # the groups whose axes must not be sorted
-
-
-class Facts(NamedTuple):
-    """What a kernel's guards and arguments read of a tensor."""
-
-    name: str
-    present: bool
-    dtype: str
-    address: int
-    span: int
-    stride: tuple[int, ...]  # by declared axis
-    group_stride: tuple[int, ...]
-
-
-class Group(int):
-    """The number of elements in a group of axes, with the parts that those axes merge into."""
-
-    size: tuple[int, ...]
-    rank: int
 
 
 class Sizes(dict[str, Any]):
@@ -119,7 +101,8 @@ class Binding:
     def _match(self, declared: Declared, chosen: Callable[[str], bool]) -> None:
         """Takes the sizes that are still unknown from the chosen axes, and compares the others."""
         name, axes, shape = declared.name, declared.axes, self.inputs[declared.name].shape
-        form, grouped = f"[{', '.join(axes)}]", any(axis[0] == "*" for axis in axes)
+        form = f"[{', '.join(axes)}]"
+        grouped = any(axis[0] == "*" for axis in axes)
         if len(shape) < len(axes) - 1 if grouped else len(shape) != len(axes):
             rank = f"at least {len(axes) - 1}" if grouped else len(axes)
             raise CallError(f"{name} must have rank {rank}, as in {form}, but has shape {shape}")
@@ -140,7 +123,7 @@ class Binding:
         return int(axis) if axis.isdigit() else self.sizes[axis]
 
     def dtype_of(self, dtype: str) -> str:
-        """What a result of this declared type is."""
+        """The dtype that a result has in this call, from its declared one."""
         if model_of(dtype):
             source = next(each for each in self.signature.inputs if each.name == model_of(dtype))
             return self.inputs[source.name].dtype if source.name in self.inputs else self.dtype_of(source.dtype)
@@ -166,24 +149,40 @@ class Binding:
         return View(shape, dense_strides(shape, order), widened or self.dtype_of(declared.dtype))
 
     def facts(self, tensors: Sequence[Declared], views: Mapping[str, View]) -> dict[str, Any]:
-        """The params and sizes, each group as a `Group`, and each of the tensors as `Facts`."""
-        found = dict(self.sizes)
-        group_strides: dict[str, tuple[int, ...]] = {}
-        for group in [axis for axis in self.sizes if axis[0] == "*"]:
-            shape = self.sizes[group]
-            starts = {each.name: each.axes.index(group) for each in tensors if group in each.axes}
-            strides = {name: views[name].strides[at : at + len(shape)] for name, at in starts.items() if name in views}
-            sizes, *merged = merge_axes(shape, list(strides.values()), group[1:] not in self.signature.ordered)
-            if len(sizes) > MOST_PARTS:
-                raise CallError(f"{group} has {len(sizes)} axes that do not merge, and the limit is {MOST_PARTS}")
-            group_strides.update(dict.fromkeys(starts, (0,) * len(sizes)), **dict(zip(strides, merged, strict=True)))
-            found[group[1:]] = count = Group(math.prod(sizes))
-            count.size, count.rank = sizes, len(sizes)
+        """The values of the symbols in `ir/facts.py` for these tensors and their groups. One with no view is absent."""
+        found: dict[str, Any] = {}
         for declared in tensors:
-            name, view, parts = declared.name, views.get(declared.name), group_strides.get(declared.name, ())
+            name, view = declared.name, views.get(declared.name)
             if view is None:
-                found[name] = Facts(name, False, self.dtype_of(declared.dtype), 0, 0, (0,) * len(declared.axes), parts)
+                own = {"present": False, "dtype": self.dtype_of(declared.dtype), "address": 0, "span": 0}
+                strides = (0,) * len(declared.axes)
             else:
-                plain = tuple(view.strides[at.start] if at else 0 for at in declared.spread(len(view.shape)))
-                found[name] = Facts(name, True, view.dtype, view.address, span_of(view), plain, parts)
+                own = {"present": True, "dtype": view.dtype, "address": view.address, "span": span_of(view)}
+                strides = tuple(view.strides[at.start] if at else 0 for at in declared.spread(len(view.shape)))
+            found |= {f"{name}.{fact}": value for fact, value in own.items()}
+            found |= _with_items(f"{name}.stride", strides) | {f"{name}.group_stride": ()}
+        for axis in self.sizes:
+            if axis[0] == "*":
+                found |= self._group_facts(axis[1:], tensors, views)
         return found
+
+    def _group_facts(self, group: str, tensors: Sequence[Declared], views: Mapping[str, View]) -> dict[str, Any]:
+        """The parts that a group's axes merge into, and each tensor's strides over them."""
+        axis = f"*{group}"
+        shape = self.sizes[axis]
+        starts = {each.name: each.axes.index(axis) for each in tensors if axis in each.axes}
+        strides = {name: views[name].strides[at : at + len(shape)] for name, at in starts.items() if name in views}
+        sizes, *parts = merge_axes(shape, list(strides.values()), group not in self.signature.ordered)
+        if len(sizes) > MOST_PARTS:
+            raise CallError(f"{axis} has {len(sizes)} axes that do not merge, and the limit is {MOST_PARTS}")
+        merged = dict(zip(strides, parts, strict=True))
+        found = {f"{group}.rank": len(sizes), **_with_items(f"{group}.size", sizes)}
+        for name in starts:
+            found |= _with_items(f"{name}.group_stride", merged.get(name, (0,) * len(sizes)))
+        return found
+
+
+def _with_items(name: str, items: tuple[int, ...]) -> dict[str, Any]:
+    """The tuple under its name, each item as `name[at]`, and the last also as `name[-1]`."""
+    places = range(-1, len(items)) if items else ()
+    return {name: items} | {f"{name}[{at}]": items[at] for at in places}

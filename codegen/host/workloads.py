@@ -50,7 +50,10 @@ def bind_workload(
     run_checks(op, values)
 
     def view(tensor: Tensor) -> View:
-        shape = tuple(n for e in tensor.shape for n in shapes.get(op.group_of(e) or "", [host_value(e, values)]))
+        shape: tuple[int, ...] = ()
+        for extent in tensor.shape:
+            group = op.group_of(extent)
+            shape += shapes[group] if group else (host_value(extent, values),)
         if min(shape, default=0) < 0:
             raise CallError(f"{tensor.name} cannot have shape {shape}")
         layout = op.layouts[workload.layout].get(tensor.name) if workload.layout else None
