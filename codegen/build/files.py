@@ -29,7 +29,9 @@ def render(
     """Each file's text by its path, `<op>/<file>`. `options` are the command's words that chose workloads and card."""
     files: dict[str, str] = {}
     for target in targets:
-        words = ["codegen", "build", spec.path.name, *options, *["--target", target] * (target not in DEFAULT_TARGETS)]
+        words = ["codegen", "build", spec.path.name, *options]
+        if target not in DEFAULT_TARGETS:
+            words += ["--target", target]
         command = ascii(shlex.join(words))[1:-1].replace("\\'", "'")
         routing = route_spec(spec, target, workloads, card)
         header = [

@@ -81,7 +81,8 @@ class _Pass:
         self.known |= {code.name: route.variant.static[code.name] for code in op.dtype_codes}
 
     def describe(self, file_of: Callable[[str], str]) -> dict[str, Any]:
-        plan, needs = self.route.program.plan, [*free_sizes(self.spec, self.choice.op), *self._params()]
+        plan = self.route.program.plan
+        needs = [*free_sizes(self.spec, self.choice.op), *self._params()]
         steps = list(leaves(plan.steps))
         for size in (*self.op.derived_sizes, *(step for step, _ in steps if isinstance(step, Size))):
             self._define(size.symbol, "value", size.value)
@@ -95,12 +96,7 @@ class _Pass:
             }
             for each in plan.buffers
         ]
-        guards = [simplify(bind_symbols(guard, self.known)) for guard in self.route.guards]
-        required = [check for check in self.op.checks if isinstance(check, Requirement)]
-        required += [
-            Requirement(each, f"these shaders need {format_expr(each)}") for each in guards if each is not TRUE
-        ]
-        require = [{"condition": self._json(each.condition), "message": each.message} for each in required]
+        require = [{"condition": self._json(each.condition), "message": each.message} for each in self._requirements()]
         dispatches = [
             self._dispatch(simplify(when * step.programs), source, file_of(source.name))
             for step, when in steps
@@ -108,6 +104,13 @@ class _Pass:
         ]
         values = [json.loads(line) for line in self.printer.lines]
         return {"needs": needs, "values": values, "require": require, "tensors": tensors, "dispatches": dispatches}
+
+    def _requirements(self) -> Iterator[Requirement]:
+        """The spec's own, and then the route's guards, since there is no other route to take."""
+        yield from (check for check in self.op.checks if isinstance(check, Requirement))
+        for guard in self.route.guards:
+            if (condition := simplify(bind_symbols(guard, self.known))) is not TRUE:
+                yield Requirement(condition, f"these shaders need {format_expr(condition)}")
 
     def _json(self, expr: Expr) -> Any:
         return json.loads(self.printer.text(bind_symbols(expr, self.known)))
@@ -118,7 +121,7 @@ class _Pass:
         self.printer.lines.append(json.dumps(entry))
 
     def _params(self) -> Iterator[str]:
-        """Defines the numeric params that have a default, and gives the others."""
+        """Defines the numeric params that have a default, and yields the names of those that the host must set."""
         lengths = {param.name: param.length for param in self.spec.params}
         for param in (each for each in self.spec.params if each.name not in self.spec.choices):
             default: Any = default_of(param)

@@ -45,7 +45,7 @@ def _imports(node: ast.stmt) -> dict[str, str]:
 
 
 def _untyped(code: str) -> str:
-    """Its functions without annotations, like the plans beside them. The rest keeps its comments and its layout."""
+    """The code without its functions' annotations, like the plans beside it. It keeps its comments and its layout."""
     lines = {at: line.partition("  # type: ignore")[0] for at, line in enumerate(code.splitlines(), 1)}
     for function in [node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.FunctionDef)]:
         for node in ast.walk(function):
@@ -84,7 +84,8 @@ def support_names() -> set[str]:
 
 def support_for(code: str) -> tuple[list[str], str]:
     """The imports and the definitions that the code needs."""
-    (imports, definitions), used, pending = _library(), set[str](), set(global_names(code))
+    imports, definitions = _library()
+    used, pending = set[str](), set(global_names(code))
     while pending:
         used |= pending
         pending = {name for each in pending & definitions.keys() for name in global_names(definitions[each])} - used
@@ -94,10 +95,13 @@ def support_for(code: str) -> tuple[list[str], str]:
 
 def import_block(imports: Iterable[str]) -> str:
     """Sorted as isort would, the standard library first."""
-    sections: tuple[dict[str, list[str]], ...] = ({}, {})
+    standard: list[str] = []
+    others: list[str] = []
     for text in sorted(set(imports), key=lambda text: (text.startswith("from"), text)):
-        section = sections[text.split()[1].partition(".")[0] not in sys.stdlib_module_names]
+        lines = standard if text.split()[1].partition(".")[0] in sys.stdlib_module_names else others
         opening, _, name = text.rpartition(" ")
-        section.setdefault(opening if text.startswith("from") else text, []).extend([name] * text.startswith("from"))
-    blocks = [[f"{opening} {', '.join(names)}".strip() for opening, names in section.items()] for section in sections]
-    return "\n\n".join("\n".join(block) for block in blocks if block)
+        if text.startswith("from") and lines and lines[-1].startswith(f"{opening} "):
+            lines[-1] += f", {name}"
+        else:
+            lines.append(text)
+    return "\n\n".join("\n".join(lines) for lines in (standard, others) if lines)

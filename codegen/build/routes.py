@@ -112,7 +112,7 @@ class _Router:
 
     def choice(self, choices: Choices, workloads: list[tuple[str, Call]]) -> Choice:
         op, target = self.spec.op(choices), TARGETS[self.target]
-        three = passes(op)
+        stages = passes(op)
 
         def routes(stage: str, of: Op | None) -> tuple[Route, ...]:
             if of is None:
@@ -123,17 +123,17 @@ class _Router:
                 variant = shader_variant(op, of, [call.values(of) for _, call in workloads])
                 schedule = choose_schedule(of, variant, None, self.target, blocks)
                 return tuple(self._routes(of, [_Candidate("", variant, schedule)], prefix))
-            # A compiler that runs at the call makes each workload's kernels for itself.
-            own = [] if target.compiles_at_the_call else self._candidates(of, blocks, workloads)
-            rows = tuned_rows(self.spec, choices, of, self.tuned, self.target) if target.compiles_at_the_call else []
+            if target.compiles_at_the_call:  # it makes each workload's kernels for itself
+                own, rows = [], tuned_rows(self.spec, choices, of, self.tuned, self.target)
+            else:
+                own, rows = self._candidates(of, blocks, workloads), []
             late = compile_late(op, of, self.target, blocks, _identifier(prefix), rows)
             return (*self._routes(of, own, prefix), Route("any call", general_variant(of), (), self._shared(late)))
 
-        forward, backward = routes("forward", three.training), routes("backward", three.backward)
-        saving_costs = target.compiles_at_the_call and _reductions(three.training) > _reductions(three.forward)
-        return Choice(
-            choices, op, three, forward, backward, routes("inference", three.forward if saving_costs else None)
-        )
+        forward, backward = routes("forward", stages.training), routes("backward", stages.backward)
+        saving_costs = target.compiles_at_the_call and _reductions(stages.training) > _reductions(stages.forward)
+        inference = routes("inference", stages.forward) if saving_costs else ()
+        return Choice(choices, op, stages, forward, backward, inference)
 
     def _candidates(self, op: Op, blocks: Blocks, workloads: list[tuple[str, Call]]) -> list[_Candidate]:
         found = []
@@ -146,12 +146,7 @@ class _Router:
             modest = choose_schedule(op, variant, values, self.target, blocks, tuned, _MODEST_CARD)
             found.append(_Candidate(name, variant, _for_any_card(schedule), values, _for_any_card(modest)))
         # A route that assumes less would take the calls of one that assumes more, so it has to come later.
-        return sorted(
-            found,
-            key=lambda each: (
-                -len(each.variant.strides) - len(each.variant.aligned) - sum(each.variant.multiples.values())
-            ),
-        )
+        return sorted(found, key=lambda each: -_assumptions(each.variant))
 
     def _routes(self, op: Op, candidates: list[_Candidate], prefix: str) -> Iterator[Route]:
         for candidate, limits in _distinct(candidates):
@@ -160,13 +155,14 @@ class _Router:
                 program = compile_op(op, candidate.variant, schedule, self.target, name)
                 filled = _tiles_are_filled(program, candidate.values) if candidate.values else ()
                 needed = max((source.given_bytes for source in program.sources.values()), default=0)
-                room = [ANY_CARD.shared_bytes >= needed] * bool(needed)
+                room = [ANY_CARD.shared_bytes >= needed] if needed else []
                 guards = tuple(dict.fromkeys([*program.plan.guards, *limits, *filled, *room]))
                 yield Route(candidate.name, candidate.variant, guards, self._shared(program))
                 if not needed:
                     break
 
     def _shared(self, program: Program) -> Program:
+        """The program with each kernel renamed to the file's one definition of its text."""
         return replace(program, sources={kernel: self._first_alike(each) for kernel, each in program.sources.items()})
 
     def _first_alike(self, source: KernelSource) -> KernelSource:
@@ -179,12 +175,16 @@ class _Router:
         return replace(source, name=self.kernels[key].name, text=self.kernels[key].text)
 
 
+def _assumptions(variant: Variant) -> int:
+    return len(variant.strides) + len(variant.aligned) + sum(variant.multiples.values())
+
+
 def _reductions(op: Op) -> int:
     return len(find(Reduce, *expressions_of(op.definitions)))
 
 
 def _for_any_card(schedule: Schedule) -> Schedule:
-    """With as many programs to a multiprocessor as on the card that it was chosen for."""
+    """The schedule with its numbers of programs in proportion to the multiprocessors of the card that runs it."""
     for kernel, tiling in schedule.tilings:
         if tiling.resident:
             schedule = schedule.with_tiling(kernel, replace(tiling, resident=ANY_CARD.multiprocessors))
@@ -196,7 +196,10 @@ def _for_any_card(schedule: Schedule) -> Schedule:
 
 
 def _distinct(candidates: list[_Candidate]) -> list[tuple[_Candidate, list[Expr]]]:
-    """Those whose calls no later one would serve alike, each with the guards that keep it off later workloads."""
+    """Drops a candidate if its workload would fall through to a later one with the same schedule.
+
+    Each of the others comes with guards that leave the later workloads of its variant to their own routes.
+    """
     kept: list[tuple[_Candidate, list[Expr]]] = []
     for at, candidate in reversed(list(enumerate(candidates))):
         variant, schedule, values = candidate.variant, candidate.schedule, candidate.values
@@ -207,14 +210,13 @@ def _distinct(candidates: list[_Candidate]) -> list[tuple[_Candidate, list[Expr]
         )
         if next(fallbacks, None) != schedule:
             rivals = [each.values for each in candidates[at:] if each.variant == variant and each.schedule != schedule]
-            kept.insert(
-                0, (candidate, [limit for theirs in rivals if values and theirs for limit in _divide(values, theirs)])
-            )
+            guards = [guard for theirs in rivals if values and theirs for guard in _separating(values, theirs)]
+            kept.insert(0, (candidate, guards))
     return kept
 
 
-def _divide(mine: Values, theirs: Values) -> list[Expr]:
-    """A guard that only my call passes: half way along the size in which the two differ most."""
+def _separating(mine: Values, theirs: Values) -> list[Expr]:
+    """A guard that `mine` passes and `theirs` fails, at the geometric mean of the size in which they differ most."""
     names = [name for name, size in mine.items() if name.isidentifier() and type(size) is int and size != theirs[name]]
     pairs = {name: (mine[name], theirs[name]) for name in names if min(mine[name], theirs[name]) >= 0}
     if not pairs:

@@ -5,22 +5,25 @@ import hashlib
 import keyword
 import re
 import textwrap
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import jinja2
 
 from codegen.backends.names import Namer
 from codegen.backends.spelling import wrapped
-from codegen.build.python_plans import bind_body, indented, plan_body
+from codegen.build.python_binding import bind_body
+from codegen.build.python_body import indented
+from codegen.build.python_plans import plan_body
 from codegen.build.python_support import global_names, import_block, split_imports, support_for, support_names
-from codegen.build.routes import Choice, Routing, words_of
+from codegen.build.routes import Choice, Route, Routing, words_of
 from codegen.host.call import python_signature
 from codegen.host.declarations import torch_arguments
 from codegen.host.python import literal, tuple_of
 from codegen.host.reach import device_params
 from codegen.host.signature import FAMILIES
 from codegen.ir.dtypes import type_of
+from codegen.ir.op import Op
 from codegen.ir.spec import Spec
 from codegen.ir.walk import fresh
 from codegen.pipeline import BACKENDS
@@ -42,37 +45,18 @@ class _Function(NamedTuple):
 
 def print_triton(routing: Routing, header: Sequence[str]) -> dict[str, str]:
     spec = routing.spec
-    kernel_imports, kernels = split_imports(
-        BACKENDS["triton"].with_helpers("\n\n\n".join(k.text.strip() for k in routing.kernels))
-    )
-    reserved = {*keyword.kwlist, *dir(builtins), *_FRAME_NAMES, *support_names(), *(k.name for k in routing.kernels)}
-    plans = [_Function("check_params", "params", _params_body(spec, reserved))]
-    tables: dict[str, list[str]] = {}
-    chosen: list[str] = []
-    namer = Namer(reserved | {spec.name})
-    for choice in routing.choices:
-        result = _print_choice(spec, choice, namer, reserved, plans, tables)
-        test = " and ".join(_choice_test(spec, name, value) for name, value in choice.choices.items())
-        chosen += result if choice is routing.choices[-1] else [f"if {test}:", *indented(result)]
-    plans.append(_Function("bind", "call", chosen))
-
+    module = BACKENDS["triton"].with_helpers("\n\n\n".join(k.text.strip() for k in routing.kernels))
+    kernel_imports, kernels = split_imports(module)
+    host = _Host(routing)
+    tables = [line for name, rows in host.tables.items() for line in (f"{name} = [", *indented(rows), "]")]
     glue, arguments = torch_arguments(spec)
     instance = fresh("OP", {spec.name, *arguments["inputs"], *arguments["params"]})
-    wiring = [
-        f"{instance} = {glue}(",
-        "    Planner(check_params, bind),",
-        *(
-            f"    {name}={literal(value)},"
-            for name, value in arguments.items()
-            if value or name in ("inputs", "params")
-        ),
-        ")",
-    ]
-    listed = [line for name, rows in tables.items() for line in (f"{name} = [", *indented(rows), "]")]
-    own_code = "\n".join(
-        [*listed, *(f"def {each.name}():\n" + "\n".join(indented(each.body)) for each in plans), *wiring]
-    )
+    wiring = [f"{instance} = {glue}(", "    Planner(check_params, bind),", *indented(_keywords(arguments)), ")"]
+
+    functions = (f"def {each.name}():\n" + "\n".join(indented(each.body)) for each in host.functions)
+    own_code = "\n".join([*tables, *functions, *wiring])
     support_imports, support = support_for(own_code)
+    # The op's first argument is a hash of all this code, which keeps PyTorch's caches of two builds apart.
     wiring.insert(1, f'    "{hashlib.sha256((kernels + own_code + support).encode()).hexdigest()[:12]}",')
     name = _public_name(spec.name, "\n".join([*kernel_imports, *support_imports, kernels, own_code, support]))
     if name != spec.name and hasattr(builtins, spec.name):
@@ -82,12 +66,63 @@ def print_triton(routing: Routing, header: Sequence[str]) -> dict[str, str]:
         imports=import_block([*kernel_imports, *support_imports]),
         function=_public_function(spec, name, instance),
         kernels=kernels,
-        plans=plans,
-        tables=listed,
+        plans=host.functions,
+        tables=tables,
         support=support,
         wiring=wiring,
     )
     return {f"{spec.name}_triton.py": text}
+
+
+class _Host:
+    """The file's host functions, `check_params` first and `bind` last, and the tables of tuned numbers they read."""
+
+    def __init__(self, routing: Routing) -> None:
+        self.spec = spec = routing.spec
+        kernels = [kernel.name for kernel in routing.kernels]
+        self.reserved = {*keyword.kwlist, *dir(builtins), *_FRAME_NAMES, *support_names(), *kernels}
+        self.namer = Namer(self.reserved | {spec.name})
+        self.functions = [_Function("check_params", "params", _params_body(spec, self.reserved))]
+        self.tables: dict[str, list[str]] = {}
+        *others, last = routing.choices
+        body = []
+        for choice in others:
+            test = " and ".join(_choice_test(spec, name, value) for name, value in choice.choices.items())
+            body += [f"if {test}:", *indented(self._bind(choice))]
+        body += self._bind(last)
+        self.functions.append(_Function("bind", "call", body))
+
+    def _bind(self, choice: Choice) -> list[str]:
+        """The lines of `bind` for one choice. They return its plans for the forward and for the backward."""
+
+        def plan(purpose: str, op: Op, route: Route) -> str:
+            return self._define(purpose, choice, plan_body(op, route, self.tables, self.reserved))
+
+        passes = choice.passes
+        lines = bind_body(choice, self.spec.autocast is not None, self.reserved)
+        if self.spec.choices:
+            lines = [f"{self._define('check', choice, lines)}(call)"]
+        forward = plan("plan_forward", passes.training, choice.forward[-1])
+        if choice.inference:
+            inference = plan("plan_inference", passes.forward, choice.inference[-1])
+            forward = f'{inference} if call.stage == "forward" else {forward}'
+        backward = plan("plan_backward", passes.backward, choice.backward[-1]) if passes.backward else "id"
+        return [*lines, f"return {forward}, {backward}"]
+
+    def _define(self, purpose: str, choice: Choice, body: list[str]) -> str:
+        """The name of a function of `call` with that body. It is added unless an earlier choice has the same."""
+        for function in self.functions:
+            if function.body == body:
+                return function.name
+        name = self.namer.name("_".join([purpose, *words_of(choice.choices)]))
+        self.functions.append(_Function(name, "call", body))
+        return name
+
+
+def _keywords(arguments: Mapping[str, object]) -> Iterator[str]:
+    for name, value in arguments.items():
+        if value or name in ("inputs", "params"):  # these two have no default
+            yield f"{name}={literal(value)},"
 
 
 def _public_name(name: str, code: str) -> str:
@@ -112,7 +147,8 @@ def _public_function(spec: Spec, name: str, instance: str) -> _Function:
         each.name if each.default is each.empty else f"{each.name}={literal(each.default)}"
         for each in python_signature(spec).parameters.values()
     ]
-    parameters[len(inputs) : len(inputs)] = ["*"] * bool(spec.params)
+    if spec.params:
+        parameters.insert(len(inputs), "*")
     call = wrapped(f"return {instance}(", [tuple_of(inputs), f"{{{params}}}"], ")")
     return _Function(name, ", ".join(parameters), [*_docstring(spec), *call])
 
@@ -128,53 +164,30 @@ def _docstring(spec: Spec) -> list[str]:
 
 
 def _params_body(spec: Spec, reserved: Collection[str]) -> list[str]:
-    params, on_device, namer, lines = spec.params, device_params(spec), Namer(reserved), []
-    locals_ = {param.name: namer.name(param.name) for param in params}
-    for param in params:
+    on_device, namer = device_params(spec), Namer(reserved)
+    locals_ = {param.name: namer.name(param.name) for param in spec.params}
+    lines = []
+    for param in spec.params:
         value = f"params[{literal(param.name)}]"
         if param.default_from:
             value = f"{locals_[param.default_from]} if {value} is None else {value}"
-        extra = [param.length] if param.length is not None else [param.options] if param.kind == "choice" else []
-        arguments = ", ".join(
-            [literal(param.name), value, *map(literal, extra), *["on_device=True"] * (param.name in on_device)]
-        )
-        lines.append(f"{locals_[param.name]} = {param.kind}{'s' * (param.length is not None)}_param({arguments})")
+        check, arguments = f"{param.kind}_param", [literal(param.name), value]
+        if param.length is not None:
+            check = "ints_param"
+            arguments.append(literal(param.length))
+        elif param.kind == "choice":
+            arguments.append(literal(param.options))
+        elif param.name in on_device:
+            arguments.append("on_device=True")
+        lines.append(f"{locals_[param.name]} = {check}({', '.join(arguments)})")
     return [*lines, *wrapped("return {", [f"{literal(name)}: {local}" for name, local in locals_.items()], "}")]
 
 
 def _choice_test(spec: Spec, name: str, value: str | bool) -> str:
+    """Python for whether a param has that value, or an `any` input that kind of dtype."""
     if any(param.name == name for param in spec.params):
         given = f"call.sizes[{literal(name)}]"
         return f"{given} == {literal(value)}" if isinstance(value, str) else "not " * (not value) + given
     dtypes = tuple(dtype for dtype in FAMILIES["any"] if type_of(dtype).name.lower() == value)
-    usual = "float32" if spec.choices[name][0] == "float" else "int64" if spec.choices[name][0] == "int" else "bool"
+    usual = {"float": "float32", "int": "int64", "bool": "bool"}[str(spec.choices[name][0])]
     return f"(call.views.get({literal(name)}, ABSENT).dtype or {literal(usual)}) in {literal(dtypes)}"
-
-
-def _print_choice(
-    spec: Spec,
-    choice: Choice,
-    namer: Namer,
-    reserved: Collection[str],
-    functions: list[_Function],
-    tables: dict[str, list[str]],
-) -> list[str]:
-    """The lines of `bind` for one choice. `functions` gains those of its own that no earlier choice has."""
-
-    def define(purpose: str, body: list[str]) -> str:
-        if same := [each.name for each in functions if each.body == body]:
-            return same[0]
-        functions.append(_Function(namer.name("_".join([purpose, *words_of(choice.choices)])), "call", body))
-        return functions[-1].name
-
-    _, training, backward = choice.passes
-    binding = bind_body(choice, spec.autocast is not None, reserved)
-    binding = [f"{define('check', binding)}(call)"] if spec.choices else binding
-    plans = [define("plan_forward", plan_body(training, choice.forward[-1], tables, reserved))]
-    for route in choice.inference:
-        plain = define("plan_inference", plan_body(choice.passes.forward, route, tables, reserved))
-        plans = [f'{plain} if call.stage == "forward" else {plans[0]}']
-    plans += (
-        [define("plan_backward", plan_body(backward, choice.backward[-1], tables, reserved))] if backward else ["id"]
-    )
-    return [*binding, f"return {', '.join(plans)}"]

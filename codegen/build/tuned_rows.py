@@ -13,7 +13,7 @@ from codegen.ir.spec import Choices, Setting, Spec, Workload
 from codegen.schedule.tuned import Entry, Tuned, TunedRow, problem_of
 from codegen.schedule.variant import static_names
 
-_LEAST_GAIN = 1.03  # for which a row is worth its lines
+_LEAST_GAIN = 1.03  # the least speed-up over the default tiles for which an entry gets a row
 
 
 def tuned_rows(spec: Spec, choices: Choices, op: Op, tuned: Tuned, target: str) -> list[TunedRow]:
@@ -36,8 +36,9 @@ def tuned_rows(spec: Spec, choices: Choices, op: Op, tuned: Tuned, target: str) 
 
 
 def _calls_like(spec: Spec, choices: Choices, entry: Entry) -> Iterator[tuple[str, Call]]:
-    """Dense ones, with the entry's sizes and static values, in each layout."""
-    op, words = spec.op(choices), (word.partition("=") for word in entry.problem.variant.split())
+    """For each layout, its name and a dense call with the entry's sizes and static values."""
+    op = spec.op(choices)
+    words = (word.partition("=") for word in entry.problem.variant.split())
     numbers = {name: int(value) for name, _, value in words if value.lstrip("-").isdigit()}
     numbers |= {name.removesuffix(".size[0]"): size for name, size in entry.problem.sizes}
     params: dict[str, Setting] = {}
@@ -46,7 +47,8 @@ def _calls_like(spec: Spec, choices: Choices, entry: Entry) -> Iterator[tuple[st
         listed = tuple(item for item in items if item is not None) if items and None not in items else None
         needed = 1 if default_of(param) is None and not param.default_from else None
         value = choices.get(param.name, listed or numbers.get(param.name, needed))
-        params |= {} if value is None else {param.name: value}
+        if value is not None:
+            params[param.name] = value
     sizes = {name: numbers[name] for name in free_sizes(spec, op) if name in numbers}
     dtype = "bfloat16" if ":half" in entry.problem.variant else "float32"
     for layout in ("", *op.layouts):

@@ -57,10 +57,6 @@ _ON_FLOATS = {
 class PythonPrinter(HostPrinter):
     assignment = "{} = {}"
 
-    @staticmethod
-    def level_of(operator: str) -> int:
-        return _OPERATORS[operator][1]
-
     def _expand(self, node: Expr) -> Expr:
         if isinstance(node, Apply) and node.function in ("ge", "gt"):
             # Comparing the sizes in `min(H, W) >= 1` with each other would make `torch.compile` specialise on them.
@@ -107,14 +103,14 @@ def _is_never_zero(divisor: Expr) -> bool:
     """Only bounds that hold in any call count: a requirement is tested in this same arithmetic."""
     if isinstance(divisor, Const):
         return divisor.value != 0
-    is_planned = all(
-        each.name.endswith((" ", " parts")) or each.name.startswith("device.") for each in find(Symbol, divisor)
-    )
-    return (divisor.type == Type.INT and is_planned and interval(divisor).lo >= 1) or _is_sized(divisor)
+    # A plan's own numbers have a space in their names, which no size of a spec can have.
+    names = [each.name for each in find(Symbol, divisor)]
+    is_planned = all(name.endswith((" ", " parts")) or name.startswith("device.") for name in names)
+    return (divisor.type == Type.INT and is_planned and interval(divisor).lo >= 1) or _is_positive(divisor)
 
 
-def _is_sized(value: Expr) -> bool:
-    """Positive by its form, as a block is."""
+def _is_positive(value: Expr) -> bool:
+    """Whether its outermost function alone makes it positive, as for a block size."""
     match value:
         case Apply(function="fit" | "item" | "power_above" | "power_below"):
             return True
@@ -151,11 +147,8 @@ def host_value(expr: Expr, values: Mapping[str, Any]) -> Any:
 def _compiled(expr: Expr) -> Callable[[Mapping[str, Any]], Any]:
     printer: PythonPrinter = PythonPrinter(lambda name: f"values[{name!r}]", lambda: f"part{len(printer.lines)}")
     result = printer.text(expr)
+    code = "\n    ".join(["def value(values):", *printer.lines, f"return {result}"])
     scope: dict[str, Any] = {}
-    exec(
-        "\n    ".join(["def value(values):", *printer.lines, f"return {result}"]),
-        vars(arithmetic) | vars(whole_numbers),
-        scope,
-    )
+    exec(code, vars(arithmetic) | vars(whole_numbers), scope)
     function: Callable[[Mapping[str, Any]], Any] = scope["value"]
     return function

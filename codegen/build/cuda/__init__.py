@@ -1,7 +1,7 @@
 """`<op>.cu` and `<op>.h`: the kernels, the host plan that launches them, and a C API."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import jinja2
@@ -10,8 +10,8 @@ from codegen.backends import cuda as backend
 from codegen.backends.library import Library
 from codegen.backends.names import Namer
 from codegen.build.cuda.api import DTYPE_CODES, MOST_AXES, STATUSES, TAKEN, Api
-from codegen.build.cuda.plan import ChoicePrinter, block
-from codegen.build.cuda.text import braces, comment, filled, prose, string
+from codegen.build.cuda.plan import ChoicePrinter
+from codegen.build.cuda.text import block, braces, comment, filled, prose, string
 from codegen.build.routes import Choice, Routing, words_of
 from codegen.ir.dtypes import DTYPES, ITEM_SIZES
 
@@ -24,21 +24,7 @@ _TEMPLATES = jinja2.Environment(
 )
 _HELPER_FILES = ("binding.cuh", "results.cuh", "launching.cuh")
 _INCLUDES = ("cuda_runtime.h", "math.h", "stdio.h", "string.h", "initializer_list", "type_traits")
-_OWN_NAMES = (
-    "plan",
-    "call",
-    "params",
-    "bind",
-    "forward",
-    "backward",
-    "run",
-    "host",
-    "Data",
-    "Axes",
-    "as",
-    "As",
-    "CODEGEN_TEMPLATE",
-)
+_OWN_NAMES = "plan call params bind forward backward run host Data Axes as As CODEGEN_TEMPLATE"
 _KINDS = {"float": "kFloats", "int": "kWholes", "bool": "{CODEGEN_BOOL}"}
 
 
@@ -59,7 +45,7 @@ def print_cuda(routing: Routing, header: Sequence[str]) -> dict[str, str]:
     lines = backend.with_helpers("\n\n".join(source.text.strip() for source in routing.kernels)).splitlines()
     includes = [line for line in lines if line.startswith("#include")]
     host = "\n".join(_host(api, routing))
-    shared = {"api": api, "stages": ["forward", "backward"][: 1 + api.has_backward]}
+    shared = {"api": api, "stages": ["forward", "backward"] if api.has_backward else ["forward"]}
     source = _TEMPLATES.get_template("source.cu.j2").render(
         shared,
         opening=comment(header),
@@ -84,7 +70,8 @@ def print_cuda(routing: Routing, header: Sequence[str]) -> dict[str, str]:
 
 def _fields(api: Api) -> list[tuple[str, str]]:
     fields = [(f"{'const ' * (not f.written)}codegen_tensor* {f.name};", f.about) for f in api.fields.values()]
-    fields += [(f"const {api.prefix}_params* params;", "NULL for the defaults")] * bool(api.params)
+    if api.params:
+        fields.append((f"const {api.prefix}_params* params;", "NULL for the defaults"))
     if api.has_backward:
         fields += [
             ("void* saved;", "what the forward leaves for the backward, on 16 bytes"),
@@ -99,23 +86,30 @@ def _aligned(rows: list[tuple[str, str]]) -> list[str]:
 
 
 def _host(api: Api, routing: Routing) -> Iterator[str]:
-    own = {f"{api.prefix}_call", f"{api.prefix}_params", *_OWN_NAMES, *api.options.values()}
+    """A struct for each choice, and the function `run` that picks one."""
+    own = {f"{api.prefix}_call", f"{api.prefix}_params", *_OWN_NAMES.split(), *api.options.values()}
     reserved = {*TAKEN, *own, *_helpers().names, *(source.name for source in routing.kernels)}
     namer = Namer(reserved)
     structs = {choice: namer.name(_title(choice)) for choice in routing.choices}
     for choice, name in structs.items():
         yield from [*ChoicePrinter(api, choice, {*reserved, name}).lines(name), ""]
+    yield from block(f"inline codegen_status run(Plan& plan, const {api.prefix}_call* call)", _run_body(api, structs))
 
-    body = ["message[0] = 0;", 'if (!call) return fail("%s is NULL", "the call"), plan.failure;']
-    body += ["plan.saved = {call->saved, call->saved_bytes};"] * api.has_backward
-    body += ["plan.workspace = {call->workspace, call->workspace_bytes};", *_settle_params(api)]
-    members = braces(["plan", "*call", *["params"] * bool(api.params)])
-    for choice, name in structs.items():
-        keyword = "if" if choice is routing.choices[0] else "else if"
-        test = "else " if choice is routing.choices[-1] else f"{keyword} ({_selects(api, choice)}) "
-        body.append(f"{test * (len(structs) > 1)}carry_out({name}{members}, plan);")
-    body.append("return failed() ? plan.failure : CODEGEN_OK;")
-    yield from block(f"inline codegen_status run(Plan& plan, const {api.prefix}_call* call)", body)
+
+def _run_body(api: Api, structs: Mapping[Choice, str]) -> Iterator[str]:
+    yield "message[0] = 0;"
+    yield 'if (!call) return fail("%s is NULL", "the call"), plan.failure;'
+    if api.has_backward:
+        yield "plan.saved = {call->saved, call->saved_bytes};"
+    yield "plan.workspace = {call->workspace, call->workspace_bytes};"
+    yield from _settle_params(api)
+    members = "{plan, *call, params}" if api.params else "{plan, *call}"
+    for at, (choice, name) in enumerate(structs.items()):
+        opening = "else " if at else ""
+        if at < len(structs) - 1:
+            opening += f"if ({_selects(api, choice)}) "
+        yield f"{opening}carry_out({name}{members}, plan);"
+    yield "return failed() ? plan.failure : CODEGEN_OK;"
 
 
 def _title(choice: Choice) -> str:
@@ -142,11 +136,11 @@ def _settle_params(api: Api) -> Iterator[str]:
         field = api.params[param.name]
         for at in [""] if param.length is None else [f"[{at}]" for at in range(param.length)]:
             if source := param.default_from:
-                default = f"params.{api.params[source]}{at * bool(lengths[source])}"
+                default = f"params.{api.params[source]}{at if lengths[source] else ''}"
                 default = f"double({default})" if param.kind == "float" else default
             else:
                 default = f"defaults.{field}{at}"
             yield f"settle(params.{field}{at}, {default}, {string(param.name)});"
-        if options := [api.options[option] for option in param.options] or ["0", "1"] * (param.kind == "bool"):
+        if options := api.allowed(param):
             what = string(f"{param.name} must be {' or '.join(options)}")
             yield from filled("check_option(", [f"params.{field}", braces(options), what], ",", ");", 2)

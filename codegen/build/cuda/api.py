@@ -1,12 +1,11 @@
 """The C API of a spec: the fields of its two structs, under names that C and C++ accept."""
 
-import itertools
 import re
 from dataclasses import dataclass
 
 from codegen.backends.cuda import RESERVED
 from codegen.backends.names import Namer
-from codegen.build.cuda.text import literal
+from codegen.build.cuda.text import braces, literal
 from codegen.host.call import default_of
 from codegen.host.declarations import axis_label
 from codegen.ir.dtypes import DTYPES
@@ -42,8 +41,7 @@ def form(op: Op, tensor: Tensor) -> str:
 class Api:
     def __init__(self, spec: Spec) -> None:
         self.spec, self.prefix = spec, spec.name
-        combinations = itertools.product(*spec.choices.values())
-        self.ops = [spec.op(dict(zip(spec.choices, each, strict=True))) for each in combinations]
+        self.ops = [spec.op(choices) for choices in spec.combinations()]
         self.has_backward = any(op.differentiable for op in self.ops)
 
         taken = TAKEN | {f"{self.prefix}_params", f"CODEGEN_{self.prefix.upper()}_H"}
@@ -60,6 +58,7 @@ class Api:
         self.options = {option: option_names.name(word) for option, word in words.items()}
 
     def _tensors(self) -> dict[str, tuple[str, dict[str, None], str]]:
+        """For each field: its role, its types under all choices, and a note for its comment."""
         found: dict[str, tuple[str, dict[str, None], str]] = {}
 
         def add(name: str, role: str, op: Op, tensor: Tensor, note: str = "", dtype: str = "") -> None:
@@ -83,8 +82,12 @@ class Api:
         length = "" if param.length is None else f"[{param.length}]"
         return f"{'double' if param.kind == 'float' else 'int64_t'} {self.params[param.name]}{length};"
 
+    def allowed(self, param: Param) -> list[str]:
+        """The values that a bool or a choice may have. Empty for a number."""
+        return ["0", "1"] if param.kind == "bool" else [self.options[option] for option in param.options]
+
     def about(self, param: Param) -> str:
-        values = " or ".join(map(self.options.get, param.options, param.options)) or "0 or 1" * (param.kind == "bool")
+        values = " or ".join(self.allowed(param))
         if param.default_from:
             default = f"by default as {self.params[param.default_from]}"
         else:
@@ -95,7 +98,7 @@ class Api:
         value = None if param.default_from else default_of(param)
         if param.length is not None:
             each = value if isinstance(value, tuple) else (value,) * param.length
-            return "{" + ", ".join("CODEGEN_UNSET" if item is None else str(item) for item in each) + "}"
+            return braces("CODEGEN_UNSET" if item is None else item for item in each)
         if isinstance(value, str):
             return self.options[value]
         if isinstance(value, int | float):

@@ -8,23 +8,26 @@ from codegen.backends.cuda.spellings import C_TYPES
 from codegen.backends.names import Namer
 from codegen.backends.source import KernelSource
 from codegen.build.cuda.api import DTYPE_CODES, Api, form
-from codegen.build.cuda.text import COMPARE, SUM, Printer, braces, comment, filled, string
+from codegen.build.cuda.text import COMPARE, SUM, Printer, block, braces, comment, filled, indented, string
 from codegen.build.routes import Choice, Route
 from codegen.host.declarations import axis_label, declare, multiples, shown_symbols
+from codegen.host.workloads import free_sizes
 from codegen.ir import facts
 from codegen.ir.dtypes import ITEM_SIZES, model_of
-from codegen.ir.nodes import Const, Symbol, Type
+from codegen.ir.nodes import Const, Expr, Symbol, Type
 from codegen.ir.op import Op, Size, Tensor
-from codegen.ir.walk import conjuncts, find
+from codegen.ir.walk import conjuncts
 from codegen.schedule.device import ANY_CARD
 from codegen.tiles.instance import free_floats
 from codegen.tiles.kernel import FLOAT, INDEX, VECTOR, Kernel, Pointer, Scalar
 from codegen.tiles.plan import Alias, Buffer, Launch, Repeat, Step, When, leaves
 
 _NUMBER_TYPES = {Type.BOOL: "bool", Type.INT: "int64_t", Type.FLOAT: "double"}
-_IS_DOUBLE = "plan.real == CODEGEN_FLOAT64"
-_OF_THE_CALL = {facts.REACH.name: "plan.reach", ANY_CARD.multiprocessors.name: "multiprocessors(plan)"}
-_OF_THE_CALL[ANY_CARD.shared_bytes.name] = "shared_bytes(plan)"
+_OF_THE_CALL = {
+    facts.REACH.name: "plan.reach",
+    ANY_CARD.multiprocessors.name: "multiprocessors(plan)",
+    ANY_CARD.shared_bytes.name: "shared_bytes(plan)",
+}
 _OF_A_TENSOR = {
     "dtype": "{0}.view.dtype",
     "item_size": "kItemBytes[{0}.view.dtype]",
@@ -34,24 +37,13 @@ _OF_A_TENSOR = {
 _FAMILIES = {"float": "kFloats", "int": "kInts", "any": "kAny"}
 
 
-def indented(lines: Iterable[str]) -> list[str]:
-    return ["  " + line if line else "" for line in lines]
-
-
-def block(opening: str, lines: Iterable[str], closing: str = "}") -> list[str]:
-    return [opening + " {", *indented(lines), closing]
-
-
 class ChoicePrinter:
     def __init__(self, api: Api, choice: Choice, reserved: Collection[str]) -> None:
         self.api, self.choice, self.op = api, choice, choice.op
         self.training, self.backward = choice.passes.training, choice.passes.backward
         self.tensors = self.training.tensors | (self.backward.tensors if self.backward else {})
         self.derived = [check.symbol for check in self.op.derived_sizes]
-        computed = {symbol.name for symbol in self.derived}
-        symbols = find(Symbol, *(extent for tensor in self.op.inputs for extent in tensor.shape))
-        self.sizes = [s.name for s in symbols if s.name not in computed and s.name.split("[")[0] not in api.params]
-        self.sizes = list(dict.fromkeys(self.sizes))
+        self.sizes = free_sizes(api.spec, self.op)
         self.namer = Namer(reserved)
         own = [name for name in self.tensors if name not in self.op.inplace]
         self.names = {name: self.namer.name(name) for name in own}
@@ -66,7 +58,8 @@ class ChoicePrinter:
     def lines(self, name: str) -> list[str]:
         prefix = self.api.prefix
         members = ["Plan& plan;", f"const {prefix}_call& call;"]
-        members += [f"const {prefix}_params& params;"] * bool(self.api.params)
+        if self.api.params:
+            members.append(f"const {prefix}_params& params;")
         labels = {size: "*" * (size in self.op.groups) + size for size in self.sizes}
         members += [f"Size {self.symbols[size]}{{{string(label)}}};" for size, label in labels.items()]
         members += [f"{_NUMBER_TYPES[symbol.type]} {self.symbols[symbol.name]} = 0;" for symbol in self.derived]
@@ -85,7 +78,7 @@ class ChoicePrinter:
         return Printer(self._symbol, lambda: self.namer.name("term"))
 
     def _in_order(self, lines: Iterator[str]) -> Iterator[str]:
-        """Each line, after the values that printing it has named."""
+        """Each line, after the assignments of the long subexpressions that it uses."""
         printer = self.printer
         for line in lines:
             yield from printer.lines
@@ -127,27 +120,17 @@ class ChoicePrinter:
 
     def _bind(self) -> Iterator[str]:
         op, text = self.op, self.printer.text
-        late = []
-        yield from ["plan.real = CODEGEN_FLOAT64;"] * op.always_double
-        for tensor in op.inputs:
-            axes, name = [], self.names[tensor.name]
-            for at, extent in enumerate(tensor.shape):
-                early = isinstance(extent, Const) or (isinstance(extent, Symbol) and extent.name in self.sizes)
-                axes.append(text(extent) if early else "{}")
-                late += [] if early else [(name, at, extent)]
-            if tensor.default is None:
-                yield f"need({self._given(tensor.name)}, {string('the input ' + tensor.name)});"
-            chain = list(self._dtype_chain(tensor))
-            dtypes = _FAMILIES.get(chain[-1].dtype) or braces([DTYPE_CODES[chain[-1].dtype]])
-            yield f"take_input(plan, {name}, {self._given(tensor.name)}, {dtypes}, {braces(axes)});"
-        for tensor in op.inputs:
-            for model in list(self._dtype_chain(tensor))[1:]:
-                yield f"check_same_dtype({self.names[tensor.name]}, {self.names[model.name]});"
-            yield from [f"{self.names[tensor.name]}.written = plan.pass == Pass::kForward;"] * (
-                tensor.name in op.inplace.values()
-            )
+        if op.always_double:
+            yield "plan.real = CODEGEN_FLOAT64;"
+        yield from self._take_inputs()
+        computed = [
+            (self.names[tensor.name], at, extent)
+            for tensor in op.inputs
+            for at, extent in enumerate(tensor.shape)
+            if not self._is_plain(extent)
+        ]
         for size, label, factor in multiples(op):
-            for name, at, extent in late:
+            for name, at, extent in computed:
                 if axis_label(op, extent) == label and size in self.sizes:
                     yield f"match_multiple({self.symbols[size]}, {name}, {at}, {factor});"
         for check in op.checks:
@@ -156,11 +139,31 @@ class ChoicePrinter:
             else:
                 shown = braces(braces([string(each), f"double({self._symbol(each)})"]) for each in shown_symbols(check))
                 yield from filled("require(", [text(check.condition), string(check.message), shown], ",", ");", 4)
-        for name, at, extent in late:
+        for name, at, extent in computed:
             yield f"check_axis({name}, {at}, {text(extent)});"
         saved = [tensor for tensor in self.training.outputs if tensor.saved]
         yield from self._arrange(saved)
         yield from (f"take_saved(plan, {self.names[tensor.name]});" for tensor in saved)
+
+    def _is_plain(self, extent: Expr) -> bool:
+        """Whether an input's axis is a number or gives a size. Any other is checked once all sizes are known."""
+        return isinstance(extent, Const) or (isinstance(extent, Symbol) and extent.name in self.sizes)
+
+    def _take_inputs(self) -> Iterator[str]:
+        for tensor in self.op.inputs:
+            given = self._given(tensor.name)
+            if tensor.default is None:
+                yield f"need({given}, {string('the input ' + tensor.name)});"
+            *_, model = self._dtype_chain(tensor)
+            dtypes = _FAMILIES.get(model.dtype) or braces([DTYPE_CODES[model.dtype]])
+            axes = braces(self.printer.text(extent) if self._is_plain(extent) else "{}" for extent in tensor.shape)
+            yield f"take_input(plan, {self.names[tensor.name]}, {given}, {dtypes}, {axes});"
+        for tensor in self.op.inputs:
+            _, *models = self._dtype_chain(tensor)
+            for model in models:
+                yield f"check_same_dtype({self.names[tensor.name]}, {self.names[model.name]});"
+            if tensor.name in self.op.inplace.values():
+                yield f"{self.names[tensor.name]}.written = plan.pass == Pass::kForward;"
 
     def _dtype_chain(self, tensor: Tensor) -> Iterator[Tensor]:
         """The tensor, the one whose dtype it has, and so on."""
@@ -182,15 +185,18 @@ class ChoicePrinter:
 
     def _lay_out(self, tensor: Tensor, dtype: str, models: Collection[str] = ()) -> str:
         arguments = [self.names[tensor.name], dtype, braces(map(self.printer.text, tensor.shape))]
-        return f"lay_out({', '.join(arguments + [self._listed(models)] * bool(models))});"
+        if models:
+            arguments.append(self._listed(models))
+        return f"lay_out({', '.join(arguments)});"
 
     def _arrange(self, results: list[Tensor]) -> Iterator[str]:
         """Lays out outputs or saved values, in a named layout if the inputs are in one."""
         models = {tensor.name: declare(self.op, tensor).twin or tensor.name for tensor in results}
         for tensor in results:
             yield self._lay_out(tensor, self._dtype(tensor), declare(self.op, tensor).like)
-        is_named = any(model in layout for model in models.values() for layout in self.op.layouts.values())
-        for number, (title, layout) in enumerate(self.op.layouts.items() if is_named else ()):
+        if not any(model in layout for model in models.values() for layout in self.op.layouts.values()):
+            return
+        for number, (title, layout) in enumerate(self.op.layouts.items()):
             yield f"{'else ' * bool(number)}if (follows({self._arranged(layout)})) {{  {comment([title])[0]}"
             orders = {self.names[name]: braces(layout[model]) for name, model in models.items() if model in layout}
             yield from indented(f"arrange({name}, {order});" for name, order in orders.items())
@@ -231,7 +237,8 @@ class ChoicePrinter:
             members = [name for name, tensor in op.tensors.items() if group in map(op.group_of, tensor.shape)]
             yield f"merge({self.symbols[group]}, {self._listed(members)}{', false' * (group in op.ordered)});"
         yield "if (!ready(plan)) return;"
-        self.stage, (*fast, general) = op, routes
+        self.stage = op
+        *fast, general = routes
         tests = [self._conditions(op, route) for route in fast]
         common = [test for test in tests[0] if all(test in others for others in tests)] if len(tests) > 1 else []
         if len(common) > 1:
@@ -248,28 +255,33 @@ class ChoicePrinter:
             if dtype and op.tensors[name].dtype not in ITEM_SIZES and not op.tensors[name].saved:
                 by_dtype.setdefault(dtype, []).append(name)
         found = [f"all_are({DTYPE_CODES[dtype]}, {self._listed(names)})" for dtype, names in by_dtype.items()]
-        found += [_IS_DOUBLE] * (route.variant.real == "float64")
+        if route.variant.real == "float64":
+            found.append("plan.real == CODEGEN_FLOAT64")
         guards = (self.printer.text(part, COMPARE) for guard in route.guards for part in conjuncts(guard))
         return [*found, *dict.fromkeys(guards)]
 
     def _body(self, route: Route) -> list[str]:
-        """What a step defines may be read in a later branch, so it is declared first."""
-        outer, namer, steps = self.printer, Namer(self.namer.taken), route.program.plan.steps
-        declared: dict[str, list[str]] = {}
-        for step, _ in leaves(steps):
-            if isinstance(step, Size | Buffer | Alias):
-                name, kind = (
-                    (step.symbol.name, _NUMBER_TYPES[step.symbol.type])
-                    if isinstance(step, Size)
-                    else (step.name, "Buffer")
-                )
-                if name not in self.locals:
-                    self.locals[name] = namer.name(name)
-                    declared.setdefault(kind, []).append(self.locals[name] + " = 0" * (kind != "Buffer"))
-        lines = [line for kind, names in declared.items() for line in filled(f"{kind} ", names, ",", ";", 4)]
+        outer, steps = self.printer, route.program.plan.steps
+        lines = self._declare_locals(steps)
         lines += self._steps(steps, route.program.sources, 4)
         self.printer, self.locals = outer, {}
         return lines
+
+    def _declare_locals(self, steps: Sequence[Step]) -> list[str]:
+        """Names the numbers and buffers of a plan. They are declared ahead, since a later branch may read them."""
+        namer = Namer(self.namer.taken)
+        by_type: dict[str, list[str]] = {}
+        for step, _ in leaves(steps):
+            if isinstance(step, Size):
+                name, kind, start = step.symbol.name, _NUMBER_TYPES[step.symbol.type], " = 0"
+            elif isinstance(step, Buffer | Alias):
+                name, kind, start = step.name, "Buffer", ""
+            else:
+                continue
+            if name not in self.locals:
+                self.locals[name] = namer.name(name)
+                by_type.setdefault(kind, []).append(self.locals[name] + start)
+        return [line for kind, names in by_type.items() for line in filled(f"{kind} ", names, ",", ";", 4)]
 
     def _steps(self, steps: Sequence[Step], sources: Mapping[Kernel, KernelSource], depth: int) -> list[str]:
         lines = []
@@ -295,12 +307,15 @@ class ChoicePrinter:
             case Repeat(start, stop, length, body):
                 name = self.turn = self.locals[start.name] = "turn_"
                 head = f"for (int64_t {name} = 0; {name} < {text(stop, SUM)}; {name} += {text(length)}) {{"
-                lines, self.turn = self._steps(body, sources, depth + 2), ""
+                lines = self._steps(body, sources, depth + 2)
+                self.turn = ""
                 return [head, *indented(lines), "}"]
         assert isinstance(step, When)
         test = filled("if (", text(step.condition).split(" "), "", ") {", depth)
         then, otherwise = (self._steps(arm, sources, depth + 2) for arm in (step.then, step.otherwise))
-        return [*test, *indented(then), *["} else {", *indented(otherwise)] * bool(otherwise), "}"]
+        if otherwise:
+            return [*test, *indented(then), "} else {", *indented(otherwise), "}"]
+        return [*test, *indented(then), "}"]
 
     def _launch(self, launch: Launch, source: KernelSource, depth: int) -> list[str]:
         def argument(parameter: Pointer | Scalar) -> str:
@@ -310,12 +325,13 @@ class ChoicePrinter:
 
         kernel = launch.kernel
         constants = {each.variable: each for each in kernel.parameters if isinstance(each, Scalar) and each.constant}
-        function, which = "launch", [source.name + (f"<{C_TYPES[source.template]}>" if source.template else "")]
-        function += f"<{source.given_bytes}>" * bool(source.given_bytes)
         if kernel.is_late:
             function = "launch_product" if kernel.matrices else "launch_plain" if launch.is_minor else "launch_instance"
             picking = (VECTOR,) if function == "launch_plain" else (FLOAT, VECTOR, INDEX)
             which = [f"CODEGEN_TEMPLATE({source.name})", *(argument(constants[each]) for each in picking)]
+        else:
+            function = f"launch<{source.given_bytes}>" if source.given_bytes else "launch"
+            which = [f"{source.name}<{C_TYPES[source.template]}>" if source.template else source.name]
         passed = [argument(each) for each in kernel.parameters if each not in constants.values()]
         arguments = ["plan", *which, self.printer.text(launch.programs), str(source.threads), *passed]
         return filled(f"{function}(", arguments, ",", ");", depth)

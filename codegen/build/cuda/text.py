@@ -4,12 +4,12 @@ import math
 import textwrap
 from collections.abc import Iterable
 
+from codegen.backends.spelling import WIDTH, indent
 from codegen.host.printing import ATOM, HostPrinter
 from codegen.ir.bits import BITWISE
 from codegen.ir.nodes import Apply, Const, Expr, Number, Symbol, Type
 from codegen.ir.ranges import interval
 
-WIDTH = 120
 SELECT, OR, AND, COMPARE, SUM, PRODUCT, SIGN = range(7)
 _OPERATORS = {
     "or": ("||", OR),
@@ -71,13 +71,21 @@ def braces(items: Iterable[object]) -> str:
     return "{" + ", ".join(map(str, items)) + "}"
 
 
-def filled(opening: str, items: list[str], separator: str, closing: str, indent: int) -> list[str]:
-    """Lines that will stand at that indent, broken between items and aligned with the first."""
+def indented(lines: Iterable[str]) -> list[str]:
+    return indent(lines, 2)
+
+
+def block(opening: str, lines: Iterable[str], closing: str = "}") -> list[str]:
+    return [opening + " {", *indented(lines), closing]
+
+
+def filled(opening: str, items: list[str], separator: str, closing: str, depth: int) -> list[str]:
+    """Lines that will be indented by `depth`, broken between items and aligned with the first."""
     margin = " " * (len(opening) if len(opening) <= 40 else 4)
     pieces = [item + separator for item in items[:-1]] + [items[-1] + closing]
     lines = [opening + pieces[0]]
     for piece in pieces[1:]:
-        if indent + len(lines[-1]) + 1 + len(piece) > WIDTH:
+        if depth + len(lines[-1]) + 1 + len(piece) > WIDTH:
             lines.append(margin + piece)
         else:
             lines[-1] += " " + piece
@@ -97,8 +105,10 @@ class Printer(HostPrinter):
                 return self._spell_symbol(node.name), ATOM
             case Apply(function="select", args=(condition, a, b)):
                 return f"{self._at(condition, OR)} ? {self._widened(a, b, OR)} : {self._at(b, SELECT)}", SELECT
-            case Apply(function="not" | "neg", args=(a,)):
-                return "-!"[node.function == "not"] + self._at(a, ATOM), SIGN
+            case Apply(function="not", args=(a,)):
+                return f"!{self._at(a, ATOM)}", SIGN
+            case Apply(function="neg", args=(a,)):
+                return f"-{self._at(a, ATOM)}", SIGN
             case Apply(function="largest"):
                 return f"largest({braces(self._at(arg, SELECT) for arg in node.args)})", ATOM
             case Apply(function="float", args=(a,)):
@@ -115,13 +125,14 @@ class Printer(HostPrinter):
                 return f"({self._widened(a, b, SIGN)} {BITWISE[node.function]} {self._at(b, SIGN)})", ATOM
             case Apply(function="floordiv" | "mod", args=(a, Const() as b), type=Type.INT):
                 if b.value > 0 and interval(a).lo >= 0:
-                    return f"{self._at(a, PRODUCT)} {'/%'[node.function == 'mod']} {b.value}", PRODUCT
+                    symbol = "%" if node.function == "mod" else "/"
+                    return f"{self._at(a, PRODUCT)} {symbol} {b.value}", PRODUCT
         assert isinstance(node, Apply), f"{node} is not known on the host"
         table = _ON_FLOATS if node.args[0].type == Type.FLOAT else _ON_INTS
         arguments = ", ".join(self._at(arg, SELECT) for arg in node.args)
         return f"{table.get(node.function, '::' + node.function)}({arguments})", ATOM
 
     def _widened(self, a: Expr, b: Expr, level: int) -> str:
-        """Two integer literals would meet in 32 bits."""
+        """The text of `a`, cast to 64 bits if both are integer literals, which C++ would combine in 32."""
         both_literal = a.type == Type.INT and isinstance(a, Const) and isinstance(b, Const)
         return f"int64_t({self._at(a, SELECT)})" if both_literal else self._at(a, level)
