@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from codegen.build.python_body import Body, order_text
+from codegen.build.python_body import Body, order_text, up_to_first_required
 from codegen.build.routes import Choice
 from codegen.host.declarations import computed_axes, declare, multiples, shown_symbols
 from codegen.host.params import FLOAT_OUTPUTS
@@ -18,11 +18,6 @@ _FAMILIES = {"float": "FLOATS", "int": "INTS"}
 
 def bind_body(choice: Choice, autocast: bool, reserved: Collection[str]) -> list[str]:
     return _Binder(choice, autocast, reserved).lines()
-
-
-def _up_to_first_required(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-    """The inputs that may be the first of these that a call has."""
-    return next((tensors[: at + 1] for at, tensor in enumerate(tensors) if tensor.default is None), tensors)
 
 
 def _without_unread_targets(matches: list[str], rest: list[str]) -> list[str]:
@@ -43,7 +38,7 @@ class _Binder(Body):
 
     def symbol(self, name: str) -> str:
         if owner := facts.tensor_of_code(Symbol(name)):
-            return f"{literal(DTYPES)}.index({self._dtype(f'dtype({owner})')})"
+            return f"{literal(DTYPES)}.index({self.dtype(self.op, f'dtype({owner})')})"
         return f"math.prod({self.named('*' + name)})" if name in self.op.groups else super().symbol(name)
 
     def lines(self) -> list[str]:
@@ -128,23 +123,6 @@ class _Binder(Body):
                 pairs.append(f"({view}, {order_text(self.op, tensor, layout[tensor.name], f'len({view}.shape)')})")
         return f"[{', '.join(pairs)}]"
 
-    def _dtype(self, declared: str) -> str:
-        """Python for the dtype of a result that is declared so."""
-        if declared == "wide":
-            return "call.wide"
-        if model_of(declared):
-            model = self.op.tensors[model_of(declared)]
-            own = f"{self.named(model.name)}.dtype"
-            return own if model.default is None else f"{own} or {self._dtype(model.dtype)}"
-        if declared != "float":
-            return literal({"int": "int64", "any": "float32"}.get(declared, declared))
-        models = _up_to_first_required([tensor for tensor in self.op.inputs if tensor.dtype == "float"])
-        options = [f"{self.named(tensor.name)}.dtype" for tensor in models]
-        if all(tensor.default is not None for tensor in models):
-            options.append('"float32"')
-        first = " or ".join(options)
-        return f"call.sizes.get({literal(FLOAT_OUTPUTS)}, {first})" if self.autocast else first
-
     def _results(self) -> Iterator[str]:
         """The outputs, the saved values and the gradients."""
         _, training, backward = self.passes
@@ -164,8 +142,11 @@ class _Binder(Body):
             for axis, extent in zip(declared.axes, tensor.shape, strict=True)
         ]
         shape = axes[0][1:] if len(axes) == 1 and axes[0][0] == "*" else tuple_of(axes)
-        arguments = [literal(tensor.name), shape, self._dtype(declared.dtype)]
-        if models := _up_to_first_required([op.tensors[name] for name in declared.like]):
+        dtype = self.dtype(op, declared.dtype)
+        if self.autocast and declared.dtype == "float":
+            dtype = f"call.sizes.get({literal(FLOAT_OUTPUTS)}, {dtype})"
+        arguments = [literal(tensor.name), shape, dtype]
+        if models := up_to_first_required([op.tensors[name] for name in declared.like]):
             *optional, last = (self.named(model.name) for model in models)
             arguments.append("".join(f"{name} if {name}.present else " for name in optional) + last)
         orders = [layout.get(declared.twin or tensor.name) for layout in op.layouts.values()]

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from codegen.backends.names import Namer
 from codegen.backends.spelling import WIDTH, indent, wrapped
 from codegen.host.python import NOT, SELECT, PythonPrinter, literal
+from codegen.ir.dtypes import model_of
 from codegen.ir.nodes import Expr
 from codegen.ir.op import Op, Tensor
 
@@ -18,6 +19,11 @@ def order_text(op: Op, tensor: Tensor, order: Sequence[int], rank: str) -> str:
     """Python for the order of all the tensor's axes, from that of its declared ones, of which one may be a group."""
     group = next((at for at, extent in enumerate(tensor.shape) if op.group_of(extent)), None)
     return literal(tuple(order)) if group is None else f"spread({literal(tuple(order))}, {group}, {rank})"
+
+
+def up_to_first_required(inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Those that may be the first of these inputs that a call has."""
+    return next((inputs[: at + 1] for at, tensor in enumerate(inputs) if tensor.default is None), inputs)
 
 
 class Body:
@@ -40,6 +46,22 @@ class Body:
     def symbol(self, name: str) -> str:
         base, bracket, rest = name.partition("[")
         return self.named(base) + bracket + rest
+
+    def dtype(self, forward: Op, declared: str) -> str:
+        """Python for what `Binding.dtype_of` gives: the dtype that a declared one stands for in a call of `forward`."""
+        if declared == "wide":
+            return "call.wide"
+        if model_of(declared):
+            model = forward.tensors[model_of(declared)]
+            own = f"{self.named(model.name)}.dtype"
+            return own if model.default is None else f"{own} or {self.dtype(forward, model.dtype)}"
+        if declared != "float":
+            return literal({"int": "int64", "any": "float32"}.get(declared, declared))
+        models = up_to_first_required([tensor for tensor in forward.inputs if tensor.dtype == "float"])
+        options = [f"{self.named(tensor.name)}.dtype" for tensor in models]
+        if all(tensor.default is not None for tensor in models):
+            options.append('"float32"')
+        return " or ".join(options)
 
     def text(self, value: Expr) -> str:
         """An expression for use in the next `statement`."""

@@ -18,20 +18,22 @@ from codegen.schedule.late import is_late
 from codegen.tiles.kernel import SCRATCH, Kernel, Pointer, Scalar
 from codegen.tiles.plan import Alias, Buffer, Launch, Repeat, Step, Tunable, When
 
+Tables = dict[str, list[str]]  # the rows of each table of tuned numbers, by its name
+
 _USUAL = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True}  # what `Call.launch` takes for an option left out
 
 
-def plan_body(op: Op, route: Route, tables: dict[str, list[str]], reserved: Collection[str]) -> list[str]:
-    """Works out tiles, allocates and launches. `tables` gains the rows of the tuned numbers that it looks up."""
-    return _Planner(op, route.program.sources, tables, reserved).lines(route.program.plan.steps)
+def plan_body(forward: Op, op: Op, route: Route, tables: Tables, reserved: Collection[str]) -> list[str]:
+    """Works out tiles, allocates and launches for `op`, a pass of `forward`. `tables` gains those that it looks up."""
+    return _Planner(forward, op, route.program.sources, tables, reserved).lines(route.program.plan.steps)
 
 
 class _Planner(Body):
     def __init__(
-        self, op: Op, sources: Mapping[Kernel, KernelSource], tables: dict[str, list[str]], reserved: Collection[str]
+        self, forward: Op, op: Op, sources: Mapping[Kernel, KernelSource], tables: Tables, reserved: Collection[str]
     ) -> None:
         super().__init__(op, reserved)
-        self.sources, self.tables = sources, tables
+        self.forward, self.sources, self.tables = forward, sources, tables
         self.merged: set[str] = set()  # the groups, and the facts about their merged parts, that the plan reads
 
     def lines(self, steps: Sequence[Step]) -> list[str]:
@@ -96,16 +98,16 @@ class _Planner(Body):
             order = order_text(self.op, self.op.tensors[owner], json.loads(item), f"len({view}.shape)")
             return f"is_packed({view}, {order})"
         if fact == "code":
-            return f"{literal(DTYPES)}.index({self._tensor(owner)}.dtype or {literal(self._usual_dtype(owner))})"
+            return f"{literal(DTYPES)}.index({self._tensor(owner)}.dtype or {self._dtype_if_absent(owner)})"
         if owner == "device":
             return f"call.card.{fact}"
         if name == facts.REAL.name:
             return '"float64"' if self.op.always_double else "call.wide"
         return literal(fact) if owner == "dtype" else name
 
-    def _usual_dtype(self, name: str) -> str:
-        declared = self.op.tensors[name].dtype if name in self.op.tensors else "float"
-        return declared if declared in DTYPES else "int64" if declared == "int" else "float32"
+    def _dtype_if_absent(self, name: str) -> str:
+        tensor = self.forward.tensors[name]
+        return '"float32"' if tensor.default is None else self.dtype(self.forward, tensor.dtype)
 
     def _steps(self, steps: Sequence[Step]) -> list[str]:
         lines: list[str] = []

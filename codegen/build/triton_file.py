@@ -14,7 +14,7 @@ from codegen.backends.names import Namer
 from codegen.backends.spelling import wrapped
 from codegen.build.python_binding import bind_body
 from codegen.build.python_body import indented
-from codegen.build.python_plans import plan_body
+from codegen.build.python_plans import Tables, plan_body
 from codegen.build.python_support import global_names, import_block, split_imports, support_for, support_names
 from codegen.build.routes import Choice, Route, Routing, words_of
 from codegen.host.call import python_signature
@@ -83,7 +83,7 @@ class _Host:
         self.reserved = {*keyword.kwlist, *dir(builtins), *_FRAME_NAMES, *support_names(), *kernels}
         self.namer = Namer(self.reserved | {spec.name})
         self.functions = [_Function("check_params", "params", _params_body(spec, self.reserved))]
-        self.tables: dict[str, list[str]] = {}
+        self.tables: Tables = {}
         *others, last = routing.choices
         body = []
         for choice in others:
@@ -96,7 +96,7 @@ class _Host:
         """The lines of `bind` for one choice. They return its plans for the forward and for the backward."""
 
         def plan(purpose: str, op: Op, route: Route) -> str:
-            return self._define(purpose, choice, plan_body(op, route, self.tables, self.reserved))
+            return self._define(purpose, choice, plan_body(choice.op, op, route, self.tables, self.reserved))
 
         passes = choice.passes
         lines = bind_body(choice, self.spec.autocast is not None, self.reserved)

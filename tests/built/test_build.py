@@ -230,6 +230,54 @@ def test_a_specs_text_stays_text_and_its_names_clash_with_nothing(tmp_path, name
         function(x, facts=4)
 
 
+def test_a_file_computes_a_shape_whose_expression_is_long(tmp_path, launched):
+    torch = pytest.importorskip("torch")
+    length = "L"
+    for _ in range(4):
+        length = f"({length} + 2 * padding_of_a_layer - dilation_of_a_layer * (kernel_size - 1) - 1) // stride + 1"
+    text = f"""
+        inputs:
+          x: float[L]
+          shift: float[{length}]
+        params:
+          padding_of_a_layer: int = 1
+          dilation_of_a_layer: int = 1
+          kernel_size: int = 3
+          stride: int = 2
+        outputs:
+          y: float[{length}]
+        forward: |
+          y[i] = pad(x, 0)[i] + shift[i]
+    """
+    op, _ = launched(example(tmp_path, "four_layers", text))
+    assert op(torch.arange(64.0), torch.ones(4)).tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("declared", ["float", "dtype(x)"])
+def test_an_input_that_is_left_out_has_the_dtype_that_it_has_in_load(tmp_path, launched, declared):
+    torch = pytest.importorskip("torch")
+    text = f"""
+        inputs:
+          x: float[N]
+          weight: {declared}[N] = 1
+        outputs:
+          third: float32[N]
+          scaled: dtype(weight)[N]
+        forward: |
+          third[n] = cast(x[n] / 3, dtype(weight)) * x[n]
+          scaled[n] = x[n] * weight[n]
+        backward: [x]
+        autocast: float32
+    """
+    op, _ = launched(example(tmp_path, "rounded", text))
+    x = torch.ones(2, dtype=torch.bfloat16, requires_grad=True)
+    for function in (codegen.load(tmp_path / "rounded.yaml"), op):
+        with torch.autocast("cpu"):
+            third, scaled = function(x)
+        assert (third.tolist(), scaled.dtype) == ([171 / 512] * 2, torch.bfloat16)
+        assert torch.autograd.grad(third.sum(), x)[0].tolist() == [171 / 256] * 2
+
+
 def test_a_file_refuses_cpu_tensors_outside_the_interpreter(tmp_path):
     torch = pytest.importorskip("torch")
     text = triton_text(read_spec(write_spec(tmp_path, "copied", TEXTS["reverse"])))
