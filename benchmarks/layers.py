@@ -10,7 +10,7 @@ from codegen.ir.spec import Setting
 from codegen.runtime.executors import compile_for
 from codegen.runtime.function import Function
 from codegen.runtime.passes import Staged, pass_of
-from codegen.schedule.tuned import Tuned, problem_of, read_tuned
+from codegen.schedule.search.tuned import Tuned, problem_of, read_tuned
 
 STAGES = ("backward", "training")  # the slower to compile comes first
 

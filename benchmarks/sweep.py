@@ -18,7 +18,7 @@ from typing import Any
 from benchmarks.rows import Row
 from codegen.cli.reporting import table
 from codegen.runtime.workers import START_SECONDS
-from codegen.schedule.split import FINISH
+from codegen.schedule.shaping.split import FINISH
 from codegen.schedule.tiling import Schedule
 from codegen.tuner import building
 from codegen.tuner.pools import WorkerPool

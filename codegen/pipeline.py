@@ -14,11 +14,11 @@ from codegen.ir.op import Op
 from codegen.ir.spec import Blocks
 from codegen.ir.walk import allow_deep_recursion, find
 from codegen.schedule.cluster import Cluster
-from codegen.schedule.clustering import fuse
-from codegen.schedule.search import choose_schedule, neighbours
+from codegen.schedule.search.choose import choose_schedule, neighbours
+from codegen.schedule.search.tuned import TunedRow
+from codegen.schedule.shaping.passes import fuse
 from codegen.schedule.targets import TARGETS, UnsupportedError, require_dtypes
 from codegen.schedule.tiling import Schedule
-from codegen.schedule.tuned import TunedRow
 from codegen.schedule.variant import Variant
 from codegen.tiles.kernel import Kernel
 from codegen.tiles.late_plan import plan_late
@@ -69,7 +69,7 @@ def compile_late(
 def _needs_order(cluster: Cluster) -> bool:
     """Shaders have no barrier for memory here, no loop on the host and no keys for floats."""
     functions = {node.function for node in find(Apply, *cluster.expressions)}
-    return bool(cluster.phases or cluster.chunks) or not functions.isdisjoint(("ordinal", "short_ordinal"))
+    return bool(cluster.phases or cluster.host_loop) or not functions.isdisjoint(("ordinal", "short_ordinal"))
 
 
 def _printed(plan: Plan, target: str) -> Program:

@@ -3,7 +3,8 @@
 import contextlib
 from unittest import mock
 
-from codegen.schedule import cost, segments, sorting
+from codegen.schedule.fusion import segments, sorting
+from codegen.schedule.search import cost
 
 _LOWERED = [
     (cost, "_LONGEST_STEP", 0),

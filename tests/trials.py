@@ -11,7 +11,7 @@ from codegen.checker.routes import run_loaded
 from codegen.checker.trial import prepare
 from codegen.pipeline import neighbours
 from codegen.runtime.passes import Pass
-from codegen.schedule import joins
+from codegen.schedule.search import joins
 
 _program = Pass.program
 

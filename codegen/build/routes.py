@@ -21,9 +21,9 @@ from codegen.ir.walk import find, fresh
 from codegen.pipeline import Passes, Program, choose_schedule, compile_late, compile_op, passes
 from codegen.schedule.device import ANY_CARD, CARDS, DEFAULT_CARD
 from codegen.schedule.late import over, times
+from codegen.schedule.search.tuned import Tuned, problem_of, read_tuned
 from codegen.schedule.targets import TARGETS
 from codegen.schedule.tiling import Schedule
-from codegen.schedule.tuned import Tuned, problem_of, read_tuned
 from codegen.schedule.variant import Values, Variant, general_variant, variant_of, with_any_presence
 from codegen.tiles.kernel import Write, statements
 

@@ -19,8 +19,8 @@ from codegen.build.python_support import global_names, import_block, split_impor
 from codegen.build.routes import Choice, Route, Routing, words_of
 from codegen.host.call import python_signature
 from codegen.host.declarations import torch_arguments
+from codegen.host.dependence import device_params
 from codegen.host.python import literal, tuple_of
-from codegen.host.reach import device_params
 from codegen.host.signature import FAMILIES
 from codegen.ir.dtypes import type_of
 from codegen.ir.op import Op

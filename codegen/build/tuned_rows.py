@@ -10,7 +10,7 @@ from codegen.ir import facts
 from codegen.ir.nodes import Symbol, size_symbol
 from codegen.ir.op import Op
 from codegen.ir.spec import Choices, Setting, Spec, Workload
-from codegen.schedule.tuned import Entry, Tuned, TunedRow, problem_of
+from codegen.schedule.search.tuned import Entry, Tuned, TunedRow, problem_of
 from codegen.schedule.variant import static_names
 
 _LEAST_GAIN = 1.03  # the least speed-up over the default tiles for which an entry gets a row

@@ -20,9 +20,9 @@ from codegen.host.workloads import bind_workload
 from codegen.ir.spec import Spec, Workload
 from codegen.runtime.passes import pass_of
 from codegen.runtime.workers import end_with_parent
-from codegen.schedule.explain import cliff
+from codegen.schedule.search.explain import cliff
+from codegen.schedule.search.tuned import read_tuned
 from codegen.schedule.targets import TARGETS, UnsupportedError
-from codegen.schedule.tuned import read_tuned
 
 Built = tuple[dict[str, str], list[str]]  # files by name, and warnings
 

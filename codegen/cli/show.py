@@ -16,9 +16,9 @@ from codegen.ir.op import Op
 from codegen.ir.spec import Spec, Workload
 from codegen.pipeline import BACKENDS, choose_schedule, passes
 from codegen.runtime.passes import pass_of
-from codegen.schedule.explain import explain
+from codegen.schedule.search.explain import explain
+from codegen.schedule.search.tuned import problem_of, read_tuned
 from codegen.schedule.targets import TARGETS
-from codegen.schedule.tuned import problem_of, read_tuned
 from codegen.schedule.variant import general_variant
 
 

@@ -13,7 +13,7 @@ from codegen.cli.selecting import Selection, takes_specs, target_option
 from codegen.errors import UnavailableError
 from codegen.ir.spec import Spec
 from codegen.runtime.executors import driver, install, support
-from codegen.schedule.tuned import schedule_to_json, tuned_path
+from codegen.schedule.search.tuned import schedule_to_json, tuned_path
 from codegen.tuner.jobs import Job
 from codegen.tuner.pools import local_pools, ray_pools, visible_gpus
 from codegen.tuner.trials import Outcome

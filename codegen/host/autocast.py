@@ -6,8 +6,8 @@ from codegen.ir.op import Op, Tensor, expressions_of
 from codegen.ir.reductions import is_real_reduction
 from codegen.ir.spec import Spec
 from codegen.ir.walk import find, fresh, rewrite
-from codegen.schedule.contraction import factors_of
-from codegen.schedule.stages import stages_of
+from codegen.schedule.analysis.contraction import factors_of
+from codegen.schedule.inlining.stages import stages_of
 from codegen.schedule.variant import general_variant
 
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from codegen.host.autocast import autocast_inputs, widening_inputs
+from codegen.host.dependence import may_scatter, unlisted_inputs
 from codegen.host.params import require
 from codegen.host.python import host_value
-from codegen.host.reach import may_scatter, unlisted_inputs
 from codegen.host.repeats import detached_outputs, repeated_gradients
 from codegen.host.signature import Declared, Signature, Sizes
 from codegen.ir.nodes import Const, Expr, Symbol, args_of

@@ -6,7 +6,7 @@ from typing import Any
 
 from codegen.host import arithmetic
 from codegen.host.printing import ATOM, HostPrinter
-from codegen.ir import whole_numbers
+from codegen.ir import facts, whole_numbers
 from codegen.ir.bits import BITWISE, SHIFTS
 from codegen.ir.nodes import Apply, Const, Expr, Symbol, Type
 from codegen.ir.ranges import interval
@@ -103,9 +103,7 @@ def _is_never_zero(divisor: Expr) -> bool:
     """Only bounds that hold in any call count: a requirement is tested in this same arithmetic."""
     if isinstance(divisor, Const):
         return divisor.value != 0
-    # A plan's own numbers have a space in their names, which no size of a spec can have.
-    names = [each.name for each in find(Symbol, divisor)]
-    is_planned = all(name.endswith((" ", " parts")) or name.startswith("device.") for name in names)
+    is_planned = all(facts.is_planned(each) or each.name.startswith("device.") for each in find(Symbol, divisor))
     return (divisor.type == Type.INT and is_planned and interval(divisor).lo >= 1) or _is_positive(divisor)
 
 

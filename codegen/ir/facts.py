@@ -90,3 +90,13 @@ SHARED = named_dtype("shared")  # that all tensors have whose floats may be any,
 REAL = named_dtype("real")  # of the arithmetic
 LAYOUT = Symbol("call.layout", least=0)  # the number of the named layout that the inputs are in, from 1; else 0
 REACH = Symbol("call.reach", least=0)  # the most that any tensor has of elements, of span, or along one axis
+
+
+def plan_name(wish: str) -> str:
+    """The name of a number that the host plan defines. No spec can have a name with a space in it."""
+    return f"{wish} "
+
+
+def is_planned(symbol: Symbol) -> bool:
+    """Whether the host plan defines it: under a `plan_name`, or as the number of a kernel's parts."""
+    return symbol.name.endswith((" ", " parts"))

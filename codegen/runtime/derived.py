@@ -12,7 +12,7 @@ from codegen.ir.walk import allow_deep_recursion
 from codegen.runtime.arrays import forms_of, metadata_of, place_of
 from codegen.runtime.planner import Planner
 from codegen.runtime.prepared import Prepared, bind_backward, bind_forward
-from codegen.schedule.tuned import Tuned
+from codegen.schedule.search.tuned import Tuned
 
 Wanted = tuple[str, ...] | None  # the inputs whose gradients are made, or None for the forward
 

@@ -15,14 +15,14 @@ from codegen.frontend import find_spec, read_spec
 from codegen.frontend.reader import spec_from_text, spec_of
 from codegen.host.cache import Cache
 from codegen.host.call import python_signature, settle
-from codegen.host.reach import device_params
+from codegen.host.dependence import device_params
 from codegen.ir.spec import Source, Spec
 from codegen.ir.walk import allow_deep_recursion
 from codegen.pipeline import BACKENDS
 from codegen.runtime.arrays import TORCH, first_kind, forms_of, kind_of, metadata_of, place_of
 from codegen.runtime.planner import Planner
 from codegen.runtime.prepared import Bound, Prepared, bind_backward, bind_forward, copy_name
-from codegen.schedule.tuned import Tuned, read_tuned
+from codegen.schedule.search.tuned import Tuned, read_tuned
 
 if TYPE_CHECKING:
     from codegen.host.torch_glue import TorchOp

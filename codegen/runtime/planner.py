@@ -30,13 +30,13 @@ from codegen.runtime.executors import driver, support
 from codegen.runtime.executors.interface import OutOfResources
 from codegen.runtime.passes import Pass, Run, pass_of
 from codegen.runtime.tensor_params import PassWithParams, with_device_params
+from codegen.schedule.analysis.access import access_pattern
 from codegen.schedule.cluster import Cluster
-from codegen.schedule.clustering import fuse
 from codegen.schedule.device import DEFAULT_CARD, Device
 from codegen.schedule.memory import Memory
-from codegen.schedule.profile import profile
+from codegen.schedule.search.tuned import Tuned, problem_of
+from codegen.schedule.shaping.passes import fuse
 from codegen.schedule.targets import TARGETS
-from codegen.schedule.tuned import Tuned, problem_of
 
 _LEAST_SHARED_BYTES = 2**12
 
@@ -180,7 +180,9 @@ def _likely_faster(found: Pass, kind: Kind, device: int | None, card: Device) ->
             return bool(dict(tilings[cluster.name].blocks)[cluster.recurrence.axis.name] > 1)
         if cluster.factors:
             return card.has_triton_products
-        return cluster.sort is not None or (not cluster.rows and profile(cluster, memory).crossing is not None)
+        return cluster.sort is not None or (
+            not cluster.reduced and access_pattern(cluster, memory).crossing is not None
+        )
 
     return "triton" if any(map(suits_triton, fused.clusters)) and _can_run("triton") else "cuda"
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from codegen.errors import CallError
 from codegen.host.call import bind_settled
+from codegen.host.dependence import host_symbols
 from codegen.host.overlap import overlap_check
-from codegen.host.reach import host_symbols
 from codegen.host.views import View, byte_range
 from codegen.ir.spec import Setting
 from codegen.pipeline import passes

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from codegen.errors import CallError
-from codegen.host.reach import placing_symbols
+from codegen.host.dependence import placing_symbols
 from codegen.host.signature import FAMILIES
 from codegen.host.views import View
 from codegen.ir.nodes import Expr, Load, Symbol, Type

@@ -75,7 +75,7 @@ class Pairs:
 
 
 @dataclass(frozen=True)
-class Chunks:
+class HostLoop:
     """The host's loop `for start in range(0, stop, length)`."""
 
     start: Symbol
@@ -175,7 +175,7 @@ class Cluster:
 
     name: str
     parallel: tuple[Index, ...]
-    rows: tuple[Index, ...]
+    reduced: tuple[Index, ...]
     stores: tuple[Store, ...]
     members: tuple[str, ...]  # the stages that it computes
     reason: str  # why it is not part of an earlier kernel
@@ -185,7 +185,7 @@ class Cluster:
     when: Expr = TRUE  # in a late variant, other clusters may do its work in the other calls
     pairs: Pairs | None = None
     widths: tuple[Index, ...] = ()  # the short axes that pairwise values are reduced along, or that their sums have
-    chunks: Chunks | None = None  # the loop that it is launched in
+    host_loop: HostLoop | None = None  # the loop that it is launched in
     recurrence: Recurrence | None = None
     phases: tuple[Phase, ...] = ()
 
@@ -213,7 +213,7 @@ class Cluster:
 
     @property
     def axes(self) -> tuple[Index, ...]:
-        return (*self.parallel, *self.rows, *self.widths)
+        return (*self.parallel, *self.reduced, *self.widths)
 
     @property
     def columns(self) -> tuple[Index, ...]:
@@ -228,7 +228,7 @@ class Cluster:
     @cached_property
     def totals(self) -> list[Reduce]:
         """The reductions along the rows."""
-        return [node for node in self.reductions if not set(node.indices).isdisjoint(self.rows)]
+        return [node for node in self.reductions if not set(node.indices).isdisjoint(self.reduced)]
 
     @cached_property
     def chain(self) -> Expr | None:
@@ -281,7 +281,7 @@ class Cluster:
         return any(map(reductions_in, waiting)) or bool(later)
 
     def is_along_rows(self, store: Store) -> bool:
-        return not set(store.indices).isdisjoint(self.rows)
+        return not set(store.indices).isdisjoint(self.reduced)
 
     def is_partial(self, store: Store) -> bool:
         """Whether the store leaves a partial result, or stands in for one where there is a single part."""
@@ -290,7 +290,7 @@ class Cluster:
     @property
     def needs_whole_rows(self) -> bool:
         """Whether it keeps a partial result for each element of a row in registers, as for a column sum."""
-        return any(self.is_partial(store) and not store.target.free.isdisjoint(self.rows) for store in self.stores)
+        return any(self.is_partial(store) and not store.target.free.isdisjoint(self.reduced) for store in self.stores)
 
 
 @dataclass(frozen=True)

@@ -32,9 +32,9 @@ class Target:
             variant = replace(variant, lanes=1, multiples={}, aligned=frozenset())
         if variant.is_late and not self.compiles_at_the_call:
             variant = replace(variant, alternatives=False)
-        variant = replace(variant, layouts=False) if self.places_threads and variant.layouts else variant
+        variant = replace(variant, free_layouts=False) if self.places_threads and variant.free_layouts else variant
         variant = replace(variant, tallies=True) if self.has_tallies and variant.real else variant
-        return variant if self.has_products else replace(variant, products=False)
+        return variant if self.has_products else replace(variant, tensor_cores=False)
 
 
 _TRITON = Target(places_threads=False, compiles_at_the_call=True, is_interpreted=True)

@@ -1,6 +1,6 @@
 """A schedule: plain data that says how each kernel is cut into tiles. It never changes a result beyond rounding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from codegen.schedule.late import Late
 
@@ -42,3 +42,10 @@ class Schedule:
 
     def with_tiling(self, kernel: str, tiling: Tiling) -> "Schedule":
         return Schedule(tuple({**dict(self.tilings), kernel: tiling}.items()), self.fusion)
+
+
+EVERY_JOIN, NO_JOIN = Fusion(True, 8), Fusion(False, 0)
+
+
+def with_joins(fusion: Fusion, joins: Fusion) -> Fusion:
+    return replace(fusion, column_sums=joins.column_sums, unshared_axes=joins.unshared_axes)

@@ -40,8 +40,8 @@ class Variant:
     aligned: frozenset[str] = frozenset()  # tensors that start on 16 bytes
     narrow: bool | None = False  # positions and offsets fit 32 bits; None: known when a kernel is compiled
     constants: Mapping[str, int] = field(default_factory=dict)  # likewise, with their typical values
-    products: bool = True  # there are tensor cores
-    layouts: bool = True  # each of a kernel's values may have a layout of its own
+    tensor_cores: bool = True
+    free_layouts: bool = True  # each of a kernel's values may lie on the threads in its own way, as in Triton
     tallies: bool = False  # a program can add to shared memory first, and to a scatter's target once
     alternatives: bool = True  # a late variant may have a second kernel, for merged axes or for factors as they are
     switches: Mapping[Expr, bool] = field(default_factory=dict)  # tests of params, and how they come out
@@ -49,7 +49,7 @@ class Variant:
     @property
     def may_use_tensor_cores(self) -> bool:
         """Float64 never does. A variant that leaves the type open has to be a late one, whose plan tests it."""
-        return self.products and self.real != "float64" and bool(self.real or self.is_late)
+        return self.tensor_cores and self.real != "float64" and bool(self.real or self.is_late)
 
     @property
     def is_late(self) -> bool:

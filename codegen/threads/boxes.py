@@ -6,7 +6,7 @@ from dataclasses import replace
 from codegen.ir.ranges import Interval
 from codegen.threads.code import Assign, Consume, Drain, Instruction, Produce, Roles, ThreadCode, element
 from codegen.threads.products import PlainThreads
-from codegen.tiles.kernel import Describe, Dot, Fetch, Kernel, Lanes, Let, Loop, Put, Statement, Var, statements
+from codegen.tiles.kernel import Arange, Describe, Dot, Fetch, Kernel, Let, Loop, Put, Statement, Var, statements
 from codegen.tiles.tidy import without_unused
 
 LOADING_THREADS = 128
@@ -19,7 +19,7 @@ class BoxThreads(PlainThreads):
 
     def code(self) -> ThreadCode:
         loading, working = (without_unused(self._sliced(self.kernel.body, role), set()) for role in (True, False))
-        used = {self.lanes.get(each.index) for each in statements(working) if isinstance(each, Lanes)}
+        used = {self.lanes.get(each.index) for each in statements(working) if isinstance(each, Arange)}
         lanes = [each for each in self._lanes() if each.var in used]
         roles = Roles(self._block(loading), (*lanes, *self._block(working)), self.layout.threads)
         return ThreadCode(self.layout.threads + LOADING_THREADS, self.layout.thread, (roles,))
@@ -34,7 +34,7 @@ class BoxThreads(PlainThreads):
             if isinstance(each, Loop):
                 inner = self._sliced(each.body, loads)
                 kept += [replace(each, body=inner)] * (not loads or any(f in self.fetches for f in statements(inner)))
-            elif is_for_loading == loads or (loads and isinstance(each, Let | Lanes)):
+            elif is_for_loading == loads or (loads and isinstance(each, Let | Arange)):
                 kept.append(each)
         return tuple(kept)
 

@@ -9,7 +9,7 @@ from codegen.ir.ranges import Interval
 from codegen.ir.walk import sum_of
 from codegen.schedule.late import Late, is_late, is_one, settled, times
 from codegen.schedule.memory import digits, quotient, remainder
-from codegen.schedule.placement import WARP, Placement, is_power_of_two, place, thread_count, warp_grid
+from codegen.schedule.tilings.placement import WARP, Placement, is_power_of_two, place, thread_count, warp_grid
 from codegen.schedule.variant import VECTOR_BYTES
 from codegen.threads.patterns import Patterns
 from codegen.tiles.kernel import VECTOR, Dot, Kernel, Matrices, Pointer, Read, Var, statements

@@ -33,17 +33,17 @@ from codegen.tiles.integers import is_wide
 from codegen.tiles.kernel import (
     Access,
     Append,
+    Arange,
     Barrier,
     Branch,
-    Collapse,
     Declare,
     Kernel,
-    Lanes,
     Let,
     Loop,
     Read,
     Series,
     Statement,
+    TileReduce,
     Update,
     Var,
     Write,
@@ -180,7 +180,7 @@ class Threads:
     def _once_a_run(self, statement: Let | Update) -> Expr:
         """A mask of the lanes that is the same along a run is tested at the run's first slot."""
         value, read = self._value(statement.value), find(Var, statement.value)
-        of_lanes = all(isinstance(self.patterns.origins.get(var), Lanes) for var in read if var.axes)
+        of_lanes = all(isinstance(self.patterns.origins.get(var), Arange) for var in read if var.axes)
         for axis in self._dims(statement.var.axes) if of_lanes and value.type == Type.BOOL else ():
             run = self.placed[axis].run
             is_sure = not self.kernel.is_late or axis in self.layout.vector_axes  # `VECTOR` may be 1
@@ -195,7 +195,7 @@ class Threads:
 
     def _statement(self, statement: Statement) -> list[Instruction]:
         match statement:
-            case Lanes():
+            case Arange():
                 return self._position(statement)
             case Read(var) if var in self.records:
                 return [] if var in self.meaning else self._read_record(self.records[var])
@@ -206,7 +206,7 @@ class Threads:
             case Declare(var, value, folded):
                 self.folded[var] = folded
                 return self._filled(var, self._dims(var.axes - folded), self._value(value))
-            case Collapse():
+            case TileReduce():
                 return self._collapse(statement)
             case Loop(written_out=True):
                 self.turn = statement.var
@@ -232,7 +232,7 @@ class Threads:
             return [replace(array, value=value)]
         return [array, *self._nest(dims, [Assign(self.meaning[var], value)])]
 
-    def _position(self, lanes: Lanes) -> list[Instruction]:
+    def _position(self, lanes: Arange) -> list[Instruction]:
         """Defines the variable as the thread's first element along the axis."""
         to_thread, to_slot = self.layout.offsets(lanes.index)
         first = sum_of(self._value(lanes.start), to_thread)
@@ -310,7 +310,7 @@ class Threads:
         move = self._move("tally" if write.tallied else "add" if write.atomic else "store", value, access, mask, vector)
         return [*code, *self._nest(dims, [move], vector)]
 
-    def _collapse(self, collapse: Collapse) -> list[Instruction]:
+    def _collapse(self, collapse: TileReduce) -> list[Instruction]:
         var, value, function = collapse.var, self._value(collapse.value), collapse.function
         kept = self._dims(var.axes)
         # Along an axis that the value lacks, it still counts once for each of the thread's elements.
@@ -334,7 +334,7 @@ class Threads:
             stop = longest
         inner = list(statements(loop.body))
         ahead, unroll = [], None
-        if self.kernel.stages > 1 and any(isinstance(each, Collapse) for each in inner):
+        if self.kernel.stages > 1 and any(isinstance(each, TileReduce) for each in inner):
             ahead = self._prefetch(loop)
         elif self.kernel.stages > 1 and not any(isinstance(each, Loop) for each in inner):
             unroll = self.kernel.stages
@@ -344,14 +344,14 @@ class Threads:
     def _prefetch(self, loop: Loop) -> list[Instruction]:
         """No read can move across the barriers of a turn, so each turn asks for the vectors of the next."""
         fetched = {each.var for each in loop.body if isinstance(each, Read)}
-        origins = {each.var: each for each in loop.body if isinstance(each, Let | Lanes)}
+        origins = {each.var: each for each in loop.body if isinstance(each, Let | Arange)}
 
         def next_turn(expr: Expr) -> Expr:
             def step(node: Expr) -> Expr:
                 if node is loop.var:
                     return loop.var + loop.step
                 origin = origins.get(node) if isinstance(node, Var) else None
-                if isinstance(origin, Lanes):
+                if isinstance(origin, Arange):
                     return sum_of(next_turn(origin.start), *self.layout.offsets(origin.index))
                 return node if origin is None else next_turn(origin.value)
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import ONE, Apply, Const, Expr, Index, Type, args_of
 from codegen.ir.ranges import divisor
-from codegen.schedule.placement import Placement
+from codegen.schedule.tilings.placement import Placement
 from codegen.schedule.variant import VECTOR_BYTES
-from codegen.tiles.kernel import Access, Kernel, Lanes, Let, Read, Statement, Var, statements
+from codegen.tiles.kernel import Access, Arange, Kernel, Let, Read, Statement, Var, statements
 
 
 class Line(NamedTuple):
@@ -35,7 +35,7 @@ class Window:
 class Patterns:
     def __init__(self, kernel: Kernel, placed: Mapping[Index, Placement]) -> None:
         self.placed, self.is_late = placed, kernel.is_late
-        self.origins = {each.var: each for each in statements(kernel.body) if isinstance(each, Let | Lanes)}
+        self.origins = {each.var: each for each in statements(kernel.body) if isinstance(each, Let | Arange)}
         self.lines: dict[tuple[Expr, Index, int], Line | None] = {}
 
     def vector(self, access: Access) -> tuple[Index, int] | None:
@@ -131,7 +131,7 @@ class Patterns:
     def _line(self, value: Expr, axis: Index, width: int) -> Line | None:
         if isinstance(value, Var):
             origin = self.origins.get(value)
-            if isinstance(origin, Lanes):
+            if isinstance(origin, Arange):
                 return Line(1, math.gcd(divisor(origin.start), width or 1))
             return None if origin is None else self.line(origin.value, axis, width)
         assert isinstance(value, Apply)

@@ -11,11 +11,23 @@ from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import Apply, Expr, Index, Type
 from codegen.ir.ranges import Interval
 from codegen.ir.walk import find
-from codegen.schedule.placement import WARP, place
+from codegen.schedule.tilings.placement import WARP, place
 from codegen.schedule.variant import VECTOR_BYTES
 from codegen.threads.code import SHORTEST_COPY
 from codegen.threads.patterns import Patterns
-from codegen.tiles.kernel import Branch, Dot, Kernel, Lanes, Let, Loop, Read, Statement, Var, statements, variables_read
+from codegen.tiles.kernel import (
+    Arange,
+    Branch,
+    Dot,
+    Kernel,
+    Let,
+    Loop,
+    Read,
+    Statement,
+    Var,
+    statements,
+    variables_read,
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +61,7 @@ def with_fills(kernel: Kernel) -> tuple[Any, ...]:
 class _Stager:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
-        self.origins = {each.var: each for each in statements(kernel.body) if isinstance(each, Let | Lanes | Read)}
+        self.origins = {each.var: each for each in statements(kernel.body) if isinstance(each, Let | Arange | Read)}
         self.dots = [each for each in statements(kernel.body) if isinstance(each, Dot)]
         self.tiles: dict[Expr, Var] = {}
 

@@ -29,10 +29,10 @@ from codegen.ir.ranges import ANYTHING
 from codegen.ir.reductions import COMBINER, identity, not_empty
 from codegen.ir.walk import conjuncts, reductions_in
 from codegen.schedule.cluster import Sorted
-from codegen.schedule.labels import outline
+from codegen.schedule.labels import structure_hash
 from codegen.schedule.late import Late
 from codegen.tiles.integers import choose, is_wide, widen
-from codegen.tiles.kernel import Collapse, Declare, Sort, Update, Var
+from codegen.tiles.kernel import Declare, Sort, TileReduce, Update, Var
 from codegen.tiles.values import Scope, Values
 
 
@@ -74,7 +74,7 @@ def sort(node: Sorted, values: Values, scope: Scope, blocks: Mapping[Index, Late
 class Accumulator:
     def __init__(self, node: Reduce, values: Values, scope: Scope, blocks: Mapping[Index, Late], looped: bool) -> None:
         self.node, self.values, self.looped = node, values, looped
-        self.name = values.labels.get(outline(node), node.kind)
+        self.name = values.labels.get(structure_hash(node), node.kind)
         self.across = frozenset(index for index in node.indices if index in blocks)
         self.kept = frozenset().union(*(_lanes(index, blocks) for index in node.free))
         self.start(scope)
@@ -93,7 +93,7 @@ class Accumulator:
         value = widen(value) if wide else value
         var = replace(self.values.variable(wish, value, value.free - self.across, wide), step=1)
         var = replace(var, bounds=ANYTHING[Type.INT]) if wide else var
-        scope.body.append(Collapse(var, function, value, self.across))
+        scope.body.append(TileReduce(var, function, value, self.across))
         return var
 
     def passing(self, scope: Scope) -> Expr:
@@ -164,7 +164,7 @@ class Argmax(Accumulator):
 
 
 class _Online(Accumulator):
-    """The online softmax: a lane's total is kept relative to its largest element so far, at one `exp` an element.
+    """A maximum and its sum in one pass: a lane's total is kept relative to its largest element so far.
 
     The top starts finite, so an element of -inf adds 0 and needs no test. A lane with a total of 0 has seen no other.
     """
@@ -194,7 +194,7 @@ class _Online(Accumulator):
 
     def finish(self, scope: Scope) -> None:
         tops = self.values.let("tops", select(eq(self.total, 0), -math.inf, self.top), scope)
-        top = self.collapse(self.values.labels.get(outline(self.peak), "top"), "max", tops, scope)
+        top = self.collapse(self.values.labels.get(structure_hash(self.peak), "top"), "max", tops, scope)
         # If every element is -inf this is NaN, as the formula is; only a row with no elements gives 0.
         total = self.collapse(self.name, "add", self.total * self.exp(tops - top), scope)
         has_elements = self.values.of(not_empty(self.node.indices), scope)

@@ -12,12 +12,12 @@ from codegen.ir.nodes import Apply, Expr, Index, Load, Symbol, Type, args_of, li
 from codegen.ir.op import Op
 from codegen.ir.ranges import divisor
 from codegen.ir.walk import find, tensors_read
+from codegen.schedule.analysis.vectors import Vectors, vectors_of
 from codegen.schedule.cluster import Cluster
 from codegen.schedule.late import Late, both, either, equal, gcd, is_constant, is_late
 from codegen.schedule.memory import Memory
 from codegen.schedule.targets import Target
 from codegen.schedule.variant import switches_of
-from codegen.schedule.vectors import Vectors, vectors_of
 from codegen.tiles.kernel import (
     FLOAT,
     INDEX,
@@ -31,8 +31,8 @@ from codegen.tiles.kernel import (
     statements,
 )
 
-INDEX_TYPE = Symbol("INDEX ")  # a late plan defines these two
-VECTOR_LENGTH = Symbol("VECTOR ", least=1, most=8)
+INDEX_TYPE = Symbol(facts.plan_name("INDEX"))  # a late plan defines these two
+VECTOR_LENGTH = Symbol(facts.plan_name("VECTOR"), least=1, most=8)
 
 
 class Instance:

@@ -4,7 +4,7 @@ from codegen.ir.bits import BITWISE
 from codegen.ir.nodes import Apply, Const, Expr, Type, args_of, select
 from codegen.ir.ranges import interval
 from codegen.ir.walk import find, loads_in, per_node
-from codegen.schedule.placement import is_power_of_two
+from codegen.schedule.tilings.placement import is_power_of_two
 from codegen.schedule.variant import NARROW_SIZE
 from codegen.tiles.kernel import Var
 

@@ -72,7 +72,7 @@ class Let:
 
 
 @dataclass(frozen=True)
-class Lanes:
+class Arange:
     """`var` counts from `start` along the tile's axis `index`."""
 
     var: Var
@@ -122,7 +122,7 @@ class Write:
 
 @dataclass(frozen=True)
 class Declare:
-    """A variable that loops update. Lanes along `folded` only meet in a `Collapse`, so a backend may share them."""
+    """A variable that loops update. Lanes along `folded` only meet in a `TileReduce`, so a backend may share them."""
 
     var: Var
     value: Expr
@@ -136,7 +136,7 @@ class Update:
 
 
 @dataclass(frozen=True)
-class Collapse:
+class TileReduce:
     """Reduces a value across the tile's lanes along `axes`, with add, mul, max or min."""
 
     var: Var
@@ -146,7 +146,7 @@ class Collapse:
 
 
 @dataclass(frozen=True)
-class Prefix:
+class Scan:
     """Each lane along `index` gets the reduction of the lanes up to it, or from it on. Only Triton has these."""
 
     var: Var
@@ -251,7 +251,7 @@ class Branch:
     otherwise: tuple[Statement, ...]
 
 
-_Value: TypeAlias = Let | Lanes | Read | Declare | Update | Collapse | Prefix | Sort | Dot | Series | Append
+_Value: TypeAlias = Let | Arange | Read | Declare | Update | TileReduce | Scan | Sort | Dot | Series | Append
 Statement: TypeAlias = _Value | Describe | Fetch | Put | Write | Barrier | Loop | Branch
 _BOUND = ("var", "positions", "index")  # the fields of a statement that it does not read
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from codegen.ir import facts
 from codegen.ir.nodes import Apply, Const, Constant, Expr, Symbol, Type, args_of, lift
 from codegen.ir.op import Size
 from codegen.ir.ranges import interval
@@ -60,7 +61,9 @@ class _Namer:
             if isinstance(node, Apply) and not own and node not in self.known and self._is_worth_it(node, uses[node]):
                 lo, hi = interval(node) if node.type == Type.INT else (0, 1)
                 name = self.names.take(self.hints.get(node) or _wish(node))
-                self._define(Symbol(f"{name} ", node.type, max(int(lo), -(2**63)), min(int(hi), 2**63 - 1)), node)
+                self._define(
+                    Symbol(facts.plan_name(name), node.type, max(int(lo), -(2**63)), min(int(hi), 2**63 - 1)), node
+                )
             # The blocks that one `fill` gives follow it at once, so that they print as one assignment.
             items = [wish for wish, value in self.roots.items() if node in args_of(value, "item")[:1]]
             items.sort(key=lambda wish: interval(self.roots[wish].children[1]).lo)
@@ -76,9 +79,9 @@ class _Namer:
     def _symbol_of(self, root: str) -> Symbol:
         lo, hi = (0, 2**16) if self.is_tuned else map(int, interval(self.roots[root]))
         if root == "programs":
-            return Symbol("programs ", Type.INT, max(lo, -(2**63)), min(hi, 2**63 - 1))
+            return Symbol(facts.plan_name("programs"), Type.INT, max(lo, -(2**63)), min(hi, 2**63 - 1))
         kind = Constant if self.target.compiles_at_the_call else Symbol
-        return kind(f"{root} ", Type.INT, max(lo, 1), min(hi, 2**16), self.runs.get(root, 1))
+        return kind(facts.plan_name(root), Type.INT, max(lo, 1), min(hi, 2**16), self.runs.get(root, 1))
 
     def _define(self, symbol: Symbol, value: Expr) -> Symbol:
         self.sizes.append(Size(symbol, replace_nodes(value, self.known)))

@@ -14,24 +14,23 @@ from codegen.ir.simplify import simplify
 from codegen.ir.spec import Blocks
 from codegen.ir.walk import all_of, bind_symbols, conjuncts, find, operands, product, tensors_read
 from codegen.ir.walk import replace as replace_nodes
-from codegen.schedule.cluster import Chunks, Cluster, Fused
-from codegen.schedule.clustering import fuse
+from codegen.schedule.analysis.access import access_pattern
+from codegen.schedule.cluster import Cluster, Fused, HostLoop
 from codegen.schedule.device import ANY_CARD
 from codegen.schedule.expected import expected_variant
 from codegen.schedule.indices import is_part
-from codegen.schedule.joins import NO_JOIN, with_joins
 from codegen.schedule.late import Late, equal, is_late, negated
-from codegen.schedule.late_tilings import fusions, late_tiling, may_share, structures, tuned_numbers
 from codegen.schedule.memory import Memory
-from codegen.schedule.profile import profile
-from codegen.schedule.split import split
+from codegen.schedule.search.late_tilings import fusions, late_tiling, may_share, structures, tuned_numbers
+from codegen.schedule.search.tuned import TunedRow
+from codegen.schedule.shaping.passes import fuse
+from codegen.schedule.shaping.split import split
 from codegen.schedule.targets import Target
-from codegen.schedule.tiling import Fusion, Tiling
-from codegen.schedule.tuned import TunedRow
+from codegen.schedule.tiling import NO_JOIN, Fusion, Tiling, with_joins
 from codegen.schedule.variant import NARROW_SIZE, Variant
 from codegen.tiles.instance import INDEX_TYPE, VECTOR_LENGTH, Instance
 from codegen.tiles.late_names import named_tiling
-from codegen.tiles.launches import chunk_bounds, loop_of, steps_of, steps_of_a_loop, when_needed
+from codegen.tiles.launches import loop_bounds, loop_of, steps_of, steps_of_a_loop, when_needed
 from codegen.tiles.plan import Alias, Buffer, Launch, Plan, Repeat, Step, Tunable, nested, without_unused
 from codegen.tiles.positions import largest
 
@@ -50,7 +49,7 @@ def plan_late(forward: Op, op: Op, target: Target, blocks: Blocks, prefix: str, 
     for fusion, when in fusions(op, [each.variant for each in planners], target):
         fused = [fuse(op, each.variant, fusion) for each in planners]
         needed = when_needed(op, usual.variant, fused[0])
-        conditions, loops = _Conditions(), list[Chunks]()
+        conditions, loops = _Conditions(), list[HostLoop]()
         for name in dict.fromkeys(cluster.name for cluster in fused[0].clusters):
             own = [cluster for cluster in fused[0].clusters if cluster.name == name]
             # What only the second way of fusing has is for large calls, so its sums are always shared.
@@ -58,11 +57,11 @@ def plan_late(forward: Op, op: Op, target: Target, blocks: Blocks, prefix: str, 
             is_large = bool(before) and own[-1] not in before and not (own[0].product or own[0].pairs)
             is_for_all = set(operands(needed[name], "or")) == {facts.present(each.name) for each in op.outputs}
             loop = loop_of(own[0])
-            if (chunks := own[0].chunks) and chunks not in loops:
-                loops.append(chunks)
+            if (host_loop := own[0].host_loop) and host_loop not in loops:
+                loops.append(host_loop)
                 memory = Memory(op, usual.variant, fused[0].buffers)
-                steps += [([*when, *within], step) for within, step in steps_of_a_loop(chunks, memory)]
-                bounds |= chunk_bounds(chunks)
+                steps += [([*when, *within], step) for within, step in steps_of_a_loop(host_loop, memory)]
+                bounds |= loop_bounds(host_loop)
             steps += [([*when, *loop], size) for size in conditions.name(own[0])]
             found = _in_each_layout(planners, fused, name, is_large)
             steps += [
@@ -113,11 +112,13 @@ class _Conditions:
         self.symbols: dict[Expr, Expr] = {}
 
     def name(self, cluster: Cluster) -> Iterator[Size]:
-        is_open = (cluster.product or not cluster.rows) and facts.REAL in find(Symbol, cluster.when)
+        is_open = (cluster.product or not cluster.reduced) and facts.REAL in find(Symbol, cluster.when)
         for condition in _products(cluster.when) if is_open else ():
             if condition not in self.symbols:
                 number = len(self.symbols) + 1
-                self.symbols[condition] = symbol = Symbol(f"is_product{number if number > 1 else ''} ", Type.BOOL)
+                self.symbols[condition] = symbol = Symbol(
+                    facts.plan_name(f"is_product{number if number > 1 else ''}"), Type.BOOL
+                )
                 yield Size(symbol, condition)
 
     def known(self, condition: Late) -> Late:
@@ -143,8 +144,8 @@ class _Planner:
 
     def order(self, cluster: Cluster, fused: Fused) -> object:
         """All that the strides decide of a kernel."""
-        traffic = profile(cluster, Memory(self.op, self.variant, fused.buffers))
-        return traffic.axes, traffic.crossing, traffic.vector > 1
+        pattern = access_pattern(cluster, Memory(self.op, self.variant, fused.buffers))
+        return pattern.axes, pattern.crossing, pattern.vector > 1
 
     def index_type(self, launches: Sequence[Launch], known: Mapping[str, Expr]) -> Size:
         """The step that picks 32-bit or 64-bit positions.
@@ -152,7 +153,7 @@ class _Planner:
         Blocks count as 1, and so do partial results, which come to a few tiles for each multiprocessor.
         """
         bounds = [bind_symbols(bound, known) for launch in launches for bound in launch.kernel.positions]
-        parts = {each.name: 1 for each in find(Symbol, *bounds) if each.name.endswith((" parts", " "))}
+        parts = {each.name: 1 for each in find(Symbol, *bounds) if facts.is_planned(each)}
         tensors = [each for each in self.op.tensors.values() if each.name not in self.variant.optional]
         counts = [self.variant.assume(product(each.shape)) for each in tensors]
         others = largest((simplify(bind_symbols(each, parts)) for each in bounds), counts)
@@ -169,7 +170,8 @@ class _Planner:
             self.prefix,
             *[cluster.name] * (len(fused.clusters) > 1),
             "product" * bool(cluster.product),
-            "wide" * bool((cluster.chunks and cluster.chunks.before) or (cluster.pairs and cluster.pairs.is_wide)),
+            "wide"
+            * bool((cluster.host_loop and cluster.host_loop.before) or (cluster.pairs and cluster.pairs.is_wide)),
             self.layout,
         ]
         yield from (([*before, *more], step) for more, step in self._kernels(cluster, fused, stem, is_large))
@@ -195,7 +197,7 @@ class _Planner:
         if rows and (tunable := _tunable("_".join(filter(None, stem)), cluster, tiling, rows)).symbols:
             yield [], tunable
         if is_late(chosen.resident):
-            is_boxed = Symbol("is_resident ", Type.BOOL)
+            is_boxed = Symbol(facts.plan_name("is_resident"), Type.BOOL)
             yield [], Size(is_boxed, args_of(chosen.resident, "select")[0])
             boxed = replace(tiling, resident=ANY_CARD.multiprocessors)
             name = _kernel_name(*stem, "boxes")
@@ -220,7 +222,7 @@ class _Planner:
         wider = Memory(self.op, self.variant, fused.buffers)
         for when, word, shaped in [(True, "", tiling)] if finish else structures(launched, tiling, self.target):
             name = _kernel_name(*stem, word)
-            is_minor = is_large or any(map(is_part, launched.rows))
+            is_minor = is_large or any(map(is_part, launched.reduced))
             steps = [
                 replace(step, is_minor=is_minor) if isinstance(step, Launch) else step
                 for step in steps_of(launched, shaped, fused, wider, self.target, name)
@@ -245,7 +247,7 @@ def _tunable(name: str, cluster: Cluster, tiling: Tiling, rows: Sequence[tuple[T
     fixed = [
         at
         for at, (axis, _) in enumerate(tiling.blocks)
-        if any(axis == row.name for row in (cluster.rows if cluster.needs_whole_rows else cluster.widths))
+        if any(axis == row.name for row in (cluster.reduced if cluster.needs_whole_rows else cluster.widths))
     ]
     free = [at for at, number in enumerate(numbers) if is_late(number) and at not in fixed]
     listed: list[tuple[tuple[str | int, ...], tuple[int, ...], tuple[int, ...]]] = [

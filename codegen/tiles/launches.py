@@ -12,13 +12,13 @@ from codegen.ir.op import Op, Size, in_rounds
 from codegen.ir.printer import format_definitions, name_repeats
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import bind_symbols, conjuncts, fresh, product, tensors_read
-from codegen.schedule.cluster import Chunks, Cluster, Fused
-from codegen.schedule.descriptors import boxes_of
+from codegen.schedule.analysis.descriptors import boxes_of
+from codegen.schedule.cluster import Cluster, Fused, HostLoop
 from codegen.schedule.indices import is_part
-from codegen.schedule.labels import outline
+from codegen.schedule.labels import structure_hash
 from codegen.schedule.late import is_late
 from codegen.schedule.memory import Memory
-from codegen.schedule.split import most_parts, part_counts, split_reductions, tile_count
+from codegen.schedule.shaping.split import most_parts, part_counts, split_reductions, tile_count
 from codegen.schedule.targets import Target
 from codegen.schedule.tiling import Schedule, Tiling
 from codegen.schedule.variant import NARROW_SIZE, Variant, guards
@@ -48,9 +48,9 @@ def plan_launches(op: Op, variant: Variant, fused: Fused, schedule: Schedule, ta
         *preparing, launch = steps_of(cluster, tiling, fused, memory, target, names[-1])
         assert isinstance(launch, Launch)
         loop: list[Expr | Repeat] = [*loop_of(cluster)]
-        if cluster.chunks and cluster.chunks.start.name not in parts:
-            steps += [([*within], step) for within, step in steps_of_a_loop(cluster.chunks, memory)]
-            parts |= chunk_bounds(cluster.chunks)
+        if cluster.host_loop and cluster.host_loop.start.name not in parts:
+            steps += [([*within], step) for within, step in steps_of_a_loop(cluster.host_loop, memory)]
+            parts |= loop_bounds(cluster.host_loop)
         whole = [row for row in cluster.axes if row.name in tiling.whole]
         conditions += [simplify(bind_symbols(row.extent, parts) <= blocks[row.name]) for row in whole]
         if _lowering(cluster, tiling) is BoxLowering and (boxes := boxes_of(cluster, memory)):
@@ -65,21 +65,23 @@ def plan_launches(op: Op, variant: Variant, fused: Fused, schedule: Schedule, ta
 
 
 def loop_of(cluster: Cluster) -> list[Repeat]:
-    chunks = cluster.chunks
-    return [Repeat(chunks.start, chunks.stop, chunks.length)] if chunks else []
+    host_loop = cluster.host_loop
+    return [Repeat(host_loop.start, host_loop.stop, host_loop.length)] if host_loop else []
 
 
-def chunk_bounds(chunks: Chunks) -> dict[str, Expr]:
+def loop_bounds(host_loop: HostLoop) -> dict[str, Expr]:
     """The most that each of the loop's numbers can be."""
-    last = {chunks.start.name: chunks.stop}
-    return last | {size.symbol.name: bind_symbols(size.value, last) for size in (*chunks.before, *chunks.each_turn)}
+    last = {host_loop.start.name: host_loop.stop}
+    return last | {
+        size.symbol.name: bind_symbols(size.value, last) for size in (*host_loop.before, *host_loop.each_turn)
+    }
 
 
-def steps_of_a_loop(chunks: Chunks, memory: Memory) -> Iterator[tuple[list[Repeat], Step]]:
+def steps_of_a_loop(host_loop: HostLoop, memory: Memory) -> Iterator[tuple[list[Repeat], Step]]:
     """The steps that come before the first kernel of a host loop, each with the loops that it is in."""
-    before: list[Step] = [*chunks.before, *_buffers(chunks.carried, memory)]
+    before: list[Step] = [*host_loop.before, *_buffers(host_loop.carried, memory)]
     yield from (([], step) for step in before)
-    yield from (([Repeat(chunks.start, chunks.stop, chunks.length)], size) for size in chunks.each_turn)
+    yield from (([Repeat(host_loop.start, host_loop.stop, host_loop.length)], size) for size in host_loop.each_turn)
 
 
 def _buffers(elements: Sequence[Load], memory: Memory) -> Iterator[Buffer]:
@@ -104,11 +106,11 @@ def steps_of(
         yield Size(cluster.part.extent, maximum(share, 1))
         programs = product([programs, cluster.part.extent])
     yield from part_counts(cluster, tiling)
-    carried = {each.tensor for each in cluster.chunks.carried} if cluster.chunks else set()
+    carried = {each.tensor for each in cluster.host_loop.carried} if cluster.host_loop else set()
     yield from _buffers([s.target for s in cluster.stores if not (s.adds or s.target.tensor in carried)], memory)
     # Sums of one value over different axes have one outline, so a kernel's own results come first.
     results = {s.target.tensor.removesuffix("_parts"): s.value for s in cluster.stores if isinstance(s.value, Reduce)}
-    own = {outline(value): result for result, value in results.items() if result in fused.sources}
+    own = {structure_hash(value): result for result, value in results.items() if result in fused.sources}
     kind = _lowering(cluster, tiling)
     lowering = kind(for_memory(cluster, memory), tiling, memory, target, {**fused.labels, **own})
     kernel = lowering.kernel(name, _comment(cluster, fused, memory.op))
@@ -135,8 +137,8 @@ def when_needed(op: Op, variant: Variant, fused: Fused) -> dict[str, Expr]:
         t.name: facts.present(t.name) if t.name in variant.optional else TRUE for t in op.outputs
     }
     needed = {}
-    loops = [list(run) for _, run in groupby(fused.clusters, lambda cluster: cluster.chunks)]
-    for cluster in reversed([each for run in loops for each in run * (len(run) if run[0].chunks else 1)]):
+    loops = [list(run) for _, run in groupby(fused.clusters, lambda cluster: cluster.host_loop)]
+    for cluster in reversed([each for run in loops for each in run * (len(run) if run[0].host_loop else 1)]):
         needed[cluster.name] = simplify(reduce(or_, [wanted.get(s.target.tensor, FALSE) for s in cluster.stores]))
         for name in tensors_read(*cluster.expressions):
             wanted[name] = wanted.get(name, needed[cluster.name]) | needed[cluster.name]
@@ -145,7 +147,7 @@ def when_needed(op: Op, variant: Variant, fused: Fused) -> dict[str, Expr]:
 
 def _comment(cluster: Cluster, fused: Fused, op: Op) -> tuple[str, ...]:
     """The definitions that the kernel computes, inlined ones included."""
-    finishes = any(is_part(row) for row in cluster.rows)
+    finishes = any(is_part(row) for row in cluster.reduced)
     shown = {name.removesuffix("_parts") for name in cluster.members}
     elsewhere = {name for each in fused.clusters for name in each.members} - shown
     for definition in reversed(in_rounds(fused.sources.values())):

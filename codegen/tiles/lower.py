@@ -25,17 +25,17 @@ from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.reductions import is_tiny
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import rewrite
+from codegen.schedule.analysis.access import access_pattern
+from codegen.schedule.analysis.windows import sliding_sums, written_out_taps
 from codegen.schedule.cluster import Cluster, Sorted, Store
 from codegen.schedule.late import Late, estimate, is_constant, is_late, is_one
 from codegen.schedule.memory import Memory, digits, quotient, remainder
-from codegen.schedule.profile import profile
-from codegen.schedule.split import tile_count
+from codegen.schedule.shaping.split import tile_count
 from codegen.schedule.targets import Target
 from codegen.schedule.tiling import Tiling
-from codegen.schedule.windows import sliding_sums, written_out_taps
 from codegen.tiles.accumulators import Accumulator, accumulators, siblings, sort
 from codegen.tiles.integers import fits_32_bits, is_wide, widen
-from codegen.tiles.kernel import Branch, Kernel, Lanes, Let, Loop, Pointer, Scalar, Var, Write, statements
+from codegen.tiles.kernel import Arange, Branch, Kernel, Let, Loop, Pointer, Scalar, Var, Write, statements
 from codegen.tiles.numerics import may_fuse, with_shared_exponentials
 from codegen.tiles.positions import narrowed
 from codegen.tiles.products import factor_types_of, matrices_of, twins_of
@@ -72,7 +72,7 @@ class Lowering:
     def __init__(
         self, cluster: Cluster, tiling: Tiling, memory: Memory, target: Target, labels: Mapping[int, str]
     ) -> None:
-        self.cluster, self.tiling, self.profile = cluster, tiling, profile(cluster, memory)
+        self.cluster, self.tiling, self.pattern = cluster, tiling, access_pattern(cluster, memory)
         self.memory = memory
         sizes, self.top = dict(tiling.blocks), Scope()
         self.axes = sorted(cluster.axes, key=lambda index: list(sizes).index(index.name))
@@ -87,7 +87,7 @@ class Lowering:
         self.matrices = matrices_of(cluster.product, cluster.product.k) if cluster.product else None
         self.blocks |= {twin: sizes[index.name] for index, twins in self.twins.items() for twin in twins}
         self.whole = [i for i in self.axes if i not in (*cluster.parallel, *self.turns) and i.name in tiling.whole]
-        self.values.taps = set() if target.places_threads else {*self.turns, *sliding_sums(self.profile)}
+        self.values.taps = set() if target.places_threads else {*self.turns, *sliding_sums(self.pattern)}
         is_plain = not (target.places_threads or cluster.factors or cluster.pairs or cluster.has_fixed_axes)
         self.values.lanes = [index for index in self.axes if index in self.blocks and is_plain]
         self.values.reduce = lambda node, scope: (
@@ -191,10 +191,10 @@ class Lowering:
         has_tail = (
             unit in starts
             and unit in self.blocks
-            and self.profile.flat
+            and self.pattern.flat
             and not (self.matrices or self.cluster.pairs or self.cluster.has_fixed_axes)
             and (self.cluster.part is None or unit in self.cluster.swept)
-            and self.values.instance.may_end_within_a_vector(unit, self.profile.vector)
+            and self.values.instance.may_end_within_a_vector(unit, self.pattern.vector)
         )
         for index in ordered[:-1] if has_tail else ordered:
             self._bind(index, starts[index], scope)
@@ -226,7 +226,7 @@ class Lowering:
         return digits(number, radices)
 
     def _has_many_tiles(self, *sides: Index) -> bool:
-        is_banded = self.values.variant.layouts or is_late(self.tiling.resident) or self.tiling.resident > 0
+        is_banded = self.values.variant.free_layouts or is_late(self.tiling.resident) or self.tiling.resident > 0
         return is_banded and all(estimate(side.extent) >= _BAND * 128 for side in sides)
 
     def _in_bands(self, number: Expr, rows: Expr, columns: Expr, scope: Scope) -> tuple[Expr, Expr]:
@@ -272,7 +272,7 @@ class Lowering:
         var = values.variable(
             index.name, index, wide=is_wide(start) if isinstance(start, Var) else not values.fits(index.extent)
         )
-        scope.body.append(Lanes(var, index, start))
+        scope.body.append(Arange(var, index, start))
         scope.known[index] = var
         is_multiple = not is_late(block) and divisor(index.extent) % block == 0
         exact = is_multiple and (index not in self.whole or interval(index.extent).lo > 0)

@@ -5,17 +5,17 @@ from functools import cached_property
 
 from codegen.ir.nodes import TRUE, ZERO, Apply, Expr, Index, Load, Type, lift
 from codegen.ir.ranges import Interval
+from codegen.schedule.analysis.descriptors import Boxes, boxes_of
 from codegen.schedule.cluster import Store
-from codegen.schedule.descriptors import Boxes, boxes_of
-from codegen.schedule.split import tile_count
+from codegen.schedule.shaping.split import tile_count
 from codegen.tiles.kernel import (
     SCRATCH,
     Access,
+    Arange,
     Branch,
     Describe,
     Dot,
     Fetch,
-    Lanes,
     Let,
     Loop,
     Pointer,
@@ -43,7 +43,7 @@ class BoxLowering(ProductLowering):
         step = values.of(lift(self.tiling.resident), top, "programs")
         # What only the epilogue needs would hold registers all through the sum.
         *others, at = (at for at, each in enumerate(inner.body) if isinstance(each, Loop))
-        waiting = [each for each in inner.body[:at] if isinstance(each, Let | Lanes | Read) and each.var.axes]
+        waiting = [each for each in inner.body[:at] if isinstance(each, Let | Arange | Read) and each.var.axes]
         body = [*(each for each in inner.body[: at + 1] if each not in waiting), *waiting, *inner.body[at + 1 :]]
         top.body.append(Loop(tile, program, stop, step, tuple(body), overlaps=not others))
         values.pointers[SCRATCH] = Pointer(SCRATCH, "uint8", Type.INT, written=True, aligned=True)

@@ -10,13 +10,13 @@ from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.simplify import simplify
 from codegen.ir.spans import Span, intersection, span_of
 from codegen.ir.walk import all_of, conjuncts, reductions_in
+from codegen.schedule.analysis.recomputing import always_moves, pair_sums
 from codegen.schedule.cluster import Pairs, Store
 from codegen.schedule.memory import quotient
-from codegen.schedule.recomputing import always_moves, pair_sums
-from codegen.schedule.split import tile_count
+from codegen.schedule.shaping.split import tile_count
 from codegen.tiles.accumulators import Accumulator
 from codegen.tiles.integers import is_wide
-from codegen.tiles.kernel import Branch, Collapse, Let, Loop, Update, Var
+from codegen.tiles.kernel import Branch, Let, Loop, TileReduce, Update, Var
 from codegen.tiles.lower import Lowering, Visit
 from codegen.tiles.pairs import Total, pair_accumulators
 from codegen.tiles.values import Scope
@@ -105,7 +105,7 @@ class PairLowering(Lowering):
         scope.body.append(Loop(counter, start, stop, ONE, tuple(inner.body)))
 
     def _write(self, stores: Sequence[Store], scope: Scope) -> None:
-        self._long_sums_first([store.value for store in stores if not self.cluster.rows], scope)
+        self._long_sums_first([store.value for store in stores if not self.cluster.reduced], scope)
         super()._write(stores, scope)
 
     def _long_sums_first(self, roots: Sequence[Expr], scope: Scope) -> None:
@@ -202,7 +202,7 @@ class PairLowering(Lowering):
             value = select(real, value, ZERO if function == "max" else values.of(index.extent, scope))
         var = values.variable(f"{index.name}_{word}", index, frozenset(), wide=not values.fits(index.extent))
         scope.known[key] = var = replace(var, step=1)
-        scope.body.append(Collapse(var, function, value, value.free))
+        scope.body.append(TileReduce(var, function, value, value.free))
         return var
 
     def _bound(self, index: Index, word: str, value: Expr, scope: Scope) -> Var:

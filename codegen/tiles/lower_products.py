@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from codegen.ir.nodes import ONE, Apply, Const, Expr, Index, Reduce, lift, maximum
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import substitute
+from codegen.schedule.analysis.contraction import SMALLEST_SIDE, runs_along
 from codegen.schedule.cluster import Product
-from codegen.schedule.contraction import SMALLEST_SIDE, runs_along
 from codegen.schedule.late import gcd, is_late, is_one, over, settled
 from codegen.schedule.memory import quotient
 from codegen.tiles.accumulators import Accumulator
@@ -49,7 +49,7 @@ class ProductLowering(Lowering):
         for factor, own, tile in zip(dot.node.body.children, dot.axes, (tiles.left, tiles.right), strict=True):
             factor, inner = simplify(substitute(factor, dict(zip(own, tile, strict=True)))), tile[own.index(k)]
             self.values.exact |= compared_in(factor)  # in the tile's own indices
-            if self.memory.variant.layouts and tile is tiles.left:
+            if self.memory.variant.free_layouts and tile is tiles.left:
                 self._read_runs(factor, tile, inner, dict(self.tiling.blocks)[k.name], scope)
             factors.append(dot.factor(factor, inner, scope))
         scope.body.append(Dot(dot.total, factors[0], factors[1], tiles.left, tiles.right, dot.total))

@@ -31,14 +31,14 @@ from codegen.ir.primitives import apply
 from codegen.ir.ranges import Interval
 from codegen.ir.simplify import in_range, simplify
 from codegen.ir.walk import all_of, conjuncts, find, product
-from codegen.schedule.affine import Affine, Combining, scan_of
+from codegen.schedule.analysis.affine import Affine, Combining, scan_of
 from codegen.schedule.cluster import Carried, Recurrence, State, Store
+from codegen.schedule.fusion.segments import composed
 from codegen.schedule.late import estimate
 from codegen.schedule.memory import quotient
-from codegen.schedule.segments import composed
-from codegen.schedule.split import tile_count
+from codegen.schedule.shaping.split import tile_count
 from codegen.tiles.integers import choose, fits_32_bits, widen
-from codegen.tiles.kernel import Append, Branch, Collapse, Declare, Let, Loop, Prefix, Series, Update, Var
+from codegen.tiles.kernel import Append, Branch, Declare, Let, Loop, Scan, Series, TileReduce, Update, Var
 from codegen.tiles.lower import Lowering, Visit
 from codegen.tiles.values import Scope
 
@@ -113,7 +113,7 @@ class StepLowering(Lowering):
         if not are_finite.free:
             return self.values.let("is_spoilt", ~are_finite, scope)
         var = replace(self.values.variable("is_spoilt", ONE, frozenset(), wide=False), bounds=Interval(0, 1))
-        scope.body.append(Collapse(var, "max", select(are_finite, 0, 1), are_finite.free))
+        scope.body.append(TileReduce(var, "max", select(are_finite, 0, 1), are_finite.free))
         return var > 0
 
     def _bind_part(self, part: Index, axes: Sequence[Index], scope: Scope) -> None:
@@ -288,13 +288,15 @@ class StepLowering(Lowering):
 
     def _of_lane(self, value: Expr, is_it: Expr, scope: Scope) -> Var:
         var = replace(self._variable("last", value), wide=value.type == Type.INT)
-        scope.body.append(Collapse(var, "add", choose(is_it, value, convert(ZERO, value.type)), value.free - var.axes))
+        scope.body.append(
+            TileReduce(var, "add", choose(is_it, value, convert(ZERO, value.type)), value.free - var.axes)
+        )
         return var
 
     def _combined(self, state: State, form: Combining, carry: Var, tile: Scope) -> None:
         term = self._where_real(form.term, form.neutral, "term", tile)
         prefix = self._variable(f"{state.element.name}_prefix", state.element, along_steps=True)
-        tile.body.append(Prefix(prefix, form.function, term, self.recurrence.axis, state.reverse))
+        tile.body.append(Scan(prefix, form.function, term, self.recurrence.axis, state.reverse))
         self._define(state, apply(form.function, carry, prefix), tile)
 
     def _composed(self, state: State, form: Affine, carry: Var, lane: Expr, tile: Scope) -> None:

@@ -8,12 +8,12 @@ from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Type
 from codegen.ir.primitives import apply
 from codegen.ir.reductions import COMBINER, as_shift, identity
 from codegen.ir.walk import all_of, conjuncts, loads_in, tensors_read
+from codegen.schedule.analysis.recomputing import TileProduct, tile_product_of
 from codegen.schedule.cluster import Cluster
 from codegen.schedule.late import Late
-from codegen.schedule.recomputing import TileProduct, tile_product_of
 from codegen.tiles.accumulators import Accumulator, Argmax
 from codegen.tiles.integers import choose
-from codegen.tiles.kernel import Collapse, Declare, Dot, Update, Var
+from codegen.tiles.kernel import Declare, Dot, TileReduce, Update, Var
 from codegen.tiles.values import Scope, Values
 
 
@@ -111,7 +111,7 @@ class Total(_InBounds):
             real = scope.mask(frozenset([self.pairs.m]))
             reads = convert(passing if real is TRUE else passing & real, Type.INT)
             is_read: Var = values.variable("is_read", reads, reads.free - {self.pairs.m})
-            scope.body.append(Collapse(is_read, "max", reads, frozenset([self.pairs.m])))
+            scope.body.append(TileReduce(is_read, "max", reads, frozenset([self.pairs.m])))
             passing = ne(is_read, 0)
         return weights, self._zeroed(matrices.right, passing, inside, scope)
 

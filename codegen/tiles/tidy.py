@@ -12,9 +12,9 @@ from codegen.ir.walk import find, postorder
 from codegen.ir.walk import replace as replace_nodes
 from codegen.tiles.integers import is_cut
 from codegen.tiles.kernel import (
+    Arange,
     Branch,
     Dot,
-    Lanes,
     Let,
     Loop,
     Read,
@@ -40,7 +40,7 @@ def tidy(body: Sequence[Statement], keep: Collection[Var]) -> tuple[tuple[Statem
 def without_unused(body: Sequence[Statement], used: set[Var]) -> tuple[Statement, ...]:
     kept: list[Statement] = []
     for statement in reversed(body):
-        if isinstance(statement, Let | Lanes | Read) and statement.var not in used:
+        if isinstance(statement, Let | Arange | Read) and statement.var not in used:
             continue
         statement = _nested(statement, lambda inner: without_unused(inner, used))
         used.update(variables_read(statement))
@@ -51,14 +51,14 @@ def without_unused(body: Sequence[Statement], used: set[Var]) -> tuple[Statement
 def _reads_first(body: Sequence[Statement]) -> tuple[Statement, ...]:
     """Each run of plain values becomes addresses, then reads, then arithmetic, the values with fewer axes first."""
     ordered: list[Statement] = []
-    for _, group in groupby(body, lambda statement: isinstance(statement, Let | Lanes | Read)):
+    for _, group in groupby(body, lambda statement: isinstance(statement, Let | Arange | Read)):
         run = list(group)
-        plain = [each for each in run if isinstance(each, Let | Lanes | Read)]
+        plain = [each for each in run if isinstance(each, Let | Arange | Read)]
         ordered += _sorted(plain) if plain else [_nested(each, _reads_first) for each in run]
     return tuple(ordered)
 
 
-def _sorted(run: Sequence[Let | Lanes | Read]) -> list[Let | Lanes | Read]:
+def _sorted(run: Sequence[Let | Arange | Read]) -> list[Let | Arange | Read]:
     for_reads: set[Var] = set()
     for each in reversed(run):
         if not isinstance(each, Let) or each.var in for_reads:
@@ -68,7 +68,7 @@ def _sorted(run: Sequence[Let | Lanes | Read]) -> list[Let | Lanes | Read]:
         earlier = max((reads_before.get(var, 0) for var in variables_read(each)), default=0)
         reads_before[each.var] = earlier + isinstance(each, Read)
 
-    def rank(each: Let | Lanes | Read) -> tuple[float, bool, int]:
+    def rank(each: Let | Arange | Read) -> tuple[float, bool, int]:
         phase = reads_before[each.var] if each.var in for_reads else math.inf
         return phase, not isinstance(each, Read), len(each.var.axes)
 

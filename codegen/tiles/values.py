@@ -29,12 +29,12 @@ from codegen.ir.polynomial import polynomial
 from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import Names, all_of, conjuncts, find, postorder, product
+from codegen.schedule.analysis.access import slope_of
 from codegen.schedule.cluster import Cluster, Sorted
 from codegen.schedule.indices import range_tests
-from codegen.schedule.labels import outline
+from codegen.schedule.labels import structure_hash
 from codegen.schedule.late import estimate, is_constant
 from codegen.schedule.memory import Memory
-from codegen.schedule.profile import slope_of
 from codegen.schedule.targets import Target
 from codegen.tiles.instance import Instance
 from codegen.tiles.integers import (
@@ -183,7 +183,7 @@ class Values:
             and set(conjuncts(args[0])) <= set(self.tests(args[1]))
         ):
             return self.of(args[1], scope)
-        (value, is_position), label = self._operation(node, scope), self.labels.get(outline(node))
+        (value, is_position), label = self._operation(node, scope), self.labels.get(structure_hash(node))
         result = self.let(label or wish or value_name(node), value, scope, False if is_position else None)
         if label and isinstance(result, Var):
             self.spec_names.add(result)
@@ -225,7 +225,7 @@ class Values:
             # A stride is no larger than the span of its tensor, which the host tests.
             is_stride = self.variant.narrow is not False and "stride" in _fact(node)
             wide = node.type == Type.INT and not (is_stride or fits_32_bits(node) or self.fits(node))
-            var = self.variable(wish or self.labels.get(outline(node)) or argument_name(node), node, wide=wide)
+            var = self.variable(wish or self.labels.get(structure_hash(node)) or argument_name(node), node, wide=wide)
             var = replace(var, step=self.instance.step(node, var.step))
             real = "float64" if self.variant.is_late and self.target.compiles_at_the_call else self.real or "float64"
             whole = "int64" if wide else "index" if self.variant.is_late else "int32"

@@ -16,8 +16,8 @@ from codegen.reference import Array
 from codegen.runtime.executors import KernelCall, compile_for
 from codegen.runtime.passes import Pass, Staged, pass_of
 from codegen.schedule.device import Device
+from codegen.schedule.search.tuned import Problem, problem_of
 from codegen.schedule.tiling import Schedule, Tiling
-from codegen.schedule.tuned import Problem, problem_of
 from codegen.tuner.jobs import Job, Task
 from codegen.tuner.search import Resources
 from codegen.tuner.shrinking import shrink

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from codegen.runtime.executors import cache
+from codegen.schedule.search.tuned import schedule_from_json, schedule_to_json
 from codegen.schedule.tiling import Schedule
-from codegen.schedule.tuned import schedule_from_json, schedule_to_json
 from codegen.tuner.search import Resources, Trial
 
 

@@ -13,8 +13,8 @@ from typing import TypeVar
 
 from codegen.runtime.workers import WorkerError
 from codegen.schedule.device import Device
+from codegen.schedule.search.tuned import Entry, Tuned
 from codegen.schedule.tiling import Schedule
-from codegen.schedule.tuned import Entry, Tuned
 from codegen.tuner import building
 from codegen.tuner.building import Built
 from codegen.tuner.jobs import Task

@@ -13,7 +13,7 @@ from pathlib import Path
 from codegen.errors import UnavailableError
 from codegen.runtime.workers import START_SECONDS, ClosedError, WorkerError
 from codegen.schedule.device import Device
-from codegen.schedule.tuned import read_tuned, save_tuned
+from codegen.schedule.search.tuned import read_tuned, save_tuned
 from codegen.tuner.jobs import Job, Task
 from codegen.tuner.journal import Journal
 from codegen.tuner.pools import WorkerPool
@@ -56,19 +56,19 @@ def tune(
     run = _Run(jobs, pools, settings, on_outcome)
     with ExitStack() as stack:
         threads = stack.enter_context(ThreadPoolExecutor(run.lanes + len(pools)))
-        pools = [stack.enter_context(ThreadPoolExecutor(pool.cores)) for pool in pools]
-        for pool, pool in zip(pools, pools, strict=True):
+        queues = [stack.enter_context(ThreadPoolExecutor(pool.cores)) for pool in pools]
+        for pool, queue in zip(pools, queues, strict=True):
             stack.callback(pool.close)  # first, since that ends the calls that the threads wait for
             for _ in range(pool.cores):
-                pool.submit(pool.compute, START_SECONDS, api.warm_up, settings.targets)
+                queue.submit(pool.compute, START_SECONDS, api.warm_up, settings.targets)
         opening = [threads.submit(_open, pool, api) for pool in pools]
         lanes: list[Future[None]] = []
         limits: dict[str, Future[float]] = {}
-        for pool, pool, opened in zip(pools, pools, opening, strict=True):
+        for pool, queue, opened in zip(pools, queues, opening, strict=True):
             card, device = opened.result()
             if card not in limits:
                 limits[card] = threads.submit(pool.measure, START_SECONDS, api.limit, settings.targets[-1:])
-            context = TrialContext(pool, api, card, device, pool, settings.log, on_trial)
+            context = TrialContext(pool, api, card, device, queue, settings.log, on_trial)
             lanes += [threads.submit(run.lane, context) for _ in range(_lanes(pool))]
         try:
             for lane in lanes:

@@ -51,5 +51,12 @@ def test_the_compiler_names_no_shipped_op():
 
 
 def test_scheduling_never_calls_autodiff():
-    for path in (PACKAGE / "schedule").glob("*.py"):
+    for path in (PACKAGE / "schedule").rglob("*.py"):
         assert "autodiff" not in imported_layers(path.read_text(), "codegen.schedule"), path
+
+
+def test_a_step_of_scheduling_imports_only_from_those_before_it():
+    steps = ["schedule", "analysis", "inlining", "fusion", "shaping", "tilings", "search"]
+    for path in (PACKAGE / "schedule").rglob("*.py"):
+        imported = set(re.findall(r"from codegen\.schedule\.(\w+)", path.read_text()))
+        assert not imported & set(steps[steps.index(path.parent.name) + 1 :]), path

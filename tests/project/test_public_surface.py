@@ -34,7 +34,7 @@ OPTIONS = {
     "doctor": "--json",
 }
 
-pytestmark = pytest.mark.filterwarnings("error::codegen.schedule.tuned.TunedFileWarning")
+pytestmark = pytest.mark.filterwarnings("error::codegen.schedule.search.tuned.TunedFileWarning")
 
 
 @pytest.fixture(scope="module")

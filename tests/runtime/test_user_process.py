@@ -23,12 +23,12 @@ from codegen.build.files import render
 from codegen.build.python_support import support_for
 from codegen.frontend import read_spec
 from codegen.host.call import settle
+from codegen.host.dependence import device_params
 from codegen.host.params import FLOAT_OUTPUTS
-from codegen.host.reach import device_params
 from codegen.host.views import View
 from codegen.ir.walk import allow_deep_recursion
-from codegen.schedule import packing
-from codegen.schedule.tuned import problem_of
+from codegen.schedule.search.tuned import problem_of
+from codegen.schedule.shaping import packing
 
 torch = pytest.importorskip("torch")
 

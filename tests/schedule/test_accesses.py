@@ -8,7 +8,7 @@ from trials import assert_right, by_default
 
 from codegen.host.workloads import bind_workload
 from codegen.runtime.passes import Pass, pass_of
-from codegen.schedule.clustering import fuse
+from codegen.schedule.shaping.passes import fuse
 
 
 def staged(spec, target, stage="forward"):

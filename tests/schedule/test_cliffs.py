@@ -12,7 +12,7 @@ from codegen.cli.build import cliffs
 from codegen.frontend import read_spec
 from codegen.host.workloads import bind_workload
 from codegen.runtime.passes import Pass, pass_of
-from codegen.schedule.clustering import fuse
+from codegen.schedule.shaping.passes import fuse
 
 ROWS = "x: float[B, T]", "y: float[B, T]"
 

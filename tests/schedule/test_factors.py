@@ -9,7 +9,7 @@ from trials import assert_right, by_default
 
 from codegen.host.workloads import bind_workload
 from codegen.runtime.passes import Pass, pass_of
-from codegen.schedule.clustering import fuse
+from codegen.schedule.shaping.passes import fuse
 
 SIZES = "tests: {a: {M: 40, K: 24, N: 32, dtype: bfloat16}}"
 TWO_WEIGHTS = "x: float[M, K]; u: float[K, N]; v: float[K, N]"

@@ -19,8 +19,9 @@ from codegen.pipeline import BACKENDS
 from codegen.runtime.executors import compile_for, support
 from codegen.runtime.executors.interface import KernelFault
 from codegen.runtime.passes import Pass, pass_of
-from codegen.schedule import chunks, cost
 from codegen.schedule.device import CARDS, DEFAULT_CARD
+from codegen.schedule.search import cost
+from codegen.schedule.shaping import chunks
 
 ATTENTION = ROOT / "tests/specs/attention"
 LARGE = Workload("large", {"B": (1672,), "K": 264, "N": 1096}, dtype="bfloat16")

@@ -12,8 +12,9 @@ from trials import by_default, verdict
 from codegen.checker.cases import workload_case
 from codegen.host.workloads import bind_workload
 from codegen.runtime.passes import Pass, pass_of
-from codegen.schedule import chunks, cost
-from codegen.schedule.clustering import fuse
+from codegen.schedule.search import cost
+from codegen.schedule.shaping import chunks
+from codegen.schedule.shaping.passes import fuse
 
 FOLDER = ROOT / "tests/specs/attention"
 LENGTH = 2**14
@@ -47,7 +48,7 @@ def test_no_variant_stores_an_array_of_pairs(path, target):
         assert largest_array(one, target, but=BIASES) <= LENGTH**2 // 8
 
 
-def outline(name):
+def structure_hash(name):
     """Of each kernel: its reductions, and whether a mask shortens its loop."""
     found = []
     for one in long_passes(spec_at(FOLDER / f"{name}.yaml")):
@@ -59,11 +60,11 @@ def outline(name):
 
 @pytest.mark.parametrize("name", [*CAUSAL, *PLAIN])
 def test_every_spelling_gets_one_forward_kernel_and_three_backward(name):
-    is_causal = any(each and each[1] for each in outline(name))
+    is_causal = any(each and each[1] for each in structure_hash(name))
     if name == "use_masked_softmax":  # its `visible` is data, for which small kernels find the ranges
-        assert [each[1] for each in outline(name) if each] == [True] * 3
+        assert [each[1] for each in structure_hash(name) if each] == [True] * 3
     else:
-        assert outline(name) == [(4, is_causal), None, (3, is_causal), (4, is_causal)]
+        assert structure_hash(name) == [(4, is_causal), None, (3, is_causal), (4, is_causal)]
     assert is_causal or name not in CAUSAL
 
 

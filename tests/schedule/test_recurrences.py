@@ -16,7 +16,7 @@ from codegen.ir.nodes import Reduce
 from codegen.ir.spec import Workload
 from codegen.ir.walk import find
 from codegen.runtime.passes import Pass, pass_of
-from codegen.schedule.clustering import fuse
+from codegen.schedule.shaping.passes import fuse
 
 PATHS = {path.stem: path for folder in ("recurrences", "order") for path in ROOT.glob(f"tests/specs/{folder}/*.yaml")}
 STAGES = ("training", "backward")
@@ -35,7 +35,7 @@ def forms_of(spec, workload, target):
     one, found = pass_of(bind_workload(spec, workload), "forward"), set()
     schedule = one.schedule(target)
     for each in fuse(one.op, one.variant, schedule.fusion).clusters:
-        if each.chunks:
+        if each.host_loop:
             found.add("merges" if each.recurrence else "launches")
         elif each.phases:
             found.add("wavefront" if each.phases[0].loops[0][0].name == "diagonal" else "memory")

@@ -14,9 +14,9 @@ from codegen.ir.walk import find
 from codegen.runtime import planner
 from codegen.runtime.arrays import TORCH
 from codegen.runtime.passes import pass_of
-from codegen.schedule.clustering import fuse
 from codegen.schedule.device import DEFAULT_CARD
-from codegen.schedule.split import split_reductions, tile_count
+from codegen.schedule.shaping.passes import fuse
+from codegen.schedule.shaping.split import split_reductions, tile_count
 from codegen.schedule.tiling import Tiling
 from codegen.tiles.kernel import Var
 from codegen.tiles.kernel import statements as all_statements

@@ -15,8 +15,8 @@ from codegen.ir.spec import Workload
 from codegen.runtime.arrays import TORCH
 from codegen.runtime.passes import Pass, pass_of
 from codegen.schedule.device import DEFAULT_CARD
+from codegen.schedule.search.tuned import Entry, Problem, Tuned, TunedFileWarning, problem_of, read_tuned, save_tuned
 from codegen.schedule.tiling import Fusion, Schedule, Tiling
-from codegen.schedule.tuned import Entry, Problem, Tuned, TunedFileWarning, problem_of, read_tuned, save_tuned
 
 SPEC = "inputs:\n  x: float[*S]\nparams:\n  way: up | down\noutputs:\n  y: float[*S]\nforward: y[*i] = 2 * x[*i]\n"
 
@@ -147,7 +147,7 @@ WRITER = """
 import sys
 from codegen.frontend import read_spec
 from codegen.schedule.tiling import Schedule
-from codegen.schedule.tuned import Entry, Problem, save_tuned
+from codegen.schedule.search.tuned import Entry, Problem, save_tuned
 spec = read_spec(sys.argv[1])
 print(flush=True)
 sys.stdin.read()

@@ -22,8 +22,8 @@ from codegen.ir.spec import Workload
 from codegen.runtime.passes import pass_of
 from codegen.runtime.workers import ClosedError, Worker
 from codegen.schedule.device import CARDS, DEFAULT_CARD
+from codegen.schedule.search.tuned import read_tuned
 from codegen.schedule.tiling import Schedule, Tiling
-from codegen.schedule.tuned import read_tuned
 from codegen.tuner import building
 from codegen.tuner.card import Gpu
 from codegen.tuner.jobs import Job, Task

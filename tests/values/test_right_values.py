@@ -18,9 +18,9 @@ from codegen.frontend import read_spec
 from codegen.host.repeats import spared_gradients
 from codegen.ir.op import expressions_of
 from codegen.ir.walk import postorder
-from codegen.schedule.stages import stages_of
+from codegen.schedule.inlining.stages import stages_of
+from codegen.schedule.search.tuned import read_tuned
 from codegen.schedule.targets import UnsupportedError
-from codegen.schedule.tuned import read_tuned
 from codegen.schedule.variant import general_variant
 
 NAN, INF, LARGEST = math.nan, math.inf, 2**63 - 1

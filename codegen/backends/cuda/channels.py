@@ -7,7 +7,7 @@ from codegen.backends.cuda.spellings import boolean
 from codegen.backends.spelling import indent
 from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import Expr
-from codegen.schedule.descriptors import MOST_PLACED_AXES, channel_bytes
+from codegen.schedule.analysis.descriptors import MOST_PLACED_AXES, channel_bytes
 from codegen.threads.code import Channelled, Consume, Drain, Produce, Roles
 from codegen.tiles.integers import is_wide
 from codegen.tiles.kernel import DESCRIPTOR_BYTES, SCRATCH, SCRATCH_BYTES, Describe, Fetch, Put, statements

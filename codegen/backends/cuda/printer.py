@@ -13,8 +13,8 @@ from codegen.ir.dtypes import HALVES, ITEM_SIZES
 from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Type, args_of
 from codegen.ir.ranges import interval
 from codegen.schedule.late import is_late
-from codegen.schedule.placement import warp_grid
-from codegen.schedule.product_tiles import STATIC_SHARED_BYTES
+from codegen.schedule.tilings.placement import warp_grid
+from codegen.schedule.tilings.products import STATIC_SHARED_BYTES
 from codegen.threads import to_threads
 from codegen.threads.code import (
     Await,

@@ -6,8 +6,8 @@ from string import Template
 from codegen.backends.library import Library
 from codegen.backends.shaders.dialects import WGSL
 from codegen.backends.shaders.spellings import COMBINERS
-from codegen.schedule.placement import WARP
 from codegen.schedule.targets import TARGETS
+from codegen.schedule.tilings.placement import WARP
 
 _COMBINED = {
     "float32": {"add": "a + b", "mul": "a * b", "max": "maximum(a, b)", "min": "minimum(a, b)"},

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from codegen.ir.nodes import TRUE, Apply, Expr, Type
 from codegen.ir.walk import find
-from codegen.tiles.kernel import Collapse, Kernel, Let, Read, Statement, Var, Write, statements, variables_read
+from codegen.tiles.kernel import Kernel, Let, Read, Statement, TileReduce, Var, Write, statements, variables_read
 
 
-def sums_at_once(body: Sequence[Statement]) -> list[Collapse]:
+def sums_at_once(body: Sequence[Statement]) -> list[TileReduce]:
     """The leading sums of whole tiles along one axis, which can share their barriers."""
-    sums: list[Collapse] = []
+    sums: list[TileReduce] = []
     for each in body[:3]:
-        if not (isinstance(each, Collapse) and each.function == "add" and len(each.axes) == 1):
+        if not (isinstance(each, TileReduce) and each.function == "add" and len(each.axes) == 1):
             break
         first = sums[0] if sums else each
         alike = each.axes == first.axes and each.value.free == first.value.free >= each.axes
@@ -44,7 +44,7 @@ def _mentioned(expr: Expr) -> list[Apply]:
     return [expr, *(node for arg in expr.args for node in _mentioned(arg))] if isinstance(expr, Apply) else []
 
 
-def tests_of(factor: Expr, kernel: Kernel) -> Iterator[Read | Collapse]:
+def tests_of(factor: Expr, kernel: Kernel) -> Iterator[Read | TileReduce]:
     """The reductions and the reads of whole tiles, of bools or integers, that feed the conditions in a factor."""
     used, tested = set[Var](), set[Var]()
 
@@ -57,7 +57,7 @@ def tests_of(factor: Expr, kernel: Kernel) -> Iterator[Read | Collapse]:
     for each in reversed(list(statements(kernel.body))):
         if isinstance(each, Let) and each.var in used:
             follow(each.value, each.var in tested)
-        elif isinstance(each, Read | Collapse) and each.var in tested and each.var.type != Type.FLOAT:
+        elif isinstance(each, Read | TileReduce) and each.var in tested and each.var.type != Type.FLOAT:
             is_whole_tile = each.var.axes >= factor.free
-            if isinstance(each, Collapse) or is_whole_tile:
+            if isinstance(each, TileReduce) or is_whole_tile:
                 yield each

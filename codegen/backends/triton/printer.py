@@ -16,7 +16,7 @@ from codegen.ir.dtypes import FLOAT8S, HALVES
 from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Symbol, Type, args_of, lift, select
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.late import is_one, times
-from codegen.schedule.placement import WARP
+from codegen.schedule.tilings.placement import WARP
 from codegen.tiles.integers import is_wide
 from codegen.tiles.kernel import (
     FLOAT,
@@ -25,24 +25,24 @@ from codegen.tiles.kernel import (
     VECTOR,
     Access,
     Append,
+    Arange,
     Barrier,
     Branch,
-    Collapse,
     Declare,
     Describe,
     Dot,
     Fetch,
-    Lanes,
     Let,
     Loop,
     Pointer,
-    Prefix,
     Put,
     Read,
     Scalar,
+    Scan,
     Series,
     Sort,
     Statement,
+    TileReduce,
     Update,
     Var,
     Write,
@@ -160,7 +160,7 @@ class TritonPrinter(ValuePrinter):
                 lines += self._statement(rest.pop(0))
         return lines or ["pass"]
 
-    def _sums(self, sums: Sequence[Collapse]) -> str:
+    def _sums(self, sums: Sequence[TileReduce]) -> str:
         names = ", ".join(self.text(each.var) for each in sums)
         values = ", ".join(self.text(each.value) for each in sums)
         (axis,) = [at for at, index in enumerate(self.kernel.blocks) if index in sums[0].axes]
@@ -181,7 +181,7 @@ class TritonPrinter(ValuePrinter):
                 return [f"{self.name(var)} += {self._as_wide_as(var, value)}"]
             case Let(var, value) | Update(var, value):
                 return [f"{self.name(var)} = {self._as_wide_as(var, value)}"]
-            case Lanes(var, index, start):
+            case Arange(var, index, start):
                 return [f"{self.name(var)} = {self._lanes(var, index, start)}"]
             case Read(var, access):
                 return [f"{self.name(var)} = {self._load(var, access)}"]
@@ -189,9 +189,9 @@ class TritonPrinter(ValuePrinter):
                 return [self._store(statement)]
             case Declare(var, value):
                 return [f"{self.name(var)} = {self._filled(var.axes, value, self._dtype(var))}"]
-            case Collapse():
+            case TileReduce():
                 return [f"{self.name(statement.var)} = {self._collapse(statement)}"]
-            case Prefix(var, function, value, index, reverse):
+            case Scan(var, function, value, index, reverse):
                 tile = self._shaped_like(var, value)
                 along = f"{self.frame.index(index)}, {_COMBINERS[function]}" + ", reverse=True" * reverse
                 return [f"{self.name(var)} = tl.associative_scan({tile}, {along})"]
@@ -246,7 +246,7 @@ class TritonPrinter(ValuePrinter):
             return f'tl.atomic_add({", ".join(arguments)}, sem="relaxed")'
         return f"tl.store({', '.join(arguments)})"
 
-    def _collapse(self, collapse: Collapse) -> str:
+    def _collapse(self, collapse: TileReduce) -> str:
         value, function = collapse.value, collapse.function
         whole = collapse.axes | value.free
         self.frame = self._tile_with(whole)

@@ -1,0 +1,1 @@
+"""Step 2: stages are grouped into clusters, one for each kernel."""

@@ -1,0 +1,1 @@
+"""Step 1: an op under a variant becomes stages, the values that may have to be stored."""
