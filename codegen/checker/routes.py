@@ -18,7 +18,7 @@ from codegen.host.views import View
 from codegen.ir import facts
 from codegen.ir.spec import Spec
 from codegen.pipeline import passes
-from codegen.runtime.executors import cache, compile_for, cuda_compiler, driver, install, webgpu
+from codegen.runtime.executors import cache, compile_for, driver, install, webgpu
 from codegen.runtime.executors.c_api import CLibrary
 from codegen.runtime.executors.manifest import BuiltShaders
 from codegen.runtime.passes import Pass, pass_of
@@ -64,11 +64,7 @@ def compile_only(trial: Trial, target: str, architecture: str) -> Verdict:
     card = CARDS[architecture]
     for each in _passes(trial):
         program = each.late_program(target) if "general" in trial.case.checks else each.program(target, card=card)
-        for call in each.staged(program, card).calls:
-            if target == "cuda":
-                cuda_compiler.compile_kernel(call, architecture, hasty=True)
-            else:
-                compile_for(target, [call], architecture)
+        compile_for(target, each.staged(program, card).calls, architecture, hasty=True)
     return Verdict()
 
 

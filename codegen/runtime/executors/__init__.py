@@ -30,9 +30,11 @@ def executor(target: str, device: int | None) -> Executor:
     return driver.GpuExecutor(device, target, compiler.signature, compiler.compile_kernel)
 
 
-def compile_for(target: str, calls: Sequence[KernelCall], architecture: str = "sm_90") -> list[Compiled]:
+def compile_for(
+    target: str, calls: Sequence[KernelCall], architecture: str = "sm_90", hasty: bool = False
+) -> list[Compiled]:
     """Needs no GPU. It fills the disk cache, so that a later `prepare` on such a card, in any process, only loads."""
-    return [_COMPILERS[target].compile_kernel(call, architecture) for call in calls]
+    return [_COMPILERS[target].compile_kernel(call, architecture, hasty) for call in calls]
 
 
 def support(target: str) -> dict[str, str | None]:

@@ -19,6 +19,8 @@ from codegen.ir.spec import Spec
 from codegen.runtime.executors import cache, cuda_emulator
 from codegen.runtime.executors.interface import KernelFault, Memory
 
+_HOST_FUNCTION = re.compile(r"^ *(?=void \w+\()|\(auto \w+\) (?=\{)", re.MULTILINE)  # where an attribute of one goes
+
 
 class Span(NamedTuple):
     address: int
@@ -50,7 +52,7 @@ def _build(name: str, files: Mapping[str, str], architecture: str | None) -> cty
     if architecture is None:
         # The emulator ignores what host code accesses, so g++ need not put checks in.
         kernels, start, host = text.partition("\nnamespace host {\n")
-        return cuda_emulator.build(kernels + start + re.sub(r"(?m)^ *(?=void \w+\()", r"\g<0>EMULATION_HOST ", host))
+        return cuda_emulator.build(kernels + start + _HOST_FUNCTION.sub(r"\g<0>EMULATION_HOST ", host))
 
     def make(path: Path) -> None:
         path.with_suffix(".cu").write_text(text, encoding="utf-8")

@@ -76,13 +76,16 @@ def import_file(path: Path) -> ModuleType:
     return module
 
 
-def compile_kernel(call: KernelCall, architecture: str) -> Compiled:
+def compile_kernel(call: KernelCall, architecture: str, hasty: bool = False) -> Compiled:
+    """A `hasty` compile leaves out the line numbers for profilers. It serves to learn that the text is accepted."""
     source = call.source
-    job = backend.with_helpers(source.text), source.name, signature(call), dict(source.options), architecture
+    job = backend.with_helpers(source.text), source.name, signature(call), dict(source.options), architecture, hasty
     return cache.value(("triton", version(), job), lambda: _compile(*job))
 
 
-def _compile(text: str, name: str, signature: Signature, options: dict[str, int | bool], architecture: str) -> Compiled:
+def _compile(
+    text: str, name: str, signature: Signature, options: dict[str, int | bool], architecture: str, hasty: bool
+) -> Compiled:
     import triton
     from triton.backends.compiler import GPUTarget
 
@@ -98,7 +101,9 @@ def _compile(text: str, name: str, signature: Signature, options: dict[str, int 
         }
         types = dict(zip(function.arg_names, signature.types, strict=True))
         attributes = {(position,): [["tt.divisibility", 16]] for position in signature.multiples}
-        with _COMPILING:
+        with _COMPILING, triton.knobs.compilation.scope():
+            if hasty:
+                triton.knobs.compilation.disable_line_info = True
             kernel = triton.compile(triton.compiler.ASTSource(function, types, constants, attributes), target, options)
     except Exception as error:
         cause = f"\n{error.__cause__}" if error.__cause__ else ""
