@@ -12,7 +12,7 @@ class Tiling:
     blocks: tuple[tuple[str, Late], ...]  # index name and elements per tile, for each of the kernel's axes
     warps: Late
     stages: Late = 1  # how many turns of a loop are in flight
-    programs: Late = 0  # how many programs sweep the tiles between them (`split.py`); 0: one for each tile
+    programs: Late = 0  # how many programs sweep the tiles between them (`shaping/split.py`); 0: one for each tile
     whole: tuple[str, ...] = ()  # the rows that one tile covers, so that they need no loop; the host checks it
     runs: tuple[tuple[str, int], ...] = ()  # neighbouring elements that one thread owns, where we place the threads
     resident: Late = 0  # so many programs take a product's tiles in turn, through descriptors; 0: one each, by pointers
