@@ -26,6 +26,7 @@ from codegen.algebra.pairs import (
 )
 from codegen.algebra.ranges_as_filters import with_ranges_as_filters
 from codegen.algebra.shifts import leaves_outputs_alone
+from codegen.algebra.sides import with_sides_alike
 from codegen.algebra.terms import Term, given, same_test, summands, term_of, total
 from codegen.ir.nodes import FLOAT_ZERO, TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, eq, ne, select
 from codegen.ir.op import Definition, Op, written_out
@@ -53,7 +54,9 @@ def forward_in_folds(op: Op) -> Op:
     lifted = lift_reductions(with_ranges_as_filters(op)) if may_have_pairs(op) else None
     if lifted is None or not pairwise_sums(lifted):
         return without_unused_rows(lift_reductions(op))
-    sums = pairwise_sums(lifted := without_unused_rows(lifted))
+    lifted = without_unused_rows(lifted)
+    lifted = with_sides_alike(lifted, pairwise_sums(lifted))
+    sums = pairwise_sums(lifted)
     rewriter = _Rewriter(lifted, sums, flat=_flat_values(lifted, sums))
     for each in lifted.definitions:
         rewriter.add(each)
@@ -195,7 +198,7 @@ class _Rewriter:
 
         def opened(node: Expr) -> Expr:
             source = self.known.get(node.tensor) if isinstance(node, Load) else None
-            if source is None or source.scatters or reductions_in(source.value):
+            if source is None or source.scatters or source.is_stored or reductions_in(source.value):
                 return node
             assert isinstance(node, Load)
             if node.tensor in self.spread:
@@ -325,7 +328,8 @@ class _Rewriter:
         """The factor as a weight that waits for no other pass, and what that leaves to multiply the sum by."""
         if not (isinstance(factor, Apply) and factor.function in ("exp", "exp2") and self.reads_pairs(factor)):
             return factor, Term()
-        terms = summands(factor.args[0] if factor.function == "exp" else factor.args[0] * _LN_2)
+        natural = factor.args[0] if factor.function == "exp" else factor.args[0] * _LN_2
+        terms = summands(natural, apart=lambda part: not self.totals.isdisjoint(tensors_read(part)))
         moving = total(term for term in terms if not term.value.free.isdisjoint(root.indices))
         fixed = total(term for term in terms if term.value.free.isdisjoint(root.indices))
         if not self.reads_pairs(moving) or tensors_read(moving) & self.totals or not tensors_read(fixed) & self.totals:

@@ -47,7 +47,9 @@ def pointwise_values(definitions: Iterable[Definition]) -> dict[str, Definition]
     """The definitions without a reduction or a scatter, each with the others inlined."""
     found: dict[str, Definition] = {}
     for each in definitions:
-        if not (each.scatters or each.loops) and not any(map(is_real_reduction, reductions_in(each.value))):
+        if not (
+            each.scatters or each.loops or each.is_stored or any(map(is_real_reduction, reductions_in(each.value)))
+        ):
             found[each.name] = replace(each, value=written_out(each.value, found))
     return found
 

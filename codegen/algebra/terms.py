@@ -76,16 +76,24 @@ def term_of(value: Expr, opens: Callable[[Expr], bool] = _never, whole: Callable
     return Term((value,))
 
 
-def summands(value: Expr) -> list[Term]:
-    """The terms of a sum. A factor with no index is multiplied into the sum that it scales."""
-    if parts := args_of(value, "add"):
-        return [*summands(parts[0]), *summands(parts[1])]
-    if parts := args_of(value, "sub"):
-        return [*summands(parts[0]), *summands(-parts[1])]
+def summands(value: Expr, apart: Callable[[Expr], bool] = _never) -> list[Term]:
+    """The terms of a sum, from the left. Brackets are opened only to reach the terms that `apart` picks.
+
+    Any others stay, since they decide the rounding: `1e9 * (mask - 1)` in two terms would erase what it is added to.
+    """
+    if parts := args_of(value, "add") or args_of(value, "sub"):
+        last = parts[1] if args_of(value, "add") else -parts[1]
+        return [*summands(parts[0], apart), *(summands(last, apart) if apart(last) else _as_one(summands(last)))]
     scale, rest = (term := term_of(value)).split(lambda factor: not factor.free)
-    if len(rest.above) == 1 and not rest.below and (args_of(rest.above[0], "add") or args_of(rest.above[0], "sub")):
-        return [each * scale for each in summands(rest.above[0])]
-    return [term]
+    if len(rest.above) != 1 or rest.below or not (args_of(rest.above[0], "add") or args_of(rest.above[0], "sub")):
+        return [term]
+    inner = summands(rest.above[0], apart)
+    picked = [each for each in inner if apart(each.value)]
+    return [each * scale for each in (*_as_one([each for each in inner if each not in picked]), *picked)]
+
+
+def _as_one(terms: list[Term]) -> list[Term]:
+    return [Term((total(terms),))] if len(terms) > 1 else terms
 
 
 def total(terms: Iterable[Term]) -> Expr:

@@ -85,6 +85,7 @@ class Definition:
     scatters: tuple[Scatter, ...] = ()
     where: Location | None = field(default=None, compare=False)
     loops: tuple[Loop, ...] = ()  # outermost first. Inside them it may read itself and later ones, at earlier steps.
+    is_stored: bool = False  # it is never inlined, though it may be pointwise
 
     @property
     def steps(self) -> tuple[Index, ...]:

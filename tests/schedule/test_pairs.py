@@ -4,9 +4,10 @@ import math
 from dataclasses import replace
 from unittest import mock
 
+import numpy as np
 import pytest
 from conftest import why_no_gpu
-from running import ROOT, SPECS, spec_at, spec_of
+from running import ROOT, SPECS, Runner, floats, on_all_targets, spec_at, spec_of
 from trials import by_default, verdict
 
 from codegen.checker.cases import workload_case
@@ -48,7 +49,7 @@ def test_no_variant_stores_an_array_of_pairs(path, target):
         assert largest_array(one, target, but=BIASES) <= LENGTH**2 // 8
 
 
-def structure_hash(name):
+def outline(name):
     """Of each kernel: its reductions, and whether a mask shortens its loop."""
     found = []
     for one in long_passes(spec_at(FOLDER / f"{name}.yaml")):
@@ -60,11 +61,11 @@ def structure_hash(name):
 
 @pytest.mark.parametrize("name", [*CAUSAL, *PLAIN])
 def test_every_spelling_gets_one_forward_kernel_and_three_backward(name):
-    is_causal = any(each and each[1] for each in structure_hash(name))
+    is_causal = any(each and each[1] for each in outline(name))
     if name == "use_masked_softmax":  # its `visible` is data, for which small kernels find the ranges
-        assert [each[1] for each in structure_hash(name) if each] == [True] * 3
+        assert [each[1] for each in outline(name) if each] == [True] * 3
     else:
-        assert structure_hash(name) == [(4, is_causal), None, (3, is_causal), (4, is_causal)]
+        assert outline(name) == [(4, is_causal), None, (3, is_causal), (4, is_causal)]
     assert is_causal or name not in CAUSAL
 
 
@@ -112,9 +113,40 @@ def test_chunks_add_up_to_the_whole(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "target", "program"),
-    [("documents", "triton", by_default), ("window", "triton", Pass.late_program), ("ragged", "cuda", by_default)],
+    [
+        ("documents", "triton", by_default),
+        ("window", "triton", Pass.late_program),
+        ("ragged", "cuda", by_default),
+        ("shared_rotary_key", "triton", by_default),
+    ],
 )
 def test_kernels_over_pairs_agree_with_the_reference(name, target, program):
     spec = spec_at(FOLDER / f"{name}.yaml")
     found = verdict(spec, workload_case(spec, spec.tests["small" if why_no_gpu() else "tiles"]), target, program)
     assert found.status == "passed", found.detail
+
+
+def test_a_part_of_the_key_that_heads_share_is_multiplied_as_tiles():
+    for one in long_passes(spec_at(FOLDER / "shared_rotary_key.yaml")):
+        clusters = fuse(one.op, one.variant, one.schedule("triton").fusion).clusters
+        assert sum(bool(each.pairs) for each in clusters) == (1 if one.stage == "training" else 2)
+
+
+LOWEST, KEPT = float(np.finfo(np.float32).min), floats(np.arange(20) % 3 > 0)
+BRACKETS = {
+    "mask": ("1e9 * (m[j] - 1)", KEPT, lambda m: 1e9 * (m - 1)),
+    "lowest": (f"(1 - m[j]) * {LOWEST}", KEPT, lambda m: (1 - m) * LOWEST),
+    "times": ("-0.001 * (m[i] - m[j])", floats(1.7e9 + 128 * np.arange(20)), lambda m: -0.001 * (m[:, None] - m)),
+}
+
+
+@on_all_targets
+@pytest.mark.parametrize("name", BRACKETS)
+def test_large_terms_in_brackets_cancel_before_they_meet_the_scores(name, target, tmp_path):
+    bias, m, expected_bias = BRACKETS[name]
+    formula = f"s[i, j] = sum(q[i, d] * k[j, d] for d in D) + {bias}\n{SOFTMAX}"
+    formula += "y[i, d] = sum(exp(s[i, j] - z[i]) * k[j, d] for j in T)"
+    spec = spec_of(tmp_path, "q: float[T, D]; k: float[T, D]; m: float[T]", "y: float[T, D]", formula)
+    q, k = floats(np.random.default_rng(0).normal(size=(2, 20, 16)))
+    weights = np.exp(q @ k.T + expected_bias(m.astype(np.float64)))
+    np.testing.assert_allclose(Runner(spec.path, target)(q, k, m), weights @ k / weights.sum(1)[:, None], atol=1e-5)

@@ -132,7 +132,9 @@ class _Inliner:
         if not (name in self.op.pairwise or source.loops) and (unscaled := _without_scales(stage, self.names.take)):
             self.kept.append(unscaled[0])
             stage = unscaled[1]
-        is_stored = bool(source.scatters or reductions_in(stage.value)) or name in self.never_inlined
+        is_stored = (
+            bool(source.is_stored or source.scatters or reductions_in(stage.value)) or name in self.never_inlined
+        )
         # Inlining every step of a long iteration into the next would make the work quadratic.
         is_long = len(tensors_read(stage.value) - self.inputs.keys()) > _MOST_RESULTS_READ
         may_be_stored = name not in self.outputs and not source.loops
