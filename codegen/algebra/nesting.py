@@ -1,17 +1,29 @@
-"""A sum over a network of tensors, as in `a[m, i] * b[i, j] * c[j, n]`, becomes one matrix product after another."""
+"""Preparing products: a sum over a network of tensors, as `a[m, i] * b[i, j] * c[j, n]`, becomes one after another."""
 
 from dataclasses import replace
 from itertools import combinations
 
-from codegen.ir.nodes import TRUE, Expr, Reduce, Type
+from codegen.ir.nodes import TRUE, Expr, Reduce, Type, convert, select
 from codegen.ir.op import Op
-from codegen.ir.reductions import is_tiny, multiplies_matrices
-from codegen.ir.walk import loads_in, operands, product, reductions_in, rewrite
+from codegen.ir.reductions import is_product, is_tiny, multiplies_matrices
+from codegen.ir.walk import all_of, conjuncts, loads_in, operands, product, reductions_in, rewrite
 
 
 def with_nested_sums(op: Op) -> Op:
-    nested = tuple(each if each.loops else each.map(lambda expr: rewrite(expr, _nested)) for each in op.definitions)
+    def change(expr: Expr) -> Expr:
+        return rewrite(expr, lambda node: _with_results_masked(_nested(node)))
+
+    nested = tuple(each if each.loops else each.map(change) for each in op.definitions)
     return op if nested == op.definitions else replace(op, definitions=nested)
+
+
+def _with_results_masked(node: Expr) -> Expr:
+    """A product makes its filter zeros in a factor. Where that rules out a whole result, no NaN may meet them."""
+    if not is_product(node) or node.default is not None:
+        return node
+    tests = [test for test in conjuncts(node.where) if test.free and test.free.isdisjoint(node.indices)]
+    positional = [test for test in tests if not loads_in(test)]
+    return select(all_of(positional), node, convert(0, node.type)) if positional else node
 
 
 def _nested(node: Expr) -> Expr:

@@ -47,7 +47,8 @@ def _of_one_access(
 ) -> Iterator[Expr]:
     """`indices` and `loads` are those of the reduction or the scatter that the access is in."""
     lengths = {extent for tensor in op.outputs for extent in tensor.shape}
-    for window in (simplify(each) for each in subscripts if len(each.free) == 2 and not find(Load, each)):
+    windows = (simplify(each) for each in subscripts if len(each.free) == 2 and not find(Load, each))
+    for window in (each for each in windows if len(each.free) == 2):
         # Of its two indices, the tap is the one that a filter has, or else the one that no result has.
         filters = [load for load in loads if load.tensor in op.tensors and _is_a_filter(load, window, subscripts)]
         taps = [

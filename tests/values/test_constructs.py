@@ -93,7 +93,9 @@ def test_specs_that_once_broke_the_compiler(name, run, target):
     assert found.status == "passed", found.detail
 
 
-@pytest.mark.parametrize("name", ["turned_in_place", "ragged_digits", "wide_offset", "taken_names"])
+@pytest.mark.parametrize(
+    "name", ["turned_in_place", "ragged_digits", "wide_offset", "taken_names", "unused_rows_under_a_sink"]
+)
 def test_specs_that_once_broke_a_schedule(name):
     spec = spec_at(ROOT / f"tests/specs/found/{name}.yaml")
     (test,) = spec.tests.values()
@@ -167,3 +169,9 @@ def test_a_thread_shares_no_read_between_elements_whose_ranges_differ(tmp_path):
     by_schedule = Pass.program
     found = verdict(spec, workload_case(spec, spec.tests["w"]), "cuda", program)
     assert found.status == "passed", found.detail
+
+
+def test_a_subscript_that_looks_like_a_window_until_it_is_simplified(tmp_path):
+    formula = "y[i] = sum(x[i] * pad(x, 0)[j // 2 + k] for j in 2 for k in K)"
+    op = Runner(spec_of(tmp_path, "x: float[N]; w: float[K]", "y: float[N]", formula).path, "cuda")
+    assert op(floats([1, 2, 3]), floats([0, 0])).tolist() == [6, 12, 18]

@@ -4,15 +4,27 @@ Whatever index maps, padding and pointwise work a factor has stay inside it, so 
 """
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from codegen.ir import facts
 from codegen.ir.inequalities import last_of
-from codegen.ir.nodes import FLOAT_ZERO, ZERO, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, select
+from codegen.ir.nodes import FLOAT_ZERO, TRUE, ZERO, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, select
 from codegen.ir.polynomial import polynomial
 from codegen.ir.reductions import desugar
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import all_of, conjuncts, find, is_plain, loads_in, operands, product, substitute, tensors_read
+from codegen.ir.walk import (
+    all_of,
+    common_and_rest,
+    conjuncts,
+    find,
+    is_plain,
+    loads_in,
+    operands,
+    product,
+    substitute,
+    tensors_read,
+)
 from codegen.schedule.cluster import Cluster
 from codegen.schedule.late import Late, both, either, equal, is_constant, when_compiled
 from codegen.schedule.memory import Memory
@@ -59,7 +71,7 @@ def factors_of(node: Expr, parallel: Sequence[Index], gradients: Collection[str]
             return None
         tested, zero = args_of(test, "ne") or (test, test)
         if zero is FLOAT_ZERO and set(operands(tested, "mul")) <= set(sides[fits[0]]):
-            zeroed, reasons = fits[0], [test, *_needed_for_nonzero(tested)]
+            zeroed, reasons = fits[0], [test, *_needed_for_nonzero(tested, gradients)]
             tests[zeroed] += [test] * (set(operands(tested, "mul")) != set(sides[zeroed]))  # the rest may be NaN
         else:
             zeroed, reasons = fits[-1] if test.free.isdisjoint(node.body.free) else fits[0], [test]
@@ -152,18 +164,21 @@ def skips_tiles(node: Reduce) -> bool:
     )
 
 
-def _needed_for_nonzero(value: Expr) -> list[Expr]:
-    """The conditions of the selects that make the value 0."""
-    found: list[Expr] = []
-    for factor in operands(value, "mul"):
-        if parts := args_of(factor, "select"):
-            condition, chosen, other = parts
-            for holds, kept, dropped in ((condition, chosen, other), (~condition, other, chosen)):
-                if dropped is FLOAT_ZERO:
-                    tests = conjuncts(simplify(holds))
-                    nonzero = [args[0] for test in tests if (args := args_of(test, "ne")) and args[1] is FLOAT_ZERO]
-                    found += [*tests, *(each for part in (kept, *nonzero) for each in _needed_for_nonzero(part))]
-    return found
+def _needed_for_nonzero(value: Expr, gradients: Collection[str]) -> list[Expr]:
+    """Tests that hold wherever the value is not 0, from the selects in it. Tests of `gradients` join no disjunction."""
+    needed = partial(_needed_for_nonzero, gradients=gradients)
+    if parts := args_of(value, "mul") or args_of(value, "neg") or args_of(value, "div")[:1]:
+        return [test for part in parts for test in needed(part)]
+    if parts := args_of(value, "add") or args_of(value, "sub"):
+        options = [[test for test in needed(part) if tensors_read(test).isdisjoint(gradients)] for part in parts]
+        common, either = common_and_rest(options)
+        return [*common, *conjuncts(simplify(either))]
+    condition, chosen, other = args_of(value, "select") or (TRUE, value, value)
+    if condition is TRUE or FLOAT_ZERO not in (chosen, other):
+        return []
+    tests = conjuncts(simplify(condition if other is FLOAT_ZERO else ~condition))
+    nonzero = [args[0] for test in tests if (args := args_of(test, "ne")) and args[1] is FLOAT_ZERO]
+    return [*tests, *(test for part in (chosen if other is FLOAT_ZERO else other, *nonzero) for test in needed(part))]
 
 
 def gradients_in(memory: Memory) -> Collection[str]:
