@@ -90,7 +90,9 @@ class Tensor(NamedTuple):
 
 
 def random_spec(seed):
-    return (_PairWriter if is_over_pairs(seed) else StepWriter if has_steps(seed) else _Writer)(seed).text()
+    text = (_PairWriter if is_over_pairs(seed) else StepWriter if has_steps(seed) else _Writer)(seed).text()
+    wide = random.Random(f"{seed} in float32").choice(["v", "w", "x", *[None] * 6])  # whatever the others are
+    return text.replace(f"\n  {wide}: float[", f"\n  {wide}: float32[") if wide else text
 
 
 def is_over_pairs(seed):

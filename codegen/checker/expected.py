@@ -14,7 +14,7 @@ from codegen.checker.inputs import round_to
 from codegen.checker.report import Status
 from codegen.host.call import Call
 from codegen.host.views import View
-from codegen.ir.dtypes import ALL_FLOATS, HALVES
+from codegen.ir.dtypes import ALL_FLOATS, HALVES, SHORT_FLOATS
 from codegen.ir.evaluate import evaluate
 from codegen.ir.nodes import Apply, Const, Expr, Rule, Type
 from codegen.ir.op import Op
@@ -149,7 +149,8 @@ def expect(call: Call, arrays: Mapping[str, Array], direction: str, absent: Coll
     real = call.binding.dtype_of("wide")
     dtypes = {name: view.dtype for name, view in views.items()}
     values = estimate_op(as_compared(op, call), arrays, call.symbols, dtypes, real)
-    if (forward := passes(call.op).forward).pairwise:
+    rounds_factors = call.op.precision == "tf32" or any(view.dtype in SHORT_FLOATS for view in call.inputs.values())
+    if rounds_factors and (forward := passes(call.op).forward).pairwise:
         # The kernels round the weights of the pairs, and the backward reads a result that was made of those.
         folded = forward if direction == "forward" else _folded_gradient(forward)
         for name, found in estimate_op(as_compared(folded, call), arrays, call.symbols, dtypes, real).items():

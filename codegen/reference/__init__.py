@@ -15,7 +15,13 @@ from codegen.ir.op import Op
 from codegen.ir.walk import tensors_read
 from codegen.reference.decisions import deciding_in_float32
 from codegen.reference.interpreter import Interpreter, nodes_behind
-from codegen.reference.products import has_computed_operand, matrix_products, rows_multiplied, squares_weighed
+from codegen.reference.products import (
+    has_computed_operand,
+    matrix_products,
+    rows_multiplied,
+    squares_weighed,
+    types_behind,
+)
 from codegen.reference.rounding import MARGIN, OPERAND_UNITS, Array, Rounding, Value
 
 __all__ = ["MARGIN", "Array", "Value", "estimate_op", "run_op"]
@@ -63,12 +69,13 @@ def _operand_units(op: Op, arrays: Mapping[str, Array], results: Mapping[str, st
     for node in matrix_products(op):
         deciding = tensors_read(*rows_multiplied(op, node))
         read = deciding | tensors_read(*nodes_behind(op, deciding))
-        dtypes = {floats[name] for name in read & floats.keys() or floats}
+        sources = (types_behind(op, node, given, stop) & set(FLOATS) or {*floats.values()} for stop in (True, False))
+        halves = [dtype for dtypes in sources if len(dtypes) == 1 for dtype in dtypes if dtype in HALVES]
         if {given.get(name) for name in read} <= set(FLOAT8S) and set(results.values()) <= set(SHORT_FLOATS):
             units[node] = OPERAND_UNITS["float8"]
-        elif len(dtypes) == 1 and (dtype := dtypes.pop()) in HALVES:
+        elif halves:
             if has_computed_operand(op, node):
-                units[node] = OPERAND_UNITS[dtype]
+                units[node] = max(OPERAND_UNITS[dtype] for dtype in halves)
         elif op.precision == "tf32":
             units[node] = OPERAND_UNITS["tf32"]
     return units

@@ -1,9 +1,12 @@
 """Finds the sums that tensor cores may compute, whose operands are then rounded before they are multiplied."""
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import replace
 
-from codegen.ir.nodes import Const, Expr, Index, Load, Reduce, Type, args_of
+from codegen.ir.dtypes import DTYPES, SHORT_FLOATS
+from codegen.ir.facts import tensor_of_code
+from codegen.ir.nodes import Const, Expr, Index, Load, Reduce, Symbol, Type, args_of
 from codegen.ir.op import Op, expressions_of
 from codegen.ir.walk import find, loads_in, postorder, product
 
@@ -25,10 +28,14 @@ def is_group_number(node: Expr) -> bool:
     return bool(args) and isinstance(args[0], Index)
 
 
-def _axes(factor: Expr) -> set[Index]:
-    """The factor's indices, but for one that only picks a group, as `o` does in `o // OG`."""
-    nodes = postorder(factor, enter=lambda node: not is_group_number(node))
-    return {node for node in nodes if isinstance(node, Index)}
+def _axes(factor: Expr, summed: tuple[Index, ...]) -> set[Index]:
+    """The factor's indices, but for one that only picks a matrix, as `o` does in `o // OG` and in `kind[o]`."""
+
+    def picks(node: Expr) -> bool:
+        is_choice = isinstance(node, Load) and node.type == Type.INT and node.free.isdisjoint(summed)
+        return is_choice or is_group_number(node)
+
+    return {node for node in postorder(factor, enter=lambda node: not picks(node)) if isinstance(node, Index)}
 
 
 def _operands(node: Reduce) -> list[Expr]:
@@ -40,7 +47,7 @@ def matrix_products(op: Op) -> list[Reduce]:
 
     def splits(node: Reduce) -> bool:
         factors = _operands(node)
-        for axes in ([set(factor.free) for factor in factors], [_axes(factor) for factor in factors]):
+        for axes in ([set(factor.free) for factor in factors], [_axes(factor, node.indices) for factor in factors]):
             pairs = itertools.combinations(node.free & set().union(*axes), 2)
             if any(not any(each.issuperset(pair) for each in axes) for pair in pairs):
                 return True
@@ -75,3 +82,35 @@ def has_computed_operand(op: Op, node: Reduce) -> bool:
         return not (others or definitions[expr.tensor].scatters or definitions[expr.tensor].loops) and is_input(first)
 
     return len(_operands(node)) > 2 or not all(map(is_input, _operands(node)))
+
+
+def types_behind(op: Op, node: Reduce, dtypes: Mapping[str, str], stop_at_casts: bool) -> set[str]:
+    """The dtypes of the float inputs that a product's factors are computed from, or of the casts on the way.
+
+    An upstream gradient counts only where it is a factor itself.
+    """
+    definitions, rows = {each.name: each for each in op.definitions}, rows_multiplied(op, node)
+    direct = {each.tensor for each in _operands(node) if isinstance(each, Load)}
+    pending, seen, found = list(rows), set[Expr](), set[str]()
+    while pending:
+        if (each := pending.pop()) in seen or each.type != Type.FLOAT:
+            continue
+        seen.add(each)
+        if stop_at_casts and (short := _short_cast(each, dtypes)):
+            found.add(short)
+        elif not isinstance(each, Load):
+            pending += each.children
+        elif source := definitions.get(each.tensor):
+            pending += [source.value, *(scatter.value for scatter in source.scatters)]
+        elif each.tensor in dtypes and (each.tensor in direct or not op.tensors[each.tensor].upstream):
+            found.add(dtypes[each.tensor])
+    return found
+
+
+def _short_cast(node: Expr, dtypes: Mapping[str, str]) -> str | None:
+    code, _ = args_of(node, "cast") or (None, None)
+    if isinstance(code, Symbol):
+        dtype = dtypes.get(str(tensor_of_code(code)))
+    else:
+        dtype = DTYPES[int(code.value)] if isinstance(code, Const) else None
+    return dtype if dtype in SHORT_FLOATS else None

@@ -75,7 +75,7 @@ class Instance:
         return tensor in self.memory.buffers or tensor in self.variant.aligned
 
     def is_float(self, element: Load) -> bool:
-        """Whether a tensor of no fixed dtype has the template's. In a product, only the factors do."""
+        """Whether a tensor of no fixed dtype is expected to have the template's. In a product, only the factors do."""
         if self.cluster.product and element.tensor not in tensors_read(*self.cluster.reductions):
             return False
         if (buffer := self.memory.buffers.get(element.tensor)) is None:

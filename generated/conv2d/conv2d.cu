@@ -2732,6 +2732,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
+// The dtype if the buffers have it too, or else -1. A stored factor may be wider than the tensors, or narrower.
+inline int shared_with(int dtype, List<Buffer> buffers) {
+  for (const Buffer& buffer : buffers)
+    if (buffer.data && buffer.dtype != dtype) return -1;
+  return dtype;
+}
+
 inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
@@ -3021,9 +3028,10 @@ struct Call {
         BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * W_block);
         BLOCK_I3 = W_block * 8;
         x_packed = plan.workspace.take(N * H * W * C, x.view.dtype);
-        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_forward_x_packed), shared_dtype({&x, &weight, &bias, &y}),
-                        VECTOR_, INDEX, cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1),
-                        256, x, x_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, N, W, cdiv(C, BLOCK_I1),
+        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_forward_x_packed),
+                        shared_with(shared_dtype({&x, &weight, &bias, &y}), {x_packed}), VECTOR_, INDEX,
+                        cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1), 256, x, x_packed,
+                        BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, N, W, cdiv(C, BLOCK_I1),
                         floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1, cdiv(H, BLOCK_I2),
                         floor_quotient(4611686018427387904, cdiv(H, BLOCK_I2)) + 1, cdiv(W, BLOCK_I3),
                         floor_quotient(4611686018427387904, cdiv(W, BLOCK_I3)) + 1, x.stride[0], x.stride[1],
@@ -3038,8 +3046,8 @@ struct Call {
         BLOCK_I2 = fit(KH, floor_quotient(256, BLOCK_I1 * 2), 16);
         BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * BLOCK_I3) * 4;
         weight_packed = plan.workspace.take(O * KH * KW * CG, weight.view.dtype);
-        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_forward_weight_packed), shared_dtype({&x, &weight, &bias, &y}),
-                        VECTOR_, INDEX,
+        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_forward_weight_packed),
+                        shared_with(shared_dtype({&x, &weight, &bias, &y}), {weight_packed}), VECTOR_, INDEX,
                         cdiv(O, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(CG, BLOCK_I1), 256, weight,
                         weight_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O, cdiv(CG, BLOCK_I1),
                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_I1)) + 1, cdiv(KH, BLOCK_I2),
@@ -3056,7 +3064,7 @@ struct Call {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * cdiv(O, OG) * OG * (N * OH * OW), plan.real);
       }
       launch_product(plan, CODEGEN_TEMPLATE(conv2d_forward_y_sum_product),
-                     kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &bias, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                     shared_with(kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &bias, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {x_packed, weight_packed}),
                      VECTOR_, INDEX, cdiv(O, OG) * ((N * OH * OW + 127) / 128) * ((OG + 63) / 64) * y_sum_parts, 128,
                      bias, y, x_packed, weight_packed, y_sum_parts2, bias.present, C, CG,
                      floor_quotient(4611686018427387904, CG) + 1, H, KH, KW,
@@ -3229,10 +3237,10 @@ struct Call {
         BLOCK_I3 = OW_block * 8;
         d_y_packed = plan.workspace.take(N * OH * OW * O, d_y.view.dtype);
         launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_y_packed),
-                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                        cdiv(N, BLOCK_I0) * cdiv(OH, BLOCK_I2) * cdiv(OW, BLOCK_I3) * cdiv(O, BLOCK_I1), 256, d_y,
-                        d_y_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, N, O, OH, OW, d_y.stride[0], d_y.stride[1],
-                        d_y.stride[2], d_y.stride[3], cdiv(O, BLOCK_I1),
+                        shared_with(shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), {d_y_packed}),
+                        VECTOR_, INDEX, cdiv(N, BLOCK_I0) * cdiv(OH, BLOCK_I2) * cdiv(OW, BLOCK_I3) * cdiv(O, BLOCK_I1),
+                        256, d_y, d_y_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, N, O, OH, OW, d_y.stride[0],
+                        d_y.stride[1], d_y.stride[2], d_y.stride[3], cdiv(O, BLOCK_I1),
                         floor_quotient(4611686018427387904, cdiv(O, BLOCK_I1)) + 1, cdiv(OH, BLOCK_I2),
                         floor_quotient(4611686018427387904, cdiv(OH, BLOCK_I2)) + 1, cdiv(OW, BLOCK_I3),
                         floor_quotient(4611686018427387904, cdiv(OW, BLOCK_I3)) + 1);
@@ -3250,7 +3258,8 @@ struct Call {
           BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * BLOCK_I3) * 4;
           weight_packed = plan.workspace.take(O * KH * KW * CG, weight.view.dtype);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_forward_weight_packed),
-                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                          shared_with(shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), {weight_packed}),
+                          VECTOR_, INDEX,
                           cdiv(O, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(CG, BLOCK_I1), 256, weight,
                           weight_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O, cdiv(CG, BLOCK_I1),
                           floor_quotient(4611686018427387904, cdiv(CG, BLOCK_I1)) + 1, cdiv(KH, BLOCK_I2),
@@ -3274,7 +3283,7 @@ struct Call {
         const auto term18 = cdiv(most(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW * params.dilation[1] + params.stride[1] + 1 - params.dilation[1] - params.padding[1], 0), (floor_remainder(params.dilation[1], params.stride[1]) == 0 ? most(floor_quotient(params.dilation[1], params.stride[1]), 1) : 1) * params.stride[1]);
         const auto term19 = cdiv(most(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH * params.dilation[0] + params.stride[0] + 1 - params.dilation[0] - params.padding[0], 0), (floor_remainder(params.dilation[0], params.stride[0]) == 0 ? most(floor_quotient(params.dilation[0], params.stride[0]), 1) : 1) * params.stride[0]);
         launch_product(plan, CODEGEN_TEMPLATE(conv2d_backward_d_x_sum_product),
-                       kItemBytes[weight.view.dtype] == 2 && x.view.dtype == weight.view.dtype ? weight.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       shared_with(kItemBytes[weight.view.dtype] == 2 && x.view.dtype == weight.view.dtype ? weight.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {d_y_packed, weight_packed}),
                        VECTOR_, INDEX,
                        cdiv(C, most(CG, 1)) * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64) * d_x_sum_parts,
                        128, d_x, d_y_packed, weight_packed, d_x_sum_parts2, d_x.present, C, CG, most(CG, 1),
@@ -3427,9 +3436,9 @@ struct Call {
           BLOCK_I3 = W_block * 8;
           x_packed = plan.workspace.take(N * H * W * C, x.view.dtype);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_forward_x_packed),
-                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                          cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1), 256, x,
-                          x_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, N, W, cdiv(C, BLOCK_I1),
+                          shared_with(shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), {x_packed}),
+                          VECTOR_, INDEX, cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1),
+                          256, x, x_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, N, W, cdiv(C, BLOCK_I1),
                           floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1, cdiv(H, BLOCK_I2),
                           floor_quotient(4611686018427387904, cdiv(H, BLOCK_I2)) + 1, cdiv(W, BLOCK_I3),
                           floor_quotient(4611686018427387904, cdiv(W, BLOCK_I3)) + 1, x.stride[0], x.stride[1],
@@ -3444,7 +3453,7 @@ struct Call {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * (CG * KH * KW), plan.real);
         }
         launch_product(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum_product),
-                       kItemBytes[x.view.dtype] == 2 ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       shared_with(kItemBytes[x.view.dtype] == 2 ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {d_y_packed, x_packed}),
                        VECTOR_, INDEX,
                        cdiv(O, OG) * ((CG * KH * KW + 127) / 128) * ((OG + 63) / 64) * d_weight_sum_parts, 128,
                        d_weight, d_y_packed, x_packed, d_weight_sum_parts2, d_weight.present, C, CG,

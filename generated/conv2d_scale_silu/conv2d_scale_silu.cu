@@ -3373,6 +3373,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
+// The dtype if the buffers have it too, or else -1. A stored factor may be wider than the tensors, or narrower.
+inline int shared_with(int dtype, List<Buffer> buffers) {
+  for (const Buffer& buffer : buffers)
+    if (buffer.data && buffer.dtype != dtype) return -1;
+  return dtype;
+}
+
 inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
@@ -3693,7 +3700,7 @@ struct Call {
         BLOCK_I3 = W_block * 8;
         x_packed = plan.workspace.take(N * H * W * C, x.view.dtype);
         launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_x_packed),
-                        shared_dtype({&x, &weight, &scale, &shift, &y}), VECTOR_, INDEX,
+                        shared_with(shared_dtype({&x, &weight, &scale, &shift, &y}), {x_packed}), VECTOR_, INDEX,
                         cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1), 256, x, x_packed,
                         BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, N, W, cdiv(C, BLOCK_I1),
                         floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1, cdiv(H, BLOCK_I2),
@@ -3711,7 +3718,7 @@ struct Call {
         BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * BLOCK_I3) * 4;
         weight_packed = plan.workspace.take(O * KH * KW * CG, weight.view.dtype);
         launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_weight_packed),
-                        shared_dtype({&x, &weight, &scale, &shift, &y}), VECTOR_, INDEX,
+                        shared_with(shared_dtype({&x, &weight, &scale, &shift, &y}), {weight_packed}), VECTOR_, INDEX,
                         cdiv(O, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(CG, BLOCK_I1), 256, weight,
                         weight_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O, cdiv(CG, BLOCK_I1),
                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_I1)) + 1, cdiv(KH, BLOCK_I2),
@@ -3728,7 +3735,7 @@ struct Call {
         features_sum_parts2 = plan.workspace.take(features_sum_parts * cdiv(O, OG) * OG * (N * OH2 * OW2), plan.real);
       }
       launch_product(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_features_sum_product),
-                     kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                     shared_with(kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {x_packed, weight_packed}),
                      VECTOR_, INDEX,
                      cdiv(O, OG) * ((N * OH2 * OW2 + 127) / 128) * ((OG + 63) / 64) * features_sum_parts, 128,
                      features_sum, x_packed, weight_packed, features_sum_parts2, C, CG,
@@ -3943,9 +3950,8 @@ struct Call {
         BLOCK_I2 = fit(OH, floor_quotient(256, BLOCK_I1 * 2), 16);
         BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * OW_block);
         BLOCK_I3 = OW_block * 8;
-        const auto term9 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
         factor_packed = plan.workspace.take(N * OH * OW * O,
-                                            term9 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift.present || d_shift.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
+                                            x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype ? x.view.dtype : CODEGEN_FLOAT32);
         launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_factor_packed),
                         shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}), VECTOR_,
                         INDEX, cdiv(N, BLOCK_I0) * cdiv(OH, BLOCK_I2) * cdiv(OW, BLOCK_I3) * cdiv(O, BLOCK_I1), 256,
@@ -3966,7 +3972,7 @@ struct Call {
           BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * BLOCK_I3) * 4;
           weight_packed = plan.workspace.take(O * KH * KW * CG, weight.view.dtype);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_weight_packed),
-                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
+                          shared_with(shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}), {weight_packed}),
                           VECTOR_, INDEX,
                           cdiv(O, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(CG, BLOCK_I1), 256, weight,
                           weight_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O, cdiv(CG, BLOCK_I1),
@@ -3976,21 +3982,20 @@ struct Call {
                           weight.stride[1], weight.stride[2], weight.stride[3]);
         }
         VECTOR_ = gcd(gcd(8, CG), most(CG, 1));
-        const auto term10 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
+        const auto term9 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
         programs = cdiv(C, most(CG, 1)) * cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, 128) *
-                   cdiv(most(CG, 1) * params.stride[0] * params.stride[1], 64) < multiprocessors(plan) && term10 * OG >
+                   cdiv(most(CG, 1) * params.stride[0] * params.stride[1], 64) < multiprocessors(plan) && term9 * OG >
                    1024 ? multiprocessors(plan) * 4 : 0;
-        const auto term11 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
-        const auto term12 = most(floor_quotient(programs, most(cdiv(C, most(CG, 1)) * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64), 1)), 1);
-        d_x_sum_parts = most(least(floor_quotient(term11 * OG + 31, 32), term12), 1);
+        const auto term10 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
+        const auto term11 = most(floor_quotient(programs, most(cdiv(C, most(CG, 1)) * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64), 1)), 1);
+        d_x_sum_parts = most(least(floor_quotient(term10 * OG + 31, 32), term11), 1);
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * cdiv(C, most(CG, 1)) * (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N) * (most(CG, 1) * params.stride[0] * params.stride[1]),
                                                plan.real);
         }
-        const auto term13 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
-        const auto term14 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
+        const auto term12 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
         launch_product(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_x_sum_product),
-                       term13 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift.present || d_shift.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       shared_with(x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed, weight_packed}),
                        VECTOR_, INDEX,
                        cdiv(C, most(CG, 1)) * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64) * d_x_sum_parts,
                        128, scale, shift, d_y, features_sum, d_x, factor_packed, weight_packed, d_x_sum_parts2,
@@ -3999,7 +4004,7 @@ struct Call {
                        floor_quotient(params.padding[0] - 1, params.stride[0]),
                        floor_quotient(params.padding[1] - 1, params.stride[1]), cdiv(C, most(CG, 1)),
                        cdiv(W, params.stride[1]), floor_quotient(4611686018427387904, cdiv(W, params.stride[1])) + 1,
-                       floor_quotient(term14 * OG + 31, 32),
+                       floor_quotient(term12 * OG + 31, 32),
                        cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]),
                        floor_quotient(4611686018427387904, cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1])) + 1,
                        cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]),
@@ -4053,10 +4058,10 @@ struct Call {
           BLOCK_H_OUTER = fit(cdiv(H, params.stride[0]), floor_quotient(count2, BLOCK_H_INNER), 16);
           BLOCK_N = floor_quotient(256, BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER * BLOCK_C2_OUTER *
                     BLOCK_C2_INNER) * 4;
-          const auto term15 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
+          const auto term13 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_x_sum_channels_last),
                           shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
-                          VECTOR_, INDEX, term15 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, scale, shift,
+                          VECTOR_, INDEX, term13 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, scale, shift,
                           d_y, features_sum, d_x, d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER,
                           BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, most(CG, 1), H, KH, KW, N, O, OG,
                           OH, OH2, OW, OW2, W, cdiv(most(CG, 1), BLOCK_C2_INNER),
@@ -4092,10 +4097,10 @@ struct Call {
           BLOCK_C2_OUTER = fit(cdiv(C, most(CG, 1)), floor_quotient(count2, BLOCK_C2_INNER), 16);
           BLOCK_N = floor_quotient(256, BLOCK_C2_OUTER * BLOCK_C2_INNER * BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER
                     * BLOCK_W_INNER) * 4;
-          const auto term16 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
+          const auto term14 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_x_sum),
                           shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
-                          VECTOR_, INDEX, term16 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, scale, shift,
+                          VECTOR_, INDEX, term14 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, scale, shift,
                           d_y, features_sum, d_x, d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER,
                           BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OH2, OW,
                           OW2, W, cdiv(most(CG, 1), BLOCK_C2_INNER),
@@ -4137,7 +4142,7 @@ struct Call {
           BLOCK_I3 = W_block * 8;
           x_packed = plan.workspace.take(N * H * W * C, x.view.dtype);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_x_packed),
-                          shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
+                          shared_with(shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}), {x_packed}),
                           VECTOR_, INDEX, cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1),
                           256, x, x_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, N, W, cdiv(C, BLOCK_I1),
                           floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1, cdiv(H, BLOCK_I2),
@@ -4153,9 +4158,8 @@ struct Call {
         BLOCK_O_OUTER = fit(cdiv(O, OG), floor_quotient(count, BLOCK_O_INNER), 16);
         BLOCK_N = floor_quotient(256, BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_OH * OW2_block);
         BLOCK_OW = OW2_block * 8;
-        const auto term17 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
         factor_packed2 = plan.workspace.take(N * cdiv(O, OG) * OG * OH2 * OW2,
-                                             term17 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift.present || d_shift.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
+                                             x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype ? x.view.dtype : CODEGEN_FLOAT32);
         launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_factor_packed2),
                         shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}), VECTOR_,
                         INDEX,
@@ -4177,9 +4181,8 @@ struct Call {
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * (CG * KH * KW), plan.real);
         }
-        const auto term18 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
         launch_product(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_weight_sum_product),
-                       term18 && (!d_scale.present || d_scale.view.dtype == x.view.dtype) && (!d_shift.present || d_shift.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       shared_with(x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {x_packed, factor_packed2}),
                        VECTOR_, INDEX,
                        cdiv(O, OG) * ((CG * KH * KW + 127) / 128) * ((OG + 63) / 64) * d_weight_sum_parts, 128,
                        d_weight, x_packed, factor_packed2, d_weight_sum_parts2, d_weight.present, C, CG,
@@ -4230,10 +4233,10 @@ struct Call {
           BLOCK_N = N_block * 4;
           BLOCK_KH = floor_quotient(256, N_block * BLOCK_OH * BLOCK_OW * BLOCK_KW * BLOCK_O_OUTER * BLOCK_O_INNER *
                      BLOCK_C);
-          const auto term19 = cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 4;
-          programs = term19 ? multiprocessors(plan) * 8 : 0;
-          const auto term20 = least(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), most(floor_quotient(programs, most(cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
-          d_weight_sum_parts = most(term20, 1);
+          const auto term15 = cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 4;
+          programs = term15 ? multiprocessors(plan) * 8 : 0;
+          const auto term16 = least(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), most(floor_quotient(programs, most(cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
+          d_weight_sum_parts = most(term16, 1);
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * CG * KH * KW, plan.real);
           }
@@ -4297,10 +4300,10 @@ struct Call {
           BLOCK_N = N_block * 4;
           BLOCK_O_OUTER = floor_quotient(256, N_block * BLOCK_O_INNER * BLOCK_C * BLOCK_OH * BLOCK_KH * BLOCK_OW *
                           BLOCK_KW);
-          const auto term21 = cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 4;
-          programs = term21 ? multiprocessors(plan) * 8 : 0;
-          const auto term22 = least(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), most(floor_quotient(programs, most(cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
-          d_weight_sum_parts = most(term22, 1);
+          const auto term17 = cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 4;
+          programs = term17 ? multiprocessors(plan) * 8 : 0;
+          const auto term18 = least(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), most(floor_quotient(programs, most(cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
+          d_weight_sum_parts = most(term18, 1);
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * CG * KH * KW, plan.real);
           }

@@ -2084,10 +2084,9 @@ def plan_backward(call):
             BLOCK_I1 = fit(O_, max(vector, 4) * 8)
             elements = vector * max(vector, 4) * 128 // BLOCK_I1
             BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, OH, OW)
-            part16 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             call.allocate(
                 "factor_packed", N * OH * OW * O_,
-                x.dtype if part16 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype else "float32",
             )
             call.launch(
                 conv2d_scale_silu_backward_factor_packed,
@@ -2117,10 +2116,9 @@ def plan_backward(call):
                 cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) *
                 cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG
             )
-            part17 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             is_single = (
-                (x.dtype if part17 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or
-                d_shift.dtype == x.dtype) else "float32") == "float32"
+                (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype
+                == x.dtype else "float32") == "float32"
             )
             BLOCK_K = max(min(16 if is_single else 32, power_above(count2)), 16)
             is_long = count2 > BLOCK_K * 32
@@ -2144,9 +2142,9 @@ def plan_backward(call):
             programs = (
                 call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
             )
-            part18 = cdiv(cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG, BLOCK_K)
+            part16 = cdiv(cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG, BLOCK_K)
             d_x_sum_parts = (
-                max(min(part18, max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) *
+                max(min(part16, max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) *
                 N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2), 1), 1)), 1)
             )
             if d_x_sum_parts > 1:
@@ -2155,8 +2153,6 @@ def plan_backward(call):
                     d_x_sum_parts * cdiv(C, max(CG, 1)) * (cdiv(H, stride[0]) * cdiv(W, stride[1]) * N) * (max(CG, 1) * stride[0] * stride[1]),
                     call.wide,
                 )
-            part19 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
-            part20 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             call.launch(
                 conv2d_scale_silu_backward_d_x_sum_product,
                 cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2) * d_x_sum_parts,
@@ -2165,10 +2161,10 @@ def plan_backward(call):
                 OH, OH2, OW, OW2, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0],
                 d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[1],
                 features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
-                x.dtype if part19 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype else "float32",
                 INDEX,
                 call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
-                part20 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
+                x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype,
                 num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
@@ -2212,25 +2208,21 @@ def plan_backward(call):
                 count3 * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0])
                 * OG
             )
-            test5 = not d_x.present or d_x.dtype == x.dtype
-            test6 = not d_weight.present or d_weight.dtype == x.dtype
-            test7 = not d_scale.present or d_scale.dtype == x.dtype
-            test8 = not d_shift.present or d_shift.dtype == x.dtype
             factors = (
                 x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype
-                == x.dtype and test5 and test6 and test7 and test8 else "float32"
+                == x.dtype else "float32"
             )
             is_single = factors == "float32"
             BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count5)), 16)
             is_long = count5 > BLOCK_K * 32
             count6 = max(CG, 1) * stride[0] * stride[1]
             area = count4 * N * count6 * count
-            test9 = (
+            test5 = (
                 factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and
-                shift.dtype == x.dtype and test5 and test6 and test7 and test8)
+                shift.dtype == x.dtype)
             )
             n_most = (
-                min(max(min(128 if in_vectors and test9 else 64, power_above(count6)), 16), max(power_above(count6),
+                min(max(min(128 if in_vectors and test5 else 64, power_above(count6)), 16), max(power_above(count6),
                 64))
             )
             side = (
@@ -2242,7 +2234,7 @@ def plan_backward(call):
             BLOCK_N2 = min(n_most, count7)
             tiles = cdiv(count4 * N, BLOCK_M) * cdiv(count6, BLOCK_N2) * count
             is_heavy = (
-                (test9 and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test9 and
+                (test5 and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test5 and
                 BLOCK_M * BLOCK_N2 > 4096)
             )
             warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
@@ -2253,9 +2245,9 @@ def plan_backward(call):
             programs = (
                 call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
             )
-            part21 = cdiv(cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG, BLOCK_K)
+            part17 = cdiv(cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG, BLOCK_K)
             d_x_sum_parts = (
-                max(min(part21, max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) *
+                max(min(part17, max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) *
                 N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2), 1), 1)), 1)
             )
             if d_x_sum_parts > 1:
@@ -2264,8 +2256,6 @@ def plan_backward(call):
                     d_x_sum_parts * cdiv(C, max(CG, 1)) * (cdiv(H, stride[0]) * cdiv(W, stride[1]) * N) * (max(CG, 1) * stride[0] * stride[1]),
                     call.wide,
                 )
-            part22 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
-            part23 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             call.launch(
                 conv2d_scale_silu_backward_d_x_sum_product2,
                 cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2) * d_x_sum_parts,
@@ -2275,10 +2265,10 @@ def plan_backward(call):
                 d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[1],
                 features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
                 weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3],
-                x.dtype if part22 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype else "float32",
                 INDEX,
                 call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
-                part23 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
+                x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype,
                 num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
@@ -2301,12 +2291,12 @@ def plan_backward(call):
                     INDEX, call.wide,
                 )
         elif call.layout == 1:
-            part24 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
-            part25 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
-            part26 = part25 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
+            part18 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
+            part19 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
+            part20 = part19 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
             if (
                 not (call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG,
-                1) * stride[0] * stride[1] >= 16 and part24) or part26))
+                1) * stride[0] * stride[1] >= 16 and part18) or part20))
             ):
                 VECTOR = (
                     math.gcd(8, CG, max(CG, 1), C, weight.strides[0], weight.strides[2], weight.strides[3],
@@ -2341,9 +2331,9 @@ def plan_backward(call):
                 BLOCK_KH = (
                     max(count, 1) if max(count, 1) <= count7 else cdiv(max(count, 1), cdiv(max(count, 1), count7))
                 )
-                part27 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
+                part21 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
                 call.launch(
-                    conv2d_scale_silu_backward_d_x_sum_channels_last, part27 * cdiv(stride[1], BLOCK_W_INNER),
+                    conv2d_scale_silu_backward_d_x_sum_channels_last, part21 * cdiv(stride[1], BLOCK_W_INNER),
                     "weight scale shift d_y features_sum d_x", N, scale.strides[0], shift.strides[0], d_x.present,
                     BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW, BLOCK_N,
                     BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
@@ -2354,12 +2344,12 @@ def plan_backward(call):
                     call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
                 )
         else:
-            part28 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
-            part29 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
-            part30 = part29 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
+            part22 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
+            part23 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
+            part24 = part23 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
             if (
                 not (call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG,
-                1) * stride[0] * stride[1] >= 16 and part28) or part30))
+                1) * stride[0] * stride[1] >= 16 and part22) or part24))
             ):
                 count = cdiv(C, max(CG, 1))
                 count2 = (
@@ -2389,9 +2379,9 @@ def plan_backward(call):
                 )
                 count7 = max(count6 // BLOCK_KH, 1)
                 BLOCK_O = OG if OG <= count7 else cdiv(OG, cdiv(OG, count7))
-                part31 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
+                part25 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
                 call.launch(
-                    conv2d_scale_silu_backward_d_x_sum, part31 * cdiv(stride[1], BLOCK_W_INNER),
+                    conv2d_scale_silu_backward_d_x_sum, part25 * cdiv(stride[1], BLOCK_W_INNER),
                     "weight scale shift d_y features_sum d_x", N, scale.strides[0], shift.strides[0], d_x.present,
                     BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW, BLOCK_N,
                     BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
@@ -2401,11 +2391,11 @@ def plan_backward(call):
                     weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
                     call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
                 )
-    part32 = not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
-    part33 = part32 or (not is_packed(scale, (0,)) and (O_ % 4 != 0 or (is_packed(scale, (0,)) and O_ % 4 == 0 and ((OG % 4 == 0 and (cdiv(O_, OG) == 1 or OG % 4 == 0)) or (OG == 1 and cdiv(O_, OG) % 4 == 0))))) or (not is_packed(shift, (0,)) and (O_ % 4 != 0 or (is_packed(shift, (0,)) and O_ % 4 == 0 and ((OG % 4 == 0 and (cdiv(O_, OG) == 1 or OG % 4 == 0)) or (OG == 1 and cdiv(O_, OG) % 4 == 0)))))
+    part26 = not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
+    part27 = part26 or (not is_packed(scale, (0,)) and (O_ % 4 != 0 or (is_packed(scale, (0,)) and O_ % 4 == 0 and ((OG % 4 == 0 and (cdiv(O_, OG) == 1 or OG % 4 == 0)) or (OG == 1 and cdiv(O_, OG) % 4 == 0))))) or (not is_packed(shift, (0,)) and (O_ % 4 != 0 or (is_packed(shift, (0,)) and O_ % 4 == 0 and ((OG % 4 == 0 and (cdiv(O_, OG) == 1 or OG % 4 == 0)) or (OG == 1 and cdiv(O_, OG) % 4 == 0)))))
     is_product3 = (
         call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW
-        >= 256 or OG >= 256))) and not part33
+        >= 256 or OG >= 256))) and not part27
     )
     if d_weight.present and is_product3:
         if is_packed(x, (0, 2, 3, 1)):
@@ -2423,11 +2413,11 @@ def plan_backward(call):
                 BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
                 INDEX, call.wide,
             )
-    part34 = not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
-    part35 = part34 or (not is_packed(scale, (0,)) and (O_ % 4 != 0 or (is_packed(scale, (0,)) and O_ % 4 == 0 and ((OG % 4 == 0 and (cdiv(O_, OG) == 1 or OG % 4 == 0)) or (OG == 1 and cdiv(O_, OG) % 4 == 0))))) or (not is_packed(shift, (0,)) and (O_ % 4 != 0 or (is_packed(shift, (0,)) and O_ % 4 == 0 and ((OG % 4 == 0 and (cdiv(O_, OG) == 1 or OG % 4 == 0)) or (OG == 1 and cdiv(O_, OG) % 4 == 0)))))
+    part28 = not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
+    part29 = part28 or (not is_packed(scale, (0,)) and (O_ % 4 != 0 or (is_packed(scale, (0,)) and O_ % 4 == 0 and ((OG % 4 == 0 and (cdiv(O_, OG) == 1 or OG % 4 == 0)) or (OG == 1 and cdiv(O_, OG) % 4 == 0))))) or (not is_packed(shift, (0,)) and (O_ % 4 != 0 or (is_packed(shift, (0,)) and O_ % 4 == 0 and ((OG % 4 == 0 and (cdiv(O_, OG) == 1 or OG % 4 == 0)) or (OG == 1 and cdiv(O_, OG) % 4 == 0)))))
     is_product4 = (
         call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW
-        >= 256 or OG >= 256))) and part35
+        >= 256 or OG >= 256))) and part29
     )
     if d_weight.present:
         if is_product3 or is_product4:
@@ -2444,10 +2434,9 @@ def plan_backward(call):
             BLOCK_OW = blocks[4]
             factor2 = 1 if is_small or VECTOR == 4 else 4 if VECTOR < 8 else 2
             BLOCK_N = blocks[0] * factor2
-            part36 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             call.allocate(
                 "factor_packed2", N * cdiv(O_, OG) * OG * OH2 * OW2,
-                x.dtype if part36 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype else "float32",
             )
             call.launch(
                 conv2d_scale_silu_backward_factor_packed2,
@@ -2463,23 +2452,19 @@ def plan_backward(call):
             in_vectors = VECTOR > 1
             count = CG * KH * KW
             m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 64))
-            test = not d_x.present or d_x.dtype == x.dtype
-            test2 = not d_weight.present or d_weight.dtype == x.dtype
-            test3 = not d_scale.present or d_scale.dtype == x.dtype
-            test4 = not d_shift.present or d_shift.dtype == x.dtype
             factors = (
                 x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype
-                == x.dtype and test and test2 and test3 and test4 else "float32"
+                == x.dtype else "float32"
             )
             is_single = factors == "float32"
             BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
             is_long = N * OH2 * OW2 > BLOCK_K * 32
             area = count * OG * cdiv(O_, OG)
-            test5 = (
+            test = (
                 factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and
-                shift.dtype == x.dtype and test and test2 and test3 and test4)
+                shift.dtype == x.dtype)
             )
-            n_most = min(max(min(128 if in_vectors and test5 else 64, power_above(OG)), 16), max(power_above(OG), 64))
+            n_most = min(max(min(128 if in_vectors and test else 64, power_above(OG)), 16), max(power_above(OG), 64))
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
@@ -2489,7 +2474,7 @@ def plan_backward(call):
             BLOCK_O_INNER = min(n_most, count2)
             tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
             is_heavy = (
-                (test5 and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or (not test5 and
+                (test and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and
                 BLOCK_M * BLOCK_O_INNER > 4096)
             )
             warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
@@ -2505,8 +2490,6 @@ def plan_backward(call):
             )
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * (CG * KH * KW), call.wide)
-            part37 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
-            part38 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             call.launch(
                 conv2d_scale_silu_backward_d_weight_sum_product,
                 cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * d_weight_sum_parts,
@@ -2514,9 +2497,9 @@ def plan_backward(call):
                 BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_weight.strides[0],
                 d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], padding[0], padding[1], stride[0],
                 stride[1],
-                x.dtype if part37 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype else "float32",
                 INDEX,
-                part38 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
+                x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype,
                 num_warps=warps, num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
@@ -2544,27 +2527,23 @@ def plan_backward(call):
             test = O_ % 4 == 0
             test2 = OG % 4 == 0
             test3 = (test2 and (cdiv(O_, OG) == 1 or test2)) or (OG == 1 and cdiv(O_, OG) % 4 == 0)
-            part39 = (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))) or (is_packed(scale, (0,)) and test and test3)
-            in_vectors = (part39 or (is_packed(shift, (0,)) and test and test3)) and VECTOR > 1
+            part30 = (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))) or (is_packed(scale, (0,)) and test and test3)
+            in_vectors = (part30 or (is_packed(shift, (0,)) and test and test3)) and VECTOR > 1
             count = CG * KH * KW
             m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 64))
-            test4 = not d_x.present or d_x.dtype == x.dtype
-            test5 = not d_weight.present or d_weight.dtype == x.dtype
-            test6 = not d_scale.present or d_scale.dtype == x.dtype
-            test7 = not d_shift.present or d_shift.dtype == x.dtype
             factors = (
                 x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype
-                == x.dtype and test4 and test5 and test6 and test7 else "float32"
+                == x.dtype else "float32"
             )
             is_single = factors == "float32"
             BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
             is_long = N * OH2 * OW2 > BLOCK_K * 32
             area = count * OG * cdiv(O_, OG)
-            test8 = (
+            test4 = (
                 factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and
-                shift.dtype == x.dtype and test4 and test5 and test6 and test7)
+                shift.dtype == x.dtype)
             )
-            n_most = min(max(min(128 if in_vectors and test8 else 64, power_above(OG)), 16), max(power_above(OG), 64))
+            n_most = min(max(min(128 if in_vectors and test4 else 64, power_above(OG)), 16), max(power_above(OG), 64))
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
@@ -2574,7 +2553,7 @@ def plan_backward(call):
             BLOCK_O_INNER = min(n_most, count2)
             tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
             is_heavy = (
-                (test8 and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or (not test8 and
+                (test4 and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or (not test4 and
                 BLOCK_M * BLOCK_O_INNER > 4096)
             )
             warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
@@ -2590,8 +2569,6 @@ def plan_backward(call):
             )
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * (CG * KH * KW), call.wide)
-            part40 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
-            part41 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
             call.launch(
                 conv2d_scale_silu_backward_d_weight_sum_product2,
                 cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * d_weight_sum_parts,
@@ -2599,9 +2576,9 @@ def plan_backward(call):
                 BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_weight.strides[0],
                 d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], padding[0], padding[1], stride[0],
                 stride[1], x.strides[0], x.strides[1], x.strides[2], x.strides[3],
-                x.dtype if part40 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype else "float32",
                 INDEX,
-                part41 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
+                x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype,
                 num_warps=warps, num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
@@ -2639,8 +2616,8 @@ def plan_backward(call):
                     cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 16
                 )
                 programs = call.card.multiprocessors * 8 if is_shared else 0
-                part42 = min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
-                d_weight_sum_parts = max(part42, 1)
+                part31 = min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
+                d_weight_sum_parts = max(part31, 1)
                 if d_weight_sum_parts > 1:
                     call.allocate(
                         "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
@@ -3324,7 +3301,7 @@ class Call:
         return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
 
     def allocate(self, name, count, dtype):
-        self.workspace[name] = View((count,), (1,), dtype)
+        self.workspace[name] = View((count,), (1,), dtype or "float32")  # a copy of an absent tensor has none
         self.slots[name] = len(self.views) + [*self.workspace].index(name)
 
     def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
@@ -3333,7 +3310,7 @@ class Call:
             [self.slots.get(name, -1) for name in tensors.split()],
             [*self.views.values(), *self.workspace.values(), ABSENT],
         )
-        args = tuple(getattr(tl, each) if isinstance(each, str) else each for each in args)
+        args = tuple(getattr(tl, each or "float32") if isinstance(each, str) else each for each in args)
         options = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True} | options
         if programs > 0 and self.card.name:
             samples = [self.sample(views[slot]) for slot in slots]
@@ -3369,7 +3346,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "9b8e018cd948",
+    "df6b253a0b75",
     Planner(check_params, bind),
     name="conv2d_scale_silu_7240b627a78c",
     inputs=("x", "weight", "scale", "shift"),

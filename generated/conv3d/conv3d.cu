@@ -2902,6 +2902,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
+// The dtype if the buffers have it too, or else -1. A stored factor may be wider than the tensors, or narrower.
+inline int shared_with(int dtype, List<Buffer> buffers) {
+  for (const Buffer& buffer : buffers)
+    if (buffer.data && buffer.dtype != dtype) return -1;
+  return dtype;
+}
+
 inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
@@ -3220,8 +3227,8 @@ struct Call {
         BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * BLOCK_I3 * W_block);
         BLOCK_I4 = W_block * 8;
         x_packed = plan.workspace.take(N * D * H * W * C, x.view.dtype);
-        launch_instance(plan, CODEGEN_TEMPLATE(conv3d_forward_x_packed), shared_dtype({&x, &weight, &bias, &y}),
-                        VECTOR_, INDEX,
+        launch_instance(plan, CODEGEN_TEMPLATE(conv3d_forward_x_packed),
+                        shared_with(shared_dtype({&x, &weight, &bias, &y}), {x_packed}), VECTOR_, INDEX,
                         cdiv(N, BLOCK_I0) * cdiv(D, BLOCK_I2) * cdiv(H, BLOCK_I3) * cdiv(W, BLOCK_I4) * cdiv(C, BLOCK_I1),
                         256, x, x_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, BLOCK_I4, C, D, H, N, W,
                         cdiv(C, BLOCK_I1), floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1,
@@ -3241,8 +3248,8 @@ struct Call {
         BLOCK_I2 = fit(KD, floor_quotient(count, BLOCK_I3), 16);
         BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * BLOCK_I3 * BLOCK_I4) * 4;
         weight_packed = plan.workspace.take(O * KD * KH * KW * C, weight.view.dtype);
-        launch_instance(plan, CODEGEN_TEMPLATE(conv3d_forward_weight_packed), shared_dtype({&x, &weight, &bias, &y}),
-                        VECTOR_, INDEX,
+        launch_instance(plan, CODEGEN_TEMPLATE(conv3d_forward_weight_packed),
+                        shared_with(shared_dtype({&x, &weight, &bias, &y}), {weight_packed}), VECTOR_, INDEX,
                         cdiv(O, BLOCK_I0) * cdiv(KD, BLOCK_I2) * cdiv(KH, BLOCK_I3) * cdiv(KW, BLOCK_I4) * cdiv(C, BLOCK_I1),
                         256, weight, weight_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, BLOCK_I4, C, KD, KH, KW, O,
                         cdiv(C, BLOCK_I1), floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1,
@@ -3260,7 +3267,7 @@ struct Call {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * O * (N * OD * OH * OW), plan.real);
       }
       launch_product(plan, CODEGEN_TEMPLATE(conv3d_forward_y_sum_product),
-                     kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &bias, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                     shared_with(kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &bias, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {x_packed, weight_packed}),
                      VECTOR_, INDEX, (N * OD * OH * OW + 127) / 128 * ((O + 63) / 64) * y_sum_parts, 128, bias, y,
                      x_packed, weight_packed, y_sum_parts2, C, floor_quotient(4611686018427387904, C) + 1, D, H, KD, KH,
                      floor_quotient(4611686018427387904, KH) + 1, KW, floor_quotient(4611686018427387904, KW) + 1, N, O,
@@ -3552,7 +3559,8 @@ struct Call {
         BLOCK_I4 = OW_block * 8;
         d_y_packed = plan.workspace.take(N * OD * OH * OW * O, d_y.view.dtype);
         launch_instance(plan, CODEGEN_TEMPLATE(conv3d_backward_d_y_packed),
-                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        shared_with(shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), {d_y_packed}),
+                        VECTOR_, INDEX,
                         cdiv(N, BLOCK_I0) * cdiv(OD, BLOCK_I2) * cdiv(OH, BLOCK_I3) * cdiv(OW, BLOCK_I4) * cdiv(O, BLOCK_I1),
                         256, d_y, d_y_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, BLOCK_I4, N, O, OD, OH, OW,
                         d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3], d_y.stride[4], cdiv(O, BLOCK_I1),
@@ -3576,7 +3584,8 @@ struct Call {
           BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * BLOCK_I3 * BLOCK_I4) * 4;
           weight_packed = plan.workspace.take(O * KD * KH * KW * C, weight.view.dtype);
           launch_instance(plan, CODEGEN_TEMPLATE(conv3d_forward_weight_packed),
-                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                          shared_with(shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), {weight_packed}),
+                          VECTOR_, INDEX,
                           cdiv(O, BLOCK_I0) * cdiv(KD, BLOCK_I2) * cdiv(KH, BLOCK_I3) * cdiv(KW, BLOCK_I4) * cdiv(C, BLOCK_I1),
                           256, weight, weight_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, BLOCK_I4, C, KD, KH, KW,
                           O, cdiv(C, BLOCK_I1), floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1,
@@ -3599,7 +3608,7 @@ struct Call {
         }
         const auto term46 = cdiv(floor_quotient(params.padding[2] - 1, params.stride[2]) * params.stride[2] + KW + params.stride[2] - params.padding[2], params.stride[2]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KD + params.stride[0] - params.padding[0], params.stride[0]);
         launch_product(plan, CODEGEN_TEMPLATE(conv3d_backward_d_x_sum_product),
-                       kItemBytes[weight.view.dtype] == 2 && x.view.dtype == weight.view.dtype ? weight.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       shared_with(kItemBytes[weight.view.dtype] == 2 && x.view.dtype == weight.view.dtype ? weight.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {d_y_packed, weight_packed}),
                        VECTOR_, INDEX,
                        (cdiv(W, params.stride[2]) * cdiv(D, params.stride[0]) * cdiv(H, params.stride[1]) * N + 127) / 128 * ((C * params.stride[0] * params.stride[1] * params.stride[2] + 63) / 64) * d_x_sum_parts,
                        128, d_x, d_y_packed, weight_packed, d_x_sum_parts2, d_x.present, C,
@@ -3771,7 +3780,8 @@ struct Call {
           BLOCK_I4 = W_block * 8;
           x_packed = plan.workspace.take(N * D * H * W * C, x.view.dtype);
           launch_instance(plan, CODEGEN_TEMPLATE(conv3d_forward_x_packed),
-                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                          shared_with(shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), {x_packed}),
+                          VECTOR_, INDEX,
                           cdiv(N, BLOCK_I0) * cdiv(D, BLOCK_I2) * cdiv(H, BLOCK_I3) * cdiv(W, BLOCK_I4) * cdiv(C, BLOCK_I1),
                           256, x, x_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, BLOCK_I4, C, D, H, N, W,
                           cdiv(C, BLOCK_I1), floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1,
@@ -3789,7 +3799,7 @@ struct Call {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * O * (C * KD * KH * KW), plan.real);
         }
         launch_product(plan, CODEGEN_TEMPLATE(conv3d_backward_d_weight_sum_product),
-                       kItemBytes[x.view.dtype] == 2 ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       shared_with(kItemBytes[x.view.dtype] == 2 ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {d_y_packed, x_packed}),
                        VECTOR_, INDEX, (C * KD * KH * KW + 127) / 128 * ((O + 63) / 64) * d_weight_sum_parts, 128,
                        d_weight, d_y_packed, x_packed, d_weight_sum_parts2, d_weight.present, C,
                        floor_quotient(4611686018427387904, C) + 1, D, H, KD, KH,

@@ -2871,6 +2871,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
+// The dtype if the buffers have it too, or else -1. A stored factor may be wider than the tensors, or narrower.
+inline int shared_with(int dtype, List<Buffer> buffers) {
+  for (const Buffer& buffer : buffers)
+    if (buffer.data && buffer.dtype != dtype) return -1;
+  return dtype;
+}
+
 inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
@@ -3201,7 +3208,7 @@ struct Call {
         BLOCK_I3 = W_block * 8;
         x_packed = plan.workspace.take(N * H * W * C, x.view.dtype);
         launch_instance(plan, CODEGEN_TEMPLATE(conv_transpose2d_forward_x_packed),
-                        shared_dtype({&x, &weight, &bias, &y}), VECTOR_, INDEX,
+                        shared_with(shared_dtype({&x, &weight, &bias, &y}), {x_packed}), VECTOR_, INDEX,
                         cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1), 256, x, x_packed,
                         BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, N, W, cdiv(C, BLOCK_I1),
                         floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1, cdiv(H, BLOCK_I2),
@@ -3220,7 +3227,7 @@ struct Call {
         BLOCK_I3 = KW_block * 8;
         weight_packed = plan.workspace.take(C * KH * KW * O, weight.view.dtype);
         launch_instance(plan, CODEGEN_TEMPLATE(conv_transpose2d_forward_weight_packed),
-                        shared_dtype({&x, &weight, &bias, &y}), VECTOR_, INDEX,
+                        shared_with(shared_dtype({&x, &weight, &bias, &y}), {weight_packed}), VECTOR_, INDEX,
                         cdiv(C, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(O, BLOCK_I1), 256, weight,
                         weight_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, KH, KW, O, cdiv(O, BLOCK_I1),
                         floor_quotient(4611686018427387904, cdiv(O, BLOCK_I1)) + 1, cdiv(KH, BLOCK_I2),
@@ -3241,7 +3248,7 @@ struct Call {
       }
       const auto term16 = cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]) * cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]);
       launch_product(plan, CODEGEN_TEMPLATE(conv_transpose2d_forward_y_sum_product),
-                     kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &bias, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                     shared_with(kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &bias, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {x_packed, weight_packed}),
                      VECTOR_, INDEX,
                      (cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]) * N + 127) / 128 * ((O * params.stride[0] * params.stride[1] + 63) / 64) * y_sum_parts,
                      128, bias, y, x_packed, weight_packed, y_sum_parts2, C, floor_quotient(4611686018427387904, C) + 1,
@@ -3541,10 +3548,10 @@ struct Call {
         BLOCK_I3 = OW_block * 8;
         d_y_packed = plan.workspace.take(N * OH * OW * O, d_y.view.dtype);
         launch_instance(plan, CODEGEN_TEMPLATE(conv_transpose2d_backward_d_y_packed),
-                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                        cdiv(N, BLOCK_I0) * cdiv(OH, BLOCK_I2) * cdiv(OW, BLOCK_I3) * cdiv(O, BLOCK_I1), 256, d_y,
-                        d_y_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, N, O, OH, OW, d_y.stride[0], d_y.stride[1],
-                        d_y.stride[2], d_y.stride[3], cdiv(O, BLOCK_I1),
+                        shared_with(shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), {d_y_packed}),
+                        VECTOR_, INDEX, cdiv(N, BLOCK_I0) * cdiv(OH, BLOCK_I2) * cdiv(OW, BLOCK_I3) * cdiv(O, BLOCK_I1),
+                        256, d_y, d_y_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, N, O, OH, OW, d_y.stride[0],
+                        d_y.stride[1], d_y.stride[2], d_y.stride[3], cdiv(O, BLOCK_I1),
                         floor_quotient(4611686018427387904, cdiv(O, BLOCK_I1)) + 1, cdiv(OH, BLOCK_I2),
                         floor_quotient(4611686018427387904, cdiv(OH, BLOCK_I2)) + 1, cdiv(OW, BLOCK_I3),
                         floor_quotient(4611686018427387904, cdiv(OW, BLOCK_I3)) + 1);
@@ -3563,7 +3570,8 @@ struct Call {
           BLOCK_I3 = KW_block * 8;
           weight_packed = plan.workspace.take(C * KH * KW * O, weight.view.dtype);
           launch_instance(plan, CODEGEN_TEMPLATE(conv_transpose2d_forward_weight_packed),
-                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                          shared_with(shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), {weight_packed}),
+                          VECTOR_, INDEX,
                           cdiv(C, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(O, BLOCK_I1), 256, weight,
                           weight_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, KH, KW, O, cdiv(O, BLOCK_I1),
                           floor_quotient(4611686018427387904, cdiv(O, BLOCK_I1)) + 1, cdiv(KH, BLOCK_I2),
@@ -3580,7 +3588,7 @@ struct Call {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * C * (H * N * W), plan.real);
         }
         launch_product(plan, CODEGEN_TEMPLATE(conv_transpose2d_backward_d_x_sum_product),
-                       kItemBytes[weight.view.dtype] == 2 && x.view.dtype == weight.view.dtype ? weight.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       shared_with(kItemBytes[weight.view.dtype] == 2 && x.view.dtype == weight.view.dtype ? weight.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {d_y_packed, weight_packed}),
                        VECTOR_, INDEX, (H * N * W + 127) / 128 * ((C + 63) / 64) * d_x_sum_parts, 128, d_x, d_y_packed,
                        weight_packed, d_x_sum_parts2, d_x.present, C, H, floor_quotient(4611686018427387904, H) + 1, KH,
                        KW, floor_quotient(4611686018427387904, KW) + 1, N, O, OH, OW,
@@ -3674,9 +3682,9 @@ struct Call {
           BLOCK_I3 = W_block * 8;
           x_packed = plan.workspace.take(N * H * W * C, x.view.dtype);
           launch_instance(plan, CODEGEN_TEMPLATE(conv_transpose2d_forward_x_packed),
-                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                          cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1), 256, x,
-                          x_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, N, W, cdiv(C, BLOCK_I1),
+                          shared_with(shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), {x_packed}),
+                          VECTOR_, INDEX, cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1),
+                          256, x, x_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, N, W, cdiv(C, BLOCK_I1),
                           floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1, cdiv(H, BLOCK_I2),
                           floor_quotient(4611686018427387904, cdiv(H, BLOCK_I2)) + 1, cdiv(W, BLOCK_I3),
                           floor_quotient(4611686018427387904, cdiv(W, BLOCK_I3)) + 1, x.stride[0], x.stride[1],
@@ -3693,7 +3701,7 @@ struct Call {
         }
         d_weight_sum_matrices = plan.workspace.take(KH * KW * C * O, plan.real);
         launch_product(plan, CODEGEN_TEMPLATE(conv_transpose2d_backward_d_weight_sum_product),
-                       kItemBytes[x.view.dtype] == 2 ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       shared_with(kItemBytes[x.view.dtype] == 2 ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {d_y_packed, x_packed}),
                        VECTOR_, INDEX, KH * KW * ((O + 127) / 128) * ((C + 63) / 64) * d_weight_sum_parts, 128,
                        d_y_packed, x_packed, d_weight_sum_matrices, d_weight_sum_parts2, C, H, KH, KW,
                        floor_quotient(4611686018427387904, KW) + 1, N, O, OH, OW, W, (C + 63) / 64,

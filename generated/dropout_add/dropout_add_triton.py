@@ -646,7 +646,7 @@ class Call:
         return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
 
     def allocate(self, name, count, dtype):
-        self.workspace[name] = View((count,), (1,), dtype)
+        self.workspace[name] = View((count,), (1,), dtype or "float32")  # a copy of an absent tensor has none
         self.slots[name] = len(self.views) + [*self.workspace].index(name)
 
     def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
@@ -655,7 +655,7 @@ class Call:
             [self.slots.get(name, -1) for name in tensors.split()],
             [*self.views.values(), *self.workspace.values(), ABSENT],
         )
-        args = tuple(getattr(tl, each) if isinstance(each, str) else each for each in args)
+        args = tuple(getattr(tl, each or "float32") if isinstance(each, str) else each for each in args)
         options = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True} | options
         if programs > 0 and self.card.name:
             samples = [self.sample(views[slot]) for slot in slots]
@@ -691,7 +691,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Repeats(
-    "5862c9425b7f",
+    "b721d528a498",
     Planner(check_params, bind),
     name="dropout_add_a3db600f97c0",
     inputs=("x", "residual", "seed", "bias"),

@@ -2955,6 +2955,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
+// The dtype if the buffers have it too, or else -1. A stored factor may be wider than the tensors, or narrower.
+inline int shared_with(int dtype, List<Buffer> buffers) {
+  for (const Buffer& buffer : buffers)
+    if (buffer.data && buffer.dtype != dtype) return -1;
+  return dtype;
+}
+
 inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
@@ -3250,9 +3257,10 @@ struct Call {
         BLOCK_K = K_block * 8;
         factor_packed = plan.workspace.take(E * N * K,
                                             kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : CODEGEN_FLOAT32);
-        launch_instance(plan, CODEGEN_TEMPLATE(expert_linear_forward_factor_packed), shared_dtype({&x, &weight, &y}),
-                        VECTOR_, INDEX, cdiv(E, BLOCK_CHOICE) * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, weight, used,
-                        factor_packed, BLOCK_CHOICE, BLOCK_K, BLOCK_N, E, K, N, cdiv(K, BLOCK_K),
+        launch_instance(plan, CODEGEN_TEMPLATE(expert_linear_forward_factor_packed),
+                        shared_with(shared_dtype({&x, &weight, &y}), {factor_packed}), VECTOR_, INDEX,
+                        cdiv(E, BLOCK_CHOICE) * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, weight, used, factor_packed,
+                        BLOCK_CHOICE, BLOCK_K, BLOCK_N, E, K, N, cdiv(K, BLOCK_K),
                         floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, cdiv(N, BLOCK_N),
                         floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, weight.stride[0], weight.stride[1],
                         weight.stride[2]);
@@ -3264,7 +3272,7 @@ struct Call {
           y_sum_parts2 = plan.workspace.take(y_sum_parts * T * N, plan.real);
         }
         launch_product(plan, CODEGEN_TEMPLATE(expert_linear_forward_y_sum_product),
-                       kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       shared_with(kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
                        VECTOR_, INDEX, (T + 127) / 128 * ((N + 63) / 64) * y_sum_parts, 128, x, expert, y,
                        factor_packed, y_sum_parts2, E, K, floor_quotient(4611686018427387904, K) + 1, N, T,
                        (E * K + 31) / 32, expert.stride[0], (N + 63) / 64,
@@ -3477,11 +3485,11 @@ struct Call {
           BLOCK_CHOICE = floor_quotient(256, BLOCK_N * K_block);
           BLOCK_K = K_block * 8;
           factor_packed = plan.workspace.take(E * N * K,
-                                              kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
+                                              kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : CODEGEN_FLOAT32);
           launch_instance(plan, CODEGEN_TEMPLATE(expert_linear_forward_factor_packed),
-                          shared_dtype({&x, &weight, &d_y, &d_x, &d_weight}), VECTOR_, INDEX,
-                          cdiv(E, BLOCK_CHOICE) * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, weight, used, factor_packed,
-                          BLOCK_CHOICE, BLOCK_K, BLOCK_N, E, K, N, cdiv(K, BLOCK_K),
+                          shared_with(shared_dtype({&x, &weight, &d_y, &d_x, &d_weight}), {factor_packed}), VECTOR_,
+                          INDEX, cdiv(E, BLOCK_CHOICE) * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, weight, used,
+                          factor_packed, BLOCK_CHOICE, BLOCK_K, BLOCK_N, E, K, N, cdiv(K, BLOCK_K),
                           floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, cdiv(N, BLOCK_N),
                           floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, weight.stride[0], weight.stride[1],
                           weight.stride[2]);
@@ -3493,7 +3501,7 @@ struct Call {
             d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * T * K, plan.real);
           }
           launch_product(plan, CODEGEN_TEMPLATE(expert_linear_backward_d_x_sum_product),
-                         kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &d_y, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                         shared_with(kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &d_y, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
                          VECTOR_, INDEX, (T + 127) / 128 * ((K + 63) / 64) * d_x_sum_parts, 128, expert, d_y, d_x,
                          factor_packed, d_x_sum_parts2, d_x.present, E, K, N,
                          floor_quotient(4611686018427387904, N) + 1, T, (E * N + 31) / 32, d_x.stride[0], d_x.stride[1],
@@ -3564,7 +3572,7 @@ struct Call {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * E * N * K, plan.real);
           }
           launch_product(plan, CODEGEN_TEMPLATE(expert_linear_backward_d_weight_sum_product),
-                         kItemBytes[x.view.dtype] == 2 ? x.view.dtype : shared_dtype({&x, &weight, &d_y, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                         kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &d_y, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
                          VECTOR_, INDEX, E * ((N + 127) / 128) * ((K + 63) / 64) * d_weight_sum_parts, 128, x, expert,
                          d_y, d_weight, d_weight_sum_parts2, d_weight.present, E, K, N, T, (T + 31) / 32,
                          d_weight.stride[0], d_weight.stride[1], d_weight.stride[2], d_y.stride[0], d_y.stride[1],

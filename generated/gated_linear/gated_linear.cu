@@ -3148,6 +3148,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
+// The dtype if the buffers have it too, or else -1. A stored factor may be wider than the tensors, or narrower.
+inline int shared_with(int dtype, List<Buffer> buffers) {
+  for (const Buffer& buffer : buffers)
+    if (buffer.data && buffer.dtype != dtype) return -1;
+  return dtype;
+}
+
 inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
@@ -3670,12 +3677,10 @@ struct Call {
     N_block = fit(cdiv(N, 8), 256, 16);
     BLOCK_B = floor_quotient(256, N_block);
     BLOCK_N = N_block * 8;
-    const auto term = x.view.dtype == CODEGEN_BFLOAT16 && gate.view.dtype == x.view.dtype && up.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_gate.present || d_gate.view.dtype == x.view.dtype);
     factor_packed = plan.workspace.take(B * N,
-                                        plan.real == CODEGEN_FLOAT32 ? (term && (!d_up.present || d_up.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
-    const auto term2 = x.view.dtype == CODEGEN_BFLOAT16 && gate.view.dtype == x.view.dtype && up.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_gate.present || d_gate.view.dtype == x.view.dtype);
+                                        plan.real == CODEGEN_FLOAT32 ? (x.view.dtype == CODEGEN_BFLOAT16 && gate.view.dtype == x.view.dtype && up.view.dtype == x.view.dtype ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
     factor_packed2 = plan.workspace.take(B * N,
-                                         plan.real == CODEGEN_FLOAT32 ? (term2 && (!d_up.present || d_up.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
+                                         plan.real == CODEGEN_FLOAT32 ? (x.view.dtype == CODEGEN_BFLOAT16 && gate.view.dtype == x.view.dtype && up.view.dtype == x.view.dtype ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
     launch_instance(plan, CODEGEN_TEMPLATE(gated_linear_backward_factor_packed),
                     shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}), VECTOR_, INDEX,
                     cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, d_y, y_sum, y_sum2, factor_packed, factor_packed2, B,
@@ -3693,9 +3698,8 @@ struct Call {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
         }
         d_x_sum = plan.workspace.take(B * K, plan.real);
-        const auto term3 = x.view.dtype == CODEGEN_BFLOAT16 && gate.view.dtype == x.view.dtype && up.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_gate.present || d_gate.view.dtype == x.view.dtype);
         launch_product(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_x_sum_product),
-                       term3 && (!d_up.present || d_up.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       shared_with(x.view.dtype == CODEGEN_BFLOAT16 && gate.view.dtype == x.view.dtype && up.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
                        VECTOR_, INDEX, (B + 127) / 128 * ((K + 63) / 64) * d_x_sum_parts, 128, up, factor_packed,
                        d_x_sum, d_x_sum_parts2, B, K, N, (N + 31) / 32, (K + 63) / 64,
                        floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_x_sum_parts,
@@ -3755,9 +3759,8 @@ struct Call {
         if (d_x_sum2_parts > 1) {
           d_x_sum2_parts2 = plan.workspace.take(d_x_sum2_parts * B * K, plan.real);
         }
-        const auto term4 = x.view.dtype == CODEGEN_BFLOAT16 && gate.view.dtype == x.view.dtype && up.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_gate.present || d_gate.view.dtype == x.view.dtype);
         launch_product(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_x_sum2_product),
-                       term4 && (!d_up.present || d_up.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       shared_with(x.view.dtype == CODEGEN_BFLOAT16 && gate.view.dtype == x.view.dtype && up.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed2}),
                        VECTOR_, INDEX, (B + 127) / 128 * ((K + 63) / 64) * d_x_sum2_parts, 128, gate, d_x, d_x_sum,
                        factor_packed2, d_x_sum2_parts2, d_x.present, B, K, N, (N + 31) / 32, d_x.stride[1],
                        gate.stride[0], gate.stride[1], (K + 63) / 64,
@@ -3823,9 +3826,8 @@ struct Call {
         if (d_gate_sum_parts > 1) {
           d_gate_sum_parts2 = plan.workspace.take(d_gate_sum_parts * N * K, plan.real);
         }
-        const auto term5 = x.view.dtype == CODEGEN_BFLOAT16 && gate.view.dtype == x.view.dtype && up.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_gate.present || d_gate.view.dtype == x.view.dtype);
         launch_product(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_gate_sum_product),
-                       term5 && (!d_up.present || d_up.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       shared_with(x.view.dtype == CODEGEN_BFLOAT16 && gate.view.dtype == x.view.dtype && up.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed2}),
                        VECTOR_, INDEX, (N + 127) / 128 * ((K + 63) / 64) * d_gate_sum_parts, 128, x, d_gate,
                        factor_packed2, d_gate_sum_parts2, d_gate.present, B, (B + 31) / 32, K, N, d_gate.stride[0],
                        d_gate.stride[1], (K + 63) / 64, floor_quotient(4611686018427387904, (K + 63) / 64) + 1,
@@ -3889,9 +3891,8 @@ struct Call {
         if (d_up_sum_parts > 1) {
           d_up_sum_parts2 = plan.workspace.take(d_up_sum_parts * N * K, plan.real);
         }
-        const auto term6 = x.view.dtype == CODEGEN_BFLOAT16 && gate.view.dtype == x.view.dtype && up.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_gate.present || d_gate.view.dtype == x.view.dtype);
         launch_product(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_up_sum_product),
-                       term6 && (!d_up.present || d_up.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       shared_with(x.view.dtype == CODEGEN_BFLOAT16 && gate.view.dtype == x.view.dtype && up.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
                        VECTOR_, INDEX, (N + 127) / 128 * ((K + 63) / 64) * d_up_sum_parts, 128, x, d_up, factor_packed,
                        d_up_sum_parts2, d_up.present, B, (B + 31) / 32, K, N, d_up.stride[0], d_up.stride[1],
                        (K + 63) / 64, floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_up_sum_parts,

@@ -1146,11 +1146,13 @@ def plan_backward(call):
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
         factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
         BLOCK_B_N = power_below(vector * factor * 128)
-        part = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
-        call.allocate("factor_packed", B * N, (x.dtype if part else "float32") if call.wide == "float32" else call.wide)
-        part2 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
         call.allocate(
-            "factor_packed2", B * N, (x.dtype if part2 else "float32") if call.wide == "float32" else call.wide,
+            "factor_packed", B * N,
+            (x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide,
+        )
+        call.allocate(
+            "factor_packed2", B * N,
+            (x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide,
         )
         call.launch(
             gated_linear_backward_factor_packed, cdiv(B * N, BLOCK_B_N),
@@ -1158,19 +1160,19 @@ def plan_backward(call):
             y_sum.strides[-1], BLOCK_B_N, INDEX, call.wide,
             call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_gate.present or itemsize(d_gate) <= 2) and (not d_up.present or itemsize(d_up) <= 2),
         )
-    part3 = len(B_sizes) == 1 and d_y_strides[-1] == N * d_y.strides[-1] and (len(B_sizes) == 1 and y_sum_strides[-1] == N * y_sum.strides[-1]) and (len(B_sizes) == 1 and y_sum2_strides[-1] == N * y_sum2.strides[-1])
-    if not part3:
+    part = len(B_sizes) == 1 and d_y_strides[-1] == N * d_y.strides[-1] and (len(B_sizes) == 1 and y_sum_strides[-1] == N * y_sum.strides[-1]) and (len(B_sizes) == 1 and y_sum2_strides[-1] == N * y_sum2.strides[-1])
+    if not part:
         VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_strides, *y_sum2_strides)
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
         factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
         BLOCK_B, BLOCK_N = fill(vector * factor * 128, B, N)
-        part4 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
         call.allocate(
-            "factor_packed", B * N, (x.dtype if part4 else "float32") if call.wide == "float32" else call.wide,
+            "factor_packed", B * N,
+            (x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide,
         )
-        part5 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
         call.allocate(
-            "factor_packed2", B * N, (x.dtype if part5 else "float32") if call.wide == "float32" else call.wide,
+            "factor_packed2", B * N,
+            (x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide,
         )
         call.launch(
             gated_linear_backward_factor_packed2, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
@@ -1183,19 +1185,13 @@ def plan_backward(call):
     if d_x.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, up.strides[0], gate.strides[0])
-            test = not d_x.present or d_x.dtype == x.dtype
-            test2 = not d_gate.present or d_gate.dtype == x.dtype
-            test3 = not d_up.present or d_up.dtype == x.dtype
-            factors = (
-                x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and test and test2
-                and test3 else "float32"
-            )
+            factors = x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32"
             factors2 = factors if call.wide == "float32" else call.wide
             area = B * K
-            part6 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and N > 0 and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0)
-            part7 = part6 and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0) and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0)
+            part2 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and N > 0 and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0)
+            part3 = part2 and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0) and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0)
             is_boxed = (
-                call.card.shared_bytes > 196608 and part7 and (B >= 128 and K >= 128 and N >= 256 and area >=
+                call.card.shared_bytes > 196608 and part3 and (B >= 128 and K >= 128 and N >= 256 and area >=
                 call.card.multiprocessors * 12288)
             )
             in_vectors = VECTOR > 1
@@ -1203,11 +1199,8 @@ def plan_backward(call):
             is_single = factors == "float32"
             count = (16 if is_single else 32) * (2 if in_vectors else 1)
             is_long = N > count * 32
-            test4 = (
-                factors != "float32" or (x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and test
-                and test2 and test3)
-            )
-            n_most = min(128 if in_vectors and test4 else 64, max(power_above(K), 64))
+            test = factors != "float32" or (x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype)
+            n_most = min(128 if in_vectors and test else 64, max(power_above(K), 64))
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
@@ -1223,8 +1216,8 @@ def plan_backward(call):
             count3 = min(m_most, count2) * min(n_most, count2)
             tiles = cdiv(B, min(m_most, count2)) * cdiv(K, min(n_most, count2))
             is_heavy = (
-                (test4 and (count3 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test4 and count3 > 4096)
-                or count3 > 8192
+                (test and (count3 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count3 > 4096) or
+                count3 > 8192
             )
             warps = 8 if is_boxed else 8 if is_heavy else 4
             STAGES = (
@@ -1236,21 +1229,19 @@ def plan_backward(call):
                 0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors *
                 2 * 7 else 0
             )
-            part8 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
-            part9 = ((x.dtype if part8 else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if part8 else "float32") if call.wide == "float32" else call.wide) != "float64" and B > 0 and N > 0
-            part10 = part9 and N % 8 == 0 and (itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and N > 0 and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0) and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0)
-            part11 = call.card.shared_bytes > 196608 and (part10 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
-            is_resident = part11 and (B >= 128 and K >= 128 and N >= 256 and B * K >= call.card.multiprocessors * 12288)
+            part4 = ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float64"
+            part5 = part4 and B > 0 and N > 0 and N % 8 == 0 and (itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and N > 0 and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0) and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0)
+            part6 = call.card.shared_bytes > 196608 and (part5 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
+            is_resident = part6 and (B >= 128 and K >= 128 and N >= 256 and B * K >= call.card.multiprocessors * 12288)
             if is_resident:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
-                part12 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
                 call.launch(
                     gated_linear_backward_d_x_sum_product_boxes,
                     min(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), call.card.multiprocessors),
                     "gate up d_x factor_packed factor_packed2 descriptors.", B, K, N, d_x_strides[-1],
                     call.card.multiprocessors, gate.strides[0], up.strides[0], BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part12 else "float32", VECTOR, INDEX,
-                    x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype),
+                    x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32",
+                    VECTOR, INDEX, x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype,
                     num_warps=warps, num_stages=STAGES,
                 )
                 lend_scratch(call, "descriptors.")
@@ -1261,13 +1252,13 @@ def plan_backward(call):
                 if d_x_sum_parts > 1:
                     call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
                     call.allocate("d_x_sum2_parts", d_x_sum_parts * B * K, call.wide)
-                part13 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
                 call.launch(
                     gated_linear_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
                     "gate up d_x factor_packed factor_packed2 d_x_sum_parts d_x_sum2_parts", B, K, N, d_x.strides[-1],
                     gate.strides[0], gate.strides[1], d_x_sum_parts, up.strides[0], up.strides[1], B_sizes, d_x_strides,
-                    d_x.present, BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part13 else "float32", VECTOR, INDEX,
-                    x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype),
+                    d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                    x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32",
+                    VECTOR, INDEX, x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype,
                     num_warps=warps, num_stages=STAGES,
                 )
                 if d_x_sum_parts > 1:
@@ -1333,18 +1324,12 @@ def plan_backward(call):
     if d_gate.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, *x_strides)
-            test = not d_x.present or d_x.dtype == x.dtype
-            test2 = not d_gate.present or d_gate.dtype == x.dtype
-            test3 = not d_up.present or d_up.dtype == x.dtype
-            factors = (
-                x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and test and test2
-                and test3 else "float32"
-            )
+            factors = x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32"
             factors2 = factors if call.wide == "float32" else call.wide
             area = N * K
-            part14 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            part15 = call.card.shared_bytes > 196608 and (part14 and (itemsize(d_gate) == 2 and d_gate.address % 16 == 0 and K > 0 and N > 0 and d_gate.strides[1] == 1 and d_gate.strides[0] % 8 == 0 and d_gate.strides[0] > 0))
-            is_boxed = part15 and (N >= 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
+            part7 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part8 = call.card.shared_bytes > 196608 and (part7 and (itemsize(d_gate) == 2 and d_gate.address % 16 == 0 and K > 0 and N > 0 and d_gate.strides[1] == 1 and d_gate.strides[0] % 8 == 0 and d_gate.strides[0] > 0))
+            is_boxed = part8 and (N >= 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
             m_most = (
@@ -1356,12 +1341,9 @@ def plan_backward(call):
             count3 = 2 if is_thin else 1
             count4 = count * count2 * count3
             is_long = is_thin or B > count4 * 32
-            test4 = (
-                factors != "float32" or (x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and test
-                and test2 and test3)
-            )
+            test = factors != "float32" or (x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype)
             n_most = (
-                max(min(power_above(K), 64), 16) if is_thin else min(128 if in_vectors and test4 else 64,
+                max(min(power_above(K), 64), 16) if is_thin else min(128 if in_vectors and test else 64,
                 max(power_above(K), 64))
             )
             count5 = call.card.multiprocessors // 4 * 4096
@@ -1378,20 +1360,20 @@ def plan_backward(call):
             )
             count8 = min(n_most, side, count6)
             count9 = (
-                min(128 if is_thin or B > count2 * count * count3 * 32 or K * N >= m_most * (call.card.multiprocessors
-                // 4) * n_most else 64 if K * N >= count5 else 32, count6)
+                min(128 if is_thin or B > count2 * count * count3 * 32 or K * N >= n_most * m_most *
+                (call.card.multiprocessors // 4) else 64 if K * N >= count5 else 32, count6)
             )
             tiles = cdiv(N, count7) * cdiv(K, count8)
             is_wide = (
-                in_vectors and test4 and min(n_most, count9) * min(m_most, count9) == 16384 and B >= 2048 and K >= 1024
+                in_vectors and test and min(m_most, count9) * min(n_most, count9) == 16384 and B >= 2048 and K >= 1024
                 and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
             count10 = count8 * (2 if is_wide else 1)
             BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_B = 64 if is_boxed else count4
             is_heavy = (
-                (test4 and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test4 and count7
-                * count8 > 4096) or is_wide
+                (test and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count7 *
+                count8 > 4096) or is_wide
             )
             warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
             STAGES = (
@@ -1402,22 +1384,19 @@ def plan_backward(call):
                 0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors *
                 2 * 7 else 0
             )
-            part16 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
-            part17 = ((x.dtype if part16 else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if part16 else "float32") if call.wide == "float32" else call.wide) != "float64" and B > 0 and N > 0
-            part18 = part17 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0) and (itemsize(d_gate) == 2 and d_gate.address % 16 == 0 and K > 0 and N > 0 and d_gate.strides[1] == 1 and d_gate.strides[0] % 8 == 0 and d_gate.strides[0] > 0)
-            is_resident = (
-                call.card.shared_bytes > 196608 and part18 and (N >= 128 and K >= 128 and B >= 256 and N * K >=
-                call.card.multiprocessors * 12288)
-            )
+            part9 = ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float64"
+            part10 = part9 and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part11 = call.card.shared_bytes > 196608 and (part10 and (itemsize(d_gate) == 2 and d_gate.address % 16 == 0 and K > 0 and N > 0 and d_gate.strides[1] == 1 and d_gate.strides[0] % 8 == 0 and d_gate.strides[0] > 0))
+            is_resident = part11 and (N >= 128 and K >= 128 and B >= 256 and N * K >= call.card.multiprocessors * 12288)
             if is_resident:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
-                part19 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
                 call.launch(
                     gated_linear_backward_d_gate_sum_product_boxes,
                     min(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), call.card.multiprocessors),
                     "x d_gate factor_packed2 descriptors.", B, K, N, d_gate.strides[0], call.card.multiprocessors,
-                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part19 else "float32", VECTOR, INDEX,
-                    x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype),
+                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N,
+                    x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32",
+                    VECTOR, INDEX, x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype,
                     num_warps=warps, num_stages=STAGES,
                 )
                 lend_scratch(call, "descriptors.")
@@ -1427,13 +1406,12 @@ def plan_backward(call):
                 )
                 if d_gate_sum_parts > 1:
                     call.allocate("d_gate_sum_parts", d_gate_sum_parts * N * K, call.wide)
-                part20 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
                 call.launch(
                     gated_linear_backward_d_gate_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_gate_sum_parts,
                     "x d_gate factor_packed2 d_gate_sum_parts", B, K, N, d_gate.strides[0], d_gate.strides[1],
                     d_gate_sum_parts, x.strides[-1], B_sizes, x_strides, d_gate.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part20 else "float32", VECTOR, INDEX,
-                    x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype),
+                    x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32",
+                    VECTOR, INDEX, x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype,
                     num_warps=warps, num_stages=STAGES,
                 )
                 if d_gate_sum_parts > 1:
@@ -1497,18 +1475,12 @@ def plan_backward(call):
     if d_up.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, *x_strides)
-            test = not d_x.present or d_x.dtype == x.dtype
-            test2 = not d_gate.present or d_gate.dtype == x.dtype
-            test3 = not d_up.present or d_up.dtype == x.dtype
-            factors = (
-                x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and test and test2
-                and test3 else "float32"
-            )
+            factors = x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32"
             factors2 = factors if call.wide == "float32" else call.wide
             area = N * K
-            part21 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part12 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
             is_boxed = (
-                call.card.shared_bytes > 196608 and (part21 and (itemsize(d_up) == 2 and d_up.address % 16 == 0 and K >
+                call.card.shared_bytes > 196608 and (part12 and (itemsize(d_up) == 2 and d_up.address % 16 == 0 and K >
                 0 and N > 0 and d_up.strides[1] == 1 and d_up.strides[0] % 8 == 0 and d_up.strides[0] > 0)) and (N >=
                 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
             )
@@ -1523,12 +1495,9 @@ def plan_backward(call):
             count3 = 2 if is_thin else 1
             count4 = count * count2 * count3
             is_long = is_thin or B > count4 * 32
-            test4 = (
-                factors != "float32" or (x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and test
-                and test2 and test3)
-            )
+            test = factors != "float32" or (x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype)
             n_most = (
-                max(min(power_above(K), 64), 16) if is_thin else min(128 if in_vectors and test4 else 64,
+                max(min(power_above(K), 64), 16) if is_thin else min(128 if in_vectors and test else 64,
                 max(power_above(K), 64))
             )
             count5 = call.card.multiprocessors // 4 * 4096
@@ -1545,20 +1514,20 @@ def plan_backward(call):
             )
             count8 = min(n_most, side, count6)
             count9 = (
-                min(128 if is_thin or B > count2 * count * count3 * 32 or K * N >= m_most * (call.card.multiprocessors
-                // 4) * n_most else 64 if K * N >= count5 else 32, count6)
+                min(128 if is_thin or B > count2 * count * count3 * 32 or K * N >= n_most * m_most *
+                (call.card.multiprocessors // 4) else 64 if K * N >= count5 else 32, count6)
             )
             tiles = cdiv(N, count7) * cdiv(K, count8)
             is_wide = (
-                in_vectors and test4 and min(n_most, count9) * min(m_most, count9) == 16384 and B >= 2048 and K >= 1024
+                in_vectors and test and min(m_most, count9) * min(n_most, count9) == 16384 and B >= 2048 and K >= 1024
                 and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
             count10 = count8 * (2 if is_wide else 1)
             BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_B = 64 if is_boxed else count4
             is_heavy = (
-                (test4 and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test4 and count7
-                * count8 > 4096) or is_wide
+                (test and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count7 *
+                count8 > 4096) or is_wide
             )
             warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
             STAGES = (
@@ -1569,22 +1538,22 @@ def plan_backward(call):
                 0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors *
                 2 * 7 else 0
             )
-            part22 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
-            part23 = ((x.dtype if part22 else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if part22 else "float32") if call.wide == "float32" else call.wide) != "float64" and B > 0 and N > 0
-            part24 = part23 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0) and (itemsize(d_up) == 2 and d_up.address % 16 == 0 and K > 0 and N > 0 and d_up.strides[1] == 1 and d_up.strides[0] % 8 == 0 and d_up.strides[0] > 0)
+            part13 = ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float64"
+            part14 = part13 and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
             is_resident = (
-                call.card.shared_bytes > 196608 and part24 and (N >= 128 and K >= 128 and B >= 256 and N * K >=
-                call.card.multiprocessors * 12288)
+                call.card.shared_bytes > 196608 and (part14 and (itemsize(d_up) == 2 and d_up.address % 16 == 0 and K >
+                0 and N > 0 and d_up.strides[1] == 1 and d_up.strides[0] % 8 == 0 and d_up.strides[0] > 0)) and (N >=
+                128 and K >= 128 and B >= 256 and N * K >= call.card.multiprocessors * 12288)
             )
             if is_resident:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
-                part25 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
                 call.launch(
                     gated_linear_backward_d_up_sum_product_boxes,
                     min(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), call.card.multiprocessors),
                     "x d_up factor_packed descriptors.", B, K, N, d_up.strides[0], call.card.multiprocessors,
-                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part25 else "float32", VECTOR, INDEX,
-                    x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype),
+                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N,
+                    x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32",
+                    VECTOR, INDEX, x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype,
                     num_warps=warps, num_stages=STAGES,
                 )
                 lend_scratch(call, "descriptors.")
@@ -1594,13 +1563,12 @@ def plan_backward(call):
                 )
                 if d_up_sum_parts > 1:
                     call.allocate("d_up_sum_parts", d_up_sum_parts * N * K, call.wide)
-                part26 = x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype)
                 call.launch(
                     gated_linear_backward_d_up_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_up_sum_parts,
                     "x d_up factor_packed d_up_sum_parts", B, K, N, d_up.strides[0], d_up.strides[1], d_up_sum_parts,
                     x.strides[-1], B_sizes, x_strides, d_up.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part26 else "float32", VECTOR, INDEX,
-                    x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_gate.present or d_gate.dtype == x.dtype) and (not d_up.present or d_up.dtype == x.dtype),
+                    x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32",
+                    VECTOR, INDEX, x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype,
                     num_warps=warps, num_stages=STAGES,
                 )
                 if d_up_sum_parts > 1:
@@ -2056,7 +2024,7 @@ class Call:
         return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
 
     def allocate(self, name, count, dtype):
-        self.workspace[name] = View((count,), (1,), dtype)
+        self.workspace[name] = View((count,), (1,), dtype or "float32")  # a copy of an absent tensor has none
         self.slots[name] = len(self.views) + [*self.workspace].index(name)
 
     def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
@@ -2065,7 +2033,7 @@ class Call:
             [self.slots.get(name, -1) for name in tensors.split()],
             [*self.views.values(), *self.workspace.values(), ABSENT],
         )
-        args = tuple(getattr(tl, each) if isinstance(each, str) else each for each in args)
+        args = tuple(getattr(tl, each or "float32") if isinstance(each, str) else each for each in args)
         options = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True} | options
         if programs > 0 and self.card.name:
             samples = [self.sample(views[slot]) for slot in slots]
@@ -2114,7 +2082,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "420007343be2",
+    "58449a30c95c",
     Planner(check_params, bind),
     name="gated_linear_bff5006c06f9",
     inputs=("x", "gate", "up"),

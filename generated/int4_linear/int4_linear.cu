@@ -1908,6 +1908,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
+// The dtype if the buffers have it too, or else -1. A stored factor may be wider than the tensors, or narrower.
+inline int shared_with(int dtype, List<Buffer> buffers) {
+  for (const Buffer& buffer : buffers)
+    if (buffer.data && buffer.dtype != dtype) return -1;
+  return dtype;
+}
+
 inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
@@ -2214,7 +2221,7 @@ struct Call {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, plan.real);
       }
       launch_product(plan, CODEGEN_TEMPLATE(int4_linear_forward_y_sum_product),
-                     x.view.dtype == CODEGEN_BFLOAT16 && scale.view.dtype == x.view.dtype && zero.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &scale, &zero, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                     shared_with(x.view.dtype == CODEGEN_BFLOAT16 && scale.view.dtype == x.view.dtype && zero.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &scale, &zero, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
                      VECTOR_, INDEX, (B + 127) / 128 * ((N + 63) / 64) * y_sum_parts, 128, x, y, factor_packed,
                      y_sum_parts2, B, K, (K + 31) / 32, N, (N + 63) / 64,
                      floor_quotient(4611686018427387904, (N + 63) / 64) + 1, y_sum_parts,
@@ -2333,7 +2340,7 @@ struct Call {
         BLOCK_I0 = floor_quotient(256, BLOCK_I1) * 4;
         zero_packed = plan.workspace.take(floor_quotient(K, params.group) * N, zero.view.dtype);
         launch_instance(plan, CODEGEN_TEMPLATE(int4_linear_backward_zero_packed),
-                        shared_dtype({&x, &scale, &zero, &d_y, &d_x}), VECTOR_, INDEX,
+                        shared_with(shared_dtype({&x, &scale, &zero, &d_y, &d_x}), {zero_packed}), VECTOR_, INDEX,
                         cdiv(floor_quotient(K, params.group), BLOCK_I1) * cdiv(N, BLOCK_I0), 256, zero, zero_packed,
                         BLOCK_I0, BLOCK_I1, N, floor_quotient(K, params.group),
                         cdiv(floor_quotient(K, params.group), BLOCK_I1),
@@ -2348,7 +2355,7 @@ struct Call {
         BLOCK_I0 = floor_quotient(256, BLOCK_I1) * 4;
         scale_packed = plan.workspace.take(floor_quotient(K, params.group) * N, scale.view.dtype);
         launch_instance(plan, CODEGEN_TEMPLATE(int4_linear_backward_scale_packed),
-                        shared_dtype({&x, &scale, &zero, &d_y, &d_x}), VECTOR_, INDEX,
+                        shared_with(shared_dtype({&x, &scale, &zero, &d_y, &d_x}), {scale_packed}), VECTOR_, INDEX,
                         cdiv(floor_quotient(K, params.group), BLOCK_I1) * cdiv(N, BLOCK_I0), 256, scale, scale_packed,
                         BLOCK_I0, BLOCK_I1, N, floor_quotient(K, params.group),
                         cdiv(floor_quotient(K, params.group), BLOCK_I1),
@@ -2364,7 +2371,7 @@ struct Call {
         d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * ((K + 1) / 2 * 2), plan.real);
       }
       launch_product(plan, CODEGEN_TEMPLATE(int4_linear_backward_d_x_sum_product),
-                     scale.view.dtype == CODEGEN_BFLOAT16 && zero.view.dtype == scale.view.dtype && x.view.dtype == scale.view.dtype ? scale.view.dtype : shared_dtype({&x, &scale, &zero, &d_y, &d_x}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                     shared_with(scale.view.dtype == CODEGEN_BFLOAT16 && zero.view.dtype == scale.view.dtype && x.view.dtype == scale.view.dtype ? scale.view.dtype : shared_dtype({&x, &scale, &zero, &d_y, &d_x}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {zero_packed, scale_packed}),
                      VECTOR_, INDEX, ((K + 1) / 2 * 2 + 127) / 128 * ((B + 63) / 64) * d_x_sum_parts, 128, packed, d_y,
                      d_x, zero_packed, scale_packed, d_x_sum_parts2, B, K, (K + 1) / 2, K / 2,
                      floor_quotient(4611686018427387904, (K + 1) / 2) + 1, N, (N + 31) / 32, (B + 63) / 64,

@@ -2893,6 +2893,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
+// The dtype if the buffers have it too, or else -1. A stored factor may be wider than the tensors, or narrower.
+inline int shared_with(int dtype, List<Buffer> buffers) {
+  for (const Buffer& buffer : buffers)
+    if (buffer.data && buffer.dtype != dtype) return -1;
+  return dtype;
+}
+
 inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
@@ -3572,18 +3579,17 @@ struct CallRelu {
     BLOCK_N = floor_quotient(256, BLOCK_B) * 8;
     programs = multiprocessors(plan) * 8;
     d_bias_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(N, BLOCK_N), 1)), 1)), 1);
-    const auto term = kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
     factor_packed = plan.workspace.take(B * N,
-                                        plan.real == CODEGEN_FLOAT32 ? (term && (!d_bias.present || d_bias.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
+                                        plan.real == CODEGEN_FLOAT32 ? (kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
     if (d_bias_sum_parts > 1) {
       d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * N, plan.real);
     }
     launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_bias_sum),
-                    shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                    cdiv(N, BLOCK_N) * d_bias_sum_parts, 256, d_y, y_sum_test, d_bias, factor_packed, d_bias_sum_parts2,
-                    d_bias.present, B, BLOCK_B, BLOCK_N, N, cdiv(B, BLOCK_B), d_bias.stride[0], d_y.stride[1],
-                    d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, y_sum_test.stride[1],
-                    B.size, d_y.group_stride, y_sum_test.group_stride);
+                    shared_with(shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), {factor_packed}),
+                    VECTOR_, INDEX, cdiv(N, BLOCK_N) * d_bias_sum_parts, 256, d_y, y_sum_test, d_bias, factor_packed,
+                    d_bias_sum_parts2, d_bias.present, B, BLOCK_B, BLOCK_N, N, cdiv(B, BLOCK_B), d_bias.stride[0],
+                    d_y.stride[1], d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1,
+                    y_sum_test.stride[1], B.size, d_y.group_stride, y_sum_test.group_stride);
     if (d_bias_sum_parts > 1) {
       VECTOR_ = gcd(gcd(8, N), vector_of(d_bias, 0));
       count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
@@ -3604,9 +3610,8 @@ struct CallRelu {
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
         }
-        const auto term2 = kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
         launch_product(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_x_sum_product),
-                       term2 && (!d_bias.present || d_bias.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       shared_with(kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
                        VECTOR_, INDEX, (B + 127) / 128 * ((K + 63) / 64) * d_x_sum_parts, 128, weight, d_x,
                        factor_packed, d_x_sum_parts2, d_x.present, B, K, N, (N + 31) / 32, d_x.stride[1], (K + 63) / 64,
                        floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_x_sum_parts,
@@ -3640,12 +3645,13 @@ struct CallRelu {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
         }
         launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_x_sum),
-                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, weight, d_x, factor_packed,
-                        d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(N, BLOCK_N),
-                        d_x.stride[1], cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1,
-                        d_x_sum_parts, floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0],
-                        weight.stride[1], B.size, d_x.group_stride);
+                        shared_with(shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), {factor_packed}),
+                        VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, weight, d_x,
+                        factor_packed, d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N,
+                        cdiv(N, BLOCK_N), d_x.stride[1], cdiv(K, BLOCK_K),
+                        floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts,
+                        floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0], weight.stride[1],
+                        B.size, d_x.group_stride);
         if (d_x_sum_parts > 1) {
           VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
@@ -3671,9 +3677,8 @@ struct CallRelu {
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
         }
-        const auto term3 = kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
         launch_product(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_weight_sum_product),
-                       term3 && (!d_bias.present || d_bias.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       shared_with(kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
                        VECTOR_, INDEX, (N + 127) / 128 * ((K + 63) / 64) * d_weight_sum_parts, 128, x, d_weight,
                        factor_packed, d_weight_sum_parts2, d_weight.present, B, (B + 31) / 32, K, N, d_weight.stride[0],
                        d_weight.stride[1], (K + 63) / 64, floor_quotient(4611686018427387904, (K + 63) / 64) + 1,
@@ -3707,10 +3712,10 @@ struct CallRelu {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
         }
         launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_weight_sum),
-                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts, 256, x, d_weight, factor_packed,
-                        d_weight_sum_parts2, d_weight.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
-                        d_weight.stride[0], d_weight.stride[1], cdiv(N, BLOCK_N),
+                        shared_with(shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), {factor_packed}),
+                        VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts, 256, x, d_weight,
+                        factor_packed, d_weight_sum_parts2, d_weight.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N,
+                        cdiv(B, BLOCK_B), d_weight.stride[0], d_weight.stride[1], cdiv(N, BLOCK_N),
                         floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, d_weight_sum_parts,
                         floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], B.size,
                         x.group_stride);
@@ -3868,9 +3873,8 @@ struct CallSigmoid {
     BLOCK_N = floor_quotient(256, BLOCK_B) * 8;
     programs = multiprocessors(plan) * 8;
     d_bias_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(N, BLOCK_N), 1)), 1)), 1);
-    const auto term = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
     factor_packed = plan.workspace.take(B * N,
-                                        plan.real == CODEGEN_FLOAT32 ? (term && (!d_bias.present || d_bias.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
+                                        plan.real == CODEGEN_FLOAT32 ? (x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
     if (d_bias_sum_parts > 1) {
       d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * N, plan.real);
     }
@@ -3901,9 +3905,8 @@ struct CallSigmoid {
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
         }
-        const auto term2 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
         launch_product(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_x_sum_product),
-                       term2 && (!d_bias.present || d_bias.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       shared_with(x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
                        VECTOR_, INDEX, (B + 127) / 128 * ((K + 63) / 64) * d_x_sum_parts, 128, weight, d_x,
                        factor_packed, d_x_sum_parts2, d_x.present, B, K, N, (N + 31) / 32, d_x.stride[1], (K + 63) / 64,
                        floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_x_sum_parts,
@@ -3968,9 +3971,8 @@ struct CallSigmoid {
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
         }
-        const auto term3 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
         launch_product(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_weight_sum_product),
-                       term3 && (!d_bias.present || d_bias.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       shared_with(x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
                        VECTOR_, INDEX, (N + 127) / 128 * ((K + 63) / 64) * d_weight_sum_parts, 128, x, d_weight,
                        factor_packed, d_weight_sum_parts2, d_weight.present, B, (B + 31) / 32, K, N, d_weight.stride[0],
                        d_weight.stride[1], (K + 63) / 64, floor_quotient(4611686018427387904, (K + 63) / 64) + 1,

@@ -1978,8 +1978,8 @@ def plan_forward_relu(call):
 
 
 def plan_backward_relu(call):
-    N, y_sum_test, x, K, weight, bias, d_x, d_weight, d_bias, d_y, B_shape = call[
-        "N y_sum_test x K weight bias d_x d_weight d_bias d_y *B"
+    N, y_sum_test, x, K, weight, bias, d_y, d_bias, d_x, d_weight, B_shape = call[
+        "N y_sum_test x K weight bias d_y d_bias d_x d_weight *B"
     ]
     B_sizes, x_strides, d_y_strides, y_sum_test_strides, d_x_strides = merge_axes(
         B_shape, [x.strides, d_y.strides, y_sum_test.strides, d_x.strides],
@@ -2005,8 +2005,10 @@ def plan_backward_relu(call):
     if found := tuned(TUNED_RELU_BACKWARD_D_BIAS_SUM, (call.card.name, itemsize(x)), (B, K, N)):
         BLOCK_B, BLOCK_N, warps, STAGES, programs = found
     d_bias_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N), 1), 1)), 1)
-    part = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-    call.allocate("factor_packed", B * N, (x.dtype if part else "float32") if call.wide == "float32" else call.wide)
+    call.allocate(
+        "factor_packed", B * N,
+        (x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide,
+    )
     if d_bias_sum_parts > 1:
         call.allocate("d_bias_sum_parts", d_bias_sum_parts * N, call.wide)
     call.launch(
@@ -2031,13 +2033,15 @@ def plan_backward_relu(call):
     if d_x.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, weight.strides[0])
-            part2 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            factors = x.dtype if part2 else "float32"
+            factors = (
+                x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype)
+                else "float32"
+            )
             factors2 = factors if call.wide == "float32" else call.wide
             area = B * K
-            part3 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-            part4 = call.card.shared_bytes > 196608 and (part3 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
-            is_boxed = part4 and (B >= 128 and K >= 128 and N >= 256 and area >= call.card.multiprocessors * 12288)
+            part = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+            part2 = call.card.shared_bytes > 196608 and (part and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
+            is_boxed = part2 and (B >= 128 and K >= 128 and N >= 256 and area >= call.card.multiprocessors * 12288)
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(B, K) <= 32 and N >= 1024
             m_most = (
@@ -2062,12 +2066,12 @@ def plan_backward_relu(call):
             )
             count8 = min(n_most, side, count6)
             count9 = (
-                min(128 if is_thin or N > count2 * count * count3 * 32 or area >= m_most * (call.card.multiprocessors //
+                min(128 if is_thin or N > count2 * count3 * count * 32 or area >= m_most * (call.card.multiprocessors //
                 4) * n_most else count5, count6)
             )
             tiles = cdiv(B, count7) * cdiv(K, count8)
             is_wide = (
-                test and min(n_most, count9) * min(m_most, count9) == 16384 and N >= 2048 and K >= 1024 and tiles >=
+                test and min(m_most, count9) * min(n_most, count9) == 16384 and N >= 2048 and K >= 1024 and tiles >=
                 call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
             count10 = count8 * (2 if is_wide else 1)
@@ -2088,22 +2092,19 @@ def plan_backward_relu(call):
             )
             if found := tuned(TUNED_RELU_BACKWARD_D_X_SUM_PRODUCT, (call.card.name, itemsize(x)), (B, K, N)):
                 BLOCK_B, BLOCK_K, BLOCK_N, warps, STAGES, programs = found
-            part5 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            part6 = ((x.dtype if part5 else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if part5 else "float32") if call.wide == "float32" else call.wide) != "float64" and B > 0 and N > 0
-            part7 = part6 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0) and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0)
-            is_resident = (
-                call.card.shared_bytes > 196608 and part7 and (B >= 128 and K >= 128 and N >= 256 and B * K >=
-                call.card.multiprocessors * 12288)
-            )
+            part3 = ((x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float64"
+            part4 = part3 and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+            part5 = call.card.shared_bytes > 196608 and (part4 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
+            is_resident = part5 and (B >= 128 and K >= 128 and N >= 256 and B * K >= call.card.multiprocessors * 12288)
             if is_resident:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
-                part8 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
                     linear_relu_backward_d_x_sum_product_boxes,
                     min(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), call.card.multiprocessors),
                     "weight d_x factor_packed descriptors.", B, K, N, d_x_strides[-1], call.card.multiprocessors,
-                    weight.strides[0], BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part8 else "float32", VECTOR, INDEX,
-                    num_warps=warps, num_stages=STAGES,
+                    weight.strides[0], BLOCK_B, BLOCK_K, BLOCK_N,
+                    x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32",
+                    VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
                 )
                 lend_scratch(call, "descriptors.")
             else:
@@ -2112,12 +2113,12 @@ def plan_backward_relu(call):
                 )
                 if d_x_sum_parts > 1:
                     call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
-                part9 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
                     linear_relu_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
                     "weight d_x factor_packed d_x_sum_parts", B, K, N, d_x.strides[-1], d_x_sum_parts,
                     weight.strides[0], weight.strides[1], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part9 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
+                    x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32",
+                    VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
                 )
                 if d_x_sum_parts > 1:
                     VECTOR = math.gcd(8, K, *d_x_strides)
@@ -2181,13 +2182,15 @@ def plan_backward_relu(call):
     if d_weight.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, *x_strides)
-            part10 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            factors = x.dtype if part10 else "float32"
+            factors = (
+                x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype)
+                else "float32"
+            )
             factors2 = factors if call.wide == "float32" else call.wide
             area = N * K
-            part11 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            part12 = call.card.shared_bytes > 196608 and (part11 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
-            is_boxed = part12 and (N >= 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
+            part6 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part7 = call.card.shared_bytes > 196608 and (part6 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
+            is_boxed = part7 and (N >= 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
             m_most = (
@@ -2241,22 +2244,19 @@ def plan_backward_relu(call):
             )
             if found := tuned(TUNED_RELU_BACKWARD_D_WEIGHT_SUM_PRODUCT, (call.card.name, itemsize(x)), (B, K, N)):
                 BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = found
-            part13 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            part14 = ((x.dtype if part13 else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if part13 else "float32") if call.wide == "float32" else call.wide) != "float64" and B > 0 and N > 0
-            part15 = part14 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
-            is_resident = (
-                call.card.shared_bytes > 196608 and part15 and (N >= 128 and K >= 128 and B >= 256 and N * K >=
-                call.card.multiprocessors * 12288)
-            )
+            part8 = ((x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float64"
+            part9 = part8 and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part10 = call.card.shared_bytes > 196608 and (part9 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
+            is_resident = part10 and (N >= 128 and K >= 128 and B >= 256 and N * K >= call.card.multiprocessors * 12288)
             if is_resident:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
-                part16 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
                     linear_relu_backward_d_weight_sum_product_boxes,
                     min(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), call.card.multiprocessors),
                     "x d_weight factor_packed descriptors.", B, K, N, d_weight.strides[0], call.card.multiprocessors,
-                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part16 else "float32", VECTOR, INDEX,
-                    num_warps=warps, num_stages=STAGES,
+                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N,
+                    x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32",
+                    VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
                 )
                 lend_scratch(call, "descriptors.")
             else:
@@ -2265,12 +2265,12 @@ def plan_backward_relu(call):
                 )
                 if d_weight_sum_parts > 1:
                     call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
-                part17 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
                     linear_relu_backward_d_weight_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
                     "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
                     d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part17 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
+                    x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32",
+                    VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
                 )
                 if d_weight_sum_parts > 1:
                     VECTOR = math.gcd(8, K, d_weight.strides[0])
@@ -2496,8 +2496,8 @@ def plan_forward_sigmoid(call):
 
 
 def plan_backward_sigmoid(call):
-    N, d_y, x, weight, bias, d_x, d_weight, d_bias, y_sum, K, B_shape = call[
-        "N d_y x weight bias d_x d_weight d_bias y_sum K *B"
+    N, d_y, x, weight, bias, d_bias, y_sum, d_x, d_weight, K, B_shape = call[
+        "N d_y x weight bias d_bias y_sum d_x d_weight K *B"
     ]
     B_sizes, x_strides, d_y_strides, y_sum_strides, d_x_strides = merge_axes(
         B_shape, [x.strides, d_y.strides, y_sum.strides, d_x.strides],
@@ -2519,8 +2519,10 @@ def plan_backward_sigmoid(call):
     )
     programs = call.card.multiprocessors * 8 if is_shared else 0
     d_bias_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N), 1), 1)), 1)
-    part = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-    call.allocate("factor_packed", B * N, (x.dtype if part else "float32") if call.wide == "float32" else call.wide)
+    call.allocate(
+        "factor_packed", B * N,
+        (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide,
+    )
     if d_bias_sum_parts > 1:
         call.allocate("d_bias_sum_parts", d_bias_sum_parts * N, call.wide)
     call.launch(
@@ -2547,18 +2549,12 @@ def plan_backward_sigmoid(call):
         if is_product:
             VECTOR = math.gcd(8, N, K, weight.strides[0])
             test = not bias.present or bias.dtype == x.dtype
-            test2 = not d_x.present or d_x.dtype == x.dtype
-            test3 = not d_weight.present or d_weight.dtype == x.dtype
-            test4 = not d_bias.present or d_bias.dtype == x.dtype
-            factors = (
-                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and test and test2 and test3 and test4 else
-                "float32"
-            )
+            factors = x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and test else "float32"
             factors2 = factors if call.wide == "float32" else call.wide
             area = B * K
-            part2 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-            part3 = call.card.shared_bytes > 196608 and (part2 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
-            is_boxed = part3 and (B >= 128 and K >= 128 and N >= 256 and area >= call.card.multiprocessors * 12288)
+            part = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+            part2 = call.card.shared_bytes > 196608 and (part and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
+            is_boxed = part2 and (B >= 128 and K >= 128 and N >= 256 and area >= call.card.multiprocessors * 12288)
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(B, K) <= 32 and N >= 1024
             m_most = (
@@ -2570,12 +2566,9 @@ def plan_backward_sigmoid(call):
             count3 = 2 if is_thin else 1
             count4 = count * count2 * count3
             is_long = is_thin or N > count4 * 32
-            test5 = (
-                factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and test and test2 and test3
-                and test4)
-            )
+            test2 = factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and test)
             n_most = (
-                max(min(power_above(K), 64), 16) if is_thin else min(128 if in_vectors and test5 else 64,
+                max(min(power_above(K), 64), 16) if is_thin else min(128 if in_vectors and test2 else 64,
                 max(power_above(K), 64))
             )
             count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
@@ -2589,19 +2582,19 @@ def plan_backward_sigmoid(call):
             )
             count8 = min(n_most, side, count6)
             count9 = (
-                min(128 if is_thin or N > count2 * count3 * count * 32 or area >= n_most * m_most *
-                (call.card.multiprocessors // 4) else count5, count6)
+                min(128 if is_thin or N > count2 * count3 * count * 32 or area >= m_most * (call.card.multiprocessors //
+                4) * n_most else count5, count6)
             )
             tiles = cdiv(B, count7) * cdiv(K, count8)
             is_wide = (
-                in_vectors and test5 and min(n_most, count9) * min(m_most, count9) == 16384 and N >= 2048 and K >= 1024
+                in_vectors and test2 and min(m_most, count9) * min(n_most, count9) == 16384 and N >= 2048 and K >= 1024
                 and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
             count10 = count8 * (2 if is_wide else 1)
             BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_N = 64 if is_boxed else count4
             is_heavy = (
-                (test5 and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test5 and count7
+                (test2 and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test2 and count7
                 * count8 > 4096) or is_wide
             )
             warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
@@ -2613,22 +2606,20 @@ def plan_backward_sigmoid(call):
                 0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors *
                 2 * 7 else 0
             )
-            part4 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            part5 = ((x.dtype if part4 else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if part4 else "float32") if call.wide == "float32" else call.wide) != "float64" and B > 0 and N > 0
-            part6 = part5 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0) and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0)
-            is_resident = (
-                call.card.shared_bytes > 196608 and part6 and (B >= 128 and K >= 128 and N >= 256 and B * K >=
-                call.card.multiprocessors * 12288)
-            )
+            part3 = ((x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float64"
+            part4 = part3 and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
+            part5 = call.card.shared_bytes > 196608 and (part4 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
+            is_resident = part5 and (B >= 128 and K >= 128 and N >= 256 and B * K >= call.card.multiprocessors * 12288)
             if is_resident:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
-                part7 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
                     linear_sigmoid_backward_d_x_sum_product_boxes,
                     min(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), call.card.multiprocessors),
                     "weight d_x factor_packed descriptors.", B, K, N, d_x_strides[-1], call.card.multiprocessors,
-                    weight.strides[0], BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part7 else "float32", VECTOR, INDEX,
-                    x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype),
+                    weight.strides[0], BLOCK_B, BLOCK_K, BLOCK_N,
+                    x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32",
+                    VECTOR, INDEX,
+                    x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype),
                     num_warps=warps, num_stages=STAGES,
                 )
                 lend_scratch(call, "descriptors.")
@@ -2638,13 +2629,13 @@ def plan_backward_sigmoid(call):
                 )
                 if d_x_sum_parts > 1:
                     call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
-                part8 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
                     linear_sigmoid_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
                     "weight d_x factor_packed d_x_sum_parts", B, K, N, d_x.strides[-1], d_x_sum_parts,
                     weight.strides[0], weight.strides[1], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part8 else "float32", VECTOR, INDEX,
-                    x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype),
+                    x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32",
+                    VECTOR, INDEX,
+                    x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype),
                     num_warps=warps, num_stages=STAGES,
                 )
                 if d_x_sum_parts > 1:
@@ -2710,18 +2701,12 @@ def plan_backward_sigmoid(call):
         if is_product:
             VECTOR = math.gcd(8, N, K, *x_strides)
             test = not bias.present or bias.dtype == x.dtype
-            test2 = not d_x.present or d_x.dtype == x.dtype
-            test3 = not d_weight.present or d_weight.dtype == x.dtype
-            test4 = not d_bias.present or d_bias.dtype == x.dtype
-            factors = (
-                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and test and test2 and test3 and test4 else
-                "float32"
-            )
+            factors = x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and test else "float32"
             factors2 = factors if call.wide == "float32" else call.wide
             area = N * K
-            part9 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            part10 = call.card.shared_bytes > 196608 and (part9 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
-            is_boxed = part10 and (N >= 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
+            part6 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part7 = call.card.shared_bytes > 196608 and (part6 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
+            is_boxed = part7 and (N >= 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
             m_most = (
@@ -2733,12 +2718,9 @@ def plan_backward_sigmoid(call):
             count3 = 2 if is_thin else 1
             count4 = count * count2 * count3
             is_long = is_thin or B > count4 * 32
-            test5 = (
-                factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and test and test2 and test3
-                and test4)
-            )
+            test2 = factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and test)
             n_most = (
-                max(min(power_above(K), 64), 16) if is_thin else min(128 if in_vectors and test5 else 64,
+                max(min(power_above(K), 64), 16) if is_thin else min(128 if in_vectors and test2 else 64,
                 max(power_above(K), 64))
             )
             count5 = call.card.multiprocessors // 4 * 4096
@@ -2755,19 +2737,19 @@ def plan_backward_sigmoid(call):
             )
             count8 = min(n_most, side, count6)
             count9 = (
-                min(128 if is_thin or B > count2 * count3 * count * 32 or K * N >= m_most * (call.card.multiprocessors
+                min(128 if is_thin or B > count2 * count * count3 * 32 or K * N >= m_most * (call.card.multiprocessors
                 // 4) * n_most else 64 if K * N >= count5 else 32, count6)
             )
             tiles = cdiv(N, count7) * cdiv(K, count8)
             is_wide = (
-                in_vectors and test5 and min(n_most, count9) * min(m_most, count9) == 16384 and B >= 2048 and K >= 1024
+                in_vectors and test2 and min(n_most, count9) * min(m_most, count9) == 16384 and B >= 2048 and K >= 1024
                 and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
             )
             count10 = count8 * (2 if is_wide else 1)
             BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_B = 64 if is_boxed else count4
             is_heavy = (
-                (test5 and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test5 and count7
+                (test2 and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test2 and count7
                 * count8 > 4096) or is_wide
             )
             warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
@@ -2779,22 +2761,20 @@ def plan_backward_sigmoid(call):
                 0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors *
                 2 * 7 else 0
             )
-            part11 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
-            part12 = ((x.dtype if part11 else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if part11 else "float32") if call.wide == "float32" else call.wide) != "float64" and B > 0 and N > 0
-            part13 = part12 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
-            is_resident = (
-                call.card.shared_bytes > 196608 and part13 and (N >= 128 and K >= 128 and B >= 256 and N * K >=
-                call.card.multiprocessors * 12288)
-            )
+            part8 = ((x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float64"
+            part9 = part8 and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part10 = call.card.shared_bytes > 196608 and (part9 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
+            is_resident = part10 and (N >= 128 and K >= 128 and B >= 256 and N * K >= call.card.multiprocessors * 12288)
             if is_resident:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
-                part14 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
                     linear_sigmoid_backward_d_weight_sum_product_boxes,
                     min(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), call.card.multiprocessors),
                     "x d_weight factor_packed descriptors.", B, K, N, d_weight.strides[0], call.card.multiprocessors,
-                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if part14 else "float32", VECTOR, INDEX,
-                    x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype),
+                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N,
+                    x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32",
+                    VECTOR, INDEX,
+                    x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype),
                     num_warps=warps, num_stages=STAGES,
                 )
                 lend_scratch(call, "descriptors.")
@@ -2804,14 +2784,14 @@ def plan_backward_sigmoid(call):
                 )
                 if d_weight_sum_parts > 1:
                     call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
-                part15 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
                 call.launch(
                     linear_sigmoid_backward_d_weight_sum_product,
                     cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
                     "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
                     d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if part15 else "float32", VECTOR, INDEX,
-                    x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype),
+                    x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32",
+                    VECTOR, INDEX,
+                    x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype),
                     num_warps=warps, num_stages=STAGES,
                 )
                 if d_weight_sum_parts > 1:
@@ -3283,7 +3263,7 @@ class Call:
         return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
 
     def allocate(self, name, count, dtype):
-        self.workspace[name] = View((count,), (1,), dtype)
+        self.workspace[name] = View((count,), (1,), dtype or "float32")  # a copy of an absent tensor has none
         self.slots[name] = len(self.views) + [*self.workspace].index(name)
 
     def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
@@ -3292,7 +3272,7 @@ class Call:
             [self.slots.get(name, -1) for name in tensors.split()],
             [*self.views.values(), *self.workspace.values(), ABSENT],
         )
-        args = tuple(getattr(tl, each) if isinstance(each, str) else each for each in args)
+        args = tuple(getattr(tl, each or "float32") if isinstance(each, str) else each for each in args)
         options = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True} | options
         if programs > 0 and self.card.name:
             samples = [self.sample(views[slot]) for slot in slots]
@@ -3341,7 +3321,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "48eb0182e731",
+    "4a68b4d248c8",
     Planner(check_params, bind),
     name="linear_014c6b9206fe",
     inputs=("x", "weight", "bias"),

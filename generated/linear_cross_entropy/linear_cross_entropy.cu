@@ -8064,6 +8064,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
+// The dtype if the buffers have it too, or else -1. A stored factor may be wider than the tensors, or narrower.
+inline int shared_with(int dtype, List<Buffer> buffers) {
+  for (const Buffer& buffer : buffers)
+    if (buffer.data && buffer.dtype != dtype) return -1;
+  return dtype;
+}
+
 inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
@@ -9070,12 +9077,10 @@ struct CallMean {
         if (raw_parts > 1) {
           raw_parts2 = plan.workspace.take(raw_parts * T * V, plan.real);
         }
-        const auto term6 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32;
         factor_packed = plan.workspace.take(T * V,
-                                            plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? term6 : plan.real);
-        const auto term7 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32;
+                                            plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? (x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
         factor_packed2 = plan.workspace.take(T * V,
-                                             plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? term7 : plan.real);
+                                             plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? (x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
         launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_raw_product),
                        kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
                        VECTOR_, INDEX, (T + 127) / 128 * ((V + 63) / 64) * raw_parts, 128, x, weight, label, d_loss,
@@ -9113,12 +9118,10 @@ struct CallMean {
         if (raw_parts > 1) {
           raw_parts2 = plan.workspace.take(raw_parts * T * V, plan.real);
         }
-        const auto term8 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32;
         factor_packed = plan.workspace.take(T * V,
-                                            plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? term8 : plan.real);
-        const auto term9 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32;
+                                            plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? (x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
         factor_packed2 = plan.workspace.take(T * V,
-                                             plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? term9 : plan.real);
+                                             plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? (x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
         launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_raw),
                         shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
                         cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V) * raw_parts, 256, x, weight, label, d_loss, peak, total_raw,
@@ -9155,7 +9158,7 @@ struct CallMean {
             d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * T * D, plan.real);
           }
           launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_x_sum_product),
-                         x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                         shared_with(x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
                          VECTOR_, INDEX, (T + 127) / 128 * ((D + 63) / 64) * d_x_sum_parts, 128, weight, label, peak,
                          d_x, factor_packed, d_x_sum_parts2, params.cap > 0.0, d_x.present, !(params.cap > 0.0), D, T,
                          V, (V + 31) / 32, (D + 63) / 64, floor_quotient(4611686018427387904, (D + 63) / 64) + 1,
@@ -9220,9 +9223,8 @@ struct CallMean {
         D_block = fit(cdiv(D, 8), 256, 16);
         BLOCK_T = floor_quotient(256, D_block);
         BLOCK_D = D_block * 8;
-        const auto term10 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32;
         factor_packed3 = plan.workspace.take(T * D,
-                                             plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? term10 : plan.real);
+                                             plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? (x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
         launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_factor_packed3),
                         shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
                         cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 256, x, label, peak, factor_packed3, params.cap > 0.0,
@@ -9238,7 +9240,7 @@ struct CallMean {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * V * D, plan.real);
           }
           launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_weight_sum_product),
-                         x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                         shared_with(x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed2, factor_packed3}),
                          VECTOR_, INDEX, (V + 127) / 128 * ((D + 63) / 64) * d_weight_sum_parts, 128, d_weight,
                          factor_packed2, factor_packed3, d_weight_sum_parts2, d_weight.present, D, T, (T + 31) / 32, V,
                          (D + 63) / 64, floor_quotient(4611686018427387904, (D + 63) / 64) + 1, d_weight.stride[0],
@@ -9792,12 +9794,10 @@ struct CallSum {
         if (raw_parts > 1) {
           raw_parts2 = plan.workspace.take(raw_parts * T * V, plan.real);
         }
-        const auto term = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32;
         factor_packed = plan.workspace.take(T * V,
-                                            plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? term : plan.real);
-        const auto term2 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32;
+                                            plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? (x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
         factor_packed2 = plan.workspace.take(T * V,
-                                             plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? term2 : plan.real);
+                                             plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? (x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
         launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_backward_raw_product),
                        kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
                        VECTOR_, INDEX, (T + 127) / 128 * ((V + 63) / 64) * raw_parts, 128, x, weight, label, d_loss,
@@ -9835,12 +9835,10 @@ struct CallSum {
         if (raw_parts > 1) {
           raw_parts2 = plan.workspace.take(raw_parts * T * V, plan.real);
         }
-        const auto term3 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32;
         factor_packed = plan.workspace.take(T * V,
-                                            plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? term3 : plan.real);
-        const auto term4 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32;
+                                            plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? (x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
         factor_packed2 = plan.workspace.take(T * V,
-                                             plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? term4 : plan.real);
+                                             plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? (x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
         launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_backward_raw),
                         shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
                         cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V) * raw_parts, 256, x, weight, label, d_loss, peak, total_raw,
@@ -9876,7 +9874,7 @@ struct CallSum {
             d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * T * D, plan.real);
           }
           launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_backward_d_x_sum_product),
-                         x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                         shared_with(x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
                          VECTOR_, INDEX, (T + 127) / 128 * ((D + 63) / 64) * d_x_sum_parts, 128, weight, label, peak,
                          d_x, factor_packed, d_x_sum_parts2, params.cap > 0.0, d_x.present, !(params.cap > 0.0), D, T,
                          V, (V + 31) / 32, (D + 63) / 64, floor_quotient(4611686018427387904, (D + 63) / 64) + 1,
@@ -9941,9 +9939,8 @@ struct CallSum {
         D_block = fit(cdiv(D, 8), 256, 16);
         BLOCK_T = floor_quotient(256, D_block);
         BLOCK_D = D_block * 8;
-        const auto term5 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32;
         factor_packed3 = plan.workspace.take(T * D,
-                                             plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? term5 : plan.real);
+                                             plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? (x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
         launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_factor_packed3),
                         shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
                         cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 256, x, label, peak, factor_packed3, params.cap > 0.0,
@@ -9959,7 +9956,7 @@ struct CallSum {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * V * D, plan.real);
           }
           launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_backward_d_weight_sum_product),
-                         x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                         shared_with(x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed2, factor_packed3}),
                          VECTOR_, INDEX, (V + 127) / 128 * ((D + 63) / 64) * d_weight_sum_parts, 128, d_weight,
                          factor_packed2, factor_packed3, d_weight_sum_parts2, d_weight.present, D, T, (T + 31) / 32, V,
                          (D + 63) / 64, floor_quotient(4611686018427387904, (D + 63) / 64) + 1, d_weight.stride[0],

@@ -4654,7 +4654,7 @@ def plan_backward_mean(call):
                     BLOCK_T, BLOCK_D = fill(vector * factor * 128, T, D)
                     call.allocate(
                         "factor_packed", T * D,
-                        x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32",
+                        x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32",
                     )
                     call.launch(
                         linear_cross_entropy_mean_backward_factor_packed_wide, cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
@@ -4668,11 +4668,7 @@ def plan_backward_mean(call):
                         else "float32"
                     )
                     factors2 = "float32" if factors == "float16" else factors
-                    test = not d_x.present or d_x.dtype == x.dtype
-                    test2 = not d_weight.present or d_weight.dtype == x.dtype
-                    factors3 = (
-                        x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and test and test2 else "float32"
-                    )
+                    factors3 = x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32"
                     area = chunk * D
                     part13 = factors2 != "float32" and factors2 != "float64" and T > 0 and (factors3 != "float32" and factors3 != "float64" and D > 0 and T > 0 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
                     is_boxed = (
@@ -4688,10 +4684,8 @@ def plan_backward_mean(call):
                     count3 = 2 if is_thin else 1
                     count4 = count * count2 * count3
                     is_long = is_thin or T > count4 * 32
-                    test3 = (
-                        factors3 != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and test and test2)
-                    )
-                    count5 = max(min(128 if in_vectors and test3 else 64, power_above(D)), 16)
+                    test = factors3 != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype)
+                    count5 = max(min(128 if in_vectors and test else 64, power_above(D)), 16)
                     count6 = min(count5, max(power_above(D), 64))
                     count7 = max(min(power_above(D), 64), 16)
                     n_most = min(count6, count7) if is_thin else count6
@@ -4710,20 +4704,20 @@ def plan_backward_mean(call):
                     count11 = min(n_most, side, count9)
                     factors4 = count7 if is_thin else count5
                     count12 = (
-                        min(128 if is_thin or T > count3 * count2 * count * 32 or D * chunk >= factors4 * m_most *
-                        (call.card.multiprocessors // 4) else 64 if D * chunk >= count8 else 32, count9)
+                        min(128 if is_thin or T > count3 * count2 * count * 32 or D * chunk >= m_most *
+                        (call.card.multiprocessors // 4) * factors4 else 64 if D * chunk >= count8 else 32, count9)
                     )
                     tiles = cdiv(chunk, count10) * cdiv(D, count11)
                     is_wide = (
-                        in_vectors and test3 and min(m_most, count12) * min(factors4, count12) == 16384 and T >= 2048
-                        and D >= 1024 and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
+                        in_vectors and test and min(m_most, count12) * min(factors4, count12) == 16384 and T >= 2048 and
+                        D >= 1024 and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
                     )
                     count13 = count11 * (2 if is_wide else 1)
                     BLOCK_D = (256 if is_wide_box else 128) if is_boxed else count13
                     BLOCK_T = 64 if is_boxed else count4
                     is_heavy = (
-                        (test3 and (count10 * count11 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test3
-                        and count10 * count11 > 4096) or is_wide
+                        (test and (count10 * count11 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and
+                        count10 * count11 > 4096) or is_wide
                     )
                     warps = 8 if is_boxed else 8 if is_heavy else min(count10 * count13 // 256, 4)
                     STAGES = (
@@ -4735,8 +4729,8 @@ def plan_backward_mean(call):
                         call.card.multiprocessors * 2 * 7 else 0
                     )
                     part14 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-                    part15 = (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32") != "float32" and (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32") != "float64"
-                    part16 = part14 != "float32" and part14 != "float64" and T > 0 and (part15 and D > 0 and T > 0 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
+                    part15 = (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32") != "float32" and (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32") != "float64" and D > 0 and T > 0
+                    part16 = part14 != "float32" and part14 != "float64" and T > 0 and (part15 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
                     is_resident = (
                         call.card.shared_bytes > 196608 and part16 and (chunk >= 128 and D >= 128 and T >= 256 and chunk
                         * D >= call.card.multiprocessors * 12288)
@@ -4748,10 +4742,8 @@ def plan_backward_mean(call):
                             min(cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D), call.card.multiprocessors),
                             "d_weight weights factor_packed descriptors.", T, V, chunk, chunk_start,
                             call.card.multiprocessors, BLOCK_D, BLOCK_T, BLOCK_V, D, d_weight.strides[0],
-                            x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32",
-                            VECTOR, INDEX,
-                            x.dtype == "float16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype),
-                            num_warps=warps, num_stages=STAGES,
+                            x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
+                            x.dtype == "float16" and weight.dtype == x.dtype, num_warps=warps, num_stages=STAGES,
                         )
                         lend_scratch(call, "descriptors.")
                     else:
@@ -4767,10 +4759,8 @@ def plan_backward_mean(call):
                             "d_weight weights factor_packed d_weight_sum_parts", T, V, chunk, chunk_start,
                             d_weight_sum_parts, d_weight.present, BLOCK_D, BLOCK_T, BLOCK_V, D, d_weight.strides[0],
                             d_weight.strides[1],
-                            x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32",
-                            VECTOR, INDEX,
-                            x.dtype == "float16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype),
-                            num_warps=warps, num_stages=STAGES,
+                            x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
+                            x.dtype == "float16" and weight.dtype == x.dtype, num_warps=warps, num_stages=STAGES,
                         )
                         if d_weight_sum_parts > 1:
                             VECTOR = math.gcd(8, D, d_weight.strides[0])
@@ -6032,7 +6022,7 @@ def plan_backward_sum(call):
                     BLOCK_T, BLOCK_D = fill(vector * factor * 128, T, D)
                     call.allocate(
                         "factor_packed", T * D,
-                        x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32",
+                        x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32",
                     )
                     call.launch(
                         linear_cross_entropy_mean_backward_factor_packed_wide, cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
@@ -6046,11 +6036,7 @@ def plan_backward_sum(call):
                         else "float32"
                     )
                     factors2 = "float32" if factors == "float16" else factors
-                    test = not d_x.present or d_x.dtype == x.dtype
-                    test2 = not d_weight.present or d_weight.dtype == x.dtype
-                    factors3 = (
-                        x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and test and test2 else "float32"
-                    )
+                    factors3 = x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32"
                     area = chunk * D
                     part13 = factors2 != "float32" and factors2 != "float64" and T > 0 and (factors3 != "float32" and factors3 != "float64" and D > 0 and T > 0 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
                     is_boxed = (
@@ -6066,10 +6052,8 @@ def plan_backward_sum(call):
                     count3 = 2 if is_thin else 1
                     count4 = count * count2 * count3
                     is_long = is_thin or T > count4 * 32
-                    test3 = (
-                        factors3 != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and test and test2)
-                    )
-                    count5 = max(min(128 if in_vectors and test3 else 64, power_above(D)), 16)
+                    test = factors3 != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype)
+                    count5 = max(min(128 if in_vectors and test else 64, power_above(D)), 16)
                     count6 = min(count5, max(power_above(D), 64))
                     count7 = max(min(power_above(D), 64), 16)
                     n_most = min(count6, count7) if is_thin else count6
@@ -6088,20 +6072,20 @@ def plan_backward_sum(call):
                     count11 = min(n_most, side, count9)
                     factors4 = count7 if is_thin else count5
                     count12 = (
-                        min(128 if is_thin or T > count3 * count2 * count * 32 or D * chunk >= factors4 * m_most *
-                        (call.card.multiprocessors // 4) else 64 if D * chunk >= count8 else 32, count9)
+                        min(128 if is_thin or T > count3 * count2 * count * 32 or D * chunk >= m_most *
+                        (call.card.multiprocessors // 4) * factors4 else 64 if D * chunk >= count8 else 32, count9)
                     )
                     tiles = cdiv(chunk, count10) * cdiv(D, count11)
                     is_wide = (
-                        in_vectors and test3 and min(m_most, count12) * min(factors4, count12) == 16384 and T >= 2048
-                        and D >= 1024 and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
+                        in_vectors and test and min(m_most, count12) * min(factors4, count12) == 16384 and T >= 2048 and
+                        D >= 1024 and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
                     )
                     count13 = count11 * (2 if is_wide else 1)
                     BLOCK_D = (256 if is_wide_box else 128) if is_boxed else count13
                     BLOCK_T = 64 if is_boxed else count4
                     is_heavy = (
-                        (test3 and (count10 * count11 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test3
-                        and count10 * count11 > 4096) or is_wide
+                        (test and (count10 * count11 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and
+                        count10 * count11 > 4096) or is_wide
                     )
                     warps = 8 if is_boxed else 8 if is_heavy else min(count10 * count13 // 256, 4)
                     STAGES = (
@@ -6113,8 +6097,8 @@ def plan_backward_sum(call):
                         call.card.multiprocessors * 2 * 7 else 0
                     )
                     part14 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-                    part15 = (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32") != "float32" and (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32") != "float64"
-                    part16 = part14 != "float32" and part14 != "float64" and T > 0 and (part15 and D > 0 and T > 0 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
+                    part15 = (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32") != "float32" and (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32") != "float64" and D > 0 and T > 0
+                    part16 = part14 != "float32" and part14 != "float64" and T > 0 and (part15 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
                     is_resident = (
                         call.card.shared_bytes > 196608 and part16 and (chunk >= 128 and D >= 128 and T >= 256 and chunk
                         * D >= call.card.multiprocessors * 12288)
@@ -6126,10 +6110,8 @@ def plan_backward_sum(call):
                             min(cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D), call.card.multiprocessors),
                             "d_weight weights factor_packed descriptors.", T, V, chunk, chunk_start,
                             call.card.multiprocessors, BLOCK_D, BLOCK_T, BLOCK_V, D, d_weight.strides[0],
-                            x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32",
-                            VECTOR, INDEX,
-                            x.dtype == "float16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype),
-                            num_warps=warps, num_stages=STAGES,
+                            x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
+                            x.dtype == "float16" and weight.dtype == x.dtype, num_warps=warps, num_stages=STAGES,
                         )
                         lend_scratch(call, "descriptors.")
                     else:
@@ -6145,10 +6127,8 @@ def plan_backward_sum(call):
                             "d_weight weights factor_packed d_weight_sum_parts", T, V, chunk, chunk_start,
                             d_weight_sum_parts, d_weight.present, BLOCK_D, BLOCK_T, BLOCK_V, D, d_weight.strides[0],
                             d_weight.strides[1],
-                            x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) else "float32",
-                            VECTOR, INDEX,
-                            x.dtype == "float16" and weight.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype),
-                            num_warps=warps, num_stages=STAGES,
+                            x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
+                            x.dtype == "float16" and weight.dtype == x.dtype, num_warps=warps, num_stages=STAGES,
                         )
                         if d_weight_sum_parts > 1:
                             VECTOR = math.gcd(8, D, d_weight.strides[0])
@@ -6647,7 +6627,7 @@ class Call:
         return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
 
     def allocate(self, name, count, dtype):
-        self.workspace[name] = View((count,), (1,), dtype)
+        self.workspace[name] = View((count,), (1,), dtype or "float32")  # a copy of an absent tensor has none
         self.slots[name] = len(self.views) + [*self.workspace].index(name)
 
     def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
@@ -6656,7 +6636,7 @@ class Call:
             [self.slots.get(name, -1) for name in tensors.split()],
             [*self.views.values(), *self.workspace.values(), ABSENT],
         )
-        args = tuple(getattr(tl, each) if isinstance(each, str) else each for each in args)
+        args = tuple(getattr(tl, each or "float32") if isinstance(each, str) else each for each in args)
         options = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True} | options
         if programs > 0 and self.card.name:
             samples = [self.sample(views[slot]) for slot in slots]
@@ -6705,7 +6685,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "7a73ae6942c7",
+    "4384fc36142a",
     Planner(check_params, bind),
     name="linear_cross_entropy_27c822142767",
     inputs=("x", "weight", "label"),

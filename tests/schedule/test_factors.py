@@ -1,12 +1,17 @@
 """Products in company: computed factors, products that meet, chains of them, and what their factors compare."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from running import Runner, floats, spec_of
+from conftest import why_no_gpu
+from running import Runner, floats, on_kernel_targets, spec_of
 from trials import assert_right, by_default
 
+from codegen.checker.cases import workload_case
+from codegen.checker.routes import run_built
+from codegen.checker.trial import prepare
 from codegen.host.workloads import bind_workload
 from codegen.runtime.passes import Pass, pass_of
 from codegen.schedule.shaping.passes import fuse
@@ -75,3 +80,27 @@ def test_a_factor_finds_a_maximum_with_the_forwards_own_rounding(tmp_path):
     text = "\n".join(call.source.text for call in one.staged(one.program("triton")).calls)
     lines = [line for line in text.splitlines() if "#" not in line and re.search(r"\bs_sum\b.*3\.0", line)]
     assert lines and not any("s_sum / 3.0" in line for line in lines)
+
+
+@on_kernel_targets
+def test_a_column_whose_filter_leaves_no_term_is_zero_beside_nans(target, tmp_path):
+    formula = "y[m, n] = sum(x[m, k] * u[k, n] for k in K if n > 3)"
+    spec, nans = (
+        spec_of(tmp_path, "x: float[M, K]; u: float[K, N]", "y: float[M, N]", formula),
+        np.full((32, 32), np.nan),
+    )
+    found = Runner(spec.path, target)(floats(nans), floats(nans))
+    assert not found[:, :4].any() and np.isnan(found[:, 4:]).all()
+
+
+def test_a_file_reorders_an_upstream_gradient_that_is_left_out(tmp_path):
+    pytest.importorskip("torch")
+    formula = (
+        "y[b, n, t] = sum(pad(x, 0)[b, k, t + r] * u[n, k, r] for k in K for r in 3)\ntwice[b, k, t] = 2 * x[b, k, t]"
+    )
+    more = "backward: [x]\ntests: {a: {B: 1, K: 16, N: 16, T: 16, dtype: bfloat16}}"
+    outputs = "y: float[B, N, T]; twice: float[B, K, T]"
+    spec = spec_of(tmp_path, "x: float[B, K, T]; u: float[N, K, 3]", outputs, formula, more)
+    case = replace(workload_case(spec, spec.tests["a"]), absent=frozenset({"d_y"}))
+    found = run_built(prepare(spec, case, 0), "triton", None if why_no_gpu() else 0)
+    assert found.status == "passed", found.detail

@@ -327,11 +327,19 @@ class ChoicePrinter:
         constants = {each.variable: each for each in kernel.parameters if isinstance(each, Scalar) and each.constant}
         if kernel.is_late:
             function = "launch_product" if kernel.matrices else "launch_plain" if launch.is_minor else "launch_instance"
-            picking = (VECTOR,) if function == "launch_plain" else (FLOAT, VECTOR, INDEX)
-            which = [f"CODEGEN_TEMPLATE({source.name})", *(argument(constants[each]) for each in picking)]
+            picking = [argument(constants[VECTOR])]
+            if function != "launch_plain":
+                picking = [self._floats(kernel, argument(constants[FLOAT])), *picking, argument(constants[INDEX])]
+            which = [f"CODEGEN_TEMPLATE({source.name})", *picking]
         else:
             function = f"launch<{source.given_bytes}>" if source.given_bytes else "launch"
             which = [f"{source.name}<{C_TYPES[source.template]}>" if source.template else source.name]
         passed = [argument(each) for each in kernel.parameters if each not in constants.values()]
         arguments = ["plan", *which, self.printer.text(launch.programs), str(source.threads), *passed]
         return filled(f"{function}(", arguments, ",", ");", depth)
+
+    def _floats(self, kernel: Kernel, of_tensors: str) -> str:
+        """The dtype of all that a template reads and writes as its `Float`, or -1."""
+        names = [each.name for each in kernel.parameters if isinstance(each, Pointer) and each.is_float]
+        buffers = [self.locals[name] for name in names if name in self.locals]
+        return f"shared_with({of_tensors}, {braces(buffers)})" if buffers else of_tensors

@@ -6,46 +6,41 @@ from codegen.ir import facts
 from codegen.ir.dtypes import FLOAT8S, HALVES
 from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Type, args_of, eq, select
 from codegen.ir.ranges import interval
-from codegen.ir.walk import loads_in, postorder, tensors_read
+from codegen.ir.walk import postorder, tensors_read
+from codegen.schedule.analysis.sources import sources_of
 from codegen.schedule.late import both, either, equal
 from codegen.schedule.memory import Memory, Operands
-from codegen.schedule.variant import without_autocast
 
 _PICKING = ("select", "neg", "abs", "relu", "min", "max")
 
 
 def operands_of(factors: Collection[Expr], memory: Memory, others_fit: bool = True) -> Operands:
-    """The type in which to multiply: the 16-bit type that the product's tensors share, or else float32.
+    """The type in which to multiply: the 16-bit type that the factors are made from, or else float32.
 
     A computed factor may not fit in float16, and then takes TF32, which has the same precision and float32's range.
     `others_fit` says whether the factors that have no say in the type would fit.
     """
-    tensors, variant, is_allowed = memory.op.tensors, memory.variant, memory.op.precision == "tf32"
+    variant, is_allowed = memory.variant, memory.op.precision == "tf32"
     stored = [memory.buffers.get(each.tensor) for each in factors if isinstance(each, Load)]
     if len(factors) == 2 and (settled := [each.operands for each in stored if each and each.operands]):
         return settled[0]
     if all(_is_a_byte(each, memory) for each in factors):
         return Operands("float16", is_allowed, exact=True) if others_fit else Operands("float32", True)
-    given, read = [name for name in variant.dtypes if not tensors[name].saved], tensors_read(*factors)
-    read -= {
-        name
-        for name, buffer in memory.buffers.items()
-        if buffer.dtype is not None and buffer.original is None and name not in _integers(factors)
-    }
-    models = without_autocast(memory.op, {name: name for name in given})  # whose dtype each has, or had
-    used = [name for name in given if tensors[name].type == Type.FLOAT and (name in read or not read <= set(given))]
-    floats = list(dict.fromkeys(str(models[name]) for name in used if tensors[name].dtype not in FLOAT8S))
-    known = {each for name in floats if (each := variant.dtypes[name])}
-    if not floats or len(known) > 1 or known - set(HALVES) or not _has_only_small_integers(factors, given, memory):
+    given = [name for name in variant.dtypes if not memory.op.tensors[name].saved]
+    tensors, casts = sources_of(factors, memory)
+    known = casts | {each for name in tensors if (each := variant.dtypes[name])}
+    is_mixed = len(known) > 1 or not known <= set(HALVES)
+    if is_mixed or not (tensors or casts) or not _has_only_small_integers(factors, given, memory):
         return Operands("float32", is_allowed)
     fits = others_fit and all(_fits_in_float16(each, given) for each in factors)
-    if not variant.is_late:
+    if not (variant.is_late and tensors):
         return Operands(known.pop(), is_allowed) if fits or known != {"float16"} else Operands("float32", True)
-    first, *others = sorted(floats, key=lambda name: name in variant.optional)
+    first, *others = sorted(tensors, key=lambda name: name in variant.optional)
     dtype = facts.dtype(first)
     alike = [
         either(name in variant.optional and ~facts.present(name), equal(facts.dtype(name), dtype)) for name in others
     ]
+    alike += [equal(dtype, facts.named_dtype(name)) for name in casts]
     is_half = equal(facts.item_size(first), 2) if fits else equal(dtype, facts.named_dtype("bfloat16"))
     is_widened = not fits and both(equal(dtype, facts.named_dtype("float16")), *alike)
     return Operands(select(both(is_half, *alike), dtype, facts.named_dtype("float32")), either(is_allowed, is_widened))
@@ -60,10 +55,6 @@ def common_operands(found: Sequence[Operands]) -> Operands:
     if isinstance(first.dtype, str) and isinstance(last.dtype, str):
         return Operands(first.dtype if mine is theirs else "float32", both(first.tf32, last.tf32))
     return Operands(select(eq(mine, theirs), mine, facts.named_dtype("float32")), both(first.tf32, last.tf32))
-
-
-def _integers(factors: Collection[Expr]) -> set[str]:
-    return {load.tensor for factor in factors for load in loads_in(factor) if load.type != Type.FLOAT}
 
 
 def _fits_in_float16(value: Expr, given: Collection[str]) -> bool:
