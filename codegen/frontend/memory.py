@@ -59,7 +59,8 @@ def _check_reads(op: Op, overwritten: Tensor, output: str) -> None:
                 if load.subscripts != definition.indices or definition.shape != overwritten.shape or load in scattered:
                     through = "" if load.tensor == overwritten.name else f", through `{load.tensor}`"
                     message = f"`{output}` overwrites `{overwritten.name}`, but this reads it elsewhere{through}"
-                    raise SpecError(message, definition.where, "in place, an element is read only at its own position")
+                    hint = "in place, an element and what is computed from it are read only at their own position"
+                    raise SpecError(message, definition.where, f"{hint}; or take `{output}` out of `inplace`")
 
 
 def read_layouts(module: Module, types: Mapping[str, TensorType]) -> dict[str, dict[str, tuple[int, ...]]]:

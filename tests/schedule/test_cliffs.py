@@ -102,6 +102,13 @@ def test_a_kernel_near_its_bound_gets_no_warning(name):
     assert not cliffs(spec, next(iter(spec.workloads.values())), "triton")
 
 
+def test_sparse_rows_get_no_warning(tmp_path):
+    formula = "y[n, d] = sum(x[e, d] for e in range(clamp(start[n], 0, E), clamp(stop[n], 0, E)))"
+    more = "backward: [x]\nworkloads: {big: {N: 100000, E: 1000000, D: 256}}"
+    spec = spec_of(tmp_path, "x: float[E, D]; start: int[N]; stop: int[N]", "y: float[N, D]", formula, more)
+    assert not cliffs(spec, spec.workloads["big"], "triton")
+
+
 def test_a_factor_made_of_pairs_of_rows_is_not_copied(tmp_path):
     formula = "y[i, c] = sum(exp(-abs(a[i] - a[j])) * v[j, c] for j in N)"
     more = "tests: {a: {N: 40, C: 24, dtype: bfloat16}}"

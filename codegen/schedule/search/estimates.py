@@ -106,8 +106,15 @@ class Estimator:
         return Work(plain=plain, matrix=matrix)
 
 
+def is_between_offsets(extent: Expr) -> bool:
+    """Whether data sets both ends of a range, as of a sparse row. The sizes then say nothing of its length."""
+    return len(find(Load, extent)) > 1
+
+
 def _in_the_middle(extent: Expr) -> Expr:
     """A range that varies, where its indices are half way. One that data sets counts for its longest, if it has one."""
+    if is_between_offsets(extent):
+        return ONE
     if tensors_read(extent):
         return ends[1] if (ends := extremes(extent)) and ends[1] is not None else ONE
     return substitute(extent, {index: _in_the_middle(index.extent) // 2 for index in extent.free})

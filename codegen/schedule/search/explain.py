@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from codegen.ir.nodes import Index
-from codegen.ir.op import Definition, Op
+from codegen.ir.op import Definition, Op, expressions_of
 from codegen.ir.printer import format_expr
-from codegen.ir.walk import all_of, tensors_read
+from codegen.ir.walk import all_of, find, tensors_read
 from codegen.schedule.cluster import Cluster, Fused
 from codegen.schedule.device import DEFAULT_CARD
 from codegen.schedule.memory import Memory
-from codegen.schedule.search.estimates import Estimator, Work
+from codegen.schedule.search.estimates import Estimator, Work, is_between_offsets
 from codegen.schedule.shaping.passes import fuse
 from codegen.schedule.shaping.split import planned_sizes, split_reductions
 from codegen.schedule.tiling import Schedule, Tiling
@@ -35,6 +35,8 @@ def explain(op: Op, variant: Variant, schedule: Schedule, values: Values | None 
 
 def cliff(forward: Op, op: Op, variant: Variant, schedule: Schedule, values: Values) -> str | None:
     """A warning if `op`, a pass of `forward`, is likely to take far longer than it has to."""
+    if any(is_between_offsets(index.extent) for index in find(Index, *expressions_of(forward.definitions))):
+        return None
     fused = split_reductions(fuse(op, variant, schedule.fusion), schedule)
     estimator = _estimator(op, variant, fused, schedule, values)
     times = {cluster.name: estimator.of_kernel(cluster).nanoseconds(DEFAULT_CARD) for cluster in fused.clusters}
