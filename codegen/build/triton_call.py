@@ -12,8 +12,7 @@ import triton
 import triton.language as tl
 
 from codegen.errors import CallError
-from codegen.host.torch_glue import Step
-from codegen.host.views import View, axis_order, dense_strides, span_of
+from codegen.host.views import Step, View, axis_order, dense_strides, span_of
 
 FLOATS = "float32", "float16", "bfloat16", "float64"
 

@@ -24,20 +24,16 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from codegen.errors import CallError
 from codegen.host.overlap import overlap_check
 from codegen.host.params import FLOAT_OUTPUTS
-from codegen.host.views import View, dense_strides
+from codegen.host.views import Step, View, dense_strides
 
 Names = tuple[str, ...]
 Params = Mapping[str, Any]
 Tensors = Sequence[Any]  # None for one that is absent
 Results = tuple[Names, list[torch.Tensor]]  # the names, and the tensors with any workspace after them
 Run = Callable[..., Results]
+Plan = tuple[Mapping[str, View], Callable[[torch.device], Step]]
 
 PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, type(None)])
-LOW_ADDRESS = 2**40  # a tensor without memory has only its offset for an address
-
-Step = namedtuple("Step", "workspace launch atomic", defaults=[False])
-
-Plan = tuple[Mapping[str, View], Callable[[torch.device], Step]]
 
 
 def view_of(name: str, tensor: torch.Tensor) -> View:
@@ -46,15 +42,9 @@ def view_of(name: str, tensor: torch.Tensor) -> View:
     return View(tuple(tensor.shape), tensor.stride(), str(tensor.dtype).removeprefix("torch."))
 
 
-def is_lazy(t: Any) -> bool:
-    """Whether a tensor's values are not in its memory. Autograd makes zeros that have none, and negates by a flag."""
-    if t is None or t.is_meta or not t.numel():
-        return False
-    return bool(t.is_neg() or t.data_ptr() == t.storage_offset() * t.itemsize)
-
-
-def materialized(tensors: Tensors) -> Tensors:
-    return [t.clone() if is_lazy(t) else t for t in tensors]
+def in_memory(t: Any) -> Any:
+    """A clone if its values are not in its memory. Autograd makes zeros that have none, and negates by a flag."""
+    return t.clone() if t is not None and (t.is_neg() or t.data_ptr() == t.storage_offset() * t.itemsize) else t
 
 
 def by_name(names: Sequence[str], tensors: Tensors) -> dict[str, torch.Tensor]:
@@ -136,19 +126,12 @@ class TorchOp:
 
     def run(self, stage: str, names: Names, tensors: Tensors, params: Params, wanted: Names = ()) -> Results:
         """Launches a stage. A call like an earlier one only allocates and launches."""
-        key: list[Any] = [stage, names, wanted, repr(params) if params else ""]
         try:
-            for t in tensors:
-                if t is None:
-                    key.append(None)
-                else:
-                    lazy = is_lazy(t) if (at := t.data_ptr()) < LOW_ADDRESS else t.is_neg()
-                    key += t.shape, t.stride(), t.dtype, t.device, at % 16, lazy
+            tensors = [*map(in_memory, tensors)]
+            key = [t is None or (t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16) for t in tensors]
         except RuntimeError:
             key = []  # `view_of` will say which tensor is at fault
-        if not (prepared := self.remembered(*key)):
-            if key and stage.startswith("backward") and any(map(is_lazy, tensors)):
-                return self.run(stage, names, materialized(tensors), params, wanted)
+        if not (prepared := self.remembered(stage, names, wanted, repr(params) if params else "", *key)):
             prepared[:] = self.prepare(stage, by_name(names, tensors), params, wanted)
         results, allocators, launch = prepared
         fresh = [*map(operator.call, allocators)]
@@ -158,8 +141,6 @@ class TorchOp:
 
     def prepare(self, stage: str, given: Mapping[str, Any], params: Params, wanted: Names) -> tuple[Any, ...]:
         views = {name: View(*view_of(name, t)[:3], t.data_ptr() % 16) for name, t in given.items()}
-        if zeros := [name for name, t in given.items() if is_lazy(t)]:
-            raise CallError(f"{zeros[0]} is one of autograd's zero tensors, which have no memory; pass a clone")
         device = next((t.device for t in given.values()), torch.get_default_device())
         if strays := [f"{name} is on {t.device}" for name, t in given.items() if t.device != device]:
             raise CallError(f"{next(iter(given))} is on {device}, but {strays[0]}")
@@ -360,9 +341,12 @@ class InPlace(TorchOp):
         return super().collect(tensors, [known[at] for at in self.places])
 
     def apply(self, run: Run, tensors: Tensors, params: Params) -> Sequence[Any]:
-        for at in self.overwritten.values() if torch.is_grad_enabled() else ():
-            if getattr(tensors[at], "requires_grad", False):
+        for at in self.overwritten.values():
+            if getattr(t := tensors[at], "requires_grad", False) and torch.is_grad_enabled():
                 raise CallError(f"{self.names[at]} is overwritten, so it has no gradient; call under torch.no_grad()")
+            has_address = t is not None and type(t) in PLAIN_TYPES and t.layout == torch.strided and not t.is_nested
+            if has_address and in_memory(t) is not t and t.numel() and not t.is_meta:  # `run` would write the clone
+                raise CallError(f"{self.names[at]} is overwritten, but is a lazy zero or negation; pass a clone")
         return super().apply(run, tensors, params)
 
     def forward(self, run: Run, params: Params, ctx: Any, tensors: Tensors, before: Tensors = ()) -> Tensors:

@@ -1,5 +1,6 @@
 """Tensors as metadata: their order in memory, their reach, and the merging of their axes."""
 
+from collections import namedtuple
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,10 @@ class View(NamedTuple):
     @property
     def present(self) -> bool:
         return self.dtype != ""
+
+
+# What a planner gives for a pass on one device: the views to allocate, and the function that launches on all tensors.
+Step = namedtuple("Step", "workspace launch atomic", defaults=[False])
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:

@@ -16,7 +16,6 @@ from codegen.host.call import settle
 from codegen.host.declarations import torch_parts
 from codegen.host.params import FLOAT_OUTPUTS
 from codegen.host.torch_glue import (
-    LOW_ADDRESS,
     PLAIN_TYPES,
     Atomics,
     Autocast,
@@ -26,21 +25,20 @@ from codegen.host.torch_glue import (
     Plan,
     Results,
     Run,
-    Step,
     Tensors,
     TorchOp,
     by_name,
-    is_lazy,
-    materialized,
+    in_memory,
     mixed,
 )
-from codegen.host.views import View
+from codegen.host.views import Step, View
 from codegen.ir.walk import allow_deep_recursion
 from codegen.runtime import transforms
 from codegen.runtime.arrays import TORCH, gpu_number
 from codegen.runtime.derived import DerivedOps
 from codegen.runtime.planner import Planner
 
+_LOW_ADDRESS = 2**40  # a tensor without memory has only its offset for an address
 _PLAIN_PARAMS = frozenset([bool, int, float, str, tuple, list, type(None)])
 _is_compiling = torch.compiler.is_dynamo_compiling
 _dispatch_modes, _is_tracing = torch._C._len_torch_dispatch_stack, torch._C._is_tracing
@@ -113,22 +111,21 @@ class _FastPath(TorchOp):
                 if t is None:
                     key.append(None)
                     continue
-                address = t.data_ptr()
-                lazy = is_lazy(t) if address < LOW_ADDRESS else t.is_neg()
-                key.append((t.shape, t.stride(), t.dtype, t.device, address & 15, lazy))
+                if (address := t.data_ptr()) < _LOW_ADDRESS or t.is_neg():
+                    address = (t := in_memory(t)).data_ptr()
+                key.append((t.shape, t.stride(), t.dtype, t.device, address & 15))
                 present.append(t)
         except RuntimeError:
             key = []  # `view_of` will say which tensor is at fault
         if not (prepared := self.prepared.get(call := tuple(key))):
-            if key and stage.startswith("backward") and any(map(is_lazy, tensors)):
-                return self.run(stage, names, materialized(tensors), params, wanted)
-            prepared = self.prepared.keep(call, self.prepare(stage, by_name(names, tensors), params, wanted))
+            given = by_name(names, [*map(in_memory, tensors)] if key else tensors)
+            prepared = self.prepared.keep(call, self.prepare(stage, given, params, wanted))
         results, allocators, launch = prepared
-        given = len(present)
+        count = len(present)
         for allocate in allocators:
             present.append(allocate())
         launch(present)
-        return results, present[given:]
+        return results, present[count:]
 
     def is_eager(self, tensors: Tensors) -> bool:
         traced = _is_compiling() or _dispatch_modes() or _is_tracing()

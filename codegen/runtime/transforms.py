@@ -22,7 +22,7 @@ from codegen.autodiff.adjoint import varying_with
 from codegen.autodiff.batch import batched
 from codegen.autodiff.tangent import tangent
 from codegen.errors import CallError
-from codegen.host.torch_glue import Names, Params, by_name, materialized
+from codegen.host.torch_glue import Names, Params, by_name, in_memory
 from codegen.ir.op import Op
 from codegen.ir.walk import allow_deep_recursion
 from codegen.runtime.derived import DerivedOps, Wanted
@@ -170,7 +170,7 @@ class _Node(torch.autograd.Function):
             return tuple(step.known[name].detach() for name in step.results)
         if torch._C._len_torch_dispatch_stack():
             raise RuntimeError(f"under a tracer or a dispatch mode, {step.ops.planner.spec.name} {ONLY_GRADIENTS}")
-        found = step.ops.run(step.op, by_name(order.names, materialized(tensors)), step.settings, step.wanted)
+        found = step.ops.run(step.op, by_name(order.names, [*map(in_memory, tensors)]), step.settings, step.wanted)
         return tuple(found[name if step.wanted is None else f"d_{name}"] for name in step.results)
 
     @staticmethod

@@ -2008,6 +2008,9 @@ class View(NamedTuple):
         return self.dtype != ""
 
 
+Step = namedtuple("Step", "workspace launch atomic", defaults=[False])
+
+
 def dense_strides(shape, order=None):
     """`order` lists the axes from the outermost. Left out, it is row-major."""
     strides, reach = [0] * len(shape), 1
@@ -2032,27 +2035,15 @@ def span_of(view):
 PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, type(None)])
 
 
-LOW_ADDRESS = 2**40  # a tensor without memory has only its offset for an address
-
-
-Step = namedtuple("Step", "workspace launch atomic", defaults=[False])
-
-
 def view_of(name, tensor):
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
         raise CallError(f"{name} must be a plain strided tensor, not a sparse, nested or lazily negated one")
     return View(tuple(tensor.shape), tensor.stride(), str(tensor.dtype).removeprefix("torch."))
 
 
-def is_lazy(t):
-    """Whether a tensor's values are not in its memory. Autograd makes zeros that have none, and negates by a flag."""
-    if t is None or t.is_meta or not t.numel():
-        return False
-    return bool(t.is_neg() or t.data_ptr() == t.storage_offset() * t.itemsize)
-
-
-def materialized(tensors):
-    return [t.clone() if is_lazy(t) else t for t in tensors]
+def in_memory(t):
+    """A clone if its values are not in its memory. Autograd makes zeros that have none, and negates by a flag."""
+    return t.clone() if t is not None and (t.is_neg() or t.data_ptr() == t.storage_offset() * t.itemsize) else t
 
 
 def by_name(names, tensors):
@@ -2132,19 +2123,12 @@ class TorchOp:
 
     def run(self, stage, names, tensors, params, wanted=()):
         """Launches a stage. A call like an earlier one only allocates and launches."""
-        key = [stage, names, wanted, repr(params) if params else ""]
         try:
-            for t in tensors:
-                if t is None:
-                    key.append(None)
-                else:
-                    lazy = is_lazy(t) if (at := t.data_ptr()) < LOW_ADDRESS else t.is_neg()
-                    key += t.shape, t.stride(), t.dtype, t.device, at % 16, lazy
+            tensors = [*map(in_memory, tensors)]
+            key = [t is None or (t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16) for t in tensors]
         except RuntimeError:
             key = []  # `view_of` will say which tensor is at fault
-        if not (prepared := self.remembered(*key)):
-            if key and stage.startswith("backward") and any(map(is_lazy, tensors)):
-                return self.run(stage, names, materialized(tensors), params, wanted)
+        if not (prepared := self.remembered(stage, names, wanted, repr(params) if params else "", *key)):
             prepared[:] = self.prepare(stage, by_name(names, tensors), params, wanted)
         results, allocators, launch = prepared
         fresh = [*map(operator.call, allocators)]
@@ -2154,8 +2138,6 @@ class TorchOp:
 
     def prepare(self, stage, given, params, wanted):
         views = {name: View(*view_of(name, t)[:3], t.data_ptr() % 16) for name, t in given.items()}
-        if zeros := [name for name, t in given.items() if is_lazy(t)]:
-            raise CallError(f"{zeros[0]} is one of autograd's zero tensors, which have no memory; pass a clone")
         device = next((t.device for t in given.values()), torch.get_default_device())
         if strays := [f"{name} is on {t.device}" for name, t in given.items() if t.device != device]:
             raise CallError(f"{next(iter(given))} is on {device}, but {strays[0]}")
@@ -2329,7 +2311,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "967e3c8877a0",
+    "e15c0cb19d3c",
     Planner(check_params, bind),
     name="selective_scan_1a9c5dd919d1",
     inputs=("x", "step", "decay", "write", "read", "skip"),

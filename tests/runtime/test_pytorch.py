@@ -382,9 +382,19 @@ def test_an_upstream_gradient_whose_values_are_not_in_its_memory(load, randn, lo
     torch.testing.assert_close(found, expected.clone())
 
 
-def test_a_tensor_without_memory_is_refused(load, randn):
-    op, x = load("rms_norm"), randn(3, 4).requires_grad_()
-    (zeros,) = torch.autograd.grad(x.sgn().sum(), x)
-    op(torch.zeros_like(x))
-    with pytest.raises(ValueError, match="have no memory"):
-        op(zeros)
+def lazy_tensors(x):
+    (zeros,) = torch.autograd.grad(x.requires_grad_().sgn().sum(), x)
+    return zeros, torch.complex(x, x).detach().conj().imag
+
+
+def test_an_input_whose_values_are_not_in_its_memory(load, randn):
+    op = load("rms_norm")
+    for lazy in lazy_tensors(randn(3, 4)):
+        op(randn(32).as_strided(lazy.shape, lazy.stride(), lazy.storage_offset()))  # the same call with memory
+        assert torch.equal(op(lazy), op(lazy.clone()))
+
+
+def test_a_tensor_whose_values_are_not_in_its_memory_is_not_overwritten(load, randn):
+    for lazy in lazy_tensors(randn(4)):
+        with pytest.raises(ValueError, match="total is overwritten, but is a lazy"):
+            load("accumulate")(lazy, randn(4))

@@ -58,7 +58,7 @@ def test_one_thread_computes_its_element_of_both_halves_of_a_row(name):
 def test_a_bias_gradient_shares_the_pass_that_writes_the_other_gradients():
     first, finish = kernels(shipped("dropout_add", "backward"))
     assert {"d_x", "d_residual"} < {store.target.tensor for store in first.stores}
-    assert not first.rows and [load.tensor for load in finish.loads] == [first.stores[-1].target.tensor]
+    assert not first.reduced and [load.tensor for load in finish.loads] == [first.stores[-1].target.tensor]
 
 
 def test_a_norm_over_groups_is_one_kernel():
@@ -179,7 +179,7 @@ def test_a_written_scatter_over_a_short_window_is_a_gather(static, has_atomics, 
 
 def test_a_range_that_varies_leaves_the_other_axes_of_its_sum_to_the_threads(tmp_path):
     spec = spec_of(tmp_path, "x: float[N, D]", "y: float[N]", "y[i] = sum(x[j, d] for j in range(i) for d in D)")
-    assert [row.name for row in kernels(staged(spec, N=4096, D=128))[0].rows] == ["d"]
+    assert [row.name for row in kernels(staged(spec, N=4096, D=128))[0].reduced] == ["d"]
 
 
 def test_a_scale_for_each_block_is_found_and_used_in_one_kernel(tmp_path):
