@@ -22,7 +22,7 @@ from codegen.ir.sorting import is_sort
 from codegen.ir.walk import allow_deep_recursion, conjuncts, find, operands, postorder, reductions_in
 from codegen.reference.decisions import is_extreme
 from codegen.reference.folds import Chunk, common_shape, contract, fold, sort
-from codegen.reference.products import is_group_number
+from codegen.reference.products import is_group_number, scattered_product
 from codegen.reference.reading import read
 from codegen.reference.rounding import DENORMAL_UNIT, Array, Rounding, Value, choose, either, finite, some
 from codegen.reference.steps import turns
@@ -226,7 +226,9 @@ class Interpreter:
                         spread = np.broadcast_to(np.asarray(terms, target.dtype), _box_shape(scope))
                         np.add.at(target, offset, spread.ravel())
         if self.rounding and definition.value.type == Type.FLOAT:
-            error += self.rounding.of_sum(total, squares, count)
+            products = map(scattered_product, definition.scatters)
+            rounded = next((node for node in products if node in self.rounding.operand_units), None)
+            error += self.rounding.of_sum(total, squares, count, rounded)
         return Value(total, error, doubt).map(lambda part: part.reshape(shape))
 
     def value(self, node: Expr, scope: Scope) -> Value:

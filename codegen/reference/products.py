@@ -7,7 +7,7 @@ from dataclasses import replace
 from codegen.ir.dtypes import DTYPES, SHORT_FLOATS
 from codegen.ir.facts import tensor_of_code
 from codegen.ir.nodes import Const, Expr, Index, Load, Reduce, Symbol, Type, args_of
-from codegen.ir.op import Op, expressions_of
+from codegen.ir.op import Op, Scatter, expressions_of
 from codegen.ir.walk import find, loads_in, postorder, product
 
 
@@ -42,19 +42,27 @@ def _operands(node: Reduce) -> list[Expr]:
     return [factor for factor in _factors(node.body) if not factor.free.isdisjoint(node.indices)]
 
 
+def _splits(node: Reduce) -> bool:
+    """Whether its factors fall into two groups, each missing an output axis that the other has."""
+    factors = _operands(node)
+    for axes in ([set(factor.free) for factor in factors], [_axes(factor, node.indices) for factor in factors]):
+        pairs = itertools.combinations(node.free & set().union(*axes), 2)
+        if any(not any(each.issuperset(pair) for each in axes) for pair in pairs):
+            return True
+    return False
+
+
 def matrix_products(op: Op) -> list[Reduce]:
-    """The sums of a product whose factors fall into two groups, each missing an output axis that the other has."""
-
-    def splits(node: Reduce) -> bool:
-        factors = _operands(node)
-        for axes in ([set(factor.free) for factor in factors], [_axes(factor, node.indices) for factor in factors]):
-            pairs = itertools.combinations(node.free & set().union(*axes), 2)
-            if any(not any(each.issuperset(pair) for each in axes) for pair in pairs):
-                return True
-        return False
-
     sums = find(Reduce, *expressions_of(op.definitions))
-    return [node for node in sums if node.kind in ("sum", "mean") and node.type == Type.FLOAT and splits(node)]
+    return [node for node in sums if node.kind in ("sum", "mean") and node.type == Type.FLOAT and _splits(node)]
+
+
+def scattered_product(scatter: Scatter) -> Reduce | None:
+    """If it adds outer products to matrices that data chooses, the product that each of those gets."""
+    rows = tuple(index for index in scatter.indices if index not in scatter.subscripts)
+    if not (rows and scatter.value.type == Type.FLOAT and any(map(loads_in, scatter.subscripts))):
+        return None
+    return node if _splits(node := Reduce("sum", rows, scatter.value)) else None
 
 
 def rows_multiplied(op: Op, node: Reduce) -> list[Expr]:

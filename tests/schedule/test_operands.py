@@ -66,3 +66,9 @@ def test_both_gradients_in_a_file_read_one_masked_upstream_gradient(tmp_path):
     spec = spec_of(tmp_path, MATRICES, "y: float[M, N]", "y[m, n] = relu(sum(x[m, k] * w[k, n] for k in K))", SIZES)
     one = pass_of(bind_workload(spec, spec.tests["a"]), "backward")
     assert [name for name in one.staged(one.late_program("cuda")).workspace if "packed" in name] == ["factor_packed"]
+
+
+def test_the_checker_allows_for_a_computed_factor_of_a_chosen_matrix(tmp_path):
+    formula = "y[m, n] = sum(silu(x[m, k]) * pad(w, 0)[kind[m], k, n] for k in K)"
+    more = "draw: {kind: 'integers(0, E)'}\n" + SIZES.replace("M: 40", "M: 40, E: 2")
+    assert_right(spec_of(tmp_path, "x: float[M, K]; w: float[E, K, N]; kind: int[M]", "y: float[M, N]", formula, more))
