@@ -341,13 +341,22 @@ class InPlace(TorchOp):
         return super().collect(tensors, [known[at] for at in self.places])
 
     def apply(self, run: Run, tensors: Tensors, params: Params) -> Sequence[Any]:
-        for at in self.overwritten.values():
-            if getattr(t := tensors[at], "requires_grad", False) and torch.is_grad_enabled():
+        for at in self.overwritten.values() if torch.is_grad_enabled() else ():
+            if getattr(tensors[at], "requires_grad", False):
                 raise CallError(f"{self.names[at]} is overwritten, so it has no gradient; call under torch.no_grad()")
-            has_address = t is not None and type(t) in PLAIN_TYPES and t.layout == torch.strided and not t.is_nested
-            if has_address and in_memory(t) is not t and t.numel() and not t.is_meta:  # `run` would write the clone
-                raise CallError(f"{self.names[at]} is overwritten, but is a lazy zero or negation; pass a clone")
         return super().apply(run, tensors, params)
+
+    def run(self, stage: str, names: Names, tensors: Tensors, params: Params, wanted: Names = ()) -> Results:
+        self.refuse_lazy(stage, names, tensors)
+        return super().run(stage, names, tensors, params, wanted)
+
+    def refuse_lazy(self, stage: str, names: Names, tensors: Tensors) -> None:
+        """Of such a tensor, only a clone would be overwritten."""
+        for name in () if stage.startswith("backward") else self.inplace.values():
+            t: Any = tensors[names.index(name)] if name in names else None
+            is_strided = t is not None and t.layout == torch.strided and not t.is_nested
+            if is_strided and in_memory(t) is not t and t.numel() and not t.is_meta:
+                raise CallError(f"{name} is overwritten, but is a lazy zero or negation; pass a clone")
 
     def forward(self, run: Run, params: Params, ctx: Any, tensors: Tensors, before: Tensors = ()) -> Tensors:
         dirty, needs = self.overwritten.values(), dict(zip(self.names, ctx.needs_input_grad[1:], strict=False))

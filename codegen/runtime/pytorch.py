@@ -19,6 +19,7 @@ from codegen.host.torch_glue import (
     PLAIN_TYPES,
     Atomics,
     Autocast,
+    InPlace,
     Names,
     Node,
     Params,
@@ -112,6 +113,8 @@ class _FastPath(TorchOp):
                     key.append(None)
                     continue
                 if (address := t.data_ptr()) < _LOW_ADDRESS or t.is_neg():
+                    if isinstance(self, InPlace):
+                        self.refuse_lazy(stage, names, tensors)
                     address = (t := in_memory(t)).data_ptr()
                 key.append((t.shape, t.stride(), t.dtype, t.device, address & 15))
                 present.append(t)

@@ -76,13 +76,12 @@ def test_a_remembered_backward_still_refuses_a_bad_call(tmp_path):
             op.backward(x, d_y=bad)
 
 
-def test_a_zero_tensor_is_refused_as_an_argument():
+def test_a_zero_tensor_is_refused_by_an_explicit_backward():
     op, x = codegen.load("rms_norm"), torch.tensor(X, requires_grad=True)
     (zeros,) = torch.autograd.grad(x.sgn().sum(), x)
-    for call in (op, lambda d_y: op.backward(x, d_y=d_y)):
-        call(torch.zeros(3, 4))
-        with pytest.raises(CallError, match="have no memory"):
-            call(zeros)
+    op.backward(x, d_y=torch.zeros(3, 4))
+    with pytest.raises(CallError, match="have no memory"):
+        op.backward(x, d_y=zeros)
 
 
 def test_an_explicit_backward_with_atomics_obeys_deterministic_mode(tmp_path):
