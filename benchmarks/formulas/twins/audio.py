@@ -58,3 +58,31 @@ def attentive_statistics(x: Tensor, score: Tensor) -> Any:
 
 def fir_filter(x: Tensor, taps: Tensor) -> Any:
     return F.conv1d(F.pad(x, (len(taps) - 1, 0))[:, None], taps.flip(0)[None, None])[:, 0]
+
+
+def cumulative_norm(x: Tensor, gain: Tensor, bias: Tensor) -> Any:
+    count = torch.arange(1, x.shape[2] + 1, device=x.device)
+    m, second = (each.mean(1, keepdim=True).cumsum(2) / count for each in (x, x.square()))
+    return (x - m) * (second - m.square() + 1e-8).rsqrt() * gain[:, None] + bias[:, None]
+
+
+def spectral_loss(x: Tensor, clean: Tensor) -> Any:
+    u, v = ((each.square().sum(-1) + 1e-3).sqrt() for each in (x, clean))
+    return (u - v).norm() / v.norm(), F.l1_loss(u.log(), v.log())
+
+
+def relative_attention(q: Tensor, k: Tensor, v: Tensor, position: Tensor) -> Any:
+    frames, width = q.shape[2:]
+    every = (q * width**-0.5 @ position.mT).flatten(2)
+    bias = every[..., frames - 1 :].unfold(2, frames, 2 * frames - 2)
+    return F.scaled_dot_product_attention(q, k, v, bias.contiguous())
+
+
+def weight_norm_residual(x: Tensor, w: Tensor, gain: Tensor, bias: Tensor, dilation: int) -> Any:
+    weight = w * (gain / w.flatten(1).norm(dim=1))[:, None, None]
+    return x + F.conv1d(F.leaky_relu(x, 0.1), weight, bias, padding=w.shape[2] // 2 * dilation, dilation=dilation)
+
+
+def harmonic_synthesis(phase: Tensor, pitch: Tensor, amplitude: Tensor) -> Any:
+    order = torch.arange(1, amplitude.shape[2] + 1, device=phase.device)
+    return (amplitude * (order * phase[..., None]).sin() * (order * pitch[..., None] < 0.5)).sum(-1)

@@ -39,3 +39,25 @@ def feature_pairs(x: Tensor) -> Any:
 
 def bilinear_relation(head: Tensor, tail: Tensor, w: Tensor) -> Any:
     return torch.einsum("bi,rij,bj->br", head, w, tail)
+
+
+def cross_layer(first: Tensor, x: Tensor, down: Tensor, up: Tensor, bias: Tensor) -> Any:
+    return torch.addcmul(x, first, F.linear(F.linear(x, down), up, bias))
+
+
+def factorization_machine(table: Tensor, field: Tensor) -> Any:
+    e = F.embedding(field, table)
+    return 0.5 * (e.sum(1).square() - e.square().sum(1)).sum(1)
+
+
+def neighbour_attention(source: Tensor, target: Tensor, a: Tensor, near: Tensor) -> Any:
+    e = F.embedding(near, source.flatten(1)).view(*near.shape, *a.shape)
+    weight = (F.leaky_relu(e + target[:, None], 0.2) * a).sum(-1).softmax(1)
+    return (weight[..., None] * e).sum(1)
+
+
+def rotation_distance(head: Tensor, angle: Tensor, table: Tensor, tail: Tensor) -> Any:
+    (re, im), cos, sin = head.unbind(1), angle.cos(), angle.sin()
+    turned = torch.stack([re * cos - im * sin, re * sin + im * cos], 1)
+    step = turned[:, None] - F.embedding(tail, table.flatten(1)).view(*tail.shape, 2, -1)
+    return (step.square().sum(2) + 1e-4).sqrt().sum(-1)

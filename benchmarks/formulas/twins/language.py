@@ -116,3 +116,39 @@ def cosine_matrix(a: Tensor, b: Tensor) -> Any:
 
 def norm_projection(x: Tensor, gain: Tensor, w: Tensor) -> Any:
     return F.linear(F.rms_norm(x, gain.shape, gain, 1e-6), w)
+
+
+def capped_cross_entropy(x: Tensor, label: Tensor) -> Any:
+    capped = 30 * (x.to(torch.promote_types(x.dtype, torch.float32)) / 30).tanh()
+    return (F.cross_entropy(capped, label, reduction="none") + 1e-4 * capped.logsumexp(1).square()).to(x.dtype)
+
+
+def paged_decode(q: Tensor, k: Tensor, v: Tensor, table: Tensor, length: Tensor) -> Any:
+    k, v = (each[table].flatten(1, 2).transpose(1, 2) for each in (k, v))
+    seen = torch.arange(k.shape[2], device=q.device) < length[:, None]
+    return F.scaled_dot_product_attention(q, k, v, seen[:, None, None])
+
+
+def chunk_state(x: Tensor, b: Tensor, step: Tensor, rate: Tensor) -> Any:
+    total = step.cumsum(1, dtype=torch.promote_types(x.dtype, torch.float32))
+    weight = ((rate * (total - total[:, -1:])).exp() * step).to(x.dtype)
+    return torch.einsum("clhp,cln->chpn", x * weight[..., None], b)
+
+
+def token_shift(x: Tensor, mix: Tensor) -> Any:
+    return torch.addcmul(x, mix[:, None, None], F.pad(x, (0, 0, 1, -1)) - x)
+
+
+def hyper_connection(x: Tensor, branch: Tensor, mix: Tensor, gate: Tensor) -> Any:
+    return mix.softmax(-1) @ x + 2 * gate.sigmoid()[..., None] * branch[:, None]
+
+
+def group_policy_loss(new: Tensor, old: Tensor, reference: Tensor, reward: Tensor, mask: Tensor) -> Any:
+    advantage = ((reward - reward.mean(1, keepdim=True)) / (reward.std(1, keepdim=True) + 1e-4))[..., None]
+    ratio, gap = (new - old).exp(), reference - new
+    each = 0.04 * (gap.exp() - gap - 1) - torch.minimum(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)
+    return ((each * mask).sum(-1) / mask.sum(-1).clamp(min=1)).mean()
+
+
+def additive_attention(q: Tensor, k: Tensor, w: Tensor, v: Tensor) -> Any:
+    return ((q[:, :, None] + k[:, None]).tanh() @ w).softmax(-1) @ v

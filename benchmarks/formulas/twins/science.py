@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -65,3 +66,47 @@ def lennard_jones(place: Tensor, near: Tensor) -> Any:
 
 def triangular_product(a: Tensor, b: Tensor) -> Any:
     return a.tril() @ b
+
+
+def wave_step(u: Tensor, before: Tensor, speed: Tensor) -> Any:
+    laplacian = -7.5 * u
+    for axis in range(3):
+        wide = F.pad(u, (0, 0) * (2 - axis) + (2, 2))
+        a, b, c, d = (wide.narrow(axis, start, u.shape[axis]) for start in (0, 1, 3, 4))
+        laplacian = laplacian + 4 / 3 * (b + c) - (a + d) / 12
+    return 2 * u - before + speed.square() * laplacian
+
+
+def lattice_boltzmann(f: Tensor) -> Any:
+    step = torch.arange(-1, 2, device=f.device, dtype=f.dtype)
+    down, right, density = step[:, None, None, None], step[:, None, None], f.sum((0, 1))
+    u, v = (down * f).sum((0, 1)) / density, (right * f).sum((0, 1)) / density
+    along, weight = down * u + right * v, (4 - 3 * down.abs()) * (4 - 3 * right.abs()) / 36
+    after = f.lerp(weight * density * (1 + 3 * along + 4.5 * along.square() - 1.5 * (u * u + v * v)), 1.6)
+    return torch.stack([after[i, j].roll((i - 1, j - 1), (0, 1)) for i in range(3) for j in range(3)]).view_as(f)
+
+
+def spectral_mix(x: Tensor, w: Tensor) -> Any:
+    a, b = (torch.view_as_complex(each.to(torch.promote_types(x.dtype, torch.float32))) for each in (x, w))
+    return torch.view_as_real(torch.einsum("bcm,com->bom", a, b)).to(x.dtype)
+
+
+def matern_product(a: Tensor, b: Tensor, v: Tensor) -> Any:
+    r = 5**0.5 * torch.cdist(a, b)
+    return ((1 + r + r.square() / 3) * (-r).exp()) @ v
+
+
+def cloud_in_cell(place: Tensor, mass: Tensor, side: int) -> Any:
+    cell = place.floor()
+    part, ends = place - cell, torch.arange(2, device=place.device)
+    a, b, c = torch.stack([1 - part, part], -1).unbind(1)
+    d, h, w = ((cell.long()[..., None] + ends) % side).unbind(1)
+    at = (d[:, :, None, None] * side + h[:, None, :, None]) * side + w[:, None, None]
+    share = (mass[:, None] * a)[:, :, None, None] * b[:, None, :, None] * c[:, None, None]
+    return mass.new_zeros(side**3).index_add(0, at.flatten(), share.flatten()).view(side, side, side)
+
+
+def quantile_loss(x: Tensor, target: Tensor) -> Any:
+    level = (torch.arange(x.shape[1], device=x.device, dtype=x.dtype)[:, None] + 0.5) / x.shape[1]
+    x, target = x[..., None].expand(-1, -1, target.shape[1]), target[:, None].expand(-1, x.shape[1], -1)
+    return (torch.where(target < x, 1 - level, level) * F.huber_loss(x, target, reduction="none")).mean(2).sum(1)

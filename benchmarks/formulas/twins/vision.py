@@ -117,3 +117,45 @@ def separable_blur(x: Tensor, k: Tensor) -> Any:
 
 def max_pool3d(x: Tensor) -> Any:
     return F.max_pool3d(x, 2)
+
+
+def window_attention(q: Tensor, k: Tensor, v: Tensor, table: Tensor, offset: Tensor) -> Any:
+    bias = F.embedding(offset, table).permute(2, 0, 1).contiguous()
+    return F.scaled_dot_product_attention(F.normalize(q, dim=-1), F.normalize(k, dim=-1), v, bias[None], scale=10)
+
+
+def modulated_conv(x: Tensor, k: Tensor, style: Tensor) -> Any:
+    norm = (style.square() @ k.square().sum((2, 3)).T + 1e-8).rsqrt()
+    return F.conv2d(x * style[..., None, None], k, padding=1) * norm[..., None, None]
+
+
+def conv_batch_norm_mish(x: Tensor, k: Tensor, gain: Tensor, bias: Tensor) -> Any:
+    return F.mish(F.batch_norm(F.conv2d(x, k, stride=2, padding=1), None, None, gain, bias, True))
+
+
+def structural_similarity(a: Tensor, b: Tensor) -> Any:
+    u, v, both, mixed = (F.avg_pool2d(each, 7, 1) for each in (a, b, a * a + b * b, a * b))
+    light = (2 * u * v + 1e-4) / (u * u + v * v + 1e-4)
+    return (light * (2 * (mixed - u * v) + 9e-4) / (both - u * u - v * v + 9e-4)).mean((1, 2, 3))
+
+
+def convex_upsample(flow: Tensor, mask: Tensor) -> Any:
+    (n, c, h, w), factor = flow.shape, mask.shape[2]
+    near = F.unfold(factor * flow, 3, padding=1).view(n, c, 9, 1, 1, h, w)
+    return F.pixel_shuffle((mask.softmax(1)[:, None] * near).sum(2).flatten(1, 3), factor)
+
+
+def soft_argmax(x: Tensor) -> Any:
+    p = x.flatten(2).softmax(-1).view_as(x)
+    rows, columns = (torch.arange(size, device=x.device, dtype=x.dtype) for size in x.shape[2:])
+    return (p.sum(3) * rows).sum(2), (p.sum(2) * columns).sum(2)
+
+
+def angular_margin_loss(x: Tensor, w: Tensor, label: Tensor) -> Any:
+    cosine = F.linear(F.normalize(x), F.normalize(w))
+    own = (cosine.gather(1, label[:, None]).clamp(-0.999, 0.999).acos() + 0.5).cos()
+    return F.cross_entropy(64 * cosine.scatter(1, label[:, None], own), label, reduction="none")
+
+
+def pyramid_pool(x: Tensor, bins: int) -> Any:
+    return F.adaptive_avg_pool2d(x, bins)
