@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from codegen.ir.ranges import Interval
+from codegen.schedule.tilings.placement import LOADING_WARPS, WARP
 from codegen.threads.code import Assign, Consume, Drain, Instruction, Produce, Roles, ThreadCode, element
 from codegen.threads.products import PlainThreads
 from codegen.tiles.kernel import Arange, Describe, Dot, Fetch, Kernel, Let, Loop, Put, Statement, Var, statements
 from codegen.tiles.tidy import without_unused
-
-LOADING_THREADS = 128
 
 
 class BoxThreads(PlainThreads):
@@ -22,7 +21,7 @@ class BoxThreads(PlainThreads):
         used = {self.lanes.get(each.index) for each in statements(working) if isinstance(each, Arange)}
         lanes = [each for each in self._lanes() if each.var in used]
         roles = Roles(self._block(loading), (*lanes, *self._block(working)), self.layout.threads)
-        return ThreadCode(self.layout.threads + LOADING_THREADS, self.layout.thread, (roles,))
+        return ThreadCode(self.layout.threads + LOADING_WARPS * WARP, self.layout.thread, (roles,))
 
     def _sliced(self, body: Sequence[Statement], loads: bool) -> tuple[Statement, ...]:
         """Both roles keep the loops, and whatever plain values they need."""

@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from codegen.ir.nodes import ONE, Apply, Expr
+from codegen.ir.nodes import ONE, Apply, Expr, Type
+from codegen.ir.ranges import Interval
 from codegen.schedule.late import Late
 from codegen.tiles.kernel import Barrier, Describe, Fetch, Pointer, Put, Var
 
 SHORTEST_COPY = 4  # bytes that go straight to shared memory
+STAGE = Var("stage.", Type.INT, Interval(0, 15))  # of the relay
 
 
 def element(array: Var, subscripts: list[Expr]) -> Expr:
@@ -34,7 +36,9 @@ class Assign:
 class Move:
     """`width` neighbouring elements between memory and the registers from `register` on. A masked read gives 0."""
 
-    kind: str  # load, store, add, tally, prefetch, or copy: a load into a factor's shared tile
+    kind: (
+        str  # load, store, add, tally, prefetch, copy: a load into a shared tile, or take: one from there, at `offset`
+    )
     register: Expr
     pointer: Pointer
     offset: Expr
@@ -80,13 +84,14 @@ class Pipelined:
 
 @dataclass(frozen=True)
 class Ring:
-    """A factor's tiles in shared memory, from byte `start` on. `in_tile` and products mean the one whose turn it is."""
+    """Tiles in shared memory, from byte `start` on. `in_tile`, `to_fill` and products mean the one whose turn it is."""
 
     var: Var
+    dtype: str
     rows: int
     columns: int
     stages: int
-    start: int
+    start: Expr
 
 
 @dataclass(frozen=True)
@@ -125,18 +130,26 @@ class Multiply:
 
 @dataclass(frozen=True)
 class Settle:
-    """Waits for all products."""
+    """Waits for the products of these sums, and not for those that were started later."""
 
     sums: tuple[Var, ...]
+    later: int = 0
 
 
 @dataclass(frozen=True)
 class Roles:
-    """The first so many threads work. The others load factors into a channel, some turns ahead of them."""
+    """The first so many threads work. The others fill stages of shared memory, some turns ahead of them."""
 
     loading: tuple[Instruction, ...]
     working: tuple[Instruction, ...]
     workers: int
+
+
+@dataclass(frozen=True)
+class Handover:
+    """One step of the relay between the two roles."""
+
+    step: str  # await_empty and send for the loaders; await_full and release for the workers
 
 
 @dataclass(frozen=True)
@@ -162,8 +175,8 @@ class Drain:
 
 
 Channelled: TypeAlias = Roles | Describe | Produce | Consume | Drain | Put
-_Staging: TypeAlias = Pipelined | Ring | Table | Commit | Await | Multiply | Settle
-Instruction: TypeAlias = Define | Assign | Move | Exchange | For | If | Barrier | _Staging | Channelled
+Staging: TypeAlias = Ring | Table | Commit | Await | Multiply | Settle | Handover
+Instruction: TypeAlias = Define | Assign | Move | Exchange | For | If | Barrier | Pipelined | Staging | Channelled
 
 
 @dataclass(frozen=True)
@@ -172,3 +185,4 @@ class ThreadCode:
     thread: Var  # this thread's number
     body: tuple[Instruction, ...]
     shared_bytes: int = 0  # of its rings
+    has_relay: bool = False

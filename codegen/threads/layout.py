@@ -30,6 +30,10 @@ def _counter(name: str, count: int) -> Var:
     return Counter(name, Type.INT, Interval(0, count - 1))
 
 
+def thread_number(count: int) -> Var:
+    return _counter("thread", count)
+
+
 def _dealt_in_vectors(placed: dict[Index, Placement], kernel: Kernel) -> dict[Index, Placement]:
     """Threads that each read a long run would be in each other's way in the cache's banks, so they take turns."""
     unit = next(reversed(placed), None)
@@ -50,19 +54,19 @@ class Layout:
         self.columns: list[Index] = []  # of a kernel of pairs: axes that lie on the same threads, and never meet
         if kernel.factors:
             self.threads = kernel.warps * WARP
-            self.thread = _counter("thread", self.threads)
+            self.thread = thread_number(self.threads)
             if kernel.matrices:
                 self._place_product(kernel, kernel.matrices)
             else:
                 self._place_pairs(kernel)
         elif kernel.is_late:
             self.threads = kernel.warps * WARP if kernel.blocks else 1
-            self.thread = _counter("thread", self.threads)
+            self.thread = thread_number(self.threads)
             self._place_late(kernel)
         else:
             placed = _dealt_in_vectors(place(kernel.blocks, kernel.runs, kernel.warps), kernel)
             self.threads = thread_count(placed)
-            self.thread = _counter("thread", self.threads)
+            self.thread = thread_number(self.threads)
             self._add(placed)
         self.lanes = {
             axis: self.thread if number is self.thread else _counter(f"{axis.name}_lane", self._most(axis))

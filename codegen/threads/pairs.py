@@ -1,11 +1,12 @@
 """Per-thread code for a kernel of pairs on tensor cores. All of its values lie as products leave their results."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
+from typing import Any
 
 from codegen.ir.dtypes import ITEM_SIZES
-from codegen.ir.nodes import TRUE, Apply, Expr, Index, Type, eq
+from codegen.ir.nodes import TRUE, Const, Expr, Index, eq
 from codegen.ir.walk import all_of, find, sum_of
 from codegen.threads.code import (
     Assign,
@@ -15,24 +16,24 @@ from codegen.threads.code import (
     For,
     If,
     Instruction,
+    Move,
     Multiply,
     Ring,
     Settle,
     Table,
     element,
 )
-from codegen.threads.lower import Threads
+from codegen.threads.filling import filling, place_in
 from codegen.threads.products import PlainThreads
-from codegen.threads.staging import Fill, fills_in, with_fills
+from codegen.threads.staging import Fill, early_fills, fills_in, with_fills
 from codegen.tiles.kernel import Barrier, Branch, Dot, Kernel, Loop, Read, Statement, Var, statements, variables_read
-from codegen.tiles.tidy import without_unused
 
 _ALIGNMENT = 1024  # of a tile, whose swizzle goes by its address
 
 
 class PairThreads(PlainThreads):
     def __init__(self, kernel: Kernel) -> None:
-        super().__init__(replace(kernel, body=without_unused(with_fills(kernel), set()), stages=1))
+        super().__init__(replace(kernel, body=with_fills(kernel), stages=1))
         self.stages = kernel.stages
         self.fills = {each.var: each for each in fills_in(statements(self.kernel.body))}
         self.has_stores = not all(each.source.is_copy for each in self.fills.values())
@@ -40,18 +41,20 @@ class PairThreads(PlainThreads):
         self.may_be_read = False  # whether a product may still read what a new tile would overwrite
         self.is_arriving = False  # whether a tile has been filled since the last wait
 
-    def _block(self, body: Sequence[Statement]) -> tuple[Instruction, ...]:
+    def _block(self, body: Sequence[Any]) -> tuple[Instruction, ...]:
         """A product runs on until something reads its sums."""
         code: list[Instruction] = []
         running: list[Var] = []
         start, used = 0, self.used
         for at, each in enumerate(body):
-            reads = set(variables_read(each))
-            if isinstance(each, Dot) and each.onto is each.var:  # it may queue behind one with the same sums
-                reads.remove(each.var)
-            if running and (isinstance(each, Loop | Branch) or not reads.isdisjoint(running)):
-                code += [*super()._block(body[start:at]), Settle(tuple(running))]
-                start, running = at, []
+            # Beside running products, what is taken from a tile would only hold registers.
+            user = next(one for one in body[at:] if not isinstance(one, Fill) or one.is_factor)
+            reads = set(running if isinstance(user, Loop | Branch) else variables_read(user))
+            if isinstance(user, Dot) and user.onto is user.var:  # it may queue behind one with the same sums
+                reads.remove(user.var)
+            if done := max((count for count, var in enumerate(running, 1) if var in reads), default=0):
+                code += [*super()._block(body[start:at]), Settle(tuple(running[:done]), len(running) - done)]
+                start, running = at, running[done:]
             running += [each.var] if isinstance(each, Dot) else []
         code += super()._block(body[start:])
         self.used = used
@@ -60,47 +63,73 @@ class PairThreads(PlainThreads):
     def _statement(self, statement: Statement | Fill) -> list[Instruction]:
         match statement:
             case Fill():
-                return self._fill_now(statement)
+                return self._fill_now(statement) if statement.is_factor else self._take(statement)
             case Dot():
                 return self._multiply(statement)
             case Loop():
                 self.may_be_read |= any(isinstance(each, Dot) for each in statements(statement.body))
-                early = [each for each in fills_in(statement.body) if self._is_early(each)]
-                is_arriving, self.is_arriving = self.is_arriving, self.is_arriving and not early
-                code = self._with_early_fills(statement, early) if early else super()._statement(statement)
+                if early := early_fills(statement):
+                    return self._pipelined(statement, early)
+                is_arriving = self.is_arriving
+                code = super()._statement(statement)
                 self.is_arriving |= is_arriving
                 return code
         return super()._statement(statement)
 
-    def _is_early(self, fill: Fill) -> bool:
-        return bool(fill.source.is_copy and fill.may_be_early and self.stages > 1)
+    def _bytes(self, fill: Fill) -> int:
+        size = math.prod(self.kernel.blocks[axis] for axis in fill.source.axes) * ITEM_SIZES[fill.source.dtype]
+        return int(-(-size // _ALIGNMENT) * _ALIGNMENT)
+
+    def _ring_at(self, fill: Fill, stages: int, start: Expr) -> Ring:
+        *rows, columns = (self.kernel.blocks[axis] for axis in fill.source.axes)
+        return Ring(fill.var, fill.source.dtype, math.prod(rows), columns, stages, start)
 
     def _ring(self, fill: Fill, stages: int) -> Ring:
-        assert self.kernel.factors
-        rows, columns = (self.kernel.blocks[axis] for axis in fill.source.axes)
-        ring = Ring(fill.var, rows, columns, stages, self.used)
-        size = rows * columns * ITEM_SIZES[str(self.kernel.factors.dtype)] * stages
-        self.used += -(-size // _ALIGNMENT) * _ALIGNMENT
+        ring = self._ring_at(fill, stages, Const(self.used))
+        self.used += self._bytes(fill) * stages
         self.shared_bytes = max(self.shared_bytes, self.used)
         return ring
 
-    def _with_early_fills(self, loop: Loop, early: Sequence[Fill]) -> list[Instruction]:
+    def _pipelined(self, loop: Loop, early: Sequence[Fill]) -> list[Instruction]:
         """The loop starts some turns too soon, and in those only copies."""
         start, stop, step = map(self._value, (loop.start, loop.stop, loop.step))
         used, lead, later = self.used, step * (self.stages - 1), replace(loop.var, name=f"{loop.var.name}_ahead")
-        rings = [self._ring(fill, self.stages) for fill in early]
-        alike = groupby(early, lambda fill: (fill.source.axes, fill.source.run))
-        copies = [_Filler(self.kernel, list(fills)).filling({loop.var: later}) for _, fills in alike]
-        rest = [each for each in loop.body if not any(map(self._is_early, fills_in([each])))]
+        rings, is_arriving, self.is_arriving = (
+            [self._ring(fill, self.stages) for fill in early],
+            self.is_arriving,
+            False,
+        )
         turn: tuple[Instruction, ...] = (
             Await(self.stages - 2, self.has_stores),
             Define(later, (), loop.var + lead),
-            *(If(later < stop, each) for each in copies),
+            *filling(self.kernel, early, self.layout.thread, {loop.var: later}, later < stop),
             Commit(tuple(fill.var for fill in early)),
-            If(loop.var >= start, self._block(rest)),
+            If(loop.var >= start, self._turn(loop)),
         )
-        self.used = used
+        self.used, self.is_arriving = used, self.is_arriving or is_arriving
         return [*rings, For(loop.var, start - lead, stop, step, turn, 1)]
+
+    def _turn(self, loop: Loop) -> tuple[Instruction, ...]:
+        """Once its tiles have arrived. Products that need no more start first, and reads stand where they are used."""
+        arrived = self.fills.keys() - {fill.var for fill in fills_in(loop.body) if not fill.is_early}
+        body: list[Any] = [each for each in loop.body if each not in early_fills(loop)]
+        body.sort(
+            key=lambda each: not (isinstance(each, Dot) and each.onto is None and {each.left, each.right} <= arrived)
+        )
+        for fill in (each for each in fills_in(loop.body) if not each.is_factor):
+            uses = [any(fill.source.value in variables_read(inner) for inner in statements([each])) for each in body]
+            body.insert(uses.index(True), fill)
+        return self._block(body)
+
+    def _take(self, fill: Fill) -> list[Instruction]:
+        """From a tile to registers, in pairs where those are neighbours in both."""
+        read, column = fill.source.body[-1], fill.source.axes[-1]
+        assert isinstance(read, Read)
+        vector = (column, 2) if column in self.layout.columns else None
+        dims = self._dims_for(read.var.axes, vector)
+        array, place = self._array(read.var, dims), place_in(fill, self, "in_tile")
+        move = Move("take", self.meaning[read.var], read.access.pointer, place, TRUE, Const(2 if vector else 1))
+        return [array, *self._nest(dims, [move], vector)]
 
     def _fill_now(self, fill: Fill) -> list[Instruction]:
         code: list[Instruction] = [self._ring(fill, 1)]
@@ -113,7 +142,7 @@ class PairThreads(PlainThreads):
             known[var] = table
         code += [Await(0, self.has_stores)] * (self.may_be_read or bool(known))
         self.is_arriving = True
-        return [*code, If(TRUE, _Filler(self.kernel, [fill]).filling(known)), Commit(())]
+        return [*code, *filling(self.kernel, [fill], self.layout.thread, known, TRUE), Commit(())]
 
     def _multiply(self, dot: Dot) -> list[Instruction]:
         code: list[Instruction] = [Await(0, self.has_stores)] * self.is_arriving
@@ -136,31 +165,3 @@ class PairThreads(PlainThreads):
         rows, *columns = self.lanes
         others = [rows] * (rows not in axes) + columns[:1] * axes.isdisjoint(columns)
         return all_of(eq(self.lanes[axis], 0) for axis in others)
-
-
-class _Filler(Threads):
-    """For factors that lie alike on the threads."""
-
-    def __init__(self, kernel: Kernel, fills: Sequence[Fill]) -> None:
-        source = fills[0].source
-        self.axes, self.fills = source.axes, {fill.source.value: fill for fill in fills}
-        body = tuple(dict.fromkeys(each for fill in fills for each in fill.source.body))
-        blocks = {axis: kernel.blocks[axis] for axis in self.axes}
-        super().__init__(replace(kernel, blocks=blocks, runs={self.axes[1]: source.run}, body=body, factors=None))
-        self.uses.update(find(Var, *self.fills))
-
-    def filling(self, known: dict[Var, Var]) -> tuple[Instruction, ...]:
-        """`known` has what stands for other variables: for one with an axis, a table."""
-        for var, other in known.items():
-            self.meaning[var] = element(other, [sum_of(*self.layout.offsets(axis)) for axis in var.axes])
-        code = self.code().body
-        stores = [Assign(self._place(f), self._value(v)) for v, f in self.fills.items() if not f.source.is_copy]
-        return (*code, *(self._nest(self._dims(frozenset(self.axes)), stores) if stores else ()))
-
-    def _place(self, fill: Fill) -> Expr:
-        return Apply("in_tile", (fill.var, *(sum_of(*self.layout.offsets(axis)) for axis in self.axes)), Type.FLOAT)
-
-    def _statement(self, statement: Statement) -> list[Instruction]:
-        if isinstance(statement, Read) and (fill := self.fills.get(statement.var)) and fill.source.is_copy:
-            return self._copy(statement, self._place(fill))
-        return super()._statement(statement)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from codegen.algebra.online import rescaled_by
 from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, convert, ne, select
 from codegen.ir.primitives import apply
-from codegen.ir.reductions import COMBINER, as_shift, identity
+from codegen.ir.reductions import COMBINER, as_shift, identity, shifted_by
 from codegen.ir.walk import all_of, conjuncts, loads_in, tensors_read
 from codegen.schedule.analysis.recomputing import TileProduct, tile_product_of
 from codegen.schedule.cluster import Cluster
@@ -29,6 +29,8 @@ def pair_accumulators(
         found[node] = total = Total(node, cluster, values, scope, blocks, looped)
         if (rescaling := rescaled_by(node)) and isinstance(peak := found.get(rescaling[0]), Total):
             total.peak, peak.exponential = peak, rescaling[1]
+    for peak in (each for each in found.values() if isinstance(each, Total) and each.exponential):
+        peak.masks_all = all(each is peak or getattr(each, "peak", None) is peak for each in found.values())
     return list(found.values())
 
 
@@ -55,6 +57,7 @@ class Total(_InBounds):
         self.matrices = None if pairs.dtype is None else tile_product_of(node, pairs.m, pairs.n, cluster.columns)
         self.peak: Total | None = None  # the maximum that this sum is relative to
         self.exponential = ""  # of a maximum that sums are relative to
+        self.masks_all = False  # whether all other totals are such sums, which may then share its masked tile
         self.shrink: Expr = TRUE  # and what they are multiplied by in this turn
         super().__init__(node, values, scope, blocks, looped)
 
@@ -75,7 +78,10 @@ class Total(_InBounds):
         if isinstance(value, Const) and passing is TRUE and node.kind in ("max", "min"):
             tile: Expr = value
         else:
-            value = value if passing is TRUE else choose(passing, value, identity(node))
+            if passing is not TRUE and not self._is_zero_where_masked(node.body, scope):
+                value = choose(passing, value, identity(node))
+                if self.masks_all and scope.home(node.body.free) is scope:
+                    value = scope.known[node.body] = self.values.let("masked", value, scope)
             tile = self.collapse(f"{self.name}_tile" if self.looped else self.name, combiner, value, scope)
         self.state = self.total if self.looped else tile
         if not self.looped:
@@ -87,6 +93,13 @@ class Total(_InBounds):
             shrink = Apply(self.exponential, (self.total - shift,), Type.FLOAT)
             self.shrink = self.values.let("shrink", replace(shrink, function=self.values.spelling(shrink)), scope)
         scope.body.append(Update(self.total, after))
+
+    def _is_zero_where_masked(self, term: Expr, scope: Scope) -> bool:
+        """Whether the term is just the exponential of its maximum's tile, which is -inf where the filter fails."""
+        peak, shifted = self.peak, shifted_by(term)
+        if not (peak and peak.masks_all and shifted and scope.home(peak.node.body.free) is scope):
+            return False
+        return shifted[0] is peak.node.body and set(conjuncts(self.node.where)) == set(conjuncts(peak.node.where))
 
     def _factors(self, matrices: TileProduct, scope: Scope) -> tuple[Expr, Expr]:
         """The two tiles of a product. 0 times NaN is NaN, so what no term of the tile reads is 0 in both."""
@@ -100,7 +113,8 @@ class Total(_InBounds):
             left, right = (self._zeroed(side, passing, inside, scope) for side in matrices[:2])
             return left, right
         weights = values.of(matrices.left, scope)
-        weights = weights if passing is TRUE else values.let("passed", select(passing, weights, 0.0), scope)
+        if passing is not TRUE and not self._is_zero_where_masked(matrices.left, scope):
+            weights = values.let("passed", select(passing, weights, 0.0), scope)
         # A test that reads the factor has used it.
         harmless = self.pairs.tests if scope.edge is None else self.pairs.covered
         tests = [test for test in conjuncts(self.node.where) if test not in harmless]

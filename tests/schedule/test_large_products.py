@@ -187,3 +187,14 @@ def test_a_template_stores_a_computed_factor_in_its_products_type(tmp_path, dtyp
     formula = "y[m, n] = sum(x[m, k] * exp(w[n, k]) for k in K)"
     spec = spec_of(tmp_path, "x: float[M, K]; w: float[N, K]", "y: float[M, N]", formula, more)
     assert_right(spec, "cuda", Pass.late_program)
+
+
+@pytest.mark.parametrize("name", ["triangular", "int4_linear"])
+def test_triton_waits_for_a_product_before_it_makes_the_next_left_factor(name, tmp_path):
+    formula = "y[i, n] = sum(a[i, j] * b[j, n] for j in N if j <= i)"
+    triangular = spec_of(tmp_path, "a: float[N, N]; b: float[N, N]", "y: float[N, N]", formula)
+    spec = triangular if name == "triangular" else shipped(name)
+    workload = [*spec.workloads.values(), Workload("large", {"N": 1024}, dtype="bfloat16")][0]
+    text = assembly(calls(spec, workload, "forward", "triton"), "triton")[0]
+    from_registers = r"wgmma\.mma_async[^;]*\}, \{[^;]*;.*?wgmma\.wait_group\.sync\.aligned (\d)"
+    assert set(re.findall(from_registers, text, re.DOTALL)) == {"0"}

@@ -8,11 +8,12 @@ from codegen.backends.library import Library
 from codegen.backends.source import KernelSource
 from codegen.tiles.kernel import Kernel
 
-_FILES = ("helpers.cuh", "products.cuh", "boxes.cuh")
+_FILES = ("helpers.cuh", "products.cuh", "rings.cuh", "relay.cuh", "boxes.cuh")
 _HELPERS = Library("\n".join((Path(__file__).parent / name).read_text() for name in _FILES))
 
 RESERVED = frozenset(
     [
+        "relay",
         "shared",
         "tally",
         *KEYWORDS,

@@ -6,6 +6,7 @@ import numpy as np
 
 from codegen.backends.c_like import PRODUCT, SUM, CLikePrinter, non_finite
 from codegen.backends.cuda.channels import ChannelPrinter
+from codegen.backends.cuda.rings import RingPrinter
 from codegen.backends.cuda.spellings import C_TYPES, COMBINERS, EAGER_FORMS, FORMS, INTEGER_FORMS, MATH, boolean
 from codegen.backends.source import KernelSource
 from codegen.backends.spelling import WIDTH, Form, call, filled, indent
@@ -16,22 +17,7 @@ from codegen.schedule.late import is_late
 from codegen.schedule.tilings.placement import warp_grid
 from codegen.schedule.tilings.products import STATIC_SHARED_BYTES
 from codegen.threads import to_threads
-from codegen.threads.code import (
-    Await,
-    Channelled,
-    Commit,
-    Define,
-    Exchange,
-    For,
-    If,
-    Instruction,
-    Move,
-    Multiply,
-    Pipelined,
-    Ring,
-    Settle,
-    Table,
-)
+from codegen.threads.code import Channelled, Define, Exchange, For, If, Instruction, Move, Pipelined
 from codegen.threads.layout import Counter
 from codegen.tiles.integers import widen
 from codegen.tiles.kernel import (
@@ -70,6 +56,7 @@ class CudaPrinter(CLikePrinter):
         halves = {each.dtype for each in kernel.parameters if each.dtype in HALVES}
         self.half = halves.pop() if len(halves) == 1 and not kernel.is_late else None
         self.channel = ChannelPrinter(self, self._element_type) if kernel.has_boxes else None
+        self.rings = RingPrinter(self, self.code, self._element_type) if self.code.shared_bytes else None
         self.names |= _TEMPLATE_ARGUMENTS.items()
 
     def source(self) -> KernelSource:
@@ -186,11 +173,11 @@ class CudaPrinter(CLikePrinter):
     def instruction(self, instruction: Instruction) -> list[str]:
         if self.channel and isinstance(instruction, Channelled):
             return self.channel.lines(instruction)
+        if self.rings and (lines := self.rings.lines(instruction)):
+            return lines
         match instruction:
             case Pipelined():
                 return self._pipelined(instruction)
-            case Ring() | Table() | Commit() | Await() | Multiply() | Settle():
-                return [self._staging(instruction)]
             case If(condition, then) if condition is TRUE:
                 return ["{", *indent(self.block(then), 2), "}"]
             case Barrier():
@@ -198,7 +185,7 @@ class CudaPrinter(CLikePrinter):
             case Move(kind="copy"):
                 return [self._copy(instruction)]
             case Move():
-                return [self._load(instruction) if instruction.kind == "load" else self._store(instruction)]
+                return [self._load(instruction) if instruction.kind in ("load", "take") else self._store(instruction)]
             case Exchange(target, function, value, bits) if is_late(bits):
                 combine = f"across_some_threads<{COMBINERS[function]}, {self.code.threads}>"
                 return [f"{self.text(target)} = {combine}({self.text(value)}, {self.text(bits)});"]
@@ -208,25 +195,6 @@ class CudaPrinter(CLikePrinter):
             case For(unroll=int(unroll)):
                 return [f"#pragma unroll {unroll or ''}".rstrip(), *super().instruction(instruction)]
         return super().instruction(instruction)
-
-    def _staging(self, instruction: Instruction) -> str:
-        assert self.kernel.factors
-        warps = self.kernel.warps
-        match instruction:
-            case Ring(var, rows, columns, stages, start):
-                kind = self._element_type(self.kernel.factors.dtype)
-                return f"Ring<{kind}, {rows}, {columns}, {stages}> {self.name(var)}{{shared + {start}}};"
-            case Table(var, length):
-                return f"__shared__ {self._type(var)} {self.name(var)}[{length}];"
-            case Commit(rings):
-                return f"commit_copies({', '.join(map(self.name, rings))});"
-            case Await(groups, after_stores):
-                return f"await_copies<{groups}, {boolean(after_stores)}>();"
-            case Multiply(sums, left, right, along_k, is_fresh):
-                flags = ", ".join(map(boolean, (not is_fresh, *along_k)))
-                return f"multiply<{warps}, {flags}>({', '.join(map(self.name, (sums, left, right)))});"
-        assert isinstance(instruction, Settle)
-        return f"settle<{warps}>({', '.join(map(self.name, instruction.sums))});"
 
     def _pipelined(self, pipelined: Pipelined) -> list[str]:
         """The loop runs on until the last stage is drained."""
@@ -249,6 +217,8 @@ class CudaPrinter(CLikePrinter):
         return [f"Pipeline<{shape}> tiles;", head, *indent(turn, 2), "}", f"tiles.finish({sums});"]
 
     def _address(self, move: Move) -> str:
+        if move.kind == "take":
+            return f"&{self.text(move.offset)}"
         offset = "" if move.offset is ZERO else f" + {self.text(move.offset, SUM + 1)}"
         return self.names[move.pointer.name] + offset
 

@@ -198,24 +198,6 @@ __device__ __forceinline__ unsigned packed_pair(float low, float high) {
   return bits;
 }
 
-// A left factor that lies as the sums of a product do.
-template <typename T, int ROWS, int COLUMNS>
-struct Fragments {
-  static constexpr bool along_k = true, in_registers = true;
-  unsigned pairs[ROWS][COLUMNS / 2];
-
-  __device__ __forceinline__ Fragments(float (&from)[ROWS][COLUMNS]) {
-    #pragma unroll
-    for (int i = 0; i < ROWS * COLUMNS; i += 2) {
-      pairs[i / COLUMNS][i % COLUMNS / 2] = packed_pair<T>(from[i / COLUMNS][i % COLUMNS], from[i / COLUMNS][i % COLUMNS + 1]);
-    }
-  }
-  __device__ __forceinline__ void as_left(unsigned (&to)[4], int i, unsigned, unsigned k) {
-    #pragma unroll
-    for (int at = 0; at < 4; ++at) to[at] = pairs[i + at % 2][k / 8 + at / 2];
-  }
-};
-
 // DOWN x ACROSS warps interleave over the sums, by 16 rows and 8 columns. A lane has row lane / 4 of every 8, and pair lane % 4.
 template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_warps(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
@@ -294,13 +276,13 @@ __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS],
 #endif
 }
 
-// Waits for the products of warp groups. The compiler does not know that their sums were still changing.
-template <int WARPS, int ROWS, int COLUMNS, typename... Others>
+// Waits for the products of warp groups, but for the LATER ones. The compiler does not know that their sums were changing.
+template <int WARPS, int LATER = 0, int ROWS, int COLUMNS, typename... Others>
 __device__ __forceinline__ void settle(float (&sums)[ROWS][COLUMNS], Others&... others) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   if constexpr (WARPS % 4 == 0) {
-    if constexpr (sizeof...(others)) settle<WARPS>(others...);
-    else await_products<0>();
+    if constexpr (sizeof...(others)) settle<WARPS, LATER>(others...);
+    else await_products<LATER>();
     #pragma unroll
     for (int i = 0; i < ROWS * COLUMNS; ++i) asm volatile("" : "+f"(sums[i / COLUMNS][i % COLUMNS]) : : "memory");
   }
@@ -327,14 +309,18 @@ __device__ __forceinline__ void await_own_copies() {
 #endif
 }
 
-// A barrier, after which only the latest groups of copies are still under way. Warp groups see what was stored from
-// registers only after a fence, which would also wait for those copies.
+// Warp groups and the copy engine see what was stored from registers only after this, which also waits for all copies.
+__device__ __forceinline__ void show_stores() {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+#endif
+}
+
+// A barrier, after which only the latest groups of copies are still under way.
 template <int GROUPS, bool AFTER_STORES>
 __device__ __forceinline__ void await_copies() {
   await_own_copies<GROUPS>();
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  if constexpr (AFTER_STORES) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
-#endif
+  if constexpr (AFTER_STORES) show_stores();
   __syncthreads();
 }
 
@@ -349,38 +335,6 @@ __device__ __forceinline__ unsigned char* shared_memory() {
   {
     __shared__ Factor<unsigned char, (BYTES + 127) / 128, 128, true> own;
     return own.elements;
-  }
-}
-
-// The tiles of one factor, of which the latest are still being filled.
-template <typename T, int ROWS, int COLUMNS, int STAGES>
-struct Ring {
-  unsigned char* memory;
-  unsigned stage = 0;
-
-  __device__ __forceinline__ void turn() { stage = stage + 1 == STAGES ? 0 : stage + 1; }
-  template <bool ALONG_K>
-  __device__ __forceinline__ auto& tile() {
-    return reinterpret_cast<Factor<T, ALONG_K ? ROWS : COLUMNS, ALONG_K ? COLUMNS : ROWS, ALONG_K>*>(memory)[stage];
-  }
-  __device__ __forceinline__ T& at(unsigned row, unsigned column) { return tile<true>().at(row, column); }
-};
-
-template <typename T, bool ALONG_K, int... SHAPE>
-__device__ __forceinline__ auto& left_factor(Ring<T, SHAPE...>& ring) { return ring.template tile<ALONG_K>(); }
-template <typename T, bool ALONG_K, int ROWS, int COLUMNS>
-__device__ __forceinline__ auto left_factor(float (&values)[ROWS][COLUMNS]) { return Fragments<T, ROWS, COLUMNS>(values); }
-
-// Starts a product whose rows the warps share. Its left factor is a ring or an array. `settle` waits for it.
-template <int WARPS, bool ADDS, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int ROWS, int COLUMNS, typename Left, typename T, int... SHAPE>
-__device__ __forceinline__ void multiply(float (&sums)[ROWS][COLUMNS], Left& left, Ring<T, SHAPE...>& right) {
-  auto&& factor = left_factor<T, LEFT_ALONG_K>(left);
-  if constexpr (has_warp_groups && WARPS % 4 == 0) {
-    multiply_in_groups<WARPS, ADDS>(sums, factor, right.template tile<RIGHT_ALONG_K>());
-  } else {
-    #pragma unroll
-    for (int i = 0; i < ROWS * COLUMNS * !ADDS; ++i) sums[i / COLUMNS][i % COLUMNS] = 0;
-    multiply_in_warps<WARPS, 1>(sums, factor, right.template tile<RIGHT_ALONG_K>());
   }
 }
 

@@ -57,6 +57,7 @@ FORMS = {
     "random": Form("{real}(random_unit({0}, {1}, {2}))"),
     "reseed": call("reseed", 3),
     "in_tile": Form("{0}.at({1}, {2})"),
+    "to_fill": Form("{0}.to_fill({1}, {2})"),
     "left": call("tiles.left", 2),
     "right": call("tiles.right", 2),
     "divisor": Form("{{{0}, {1}}}"),

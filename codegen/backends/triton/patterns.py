@@ -5,7 +5,19 @@ from collections.abc import Iterator, Sequence
 
 from codegen.ir.nodes import TRUE, Apply, Expr, Type
 from codegen.ir.walk import find
-from codegen.tiles.kernel import Kernel, Let, Read, Statement, TileReduce, Var, Write, statements, variables_read
+from codegen.tiles.kernel import (
+    Dot,
+    Kernel,
+    Let,
+    Loop,
+    Read,
+    Statement,
+    TileReduce,
+    Var,
+    Write,
+    statements,
+    variables_read,
+)
 
 
 def sums_at_once(body: Sequence[Statement]) -> list[TileReduce]:
@@ -42,6 +54,13 @@ def serve_without_a_type(kernel: Kernel) -> set[Var]:
 def _mentioned(expr: Expr) -> list[Apply]:
     """Every `Apply` in it, once for each mention."""
     return [expr, *(node for arg in expr.args for node in _mentioned(arg))] if isinstance(expr, Apply) else []
+
+
+def run_into_the_next_turn(kernel: Kernel) -> list[Dot]:
+    """The products that add to a total, in the loops that have no other kind."""
+    loops = (each for each in statements(kernel.body) if isinstance(each, Loop))
+    groups = ([each for each in loop.body if isinstance(each, Dot)] for loop in loops)
+    return [dot for dots in groups if all(each.onto is not None for each in dots) for dot in dots]
 
 
 def tests_of(factor: Expr, kernel: Kernel) -> Iterator[Read | TileReduce]:

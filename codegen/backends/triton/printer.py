@@ -9,7 +9,7 @@ from functools import cached_property
 from codegen.backends.source import KernelSource
 from codegen.backends.spelling import ATOM, WIDTH, indent, wrapped
 from codegen.backends.triton.boxes import as_box, as_tile, described, listed
-from codegen.backends.triton.patterns import serve_without_a_type, sums_at_once, tests_of
+from codegen.backends.triton.patterns import run_into_the_next_turn, serve_without_a_type, sums_at_once, tests_of
 from codegen.backends.triton.values import ValuePrinter
 from codegen.ir import facts
 from codegen.ir.dtypes import FLOAT8S, HALVES
@@ -292,7 +292,17 @@ class TritonPrinter(ValuePrinter):
             arguments.append(f"input_precision={precision}")
         if self.kernel.real != "float32":
             arguments.append(f"out_dtype={self.real}")
-        return f"tl.dot({', '.join(arguments)})"
+        return self._finished(f"tl.dot({', '.join(arguments)})", dot)
+
+    def _finished(self, text: str, dot: Dot) -> str:
+        """Wraps a product whose left factor is made in registers, unless its loop waits for another product first."""
+        assert self.kernel.factors
+        dtype, tf32 = self.kernel.factors.dtype, self.kernel.factors.tf32
+        if dot not in run_into_the_next_turn(self.kernel) or dtype == "float64" or (dtype, tf32) == ("float32", False):
+            return text
+        if dot.left not in self.as_read:
+            return f"finished({text})"
+        return text if dtype else f"finished({text}, {self.text(dot.left)}.dtype != {self.name(FLOAT)})"
 
     def _factor_type(self, dtype: str | None) -> str:
         """Where it can be, the type is taken from a pointer, so that float16 and bfloat16 share the kernel's text."""

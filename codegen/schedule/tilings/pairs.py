@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 from functools import reduce
 
 from codegen.ir import facts
@@ -29,11 +30,13 @@ from codegen.schedule.late import (
 from codegen.schedule.shaping.split import can_split
 from codegen.schedule.tiling import Tiling
 from codegen.schedule.tilings.builder import TilingContext
-from codegen.schedule.tilings.placement import WARP, is_power_of_two, place, thread_count
+from codegen.schedule.tilings.placement import LOADING_WARPS, WARP, WORKING_WARPS, is_power_of_two, place, thread_count
 
+MOST_STAGED_BYTES = 2**14  # in each turn, of tiles that are copied ahead and are no factors
 _RUN = 8  # elements of a width in one thread
 _UNKNOWN_WIDTH = 64
 _RESERVED = 1024  # bytes of shared memory that each program needs beside its tiles
+_WITH_ROLES = WORKING_WARPS + LOADING_WARPS
 _SHORTEST_SHARE = 4  # turns of the loop for each program that shares it
 
 _Tile = tuple[Late, Late, Late, Late]  # the blocks of m and n, the warps and the stages
@@ -64,7 +67,7 @@ def default_pair_tiling(cluster: Cluster, context: TilingContext) -> Tiling:
         blocks[m], blocks[n] = times(over(warps * WARP * runs[cluster.widths[0]], width), runs[m]), runs[n]
     else:
         blocks[m], blocks[n], warps, stages = _for_whole_widths(cluster, context, blocks)
-    if context.places_threads and not is_by_threads:
+    if context.places_threads and not is_by_threads and warps != _WITH_ROLES:
         warps = min(warps, blocks[m] // SMALLEST_SIDE)
     tiles = times(*(cdiv(context.size(index.extent), blocks[index]) for index in cluster.parallel))
     each = 8 if cluster.pairs.is_wide and cluster.widths else 3 if context.places_threads and warps == 1 else 2
@@ -88,6 +91,11 @@ def default_pair_tiling(cluster: Cluster, context: TilingContext) -> Tiling:
         tuple(width.name for width in cluster.widths if not cluster.pairs.is_wide),
         tuple(sorted((index.name, run) for index, run in runs.items())),
     )
+
+
+def _may_have_roles(cluster: Cluster, context: TilingContext) -> bool:
+    """Whether a group of warps may only load. It pays where that group can give its registers to the others."""
+    return bool(cluster.factors and context.places_threads and context.device.has_warp_groups)
 
 
 def _item_size(pairs: Pairs, context: TilingContext) -> Late:
@@ -156,8 +164,12 @@ def _for_whole_widths(cluster: Cluster, context: TilingContext, blocks: dict[Ind
     )
     is_long = named("is_long", both(is_long, room > 2**17))
     m, n, warps = least(pick(is_long, 128, m), rows), pick(is_long, 64, n), pick(either(is_long, is_large), 8, 4)
-    if context.places_threads:  # where products wait for nothing but their sums, one group in each program does best
-        m, n, warps = min(128 if is_light and sums == 128 else 64, rows), 64 if sums <= 256 else 32, 4
+    if not context.places_threads:
+        return _within_shared_memory(m, n, warps, held, moving, room, context)
+    if is_long and m == 128 and _may_have_roles(cluster, context):
+        return m, n, _WITH_ROLES, 4 if m * held + 4 * (n * moving + MOST_STAGED_BYTES // 4) < room else 3
+    # Where products wait for nothing but their sums, one group in each program does best.
+    m, n, warps = min(128 if is_light and sums == 128 else 64, rows), 64 if sums <= 256 else 32, 4
     return _within_shared_memory(m, n, warps, held, moving, room, context)
 
 
@@ -197,6 +209,8 @@ def is_legal_for_pairs(cluster: Cluster, tiling: Tiling, default: Tiling, contex
     Whether shared memory suffices is for the kernel's compiler to say.
     """
     assert cluster.pairs
+    if tiling.warps == _WITH_ROLES and _may_have_roles(cluster, context):
+        tiling = replace(tiling, warps=WORKING_WARPS)
     blocks, usual = dict(tiling.blocks), dict(default.blocks)
     across = cluster.pairs.n if cluster.pairs.column is None else cluster.pairs.column
     sides = [blocks.pop(cluster.pairs.m.name), blocks.pop(across.name)]

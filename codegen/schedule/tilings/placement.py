@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 WARP = 32
+WORKING_WARPS, LOADING_WARPS = 8, 4  # of a program whose warps have roles
 
 Axis = TypeVar("Axis")
 

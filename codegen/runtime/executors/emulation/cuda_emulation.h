@@ -39,6 +39,7 @@ struct Launch {
 #pragma GCC visibility push(default)
 const char* run(const Launch&);  // gives null, or what went wrong
 void barrier();
+void barrier_of(unsigned threads);
 uint64_t shuffle(unsigned mask, uint64_t value, unsigned lane);
 void note_atomic();
 void arrive(unsigned long long& count);

@@ -51,6 +51,7 @@ Fiber* running;  // null in host code
 const Launch* current;
 jmp_buf scheduler;
 bool threads_meet, used_atomic, has_arrived;
+unsigned long long met;  // arrivals at the barrier that only some threads have
 char fault[200];
 
 [[noreturn]] void leave(State state) {
@@ -123,6 +124,7 @@ void run_block(bool backwards) {
   const unsigned threads = current->threads, warps = (threads + 31) / 32;
   memset(current->shared, kPoison, current->end - current->shared);
   for (Fiber* fiber = fibers; fiber < fibers + threads; ++fiber) fiber->state = State::kNew, fiber->copies.clear();
+  met = 0;
   const auto wake = [&](State state) {
     bool any = false;
     for (Fiber* fiber = fibers; fiber < fibers + threads; ++fiber)
@@ -224,6 +226,11 @@ void arrive(unsigned long long& count) { ++count, has_arrived = true; }
 
 void await(const unsigned long long& count, unsigned long long least) {
   while (count < least) pause(State::kAtSignal);
+}
+
+void barrier_of(unsigned threads) {
+  const unsigned long long all = (met / threads + 1) * threads;
+  arrive(met), pause(State::kAtSignal), await(met, all);  // the last to arrive stays with its warp
 }
 
 // A copy spoils its target at once, and fills it as late as it may. So a reader that is early or late gets NaN.
