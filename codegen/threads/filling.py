@@ -15,8 +15,11 @@ from codegen.tiles.kernel import Kernel, Read, Statement, Var
 def filling(kernel: Kernel, fills: Sequence[Fill], thread: Var, known: Mapping[Var, Var], test: Expr) -> list[If]:
     """Fills the tiles if the test passes. `known` stands for other variables: for one with an axis, a table."""
     alike: dict[object, list[Fill]] = {}
+    # A copy passes through no register, so one that another fill computes with stands apart.
+    needed = {each.var for fill in fills for each in fill.source.body[:-1] if isinstance(each, Read)}
     for fill in fills:
-        alike.setdefault((fill.source.axes, fill.source.run), []).append(fill)
+        is_apart = fill.source.is_copy and fill.source.value in needed
+        alike.setdefault(fill.var if is_apart else (fill.source.axes, fill.source.run), []).append(fill)
     return [_Filler(kernel, each).filling(thread, known, test) for each in alike.values()]
 
 

@@ -112,7 +112,7 @@ class PairThreads(PlainThreads):
     def _turn(self, loop: Loop) -> tuple[Instruction, ...]:
         """Once its tiles have arrived. Products that need no more start first, and reads stand where they are used."""
         arrived = self.fills.keys() - {fill.var for fill in fills_in(loop.body) if not fill.is_early}
-        body: list[Any] = [each for each in loop.body if each not in early_fills(loop)]
+        body: list[Any] = [each for each in loop.body if not (isinstance(each, Fill) and each.is_early)]
         body.sort(
             key=lambda each: not (isinstance(each, Dot) and each.onto is None and {each.left, each.right} <= arrived)
         )

@@ -94,5 +94,6 @@ class _Loaders(Threads):
         if not (early := early_fills(loop)):
             return super()._loop(loop)
         copies = filling(replace(self.workers.kernel, warps=LOADING_WARPS), early, self.thread, {}, TRUE)
-        body = (*self.workers.in_stage(early), Handover("await_empty"), *copies, Handover("send"))
+        waits: list[Instruction] = [*self.workers.in_stage(early), Handover("await_empty")]
+        body = (*waits, *copies, Handover("send"))
         return [For(loop.var, self._value(loop.start), self._value(loop.stop), self._value(loop.step), body, 1)]

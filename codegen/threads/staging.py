@@ -115,7 +115,7 @@ class _Stager:
             if is_plain and each.access.pointer.dtype in _STAGED_DTYPES and len(each.var.axes) in (1, 2):
                 axes = tuple(axis for axis in self.kernel.blocks if axis in each.var.axes)
                 fill = self._fill(each.var, axes, loop, each.access.pointer.dtype)
-                size = math.prod(map(self.kernel.blocks.get, axes)) * ITEM_SIZES[fill.source.dtype]
+                size = math.prod(self.kernel.blocks[axis] for axis in axes) * ITEM_SIZES[fill.source.dtype]
                 if fill.is_early and (len(axes) == 1 or size <= room):
                     each, room = fill, room - size * (len(axes) - 1)
             yield each

@@ -72,9 +72,9 @@ def test_tiles_that_descriptors_move_are_right_where_they_hang_over(sizes, targe
 @pytest.mark.parametrize(
     ("removed", "symptom"),
     [
-        ("memory().full[stage].await(round + 1);", "should be|order of the warps"),
-        ("memory().empty[stage].await(round);", "should be|order of the warps"),
-        (", full.arrive()", "never comes"),
+        ("signals().full[stage].await(round + 1);", "should be|order of the warps"),
+        ("signals().empty[stage].await(round);", "should be|order of the warps"),
+        (", arrive()", "never comes"),
     ],
 )
 def test_the_emulator_sees_a_fault_in_a_channel(removed, symptom, monkeypatch):
@@ -130,6 +130,33 @@ def test_pairs_on_the_tensor_cores_of_the_cuda_target_are_right(name):
     workload = small(spec, B=1, H=1, T=20, S=70, D=16)
     assert "multiply<" in calls(spec, workload, "training", "cuda")[-1].source.text
     assert_right(spec, "cuda", workload=workload)
+
+
+def with_a_loading_group(one, target, program=Pass.program):
+    schedule = one.schedule(target)
+    for name, tiling in schedule.tilings:
+        if tiling.whole and tiling.stages > 1:
+            *outer, (m, _), n, width = tiling.blocks
+            blocks = (*outer, (m, 128), n, width)
+            schedule = schedule.with_tiling(name, replace(tiling, blocks=blocks, warps=12, stages=2))
+    return program(one, target, one.schedule(target, schedule))
+
+
+def test_pairs_with_a_loading_group_are_right():
+    spec = spec_at(ATTENTION / "mask_filter.yaml")
+    workload = small(spec, B=1, H=1, T=140, S=200, D=16)
+    one = pass_of(bind_workload(spec, workload), "backward")
+    assert any("Relay<" in each.text for each in with_a_loading_group(one, "cuda").sources.values())
+    assert_right(spec, "cuda", with_a_loading_group, workload=workload)
+
+
+@pytest.mark.parametrize(("architecture", "instruction"), [("sm_90", "setmaxnreg"), ("sm_100", "volatile")])
+def test_long_pairs_take_a_loading_group_that_compiles_for_any_card(architecture, instruction):
+    spec = spec_at(ATTENTION / "causal.yaml")
+    found = calls(spec, small(spec, B=4, H=16, T=4096, S=4096, D=128), "backward", "cuda")
+    found = [each for each in found if "Relay<" in each.source.text][:1]
+    (text,) = assembly(found, "cuda", architecture)
+    assert instruction in text
 
 
 @pytest.mark.parametrize(
