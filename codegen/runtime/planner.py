@@ -30,12 +30,9 @@ from codegen.runtime.executors import driver, support
 from codegen.runtime.executors.interface import OutOfResources
 from codegen.runtime.passes import Pass, Run, pass_of
 from codegen.runtime.tensor_params import PassWithParams, with_device_params
-from codegen.schedule.analysis.access import access_pattern
-from codegen.schedule.cluster import Cluster
 from codegen.schedule.device import DEFAULT_CARD, Device
-from codegen.schedule.memory import Memory
+from codegen.schedule.search.faster import faster_target
 from codegen.schedule.search.tuned import Tuned, problem_of
-from codegen.schedule.shaping.passes import fuse
 from codegen.schedule.targets import TARGETS
 
 _LEAST_SHARED_BYTES = 2**12
@@ -166,25 +163,13 @@ def _outside_shapes(op: Op) -> frozenset[str]:
 
 
 def _likely_faster(found: Pass, kind: Kind, device: int | None, card: Device) -> str:
-    """Untuned, Triton has the better products, scans, sorts and transposes, and CUDA the better other kernels."""
     if kind is CUPY:
         return "cuda"
     if device is None or not _can_run("cuda"):
         return "triton"
-    schedule = found.schedule("triton", card=card)
-    fused, tilings = fuse(found.op, found.variant, schedule.fusion), dict(schedule.tilings)
-    memory = Memory(found.op, found.variant, fused.buffers)
-
-    def suits_triton(cluster: Cluster) -> bool:
-        if cluster.recurrence:
-            return bool(dict(tilings[cluster.name].blocks)[cluster.recurrence.axis.name] > 1)
-        if cluster.factors:
-            return card.has_triton_products
-        return cluster.sort is not None or (
-            not cluster.reduced and access_pattern(cluster, memory).crossing is not None
-        )
-
-    return "triton" if any(map(suits_triton, fused.clusters)) and _can_run("triton") else "cuda"
+    if not _can_run("triton"):
+        return "cuda"
+    return faster_target(found.op, found.variant, found.values, functools.partial(found.schedule, card=card), card)
 
 
 @functools.cache
