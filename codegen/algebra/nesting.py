@@ -1,20 +1,101 @@
-"""Preparing products: a sum over a network of tensors, as `a[m, i] * b[i, j] * c[j, n]`, becomes one after another."""
+"""Bringing out the matrix products that a sum hides.
+
+- A network of tensors, as `a[m, i] * b[i, j] * c[j, n]`, becomes one product after another.
+- A sum of such terms, as `a[m, k] * b[k, n] - c[m, k] * d[k, n]`, becomes a product for each.
+- With a row for each distance, as in `a[i, k] * b[j - i, k]`, the product takes all rows, and is read at the distance.
+"""
 
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
+from typing import TypeGuard
 
-from codegen.ir.nodes import TRUE, Expr, Reduce, Type, convert, select
-from codegen.ir.op import Op
-from codegen.ir.reductions import is_product, is_tiny, multiplies_matrices
-from codegen.ir.walk import all_of, conjuncts, loads_in, operands, product, reductions_in, rewrite
+from codegen.ir.extremes import extremes
+from codegen.ir.nodes import TRUE, Expr, Index, Load, Reduce, Type, args_of, ceildiv, convert, maximum, select
+from codegen.ir.op import Definition, Op
+from codegen.ir.reductions import Lifter, can_be_stored, is_product, is_tiny, multiplies_matrices, names_in
+from codegen.ir.simplify import simplify
+from codegen.ir.walk import (
+    all_of,
+    conjuncts,
+    find,
+    fresh,
+    loads_in,
+    operands,
+    product,
+    reductions_in,
+    rewrite,
+    substitute,
+)
+from codegen.ir.walk import replace as replace_nodes
+
+_VECTOR = 8  # the rows for the distances are padded to whole ones
 
 
 def with_nested_sums(op: Op) -> Op:
-    def change(expr: Expr) -> Expr:
-        return rewrite(expr, lambda node: _with_results_masked(_nested(node)))
+    lifter = Lifter(names_in(op))
+    for each in op.definitions:
+        for rule in (
+            () if each.loops else (_in_terms, partial(_by_distance, op, lifter, each), _nested, _with_results_masked)
+        ):
+            each = each.map(partial(rewrite, rule=rule))
+        lifter.definitions.append(each)
+    return op if tuple(lifter.definitions) == op.definitions else replace(op, definitions=tuple(lifter.definitions))
 
-    nested = tuple(each if each.loops else each.map(change) for each in op.definitions)
-    return op if nested == op.definitions else replace(op, definitions=nested)
+
+def _is_a_plain_sum(node: Expr) -> TypeGuard[Reduce]:
+    if not (isinstance(node, Reduce) and node.kind == "sum" and node.type == Type.FLOAT and node.where is TRUE):
+        return False
+    is_long = all(index.extent.on_host and not is_tiny(index) for index in node.indices)
+    return is_long and not node.in_order and node.default is None
+
+
+def _in_terms(node: Expr) -> Expr:
+    """A rewrite that opens a bracket, if the sum is no product as it stands and each of its terms then is."""
+    if not _is_a_plain_sum(node) or multiplies_matrices(node):
+        return node
+    factors = operands(node.body, "mul")
+    for at, bracket in enumerate(factors):
+        parts = args_of(bracket, "add") or args_of(bracket, "sub")
+        sums = [_in_terms(replace(node, body=product([*factors[:at], part, *factors[at + 1 :]]))) for part in parts]
+        if sums and all(not isinstance(each, Reduce) or _has_two_sides(each) for each in sums):
+            return bracket.with_children(sums)
+    return node
+
+
+def _has_two_sides(node: Reduce) -> bool:
+    return multiplies_matrices(node) or _distance_in(node) is not None
+
+
+def _distance_in(node: Reduce) -> tuple[Load, Expr] | None:
+    """A factor, and its subscript of an index of the other factor's rows and one that nothing else has."""
+    factors = operands(node.body, "mul")
+    for load in (each for each in factors if isinstance(each, Load) and each.free >= {*node.indices}):
+        others = product(each for each in factors if each is not load).free
+        for at in (each for each in load.subscripts if len(each.free) == 2 and not loads_in(each)):
+            elsewhere = frozenset(node.indices).union(*(each.free for each in load.subscripts if each is not at))
+            if at.free.isdisjoint(elsewhere) and len(at.free & others) == 1 and others >= {*node.indices}:
+                return load, at
+    return None
+
+
+def _by_distance(op: Op, lifter: Lifter, owner: Definition, node: Expr) -> Expr:
+    """A rewrite that defines the product with every row. Both indices run along inputs, so that at most doubles it."""
+    if not _is_a_plain_sum(node) or not can_be_stored(node) or not (found := _distance_in(node)):
+        return node
+    (load, at), sizes = found, {extent for tensor in op.inputs for extent in tensor.shape}
+    if not (ends := extremes(at)) or not all(index.extent in sizes for index in at.free):
+        return node
+    row = Index(
+        fresh("distance", {index.name for index in find(Index, node)}),
+        simplify(ceildiv(maximum(ends[1] - ends[0] + 1, 0), _VECTOR) * _VECTOR),
+    )
+    moved = load.with_children([simplify(ends[0] + row) if each is at else each for each in load.subscripts])
+    order = [*owner.indices, *sorted(node.free, key=lambda index: index.name), row]
+    every = lifter.define(
+        f"{owner.name}_{load.tensor}", replace(node, body=replace_nodes(node.body, {load: moved})), order
+    )
+    return substitute(every, {row: simplify(at - ends[0])})
 
 
 def _with_results_masked(node: Expr) -> Expr:
@@ -28,11 +109,7 @@ def _with_results_masked(node: Expr) -> Expr:
 
 def _nested(node: Expr) -> Expr:
     """A rewrite that takes out the product with the smallest result first, and then goes on with the rest."""
-    if not (isinstance(node, Reduce) and node.kind == "sum" and node.type == Type.FLOAT and node.where is TRUE):
-        return node
-    factors = operands(node.body, "mul")
-    is_plain = all(index.extent.on_host and not is_tiny(index) for index in node.indices) and not node.in_order
-    if len(factors) < 3 or not is_plain or node.default is not None:
+    if not _is_a_plain_sum(node) or len(factors := operands(node.body, "mul")) < 3:
         return node
     reads = [each.free for factor in factors for each in ([factor] if reductions_in(factor) else loads_in(factor))]
     if any(all(each <= a or each <= b for each in reads) for a, b in combinations(reads, 2)):

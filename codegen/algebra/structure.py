@@ -47,10 +47,11 @@ def _of_one_access(
 ) -> Iterator[Expr]:
     """`indices` and `loads` are those of the reduction or the scatter that the access is in."""
     lengths = {extent for tensor in op.outputs for extent in tensor.shape}
+    shapes = {each.name: each.shape for each in op.definitions} | {each.name: each.shape for each in op.inputs}
     windows = (simplify(each) for each in subscripts if len(each.free) == 2 and not find(Load, each))
     for window in (each for each in windows if len(each.free) == 2):
         # Of its two indices, the tap is the one that a filter has, or else the one that no result has.
-        filters = [load for load in loads if load.tensor in op.tensors and _is_a_filter(load, window, subscripts)]
+        filters = [load for load in loads if load.tensor in shapes and _is_a_filter(load, window, subscripts)]
         taps = [
             index
             for index in indices
@@ -60,7 +61,7 @@ def _of_one_access(
         if len(taps) == 1 and (filters or not _is_a_digit(simplify(taps[0]), window)):
             yield taps[0].extent
             yield from (each for each in _symbols_outside_extents(window) if each not in _sizes(op))
-            yield from (extent for load in filters for extent in op.tensors[load.tensor].shape)
+            yield from (extent for load in filters for extent in shapes[load.tensor])
 
 
 def _is_a_filter(load: Load, window: Expr, sliding: tuple[Expr, ...]) -> bool:

@@ -52,18 +52,19 @@ class _Skipper:
     def _reduction(self, node: Expr) -> Expr:
         if not isinstance(node, Reduce) or node.kind not in _NEUTRAL:
             return node
-        if (where := self._filter(node.body, _NEUTRAL[node.kind], node.where)) is node.where:
+        # A logsumexp hides a sum of exponentials, in which no term is neutral beside a NaN.
+        if (where := self._filter(node.body, _NEUTRAL[node.kind], node.where, node.kind == "logsumexp")) is node.where:
             return node
         # A skipped term still counts towards a mean, and still keeps a default away.
         result: Expr = replace(node, kind="sum" if node.kind == "mean" else node.kind, where=where, default=None)
         result = result / count_of(node) if node.kind == "mean" else result
         return result if node.default is None else select(count_of(node) > 0, result, node.default)
 
-    def _filter(self, term: Expr, neutral: float, where: Expr) -> Expr:
+    def _filter(self, term: Expr, neutral: float, where: Expr, always: bool = False) -> Expr:
         """`where`, narrowed to skip the terms that selects make neutral, unless those are neutral even beside a NaN."""
         if term.type != Type.FLOAT:
             return where
-        idle = {*conjuncts(where), *conjuncts(self._may_differ(term, neutral, surely=True)), FALSE}
+        idle = {*conjuncts(where), *conjuncts(TRUE if always else self._may_differ(term, neutral, surely=True)), FALSE}
         tests = conjuncts(self._may_differ(term, neutral, surely=False))
         # An earlier test may guard the reads of a later one.
         return where if idle.issuperset(tests) else all_of([where, *tests])

@@ -20,7 +20,7 @@ def bit_length(number: int) -> int:
 def fit(size: int, most: int, least: int = 16) -> int:
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 

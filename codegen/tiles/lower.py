@@ -6,6 +6,7 @@ from functools import partial
 
 from codegen.ir.dtypes import integer_range
 from codegen.ir.nodes import (
+    FLOAT_ZERO,
     ONE,
     TRUE,
     ZERO,
@@ -15,6 +16,7 @@ from codegen.ir.nodes import (
     Load,
     Reduce,
     Type,
+    args_of,
     eq,
     lift,
     maximum,
@@ -24,7 +26,7 @@ from codegen.ir.nodes import (
 from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.reductions import is_tiny
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import rewrite
+from codegen.ir.walk import all_of, conjuncts, rewrite
 from codegen.schedule.analysis.access import access_pattern
 from codegen.schedule.analysis.windows import sliding_sums, written_out_taps
 from codegen.schedule.cluster import Cluster, Sorted, Store
@@ -61,7 +63,16 @@ def for_memory(cluster: Cluster, memory: Memory) -> Cluster:
         least, most = integer_range(str(dtype))
         return simplify(minimum(maximum(store.value, least), most))
 
-    clamped = [replace(store, value=saturated(store)) for store in cluster.stores]
+    def in_vectors(store: Store) -> Store:
+        """Triton adds whole vectors at once, but not under a test of each element. Autodiff's tests mostly pass."""
+        tests = [test for test in conjuncts(store.where) if FLOAT_ZERO in args_of(test, "ne")]
+        tests = [test for test in tests if any(at in test.free for at in store.target.subscripts[-1:])]
+        if not (tests and store.atomic and memory.variant.free_layouts and store.value.type == Type.FLOAT):
+            return store
+        others = all_of(test for test in conjuncts(store.where) if test not in tests)
+        return replace(store, value=select(all_of(tests), store.value, 0.0), where=others)
+
+    clamped = [in_vectors(replace(store, value=saturated(store))) for store in cluster.stores]
     cluster = replace(cluster, stores=tuple(clamped)).map(lambda expr: simplify(rewrite(expr, plain)))
     return with_shared_exponentials(cluster)
 

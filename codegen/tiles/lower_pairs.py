@@ -80,6 +80,11 @@ class PairLowering(Lowering):
         visit = self._add if len(others) == len(node.indices) else self._along_n
         if len(others) == 1 and (spans := self._choices(others[0])):
             self._over_choices(others[0], intersection(spans, others[0]), partial(visit, running), scope)
+        elif others and others[0] in self.cluster.swept:
+            turn, stop = Scope(scope), self.values.of(others[0].extent, scope)
+            self._bind(others[0], counter := self._counter(others[0].name, stop, 1), turn)
+            rest = partial(self._over, others[1:], visit=partial(visit, running))
+            self._loop(others[0], counter, ZERO, stop, rest, turn)
         else:
             self._over(others, scope, partial(visit, running))
         self._finish(running, scope)
@@ -145,7 +150,7 @@ class PairLowering(Lowering):
         inner, counter = Scope(scope, given=self.pairs.tests), self._counter(f"{n.name}_start", length, block)
         self._bind(n, counter, inner, masked=False)
         with self._only_where(self.pairs.afterwards, running, scope):
-            self._loop(counter, whole_start, whole_stop, visit, inner)
+            self._loop(n, counter, whole_start, whole_stop, visit, inner)
 
         others = [test for test in self.pairs.tests if test not in self.pairs.afterwards]
         is_uniform = all(test.free.isdisjoint((self.pairs.m, n)) for test in others)
@@ -165,7 +170,7 @@ class PairLowering(Lowering):
         inner.masks[n] = values.condition(conjuncts(self.pairs.is_read), frozenset([n]), inner)
         lanes, inner.given = inner.known[n], self.pairs.solved
         inner.edge = values.let("within", all_of([TRUE if starts is ZERO else lanes >= starts, lanes < stops]), inner)
-        self._loop(counter, start, stop, visit, inner)
+        self._loop(n, counter, start, stop, visit, inner)
         values.suffix = ""
 
     @contextmanager
@@ -179,11 +184,11 @@ class PairLowering(Lowering):
         for old, each in zip(before, totals, strict=True):
             scope.body.append(Update(each, select(self.values.of(all_of(tests), scope), each, old)))
 
-    def _loop(self, counter: Var, start: Expr, stop: Expr, visit: Visit, inner: Scope) -> None:
-        """One loop along n. Programs that share it take its turns round robin."""
+    def _loop(self, index: Index, counter: Var, start: Expr, stop: Expr, visit: Visit, inner: Scope) -> None:
+        """One loop along a row. Programs that share it take its turns round robin."""
         assert inner.parent
         visit(inner)
-        step = block = lift(self.blocks.get(self.pairs.n, 1))
+        step = block = lift(self.blocks.get(index, 1))
         if (part := self.cluster.part) is not None:
             start, step = start + self.values.of(part, inner) * block, self.values.of(part.extent, inner) * block
         inner.parent.body.append(Loop(counter, start, stop, step, tuple(inner.body)))

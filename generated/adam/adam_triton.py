@@ -134,8 +134,10 @@ def plan_forward(call):
     S = math.prod(S_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     vector = 4 if m_strides[-1] == 1 else 1
-    factor = 1 if S < 1048576 else 2 if vector > 1 else 4
-    BLOCK_I = vector * factor * 128
+    is_small = S < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+    BLOCK_I = power_below(elements)
     call.launch(
         adam_forward, cdiv(S, BLOCK_I), "weight grad m v step weight m v beta1 beta2 lr eps", S, beta1, beta2, eps,
         ieee(math.log, beta1), ieee(math.log, beta2), lr, 1.0 - beta1, 1.0 - beta2, S_sizes, grad_strides, m_strides,
@@ -178,6 +180,11 @@ ITEM_SIZES = {
 
 
 FLOATS = "float32", "float16", "bfloat16", "float64"
+
+
+def power_below(number):
+    """The greatest power of two that is not over the number, or 1."""
+    return 1 << (max(number, 1).bit_length() - 1)
 
 
 def cdiv(top, by):
@@ -712,7 +719,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(InPlace, Unlisted, SeveralOutputs)(
-    "4459b1bf6859",
+    "5df54cc41e76",
     Planner(check_params, bind),
     name="adam_17282bd3b2f7",
     inputs=("weight", "grad", "m", "v", "step"),

@@ -506,11 +506,13 @@ def plan_forward(call):
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
-        wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        test = B >= call.card.multiprocessors * (count * 128) * 4
+        is_short = scale_sum_parts <= 16 and test
+        wide = (128 if test else 32) * count
         wide2 = count * 8 if scale_sum_parts >= 128 and (scale_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // scale_sum_parts, 4)
-        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(scale_sum_parts, 1024 // BLOCK_B)
+        BLOCK_B = fit(B, 512 if is_short else min(wide2, power_below(fewer)))
+        BLOCK_PART = fit(scale_sum_parts, 1 if is_short else 1024 // BLOCK_B)
         call.launch(
             add_rms_norm_forward_scale_sum_finish, cdiv(B, BLOCK_B), "scale_sum scale_sum_parts", B, scale_sum_parts,
             B_sizes, scale_sum_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -567,11 +569,13 @@ def plan_backward(call):
         if d_weight.present:
             VECTOR = math.gcd(8, D)
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            test = D >= call.card.multiprocessors * (count * 128) * 4
+            is_short = d_scale_parts <= 16 and test
+            wide = (128 if test else 32) * count
             wide2 = count * 8 if d_scale_parts >= 128 and (d_scale_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(D // (call.card.multiprocessors * 2), 512 // d_scale_parts, 4)
-            BLOCK_D = fit(D, min(wide2, power_below(fewer)))
-            BLOCK_PART = fit(d_scale_parts, 1024 // BLOCK_D)
+            BLOCK_D = fit(D, 512 if is_short else min(wide2, power_below(fewer)))
+            BLOCK_PART = fit(d_scale_parts, 1 if is_short else 1024 // BLOCK_D)
             call.launch(
                 add_rms_norm_backward_d_weight_sum, cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", D,
                 d_weight.strides[0], d_scale_parts, d_weight.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -592,11 +596,13 @@ def plan_backward(call):
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
-        wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        test = B >= call.card.multiprocessors * (count * 128) * 4
+        is_short = d_scale_parts <= 16 and test
+        wide = (128 if test else 32) * count
         wide2 = count * 8 if d_scale_parts >= 128 and (d_scale_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // d_scale_parts, 4)
-        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(d_scale_parts, 1024 // BLOCK_B)
+        BLOCK_B = fit(B, 512 if is_short else min(wide2, power_below(fewer)))
+        BLOCK_PART = fit(d_scale_parts, 1 if is_short else 1024 // BLOCK_B)
         call.allocate("d_scale", B, call.wide)
         call.launch(
             add_rms_norm_backward_d_scale_finish, cdiv(B, BLOCK_B), "d_scale d_scale_parts", B, d_scale_parts, BLOCK_B,
@@ -607,14 +613,17 @@ def plan_backward(call):
             *d_residual_strides)
         )
         vector = min(VECTOR, 16 // itemsize(d_stream)) if d_stream.strides[-1] == 1 else 1
-        wide = (128 if D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+        test = D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+        is_short = B <= 16 and test
+        wide = (128 if test else 32) * max(vector, 2)
         wide2 = (
             max(vector, 2) * 8 if D <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(vector, 2) * 32)) else wide
         )
         fewer = max(D // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
-        elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
+        elements = max(vector, 4) * 128 if is_short else wide2 if B > 1024 else min(wide2, power_below(fewer))
         BLOCK_D = fit(D, elements)
-        BLOCK_B = fit(B, max(vector, 4) * 256 // BLOCK_D)
+        elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_D
+        BLOCK_B = fit(B, elements2)
         programs = call.card.multiprocessors * 8
         d_weight_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(D, BLOCK_D), 1), 1)), 1)
         call.allocate("d_weight_sum_parts", d_weight_sum_parts * D, call.wide)
@@ -631,11 +640,13 @@ def plan_backward(call):
         )
         VECTOR = math.gcd(8, D)
         count = max(min(VECTOR, 4), 2)
-        wide = (128 if D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        test = D >= call.card.multiprocessors * (count * 128) * 4
+        is_short = d_weight_sum_parts <= 16 and test
+        wide = (128 if test else 32) * count
         wide2 = count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-        BLOCK_D = fit(D, min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(d_weight_sum_parts, 1024 // BLOCK_D)
+        BLOCK_D = fit(D, 512 if is_short else min(wide2, power_below(fewer)))
+        BLOCK_PART = fit(d_weight_sum_parts, 1 if is_short else 1024 // BLOCK_D)
         call.launch(
             add_rms_norm_backward_d_weight_sum_finish, cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", D,
             d_weight.strides[0], d_weight_sum_parts, d_weight.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -681,7 +692,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -1079,7 +1090,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Repeats, SeveralOutputs)(
-    "23b565b90c88",
+    "e831458022d8",
     Planner(check_params, bind),
     name="add_rms_norm_ff1c7b3088f0",
     inputs=("x", "residual", "weight"),

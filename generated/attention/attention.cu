@@ -508,24 +508,6 @@ __device__ __forceinline__ unsigned packed_pair(float low, float high) {
   return bits;
 }
 
-// A left factor that lies as the sums of a product do.
-template <typename T, int ROWS, int COLUMNS>
-struct Fragments {
-  static constexpr bool along_k = true, in_registers = true;
-  unsigned pairs[ROWS][COLUMNS / 2];
-
-  __device__ __forceinline__ Fragments(float (&from)[ROWS][COLUMNS]) {
-    #pragma unroll
-    for (int i = 0; i < ROWS * COLUMNS; i += 2) {
-      pairs[i / COLUMNS][i % COLUMNS / 2] = packed_pair<T>(from[i / COLUMNS][i % COLUMNS], from[i / COLUMNS][i % COLUMNS + 1]);
-    }
-  }
-  __device__ __forceinline__ void as_left(unsigned (&to)[4], int i, unsigned, unsigned k) {
-    #pragma unroll
-    for (int at = 0; at < 4; ++at) to[at] = pairs[i + at % 2][k / 8 + at / 2];
-  }
-};
-
 // DOWN x ACROSS warps interleave over the sums, by 16 rows and 8 columns. A lane has row lane / 4 of every 8, and pair lane % 4.
 template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_warps(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
@@ -585,13 +567,13 @@ __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS],
 #endif
 }
 
-// Waits for the products of warp groups. The compiler does not know that their sums were still changing.
-template <int WARPS, int ROWS, int COLUMNS, typename... Others>
+// Waits for the products of warp groups, but for the LATER ones. The compiler does not know that their sums were changing.
+template <int WARPS, int LATER = 0, int ROWS, int COLUMNS, typename... Others>
 __device__ __forceinline__ void settle(float (&sums)[ROWS][COLUMNS], Others&... others) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   if constexpr (WARPS % 4 == 0) {
-    if constexpr (sizeof...(others)) settle<WARPS>(others...);
-    else await_products<0>();
+    if constexpr (sizeof...(others)) settle<WARPS, LATER>(others...);
+    else await_products<LATER>();
     #pragma unroll
     for (int i = 0; i < ROWS * COLUMNS; ++i) asm volatile("" : "+f"(sums[i / COLUMNS][i % COLUMNS]) : : "memory");
   }
@@ -618,14 +600,18 @@ __device__ __forceinline__ void await_own_copies() {
 #endif
 }
 
-// A barrier, after which only the latest groups of copies are still under way. Warp groups see what was stored from
-// registers only after a fence, which would also wait for those copies.
+// Warp groups and the copy engine see what was stored from registers only after this, which also waits for all copies.
+__device__ __forceinline__ void show_stores() {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+#endif
+}
+
+// A barrier, after which only the latest groups of copies are still under way.
 template <int GROUPS, bool AFTER_STORES>
 __device__ __forceinline__ void await_copies() {
   await_own_copies<GROUPS>();
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  if constexpr (AFTER_STORES) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
-#endif
+  if constexpr (AFTER_STORES) show_stores();
   __syncthreads();
 }
 
@@ -643,7 +629,7 @@ __device__ __forceinline__ unsigned char* shared_memory() {
   }
 }
 
-// The tiles of one factor, of which the latest are still being filled.
+// The tiles of one tensor in shared memory, of which the latest are still being filled.
 template <typename T, int ROWS, int COLUMNS, int STAGES>
 struct Ring {
   unsigned char* memory;
@@ -654,13 +640,35 @@ struct Ring {
   __device__ __forceinline__ auto& tile() {
     return reinterpret_cast<Factor<T, ALONG_K ? ROWS : COLUMNS, ALONG_K ? COLUMNS : ROWS, ALONG_K>*>(memory)[stage];
   }
-  __device__ __forceinline__ T& at(unsigned row, unsigned column) { return tile<true>().at(row, column); }
+  __device__ __forceinline__ T& at(unsigned row, unsigned column) {
+    return ROWS == 1 ? tile<true>().elements[column] : tile<true>().further(row % 8, column, row & ~7u);
+  }
+  __device__ __forceinline__ T& to_fill(unsigned row, unsigned column) { return tile<true>().at(row, column); }
+};
+
+// A left factor in registers, where it lies as the sums of a product do.
+template <typename T, int ROWS, int COLUMNS>
+struct Fragments {
+  static constexpr bool along_k = true, in_registers = true;
+  unsigned pairs[ROWS][COLUMNS / 2];
+
+  __device__ __forceinline__ void as_left(unsigned (&to)[4], int i, unsigned, unsigned k) const {
+    #pragma unroll
+    for (int at = 0; at < 4; ++at) to[at] = pairs[i + at % 2][k / 8 + at / 2];
+  }
 };
 
 template <typename T, bool ALONG_K, int... SHAPE>
 __device__ __forceinline__ auto& left_factor(Ring<T, SHAPE...>& ring) { return ring.template tile<ALONG_K>(); }
 template <typename T, bool ALONG_K, int ROWS, int COLUMNS>
-__device__ __forceinline__ auto left_factor(float (&values)[ROWS][COLUMNS]) { return Fragments<T, ROWS, COLUMNS>(values); }
+__device__ __forceinline__ auto left_factor(float (&values)[ROWS][COLUMNS]) {
+  Fragments<T, ROWS, COLUMNS> made;
+  #pragma unroll
+  for (int i = 0; i < ROWS * COLUMNS; i += 2) {
+    made.pairs[i / COLUMNS][i % COLUMNS / 2] = packed_pair<T>(values[i / COLUMNS][i % COLUMNS], values[i / COLUMNS][i % COLUMNS + 1]);
+  }
+  return made;
+}
 
 // Starts a product whose rows the warps share. Its left factor is a ring or an array. `settle` waits for it.
 template <int WARPS, bool ADDS, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int ROWS, int COLUMNS, typename Left, typename T, int... SHAPE>
@@ -933,12 +941,12 @@ __global__ void __launch_bounds__(128) attention_no_causal_forward(
         sum_edge2[j_slot][m_slot] = across_some_threads<Sum, 128>(sum_edge2[j_slot][m_slot], BLOCK_E / 8 - 1);
       }
     }
-    real product_edge2[4][2];
+    real masked_edge[4][2];
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        product_edge2[j_slot][m_slot] = exact_product(real(factor), sum_edge2[j_slot][m_slot]);
+        masked_edge[j_slot][m_slot] = choose(within_edge[j_slot][m_slot], exact_product(real(factor), sum_edge2[j_slot][m_slot]), real(-infinity()));
       }
     }
     real peak_tile_edge[2];
@@ -948,7 +956,7 @@ __global__ void __launch_bounds__(128) attention_no_causal_forward(
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        peak_tile_edge[m_slot] = maximum(peak_tile_edge[m_slot], within_edge[j_slot][m_slot] ? product_edge2[j_slot][m_slot] : real(-infinity()));
+        peak_tile_edge[m_slot] = maximum(peak_tile_edge[m_slot], masked_edge[j_slot][m_slot]);
       }
     }
     real shift_edge[2];
@@ -965,16 +973,14 @@ __global__ void __launch_bounds__(128) attention_no_causal_forward(
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        exp2_value_edge[j_slot][m_slot] = exp2(product_edge2[j_slot][m_slot] - shift_edge[m_slot]);
+        exp2_value_edge[j_slot][m_slot] = exp2(masked_edge[j_slot][m_slot] - shift_edge[m_slot]);
       }
     }
     real z_raw_tile_edge[2] = {};
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        z_raw_tile_edge[m_slot] = within_edge[j_slot][m_slot] ? z_raw_tile_edge[m_slot] + exp2_value_edge[j_slot][m_slot] : z_raw_tile_edge[m_slot];
-      }
+      for (int m_slot = 0; m_slot < 2; ++m_slot) z_raw_tile_edge[m_slot] += exp2_value_edge[j_slot][m_slot];
     }
     #pragma unroll
     for (int m_slot = 0; m_slot < 2; ++m_slot) {
@@ -2380,7 +2386,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
     }
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      copy_async<8>(q_tile.at(m_lane2 + m_slot2 * 16, e_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + e), mask[m_slot2]);
+      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 16, e_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + e), mask[m_slot2]);
     }
   }
   commit_copies();
@@ -2399,11 +2405,11 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
       const int j = j_start_ahead + j_lane2;
       #pragma unroll
       for (int j_slot = 0; j_slot < 4; ++j_slot) {
-        copy_async<8>(k_tile.at(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + e), h_group_test);
+        copy_async<8>(k_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + e), h_group_test);
       }
       #pragma unroll
       for (int j_slot = 0; j_slot < 4; ++j_slot) {
-        copy_async<8>(v_tile.at(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + e), h_group_test);
+        copy_async<8>(v_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + e), h_group_test);
       }
     }
     commit_copies(k_tile, v_tile);
@@ -2507,33 +2513,25 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
       }
       #pragma unroll
       for (int j_slot = 0; j_slot < 4; ++j_slot) {
-        copy_async<8>(k_edge_tile.at(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + e), mask_edge2[j_slot]);
+        copy_async<8>(k_edge_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + e), mask_edge2[j_slot]);
       }
       #pragma unroll
       for (int j_slot = 0; j_slot < 4; ++j_slot) {
-        copy_async<8>(v_edge_tile.at(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + e), mask_edge2[j_slot]);
+        copy_async<8>(v_edge_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + e), mask_edge2[j_slot]);
       }
     }
     commit_copies(k_edge_tile, v_edge_tile);
     if (j_start_edge >= j_first_edge / 64 * 64) {
-      const int j_edge = (j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge) + j_lane * 2;
-      bool within_edge[2][16];
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        #pragma unroll
-        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
-          within_edge[m_slot][j_slot2] = j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) >= j_bound[m_slot] && j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) < maximum(index10[m_slot], 0);
-        }
-      }
       float sum_edge[2][16];
       multiply<4, false, true, true>(sum_edge, q_tile, k_edge_tile);
+      const int j_edge = (j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge) + j_lane * 2;
       settle<4>(sum_edge);
-      float product_edge[2][16];
+      float masked_edge[2][16];
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
-          product_edge[m_slot][j_slot2] = exact_product(factor, sum_edge[m_slot][j_slot2]);
+          masked_edge[m_slot][j_slot2] = choose(j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) >= j_bound[m_slot] && j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) < maximum(index10[m_slot], 0), exact_product(factor, sum_edge[m_slot][j_slot2]), -infinity());
         }
       }
       float peak_tile_edge[2];
@@ -2543,7 +2541,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
-          peak_tile_edge[m_slot] = maximum(peak_tile_edge[m_slot], within_edge[m_slot][j_slot2] ? product_edge[m_slot][j_slot2] : -infinity());
+          peak_tile_edge[m_slot] = maximum(peak_tile_edge[m_slot], masked_edge[m_slot][j_slot2]);
         }
       }
       #pragma unroll
@@ -2564,16 +2562,14 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
-          exp2_value_edge[m_slot][j_slot2] = rough_exp2(product_edge[m_slot][j_slot2] - shift_edge[m_slot]);
+          exp2_value_edge[m_slot][j_slot2] = rough_exp2(masked_edge[m_slot][j_slot2] - shift_edge[m_slot]);
         }
       }
       float z_raw_tile_edge[2] = {};
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
-        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
-          z_raw_tile_edge[m_slot] = within_edge[m_slot][j_slot2] ? z_raw_tile_edge[m_slot] + exp2_value_edge[m_slot][j_slot2] : z_raw_tile_edge[m_slot];
-        }
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) z_raw_tile_edge[m_slot] += exp2_value_edge[m_slot][j_slot2];
       }
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
@@ -2590,15 +2586,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
           y_raw[m_slot][e_slot] = y_raw[m_slot][e_slot] * shrink_edge[m_slot];
         }
       }
-      float y_raw_factor[2][16];
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        #pragma unroll
-        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
-          y_raw_factor[m_slot][j_slot2] = within_edge[m_slot][j_slot2] ? exp2_value_edge[m_slot][j_slot2] : 0.0f;
-        }
-      }
-      multiply<4, true, true, false>(y_raw, y_raw_factor, v_edge_tile);
+      multiply<4, true, true, false>(y_raw, exp2_value_edge, v_edge_tile);
       settle<4>(y_raw);
     }
   }
@@ -2744,7 +2732,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
     }
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      copy_async<8>(q_tile.at(m_lane2 + m_slot2 * 16, e_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + e), mask[m_slot2]);
+      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 16, e_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + e), mask[m_slot2]);
     }
   }
   commit_copies();
@@ -2763,11 +2751,11 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
       const int j = j_start_ahead + j_lane2;
       #pragma unroll
       for (int j_slot = 0; j_slot < 2; ++j_slot) {
-        copy_async<8>(k_tile.at(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + e), h_group_test);
+        copy_async<8>(k_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + e), h_group_test);
       }
       #pragma unroll
       for (int j_slot = 0; j_slot < 2; ++j_slot) {
-        copy_async<8>(v_tile.at(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + e), h_group_test);
+        copy_async<8>(v_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + e), h_group_test);
       }
     }
     commit_copies(k_tile, v_tile);
@@ -2871,33 +2859,25 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
       }
       #pragma unroll
       for (int j_slot = 0; j_slot < 2; ++j_slot) {
-        copy_async<8>(k_edge_tile.at(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + e), mask_edge2[j_slot]);
+        copy_async<8>(k_edge_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + e), mask_edge2[j_slot]);
       }
       #pragma unroll
       for (int j_slot = 0; j_slot < 2; ++j_slot) {
-        copy_async<8>(v_edge_tile.at(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + e), mask_edge2[j_slot]);
+        copy_async<8>(v_edge_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + e), mask_edge2[j_slot]);
       }
     }
     commit_copies(k_edge_tile, v_edge_tile);
     if (j_start_edge >= j_first_edge / 32 * 32) {
-      const int j_edge = (j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge) + j_lane * 2;
-      bool within_edge[2][8];
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        #pragma unroll
-        for (int j_slot2 = 0; j_slot2 < 8; ++j_slot2) {
-          within_edge[m_slot][j_slot2] = j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) >= j_bound[m_slot] && j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) < maximum(index10[m_slot], 0);
-        }
-      }
       float sum_edge[2][8];
       multiply<4, false, true, true>(sum_edge, q_tile, k_edge_tile);
+      const int j_edge = (j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge) + j_lane * 2;
       settle<4>(sum_edge);
-      float product_edge[2][8];
+      float masked_edge[2][8];
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 8; ++j_slot2) {
-          product_edge[m_slot][j_slot2] = exact_product(factor, sum_edge[m_slot][j_slot2]);
+          masked_edge[m_slot][j_slot2] = choose(j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) >= j_bound[m_slot] && j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) < maximum(index10[m_slot], 0), exact_product(factor, sum_edge[m_slot][j_slot2]), -infinity());
         }
       }
       float peak_tile_edge[2];
@@ -2907,7 +2887,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 8; ++j_slot2) {
-          peak_tile_edge[m_slot] = maximum(peak_tile_edge[m_slot], within_edge[m_slot][j_slot2] ? product_edge[m_slot][j_slot2] : -infinity());
+          peak_tile_edge[m_slot] = maximum(peak_tile_edge[m_slot], masked_edge[m_slot][j_slot2]);
         }
       }
       #pragma unroll
@@ -2928,16 +2908,14 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 8; ++j_slot2) {
-          exp2_value_edge[m_slot][j_slot2] = rough_exp2(product_edge[m_slot][j_slot2] - shift_edge[m_slot]);
+          exp2_value_edge[m_slot][j_slot2] = rough_exp2(masked_edge[m_slot][j_slot2] - shift_edge[m_slot]);
         }
       }
       float z_raw_tile_edge[2] = {};
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
-        for (int j_slot2 = 0; j_slot2 < 8; ++j_slot2) {
-          z_raw_tile_edge[m_slot] = within_edge[m_slot][j_slot2] ? z_raw_tile_edge[m_slot] + exp2_value_edge[m_slot][j_slot2] : z_raw_tile_edge[m_slot];
-        }
+        for (int j_slot2 = 0; j_slot2 < 8; ++j_slot2) z_raw_tile_edge[m_slot] += exp2_value_edge[m_slot][j_slot2];
       }
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
@@ -2954,15 +2932,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
           y_raw[m_slot][e_slot] = y_raw[m_slot][e_slot] * shrink_edge[m_slot];
         }
       }
-      float y_raw_factor[2][8];
-      #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        #pragma unroll
-        for (int j_slot2 = 0; j_slot2 < 8; ++j_slot2) {
-          y_raw_factor[m_slot][j_slot2] = within_edge[m_slot][j_slot2] ? exp2_value_edge[m_slot][j_slot2] : 0.0f;
-        }
-      }
-      multiply<4, true, true, false>(y_raw, y_raw_factor, v_edge_tile);
+      multiply<4, true, true, false>(y_raw, exp2_value_edge, v_edge_tile);
       settle<4>(y_raw);
     }
   }
@@ -3265,12 +3235,12 @@ __global__ void __launch_bounds__(128) attention_causal_forward(
         sum_edge2[j_slot][m_slot] = across_some_threads<Sum, 128>(sum_edge2[j_slot][m_slot], BLOCK_E / 8 - 1);
       }
     }
-    real product_edge2[4][2];
+    real masked_edge[4][2];
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        product_edge2[j_slot][m_slot] = exact_product(real(factor), sum_edge2[j_slot][m_slot]);
+        masked_edge[j_slot][m_slot] = choose(within_edge[j_slot][m_slot], exact_product(real(factor), sum_edge2[j_slot][m_slot]), real(-infinity()));
       }
     }
     real peak_tile_edge[2];
@@ -3280,7 +3250,7 @@ __global__ void __launch_bounds__(128) attention_causal_forward(
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        peak_tile_edge[m_slot] = maximum(peak_tile_edge[m_slot], within_edge[j_slot][m_slot] ? product_edge2[j_slot][m_slot] : real(-infinity()));
+        peak_tile_edge[m_slot] = maximum(peak_tile_edge[m_slot], masked_edge[j_slot][m_slot]);
       }
     }
     real shift_edge[2];
@@ -3297,16 +3267,14 @@ __global__ void __launch_bounds__(128) attention_causal_forward(
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        exp2_value_edge[j_slot][m_slot] = exp2(product_edge2[j_slot][m_slot] - shift_edge[m_slot]);
+        exp2_value_edge[j_slot][m_slot] = exp2(masked_edge[j_slot][m_slot] - shift_edge[m_slot]);
       }
     }
     real z_raw_tile_edge[2] = {};
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       #pragma unroll
-      for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        z_raw_tile_edge[m_slot] = within_edge[j_slot][m_slot] ? z_raw_tile_edge[m_slot] + exp2_value_edge[j_slot][m_slot] : z_raw_tile_edge[m_slot];
-      }
+      for (int m_slot = 0; m_slot < 2; ++m_slot) z_raw_tile_edge[m_slot] += exp2_value_edge[j_slot][m_slot];
     }
     #pragma unroll
     for (int m_slot = 0; m_slot < 2; ++m_slot) {
@@ -3708,7 +3676,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
     }
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      copy_async<8>(d_y_tile.at(m_lane2 + m_slot2 * 16, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
+      copy_async<8>(d_y_tile.to_fill(m_lane2 + m_slot2 * 16, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
     }
   }
   commit_copies();
@@ -3729,7 +3697,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
     }
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      copy_async<8>(q_tile.at(m_lane2 + m_slot2 * 16, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
+      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 16, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
     }
   }
   commit_copies();
@@ -3748,11 +3716,11 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
       const int j = j_start_ahead + j_lane2;
       #pragma unroll
       for (int j_slot = 0; j_slot < 4; ++j_slot) {
-        copy_async<8>(v_tile.at(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + d), h_group_test);
+        copy_async<8>(v_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + d), h_group_test);
       }
       #pragma unroll
       for (int j_slot = 0; j_slot < 4; ++j_slot) {
-        copy_async<8>(k_tile.at(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + d), h_group_test);
+        copy_async<8>(k_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + d), h_group_test);
       }
     }
     commit_copies(v_tile, k_tile);
@@ -3808,20 +3776,20 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
       }
       #pragma unroll
       for (int j_slot = 0; j_slot < 4; ++j_slot) {
-        copy_async<8>(v_edge_tile.at(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + d), mask_edge2[j_slot]);
+        copy_async<8>(v_edge_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + d), mask_edge2[j_slot]);
       }
       #pragma unroll
       for (int j_slot = 0; j_slot < 4; ++j_slot) {
-        copy_async<8>(k_edge_tile.at(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + d), mask_edge2[j_slot]);
+        copy_async<8>(k_edge_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + d), mask_edge2[j_slot]);
       }
     }
     commit_copies(v_edge_tile, k_edge_tile);
     if (j_start_edge >= j_first_edge / 64 * 64) {
-      const int j_edge = (j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge) + j_lane * 2;
       float sum_edge[2][16];
       multiply<4, false, true, true>(sum_edge, d_y_tile, v_edge_tile);
       float sum_edge2[2][16];
       multiply<4, false, true, true>(sum_edge2, q_tile, k_edge_tile);
+      const int j_edge = (j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge) + j_lane * 2;
       settle<4>(sum_edge, sum_edge2);
       float passed_edge[2][16];
       #pragma unroll
@@ -3879,7 +3847,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
     int KH, long long KH_inverse, int S, int T, int window, float factor, float factor2) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  unsigned char* const shared = shared_memory<65536>();
+  unsigned char* const shared = shared_memory<74752>();
   const int j_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
   const int i_lane = thread % 4;
   const int d_lane = thread % 4;
@@ -3906,7 +3874,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
     const int j = in_band / band_size * 64 + j_lane2;
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      copy_async<8>(k_tile.at(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot * 16) * 64 + d), j + j_slot * 16 < S);
+      copy_async<8>(k_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot * 16) * 64 + d), j + j_slot * 16 < S);
     }
   }
   commit_copies();
@@ -3918,7 +3886,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
     const int j = in_band / band_size * 64 + j_lane2;
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      copy_async<8>(v_tile.at(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot * 16) * 64 + d), j + j_slot * 16 < S);
+      copy_async<8>(v_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot * 16) * 64 + d), j + j_slot * 16 < S);
     }
   }
   commit_copies();
@@ -3954,7 +3922,10 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
     i_sure_stop = across_threads<Minimum, 124, 128>(i_sure_stop);
     const int i_whole_stop = maximum(i_sure_stop / 64 * 64, i_whole_start);
     Ring<Half, 64, 64, 3> q_tile{shared + 16384};
-    Ring<Half, 64, 64, 3> d_y_tile{shared + 40960};
+    Ring<float, 1, 64, 3> shift_tile{shared + 40960};
+    Ring<Half, 64, 64, 3> d_y_tile{shared + 44032};
+    Ring<float, 1, 64, 3> y_scale_tile{shared + 68608};
+    Ring<float, 1, 64, 3> d_weight_row_tile{shared + 71680};
     #pragma unroll 1
     for (int i_start = i_whole_start - 64 * 2; i_start < i_whole_stop; i_start += 64) {
       await_copies<1, false>();
@@ -3966,24 +3937,32 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
         const int i = i_start_ahead + i_lane2;
         #pragma unroll
         for (int i_slot = 0; i_slot < 4; ++i_slot) {
-          copy_async<8>(q_tile.at(i_lane2 + i_slot * 16, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i + i_slot * 16) * 64 + d));
+          copy_async<8>(q_tile.to_fill(i_lane2 + i_slot * 16, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i + i_slot * 16) * 64 + d));
         }
         #pragma unroll
         for (int i_slot = 0; i_slot < 4; ++i_slot) {
-          copy_async<8>(d_y_tile.at(i_lane2 + i_slot * 16, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i + i_slot * 16) * 64 + d));
+          copy_async<8>(d_y_tile.to_fill(i_lane2 + i_slot * 16, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i + i_slot * 16) * 64 + d));
         }
       }
-      commit_copies(q_tile, d_y_tile);
+      if (i_start_ahead < i_whole_stop && thread < 64) {
+        const int thread2 = thread;
+        const int i = i_start_ahead + thread2;
+        copy_async<1>(shift_tile.to_fill(0, thread2), shift_ptr + (b * (H * T) + index8 * T + i));
+        copy_async<1>(y_scale_tile.to_fill(0, thread2), y_scale_ptr + (b * (H * T) + index8 * T + i));
+        copy_async<1>(d_weight_row_tile.to_fill(0, thread2), d_weight_row_ptr + (b * (H * T) + index8 * T + i));
+      }
+      commit_copies(q_tile, shift_tile, d_y_tile, y_scale_tile, d_weight_row_tile);
       if (i_start >= i_whole_start) {
-        const int i = i_start + i_lane * 2;
         float s_sum[2][16];
         multiply<4, false, true, true>(s_sum, k_tile, q_tile);
+        float d_weight_raw[2][16];
+        multiply<4, false, true, true>(d_weight_raw, v_tile, d_y_tile);
+        settle<4, 1>(s_sum);
         float shift[16];
         #pragma unroll
         for (int i_slot2 = 0; i_slot2 < 16; i_slot2 += 2) {
-          load<2>(&shift[i_slot2], shift_ptr + (b * (H * T) + index8 * T + (i + i_slot2 / 2 * 8)));
+          load<2>(&shift[i_slot2], &shift_tile.at(0, i_lane * 2 + (i_slot2 / 2 * 8 + i_slot2 % 2)));
         }
-        settle<4>(s_sum);
         float exp2_value[2][16];
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
@@ -3992,19 +3971,17 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
             exp2_value[j_slot2][i_slot2] = rough_exp2(factor * s_sum[j_slot2][i_slot2] - shift[i_slot2]);
           }
         }
-        float d_weight_raw[2][16];
-        multiply<4, false, true, true>(d_weight_raw, v_tile, d_y_tile);
+        settle<4>(d_weight_raw);
         float y_scale[16];
         #pragma unroll
         for (int i_slot2 = 0; i_slot2 < 16; i_slot2 += 2) {
-          load<2>(&y_scale[i_slot2], y_scale_ptr + (b * (H * T) + index8 * T + (i + i_slot2 / 2 * 8)));
+          load<2>(&y_scale[i_slot2], &y_scale_tile.at(0, i_lane * 2 + (i_slot2 / 2 * 8 + i_slot2 % 2)));
         }
         float d_weight_row[16];
         #pragma unroll
         for (int i_slot2 = 0; i_slot2 < 16; i_slot2 += 2) {
-          load<2>(&d_weight_row[i_slot2], d_weight_row_ptr + (b * (H * T) + index8 * T + (i + i_slot2 / 2 * 8)));
+          load<2>(&d_weight_row[i_slot2], &d_weight_row_tile.at(0, i_lane * 2 + (i_slot2 / 2 * 8 + i_slot2 % 2)));
         }
-        settle<4>(d_weight_raw);
         float d_k_raw_factor[2][16];
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
@@ -4040,7 +4017,10 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
     }
     i_stop_edge = across_threads<Maximum, 124, 128>(i_stop_edge);
     Ring<Half, 64, 64, 3> q_edge_tile{shared + 16384};
-    Ring<Half, 64, 64, 3> d_y_edge_tile{shared + 40960};
+    Ring<float, 1, 64, 3> shift_edge_tile{shared + 40960};
+    Ring<Half, 64, 64, 3> d_y_edge_tile{shared + 44032};
+    Ring<float, 1, 64, 3> y_scale_edge_tile{shared + 68608};
+    Ring<float, 1, 64, 3> d_weight_row_edge_tile{shared + 71680};
     #pragma unroll 1
     for (int i_start_edge = i_first_edge / 64 * 64 - 64 * 2; i_start_edge < i_stop_edge - i_gap_edge; i_start_edge += 64) {
       await_copies<1, false>();
@@ -4060,24 +4040,31 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
         }
         #pragma unroll
         for (int i_slot = 0; i_slot < 4; ++i_slot) {
-          copy_async<8>(q_edge_tile.at(i_lane2 + i_slot * 16, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i_edge + i_slot * 16) * 64 + d), mask_edge[i_slot]);
+          copy_async<8>(q_edge_tile.to_fill(i_lane2 + i_slot * 16, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i_edge + i_slot * 16) * 64 + d), mask_edge[i_slot]);
         }
         #pragma unroll
         for (int i_slot = 0; i_slot < 4; ++i_slot) {
-          copy_async<8>(d_y_edge_tile.at(i_lane2 + i_slot * 16, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i_edge + i_slot * 16) * 64 + d), mask_edge[i_slot]);
+          copy_async<8>(d_y_edge_tile.to_fill(i_lane2 + i_slot * 16, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i_edge + i_slot * 16) * 64 + d), mask_edge[i_slot]);
         }
       }
-      commit_copies(q_edge_tile, d_y_edge_tile);
+      if (i_start_edge_ahead < i_stop_edge - i_gap_edge && thread < 64) {
+        const int thread2 = thread;
+        const int i_edge = (i_start_edge_ahead < i_whole_start ? i_start_edge_ahead : i_start_edge_ahead + i_gap_edge) + thread2;
+        const int index_edge = b_index2 + i_edge;
+        const int index_edge3 = index_edge + 1 - T;
+        const bool test_edge = (test2 ? 0 : maximum(index_edge3 - window, 0)) < minimum(index_edge3, test2 ? S : minimum(S, index_edge + window - T));
+        const bool mask_edge = i_edge < T && test_edge;
+        copy_async<1>(shift_edge_tile.to_fill(0, thread2), shift_ptr + (b * (H * T) + index8 * T + i_edge), mask_edge);
+        copy_async<1>(y_scale_edge_tile.to_fill(0, thread2), y_scale_ptr + (b * (H * T) + index8 * T + i_edge), mask_edge);
+        copy_async<1>(d_weight_row_edge_tile.to_fill(0, thread2), d_weight_row_ptr + (b * (H * T) + index8 * T + i_edge), mask_edge);
+      }
+      commit_copies(q_edge_tile, shift_edge_tile, d_y_edge_tile, y_scale_edge_tile, d_weight_row_edge_tile);
       if (i_start_edge >= i_first_edge / 64 * 64) {
+        float s_sum_edge[2][16];
+        multiply<4, false, true, true>(s_sum_edge, k_tile, q_edge_tile);
+        float d_weight_raw_edge[2][16];
+        multiply<4, false, true, true>(d_weight_raw_edge, v_tile, d_y_edge_tile);
         const int i_edge = (i_start_edge < i_whole_start ? i_start_edge : i_start_edge + i_gap_edge) + i_lane * 2;
-        bool mask_edge[16];
-        #pragma unroll
-        for (int i_slot2 = 0; i_slot2 < 16; ++i_slot2) {
-          const int index_edge = b_index2 + (i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2));
-          const int index_edge3 = index_edge + 1 - T;
-          const bool test_edge = (test2 ? 0 : maximum(index_edge3 - window, 0)) < minimum(index_edge3, test2 ? S : minimum(S, index_edge + window - T));
-          mask_edge[i_slot2] = i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2) < T && test_edge;
-        }
         bool within_edge[2][16];
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
@@ -4086,14 +4073,12 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
             within_edge[j_slot2][i_slot2] = i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2) >= minimum(index7[j_slot2], T) && i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2) < i_bound2[j_slot2];
           }
         }
-        float s_sum_edge[2][16];
-        multiply<4, false, true, true>(s_sum_edge, k_tile, q_edge_tile);
+        settle<4, 1>(s_sum_edge);
         float shift_edge[16];
         #pragma unroll
-        for (int i_slot2 = 0; i_slot2 < 16; ++i_slot2) {
-          load<1>(&shift_edge[i_slot2], shift_ptr + (b * (H * T) + index8 * T + (i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2))), mask_edge[i_slot2]);
+        for (int i_slot2 = 0; i_slot2 < 16; i_slot2 += 2) {
+          load<2>(&shift_edge[i_slot2], &shift_edge_tile.at(0, i_lane * 2 + (i_slot2 / 2 * 8 + i_slot2 % 2)));
         }
-        settle<4>(s_sum_edge);
         float exp2_value_edge[2][16];
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
@@ -4102,19 +4087,17 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
             exp2_value_edge[j_slot2][i_slot2] = rough_exp2(factor * s_sum_edge[j_slot2][i_slot2] - shift_edge[i_slot2]);
           }
         }
-        float d_weight_raw_edge[2][16];
-        multiply<4, false, true, true>(d_weight_raw_edge, v_tile, d_y_edge_tile);
+        settle<4>(d_weight_raw_edge);
         float y_scale_edge[16];
         #pragma unroll
-        for (int i_slot2 = 0; i_slot2 < 16; ++i_slot2) {
-          load<1>(&y_scale_edge[i_slot2], y_scale_ptr + (b * (H * T) + index8 * T + (i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2))), mask_edge[i_slot2]);
+        for (int i_slot2 = 0; i_slot2 < 16; i_slot2 += 2) {
+          load<2>(&y_scale_edge[i_slot2], &y_scale_edge_tile.at(0, i_lane * 2 + (i_slot2 / 2 * 8 + i_slot2 % 2)));
         }
         float d_weight_row_edge[16];
         #pragma unroll
-        for (int i_slot2 = 0; i_slot2 < 16; ++i_slot2) {
-          load<1>(&d_weight_row_edge[i_slot2], d_weight_row_ptr + (b * (H * T) + index8 * T + (i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2))), mask_edge[i_slot2]);
+        for (int i_slot2 = 0; i_slot2 < 16; i_slot2 += 2) {
+          load<2>(&d_weight_row_edge[i_slot2], &d_weight_row_edge_tile.at(0, i_lane * 2 + (i_slot2 / 2 * 8 + i_slot2 % 2)));
         }
-        settle<4>(d_weight_raw_edge);
         float d_k_raw_factor2[2][16];
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
@@ -4270,7 +4253,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
     }
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      copy_async<8>(d_y_tile.at(m_lane2 + m_slot2 * 16, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
+      copy_async<8>(d_y_tile.to_fill(m_lane2 + m_slot2 * 16, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
     }
   }
   commit_copies();
@@ -4291,7 +4274,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
     }
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      copy_async<8>(q_tile.at(m_lane2 + m_slot2 * 16, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
+      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 16, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
     }
   }
   commit_copies();
@@ -4308,8 +4291,8 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
       const int d_lane2 = thread % 8;
       const int d = d_lane2 * 8;
       const int j = j_start_ahead + j_lane2;
-      copy_async<8>(v_tile.at(j_lane2, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j * 64 + d), h_group_test);
-      copy_async<8>(k_tile.at(j_lane2, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j * 64 + d), h_group_test);
+      copy_async<8>(v_tile.to_fill(j_lane2, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j * 64 + d), h_group_test);
+      copy_async<8>(k_tile.to_fill(j_lane2, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j * 64 + d), h_group_test);
     }
     commit_copies(v_tile, k_tile);
     if (j_start >= j_whole_start) {
@@ -4358,16 +4341,16 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
       const int index_edge7 = maximum(maximum(j_index_edge - b_index2, 0), test ? 0 : maximum(j_index_edge + 1 - b_index2 - window, 0));
       const bool mask_edge = j_edge < S && j_edge < b_index2 && index_edge7 < (test ? T : minimum(T, j_index_edge + window - b_index2));
       const bool mask_edge2 = h_group_test && mask_edge;
-      copy_async<8>(v_edge_tile.at(j_lane2, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j_edge * 64 + d), mask_edge2);
-      copy_async<8>(k_edge_tile.at(j_lane2, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j_edge * 64 + d), mask_edge2);
+      copy_async<8>(v_edge_tile.to_fill(j_lane2, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j_edge * 64 + d), mask_edge2);
+      copy_async<8>(k_edge_tile.to_fill(j_lane2, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j_edge * 64 + d), mask_edge2);
     }
     commit_copies(v_edge_tile, k_edge_tile);
     if (j_start_edge >= j_first_edge / 16 * 16) {
-      const int j_edge = (j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge) + j_lane * 2;
       float sum_edge[2][4];
       multiply<4, false, true, true>(sum_edge, d_y_tile, v_edge_tile);
       float sum_edge2[2][4];
       multiply<4, false, true, true>(sum_edge2, q_tile, k_edge_tile);
+      const int j_edge = (j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge) + j_lane * 2;
       settle<4>(sum_edge, sum_edge2);
       float passed_edge[2][4];
       #pragma unroll
@@ -4452,7 +4435,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
     const int j = in_band / band_size * 64 + j_lane2;
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      copy_async<8>(k_tile.at(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot * 16) * 64 + d), j + j_slot * 16 < S);
+      copy_async<8>(k_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot * 16) * 64 + d), j + j_slot * 16 < S);
     }
   }
   commit_copies();
@@ -4464,7 +4447,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
     const int j = in_band / band_size * 64 + j_lane2;
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      copy_async<8>(v_tile.at(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot * 16) * 64 + d), j + j_slot * 16 < S);
+      copy_async<8>(v_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot * 16) * 64 + d), j + j_slot * 16 < S);
     }
   }
   commit_copies();
@@ -4500,7 +4483,10 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
     i_sure_stop = across_threads<Minimum, 124, 128>(i_sure_stop);
     const int i_whole_stop = maximum(i_sure_stop / 16 * 16, i_whole_start);
     Ring<Half, 16, 64, 3> q_tile{shared + 16384};
-    Ring<Half, 16, 64, 3> d_y_tile{shared + 22528};
+    Ring<float, 1, 16, 3> shift_tile{shared + 22528};
+    Ring<Half, 16, 64, 3> d_y_tile{shared + 25600};
+    Ring<float, 1, 16, 3> y_scale_tile{shared + 31744};
+    Ring<float, 1, 16, 3> d_weight_row_tile{shared + 34816};
     #pragma unroll 1
     for (int i_start = i_whole_start - 16 * 2; i_start < i_whole_stop; i_start += 16) {
       await_copies<1, false>();
@@ -4510,20 +4496,28 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
         const int d_lane2 = thread % 8;
         const int d = d_lane2 * 8;
         const int i = i_start_ahead + i_lane2;
-        copy_async<8>(q_tile.at(i_lane2, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + i * 64 + d));
-        copy_async<8>(d_y_tile.at(i_lane2, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + i * 64 + d));
+        copy_async<8>(q_tile.to_fill(i_lane2, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + i * 64 + d));
+        copy_async<8>(d_y_tile.to_fill(i_lane2, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + i * 64 + d));
       }
-      commit_copies(q_tile, d_y_tile);
+      if (i_start_ahead < i_whole_stop && thread < 16) {
+        const int thread2 = thread;
+        const int i = i_start_ahead + thread2;
+        copy_async<1>(shift_tile.to_fill(0, thread2), shift_ptr + (b * (H * T) + index8 * T + i));
+        copy_async<1>(y_scale_tile.to_fill(0, thread2), y_scale_ptr + (b * (H * T) + index8 * T + i));
+        copy_async<1>(d_weight_row_tile.to_fill(0, thread2), d_weight_row_ptr + (b * (H * T) + index8 * T + i));
+      }
+      commit_copies(q_tile, shift_tile, d_y_tile, y_scale_tile, d_weight_row_tile);
       if (i_start >= i_whole_start) {
-        const int i = i_start + i_lane * 2;
         float s_sum[2][4];
         multiply<4, false, true, true>(s_sum, k_tile, q_tile);
+        float d_weight_raw[2][4];
+        multiply<4, false, true, true>(d_weight_raw, v_tile, d_y_tile);
+        settle<4, 1>(s_sum);
         float shift[4];
         #pragma unroll
         for (int i_slot = 0; i_slot < 4; i_slot += 2) {
-          load<2>(&shift[i_slot], shift_ptr + (b * (H * T) + index8 * T + (i + i_slot / 2 * 8)));
+          load<2>(&shift[i_slot], &shift_tile.at(0, i_lane * 2 + (i_slot / 2 * 8 + i_slot % 2)));
         }
-        settle<4>(s_sum);
         float exp2_value[2][4];
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
@@ -4532,19 +4526,17 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
             exp2_value[j_slot2][i_slot] = rough_exp2(factor * s_sum[j_slot2][i_slot] - shift[i_slot]);
           }
         }
-        float d_weight_raw[2][4];
-        multiply<4, false, true, true>(d_weight_raw, v_tile, d_y_tile);
+        settle<4>(d_weight_raw);
         float y_scale[4];
         #pragma unroll
         for (int i_slot = 0; i_slot < 4; i_slot += 2) {
-          load<2>(&y_scale[i_slot], y_scale_ptr + (b * (H * T) + index8 * T + (i + i_slot / 2 * 8)));
+          load<2>(&y_scale[i_slot], &y_scale_tile.at(0, i_lane * 2 + (i_slot / 2 * 8 + i_slot % 2)));
         }
         float d_weight_row[4];
         #pragma unroll
         for (int i_slot = 0; i_slot < 4; i_slot += 2) {
-          load<2>(&d_weight_row[i_slot], d_weight_row_ptr + (b * (H * T) + index8 * T + (i + i_slot / 2 * 8)));
+          load<2>(&d_weight_row[i_slot], &d_weight_row_tile.at(0, i_lane * 2 + (i_slot / 2 * 8 + i_slot % 2)));
         }
-        settle<4>(d_weight_raw);
         float d_k_raw_factor[2][4];
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
@@ -4580,7 +4572,10 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
     }
     i_stop_edge = across_threads<Maximum, 124, 128>(i_stop_edge);
     Ring<Half, 16, 64, 3> q_edge_tile{shared + 16384};
-    Ring<Half, 16, 64, 3> d_y_edge_tile{shared + 22528};
+    Ring<float, 1, 16, 3> shift_edge_tile{shared + 22528};
+    Ring<Half, 16, 64, 3> d_y_edge_tile{shared + 25600};
+    Ring<float, 1, 16, 3> y_scale_edge_tile{shared + 31744};
+    Ring<float, 1, 16, 3> d_weight_row_edge_tile{shared + 34816};
     #pragma unroll 1
     for (int i_start_edge = i_first_edge / 16 * 16 - 16 * 2; i_start_edge < i_stop_edge - i_gap_edge; i_start_edge += 16) {
       await_copies<1, false>();
@@ -4594,20 +4589,27 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
         const int index_edge3 = index_edge + 1 - T;
         const bool test_edge = (test2 ? 0 : maximum(index_edge3 - window, 0)) < minimum(index_edge3, test2 ? S : minimum(S, index_edge + window - T));
         const bool mask_edge = i_edge < T && test_edge;
-        copy_async<8>(q_edge_tile.at(i_lane2, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + i_edge * 64 + d), mask_edge);
-        copy_async<8>(d_y_edge_tile.at(i_lane2, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + i_edge * 64 + d), mask_edge);
+        copy_async<8>(q_edge_tile.to_fill(i_lane2, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + i_edge * 64 + d), mask_edge);
+        copy_async<8>(d_y_edge_tile.to_fill(i_lane2, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + i_edge * 64 + d), mask_edge);
       }
-      commit_copies(q_edge_tile, d_y_edge_tile);
+      if (i_start_edge_ahead < i_stop_edge - i_gap_edge && thread < 16) {
+        const int thread2 = thread;
+        const int i_edge = (i_start_edge_ahead < i_whole_start ? i_start_edge_ahead : i_start_edge_ahead + i_gap_edge) + thread2;
+        const int index_edge = b_index2 + i_edge;
+        const int index_edge3 = index_edge + 1 - T;
+        const bool test_edge = (test2 ? 0 : maximum(index_edge3 - window, 0)) < minimum(index_edge3, test2 ? S : minimum(S, index_edge + window - T));
+        const bool mask_edge = i_edge < T && test_edge;
+        copy_async<1>(shift_edge_tile.to_fill(0, thread2), shift_ptr + (b * (H * T) + index8 * T + i_edge), mask_edge);
+        copy_async<1>(y_scale_edge_tile.to_fill(0, thread2), y_scale_ptr + (b * (H * T) + index8 * T + i_edge), mask_edge);
+        copy_async<1>(d_weight_row_edge_tile.to_fill(0, thread2), d_weight_row_ptr + (b * (H * T) + index8 * T + i_edge), mask_edge);
+      }
+      commit_copies(q_edge_tile, shift_edge_tile, d_y_edge_tile, y_scale_edge_tile, d_weight_row_edge_tile);
       if (i_start_edge >= i_first_edge / 16 * 16) {
+        float s_sum_edge[2][4];
+        multiply<4, false, true, true>(s_sum_edge, k_tile, q_edge_tile);
+        float d_weight_raw_edge[2][4];
+        multiply<4, false, true, true>(d_weight_raw_edge, v_tile, d_y_edge_tile);
         const int i_edge = (i_start_edge < i_whole_start ? i_start_edge : i_start_edge + i_gap_edge) + i_lane * 2;
-        bool mask_edge[4];
-        #pragma unroll
-        for (int i_slot = 0; i_slot < 4; ++i_slot) {
-          const int index_edge = b_index2 + (i_edge + (i_slot / 2 * 8 + i_slot % 2));
-          const int index_edge3 = index_edge + 1 - T;
-          const bool test_edge = (test2 ? 0 : maximum(index_edge3 - window, 0)) < minimum(index_edge3, test2 ? S : minimum(S, index_edge + window - T));
-          mask_edge[i_slot] = i_edge + (i_slot / 2 * 8 + i_slot % 2) < T && test_edge;
-        }
         bool within_edge[2][4];
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
@@ -4616,14 +4618,12 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
             within_edge[j_slot2][i_slot] = i_edge + (i_slot / 2 * 8 + i_slot % 2) >= minimum(index7[j_slot2], T) && i_edge + (i_slot / 2 * 8 + i_slot % 2) < i_bound2[j_slot2];
           }
         }
-        float s_sum_edge[2][4];
-        multiply<4, false, true, true>(s_sum_edge, k_tile, q_edge_tile);
+        settle<4, 1>(s_sum_edge);
         float shift_edge[4];
         #pragma unroll
-        for (int i_slot = 0; i_slot < 4; ++i_slot) {
-          load<1>(&shift_edge[i_slot], shift_ptr + (b * (H * T) + index8 * T + (i_edge + (i_slot / 2 * 8 + i_slot % 2))), mask_edge[i_slot]);
+        for (int i_slot = 0; i_slot < 4; i_slot += 2) {
+          load<2>(&shift_edge[i_slot], &shift_edge_tile.at(0, i_lane * 2 + (i_slot / 2 * 8 + i_slot % 2)));
         }
-        settle<4>(s_sum_edge);
         float exp2_value_edge[2][4];
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
@@ -4632,19 +4632,17 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
             exp2_value_edge[j_slot2][i_slot] = rough_exp2(factor * s_sum_edge[j_slot2][i_slot] - shift_edge[i_slot]);
           }
         }
-        float d_weight_raw_edge[2][4];
-        multiply<4, false, true, true>(d_weight_raw_edge, v_tile, d_y_edge_tile);
+        settle<4>(d_weight_raw_edge);
         float y_scale_edge[4];
         #pragma unroll
-        for (int i_slot = 0; i_slot < 4; ++i_slot) {
-          load<1>(&y_scale_edge[i_slot], y_scale_ptr + (b * (H * T) + index8 * T + (i_edge + (i_slot / 2 * 8 + i_slot % 2))), mask_edge[i_slot]);
+        for (int i_slot = 0; i_slot < 4; i_slot += 2) {
+          load<2>(&y_scale_edge[i_slot], &y_scale_edge_tile.at(0, i_lane * 2 + (i_slot / 2 * 8 + i_slot % 2)));
         }
         float d_weight_row_edge[4];
         #pragma unroll
-        for (int i_slot = 0; i_slot < 4; ++i_slot) {
-          load<1>(&d_weight_row_edge[i_slot], d_weight_row_ptr + (b * (H * T) + index8 * T + (i_edge + (i_slot / 2 * 8 + i_slot % 2))), mask_edge[i_slot]);
+        for (int i_slot = 0; i_slot < 4; i_slot += 2) {
+          load<2>(&d_weight_row_edge[i_slot], &d_weight_row_edge_tile.at(0, i_lane * 2 + (i_slot / 2 * 8 + i_slot % 2)));
         }
-        settle<4>(d_weight_raw_edge);
         float d_k_raw_factor2[2][4];
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
@@ -6962,7 +6960,7 @@ struct CallCausal {
                              S >= 16;
 
     // gpt
-    if (may_be_fast && T >= 16 && shared_bytes(plan) >= 65536) {
+    if (may_be_fast && T >= 16 && shared_bytes(plan) >= 74752) {
       Buffer d_weight_row, y_scale, shift;
       d_weight_row = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
       y_scale = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
@@ -6983,7 +6981,7 @@ struct CallCausal {
                       1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125) * 0.6931471805599453);
       }
       if (d_k.present || d_v.present) {
-        launch<65536>(plan, attention_causal_backward_gpt_d_k_raw<__nv_bfloat16>, B * KH * ((S + 63) / 64), 128, q, k, v,
+        launch<74752>(plan, attention_causal_backward_gpt_d_k_raw<__nv_bfloat16>, B * KH * ((S + 63) / 64), 128, q, k, v,
                       lengths, d_y, d_k, d_v, d_weight_row, y_scale, shift, d_k.present, d_v.present, lengths.present, B,
                       G, H, KH, floor_quotient(4611686018427387904, KH) + 1, S, T, params.window,
                       1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125),

@@ -197,19 +197,18 @@ def attention_no_causal_forward(
         test_edge2 = tl.where(test, 0, tl.maximum(j_index_edge + 1 - b_index2 - window, 0)) < tl.where(test, T, tl.minimum(T, j_index_edge + window - b_index2))
         mask_edge = ((j_edge < S) | (BLOCK_J == 1)) & (j_edge < b_index2) & test_edge2
         k_edge = tl.load(k_ptr + (b * k_stride_0 + h_group * k_stride_1 + j_edge[:, None] * k_stride_2 + d[None, :] * k_stride_3), mask=h_group_test & d_inside[None, :] & mask_edge[:, None], other=0)
-        within_edge = (j_edge[None, :] >= j_bound[:, None]) & (j_edge[None, :] < j_bound2[:, None])
         sum_edge = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
-        product_edge = factor * sum_edge
-        peak_tile_edge = tl.reduce(tl.where(within_edge, product_edge, float("-inf")), 1, maximum)
+        masked_edge = tl.where((j_edge[None, :] >= j_bound[:, None]) & (j_edge[None, :] < j_bound2[:, None]), factor * sum_edge, float("-inf"))
+        peak_tile_edge = tl.reduce(masked_edge, 1, maximum)
         peak_now_edge = maximum(peak, peak_tile_edge)
         shift_edge = tl.where(peak_now_edge == float("-inf"), 0.0, peak_now_edge)
         shrink_edge = maybe_rough_exp2(peak - shift_edge, ROUGH)
         peak = peak_now_edge
-        exp2_value_edge = maybe_rough_exp2(product_edge - shift_edge[:, None], ROUGH)
-        z_raw_tile_edge = tl.sum(tl.where(within_edge, exp2_value_edge, 0.0), 1)
+        exp2_value_edge = maybe_rough_exp2(masked_edge - shift_edge[:, None], ROUGH)
+        z_raw_tile_edge = tl.sum(exp2_value_edge, 1)
         z_raw = z_raw * shrink_edge + z_raw_tile_edge
         v_edge = tl.load(v_ptr + (b * v_stride_0 + h_group * v_stride_1 + j_edge[:, None] * v_stride_2 + e[None, :] * v_stride_3), mask=h_group_test & e_inside[None, :] & mask_edge[:, None], other=0)
-        y_raw = tl.dot(as_factor(tl.where(within_edge, exp2_value_edge, 0.0), FLOAT), as_factor(v_edge, FLOAT), y_raw * shrink_edge[:, None], input_precision="bf16x6", out_dtype=real)
+        y_raw = tl.dot(as_factor(exp2_value_edge, FLOAT), as_factor(v_edge, FLOAT), y_raw * shrink_edge[:, None], input_precision="bf16x6", out_dtype=real)
     if parts > 1:
         tl.store(peak_parts_ptr + (part * (count2 * B * G * T + B * G * T) + b * (count2 * G * T + G * T) + h_group * (G * T) + m), peak, mask=m_inside)
         tl.store(z_raw_parts_ptr + (part * (count2 * B * G * T + B * G * T) + b * (count2 * G * T + G * T) + h_group * (G * T) + m), z_raw, mask=m_inside)
@@ -961,19 +960,18 @@ def attention_causal_forward(
         index_edge7 = tl.maximum(tl.maximum(j_index_edge - b_index2, 0), tl.where(test, 0, tl.maximum(j_index_edge + 1 - b_index2 - window, 0)))
         mask_edge = ((j_edge < S) | (BLOCK_J == 1)) & (j_edge < b_index2) & (index_edge7 < tl.where(test, T, tl.minimum(T, j_index_edge + window - b_index2)))
         k_edge = tl.load(k_ptr + (b * k_stride_0 + h_group * k_stride_1 + j_edge[:, None] * k_stride_2 + d[None, :] * k_stride_3), mask=h_group_test & d_inside[None, :] & mask_edge[:, None], other=0)
-        within_edge = (j_edge[None, :] >= j_bound[:, None]) & (j_edge[None, :] < j_bound2[:, None])
         sum_edge = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
-        product_edge = factor * sum_edge
-        peak_tile_edge = tl.reduce(tl.where(within_edge, product_edge, float("-inf")), 1, maximum)
+        masked_edge = tl.where((j_edge[None, :] >= j_bound[:, None]) & (j_edge[None, :] < j_bound2[:, None]), factor * sum_edge, float("-inf"))
+        peak_tile_edge = tl.reduce(masked_edge, 1, maximum)
         peak_now_edge = maximum(peak, peak_tile_edge)
         shift_edge = tl.where(peak_now_edge == float("-inf"), 0.0, peak_now_edge)
         shrink_edge = maybe_rough_exp2(peak - shift_edge, ROUGH)
         peak = peak_now_edge
-        exp2_value_edge = maybe_rough_exp2(product_edge - shift_edge[:, None], ROUGH)
-        z_raw_tile_edge = tl.sum(tl.where(within_edge, exp2_value_edge, 0.0), 1)
+        exp2_value_edge = maybe_rough_exp2(masked_edge - shift_edge[:, None], ROUGH)
+        z_raw_tile_edge = tl.sum(exp2_value_edge, 1)
         z_raw = z_raw * shrink_edge + z_raw_tile_edge
         v_edge = tl.load(v_ptr + (b * v_stride_0 + h_group * v_stride_1 + j_edge[:, None] * v_stride_2 + e[None, :] * v_stride_3), mask=h_group_test & e_inside[None, :] & mask_edge[:, None], other=0)
-        y_raw = tl.dot(as_factor(tl.where(within_edge, exp2_value_edge, 0.0), FLOAT), as_factor(v_edge, FLOAT), y_raw * shrink_edge[:, None], input_precision="bf16x6", out_dtype=real)
+        y_raw = tl.dot(as_factor(exp2_value_edge, FLOAT), as_factor(v_edge, FLOAT), y_raw * shrink_edge[:, None], input_precision="bf16x6", out_dtype=real)
     if parts > 1:
         tl.store(peak_parts_ptr + (part * (count2 * B * G * T + B * G * T) + b * (count2 * G * T + G * T) + h_group * (G * T) + m), peak, mask=m_inside)
         tl.store(z_raw_parts_ptr + (part * (count2 * B * G * T + B * G * T) + b * (count2 * G * T + G * T) + h_group * (G * T) + m), z_raw, mask=m_inside)
@@ -1689,8 +1687,8 @@ def plan_forward_no_causal(call):
     BLOCK_D = max(power_above(D), 16)
     held = BLOCK_D * item_size_
     BLOCK_M = (
-        max(min(128 if item_size_ == 2 and (BLOCK_E <= 64 or BLOCK_E > 128) else 64, max(power_above(G * T), 16),
-        power_below(room // (held * 2))), 16)
+        max(min(128 if item_size_ == 2 and BLOCK_E > 128 else 64, max(power_above(G * T), 16), power_below(room // (held
+        * 2))), 16)
     )
     spare = room - BLOCK_M * held - 1024
     moving = (BLOCK_D + BLOCK_E) * item_size_
@@ -1732,14 +1730,17 @@ def plan_forward_no_causal(call):
             math.gcd(8, E, max(E, D), y_raw.strides[0], y_raw.strides[1], y_raw.strides[2], y.strides[0], y.strides[1],
             y.strides[2])
         )
-        count = max(min(VECTOR, 4), 2)
-        count2 = floordiv(H - 1, G) + 1
-        count3 = B * count2 * (G * T) * max(E, D)
-        wide = (128 if count3 >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-        wide2 = count * 8 if peak_parts >= 128 else wide
-        fewer = max(count3 // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-        BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_E = fill(min(wide2, power_below(fewer)), B, count2, G * T, max(E, D))
-        elements = 1024 // (BLOCK_B * BLOCK_H_GROUP * BLOCK_M * BLOCK_E)
+        count = floordiv(H - 1, G) + 1
+        count2 = B * count * (G * T) * max(E, D)
+        count3 = max(min(VECTOR, 4), 2)
+        test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
+        is_short = peak_parts <= 16 and test
+        wide = count3 * 8 if peak_parts >= 128 else (128 if test else 32) * count3
+        fewer = max(count2 // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
+        BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_E = (
+            fill(512 if is_short else min(wide, power_below(fewer)), B, count, G * T, max(E, D))
+        )
+        elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_H_GROUP * BLOCK_M * BLOCK_E)
         BLOCK_PART = fit(peak_parts, elements)
         call.launch(
             attention_no_causal_forward_finish,
@@ -1806,11 +1807,14 @@ def plan_backward_no_causal(call):
             VECTOR = math.gcd(8, T, peak.strides[0], peak.strides[1], z_raw.strides[0], z_raw.strides[1])
             count = B * H * T
             count2 = max(min(VECTOR, 4), 2)
-            wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            test = count >= call.card.multiprocessors * (count2 * 128) * 4
+            is_short = d_y_scale_parts <= 16 and test
+            wide = (128 if test else 32) * count2
             wide2 = count2 * 8 if d_y_scale_parts >= 128 and (d_y_scale_parts <= 1024 and wide <= count2 * 32) else wide
             fewer = max(count // (call.card.multiprocessors * 2), 512 // d_y_scale_parts, 4)
-            BLOCK_B, BLOCK_H, BLOCK_I = fill(min(wide2, power_below(fewer)), B, H, T)
-            BLOCK_PART = fit(d_y_scale_parts, 1024 // (BLOCK_B * BLOCK_H * BLOCK_I))
+            BLOCK_B, BLOCK_H, BLOCK_I = fill(512 if is_short else min(wide2, power_below(fewer)), B, H, T)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_H * BLOCK_I)
+            BLOCK_PART = fit(d_y_scale_parts, elements)
             call.launch(
                 attention_no_causal_backward_d_y_scale_heads_last_finish,
                 cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I),
@@ -1868,11 +1872,14 @@ def plan_backward_no_causal(call):
             VECTOR = math.gcd(8, T, peak.strides[0], peak.strides[1], z_raw.strides[0], z_raw.strides[1])
             count = B * H * T
             count2 = max(min(VECTOR, 4), 2)
-            wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            test = count >= call.card.multiprocessors * (count2 * 128) * 4
+            is_short = d_y_scale_parts <= 16 and test
+            wide = (128 if test else 32) * count2
             wide2 = count2 * 8 if d_y_scale_parts >= 128 and (d_y_scale_parts <= 1024 and wide <= count2 * 32) else wide
             fewer = max(count // (call.card.multiprocessors * 2), 512 // d_y_scale_parts, 4)
-            BLOCK_B, BLOCK_H, BLOCK_I = fill(min(wide2, power_below(fewer)), B, H, T)
-            BLOCK_PART = fit(d_y_scale_parts, 1024 // (BLOCK_B * BLOCK_H * BLOCK_I))
+            BLOCK_B, BLOCK_H, BLOCK_I = fill(512 if is_short else min(wide2, power_below(fewer)), B, H, T)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_H * BLOCK_I)
+            BLOCK_PART = fit(d_y_scale_parts, elements)
             call.launch(
                 attention_no_causal_backward_d_y_scale_heads_last_finish,
                 cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I),
@@ -1945,11 +1952,15 @@ def plan_backward_no_causal(call):
             count = floordiv(H - 1, G) + 1
             count2 = B * count * (G * T) * max(D, E)
             count3 = max(min(VECTOR, 4), 2)
-            wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+            test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
+            is_short = d_q_raw_parts <= 16 and test
+            wide = (128 if test else 32) * count3
             wide2 = count3 * 8 if d_q_raw_parts >= 128 and (d_q_raw_parts <= 1024 and wide <= count3 * 32) else wide
             fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_q_raw_parts, 4)
-            BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_D = fill(min(wide2, power_below(fewer)), B, count, G * T, max(D, E))
-            elements = 1024 // (BLOCK_B * BLOCK_H_GROUP * BLOCK_M * BLOCK_D)
+            BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_D = (
+                fill(512 if is_short else min(wide2, power_below(fewer)), B, count, G * T, max(D, E))
+            )
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_H_GROUP * BLOCK_M * BLOCK_D)
             BLOCK_PART = fit(d_q_raw_parts, elements)
             call.launch(
                 attention_no_causal_backward_d_q_raw_finish,
@@ -2023,11 +2034,15 @@ def plan_backward_no_causal(call):
             )
             count = B * KH * S * max(D, E)
             count2 = max(min(VECTOR, 4), 2)
-            wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            test = count >= call.card.multiprocessors * (count2 * 128) * 4
+            is_short = d_k_raw_parts <= 16 and test
+            wide = (128 if test else 32) * count2
             wide2 = count2 * 8 if d_k_raw_parts >= 128 and (d_k_raw_parts <= 1024 and wide <= count2 * 32) else wide
             fewer = max(count // (call.card.multiprocessors * 2), 512 // d_k_raw_parts, 4)
-            BLOCK_B, BLOCK_KH, BLOCK_J, BLOCK_D = fill(min(wide2, power_below(fewer)), B, KH, S, max(D, E))
-            elements = 1024 // (BLOCK_B * BLOCK_KH * BLOCK_J * BLOCK_D)
+            BLOCK_B, BLOCK_KH, BLOCK_J, BLOCK_D = (
+                fill(512 if is_short else min(wide2, power_below(fewer)), B, KH, S, max(D, E))
+            )
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_KH * BLOCK_J * BLOCK_D)
             BLOCK_PART = fit(d_k_raw_parts, elements)
             call.launch(
                 attention_no_causal_backward_d_k_raw_finish,
@@ -2062,8 +2077,8 @@ def plan_forward_causal(call):
     BLOCK_D = max(power_above(D), 16)
     held = BLOCK_D * item_size_
     BLOCK_M = (
-        max(min(128 if item_size_ == 2 and (BLOCK_E <= 64 or BLOCK_E > 128) else 64, max(power_above(G * T), 16),
-        power_below(room // (held * 2))), 16)
+        max(min(128 if item_size_ == 2 and BLOCK_E > 128 else 64, max(power_above(G * T), 16), power_below(room // (held
+        * 2))), 16)
     )
     spare = room - BLOCK_M * held - 1024
     moving = (BLOCK_D + BLOCK_E) * item_size_
@@ -2105,14 +2120,17 @@ def plan_forward_causal(call):
             math.gcd(8, E, max(E, D), y_raw.strides[0], y_raw.strides[1], y_raw.strides[2], y.strides[0], y.strides[1],
             y.strides[2])
         )
-        count = max(min(VECTOR, 4), 2)
-        count2 = floordiv(H - 1, G) + 1
-        count3 = B * count2 * (G * T) * max(E, D)
-        wide = (128 if count3 >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-        wide2 = count * 8 if peak_parts >= 128 else wide
-        fewer = max(count3 // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-        BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_E = fill(min(wide2, power_below(fewer)), B, count2, G * T, max(E, D))
-        elements = 1024 // (BLOCK_B * BLOCK_H_GROUP * BLOCK_M * BLOCK_E)
+        count = floordiv(H - 1, G) + 1
+        count2 = B * count * (G * T) * max(E, D)
+        count3 = max(min(VECTOR, 4), 2)
+        test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
+        is_short = peak_parts <= 16 and test
+        wide = count3 * 8 if peak_parts >= 128 else (128 if test else 32) * count3
+        fewer = max(count2 // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
+        BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_E = (
+            fill(512 if is_short else min(wide, power_below(fewer)), B, count, G * T, max(E, D))
+        )
+        elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_H_GROUP * BLOCK_M * BLOCK_E)
         BLOCK_PART = fit(peak_parts, elements)
         call.launch(
             attention_causal_forward_finish,
@@ -2179,11 +2197,14 @@ def plan_backward_causal(call):
             VECTOR = math.gcd(8, T, peak.strides[0], peak.strides[1], z_raw.strides[0], z_raw.strides[1])
             count = B * H * T
             count2 = max(min(VECTOR, 4), 2)
-            wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            test = count >= call.card.multiprocessors * (count2 * 128) * 4
+            is_short = d_y_scale_parts <= 16 and test
+            wide = (128 if test else 32) * count2
             wide2 = count2 * 8 if d_y_scale_parts >= 128 and (d_y_scale_parts <= 1024 and wide <= count2 * 32) else wide
             fewer = max(count // (call.card.multiprocessors * 2), 512 // d_y_scale_parts, 4)
-            BLOCK_B, BLOCK_H, BLOCK_I = fill(min(wide2, power_below(fewer)), B, H, T)
-            BLOCK_PART = fit(d_y_scale_parts, 1024 // (BLOCK_B * BLOCK_H * BLOCK_I))
+            BLOCK_B, BLOCK_H, BLOCK_I = fill(512 if is_short else min(wide2, power_below(fewer)), B, H, T)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_H * BLOCK_I)
+            BLOCK_PART = fit(d_y_scale_parts, elements)
             call.launch(
                 attention_causal_backward_d_y_scale_heads_last_finish,
                 cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I),
@@ -2241,11 +2262,14 @@ def plan_backward_causal(call):
             VECTOR = math.gcd(8, T, peak.strides[0], peak.strides[1], z_raw.strides[0], z_raw.strides[1])
             count = B * H * T
             count2 = max(min(VECTOR, 4), 2)
-            wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            test = count >= call.card.multiprocessors * (count2 * 128) * 4
+            is_short = d_y_scale_parts <= 16 and test
+            wide = (128 if test else 32) * count2
             wide2 = count2 * 8 if d_y_scale_parts >= 128 and (d_y_scale_parts <= 1024 and wide <= count2 * 32) else wide
             fewer = max(count // (call.card.multiprocessors * 2), 512 // d_y_scale_parts, 4)
-            BLOCK_B, BLOCK_H, BLOCK_I = fill(min(wide2, power_below(fewer)), B, H, T)
-            BLOCK_PART = fit(d_y_scale_parts, 1024 // (BLOCK_B * BLOCK_H * BLOCK_I))
+            BLOCK_B, BLOCK_H, BLOCK_I = fill(512 if is_short else min(wide2, power_below(fewer)), B, H, T)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_H * BLOCK_I)
+            BLOCK_PART = fit(d_y_scale_parts, elements)
             call.launch(
                 attention_causal_backward_d_y_scale_heads_last_finish,
                 cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I),
@@ -2318,11 +2342,15 @@ def plan_backward_causal(call):
             count = floordiv(H - 1, G) + 1
             count2 = B * count * (G * T) * max(D, E)
             count3 = max(min(VECTOR, 4), 2)
-            wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+            test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
+            is_short = d_q_raw_parts <= 16 and test
+            wide = (128 if test else 32) * count3
             wide2 = count3 * 8 if d_q_raw_parts >= 128 and (d_q_raw_parts <= 1024 and wide <= count3 * 32) else wide
             fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_q_raw_parts, 4)
-            BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_D = fill(min(wide2, power_below(fewer)), B, count, G * T, max(D, E))
-            elements = 1024 // (BLOCK_B * BLOCK_H_GROUP * BLOCK_M * BLOCK_D)
+            BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_D = (
+                fill(512 if is_short else min(wide2, power_below(fewer)), B, count, G * T, max(D, E))
+            )
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_H_GROUP * BLOCK_M * BLOCK_D)
             BLOCK_PART = fit(d_q_raw_parts, elements)
             call.launch(
                 attention_causal_backward_d_q_raw_finish,
@@ -2396,11 +2424,15 @@ def plan_backward_causal(call):
             )
             count = B * KH * S * max(D, E)
             count2 = max(min(VECTOR, 4), 2)
-            wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            test = count >= call.card.multiprocessors * (count2 * 128) * 4
+            is_short = d_k_raw_parts <= 16 and test
+            wide = (128 if test else 32) * count2
             wide2 = count2 * 8 if d_k_raw_parts >= 128 and (d_k_raw_parts <= 1024 and wide <= count2 * 32) else wide
             fewer = max(count // (call.card.multiprocessors * 2), 512 // d_k_raw_parts, 4)
-            BLOCK_B, BLOCK_KH, BLOCK_J, BLOCK_D = fill(min(wide2, power_below(fewer)), B, KH, S, max(D, E))
-            elements = 1024 // (BLOCK_B * BLOCK_KH * BLOCK_J * BLOCK_D)
+            BLOCK_B, BLOCK_KH, BLOCK_J, BLOCK_D = (
+                fill(512 if is_short else min(wide2, power_below(fewer)), B, KH, S, max(D, E))
+            )
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_KH * BLOCK_J * BLOCK_D)
             BLOCK_PART = fit(d_k_raw_parts, elements)
             call.launch(
                 attention_causal_backward_d_k_raw_finish,
@@ -2445,7 +2477,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -2903,7 +2935,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "b97d9ad33b15",
+    "559a0559eeae",
     Planner(check_params, bind),
     name="attention_4e57d75a45f6",
     inputs=("q", "k", "v", "lengths"),

@@ -749,10 +749,12 @@ def plan_forward(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     VECTOR = math.gcd(8, G, *iou_strides, iou.strides[-2])
     vector = min(VECTOR, 16 // itemsize(iou)) if iou.strides[-1] == 1 else 1
-    blocks = fill(vector * 128, B, P, G)
+    is_small = B * P * G < 1048576
+    elements = vector * max(1, 1 if is_small else 256 // (vector * 128)) * 128
+    blocks = fill(elements, B, P, G)
     BLOCK_N = blocks[0]
     BLOCK_G = blocks[2]
-    factor = 1 if B * P * G < 1048576 else 4 if vector < 8 else 2
+    factor = 1 if is_small else 4 if vector < 8 else 2
     p_factor = min(factor, power_below(power_above(P) // blocks[1]))
     BLOCK_P = blocks[1] * p_factor
     if found := tuned(TUNED_FORWARD, (call.card.name, itemsize(a)), (B, P, G)):
@@ -774,15 +776,17 @@ def plan_backward(call):
     if d_b.present:
         VECTOR = math.gcd(8, G, *d_iou_strides, d_iou.strides[-2])
         vector = min(VECTOR, 16 // itemsize(d_iou)) if d_iou.strides[-1] == 1 else 1
-        wide = (128 if B * G >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+        test = B * G >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+        is_short = P <= 16 and test
+        wide = (128 if test else 32) * max(vector, 2)
         wide2 = (
             max(vector, 2) * 8 if B * G <= wide * 15 or (P >= 128 and (P <= 1024 and wide <= max(vector, 2) * 32)) else
             wide
         )
         fewer = max(B * G // (call.card.multiprocessors * 2), 512 // max(P, 1), 4)
-        elements = wide2 if P > 1024 else min(wide2, power_below(fewer))
+        elements = max(vector, 4) * 128 if is_short else wide2 if P > 1024 else min(wide2, power_below(fewer))
         BLOCK_N, BLOCK_G = fill(elements, B, G)
-        elements2 = max(vector, 4) * 256 // (BLOCK_N * BLOCK_G)
+        elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_N * BLOCK_G)
         BLOCK_P = fit(P, elements2)
         count = cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * 4
         is_shared = (
@@ -803,11 +807,14 @@ def plan_backward(call):
         if d_b_area_parts > 1:
             VECTOR = math.gcd(8, G)
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if B * G >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            test = B * G >= call.card.multiprocessors * (count * 128) * 4
+            is_short = d_b_area_parts <= 16 and test
+            wide = (128 if test else 32) * count
             wide2 = count * 8 if d_b_area_parts >= 128 and (d_b_area_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(B * G // (call.card.multiprocessors * 2), 512 // d_b_area_parts, 4)
-            BLOCK_N, BLOCK_G = fill(min(wide2, power_below(fewer)), B, G)
-            BLOCK_PART = fit(d_b_area_parts, 1024 // (BLOCK_N * BLOCK_G))
+            BLOCK_N, BLOCK_G = fill(512 if is_short else min(wide2, power_below(fewer)), B, G)
+            elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_G)
+            BLOCK_PART = fit(d_b_area_parts, elements)
             call.launch(
                 box_iou_backward_d_b_area_finish, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G), "d_b_area d_b_area_parts", B, G,
                 d_b_area_parts, BLOCK_G, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -850,23 +857,29 @@ def plan_backward(call):
         if d_a_area_parts > 1:
             VECTOR = math.gcd(8, P)
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if B * P >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            test = B * P >= call.card.multiprocessors * (count * 128) * 4
+            is_short = d_a_area_parts <= 16 and test
+            wide = (128 if test else 32) * count
             wide2 = count * 8 if d_a_area_parts >= 128 and (d_a_area_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(B * P // (call.card.multiprocessors * 2), 512 // d_a_area_parts, 4)
-            BLOCK_N, BLOCK_P = fill(min(wide2, power_below(fewer)), B, P)
-            BLOCK_PART = fit(d_a_area_parts, 1024 // (BLOCK_N * BLOCK_P))
+            BLOCK_N, BLOCK_P = fill(512 if is_short else min(wide2, power_below(fewer)), B, P)
+            elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_P)
+            BLOCK_PART = fit(d_a_area_parts, elements)
             call.launch(
                 box_iou_backward_d_a_area_finish, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P), "d_a_area d_a_area_parts", B, P,
                 d_a_area_parts, BLOCK_N, BLOCK_P, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
     if d_b.present:
         count = B * G * 2
-        wide = (128 if count >= call.card.multiprocessors * 1024 else 32) * 2
+        test = count >= call.card.multiprocessors * 1024
+        is_short = P <= 16 and test
+        wide = (128 if test else 32) * 2
         wide2 = 16 if count <= wide * 15 or (P >= 128 and (P <= 1024 and wide <= 64)) else wide
         fewer = max(count // (call.card.multiprocessors * 2), 512 // max(P, 1), 4)
-        elements = wide2 if P > 1024 else min(wide2, power_below(fewer))
+        elements = 512 if is_short else wide2 if P > 1024 else min(wide2, power_below(fewer))
         BLOCK_N, BLOCK_G, BLOCK_K = fill(elements, B, G, 2)
-        BLOCK_P = fit(P, 1024 // (BLOCK_N * BLOCK_G * BLOCK_K))
+        elements2 = 1 if is_short else 1024 // (BLOCK_N * BLOCK_G * BLOCK_K)
+        BLOCK_P = fit(P, elements2)
         is_shared = (
             cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K) * 4 < call.card.multiprocessors * 8 and cdiv(P,
             BLOCK_P) > 16
@@ -892,14 +905,17 @@ def plan_backward(call):
             VECTOR = math.gcd(8, 1 * 2)
             count = B * G * 2
             count2 = max(min(VECTOR, 4), 2)
-            wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            test = count >= call.card.multiprocessors * (count2 * 128) * 4
+            is_short = d_b_high_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count2
             wide2 = (
                 count2 * 8 if d_b_high_sum_parts >= 128 and (d_b_high_sum_parts <= 1024 and wide <= count2 * 32) else
                 wide
             )
             fewer = max(count // (call.card.multiprocessors * 2), 512 // d_b_high_sum_parts, 4)
-            BLOCK_N, BLOCK_G, BLOCK_K = fill(min(wide2, power_below(fewer)), B, G, 2)
-            BLOCK_PART = fit(d_b_high_sum_parts, 1024 // (BLOCK_N * BLOCK_G * BLOCK_K))
+            BLOCK_N, BLOCK_G, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, G, 2)
+            elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_G * BLOCK_K)
+            BLOCK_PART = fit(d_b_high_sum_parts, elements)
             call.launch(
                 box_iou_backward_d_b_high_sum_finish, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K),
                 "d_b_high_sum d_b_low_sum d_b_high_sum_parts d_b_low_sum_parts", B, G, d_b_high_sum_parts, BLOCK_G,
@@ -908,12 +924,15 @@ def plan_backward(call):
     if d_a.present:
         VECTOR = math.gcd(8, G, *d_iou_strides, d_iou.strides[-2])
         count = B * P * 2
-        wide = (128 if count >= call.card.multiprocessors * 1024 else 32) * 2
+        test = count >= call.card.multiprocessors * 1024
+        is_short = G <= 16 and test
+        wide = (128 if test else 32) * 2
         wide2 = 16 if count <= wide * 15 or (G >= 128 and (G <= 1024 and wide <= 64)) else wide
         fewer = max(count // (call.card.multiprocessors * 2), 512 // max(G, 1), 4)
-        elements = wide2 if G > 1024 else min(wide2, power_below(fewer))
+        elements = 512 if is_short else wide2 if G > 1024 else min(wide2, power_below(fewer))
         BLOCK_N, BLOCK_P, BLOCK_K = fill(elements, B, P, 2)
-        BLOCK_G = fit(G, 1024 // (BLOCK_N * BLOCK_P * BLOCK_K))
+        elements2 = 1 if is_short else 1024 // (BLOCK_N * BLOCK_P * BLOCK_K)
+        BLOCK_G = fit(G, elements2)
         is_shared = (
             cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K) * 4 < call.card.multiprocessors * 8 and cdiv(G,
             BLOCK_G) > 16
@@ -939,14 +958,17 @@ def plan_backward(call):
             VECTOR = math.gcd(8, 1 * 2)
             count = B * P * 2
             count2 = max(min(VECTOR, 4), 2)
-            wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            test = count >= call.card.multiprocessors * (count2 * 128) * 4
+            is_short = d_a_high_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count2
             wide2 = (
                 count2 * 8 if d_a_high_sum_parts >= 128 and (d_a_high_sum_parts <= 1024 and wide <= count2 * 32) else
                 wide
             )
             fewer = max(count // (call.card.multiprocessors * 2), 512 // d_a_high_sum_parts, 4)
-            BLOCK_N, BLOCK_P, BLOCK_K = fill(min(wide2, power_below(fewer)), B, P, 2)
-            BLOCK_PART = fit(d_a_high_sum_parts, 1024 // (BLOCK_N * BLOCK_P * BLOCK_K))
+            BLOCK_N, BLOCK_P, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, P, 2)
+            elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_P * BLOCK_K)
+            BLOCK_PART = fit(d_a_high_sum_parts, elements)
             call.launch(
                 box_iou_backward_d_a_high_sum_finish, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K),
                 "d_a_high_sum d_a_low_sum d_a_high_sum_parts d_a_low_sum_parts", B, P, d_a_high_sum_parts, BLOCK_K,
@@ -954,8 +976,10 @@ def plan_backward(call):
             )
         VECTOR = math.gcd(8, 1 * 2, 1 * 4, 1 * -2, *a_strides, a.strides[-2], *d_a_strides, d_a.strides[-2])
         vector = min(VECTOR, 16 // itemsize(a)) if a.strides[-1] == 1 else 1
-        factor = 1 if B * P * 4 < 1048576 else 2 if vector > 1 else 4
-        BLOCK_N, BLOCK_P, BLOCK_K = fill(vector * factor * 128, B, P, 4)
+        is_small = B * P * 4 < 1048576
+        factor = 1 if is_small else 2 if vector > 1 else 4
+        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+        BLOCK_N, BLOCK_P, BLOCK_K = fill(elements, B, P, 4)
         call.launch(
             box_iou_backward_d_a, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(4, BLOCK_K),
             "a d_a d_a_area d_a_high_sum d_a_low_sum", B, P, a.strides[-2], a.strides[-1], d_a.strides[-2],
@@ -965,8 +989,10 @@ def plan_backward(call):
     if d_b.present:
         VECTOR = math.gcd(8, 1 * 2, 1 * 4, 1 * -2, *b_strides, b.strides[-2], *d_b_strides, d_b.strides[-2])
         vector = min(VECTOR, 16 // itemsize(b)) if b.strides[-1] == 1 else 1
-        factor = 1 if B * G * 4 < 1048576 else 2 if vector > 1 else 4
-        BLOCK_N, BLOCK_G, BLOCK_K = fill(vector * factor * 128, B, G, 4)
+        is_small = B * G * 4 < 1048576
+        factor = 1 if is_small else 2 if vector > 1 else 4
+        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+        BLOCK_N, BLOCK_G, BLOCK_K = fill(elements, B, G, 4)
         call.launch(
             box_iou_backward_d_b, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K),
             "b d_b d_b_area d_b_high_sum d_b_low_sum", B, G, b.strides[-2], b.strides[-1], d_b.strides[-2],
@@ -1010,7 +1036,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -1368,7 +1394,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "41ce2e09bef2",
+    "1756638182ab",
     Planner(check_params, bind),
     name="box_iou_783235f3127f",
     inputs=("a", "b"),

@@ -310,12 +310,15 @@ def plan_forward(call):
     if not (C > 4096 and N * S * 11 < call.card.multiprocessors * 256):
         VECTOR = math.gcd(8, S, scores.strides[0], scores.strides[1])
         vector = min(VECTOR, 16 // itemsize(scores)) if scores_strides[-1] == 1 else 1
-        wide = (128 if N * S >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+        test = N * S >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+        is_short = C <= 16 and test
+        wide = (128 if test else 32) * max(vector, 2)
         wide2 = max(vector, 2) * 8 if C >= 128 and (C <= 1024 and wide <= max(vector, 2) * 32) else wide
         fewer = max(N * S // (call.card.multiprocessors * 2), floordiv(512, C), 4)
-        BLOCK_N, BLOCK_S = fill(min(wide2, power_below(fewer)), N, S)
-        elements = max(vector, 4) * 256 // (BLOCK_N * BLOCK_S)
-        BLOCK_C = fit(C, elements)
+        elements = max(vector, 4) * 128 if is_short else min(wide2, power_below(fewer))
+        BLOCK_N, BLOCK_S = fill(elements, N, S)
+        elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_N * BLOCK_S)
+        BLOCK_C = fit(C, elements2)
         call.allocate("best", N * S, "int64")
         call.launch(
             confusion_matrix_forward_best, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), "scores best", C, N, S,
@@ -331,8 +334,10 @@ def plan_forward(call):
         if False:
             VECTOR = math.gcd(8, C)
             vector = min(VECTOR, 2)
-            factor = 1 if C * C < 1048576 else 2 if vector > 1 else 4
-            BLOCK_T, BLOCK_P = fill(vector * factor * 128, C, C)
+            is_small = C * C < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_T, BLOCK_P = fill(elements, C, C)
             call.allocate("counts_total", C * C, "int64")
             call.launch(
                 confusion_matrix_forward_counts_total2, cdiv(C, BLOCK_T) * cdiv(C, BLOCK_P), "counts_total", C, BLOCK_P,
@@ -340,8 +345,10 @@ def plan_forward(call):
             )
         VECTOR = math.gcd(8, S, label.strides[0])
         vector = min(VECTOR, 16 // itemsize(label)) if label_strides[-1] == 1 else 1
-        factor = 1 if N * S < 1048576 else 2 if vector > 1 else 4
-        BLOCK_N, BLOCK_S = fill(vector * factor * 128, N, S)
+        is_small = N * S < 1048576
+        factor = 1 if is_small else 2 if vector > 1 else 4
+        elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+        BLOCK_N, BLOCK_S = fill(elements, N, S)
         call.launch(
             confusion_matrix_forward_counts_total_scatter, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S),
             "label best counts_total", C, N, S, label.strides[0], S_sizes, label_strides, BLOCK_N, BLOCK_S, VECTOR,
@@ -350,8 +357,10 @@ def plan_forward(call):
         if counts.strides[0] == C * counts.strides[1]:
             VECTOR = math.gcd(8, counts.strides[0])
             vector = min(VECTOR, 2)
-            factor = 1 if C * C < 1048576 else 2 if vector > 1 else 4
-            BLOCK_T_P = power_below(vector * factor * 128)
+            is_small = C * C < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_T_P = power_below(elements)
             call.launch(
                 confusion_matrix_forward_counts, cdiv(C * C, BLOCK_T_P), "counts counts_total", C, counts.strides[1],
                 BLOCK_T_P, INDEX, call.wide,
@@ -359,8 +368,10 @@ def plan_forward(call):
         else:
             VECTOR = math.gcd(8, C, counts.strides[0])
             vector = min(VECTOR, 2)
-            factor = 1 if C * C < 1048576 else 2 if vector > 1 else 4
-            BLOCK_T, BLOCK_P = fill(vector * factor * 128, C, C)
+            is_small = C * C < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_T, BLOCK_P = fill(elements, C, C)
             call.launch(
                 confusion_matrix_forward_counts2, cdiv(C, BLOCK_T) * cdiv(C, BLOCK_P), "counts counts_total", C,
                 counts.strides[0], counts.strides[1], BLOCK_P, BLOCK_T, VECTOR, INDEX, call.wide,
@@ -368,15 +379,17 @@ def plan_forward(call):
     else:
         VECTOR = math.gcd(8, S, scores.strides[0], scores.strides[1])
         vector = min(VECTOR, 16 // itemsize(scores)) if scores_strides[-1] == 1 else 1
-        wide = (128 if N * S >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+        test = N * S >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+        is_short = C <= 16 and test
+        wide = (128 if test else 32) * max(vector, 2)
         wide2 = (
             max(vector, 2) * 8 if N * S <= wide * 15 or (C >= 128 and (C <= 1024 and wide <= max(vector, 2) * 32)) else
             wide
         )
         fewer = max(N * S // (call.card.multiprocessors * 2), floordiv(512, C), 4)
-        elements = wide2 if C > 1024 else min(wide2, power_below(fewer))
+        elements = max(vector, 4) * 128 if is_short else wide2 if C > 1024 else min(wide2, power_below(fewer))
         BLOCK_N, BLOCK_S = fill(elements, N, S)
-        elements2 = max(vector, 4) * 256 // (BLOCK_N * BLOCK_S)
+        elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_N * BLOCK_S)
         BLOCK_C = fit(C, elements2)
         programs = call.card.multiprocessors * 8
         best_top_parts = max(min(cdiv(C, BLOCK_C), max(programs // max(cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 1), 1)), 1)
@@ -388,11 +401,14 @@ def plan_forward(call):
         )
         VECTOR = math.gcd(8, S)
         count = max(min(VECTOR, 4), 2)
-        wide = (128 if N * S >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        test = N * S >= call.card.multiprocessors * (count * 128) * 4
+        is_short = best_top_parts <= 16 and test
+        wide = (128 if test else 32) * count
         wide2 = count * 8 if best_top_parts >= 128 and (best_top_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(N * S // (call.card.multiprocessors * 2), 512 // best_top_parts, 4)
-        BLOCK_N, BLOCK_S = fill(min(wide2, power_below(fewer)), N, S)
-        BLOCK_PART = fit(best_top_parts, 1024 // (BLOCK_N * BLOCK_S))
+        BLOCK_N, BLOCK_S = fill(512 if is_short else min(wide2, power_below(fewer)), N, S)
+        elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_S)
+        BLOCK_PART = fit(best_top_parts, elements)
         call.allocate("best_top", N * S, call.wide)
         call.launch(
             confusion_matrix_forward_best_top_finish, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), "best_top best_top_parts", N,
@@ -400,15 +416,17 @@ def plan_forward(call):
         )
         VECTOR = math.gcd(8, S, scores.strides[0], scores.strides[1])
         vector = min(VECTOR, 16 // itemsize(scores)) if scores_strides[-1] == 1 else 1
-        wide = (128 if N * S >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+        test = N * S >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+        is_short = C <= 16 and test
+        wide = (128 if test else 32) * max(vector, 2)
         wide2 = (
             max(vector, 2) * 8 if N * S <= wide * 15 or (C >= 128 and (C <= 1024 and wide <= max(vector, 2) * 32)) else
             wide
         )
         fewer = max(N * S // (call.card.multiprocessors * 2), floordiv(512, C), 4)
-        elements = wide2 if C > 1024 else min(wide2, power_below(fewer))
+        elements = max(vector, 4) * 128 if is_short else wide2 if C > 1024 else min(wide2, power_below(fewer))
         BLOCK_N, BLOCK_S = fill(elements, N, S)
-        elements2 = max(vector, 4) * 256 // (BLOCK_N * BLOCK_S)
+        elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_N * BLOCK_S)
         BLOCK_C = fit(C, elements2)
         programs = call.card.multiprocessors * 8
         best_parts = max(min(cdiv(C, BLOCK_C), max(programs // max(cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 1), 1)), 1)
@@ -419,11 +437,14 @@ def plan_forward(call):
             scores_strides, BLOCK_C, BLOCK_N, BLOCK_S, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, S)
-        wide = (128 if N * S >= call.card.multiprocessors * 1024 else 32) * 2
+        test = N * S >= call.card.multiprocessors * 1024
+        is_short = best_parts <= 16 and test
+        wide = (128 if test else 32) * 2
         wide2 = 16 if best_parts >= 128 and (best_parts <= 1024 and wide <= 64) else wide
         fewer = max(N * S // (call.card.multiprocessors * 2), 512 // best_parts, 4)
-        BLOCK_N, BLOCK_S = fill(min(wide2, power_below(fewer)), N, S)
-        BLOCK_PART = fit(best_parts, 1024 // (BLOCK_N * BLOCK_S))
+        BLOCK_N, BLOCK_S = fill(512 if is_short else min(wide2, power_below(fewer)), N, S)
+        elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_S)
+        BLOCK_PART = fit(best_parts, elements)
         call.allocate("best", N * S, "int64")
         call.launch(
             confusion_matrix_forward_best_finish, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), "best best_parts", N, S,
@@ -438,8 +459,10 @@ def plan_forward(call):
         if False:
             VECTOR = math.gcd(8, C)
             vector = min(VECTOR, 2)
-            factor = 1 if C * C < 1048576 else 2 if vector > 1 else 4
-            BLOCK_T, BLOCK_P = fill(vector * factor * 128, C, C)
+            is_small = C * C < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_T, BLOCK_P = fill(elements, C, C)
             call.allocate("counts_total", C * C, "int64")
             call.launch(
                 confusion_matrix_forward_counts_total2, cdiv(C, BLOCK_T) * cdiv(C, BLOCK_P), "counts_total", C, BLOCK_P,
@@ -447,8 +470,10 @@ def plan_forward(call):
             )
         VECTOR = math.gcd(8, S, label.strides[0])
         vector = min(VECTOR, 16 // itemsize(label)) if label_strides[-1] == 1 else 1
-        factor = 1 if N * S < 1048576 else 2 if vector > 1 else 4
-        BLOCK_N, BLOCK_S = fill(vector * factor * 128, N, S)
+        is_small = N * S < 1048576
+        factor = 1 if is_small else 2 if vector > 1 else 4
+        elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+        BLOCK_N, BLOCK_S = fill(elements, N, S)
         call.launch(
             confusion_matrix_forward_counts_total_scatter, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S),
             "label best counts_total", C, N, S, label.strides[0], S_sizes, label_strides, BLOCK_N, BLOCK_S, VECTOR,
@@ -457,8 +482,10 @@ def plan_forward(call):
         if counts.strides[0] == C * counts.strides[1]:
             VECTOR = math.gcd(8, counts.strides[0])
             vector = min(VECTOR, 2)
-            factor = 1 if C * C < 1048576 else 2 if vector > 1 else 4
-            BLOCK_T_P = power_below(vector * factor * 128)
+            is_small = C * C < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_T_P = power_below(elements)
             call.launch(
                 confusion_matrix_forward_counts, cdiv(C * C, BLOCK_T_P), "counts counts_total", C, counts.strides[1],
                 BLOCK_T_P, INDEX, call.wide,
@@ -466,8 +493,10 @@ def plan_forward(call):
         else:
             VECTOR = math.gcd(8, C, counts.strides[0])
             vector = min(VECTOR, 2)
-            factor = 1 if C * C < 1048576 else 2 if vector > 1 else 4
-            BLOCK_T, BLOCK_P = fill(vector * factor * 128, C, C)
+            is_small = C * C < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_T, BLOCK_P = fill(elements, C, C)
             call.launch(
                 confusion_matrix_forward_counts2, cdiv(C, BLOCK_T) * cdiv(C, BLOCK_P), "counts counts_total", C,
                 counts.strides[0], counts.strides[1], BLOCK_P, BLOCK_T, VECTOR, INDEX, call.wide,
@@ -507,7 +536,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -890,7 +919,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Atomics(
-    "d79a5f6cb604",
+    "4bfcd1de1a18",
     Planner(check_params, bind),
     name="confusion_matrix_c239da25275f",
     inputs=("scores", "label"),

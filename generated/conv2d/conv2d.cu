@@ -525,13 +525,13 @@ __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS],
 #endif
 }
 
-// Waits for the products of warp groups. The compiler does not know that their sums were still changing.
-template <int WARPS, int ROWS, int COLUMNS, typename... Others>
+// Waits for the products of warp groups, but for the LATER ones. The compiler does not know that their sums were changing.
+template <int WARPS, int LATER = 0, int ROWS, int COLUMNS, typename... Others>
 __device__ __forceinline__ void settle(float (&sums)[ROWS][COLUMNS], Others&... others) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   if constexpr (WARPS % 4 == 0) {
-    if constexpr (sizeof...(others)) settle<WARPS>(others...);
-    else await_products<0>();
+    if constexpr (sizeof...(others)) settle<WARPS, LATER>(others...);
+    else await_products<LATER>();
     #pragma unroll
     for (int i = 0; i < ROWS * COLUMNS; ++i) asm volatile("" : "+f"(sums[i / COLUMNS][i % COLUMNS]) : : "memory");
   }
@@ -558,14 +558,18 @@ __device__ __forceinline__ void await_own_copies() {
 #endif
 }
 
-// A barrier, after which only the latest groups of copies are still under way. Warp groups see what was stored from
-// registers only after a fence, which would also wait for those copies.
+// Warp groups and the copy engine see what was stored from registers only after this, which also waits for all copies.
+__device__ __forceinline__ void show_stores() {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+#endif
+}
+
+// A barrier, after which only the latest groups of copies are still under way.
 template <int GROUPS, bool AFTER_STORES>
 __device__ __forceinline__ void await_copies() {
   await_own_copies<GROUPS>();
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  if constexpr (AFTER_STORES) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
-#endif
+  if constexpr (AFTER_STORES) show_stores();
   __syncthreads();
 }
 

@@ -60,6 +60,14 @@ def store_in_order(pointers, value, mask):
 
 
 @triton.jit
+def finished(total, WANTED: tl.constexpr = True):
+    """Triton 3.6 would let this product run on while the next turn overwrites its left factor. The test always passes."""
+    if WANTED:
+        total = tl.where(tl.program_id(0) >= 0, total, 0.0)
+    return total
+
+
+@triton.jit
 def conv2d_forward_x_packed(
     x_ptr, x_packed_ptr, N, BLOCK_I0: tl.constexpr, BLOCK_I1: tl.constexpr, BLOCK_I2: tl.constexpr,
     BLOCK_I3: tl.constexpr, C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, x_stride_0: tl.constexpr,
@@ -167,7 +175,7 @@ def conv2d_forward_y_sum_product(
         mask2 = o_inner_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & test6 & (k_right_index2 < KH) & (k_right_index3 < KW) & (k_right_index4 < CG)
         x_packed = tl.load(x_packed_ptr + (m_left_index2 * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
         weight_packed = tl.load(weight_packed_ptr + (index6 * (CG * KH * KW) + k_right_index2 * (CG * KW) + k_right_index3 * CG + k_right_index4), mask=mask2, other=0)
-        y_sum_so_far = tl.dot(x_packed.to(FLOAT), weight_packed.to(FLOAT), y_sum_so_far, input_precision="bf16x6")
+        y_sum_so_far = finished(tl.dot(x_packed.to(FLOAT), weight_packed.to(FLOAT), y_sum_so_far, input_precision="bf16x6"), x_packed.dtype != FLOAT)
     index7 = o_outer_index2 + o_inner
     test7 = index7 < O_
     bias = tl.load(bias_ptr + index7 * bias_stride_0, mask=bias_present & o_inner_inside & test7, other=0).to(tl.float32)
@@ -276,7 +284,7 @@ def conv2d_forward_y_sum_product2(
         mask2 = o_inner_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & test6 & (k_right_index2 < CG) & (k_right_index3 < KH) & (k_right_index4 < KW)
         x = tl.load(x_ptr + (m_left_index2 * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0)
         weight = tl.load(weight_ptr + (index6 * weight_stride_0 + k_right_index2 * weight_stride_1 + k_right_index3 * weight_stride_2 + k_right_index4 * weight_stride_3), mask=mask2, other=0)
-        y_sum_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6")
+        y_sum_so_far = finished(tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     index7 = o_outer_index2 + o_inner
     test7 = index7 < O_
     bias = tl.load(bias_ptr + index7 * bias_stride_0, mask=bias_present & o_inner_inside & test7, other=0).to(tl.float32)
@@ -546,7 +554,7 @@ def conv2d_backward_d_x_sum_product(
         mask2 = n2_right_inside & ((k_right < count38) | (count38 % BLOCK_K == 0)) & (index4 < O_) & n2_right_test & (index9 >= 0) & (index9 < KH) & (index14 >= 0) & (index14 < KW) & (index9 * dilation_0 == index8) & (index14 * dilation_1 == index13)
         d_y_packed = tl.load(d_y_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + index3), mask=mask, other=0)
         weight_packed = tl.load(weight_packed_ptr + (index4 * (CG * KH * KW) + index9 * (CG * KW) + index14 * CG + n2_right_index4), mask=mask2, other=0)
-        d_x_sum_so_far = tl.dot(d_y_packed.to(FLOAT), weight_packed.to(FLOAT), d_x_sum_so_far, input_precision="bf16x6")
+        d_x_sum_so_far = finished(tl.dot(d_y_packed.to(FLOAT), weight_packed.to(FLOAT), d_x_sum_so_far, input_precision="bf16x6"), d_y_packed.dtype != FLOAT)
     n2_index = n2 % CG_count
     tl.store(d_x_sum_parts_ptr + (part * (CG_count * count * tl.cdiv(C, CG_count) * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count2
@@ -689,7 +697,7 @@ def conv2d_backward_d_x_sum_product2(
         mask2 = n2_right_inside & ((k_right < count38) | (count38 % BLOCK_K == 0)) & (index4 < O_) & n2_right_test & (index9 >= 0) & (index9 < KH) & (index14 >= 0) & (index14 < KW) & (index9 * dilation_0 == index8) & (index14 * dilation_1 == index13)
         d_y_packed = tl.load(d_y_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + index3), mask=mask, other=0)
         weight = tl.load(weight_ptr + (index4 * weight_stride_0 + n2_right_index2 * weight_stride_1 + index9 * weight_stride_2 + index14 * weight_stride_3), mask=mask2, other=0)
-        d_x_sum_so_far = tl.dot(d_y_packed.to(FLOAT), weight.to(FLOAT), d_x_sum_so_far, input_precision="bf16x6")
+        d_x_sum_so_far = finished(tl.dot(d_y_packed.to(FLOAT), weight.to(FLOAT), d_x_sum_so_far, input_precision="bf16x6"), d_y_packed.dtype != FLOAT)
     n2_index = n2 // stride_1
     n2_index2 = n2_index // stride_0
     tl.store(d_x_sum_parts_ptr + (part * (CG_count * count * tl.cdiv(C, CG_count) * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
@@ -1027,7 +1035,7 @@ def conv2d_backward_d_weight_sum_product(
         mask = m_left_inside & ((k_left < count4) | (BLOCK_K == 1)) & test5 & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
         x_packed = tl.load(x_packed_ptr + (k_left_index // OH * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
         d_y_packed = tl.load(d_y_packed_ptr + (k_right_index // OH * (O_ * OH * OW) + k_right_index % OH * (O_ * OW) + k_right % OW * O_ + index6), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)) & test6, other=0)
-        d_weight_so_far = tl.dot(x_packed.to(FLOAT), d_y_packed.to(FLOAT), d_weight_so_far, input_precision="bf16x6")
+        d_weight_so_far = finished(tl.dot(x_packed.to(FLOAT), d_y_packed.to(FLOAT), d_weight_so_far, input_precision="bf16x6"), x_packed.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     index7 = o_outer_index2 + o_inner
     m_index = m % CG
@@ -1135,7 +1143,7 @@ def conv2d_backward_d_weight_sum_product2(
         mask = m_left_inside & ((k_left < count4) | (BLOCK_K == 1)) & test & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
         x = tl.load(x_ptr + (k_left_index // OH * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0)
         d_y_packed = tl.load(d_y_packed_ptr + (k_right_index // OH * (O_ * OH * OW) + k_right_index % OH * (O_ * OW) + k_right % OW * O_ + index6), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)) & test6, other=0)
-        d_weight_so_far = tl.dot(x.to(FLOAT), d_y_packed.to(FLOAT), d_weight_so_far, input_precision="bf16x6")
+        d_weight_so_far = finished(tl.dot(x.to(FLOAT), d_y_packed.to(FLOAT), d_weight_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     index7 = o_outer_index2 + o_inner
     m_index = m // KW
@@ -1640,16 +1648,19 @@ def plan_forward(call):
         VECTOR = math.gcd(8, C, CG)
         in_vectors = VECTOR > 1
         count = N * OH * OW
-        m_most = min(128 if in_vectors else 64, max(power_above(count), 64))
+        m_most = min(128 if in_vectors else 64, max(power_above(count), 16))
         count2 = CG * KH * KW
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
         is_single = factors == "float32"
-        BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
+        BLOCK_K = (
+            min(max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16),
+            max(power_above(count2), 16))
+        )
         is_long = count2 > BLOCK_K * 32
         area = count * OG * cdiv(O_, OG)
         n_most = (
             min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16), max(power_above(OG),
-            64))
+            16))
         )
         side = (
             128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
@@ -1659,13 +1670,19 @@ def plan_forward(call):
         BLOCK_M = min(m_most, count3)
         BLOCK_O_INNER = min(n_most, count3)
         tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
+        count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O_INNER < 16384 else 2)
+        splits = is_long and tiles * 20 < count4 * 7
         is_heavy = (
-            (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
-            (is_single and BLOCK_M * BLOCK_O_INNER > 4096)
+            ((factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
+            (is_single and BLOCK_M * BLOCK_O_INNER > 4096)) and not (splits and factors != "float32")
         )
-        warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
-        STAGES = 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-        programs = call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+        is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
+        warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O_INNER // (1024 if is_one_turn else 256), 1), 4)
+        STAGES = (
+            2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <=
+            call.card.shared_bytes else 2
+        )
+        programs = count4 if splits else 0
         if found := tuned(
             TUNED_FORWARD_Y_SUM_PRODUCT,
             (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
@@ -1692,11 +1709,16 @@ def plan_forward(call):
             count = N * OH * OW
             count2 = cdiv(O_, OG) * OG * count
             count3 = max(min(VECTOR, 4), 2)
-            wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+            test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
+            is_short = y_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count3
             wide2 = count3 * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count3 * 32) else wide
             fewer = max(count2 // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
-            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
+            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = (
+                fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
+            )
+            elements = 1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M)
+            BLOCK_PART = fit(y_sum_parts, elements)
             call.launch(
                 conv2d_forward_y_sum_product_finish,
                 cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(N * OH * OW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
@@ -1715,16 +1737,19 @@ def plan_forward(call):
             0))))
         )
         count = N * OH * OW
-        m_most = min(128 if in_vectors else 64, max(power_above(count), 64))
+        m_most = min(128 if in_vectors else 64, max(power_above(count), 16))
         count2 = CG * KH * KW
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
         is_single = factors == "float32"
-        BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
+        BLOCK_K = (
+            min(max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16),
+            max(power_above(count2), 16))
+        )
         is_long = count2 > BLOCK_K * 32
         area = count * OG * cdiv(O_, OG)
         n_most = (
             min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16), max(power_above(OG),
-            64))
+            16))
         )
         side = (
             128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
@@ -1734,13 +1759,19 @@ def plan_forward(call):
         BLOCK_M = min(m_most, count3)
         BLOCK_O_INNER = min(n_most, count3)
         tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
+        count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O_INNER < 16384 else 2)
+        splits = is_long and tiles * 20 < count4 * 7
         is_heavy = (
-            (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
-            (is_single and BLOCK_M * BLOCK_O_INNER > 4096)
+            ((factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
+            (is_single and BLOCK_M * BLOCK_O_INNER > 4096)) and not (splits and factors != "float32")
         )
-        warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
-        STAGES = 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-        programs = call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+        is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
+        warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O_INNER // (1024 if is_one_turn else 256), 1), 4)
+        STAGES = (
+            2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <=
+            call.card.shared_bytes else 2
+        )
+        programs = count4 if splits else 0
         if found := tuned(
             TUNED_FORWARD_Y_SUM_PRODUCT_,
             (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
@@ -1768,11 +1799,16 @@ def plan_forward(call):
             count = N * OH * OW
             count2 = cdiv(O_, OG) * OG * count
             count3 = max(min(VECTOR, 4), 2)
-            wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+            test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
+            is_short = y_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count3
             wide2 = count3 * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count3 * 32) else wide
             fewer = max(count2 // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
-            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
+            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = (
+                fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
+            )
+            elements = 1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M)
+            BLOCK_PART = fit(y_sum_parts, elements)
             call.launch(
                 conv2d_forward_y_sum_product_finish,
                 cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(N * OH * OW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
@@ -1906,21 +1942,24 @@ def plan_backward(call):
             in_vectors = VECTOR > 1
             count = cdiv(H, stride[0]) * cdiv(W, stride[1])
             m_most = (
-                min(max(min(128 if in_vectors else 64, power_above(count * 1024)), 16), max(power_above(count * N), 64))
+                min(max(min(128 if in_vectors else 64, power_above(count * 1024)), 16), max(power_above(count * N), 16))
             )
             part15 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
             part16 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
             count2 = part15 * part16 * OG
             factors = weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32"
             is_single = factors == "float32"
-            BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
+            BLOCK_K = (
+                min(max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16),
+                max(power_above(count2), 16))
+            )
             is_long = count2 > BLOCK_K * 32
             count3 = max(CG, 1) * stride[0] * stride[1]
             count4 = cdiv(C, max(CG, 1))
             area = count * N * count3 * count4
             n_most = (
                 min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(count3)), 16),
-                max(power_above(count3), 64))
+                max(power_above(count3), 16))
             )
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
@@ -1930,15 +1969,19 @@ def plan_backward(call):
             BLOCK_M = min(m_most, count5)
             BLOCK_N2 = min(n_most, count5)
             tiles = cdiv(count * N, BLOCK_M) * cdiv(count3, BLOCK_N2) * count4
+            count6 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_N2 < 16384 else 2)
+            splits = is_long and tiles * 20 < count6 * 7
             is_heavy = (
-                (factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_M * BLOCK_N2 > 4096)
+                ((factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and BLOCK_M * BLOCK_N2 > 4096)) and not (splits and factors != "float32")
             )
-            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
-            STAGES = 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-            programs = (
-                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
+            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N2 // (1024 if is_one_turn else 256), 1), 4)
+            STAGES = (
+                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <=
+                call.card.shared_bytes else 2
             )
+            programs = count6 if splits else 0
             if found := tuned(
                 TUNED_BACKWARD_D_X_SUM_PRODUCT,
                 (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
@@ -1971,11 +2014,16 @@ def plan_backward(call):
                 count3 = max(CG, 1) * stride[0] * stride[1]
                 count4 = count * count2 * count3
                 count5 = max(min(VECTOR, 4), 2)
-                wide = (128 if count4 >= call.card.multiprocessors * (count5 * 128) * 4 else 32) * count5
+                test = count4 >= call.card.multiprocessors * (count5 * 128) * 4
+                is_short = d_x_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count5
                 wide2 = count5 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count5 * 32) else wide
                 fewer = max(count4 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = fill(min(wide2, power_below(fewer)), count, count2, count3)
-                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_C2_OUTER * BLOCK_M * BLOCK_N2))
+                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = (
+                    fill(512 if is_short else min(wide2, power_below(fewer)), count, count2, count3)
+                )
+                elements = 1 if is_short else 1024 // (BLOCK_C2_OUTER * BLOCK_M * BLOCK_N2)
+                BLOCK_PART = fit(d_x_sum_parts, elements)
                 call.launch(
                     conv2d_backward_d_x_sum_product_finish,
                     cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2),
@@ -1988,21 +2036,24 @@ def plan_backward(call):
             in_vectors = VECTOR > 1
             count = cdiv(H, stride[0]) * cdiv(W, stride[1])
             m_most = (
-                min(max(min(128 if in_vectors else 64, power_above(count * 1024)), 16), max(power_above(count * N), 64))
+                min(max(min(128 if in_vectors else 64, power_above(count * 1024)), 16), max(power_above(count * N), 16))
             )
             part20 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
             part21 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
             count2 = part20 * part21 * OG
             factors = weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32"
             is_single = factors == "float32"
-            BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
+            BLOCK_K = (
+                min(max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16),
+                max(power_above(count2), 16))
+            )
             is_long = count2 > BLOCK_K * 32
             count3 = max(CG, 1) * stride[0] * stride[1]
             count4 = cdiv(C, max(CG, 1))
             area = count * N * count3 * count4
             n_most = (
                 min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(count3)), 16),
-                max(power_above(count3), 64))
+                max(power_above(count3), 16))
             )
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
@@ -2012,15 +2063,19 @@ def plan_backward(call):
             BLOCK_M = min(m_most, count5)
             BLOCK_N2 = min(n_most, count5)
             tiles = cdiv(count * N, BLOCK_M) * cdiv(count3, BLOCK_N2) * count4
+            count6 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_N2 < 16384 else 2)
+            splits = is_long and tiles * 20 < count6 * 7
             is_heavy = (
-                (factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_M * BLOCK_N2 > 4096)
+                ((factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and BLOCK_M * BLOCK_N2 > 4096)) and not (splits and factors != "float32")
             )
-            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
-            STAGES = 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-            programs = (
-                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
+            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N2 // (1024 if is_one_turn else 256), 1), 4)
+            STAGES = (
+                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <=
+                call.card.shared_bytes else 2
             )
+            programs = count6 if splits else 0
             if found := tuned(
                 TUNED_BACKWARD_D_X_SUM_PRODUCT_,
                 (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
@@ -2054,11 +2109,16 @@ def plan_backward(call):
                 count3 = max(CG, 1) * stride[0] * stride[1]
                 count4 = count * count2 * count3
                 count5 = max(min(VECTOR, 4), 2)
-                wide = (128 if count4 >= call.card.multiprocessors * (count5 * 128) * 4 else 32) * count5
+                test = count4 >= call.card.multiprocessors * (count5 * 128) * 4
+                is_short = d_x_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count5
                 wide2 = count5 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count5 * 32) else wide
                 fewer = max(count4 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = fill(min(wide2, power_below(fewer)), count, count2, count3)
-                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_C2_OUTER * BLOCK_M * BLOCK_N2))
+                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = (
+                    fill(512 if is_short else min(wide2, power_below(fewer)), count, count2, count3)
+                )
+                elements = 1 if is_short else 1024 // (BLOCK_C2_OUTER * BLOCK_M * BLOCK_N2)
+                BLOCK_PART = fit(d_x_sum_parts, elements)
                 call.launch(
                     conv2d_backward_d_x_sum_product_finish2,
                     cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2),
@@ -2191,35 +2251,38 @@ def plan_backward(call):
             VECTOR = math.gcd(8, C, CG, O_, OG)
             in_vectors = VECTOR > 1
             count = CG * KH * KW
-            m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 64))
+            m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 16))
+            count2 = N * OH * OW
             factors = x.dtype if itemsize(x) == 2 else "float32"
             is_single = factors == "float32"
-            BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
-            is_long = N * OH * OW > BLOCK_K * 32
+            BLOCK_K = min((16 if is_single else 32) * (2 if in_vectors else 1), max(power_above(count2), 16))
+            is_long = count2 > BLOCK_K * 32
             area = count * OG * cdiv(O_, OG)
             n_most = (
                 min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16),
-                max(power_above(OG), 64))
+                max(power_above(OG), 16))
             )
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
             )
-            count2 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_M = min(m_most, count2)
-            BLOCK_O_INNER = min(n_most, count2)
+            count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_M = min(m_most, count3)
+            BLOCK_O_INNER = min(n_most, count3)
             tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
+            count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O_INNER < 16384 else 2)
+            splits = is_long and tiles * 20 < count4 * 7
             is_heavy = (
-                (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_M * BLOCK_O_INNER > 4096)
+                ((factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4))
+                or (is_single and BLOCK_M * BLOCK_O_INNER > 4096)) and not (splits and factors != "float32")
             )
-            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
+            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
+            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O_INNER // (1024 if is_one_turn else 256), 1), 4)
             STAGES = (
-                3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <=
+                call.card.shared_bytes else 2
             )
-            programs = (
-                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
-            )
+            programs = count4 if splits else 0
             if found := tuned(
                 TUNED_BACKWARD_D_WEIGHT_SUM_PRODUCT,
                 (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
@@ -2245,14 +2308,19 @@ def plan_backward(call):
                 count = CG * KH * KW
                 count2 = cdiv(O_, OG) * OG * count
                 count3 = max(min(VECTOR, 4), 2)
-                wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+                test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
+                is_short = d_weight_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count3
                 wide2 = (
                     count3 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count3 * 32)
                     else wide
                 )
                 fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
-                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
+                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = (
+                    fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
+                )
+                elements = 1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M)
+                BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     conv2d_backward_d_weight_sum_product_finish,
                     cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
@@ -2265,35 +2333,38 @@ def plan_backward(call):
             part33 = is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((dilation[1] == 1 and KW % 4 == 0 and (OW == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 == 0))))
             in_vectors = part33 and VECTOR > 1
             count = CG * KH * KW
-            m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 64))
+            m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 16))
+            count2 = N * OH * OW
             factors = x.dtype if itemsize(x) == 2 else "float32"
             is_single = factors == "float32"
-            BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
-            is_long = N * OH * OW > BLOCK_K * 32
+            BLOCK_K = min((16 if is_single else 32) * (2 if in_vectors else 1), max(power_above(count2), 16))
+            is_long = count2 > BLOCK_K * 32
             area = count * OG * cdiv(O_, OG)
             n_most = (
                 min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16),
-                max(power_above(OG), 64))
+                max(power_above(OG), 16))
             )
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
             )
-            count2 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_M = min(m_most, count2)
-            BLOCK_O_INNER = min(n_most, count2)
+            count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_M = min(m_most, count3)
+            BLOCK_O_INNER = min(n_most, count3)
             tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
+            count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O_INNER < 16384 else 2)
+            splits = is_long and tiles * 20 < count4 * 7
             is_heavy = (
-                (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_M * BLOCK_O_INNER > 4096)
+                ((factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4))
+                or (is_single and BLOCK_M * BLOCK_O_INNER > 4096)) and not (splits and factors != "float32")
             )
-            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
+            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
+            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O_INNER // (1024 if is_one_turn else 256), 1), 4)
             STAGES = (
-                3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <=
+                call.card.shared_bytes else 2
             )
-            programs = (
-                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
-            )
+            programs = count4 if splits else 0
             if found := tuned(
                 TUNED_BACKWARD_D_WEIGHT_SUM_PRODUCT_,
                 (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
@@ -2320,14 +2391,19 @@ def plan_backward(call):
                 count = CG * KH * KW
                 count2 = cdiv(O_, OG) * OG * count
                 count3 = max(min(VECTOR, 4), 2)
-                wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+                test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
+                is_short = d_weight_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count3
                 wide2 = (
                     count3 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count3 * 32)
                     else wide
                 )
                 fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
-                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
+                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = (
+                    fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
+                )
+                elements = 1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M)
+                BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     conv2d_backward_d_weight_sum_product_finish2,
                     cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
@@ -2375,15 +2451,19 @@ def plan_backward(call):
                 )
                 if d_weight_sum_parts > 1:
                     count = cdiv(O_, OG) * OG * CG * KH * KW
-                    wide = (128 if count >= call.card.multiprocessors * 1024 else 32) * 2
+                    test = count >= call.card.multiprocessors * 1024
+                    is_short = d_weight_sum_parts <= 16 and test
+                    wide = (128 if test else 32) * 2
                     wide2 = (
                         16 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= 64) else wide
                     )
                     fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
                     BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW = (
-                        fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
+                        fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
                     )
-                    elements = 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
+                    elements = (
+                        1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
+                    )
                     BLOCK_PART = fit(d_weight_sum_parts, elements)
                     call.launch(
                         conv2d_backward_d_weight_sum_channels_last_finish,
@@ -2426,15 +2506,19 @@ def plan_backward(call):
             )
             if d_weight_sum_parts > 1:
                 count = cdiv(O_, OG) * OG * CG * KH * KW
-                wide = (128 if count >= call.card.multiprocessors * 1024 else 32) * 2
+                test = count >= call.card.multiprocessors * 1024
+                is_short = d_weight_sum_parts <= 16 and test
+                wide = (128 if test else 32) * 2
                 wide2 = (
                     16 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= 64) else wide
                 )
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
                 BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW = (
-                    fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
+                    fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
                 )
-                elements = 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
+                elements = (
+                    1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
+                )
                 BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     conv2d_backward_d_weight_sum_finish,
@@ -2446,18 +2530,21 @@ def plan_backward(call):
     if d_bias.present:
         if call.layout == 1:
             VECTOR = math.gcd(8, O_, d_y.strides[0], d_y.strides[2], d_y.strides[3])
+            count = N * OH * OW
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[1] == 1 else 1
             warps = 4
-            count = N * OH * OW
-            wide = (128 if O_ >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+            test = O_ >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+            is_short = count <= 16 and test
+            wide = (128 if test else 32) * max(vector, 2)
             wide2 = (
                 max(vector, 2) * 8 if O_ <= wide * 15 or (count >= 128 and (count <= 1024 and wide <= max(vector, 2) *
                 32)) else wide
             )
             fewer = max(O_ // (call.card.multiprocessors * 2), 512 // max(count, 1), 4)
-            elements = wide2 if count > 1024 else min(wide2, power_below(fewer))
+            elements = max(vector, 4) * 128 if is_short else wide2 if count > 1024 else min(wide2, power_below(fewer))
             BLOCK_O = fit(O_, elements)
-            BLOCK_N, BLOCK_OH, BLOCK_OW = fill(max(vector, 4) * 256 // BLOCK_O, N, OH, OW)
+            elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_O
+            BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements2, N, OH, OW)
             count2 = cdiv(O_, BLOCK_O) * 4
             count3 = cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
             is_shared = (
@@ -2486,13 +2573,15 @@ def plan_backward(call):
             if d_bias_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if O_ >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = O_ >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_bias_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = (
                     count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
                 )
                 fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-                BLOCK_O = fit(O_, min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_O)
+                BLOCK_O = fit(O_, 512 if is_short else min(wide2, power_below(fewer)))
+                BLOCK_PART = fit(d_bias_sum_parts, 1 if is_short else 1024 // BLOCK_O)
                 call.launch(
                     conv2d_backward_d_bias_sum_channels_last_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts",
                     d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
@@ -2534,14 +2623,16 @@ def plan_backward(call):
             if d_bias_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if O_ >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = O_ >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_bias_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = (
                     count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else
                     wide
                 )
                 fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-                BLOCK_O = fit(O_, min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_O)
+                BLOCK_O = fit(O_, 512 if is_short else min(wide2, power_below(fewer)))
+                BLOCK_PART = fit(d_bias_sum_parts, 1 if is_short else 1024 // BLOCK_O)
                 call.launch(
                     conv2d_backward_d_bias_sum_channels_last_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts",
                     d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
@@ -2591,14 +2682,16 @@ def plan_backward(call):
             if d_bias_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if O_ >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = O_ >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_bias_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = (
                     count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else
                     wide
                 )
                 fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-                BLOCK_O = fit(O_, min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_O)
+                BLOCK_O = fit(O_, 512 if is_short else min(wide2, power_below(fewer)))
+                BLOCK_PART = fit(d_bias_sum_parts, 1 if is_short else 1024 // BLOCK_O)
                 call.launch(
                     conv2d_backward_d_bias_sum_channels_last_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts",
                     d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
@@ -2667,7 +2760,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -3099,7 +3192,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "1a2fb2c0d4e8",
+    "16bfbcc828c6",
     Planner(check_params, bind),
     name="conv2d_7de4388d7294",
     inputs=("x", "weight", "bias"),

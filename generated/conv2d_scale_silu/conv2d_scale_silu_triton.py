@@ -77,6 +77,14 @@ def store_in_order(pointers, value, mask):
 
 
 @triton.jit
+def finished(total, WANTED: tl.constexpr = True):
+    """Triton 3.6 would let this product run on while the next turn overwrites its left factor. The test always passes."""
+    if WANTED:
+        total = tl.where(tl.program_id(0) >= 0, total, 0.0)
+    return total
+
+
+@triton.jit
 def conv2d_scale_silu_forward_x_packed(
     x_ptr, x_packed_ptr, N, BLOCK_I0: tl.constexpr, BLOCK_I1: tl.constexpr, BLOCK_I2: tl.constexpr,
     BLOCK_I3: tl.constexpr, C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, x_stride_0: tl.constexpr,
@@ -181,7 +189,7 @@ def conv2d_scale_silu_forward_features_sum_product(
         mask2 = o_inner_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & test6 & (k_right_index2 < KH) & (k_right_index3 < KW) & (k_right_index4 < CG)
         x_packed = tl.load(x_packed_ptr + (m_left_index2 * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
         weight_packed = tl.load(weight_packed_ptr + (index6 * (CG * KH * KW) + k_right_index2 * (CG * KW) + k_right_index3 * CG + k_right_index4), mask=mask2, other=0)
-        features_sum_so_far = tl.dot(x_packed.to(FLOAT), weight_packed.to(FLOAT), features_sum_so_far, input_precision="bf16x6")
+        features_sum_so_far = finished(tl.dot(x_packed.to(FLOAT), weight_packed.to(FLOAT), features_sum_so_far, input_precision="bf16x6"), x_packed.dtype != FLOAT)
     tl.store(features_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + o_inner * (N * OH2 * OW2) + m), features_sum_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     m_index = m // OW2
     index7 = o_outer_index2 + o_inner
@@ -283,7 +291,7 @@ def conv2d_scale_silu_forward_features_sum_product2(
         mask2 = o_inner_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & test6 & (k_right_index2 < CG) & (k_right_index3 < KH) & (k_right_index4 < KW)
         x = tl.load(x_ptr + (m_left_index2 * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0)
         weight = tl.load(weight_ptr + (index6 * weight_stride_0 + k_right_index2 * weight_stride_1 + k_right_index3 * weight_stride_2 + k_right_index4 * weight_stride_3), mask=mask2, other=0)
-        features_sum_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), features_sum_so_far, input_precision="bf16x6")
+        features_sum_so_far = finished(tl.dot(x.to(FLOAT), weight.to(FLOAT), features_sum_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     tl.store(features_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + o_inner * (N * OH2 * OW2) + m), features_sum_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     m_index = m // OW2
     index7 = o_outer_index2 + o_inner
@@ -530,7 +538,7 @@ def conv2d_scale_silu_backward_factor_packed(
     features_sum = tl.load(features_sum_ptr + (i0 * features_sum_stride_0 + i1 * features_sum_stride_1 + i2 * features_sum_stride_2 + i3 * features_sum_stride_3), mask=mask2, other=0)
     z = features_sum * scale + shift
     quotient = 1.0 / (1.0 + maybe_rough_exp(-z, ROUGH))
-    tl.store(factor_packed_ptr + (i0 * (O_ * OH * OW) + i2 * (O_ * OW) + i3 * O_ + i1), (d_y * quotient + d_y * z * (quotient * (1.0 - quotient))) * scale, mask=mask)
+    tl.store(factor_packed_ptr + (i0 * (O_ * OH * OW) + i2 * (O_ * OW) + i3 * O_ + i1), scale * (d_y * quotient + d_y * z * (quotient * (1.0 - quotient))), mask=mask)
 
 
 @triton.jit
@@ -638,7 +646,7 @@ def conv2d_scale_silu_backward_d_x_sum_product(
         chosen = tl.where(test2 & test4, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
         mask4 = m_left_inside & k_left_inside & m_left_test & test5 & test6 & test & test2 & test3 & test4 & test7 & test8 & (chosen != 0.0)
         factor_packed = tl.load(factor_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + index3), mask=mask4, other=0)
-        d_x_sum_so_far = tl.dot(factor_packed.to(FLOAT), weight_packed.to(FLOAT), d_x_sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
+        d_x_sum_so_far = finished(tl.dot(factor_packed.to(FLOAT), weight_packed.to(FLOAT), d_x_sum_so_far, input_precision="tf32" if TF32 else "bf16x6"), factor_packed.dtype != FLOAT)
     n2_index = n2 % CG_count
     tl.store(d_x_sum_parts_ptr + (part * (CG_count * count * tl.cdiv(C, CG_count) * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count2
@@ -801,7 +809,7 @@ def conv2d_scale_silu_backward_d_x_sum_product2(
         chosen = tl.where(test2 & test4, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
         mask4 = m_left_inside & k_left_inside & m_left_test & test5 & test6 & test & test2 & test3 & test4 & test7 & test8 & (chosen != 0.0)
         factor_packed = tl.load(factor_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + index3), mask=mask4, other=0)
-        d_x_sum_so_far = tl.dot(factor_packed.to(FLOAT), weight.to(FLOAT), d_x_sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
+        d_x_sum_so_far = finished(tl.dot(factor_packed.to(FLOAT), weight.to(FLOAT), d_x_sum_so_far, input_precision="tf32" if TF32 else "bf16x6"), factor_packed.dtype != FLOAT)
     n2_index = n2 // stride_1
     n2_index2 = n2_index // stride_0
     tl.store(d_x_sum_parts_ptr + (part * (CG_count * count * tl.cdiv(C, CG_count) * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
@@ -1223,7 +1231,7 @@ def conv2d_scale_silu_backward_d_weight_sum_product(
         mask = m_left_inside & ((k_left < count4) | (BLOCK_K == 1)) & test5 & (k_left_index3 < OH) & (k_left_index5 < OW) & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
         x_packed = tl.load(x_packed_ptr + (k_left_index // OH2 * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
         factor_packed2 = tl.load(factor_packed2_ptr + (k_right_index // OH2 * (count6 * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner_right * (OH2 * OW2) + k_right_index % OH2 * OW2 + k_right % OW2), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)), other=0)
-        d_weight_so_far = tl.dot(x_packed.to(FLOAT), factor_packed2.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6")
+        d_weight_so_far = finished(tl.dot(x_packed.to(FLOAT), factor_packed2.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6"), x_packed.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (count6 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     index6 = o_outer * OG + o_inner
     m_index = m % CG
@@ -1336,7 +1344,7 @@ def conv2d_scale_silu_backward_d_weight_sum_product2(
         mask = m_left_inside & ((k_left < count4) | (BLOCK_K == 1)) & test & (k_left_index3 < OH) & (k_left_index5 < OW) & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
         x = tl.load(x_ptr + (k_left_index // OH2 * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0)
         factor_packed2 = tl.load(factor_packed2_ptr + (k_right_index // OH2 * (count6 * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner_right * (OH2 * OW2) + k_right_index % OH2 * OW2 + k_right % OW2), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)), other=0)
-        d_weight_so_far = tl.dot(x.to(FLOAT), factor_packed2.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6")
+        d_weight_so_far = finished(tl.dot(x.to(FLOAT), factor_packed2.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6"), x.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (count6 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     index6 = o_outer * OG + o_inner
     m_index = m // KW
@@ -1832,16 +1840,19 @@ def plan_forward(call):
         VECTOR = math.gcd(8, C, CG)
         in_vectors = VECTOR > 1
         count = N * OH2 * OW2
-        m_most = min(128 if in_vectors else 64, max(power_above(count), 64))
+        m_most = min(128 if in_vectors else 64, max(power_above(count), 16))
         count2 = CG * KH * KW
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
         is_single = factors == "float32"
-        BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
+        BLOCK_K = (
+            min(max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16),
+            max(power_above(count2), 16))
+        )
         is_long = count2 > BLOCK_K * 32
         area = count * OG * cdiv(O_, OG)
         n_most = (
             min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16), max(power_above(OG),
-            64))
+            16))
         )
         side = (
             128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
@@ -1851,13 +1862,19 @@ def plan_forward(call):
         BLOCK_M = min(m_most, count3)
         BLOCK_O_INNER = min(n_most, count3)
         tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
+        count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O_INNER < 16384 else 2)
+        splits = is_long and tiles * 20 < count4 * 7
         is_heavy = (
-            (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
-            (is_single and BLOCK_M * BLOCK_O_INNER > 4096)
+            ((factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
+            (is_single and BLOCK_M * BLOCK_O_INNER > 4096)) and not (splits and factors != "float32")
         )
-        warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
-        STAGES = 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-        programs = call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+        is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
+        warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O_INNER // (1024 if is_one_turn else 256), 1), 4)
+        STAGES = (
+            2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <=
+            call.card.shared_bytes else 2
+        )
+        programs = count4 if splits else 0
         features_sum_parts = (
             max(min(cdiv(CG * KH * KW, BLOCK_K), max(programs // max(cdiv(O_, OG) * cdiv(N * OH2 * OW2, BLOCK_M) *
             cdiv(OG, BLOCK_O_INNER), 1), 1)), 1)
@@ -1878,14 +1895,19 @@ def plan_forward(call):
             count = N * OH2 * OW2
             count2 = cdiv(O_, OG) * OG * count
             count3 = max(min(VECTOR, 4), 2)
-            wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+            test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
+            is_short = features_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count3
             wide2 = (
                 count3 * 8 if features_sum_parts >= 128 and (features_sum_parts <= 1024 and wide <= count3 * 32) else
                 wide
             )
             fewer = max(count2 // (call.card.multiprocessors * 2), 512 // features_sum_parts, 4)
-            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
-            BLOCK_PART = fit(features_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
+            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = (
+                fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
+            )
+            elements = 1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M)
+            BLOCK_PART = fit(features_sum_parts, elements)
             call.launch(
                 conv2d_scale_silu_forward_features_sum_product_finish,
                 cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(N * OH2 * OW2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
@@ -1903,16 +1925,19 @@ def plan_forward(call):
             stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))
         )
         count = N * OH2 * OW2
-        m_most = min(128 if in_vectors else 64, max(power_above(count), 64))
+        m_most = min(128 if in_vectors else 64, max(power_above(count), 16))
         count2 = CG * KH * KW
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
         is_single = factors == "float32"
-        BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
+        BLOCK_K = (
+            min(max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16),
+            max(power_above(count2), 16))
+        )
         is_long = count2 > BLOCK_K * 32
         area = count * OG * cdiv(O_, OG)
         n_most = (
             min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16), max(power_above(OG),
-            64))
+            16))
         )
         side = (
             128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
@@ -1922,13 +1947,19 @@ def plan_forward(call):
         BLOCK_M = min(m_most, count3)
         BLOCK_O_INNER = min(n_most, count3)
         tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
+        count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O_INNER < 16384 else 2)
+        splits = is_long and tiles * 20 < count4 * 7
         is_heavy = (
-            (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
-            (is_single and BLOCK_M * BLOCK_O_INNER > 4096)
+            ((factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
+            (is_single and BLOCK_M * BLOCK_O_INNER > 4096)) and not (splits and factors != "float32")
         )
-        warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
-        STAGES = 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-        programs = call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+        is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
+        warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O_INNER // (1024 if is_one_turn else 256), 1), 4)
+        STAGES = (
+            2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <=
+            call.card.shared_bytes else 2
+        )
+        programs = count4 if splits else 0
         features_sum_parts = (
             max(min(cdiv(CG * KH * KW, BLOCK_K), max(programs // max(cdiv(O_, OG) * cdiv(N * OH2 * OW2, BLOCK_M) *
             cdiv(OG, BLOCK_O_INNER), 1), 1)), 1)
@@ -1950,14 +1981,19 @@ def plan_forward(call):
             count = N * OH2 * OW2
             count2 = cdiv(O_, OG) * OG * count
             count3 = max(min(VECTOR, 4), 2)
-            wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+            test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
+            is_short = features_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count3
             wide2 = (
                 count3 * 8 if features_sum_parts >= 128 and (features_sum_parts <= 1024 and wide <= count3 * 32) else
                 wide
             )
             fewer = max(count2 // (call.card.multiprocessors * 2), 512 // features_sum_parts, 4)
-            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
-            BLOCK_PART = fit(features_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
+            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = (
+                fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
+            )
+            elements = 1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M)
+            BLOCK_PART = fit(features_sum_parts, elements)
             call.launch(
                 conv2d_scale_silu_forward_features_sum_product_finish,
                 cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(N * OH2 * OW2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
@@ -2019,7 +2055,8 @@ def plan_forward(call):
         vector = min(VECTOR, 16 // itemsize(features_sum)) if features_sum.strides[1] == 1 else 1
         is_small = N * OH * OW * O_ < 1048576
         factor = 1 if is_small else 2 if vector > 1 else 4
-        BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O = fill(vector * factor * 128, N, OH, OW, O_)
+        elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+        BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O = fill(elements, N, OH, OW, O_)
         call.launch(
             conv2d_scale_silu_forward_y_channels_last,
             cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
@@ -2036,7 +2073,8 @@ def plan_forward(call):
         vector = min(VECTOR, 16 // itemsize(features_sum)) if features_sum.strides[3] == 1 else 1
         is_small = N * O_ * OH * OW < 1048576
         factor = 1 if is_small else 2 if vector > 1 else 4
-        BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW = fill(vector * factor * 128, N, O_, OH, OW)
+        elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+        BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW = fill(elements, N, O_, OH, OW)
         call.launch(
             conv2d_scale_silu_forward_y, cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
             "scale shift y features_sum", N, scale.strides[0], shift.strides[0], BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW,
@@ -2111,7 +2149,7 @@ def plan_backward(call):
                     weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
                 )
             count = cdiv(H, stride[0]) * cdiv(W, stride[1])
-            m_most = max(min(64, power_above(count * 1024)), 16)
+            m_most = min(max(min(64, power_above(count * 1024)), 16), max(power_above(count * N), 16))
             count2 = (
                 cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) *
                 cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG
@@ -2120,12 +2158,12 @@ def plan_backward(call):
                 (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype
                 == x.dtype else "float32") == "float32"
             )
-            BLOCK_K = max(min(16 if is_single else 32, power_above(count2)), 16)
+            BLOCK_K = min(max(min(16 if is_single else 32, power_above(count2)), 16), max(power_above(count2), 16))
             is_long = count2 > BLOCK_K * 32
             count3 = max(CG, 1) * stride[0] * stride[1]
             count4 = cdiv(C, max(CG, 1))
             area = count * N * count3 * count4
-            n_most = max(min(64, power_above(count3)), 16)
+            n_most = min(max(min(64, power_above(count3)), 16), max(power_above(count3), 16))
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
@@ -2133,15 +2171,15 @@ def plan_backward(call):
             count5 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
             BLOCK_M = min(m_most, count5)
             BLOCK_N2 = min(n_most, count5)
-            warps = min(BLOCK_M * BLOCK_N2 // 256, 4)
+            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
+            warps = min(max(BLOCK_M * BLOCK_N2 // (1024 if is_one_turn else 256), 1), 4)
             STAGES = (
-                3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 + BLOCK_M * BLOCK_K * 16 <=
-                call.card.shared_bytes else 2
+                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 + BLOCK_M *
+                BLOCK_K * 16 <= call.card.shared_bytes else 2
             )
             tiles = cdiv(count * N, BLOCK_M) * cdiv(count3, BLOCK_N2) * count4
-            programs = (
-                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
-            )
+            splits = is_long and tiles * 20 < call.card.multiprocessors * 4 * 7
+            programs = call.card.multiprocessors * 4 if splits else 0
             part16 = cdiv(cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG, BLOCK_K)
             d_x_sum_parts = (
                 max(min(part16, max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) *
@@ -2174,11 +2212,16 @@ def plan_backward(call):
                 count3 = max(CG, 1) * stride[0] * stride[1]
                 count4 = count * count2 * count3
                 count5 = max(min(VECTOR, 4), 2)
-                wide = (128 if count4 >= call.card.multiprocessors * (count5 * 128) * 4 else 32) * count5
+                test = count4 >= call.card.multiprocessors * (count5 * 128) * 4
+                is_short = d_x_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count5
                 wide2 = count5 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count5 * 32) else wide
                 fewer = max(count4 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = fill(min(wide2, power_below(fewer)), count, count2, count3)
-                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_C2_OUTER * BLOCK_M * BLOCK_N2))
+                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = (
+                    fill(512 if is_short else min(wide2, power_below(fewer)), count, count2, count3)
+                )
+                elements = 1 if is_short else 1024 // (BLOCK_C2_OUTER * BLOCK_M * BLOCK_N2)
+                BLOCK_PART = fit(d_x_sum_parts, elements)
                 call.launch(
                     conv2d_scale_silu_backward_d_x_sum_product_finish,
                     cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2),
@@ -2202,7 +2245,7 @@ def plan_backward(call):
             count4 = cdiv(H, stride[0]) * cdiv(W, stride[1])
             m_most = (
                 min(max(min(128 if in_vectors else 64, power_above(count4 * 1024)), 16), max(power_above(count4 * N),
-                64))
+                16))
             )
             count5 = (
                 count3 * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0])
@@ -2213,7 +2256,10 @@ def plan_backward(call):
                 == x.dtype else "float32"
             )
             is_single = factors == "float32"
-            BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count5)), 16)
+            BLOCK_K = (
+                min(max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count5)), 16),
+                max(power_above(count5), 16))
+            )
             is_long = count5 > BLOCK_K * 32
             count6 = max(CG, 1) * stride[0] * stride[1]
             area = count4 * N * count6 * count
@@ -2223,7 +2269,7 @@ def plan_backward(call):
             )
             n_most = (
                 min(max(min(128 if in_vectors and test5 else 64, power_above(count6)), 16), max(power_above(count6),
-                64))
+                16))
             )
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
@@ -2233,18 +2279,19 @@ def plan_backward(call):
             BLOCK_M = min(m_most, count7)
             BLOCK_N2 = min(n_most, count7)
             tiles = cdiv(count4 * N, BLOCK_M) * cdiv(count6, BLOCK_N2) * count
+            count8 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_N2 < 16384 else 2)
+            splits = is_long and tiles * 20 < count8 * 7
             is_heavy = (
-                (test5 and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test5 and
-                BLOCK_M * BLOCK_N2 > 4096)
+                ((test5 and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test5 and
+                BLOCK_M * BLOCK_N2 > 4096)) and not (splits and test5)
             )
-            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
+            is_one_turn = BLOCK_K <= 16 and count5 <= BLOCK_K
+            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N2 // (1024 if is_one_turn else 256), 1), 4)
             STAGES = (
-                3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 + BLOCK_M * BLOCK_K * 16 <=
-                call.card.shared_bytes else 2
+                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 + BLOCK_M *
+                BLOCK_K * 16 <= call.card.shared_bytes else 2
             )
-            programs = (
-                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
-            )
+            programs = count8 if splits else 0
             part17 = cdiv(cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG, BLOCK_K)
             d_x_sum_parts = (
                 max(min(part17, max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) *
@@ -2278,11 +2325,16 @@ def plan_backward(call):
                 count3 = max(CG, 1) * stride[0] * stride[1]
                 count4 = count * count2 * count3
                 count5 = max(min(VECTOR, 4), 2)
-                wide = (128 if count4 >= call.card.multiprocessors * (count5 * 128) * 4 else 32) * count5
+                test = count4 >= call.card.multiprocessors * (count5 * 128) * 4
+                is_short = d_x_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count5
                 wide2 = count5 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count5 * 32) else wide
                 fewer = max(count4 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = fill(min(wide2, power_below(fewer)), count, count2, count3)
-                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_C2_OUTER * BLOCK_M * BLOCK_N2))
+                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = (
+                    fill(512 if is_short else min(wide2, power_below(fewer)), count, count2, count3)
+                )
+                elements = 1 if is_short else 1024 // (BLOCK_C2_OUTER * BLOCK_M * BLOCK_N2)
+                BLOCK_PART = fit(d_x_sum_parts, elements)
                 call.launch(
                     conv2d_scale_silu_backward_d_x_sum_product_finish2,
                     cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2),
@@ -2427,7 +2479,8 @@ def plan_backward(call):
             )
             is_small = N * cdiv(O_, OG) * OG * OH2 * OW2 < 1048576
             factor = 1 if is_small or VECTOR != 4 else 2 if VECTOR > 1 else 4
-            blocks = fill(VECTOR * factor * 128, N, cdiv(O_, OG), OG, OH2, OW2)
+            elements = VECTOR * max(factor, 1 if is_small else 512 // (VECTOR * 128)) * 128
+            blocks = fill(elements, N, cdiv(O_, OG), OG, OH2, OW2)
             BLOCK_O_OUTER = blocks[1]
             BLOCK_O_INNER = blocks[2]
             BLOCK_OH = blocks[3]
@@ -2451,39 +2504,42 @@ def plan_backward(call):
             VECTOR = math.gcd(8, C, CG, OW2)
             in_vectors = VECTOR > 1
             count = CG * KH * KW
-            m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 64))
+            m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 16))
+            count2 = N * OH2 * OW2
             factors = (
                 x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype
                 == x.dtype else "float32"
             )
             is_single = factors == "float32"
-            BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
-            is_long = N * OH2 * OW2 > BLOCK_K * 32
+            BLOCK_K = min((16 if is_single else 32) * (2 if in_vectors else 1), max(power_above(count2), 16))
+            is_long = count2 > BLOCK_K * 32
             area = count * OG * cdiv(O_, OG)
             test = (
                 factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and
                 shift.dtype == x.dtype)
             )
-            n_most = min(max(min(128 if in_vectors and test else 64, power_above(OG)), 16), max(power_above(OG), 64))
+            n_most = min(max(min(128 if in_vectors and test else 64, power_above(OG)), 16), max(power_above(OG), 16))
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
             )
-            count2 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_M = min(m_most, count2)
-            BLOCK_O_INNER = min(n_most, count2)
+            count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_M = min(m_most, count3)
+            BLOCK_O_INNER = min(n_most, count3)
             tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
+            count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O_INNER < 16384 else 2)
+            splits = is_long and tiles * 20 < count4 * 7
             is_heavy = (
-                (test and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and
-                BLOCK_M * BLOCK_O_INNER > 4096)
+                ((test and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and
+                BLOCK_M * BLOCK_O_INNER > 4096)) and not (splits and test)
             )
-            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
+            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
+            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O_INNER // (1024 if is_one_turn else 256), 1), 4)
             STAGES = (
-                3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <=
+                call.card.shared_bytes else 2
             )
-            programs = (
-                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
-            )
+            programs = count4 if splits else 0
             d_weight_sum_parts = (
                 max(min(cdiv(N * OH2 * OW2, BLOCK_K), max(programs // max(cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) *
                 cdiv(OG, BLOCK_O_INNER), 1), 1)), 1)
@@ -2507,14 +2563,19 @@ def plan_backward(call):
                 count = CG * KH * KW
                 count2 = cdiv(O_, OG) * OG * count
                 count3 = max(min(VECTOR, 4), 2)
-                wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+                test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
+                is_short = d_weight_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count3
                 wide2 = (
                     count3 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count3 * 32)
                     else wide
                 )
                 fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
-                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
+                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = (
+                    fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
+                )
+                elements = 1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M)
+                BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     conv2d_scale_silu_backward_d_weight_sum_product_finish,
                     cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
@@ -2530,39 +2591,42 @@ def plan_backward(call):
             part30 = (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))) or (is_packed(scale, (0,)) and test and test3)
             in_vectors = (part30 or (is_packed(shift, (0,)) and test and test3)) and VECTOR > 1
             count = CG * KH * KW
-            m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 64))
+            m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 16))
+            count2 = N * OH2 * OW2
             factors = (
                 x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype
                 == x.dtype else "float32"
             )
             is_single = factors == "float32"
-            BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
-            is_long = N * OH2 * OW2 > BLOCK_K * 32
+            BLOCK_K = min((16 if is_single else 32) * (2 if in_vectors else 1), max(power_above(count2), 16))
+            is_long = count2 > BLOCK_K * 32
             area = count * OG * cdiv(O_, OG)
             test4 = (
                 factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and
                 shift.dtype == x.dtype)
             )
-            n_most = min(max(min(128 if in_vectors and test4 else 64, power_above(OG)), 16), max(power_above(OG), 64))
+            n_most = min(max(min(128 if in_vectors and test4 else 64, power_above(OG)), 16), max(power_above(OG), 16))
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
             )
-            count2 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_M = min(m_most, count2)
-            BLOCK_O_INNER = min(n_most, count2)
+            count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_M = min(m_most, count3)
+            BLOCK_O_INNER = min(n_most, count3)
             tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
+            count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O_INNER < 16384 else 2)
+            splits = is_long and tiles * 20 < count4 * 7
             is_heavy = (
-                (test4 and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or (not test4 and
-                BLOCK_M * BLOCK_O_INNER > 4096)
+                ((test4 and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or (not test4
+                and BLOCK_M * BLOCK_O_INNER > 4096)) and not (splits and test4)
             )
-            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
+            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
+            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O_INNER // (1024 if is_one_turn else 256), 1), 4)
             STAGES = (
-                3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <=
+                call.card.shared_bytes else 2
             )
-            programs = (
-                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
-            )
+            programs = count4 if splits else 0
             d_weight_sum_parts = (
                 max(min(cdiv(N * OH2 * OW2, BLOCK_K), max(programs // max(cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) *
                 cdiv(OG, BLOCK_O_INNER), 1), 1)), 1)
@@ -2586,14 +2650,19 @@ def plan_backward(call):
                 count = CG * KH * KW
                 count2 = cdiv(O_, OG) * OG * count
                 count3 = max(min(VECTOR, 4), 2)
-                wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+                test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
+                is_short = d_weight_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count3
                 wide2 = (
                     count3 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count3 * 32)
                     else wide
                 )
                 fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
-                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
+                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = (
+                    fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
+                )
+                elements = 1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M)
+                BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     conv2d_scale_silu_backward_d_weight_sum_product_finish2,
                     cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
@@ -2637,15 +2706,19 @@ def plan_backward(call):
                 )
                 if d_weight_sum_parts > 1:
                     count = cdiv(O_, OG) * OG * CG * KH * KW
-                    wide = (128 if count >= call.card.multiprocessors * 1024 else 32) * 2
+                    test = count >= call.card.multiprocessors * 1024
+                    is_short = d_weight_sum_parts <= 16 and test
+                    wide = (128 if test else 32) * 2
                     wide2 = (
                         16 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= 64) else wide
                     )
                     fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
                     BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW = (
-                        fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
+                        fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
                     )
-                    elements = 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
+                    elements = (
+                        1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
+                    )
                     BLOCK_PART = fit(d_weight_sum_parts, elements)
                     call.launch(
                         conv2d_scale_silu_backward_d_weight_sum_channels_last_finish,
@@ -2692,15 +2765,19 @@ def plan_backward(call):
             )
             if d_weight_sum_parts > 1:
                 count = cdiv(O_, OG) * OG * CG * KH * KW
-                wide = (128 if count >= call.card.multiprocessors * 1024 else 32) * 2
+                test = count >= call.card.multiprocessors * 1024
+                is_short = d_weight_sum_parts <= 16 and test
+                wide = (128 if test else 32) * 2
                 wide2 = (
                     16 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= 64) else wide
                 )
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
                 BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW = (
-                    fill(min(wide2, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
+                    fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
                 )
-                elements = 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
+                elements = (
+                    1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
+                )
                 BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     conv2d_scale_silu_backward_d_weight_sum_finish,
@@ -2715,17 +2792,20 @@ def plan_backward(call):
                 math.gcd(8, O_, d_y.strides[0], d_y.strides[2], d_y.strides[3], features_sum.strides[0],
                 features_sum.strides[2], features_sum.strides[3])
             )
-            vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[1] == 1 else 1
             count = N * OH2 * OW2
-            wide = (128 if O_ >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+            vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[1] == 1 else 1
+            test = O_ >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+            is_short = count <= 16 and test
+            wide = (128 if test else 32) * max(vector, 2)
             wide2 = (
                 max(vector, 2) * 8 if O_ <= wide * 15 or (count >= 128 and (count <= 1024 and wide <= max(vector, 2) *
                 32)) else wide
             )
             fewer = max(O_ // (call.card.multiprocessors * 2), 512 // max(count, 1), 4)
-            elements = wide2 if count > 1024 else min(wide2, power_below(fewer))
+            elements = max(vector, 4) * 128 if is_short else wide2 if count > 1024 else min(wide2, power_below(fewer))
             BLOCK_O = fit(O_, elements)
-            BLOCK_N, BLOCK_OH, BLOCK_OW = fill(max(vector, 4) * 256 // BLOCK_O, N, OH2, OW2)
+            elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_O
+            BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements2, N, OH2, OW2)
             count2 = cdiv(O_, BLOCK_O) * 4
             count3 = cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW)
             is_shared = (
@@ -2752,14 +2832,16 @@ def plan_backward(call):
             if d_scale_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if O_ >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = O_ >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_scale_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = (
                     count * 8 if d_scale_sum_parts >= 128 and (d_scale_sum_parts <= 1024 and wide <= count * 32) else
                     wide
                 )
                 fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_scale_sum_parts, 4)
-                BLOCK_O = fit(O_, min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(d_scale_sum_parts, 1024 // BLOCK_O)
+                BLOCK_O = fit(O_, 512 if is_short else min(wide2, power_below(fewer)))
+                BLOCK_PART = fit(d_scale_sum_parts, 1 if is_short else 1024 // BLOCK_O)
                 call.launch(
                     conv2d_scale_silu_backward_d_scale_sum_channels_last_finish, cdiv(O_, BLOCK_O),
                     "d_scale d_shift d_scale_sum_parts d_shift_sum_parts", d_scale.strides[0], d_shift.strides[0],
@@ -2812,14 +2894,16 @@ def plan_backward(call):
             if d_scale_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if O_ >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = O_ >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_scale_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = (
                     count * 8 if d_scale_sum_parts >= 128 and (d_scale_sum_parts <= 1024 and wide <= count * 32) else
                     wide
                 )
                 fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_scale_sum_parts, 4)
-                BLOCK_O = fit(O_, min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(d_scale_sum_parts, 1024 // BLOCK_O)
+                BLOCK_O = fit(O_, 512 if is_short else min(wide2, power_below(fewer)))
+                BLOCK_PART = fit(d_scale_sum_parts, 1 if is_short else 1024 // BLOCK_O)
                 call.launch(
                     conv2d_scale_silu_backward_d_scale_sum_channels_last_finish, cdiv(O_, BLOCK_O),
                     "d_scale d_shift d_scale_sum_parts d_shift_sum_parts", d_scale.strides[0], d_shift.strides[0],
@@ -2906,7 +2990,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -3328,7 +3412,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "7ffd7304108c",
+    "de1081f932fc",
     Planner(check_params, bind),
     name="conv2d_scale_silu_7240b627a78c",
     inputs=("x", "weight", "scale", "shift"),

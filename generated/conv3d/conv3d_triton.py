@@ -59,6 +59,14 @@ def store_in_order(pointers, value, mask):
 
 
 @triton.jit
+def finished(total, WANTED: tl.constexpr = True):
+    """Triton 3.6 would let this product run on while the next turn overwrites its left factor. The test always passes."""
+    if WANTED:
+        total = tl.where(tl.program_id(0) >= 0, total, 0.0)
+    return total
+
+
+@triton.jit
 def conv3d_forward_x_packed(
     x_ptr, x_packed_ptr, D, H, N, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, x_stride_4, BLOCK_I0: tl.constexpr,
     BLOCK_I1: tl.constexpr, BLOCK_I2: tl.constexpr, BLOCK_I3: tl.constexpr, BLOCK_I4: tl.constexpr, C: tl.constexpr,
@@ -169,7 +177,7 @@ def conv3d_forward_y_sum_product(
         mask2 = o_right_inside & ((k_right < count6) | (count6 % BLOCK_K == 0)) & (k_right_index3 < KD) & (k_right_index4 < KH) & (k_right_index5 < KW) & (k_right_index6 < C)
         x_packed = tl.load(x_packed_ptr + (m_left_index3 * (C * D * H * W) + index2 * (C * H * W) + index4 * (C * W) + index6 * C + k_left_index6), mask=mask, other=0)
         weight_packed = tl.load(weight_packed_ptr + (o_right * (C * KD * KH * KW) + k_right_index3 * (C * KH * KW) + k_right_index4 * (C * KW) + k_right_index5 * C + k_right_index6), mask=mask2, other=0)
-        y_sum_so_far = tl.dot(x_packed.to(FLOAT), weight_packed.to(FLOAT), y_sum_so_far, input_precision="bf16x6")
+        y_sum_so_far = finished(tl.dot(x_packed.to(FLOAT), weight_packed.to(FLOAT), y_sum_so_far, input_precision="bf16x6"), x_packed.dtype != FLOAT)
     bias = tl.load(bias_ptr + o * bias_stride_0, mask=o_inside, other=0).to(tl.float32)
     tl.store(y_sum_parts_ptr + (part * (N * O_ * OD * OH * OW) + o * (N * OD * OH * OW) + m), y_sum_so_far, mask=(parts > 1) & m_inside & o_inside)
     m_index = m // OW
@@ -269,7 +277,7 @@ def conv3d_forward_y_sum_product2(
         mask2 = o_right_inside & ((k_right < count6) | (count6 % BLOCK_K == 0)) & (k_right_index3 < C) & (k_right_index4 < KD) & (k_right_index5 < KH) & (k_right_index6 < KW)
         x = tl.load(x_ptr + (m_left_index3 * x_stride_0 + k_left_index3 * x_stride_1 + index2 * x_stride_2 + index4 * x_stride_3 + index6 * x_stride_4), mask=mask, other=0)
         weight = tl.load(weight_ptr + (o_right * weight_stride_0 + k_right_index3 * weight_stride_1 + k_right_index4 * weight_stride_2 + k_right_index5 * weight_stride_3 + k_right_index6 * weight_stride_4), mask=mask2, other=0)
-        y_sum_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6")
+        y_sum_so_far = finished(tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     bias = tl.load(bias_ptr + o * bias_stride_0, mask=o_inside, other=0).to(tl.float32)
     tl.store(y_sum_parts_ptr + (part * (N * O_ * OD * OH * OW) + o * (N * OD * OH * OW) + m), y_sum_so_far, mask=(parts > 1) & m_inside & o_inside)
     m_index = m // OW
@@ -465,7 +473,7 @@ def conv3d_backward_d_x_sum_product(
         mask2 = n2_right_inside & ((k_right < count30) | (count30 % BLOCK_K == 0)) & (k_right_index < O_) & n2_right_test & (index7 >= 0) & (index7 < KD) & (index11 >= 0) & (index11 < KH) & (index15 >= 0) & (index15 < KW)
         d_y_packed = tl.load(d_y_packed_ptr + (m_left_index3 * (O_ * OD * OH * OW) + index * (O_ * OH * OW) + index2 * (O_ * OW) + index3 * O_ + k_left_index6), mask=mask, other=0)
         weight_packed = tl.load(weight_packed_ptr + (k_right_index * (C * KD * KH * KW) + index7 * (C * KH * KW) + index11 * (C * KW) + index15 * C + n2_right_index6), mask=mask2, other=0)
-        d_x_so_far = tl.dot(d_y_packed.to(FLOAT), weight_packed.to(FLOAT), d_x_so_far, input_precision="bf16x6")
+        d_x_so_far = finished(tl.dot(d_y_packed.to(FLOAT), weight_packed.to(FLOAT), d_x_so_far, input_precision="bf16x6"), d_y_packed.dtype != FLOAT)
     tl.store(d_x_sum_parts_ptr + (part * (count * count2 * count4 * C * N * stride_0 * stride_1 * stride_2) + m * (C * stride_0 * stride_1 * stride_2) + n2), d_x_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count
     m_index2 = m_index // count4
@@ -604,7 +612,7 @@ def conv3d_backward_d_x_sum_product2(
         mask2 = n2_right_inside & ((k_right < count30) | (count30 % BLOCK_K == 0)) & (k_right_index < O_) & (index7 >= 0) & (index7 < KD) & (index11 >= 0) & (index11 < KH) & (index15 >= 0) & (index15 < KW)
         d_y_packed = tl.load(d_y_packed_ptr + (m_left_index3 * (O_ * OD * OH * OW) + index * (O_ * OH * OW) + index2 * (O_ * OW) + index3 * O_ + k_left_index6), mask=mask, other=0)
         weight = tl.load(weight_ptr + (k_right_index * weight_stride_0 + n2_right_index3 * weight_stride_1 + index7 * weight_stride_2 + index11 * weight_stride_3 + index15 * weight_stride_4), mask=mask2, other=0)
-        d_x_so_far = tl.dot(d_y_packed.to(FLOAT), weight.to(FLOAT), d_x_so_far, input_precision="bf16x6")
+        d_x_so_far = finished(tl.dot(d_y_packed.to(FLOAT), weight.to(FLOAT), d_x_so_far, input_precision="bf16x6"), d_y_packed.dtype != FLOAT)
     tl.store(d_x_sum_parts_ptr + (part * (count * count2 * count4 * C * N * stride_0 * stride_1 * stride_2) + m * (C * stride_0 * stride_1 * stride_2) + n2), d_x_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count
     m_index2 = m_index // count4
@@ -834,7 +842,7 @@ def conv3d_backward_d_weight_sum_product(
         mask = m_left_inside & ((k_left < count6) | (BLOCK_K == 1)) & m_left_test & (index2 >= 0) & (index2 < D) & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
         x_packed = tl.load(x_packed_ptr + (k_left_index2 // OD * (C * D * H * W) + index2 * (C * H * W) + index4 * (C * W) + index6 * C + m_left_index6), mask=mask, other=0)
         d_y_packed = tl.load(d_y_packed_ptr + (k_right_index2 // OD * (O_ * OD * OH * OW) + k_right_index2 % OD * (O_ * OH * OW) + k_right_index % OH * (O_ * OW) + k_right % OW * O_ + o_right), mask=o_right_inside & ((k_right < count6) | (BLOCK_K == 1)), other=0)
-        d_weight_so_far = tl.dot(x_packed.to(FLOAT), d_y_packed.to(FLOAT), d_weight_so_far, input_precision="bf16x6")
+        d_weight_so_far = finished(tl.dot(x_packed.to(FLOAT), d_y_packed.to(FLOAT), d_weight_so_far, input_precision="bf16x6"), x_packed.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (C * KD * KH * KW * O_) + o * (C * KD * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inside)
     m_index = m % C
     m_index2 = m // C
@@ -937,7 +945,7 @@ def conv3d_backward_d_weight_sum_product2(
         mask = m_left_inside & ((k_left < count6) | (BLOCK_K == 1)) & m_left_test & (index2 >= 0) & (index2 < D) & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
         x = tl.load(x_ptr + (k_left_index2 // OD * x_stride_0 + m_left_index3 * x_stride_1 + index2 * x_stride_2 + index4 * x_stride_3 + index6 * x_stride_4), mask=mask, other=0)
         d_y_packed = tl.load(d_y_packed_ptr + (k_right_index2 // OD * (O_ * OD * OH * OW) + k_right_index2 % OD * (O_ * OH * OW) + k_right_index % OH * (O_ * OW) + k_right % OW * O_ + o_right), mask=o_right_inside & ((k_right < count6) | (BLOCK_K == 1)), other=0)
-        d_weight_so_far = tl.dot(x.to(FLOAT), d_y_packed.to(FLOAT), d_weight_so_far, input_precision="bf16x6")
+        d_weight_so_far = finished(tl.dot(x.to(FLOAT), d_y_packed.to(FLOAT), d_weight_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (C * KD * KH * KW * O_) + o * (C * KD * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inside)
     m_index = m // KW
     m_index2 = m_index // KH
@@ -1239,13 +1247,19 @@ def plan_forward(call):
         BLOCK_M = min(m_most, count3)
         BLOCK_O = min(n_most, count3)
         tiles = cdiv(count, BLOCK_M) * cdiv(O_, BLOCK_O)
+        count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O < 16384 else 2)
+        splits = is_long and tiles * 20 < count4 * 7
         is_heavy = (
-            (factors != "float32" and (BLOCK_M * BLOCK_O > 8192 and tiles < call.card.multiprocessors * 4)) or
-            (is_single and BLOCK_M * BLOCK_O > 4096)
+            ((factors != "float32" and (BLOCK_M * BLOCK_O > 8192 and tiles < call.card.multiprocessors * 4)) or
+            (is_single and BLOCK_M * BLOCK_O > 4096)) and not (splits and factors != "float32")
         )
-        warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O // 256, 4)
-        STAGES = 3 if (BLOCK_M + BLOCK_O) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-        programs = call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+        is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
+        warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O // (1024 if is_one_turn else 256), 1), 4)
+        STAGES = (
+            2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O) * BLOCK_K * (4 if is_single else 2) * 3 <=
+            call.card.shared_bytes else 2
+        )
+        programs = count4 if splits else 0
         y_sum_parts = (
             max(min(cdiv(C * KD * KH * KW, BLOCK_K), max(programs // max(cdiv(N * OD * OH * OW, BLOCK_M) * cdiv(O_,
             BLOCK_O), 1), 1)), 1)
@@ -1264,11 +1278,14 @@ def plan_forward(call):
             VECTOR = math.gcd(8, OW, y.strides[0], y.strides[1], y.strides[2], y.strides[3])
             count = N * OD * OH * OW
             count2 = max(min(VECTOR, 4), 2)
-            wide = (128 if O_ * count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            test = O_ * count >= call.card.multiprocessors * (count2 * 128) * 4
+            is_short = y_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count2
             wide2 = count2 * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count2 * 32) else wide
             fewer = max(O_ * count // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_O, BLOCK_M = fill(min(wide2, power_below(fewer)), O_, count)
-            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_O * BLOCK_M))
+            BLOCK_O, BLOCK_M = fill(512 if is_short else min(wide2, power_below(fewer)), O_, count)
+            elements = 1 if is_short else 1024 // (BLOCK_O * BLOCK_M)
+            BLOCK_PART = fit(y_sum_parts, elements)
             call.launch(
                 conv3d_forward_y_sum_product_finish, cdiv(N * OD * OH * OW, BLOCK_M) * cdiv(O_, BLOCK_O),
                 "bias y y_sum_parts", N, OD, OH, OW, bias.strides[0], y_sum_parts, y.strides[0], y.strides[1],
@@ -1295,13 +1312,19 @@ def plan_forward(call):
         BLOCK_M = min(m_most, count3)
         BLOCK_O = min(n_most, count3)
         tiles = cdiv(count, BLOCK_M) * cdiv(O_, BLOCK_O)
+        count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O < 16384 else 2)
+        splits = is_long and tiles * 20 < count4 * 7
         is_heavy = (
-            (factors != "float32" and (BLOCK_M * BLOCK_O > 8192 and tiles < call.card.multiprocessors * 4)) or
-            (is_single and BLOCK_M * BLOCK_O > 4096)
+            ((factors != "float32" and (BLOCK_M * BLOCK_O > 8192 and tiles < call.card.multiprocessors * 4)) or
+            (is_single and BLOCK_M * BLOCK_O > 4096)) and not (splits and factors != "float32")
         )
-        warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O // 256, 4)
-        STAGES = 3 if (BLOCK_M + BLOCK_O) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-        programs = call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+        is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
+        warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O // (1024 if is_one_turn else 256), 1), 4)
+        STAGES = (
+            2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O) * BLOCK_K * (4 if is_single else 2) * 3 <=
+            call.card.shared_bytes else 2
+        )
+        programs = count4 if splits else 0
         y_sum_parts = (
             max(min(cdiv(C * KD * KH * KW, BLOCK_K), max(programs // max(cdiv(N * OD * OH * OW, BLOCK_M) * cdiv(O_,
             BLOCK_O), 1), 1)), 1)
@@ -1322,11 +1345,14 @@ def plan_forward(call):
             VECTOR = math.gcd(8, OW, y.strides[0], y.strides[1], y.strides[2], y.strides[3])
             count = N * OD * OH * OW
             count2 = max(min(VECTOR, 4), 2)
-            wide = (128 if O_ * count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            test = O_ * count >= call.card.multiprocessors * (count2 * 128) * 4
+            is_short = y_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count2
             wide2 = count2 * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count2 * 32) else wide
             fewer = max(O_ * count // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_O, BLOCK_M = fill(min(wide2, power_below(fewer)), O_, count)
-            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_O * BLOCK_M))
+            BLOCK_O, BLOCK_M = fill(512 if is_short else min(wide2, power_below(fewer)), O_, count)
+            elements = 1 if is_short else 1024 // (BLOCK_O * BLOCK_M)
+            BLOCK_PART = fit(y_sum_parts, elements)
             call.launch(
                 conv3d_forward_y_sum_product_finish, cdiv(N * OD * OH * OW, BLOCK_M) * cdiv(O_, BLOCK_O),
                 "bias y y_sum_parts", N, OD, OH, OW, bias.strides[0], y_sum_parts, y.strides[0], y.strides[1],
@@ -1473,15 +1499,19 @@ def plan_backward(call):
             BLOCK_M = min(m_most, count4)
             BLOCK_N2 = min(n_most, count4)
             tiles = cdiv(count, BLOCK_M) * cdiv(count3, BLOCK_N2)
+            count5 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_N2 < 16384 else 2)
+            splits = is_long and tiles * 20 < count5 * 7
             is_heavy = (
-                (factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_M * BLOCK_N2 > 4096)
+                ((factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and BLOCK_M * BLOCK_N2 > 4096)) and not (splits and factors != "float32")
             )
-            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
-            STAGES = 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-            programs = (
-                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
+            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N2 // (1024 if is_one_turn else 256), 1), 4)
+            STAGES = (
+                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <=
+                call.card.shared_bytes else 2
             )
+            programs = count5 if splits else 0
             part40 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
             d_x_sum_parts = (
                 max(min(cdiv(part40 * O_, BLOCK_K), max(programs // max(cdiv(cdiv(W, stride[2]) * cdiv(D, stride[0]) *
@@ -1507,11 +1537,14 @@ def plan_backward(call):
                 count = cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]) * N
                 count2 = C * stride[0] * stride[1] * stride[2]
                 count3 = max(min(VECTOR, 4), 2)
-                wide = (128 if count * count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+                test = count * count2 >= call.card.multiprocessors * (count3 * 128) * 4
+                is_short = d_x_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count3
                 wide2 = count3 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count3 * 32) else wide
                 fewer = max(count * count2 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_M, BLOCK_N2 = fill(min(wide2, power_below(fewer)), count, count2)
-                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_M * BLOCK_N2))
+                BLOCK_M, BLOCK_N2 = fill(512 if is_short else min(wide2, power_below(fewer)), count, count2)
+                elements = 1 if is_short else 1024 // (BLOCK_M * BLOCK_N2)
+                BLOCK_PART = fit(d_x_sum_parts, elements)
                 call.launch(
                     conv3d_backward_d_x_sum_product_finish,
                     cdiv(cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]) * N, BLOCK_M) * cdiv(C * stride[0] * stride[1] * stride[2], BLOCK_N2),
@@ -1552,15 +1585,19 @@ def plan_backward(call):
             BLOCK_M = min(m_most, count6)
             BLOCK_N2 = min(n_most, count6)
             tiles = cdiv(count3, BLOCK_M) * cdiv(count5, BLOCK_N2)
+            count7 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_N2 < 16384 else 2)
+            splits = is_long and tiles * 20 < count7 * 7
             is_heavy = (
-                (factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_M * BLOCK_N2 > 4096)
+                ((factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and BLOCK_M * BLOCK_N2 > 4096)) and not (splits and factors != "float32")
             )
-            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
-            STAGES = 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-            programs = (
-                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            is_one_turn = BLOCK_K <= 16 and count4 <= BLOCK_K
+            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N2 // (1024 if is_one_turn else 256), 1), 4)
+            STAGES = (
+                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <=
+                call.card.shared_bytes else 2
             )
+            programs = count7 if splits else 0
             part41 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
             d_x_sum_parts = (
                 max(min(cdiv(part41 * O_, BLOCK_K), max(programs // max(cdiv(cdiv(W, stride[2]) * cdiv(D, stride[0]) *
@@ -1587,11 +1624,14 @@ def plan_backward(call):
                 count = cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]) * N
                 count2 = C * stride[0] * stride[1] * stride[2]
                 count3 = max(min(VECTOR, 4), 2)
-                wide = (128 if count * count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+                test = count * count2 >= call.card.multiprocessors * (count3 * 128) * 4
+                is_short = d_x_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count3
                 wide2 = count3 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count3 * 32) else wide
                 fewer = max(count * count2 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_M, BLOCK_N2 = fill(min(wide2, power_below(fewer)), count, count2)
-                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_M * BLOCK_N2))
+                BLOCK_M, BLOCK_N2 = fill(512 if is_short else min(wide2, power_below(fewer)), count, count2)
+                elements = 1 if is_short else 1024 // (BLOCK_M * BLOCK_N2)
+                BLOCK_PART = fit(d_x_sum_parts, elements)
                 call.launch(
                     conv3d_backward_d_x_sum_product_finish2,
                     cdiv(cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]) * N, BLOCK_M) * cdiv(C * stride[0] * stride[1] * stride[2], BLOCK_N2),
@@ -1662,10 +1702,11 @@ def plan_backward(call):
             in_vectors = VECTOR > 1
             count = C * KD * KH * KW
             m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 64))
+            count2 = N * OD * OH * OW
             factors = x.dtype if itemsize(x) == 2 else "float32"
             is_single = factors == "float32"
             BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
-            is_long = N * OD * OH * OW > BLOCK_K * 32
+            is_long = count2 > BLOCK_K * 32
             area = count * O_
             n_most = (
                 min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(O_)), 16),
@@ -1675,19 +1716,23 @@ def plan_backward(call):
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
             )
-            count2 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_M = min(m_most, count2)
-            BLOCK_O = min(n_most, count2)
+            count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_M = min(m_most, count3)
+            BLOCK_O = min(n_most, count3)
             tiles = cdiv(count, BLOCK_M) * cdiv(O_, BLOCK_O)
+            count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O < 16384 else 2)
+            splits = is_long and tiles * 20 < count4 * 7
             is_heavy = (
-                (factors != "float32" and (BLOCK_M * BLOCK_O > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_M * BLOCK_O > 4096)
+                ((factors != "float32" and (BLOCK_M * BLOCK_O > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and BLOCK_M * BLOCK_O > 4096)) and not (splits and factors != "float32")
             )
-            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O // 256, 4)
-            STAGES = 3 if (BLOCK_M + BLOCK_O) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-            programs = (
-                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
+            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O // (1024 if is_one_turn else 256), 1), 4)
+            STAGES = (
+                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O) * BLOCK_K * (4 if is_single else 2) * 3 <=
+                call.card.shared_bytes else 2
             )
+            programs = count4 if splits else 0
             d_weight_sum_parts = (
                 max(min(cdiv(N * OD * OH * OW, BLOCK_K), max(programs // max(cdiv(C * KD * KH * KW, BLOCK_M) * cdiv(O_,
                 BLOCK_O), 1), 1)), 1)
@@ -1707,14 +1752,17 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, C)
                 count = C * KD * KH * KW
                 count2 = max(min(VECTOR, 4), 2)
-                wide = (128 if O_ * count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                test = O_ * count >= call.card.multiprocessors * (count2 * 128) * 4
+                is_short = d_weight_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count2
                 wide2 = (
                     count2 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count2 * 32)
                     else wide
                 )
                 fewer = max(O_ * count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_O, BLOCK_M = fill(min(wide2, power_below(fewer)), O_, count)
-                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_O * BLOCK_M))
+                BLOCK_O, BLOCK_M = fill(512 if is_short else min(wide2, power_below(fewer)), O_, count)
+                elements = 1 if is_short else 1024 // (BLOCK_O * BLOCK_M)
+                BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     conv3d_backward_d_weight_sum_product_finish, cdiv(C * KD * KH * KW, BLOCK_M) * cdiv(O_, BLOCK_O),
                     "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_M, BLOCK_O, BLOCK_PART,
@@ -1726,10 +1774,11 @@ def plan_backward(call):
             in_vectors = VECTOR > 1
             count = C * KD * KH * KW
             m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 64))
+            count2 = N * OD * OH * OW
             factors = x.dtype if itemsize(x) == 2 else "float32"
             is_single = factors == "float32"
             BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
-            is_long = N * OD * OH * OW > BLOCK_K * 32
+            is_long = count2 > BLOCK_K * 32
             area = count * O_
             n_most = (
                 min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(O_)), 16),
@@ -1739,19 +1788,23 @@ def plan_backward(call):
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
             )
-            count2 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_M = min(m_most, count2)
-            BLOCK_O = min(n_most, count2)
+            count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_M = min(m_most, count3)
+            BLOCK_O = min(n_most, count3)
             tiles = cdiv(count, BLOCK_M) * cdiv(O_, BLOCK_O)
+            count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O < 16384 else 2)
+            splits = is_long and tiles * 20 < count4 * 7
             is_heavy = (
-                (factors != "float32" and (BLOCK_M * BLOCK_O > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_M * BLOCK_O > 4096)
+                ((factors != "float32" and (BLOCK_M * BLOCK_O > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and BLOCK_M * BLOCK_O > 4096)) and not (splits and factors != "float32")
             )
-            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O // 256, 4)
-            STAGES = 3 if (BLOCK_M + BLOCK_O) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-            programs = (
-                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
+            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O // (1024 if is_one_turn else 256), 1), 4)
+            STAGES = (
+                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O) * BLOCK_K * (4 if is_single else 2) * 3 <=
+                call.card.shared_bytes else 2
             )
+            programs = count4 if splits else 0
             d_weight_sum_parts = (
                 max(min(cdiv(N * OD * OH * OW, BLOCK_K), max(programs // max(cdiv(C * KD * KH * KW, BLOCK_M) * cdiv(O_,
                 BLOCK_O), 1), 1)), 1)
@@ -1771,14 +1824,17 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, C)
                 count = C * KD * KH * KW
                 count2 = max(min(VECTOR, 4), 2)
-                wide = (128 if O_ * count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                test = O_ * count >= call.card.multiprocessors * (count2 * 128) * 4
+                is_short = d_weight_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count2
                 wide2 = (
                     count2 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count2 * 32)
                     else wide
                 )
                 fewer = max(O_ * count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_O, BLOCK_M = fill(min(wide2, power_below(fewer)), O_, count)
-                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_O * BLOCK_M))
+                BLOCK_O, BLOCK_M = fill(512 if is_short else min(wide2, power_below(fewer)), O_, count)
+                elements = 1 if is_short else 1024 // (BLOCK_O * BLOCK_M)
+                BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     conv3d_backward_d_weight_sum_product_finish2, cdiv(C * KD * KH * KW, BLOCK_M) * cdiv(O_, BLOCK_O),
                     "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_M, BLOCK_O, BLOCK_PART,
@@ -1815,13 +1871,15 @@ def plan_backward(call):
             )
             if d_weight_sum_parts > 1:
                 count = O_ * C * KD * KH * KW
-                wide = (128 if count >= call.card.multiprocessors * 1024 else 32) * 2
+                test = count >= call.card.multiprocessors * 1024
+                is_short = d_weight_sum_parts <= 16 and test
+                wide = (128 if test else 32) * 2
                 wide2 = 16 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= 64) else wide
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
                 BLOCK_O, BLOCK_C, BLOCK_KD, BLOCK_KH, BLOCK_KW = (
-                    fill(min(wide2, power_below(fewer)), O_, C, KD, KH, KW)
+                    fill(512 if is_short else min(wide2, power_below(fewer)), O_, C, KD, KH, KW)
                 )
-                elements = 1024 // (BLOCK_O * BLOCK_C * BLOCK_KD * BLOCK_KH * BLOCK_KW)
+                elements = 1 if is_short else 1024 // (BLOCK_O * BLOCK_C * BLOCK_KD * BLOCK_KH * BLOCK_KW)
                 BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     conv3d_backward_d_weight_sum_finish,
@@ -1871,13 +1929,15 @@ def plan_backward(call):
             if d_bias_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if O_ >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = O_ >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_bias_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = (
                     count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
                 )
                 fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-                BLOCK_O = fit(O_, min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_O)
+                BLOCK_O = fit(O_, 512 if is_short else min(wide2, power_below(fewer)))
+                BLOCK_PART = fit(d_bias_sum_parts, 1 if is_short else 1024 // BLOCK_O)
                 call.launch(
                     conv3d_backward_d_bias_sum_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts", d_bias.strides[0],
                     d_bias_sum_parts, d_bias.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
@@ -1922,13 +1982,15 @@ def plan_backward(call):
             if d_bias_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if O_ >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = O_ >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_bias_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = (
                     count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
                 )
                 fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-                BLOCK_O = fit(O_, min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_O)
+                BLOCK_O = fit(O_, 512 if is_short else min(wide2, power_below(fewer)))
+                BLOCK_PART = fit(d_bias_sum_parts, 1 if is_short else 1024 // BLOCK_O)
                 call.launch(
                     conv3d_backward_d_bias_sum_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts", d_bias.strides[0],
                     d_bias_sum_parts, d_bias.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
@@ -1990,7 +2052,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -2391,7 +2453,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "08cb00e07840",
+    "d95a36db662c",
     Planner(check_params, bind),
     name="conv3d_1f6a2d4f0637",
     inputs=("x", "weight", "bias"),

@@ -63,6 +63,14 @@ def store_in_order(pointers, value, mask):
 
 
 @triton.jit
+def finished(total, WANTED: tl.constexpr = True):
+    """Triton 3.6 would let this product run on while the next turn overwrites its left factor. The test always passes."""
+    if WANTED:
+        total = tl.where(tl.program_id(0) >= 0, total, 0.0)
+    return total
+
+
+@triton.jit
 def conv_transpose2d_forward_x_packed(
     x_ptr, x_packed_ptr, H, N, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, BLOCK_I0: tl.constexpr,
     BLOCK_I1: tl.constexpr, BLOCK_I2: tl.constexpr, BLOCK_I3: tl.constexpr, C: tl.constexpr, VECTOR: tl.constexpr,
@@ -177,7 +185,7 @@ def conv_transpose2d_forward_y_sum_product(
         mask2 = n2_right_inside & ((k_right < count20) | (count20 % BLOCK_K == 0)) & (k_right_index < C) & n2_right_test & (index6 >= 0) & (index6 < KH) & (index10 >= 0) & (index10 < KW)
         x_packed = tl.load(x_packed_ptr + (m_left_index2 * (C * H * W) + index * (C * W) + index2 * C + k_left_index4), mask=mask, other=0)
         weight_packed = tl.load(weight_packed_ptr + (k_right_index * (KH * KW * O_) + index6 * (KW * O_) + index10 * O_ + n2_right_index4), mask=mask2, other=0)
-        y_sum_so_far = tl.dot(x_packed.to(FLOAT), weight_packed.to(FLOAT), y_sum_so_far, input_precision="bf16x6")
+        y_sum_so_far = finished(tl.dot(x_packed.to(FLOAT), weight_packed.to(FLOAT), y_sum_so_far, input_precision="bf16x6"), x_packed.dtype != FLOAT)
     n2_index = n2 % O_
     n2_test = n2_index < O_
     bias = tl.load(bias_ptr + n2_index * bias_stride_0, mask=n2_inside & n2_test, other=0).to(tl.float32)
@@ -297,7 +305,7 @@ def conv_transpose2d_forward_y_sum_product2(
         mask2 = n2_right_inside & ((k_right < count20) | (count20 % BLOCK_K == 0)) & (k_right_index2 >= 0) & (k_right_index2 < C) & (index6 >= 0) & (index6 < KH) & (index10 >= 0) & (index10 < KW)
         x = tl.load(x_ptr + (m_left_index2 * x_stride_0 + k_left_index2 * x_stride_1 + index * x_stride_2 + index2 * x_stride_3), mask=mask, other=0)
         weight = tl.load(weight_ptr + (k_right_index2 * weight_stride_0 + n2_right_index2 * weight_stride_1 + index6 * weight_stride_2 + index10 * weight_stride_3), mask=mask2, other=0)
-        y_sum_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6")
+        y_sum_so_far = finished(tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     n2_index = n2 // stride_1
     n2_index2 = n2_index // stride_0
     bias = tl.load(bias_ptr + n2_index2 * bias_stride_0, mask=n2_inside, other=0).to(tl.float32)
@@ -510,7 +518,7 @@ def conv_transpose2d_backward_d_x_sum_product(
         mask2 = c_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & (k_right_index2 < KH) & (k_right_index3 < KW) & (k_right_index4 < O_)
         d_y_packed = tl.load(d_y_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index2 * (O_ * OW) + index4 * O_ + k_left_index4), mask=mask, other=0)
         weight_packed = tl.load(weight_packed_ptr + (c_right * (KH * KW * O_) + k_right_index2 * (KW * O_) + k_right_index3 * O_ + k_right_index4), mask=mask2, other=0)
-        d_x_so_far = tl.dot(d_y_packed.to(FLOAT), weight_packed.to(FLOAT), d_x_so_far, input_precision="bf16x6")
+        d_x_so_far = finished(tl.dot(d_y_packed.to(FLOAT), weight_packed.to(FLOAT), d_x_so_far, input_precision="bf16x6"), d_y_packed.dtype != FLOAT)
     tl.store(d_x_sum_parts_ptr + (part * (C * H * N * W) + c * (H * N * W) + m), d_x_so_far, mask=(parts > 1) & m_inside & c_inside)
     m_index = m // W
     m_index2 = m_index // H
@@ -607,7 +615,7 @@ def conv_transpose2d_backward_d_x_sum_product2(
         mask2 = c_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & (k_right_index < O_) & (k_right_index3 < KH) & (k_right_index4 < KW)
         d_y_packed = tl.load(d_y_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index2 * (O_ * OW) + index4 * O_ + k_left_index4), mask=mask, other=0)
         weight = tl.load(weight_ptr + (c_right * weight_stride_0 + k_right_index * weight_stride_1 + k_right_index3 * weight_stride_2 + k_right_index4 * weight_stride_3), mask=mask2, other=0)
-        d_x_so_far = tl.dot(d_y_packed.to(FLOAT), weight.to(FLOAT), d_x_so_far, input_precision="bf16x6")
+        d_x_so_far = finished(tl.dot(d_y_packed.to(FLOAT), weight.to(FLOAT), d_x_so_far, input_precision="bf16x6"), d_y_packed.dtype != FLOAT)
     tl.store(d_x_sum_parts_ptr + (part * (C * H * N * W) + c * (H * N * W) + m), d_x_so_far, mask=(parts > 1) & m_inside & c_inside)
     m_index = m // W
     m_index2 = m_index // H
@@ -739,7 +747,7 @@ def conv_transpose2d_backward_d_weight_sum_product(
         mask2 = c_right_inside & ((k_right < count4) | (BLOCK_K == 1)) & (index3 >= 0) & (index3 < H) & (index4 >= 0) & (index4 < W) & (k_right_index3 * stride_0 + kh_index4 < OH) & (k_right_index4 * stride_1 + kw_index4 < OW)
         d_y_packed = tl.load(d_y_packed_ptr + (k_left_index // count * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + o_left), mask=mask, other=0)
         x_packed = tl.load(x_packed_ptr + (k_right_index // count * (C * H * W) + index3 * (C * W) + index4 * C + c_right), mask=mask2, other=0)
-        d_weight_sum_so_far = tl.dot(d_y_packed.to(FLOAT), x_packed.to(FLOAT), d_weight_sum_so_far, input_precision="bf16x6")
+        d_weight_sum_so_far = finished(tl.dot(d_y_packed.to(FLOAT), x_packed.to(FLOAT), d_weight_sum_so_far, input_precision="bf16x6"), d_y_packed.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (C * KH * KW * O_) + kh * (C * KW * O_) + kw * (C * O_) + c * O_ + o), d_weight_sum_so_far, mask=(parts > 1) & o_inside & c_inside)
     tl.store(d_weight_sum_matrices_ptr + (kh * (C * KW * O_) + kw * (C * O_) + c * O_ + o), d_weight_sum_so_far, mask=(parts == 1) & o_inside & c_inside)
 
@@ -833,7 +841,7 @@ def conv_transpose2d_backward_d_weight_sum_product2(
         mask2 = c_right_inside & ((k_right < count4) | (BLOCK_K == 1)) & (index3 >= 0) & (index3 < H) & (index4 >= 0) & (index4 < W) & (k_right_index3 * stride_0 + kh_index4 < OH) & (k_right_index4 * stride_1 + kw_index4 < OW)
         d_y_packed = tl.load(d_y_packed_ptr + (k_left_index // count * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + o_left), mask=mask, other=0)
         x = tl.load(x_ptr + (k_right_index // count * x_stride_0 + c_right * x_stride_1 + index3 * x_stride_2 + index4 * x_stride_3), mask=mask2, other=0)
-        d_weight_sum_so_far = tl.dot(d_y_packed.to(FLOAT), x.to(FLOAT), d_weight_sum_so_far, input_precision="bf16x6")
+        d_weight_sum_so_far = finished(tl.dot(d_y_packed.to(FLOAT), x.to(FLOAT), d_weight_sum_so_far, input_precision="bf16x6"), d_y_packed.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (C * KH * KW * O_) + kh * (C * KW * O_) + kw * (C * O_) + c * O_ + o), d_weight_sum_so_far, mask=(parts > 1) & o_inside & c_inside)
     tl.store(d_weight_sum_matrices2_ptr + (kh * (C * KW * O_) + kw * (C * O_) + c * O_ + o), d_weight_sum_so_far, mask=(parts == 1) & o_inside & c_inside)
 
@@ -1226,13 +1234,19 @@ def plan_forward(call):
         BLOCK_M = min(m_most, count4)
         BLOCK_N2 = min(n_most, count4)
         tiles = cdiv(count, BLOCK_M) * cdiv(count3, BLOCK_N2)
+        count5 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_N2 < 16384 else 2)
+        splits = is_long and tiles * 20 < count5 * 7
         is_heavy = (
-            (factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
-            (is_single and BLOCK_M * BLOCK_N2 > 4096)
+            ((factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
+            (is_single and BLOCK_M * BLOCK_N2 > 4096)) and not (splits and factors != "float32")
         )
-        warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
-        STAGES = 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-        programs = call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+        is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
+        warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N2 // (1024 if is_one_turn else 256), 1), 4)
+        STAGES = (
+            2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <=
+            call.card.shared_bytes else 2
+        )
+        programs = count5 if splits else 0
         part13 = cdiv(cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * C, BLOCK_K)
         y_sum_parts = (
             max(min(part13, max(programs // max(cdiv(cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, BLOCK_M) * cdiv(O_ *
@@ -1256,11 +1270,14 @@ def plan_forward(call):
             count = cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N
             count2 = O_ * stride[0] * stride[1]
             count3 = max(min(VECTOR, 4), 2)
-            wide = (128 if count * count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+            test = count * count2 >= call.card.multiprocessors * (count3 * 128) * 4
+            is_short = y_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count3
             wide2 = count3 * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count3 * 32) else wide
             fewer = max(count * count2 // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_M, BLOCK_N2 = fill(min(wide2, power_below(fewer)), count, count2)
-            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_M * BLOCK_N2))
+            BLOCK_M, BLOCK_N2 = fill(512 if is_short else min(wide2, power_below(fewer)), count, count2)
+            elements = 1 if is_short else 1024 // (BLOCK_M * BLOCK_N2)
+            BLOCK_PART = fit(y_sum_parts, elements)
             call.launch(
                 conv_transpose2d_forward_y_sum_product_finish,
                 cdiv(cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, BLOCK_M) * cdiv(O_ * stride[0] * stride[1], BLOCK_N2),
@@ -1306,13 +1323,19 @@ def plan_forward(call):
         BLOCK_M = min(m_most, count6)
         BLOCK_N2 = min(n_most, count6)
         tiles = cdiv(count3, BLOCK_M) * cdiv(count5, BLOCK_N2)
+        count7 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_N2 < 16384 else 2)
+        splits = is_long and tiles * 20 < count7 * 7
         is_heavy = (
-            (factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
-            (is_single and BLOCK_M * BLOCK_N2 > 4096)
+            ((factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
+            (is_single and BLOCK_M * BLOCK_N2 > 4096)) and not (splits and factors != "float32")
         )
-        warps = 8 if is_heavy else min(BLOCK_M * BLOCK_N2 // 256, 4)
-        STAGES = 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-        programs = call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+        is_one_turn = BLOCK_K <= 16 and count4 <= BLOCK_K
+        warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N2 // (1024 if is_one_turn else 256), 1), 4)
+        STAGES = (
+            2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <=
+            call.card.shared_bytes else 2
+        )
+        programs = count7 if splits else 0
         part18 = cdiv(cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * C, BLOCK_K)
         y_sum_parts = (
             max(min(part18, max(programs // max(cdiv(cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, BLOCK_M) * cdiv(O_ *
@@ -1338,11 +1361,14 @@ def plan_forward(call):
             count = cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N
             count2 = O_ * stride[0] * stride[1]
             count3 = max(min(VECTOR, 4), 2)
-            wide = (128 if count * count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+            test = count * count2 >= call.card.multiprocessors * (count3 * 128) * 4
+            is_short = y_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count3
             wide2 = count3 * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count3 * 32) else wide
             fewer = max(count * count2 // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_M, BLOCK_N2 = fill(min(wide2, power_below(fewer)), count, count2)
-            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_M * BLOCK_N2))
+            BLOCK_M, BLOCK_N2 = fill(512 if is_short else min(wide2, power_below(fewer)), count, count2)
+            elements = 1 if is_short else 1024 // (BLOCK_M * BLOCK_N2)
+            BLOCK_PART = fit(y_sum_parts, elements)
             call.launch(
                 conv_transpose2d_forward_y_sum_product_finish2,
                 cdiv(cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, BLOCK_M) * cdiv(O_ * stride[0] * stride[1], BLOCK_N2),
@@ -1460,15 +1486,19 @@ def plan_backward(call):
             BLOCK_M = min(m_most, count3)
             BLOCK_C = min(n_most, count3)
             tiles = cdiv(count, BLOCK_M) * cdiv(C, BLOCK_C)
+            count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_C < 16384 else 2)
+            splits = is_long and tiles * 20 < count4 * 7
             is_heavy = (
-                (factors != "float32" and (BLOCK_M * BLOCK_C > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_M * BLOCK_C > 4096)
+                ((factors != "float32" and (BLOCK_M * BLOCK_C > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and BLOCK_M * BLOCK_C > 4096)) and not (splits and factors != "float32")
             )
-            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_C // 256, 4)
-            STAGES = 3 if (BLOCK_M + BLOCK_C) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-            programs = (
-                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
+            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_C // (1024 if is_one_turn else 256), 1), 4)
+            STAGES = (
+                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_C) * BLOCK_K * (4 if is_single else 2) * 3 <=
+                call.card.shared_bytes else 2
             )
+            programs = count4 if splits else 0
             d_x_sum_parts = (
                 max(min(cdiv(KH * KW * O_, BLOCK_K), max(programs // max(cdiv(H * N * W, BLOCK_M) * cdiv(C, BLOCK_C),
                 1), 1)), 1)
@@ -1487,11 +1517,14 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, W, d_x.strides[0], d_x.strides[1], d_x.strides[2])
                 count = H * N * W
                 count2 = max(min(VECTOR, 4), 2)
-                wide = (128 if C * count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                test = C * count >= call.card.multiprocessors * (count2 * 128) * 4
+                is_short = d_x_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count2
                 wide2 = count2 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count2 * 32) else wide
                 fewer = max(C * count // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_C, BLOCK_M = fill(min(wide2, power_below(fewer)), C, count)
-                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_C * BLOCK_M))
+                BLOCK_C, BLOCK_M = fill(512 if is_short else min(wide2, power_below(fewer)), C, count)
+                elements = 1 if is_short else 1024 // (BLOCK_C * BLOCK_M)
+                BLOCK_PART = fit(d_x_sum_parts, elements)
                 call.launch(
                     conv_transpose2d_backward_d_x_sum_product_finish, cdiv(H * N * W, BLOCK_M) * cdiv(C, BLOCK_C),
                     "d_x d_x_sum_parts", H, N, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
@@ -1520,15 +1553,19 @@ def plan_backward(call):
             BLOCK_M = min(m_most, count3)
             BLOCK_C = min(n_most, count3)
             tiles = cdiv(count, BLOCK_M) * cdiv(C, BLOCK_C)
+            count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_C < 16384 else 2)
+            splits = is_long and tiles * 20 < count4 * 7
             is_heavy = (
-                (factors != "float32" and (BLOCK_M * BLOCK_C > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_M * BLOCK_C > 4096)
+                ((factors != "float32" and (BLOCK_M * BLOCK_C > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and BLOCK_M * BLOCK_C > 4096)) and not (splits and factors != "float32")
             )
-            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_C // 256, 4)
-            STAGES = 3 if (BLOCK_M + BLOCK_C) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-            programs = (
-                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
+            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_C // (1024 if is_one_turn else 256), 1), 4)
+            STAGES = (
+                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_C) * BLOCK_K * (4 if is_single else 2) * 3 <=
+                call.card.shared_bytes else 2
             )
+            programs = count4 if splits else 0
             d_x_sum_parts = (
                 max(min(cdiv(KH * KW * O_, BLOCK_K), max(programs // max(cdiv(H * N * W, BLOCK_M) * cdiv(C, BLOCK_C),
                 1), 1)), 1)
@@ -1547,11 +1584,14 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, W, d_x.strides[0], d_x.strides[1], d_x.strides[2])
                 count = H * N * W
                 count2 = max(min(VECTOR, 4), 2)
-                wide = (128 if C * count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                test = C * count >= call.card.multiprocessors * (count2 * 128) * 4
+                is_short = d_x_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count2
                 wide2 = count2 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count2 * 32) else wide
                 fewer = max(C * count // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_C, BLOCK_M = fill(min(wide2, power_below(fewer)), C, count)
-                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_C * BLOCK_M))
+                BLOCK_C, BLOCK_M = fill(512 if is_short else min(wide2, power_below(fewer)), C, count)
+                elements = 1 if is_short else 1024 // (BLOCK_C * BLOCK_M)
+                BLOCK_PART = fit(d_x_sum_parts, elements)
                 call.launch(
                     conv_transpose2d_backward_d_x_sum_product_finish, cdiv(H * N * W, BLOCK_M) * cdiv(C, BLOCK_C),
                     "d_x d_x_sum_parts", H, N, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
@@ -1595,33 +1635,38 @@ def plan_backward(call):
                 )
             VECTOR = math.gcd(8, O_, C)
             in_vectors = VECTOR > 1
-            m_most = min(max(min(128 if in_vectors else 64, power_above(O_)), 16), max(power_above(O_), 64))
+            m_most = min(max(min(128 if in_vectors else 64, power_above(O_)), 16), max(power_above(O_), 16))
+            count = cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N
             factors = x.dtype if itemsize(x) == 2 else "float32"
             is_single = factors == "float32"
-            BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
-            is_long = cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N > BLOCK_K * 32
+            BLOCK_K = min((16 if is_single else 32) * (2 if in_vectors else 1), max(power_above(count), 16))
+            is_long = count > BLOCK_K * 32
             area = O_ * C * (KH * KW)
             n_most = (
                 min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(C)), 16),
-                max(power_above(C), 64))
+                max(power_above(C), 16))
             )
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
             )
-            count = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_O = min(m_most, count)
-            BLOCK_C = min(n_most, count)
+            count2 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_O = min(m_most, count2)
+            BLOCK_C = min(n_most, count2)
             tiles = cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * (KH * KW)
+            count3 = call.card.multiprocessors * (4 if BLOCK_O * BLOCK_C < 16384 else 2)
+            splits = is_long and tiles * 20 < count3 * 7
             is_heavy = (
-                (factors != "float32" and (BLOCK_O * BLOCK_C > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_O * BLOCK_C > 4096)
+                ((factors != "float32" and (BLOCK_O * BLOCK_C > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and BLOCK_O * BLOCK_C > 4096)) and not (splits and factors != "float32")
             )
-            warps = 8 if is_heavy else min(BLOCK_O * BLOCK_C // 256, 4)
-            STAGES = 3 if (BLOCK_O + BLOCK_C) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-            programs = (
-                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            is_one_turn = BLOCK_K <= 16 and count <= BLOCK_K
+            warps = 8 if is_heavy else min(max(BLOCK_O * BLOCK_C // (1024 if is_one_turn else 256), 1), 4)
+            STAGES = (
+                2 if is_one_turn else 3 if (BLOCK_O + BLOCK_C) * BLOCK_K * (4 if is_single else 2) * 3 <=
+                call.card.shared_bytes else 2
             )
+            programs = count3 if splits else 0
             d_weight_sum_parts = (
                 max(min(cdiv(cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, BLOCK_K), max(programs // max(KH * KW *
                 cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C), 1), 1)), 1)
@@ -1641,14 +1686,18 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, O_)
                 count = KH * KW * C * O_
                 count2 = max(min(VECTOR, 4), 2)
-                wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                test = count >= call.card.multiprocessors * (count2 * 128) * 4
+                is_short = d_weight_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count2
                 wide2 = (
                     count2 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count2 * 32)
                     else wide
                 )
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_KH, BLOCK_KW, BLOCK_C, BLOCK_O = fill(min(wide2, power_below(fewer)), KH, KW, C, O_)
-                elements = 1024 // (BLOCK_KH * BLOCK_KW * BLOCK_C * BLOCK_O)
+                BLOCK_KH, BLOCK_KW, BLOCK_C, BLOCK_O = (
+                    fill(512 if is_short else min(wide2, power_below(fewer)), KH, KW, C, O_)
+                )
+                elements = 1 if is_short else 1024 // (BLOCK_KH * BLOCK_KW * BLOCK_C * BLOCK_O)
                 BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     conv_transpose2d_backward_d_weight_sum_product_finish,
@@ -1659,33 +1708,38 @@ def plan_backward(call):
         if is_product4:
             VECTOR = math.gcd(8, O_)
             in_vectors = VECTOR > 1
-            m_most = min(max(min(128 if in_vectors else 64, power_above(O_)), 16), max(power_above(O_), 64))
+            m_most = min(max(min(128 if in_vectors else 64, power_above(O_)), 16), max(power_above(O_), 16))
+            count = cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N
             factors = x.dtype if itemsize(x) == 2 else "float32"
             is_single = factors == "float32"
-            BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
-            is_long = cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N > BLOCK_K * 32
+            BLOCK_K = min((16 if is_single else 32) * (2 if in_vectors else 1), max(power_above(count), 16))
+            is_long = count > BLOCK_K * 32
             area = O_ * C * (KH * KW)
             n_most = (
                 min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(C)), 16),
-                max(power_above(C), 64))
+                max(power_above(C), 16))
             )
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
             )
-            count = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_O = min(m_most, count)
-            BLOCK_C = min(n_most, count)
+            count2 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_O = min(m_most, count2)
+            BLOCK_C = min(n_most, count2)
             tiles = cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * (KH * KW)
+            count3 = call.card.multiprocessors * (4 if BLOCK_O * BLOCK_C < 16384 else 2)
+            splits = is_long and tiles * 20 < count3 * 7
             is_heavy = (
-                (factors != "float32" and (BLOCK_O * BLOCK_C > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_O * BLOCK_C > 4096)
+                ((factors != "float32" and (BLOCK_O * BLOCK_C > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and BLOCK_O * BLOCK_C > 4096)) and not (splits and factors != "float32")
             )
-            warps = 8 if is_heavy else min(BLOCK_O * BLOCK_C // 256, 4)
-            STAGES = 3 if (BLOCK_O + BLOCK_C) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-            programs = (
-                call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 * 7 else 0
+            is_one_turn = BLOCK_K <= 16 and count <= BLOCK_K
+            warps = 8 if is_heavy else min(max(BLOCK_O * BLOCK_C // (1024 if is_one_turn else 256), 1), 4)
+            STAGES = (
+                2 if is_one_turn else 3 if (BLOCK_O + BLOCK_C) * BLOCK_K * (4 if is_single else 2) * 3 <=
+                call.card.shared_bytes else 2
             )
+            programs = count3 if splits else 0
             d_weight_sum_parts = (
                 max(min(cdiv(cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, BLOCK_K), max(programs // max(KH * KW *
                 cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C), 1), 1)), 1)
@@ -1706,14 +1760,18 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, O_)
                 count = KH * KW * C * O_
                 count2 = max(min(VECTOR, 4), 2)
-                wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                test = count >= call.card.multiprocessors * (count2 * 128) * 4
+                is_short = d_weight_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count2
                 wide2 = (
                     count2 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count2 * 32)
                     else wide
                 )
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_KH, BLOCK_KW, BLOCK_C, BLOCK_O = fill(min(wide2, power_below(fewer)), KH, KW, C, O_)
-                elements = 1024 // (BLOCK_KH * BLOCK_KW * BLOCK_C * BLOCK_O)
+                BLOCK_KH, BLOCK_KW, BLOCK_C, BLOCK_O = (
+                    fill(512 if is_short else min(wide2, power_below(fewer)), KH, KW, C, O_)
+                )
+                elements = 1 if is_short else 1024 // (BLOCK_KH * BLOCK_KW * BLOCK_C * BLOCK_O)
                 BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     conv_transpose2d_backward_d_weight_sum_product_finish2,
@@ -1726,20 +1784,22 @@ def plan_backward(call):
             256))))
         ):
             VECTOR = math.gcd(8, KW, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2])
-            vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
             count = N * cdiv(OH, stride[0]) * cdiv(OW, stride[1])
             count2 = C * O_ * KH * KW
-            wide = (
-                (128 if count2 >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
-            )
+            vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
+            test = count2 >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+            is_short = count <= 16 and test
+            wide = (128 if test else 32) * max(vector, 2)
             wide2 = (
                 max(vector, 2) * 8 if count2 <= wide * 15 or (count >= 128 and (count <= 1024 and wide <=
                 max(vector, 2) * 32)) else wide
             )
             fewer = max(count2 // (call.card.multiprocessors * 2), 512 // max(count, 1), 4)
-            elements = wide2 if count > 1024 else min(wide2, power_below(fewer))
+            elements = (
+                max(vector, 4) * 128 if is_short else wide2 if count > 1024 else min(wide2, power_below(fewer))
+            )
             BLOCK_C, BLOCK_O, BLOCK_KH, BLOCK_KW = fill(elements, C, O_, KH, KW)
-            elements2 = max(vector, 4) * 256 // (BLOCK_C * BLOCK_O * BLOCK_KH * BLOCK_KW)
+            elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_C * BLOCK_O * BLOCK_KH * BLOCK_KW)
             BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements2, N, cdiv(OH, stride[0]), cdiv(OW, stride[1]))
             is_shared = (
                 cdiv(C, BLOCK_C) * cdiv(O_, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * 4 <
@@ -1765,14 +1825,18 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, KW, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2])
                 count = C * O_ * KH * KW
                 count2 = max(min(VECTOR, 4), 2)
-                wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                test = count >= call.card.multiprocessors * (count2 * 128) * 4
+                is_short = d_weight_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count2
                 wide2 = (
                     count2 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count2 * 32)
                     else wide
                 )
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_C, BLOCK_O, BLOCK_KH, BLOCK_KW = fill(min(wide2, power_below(fewer)), C, O_, KH, KW)
-                elements = 1024 // (BLOCK_C * BLOCK_O * BLOCK_KH * BLOCK_KW)
+                BLOCK_C, BLOCK_O, BLOCK_KH, BLOCK_KW = (
+                    fill(512 if is_short else min(wide2, power_below(fewer)), C, O_, KH, KW)
+                )
+                elements = 1 if is_short else 1024 // (BLOCK_C * BLOCK_O * BLOCK_KH * BLOCK_KW)
                 BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     conv_transpose2d_backward_d_weight_sum_finish,
@@ -1877,13 +1941,15 @@ def plan_backward(call):
             if d_bias_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if O_ >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = O_ >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_bias_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = (
                     count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
                 )
                 fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-                BLOCK_O = fit(O_, min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_O)
+                BLOCK_O = fit(O_, 512 if is_short else min(wide2, power_below(fewer)))
+                BLOCK_PART = fit(d_bias_sum_parts, 1 if is_short else 1024 // BLOCK_O)
                 call.launch(
                     conv_transpose2d_backward_d_bias_sum_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts",
                     d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
@@ -1927,13 +1993,15 @@ def plan_backward(call):
             if d_bias_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if O_ >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = O_ >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_bias_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = (
                     count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
                 )
                 fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-                BLOCK_O = fit(O_, min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_O)
+                BLOCK_O = fit(O_, 512 if is_short else min(wide2, power_below(fewer)))
+                BLOCK_PART = fit(d_bias_sum_parts, 1 if is_short else 1024 // BLOCK_O)
                 call.launch(
                     conv_transpose2d_backward_d_bias_sum_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts",
                     d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
@@ -1990,7 +2058,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -2395,7 +2463,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "e1dddd771788",
+    "7dd5df081cff",
     Planner(check_params, bind),
     name="conv_transpose2d_cd10ca7f7a41",
     inputs=("x", "weight", "bias"),

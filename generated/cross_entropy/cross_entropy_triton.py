@@ -301,11 +301,13 @@ def plan_forward(call):
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
-        wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        test = B >= call.card.multiprocessors * (count * 128) * 4
+        is_short = top_max_parts <= 16 and test
+        wide = (128 if test else 32) * count
         wide2 = count * 8 if top_max_parts >= 128 and (top_max_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // top_max_parts, 4)
-        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(top_max_parts, 1024 // BLOCK_B)
+        BLOCK_B = fit(B, 512 if is_short else min(wide2, power_below(fewer)))
+        BLOCK_PART = fit(top_max_parts, 1 if is_short else 1024 // BLOCK_B)
         call.launch(
             cross_entropy_forward_top_max_finish, cdiv(B, BLOCK_B), "top_max top_max_parts", B, top_max_parts, B_sizes,
             top_max_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -323,11 +325,13 @@ def plan_forward(call):
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
-        wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        test = B >= call.card.multiprocessors * (count * 128) * 4
+        is_short = total_parts <= 16 and test
+        wide = (128 if test else 32) * count
         wide2 = count * 8 if total_parts >= 128 and (total_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // total_parts, 4)
-        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(total_parts, 1024 // BLOCK_B)
+        BLOCK_B = fit(B, 512 if is_short else min(wide2, power_below(fewer)))
+        BLOCK_PART = fit(total_parts, 1 if is_short else 1024 // BLOCK_B)
         call.launch(
             cross_entropy_forward_total_finish, cdiv(B, BLOCK_B), "logits label loss top_max total total_parts", B, V,
             ignore_index, logits.strides[-1], total_parts, B_sizes, label_strides, logits_strides, loss_strides,
@@ -346,8 +350,10 @@ def plan_backward(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     VECTOR = math.gcd(8, V, *logits_strides, *d_logits_strides)
     vector = min(VECTOR, 16 // itemsize(logits)) if logits.strides[-1] == 1 else 1
-    factor = 1 if B * V < 1048576 else 2 if vector > 1 else 4
-    BLOCK_B, BLOCK_V = fill(vector * factor * 128, B, V)
+    is_small = B * V < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+    BLOCK_B, BLOCK_V = fill(elements, B, V)
     call.launch(
         cross_entropy_backward, cdiv(B, BLOCK_B) * cdiv(V, BLOCK_V), "logits label d_loss top_max total d_logits", B, V,
         d_logits.strides[-1], ignore_index, logits.strides[-1], B_sizes, d_logits_strides, known(d_loss_strides),
@@ -392,7 +398,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -788,7 +794,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "9ccfeb9d3bce",
+    "80dc8b5c41d1",
     Planner(check_params, bind),
     name="cross_entropy_31145143f011",
     inputs=("logits", "label"),

@@ -789,8 +789,10 @@ def plan_forward(call):
             )
         VECTOR = math.gcd(8, B)
         vector = min(VECTOR, 16 // itemsize(alpha)) if alpha.strides[2] == 1 else 1
-        factor = 1 if B < 1048576 else 2 if vector > 1 else 4
-        BLOCK_B = power_below(vector * factor * 128)
+        is_small = B < 1048576
+        factor = 1 if is_small else 2 if vector > 1 else 4
+        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+        BLOCK_B = power_below(elements)
         call.launch(
             ctc_loss_forward_loss, cdiv(B, BLOCK_B), "input_lengths target_lengths loss alpha", B, P, T,
             alpha.strides[0], alpha.strides[1], alpha.strides[2], input_lengths.strides[0], loss.strides[0],
@@ -812,8 +814,10 @@ def plan_forward(call):
         )
         VECTOR = math.gcd(8, B)
         vector = min(VECTOR, 16 // itemsize(alpha)) if alpha.strides[2] == 1 else 1
-        factor = 1 if B < 1048576 else 2 if vector > 1 else 4
-        BLOCK_B = power_below(vector * factor * 128)
+        is_small = B < 1048576
+        factor = 1 if is_small else 2 if vector > 1 else 4
+        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+        BLOCK_B = power_below(elements)
         call.launch(
             ctc_loss_forward_loss, cdiv(B, BLOCK_B), "input_lengths target_lengths loss alpha", B, P, T,
             alpha.strides[0], alpha.strides[1], alpha.strides[2], input_lengths.strides[0], loss.strides[0],
@@ -850,8 +854,10 @@ def plan_backward(call):
         if False:
             VECTOR = math.gcd(8, C)
             vector = min(VECTOR, 4)
-            factor = 1 if T * B * C < 1048576 else 2 if vector > 1 else 4
-            BLOCK_T, BLOCK_B, BLOCK_C = fill(vector * factor * 128, T, B, C)
+            is_small = T * B * C < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_T, BLOCK_B, BLOCK_C = fill(elements, T, B, C)
             call.allocate("d_log_probs_total", T * B * C, call.wide)
             call.launch(
                 ctc_loss_backward_d_log_probs_total2, cdiv(T, BLOCK_T) * cdiv(B, BLOCK_B) * cdiv(C, BLOCK_C),
@@ -861,7 +867,8 @@ def plan_backward(call):
         vector = min(VECTOR, 16 // itemsize(alpha)) if alpha.strides[2] == 1 else 1
         is_small = B * T * P < 1048576
         factor = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
-        blocks = fill(vector * factor * 128, B, T, P)
+        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+        blocks = fill(elements, B, T, P)
         BLOCK_B = blocks[0]
         BLOCK_P = blocks[2]
         factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
@@ -881,8 +888,10 @@ def plan_backward(call):
         ):
             VECTOR = math.gcd(8, d_log_probs.strides[0], d_log_probs.strides[1])
             vector = min(VECTOR, 4)
-            factor = 1 if B * C * T < 1048576 else 2 if vector > 1 else 4
-            BLOCK_T_B_C = power_below(vector * factor * 128)
+            is_small = B * C * T < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_T_B_C = power_below(elements)
             call.launch(
                 ctc_loss_backward_d_log_probs, cdiv(B * C * T, BLOCK_T_B_C), "d_log_probs d_log_probs_total", B, C, T,
                 d_log_probs.strides[2], BLOCK_T_B_C, INDEX, call.wide,
@@ -890,8 +899,10 @@ def plan_backward(call):
         else:
             VECTOR = math.gcd(8, C, d_log_probs.strides[0], d_log_probs.strides[1])
             vector = min(VECTOR, 4)
-            factor = 1 if T * B * C < 1048576 else 2 if vector > 1 else 4
-            BLOCK_T, BLOCK_B, BLOCK_C = fill(vector * factor * 128, T, B, C)
+            is_small = T * B * C < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_T, BLOCK_B, BLOCK_C = fill(elements, T, B, C)
             call.launch(
                 ctc_loss_backward_d_log_probs2, cdiv(T, BLOCK_T) * cdiv(B, BLOCK_B) * cdiv(C, BLOCK_C),
                 "d_log_probs d_log_probs_total", B, C, T, d_log_probs.strides[0], d_log_probs.strides[1],
@@ -921,8 +932,10 @@ def plan_backward(call):
         if False:
             VECTOR = math.gcd(8, C)
             vector = min(VECTOR, 4)
-            factor = 1 if T * B * C < 1048576 else 2 if vector > 1 else 4
-            BLOCK_T, BLOCK_B, BLOCK_C = fill(vector * factor * 128, T, B, C)
+            is_small = T * B * C < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_T, BLOCK_B, BLOCK_C = fill(elements, T, B, C)
             call.allocate("d_log_probs_total", T * B * C, call.wide)
             call.launch(
                 ctc_loss_backward_d_log_probs_total2, cdiv(T, BLOCK_T) * cdiv(B, BLOCK_B) * cdiv(C, BLOCK_C),
@@ -932,7 +945,8 @@ def plan_backward(call):
         vector = min(VECTOR, 16 // itemsize(alpha)) if alpha.strides[2] == 1 else 1
         is_small = B * T * P < 1048576
         factor = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
-        blocks = fill(vector * factor * 128, B, T, P)
+        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+        blocks = fill(elements, B, T, P)
         BLOCK_B = blocks[0]
         BLOCK_P = blocks[2]
         factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
@@ -952,8 +966,10 @@ def plan_backward(call):
         ):
             VECTOR = math.gcd(8, d_log_probs.strides[0], d_log_probs.strides[1])
             vector = min(VECTOR, 4)
-            factor = 1 if B * C * T < 1048576 else 2 if vector > 1 else 4
-            BLOCK_T_B_C = power_below(vector * factor * 128)
+            is_small = B * C * T < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_T_B_C = power_below(elements)
             call.launch(
                 ctc_loss_backward_d_log_probs, cdiv(B * C * T, BLOCK_T_B_C), "d_log_probs d_log_probs_total", B, C, T,
                 d_log_probs.strides[2], BLOCK_T_B_C, INDEX, call.wide,
@@ -961,8 +977,10 @@ def plan_backward(call):
         else:
             VECTOR = math.gcd(8, C, d_log_probs.strides[0], d_log_probs.strides[1])
             vector = min(VECTOR, 4)
-            factor = 1 if T * B * C < 1048576 else 2 if vector > 1 else 4
-            BLOCK_T, BLOCK_B, BLOCK_C = fill(vector * factor * 128, T, B, C)
+            is_small = T * B * C < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_T, BLOCK_B, BLOCK_C = fill(elements, T, B, C)
             call.launch(
                 ctc_loss_backward_d_log_probs2, cdiv(T, BLOCK_T) * cdiv(B, BLOCK_B) * cdiv(C, BLOCK_C),
                 "d_log_probs d_log_probs_total", B, C, T, d_log_probs.strides[0], d_log_probs.strides[1],
@@ -1011,7 +1029,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -1429,7 +1447,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Atomics)(
-    "4dc1f0126c5a",
+    "dc1ebbdf55b3",
     Planner(check_params, bind),
     name="ctc_loss_0f777baf86b7",
     inputs=("log_probs", "targets", "input_lengths", "target_lengths"),

@@ -473,7 +473,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -821,7 +821,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "06df04f22261",
+    "1e37dbf5bc41",
     Planner(check_params, bind),
     name="cumsum_3fe64de9982a",
     inputs=("x",),

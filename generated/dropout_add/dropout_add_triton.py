@@ -169,8 +169,10 @@ def plan_forward(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     VECTOR = math.gcd(8, D, *residual_strides, *x_strides, *y_strides)
     vector = min(VECTOR, 16 // itemsize(residual)) if residual.strides[-1] == 1 else 1
-    factor = 1 if B * D < 1048576 else 2 if vector > 1 else 4
-    BLOCK_B, BLOCK_D = fill(vector * factor * 128, B, D)
+    is_small = B * D < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+    BLOCK_B, BLOCK_D = fill(elements, B, D)
     call.launch(
         dropout_add_forward, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), "x residual seed bias y p", B, D, bias.strides[0],
         residual.strides[-1], x.strides[-1], y.strides[-1], quotient(1.0, 1.0 - p), p, B_sizes, residual_strides,
@@ -188,12 +190,15 @@ def plan_backward(call):
     VECTOR = math.gcd(8, D, *d_y_strides, *d_x_strides, *d_residual_strides)
     vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
     warps = 4
-    wide = (128 if D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+    test = D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+    is_short = B <= 16 and test
+    wide = (128 if test else 32) * max(vector, 2)
     wide2 = max(vector, 2) * 8 if D <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(vector, 2) * 32)) else wide
     fewer = max(D // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
-    elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
+    elements = max(vector, 4) * 128 if is_short else wide2 if B > 1024 else min(wide2, power_below(fewer))
     BLOCK_D = fit(D, elements)
-    BLOCK_B = fit(B, max(vector, 4) * 256 // BLOCK_D)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_D
+    BLOCK_B = fit(B, elements2)
     count = cdiv(D, BLOCK_D) * 4
     is_shared = (
         (B * D >= 1048576 and cdiv(B, BLOCK_B) > 1) or ((count < call.card.multiprocessors * 8 or (count <
@@ -215,11 +220,13 @@ def plan_backward(call):
     if d_bias_sum_parts > 1:
         VECTOR = math.gcd(8, D)
         count = max(min(VECTOR, 4), 2)
-        wide = (128 if D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        test = D >= call.card.multiprocessors * (count * 128) * 4
+        is_short = d_bias_sum_parts <= 16 and test
+        wide = (128 if test else 32) * count
         wide2 = count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(D // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-        BLOCK_D = fit(D, min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_D)
+        BLOCK_D = fit(D, 512 if is_short else min(wide2, power_below(fewer)))
+        BLOCK_PART = fit(d_bias_sum_parts, 1 if is_short else 1024 // BLOCK_D)
         call.launch(
             dropout_add_backward_finish, cdiv(D, BLOCK_D), "d_bias d_bias_sum_parts", D, d_bias.strides[0],
             d_bias_sum_parts, d_bias.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -265,7 +272,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -673,7 +680,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Repeats(
-    "83edf69e2ae9",
+    "0b844c1c6f8d",
     Planner(check_params, bind),
     name="dropout_add_a3db600f97c0",
     inputs=("x", "residual", "seed", "bias"),

@@ -295,14 +295,16 @@ def plan_forward(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     VECTOR = math.gcd(8, D, table.strides[0], *y_strides)
     vector = min(VECTOR, 16 // itemsize(table)) if table.strides[1] == 1 else 1
-    wide = (128 if B * D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+    test = B * D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+    is_short = L <= 16 and test
+    wide = (128 if test else 32) * max(vector, 2)
     wide2 = (
         max(vector, 2) * 8 if B * D <= wide * 15 or (L >= 128 and (L <= 1024 and wide <= max(vector, 2) * 32)) else wide
     )
     fewer = max(B * D // (call.card.multiprocessors * 2), 512 // max(L, 1), 4)
-    elements = wide2 if L > 1024 else min(wide2, power_below(fewer))
+    elements = max(vector, 4) * 128 if is_short else wide2 if L > 1024 else min(wide2, power_below(fewer))
     BLOCK_B, BLOCK_D = fill(elements, B, D)
-    elements2 = max(vector, 4) * 256 // (BLOCK_B * BLOCK_D)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_D)
     BLOCK_L = fit(L, elements2)
     count = cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * 4
     is_shared = (
@@ -324,11 +326,14 @@ def plan_forward(call):
     if y_sum_parts > 1:
         VECTOR = math.gcd(8, D, *y_strides)
         count = max(min(VECTOR, 4), 2)
-        wide = (128 if B * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        test = B * D >= call.card.multiprocessors * (count * 128) * 4
+        is_short = y_sum_parts <= 16 and test
+        wide = (128 if test else 32) * count
         wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B * D // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-        BLOCK_B, BLOCK_D = fill(min(wide2, power_below(fewer)), B, D)
-        BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_D))
+        BLOCK_B, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), B, D)
+        elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_D)
+        BLOCK_PART = fit(y_sum_parts, elements)
         call.launch(
             embedding_bag_forward_finish, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), "y y_sum_parts", B, D, y_sum_parts,
             y.strides[-1], B_sizes, y_strides, BLOCK_B, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -355,8 +360,10 @@ def plan_backward(call):
         if False:
             VECTOR = math.gcd(8, D)
             vector = min(VECTOR, 4)
-            factor = 1 if V * D < 1048576 else 2 if vector > 1 else 4
-            BLOCK_V, BLOCK_D = fill(vector * factor * 128, V, D)
+            is_small = V * D < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_V, BLOCK_D = fill(elements, V, D)
             call.allocate("d_table_total", V * D, call.wide)
             call.launch(
                 embedding_bag_backward_d_table_total2, cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D), "d_table_total", D, V,
@@ -364,8 +371,10 @@ def plan_backward(call):
             )
         VECTOR = math.gcd(8, D, *d_y_strides)
         vector = min(VECTOR, 4)
-        factor = 1 if B * L * D < 1048576 else 2 if vector > 1 else 16
-        BLOCK_B, BLOCK_L, BLOCK_D = fill(vector * factor * 128, B, L, D)
+        is_small = B * L * D < 1048576
+        factor = 1 if is_small else 2 if vector > 1 else 16
+        elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+        BLOCK_B, BLOCK_L, BLOCK_D = fill(elements, B, L, D)
         call.launch(
             embedding_bag_backward_d_table_total_scatter, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(L, BLOCK_L),
             "ids weight d_y d_table_total", B, D, L, V, known(d_y.strides[-1]), ids.strides[-1], weight.strides[-1],
@@ -411,13 +420,16 @@ def plan_backward(call):
         if d_weight_sum_parts > 1:
             VECTOR = math.gcd(8, L, *ids_strides, *d_weight_strides)
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if B * L >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            test = B * L >= call.card.multiprocessors * (count * 128) * 4
+            is_short = d_weight_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count
             wide2 = (
                 count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else wide
             )
             fewer = max(B * L // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-            BLOCK_B, BLOCK_L = fill(min(wide2, power_below(fewer)), B, L)
-            BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_B * BLOCK_L))
+            BLOCK_B, BLOCK_L = fill(512 if is_short else min(wide2, power_below(fewer)), B, L)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_L)
+            BLOCK_PART = fit(d_weight_sum_parts, elements)
             call.launch(
                 embedding_bag_backward_d_weight_sum_finish, cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L),
                 "ids d_weight d_weight_sum_parts", B, L, V, d_weight.strides[-1], ids.strides[-1], d_weight_sum_parts,
@@ -428,8 +440,10 @@ def plan_backward(call):
         if d_table.strides[0] == D * d_table.strides[1]:
             VECTOR = math.gcd(8, d_table.strides[0])
             vector = min(VECTOR, 4)
-            factor = 1 if D * V < 1048576 else 2 if vector > 1 else 4
-            BLOCK_V_D = power_below(vector * factor * 128)
+            is_small = D * V < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_V_D = power_below(elements)
             call.launch(
                 embedding_bag_backward_d_table, cdiv(D * V, BLOCK_V_D), "d_table d_table_total", D, V,
                 d_table.strides[1], d_table.present, BLOCK_V_D, INDEX, call.wide,
@@ -437,8 +451,10 @@ def plan_backward(call):
         else:
             VECTOR = math.gcd(8, D, d_table.strides[0])
             vector = min(VECTOR, 4)
-            factor = 1 if V * D < 1048576 else 2 if vector > 1 else 4
-            BLOCK_V, BLOCK_D = fill(vector * factor * 128, V, D)
+            is_small = V * D < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_V, BLOCK_D = fill(elements, V, D)
             call.launch(
                 embedding_bag_backward_d_table2, cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D), "d_table d_table_total", D, V,
                 d_table.strides[0], d_table.strides[1], d_table.present, BLOCK_D, BLOCK_V, VECTOR, INDEX, call.wide,
@@ -481,7 +497,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -869,7 +885,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Atomics(
-    "a879bd8be855",
+    "c9fa1d633b9c",
     Planner(check_params, bind),
     name="embedding_bag_3a7182930939",
     inputs=("table", "ids", "weight"),

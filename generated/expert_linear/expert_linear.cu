@@ -514,24 +514,6 @@ __device__ __forceinline__ unsigned packed_pair(float low, float high) {
   return bits;
 }
 
-// A left factor that lies as the sums of a product do.
-template <typename T, int ROWS, int COLUMNS>
-struct Fragments {
-  static constexpr bool along_k = true, in_registers = true;
-  unsigned pairs[ROWS][COLUMNS / 2];
-
-  __device__ __forceinline__ Fragments(float (&from)[ROWS][COLUMNS]) {
-    #pragma unroll
-    for (int i = 0; i < ROWS * COLUMNS; i += 2) {
-      pairs[i / COLUMNS][i % COLUMNS / 2] = packed_pair<T>(from[i / COLUMNS][i % COLUMNS], from[i / COLUMNS][i % COLUMNS + 1]);
-    }
-  }
-  __device__ __forceinline__ void as_left(unsigned (&to)[4], int i, unsigned, unsigned k) {
-    #pragma unroll
-    for (int at = 0; at < 4; ++at) to[at] = pairs[i + at % 2][k / 8 + at / 2];
-  }
-};
-
 // DOWN x ACROSS warps interleave over the sums, by 16 rows and 8 columns. A lane has row lane / 4 of every 8, and pair lane % 4.
 template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_warps(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
@@ -610,13 +592,13 @@ __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS],
 #endif
 }
 
-// Waits for the products of warp groups. The compiler does not know that their sums were still changing.
-template <int WARPS, int ROWS, int COLUMNS, typename... Others>
+// Waits for the products of warp groups, but for the LATER ones. The compiler does not know that their sums were changing.
+template <int WARPS, int LATER = 0, int ROWS, int COLUMNS, typename... Others>
 __device__ __forceinline__ void settle(float (&sums)[ROWS][COLUMNS], Others&... others) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   if constexpr (WARPS % 4 == 0) {
-    if constexpr (sizeof...(others)) settle<WARPS>(others...);
-    else await_products<0>();
+    if constexpr (sizeof...(others)) settle<WARPS, LATER>(others...);
+    else await_products<LATER>();
     #pragma unroll
     for (int i = 0; i < ROWS * COLUMNS; ++i) asm volatile("" : "+f"(sums[i / COLUMNS][i % COLUMNS]) : : "memory");
   }
@@ -643,14 +625,18 @@ __device__ __forceinline__ void await_own_copies() {
 #endif
 }
 
-// A barrier, after which only the latest groups of copies are still under way. Warp groups see what was stored from
-// registers only after a fence, which would also wait for those copies.
+// Warp groups and the copy engine see what was stored from registers only after this, which also waits for all copies.
+__device__ __forceinline__ void show_stores() {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+#endif
+}
+
+// A barrier, after which only the latest groups of copies are still under way.
 template <int GROUPS, bool AFTER_STORES>
 __device__ __forceinline__ void await_copies() {
   await_own_copies<GROUPS>();
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  if constexpr (AFTER_STORES) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
-#endif
+  if constexpr (AFTER_STORES) show_stores();
   __syncthreads();
 }
 
@@ -665,38 +651,6 @@ __device__ __forceinline__ unsigned char* shared_memory() {
   {
     __shared__ Factor<unsigned char, (BYTES + 127) / 128, 128, true> own;
     return own.elements;
-  }
-}
-
-// The tiles of one factor, of which the latest are still being filled.
-template <typename T, int ROWS, int COLUMNS, int STAGES>
-struct Ring {
-  unsigned char* memory;
-  unsigned stage = 0;
-
-  __device__ __forceinline__ void turn() { stage = stage + 1 == STAGES ? 0 : stage + 1; }
-  template <bool ALONG_K>
-  __device__ __forceinline__ auto& tile() {
-    return reinterpret_cast<Factor<T, ALONG_K ? ROWS : COLUMNS, ALONG_K ? COLUMNS : ROWS, ALONG_K>*>(memory)[stage];
-  }
-  __device__ __forceinline__ T& at(unsigned row, unsigned column) { return tile<true>().at(row, column); }
-};
-
-template <typename T, bool ALONG_K, int... SHAPE>
-__device__ __forceinline__ auto& left_factor(Ring<T, SHAPE...>& ring) { return ring.template tile<ALONG_K>(); }
-template <typename T, bool ALONG_K, int ROWS, int COLUMNS>
-__device__ __forceinline__ auto left_factor(float (&values)[ROWS][COLUMNS]) { return Fragments<T, ROWS, COLUMNS>(values); }
-
-// Starts a product whose rows the warps share. Its left factor is a ring or an array. `settle` waits for it.
-template <int WARPS, bool ADDS, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int ROWS, int COLUMNS, typename Left, typename T, int... SHAPE>
-__device__ __forceinline__ void multiply(float (&sums)[ROWS][COLUMNS], Left& left, Ring<T, SHAPE...>& right) {
-  auto&& factor = left_factor<T, LEFT_ALONG_K>(left);
-  if constexpr (has_warp_groups && WARPS % 4 == 0) {
-    multiply_in_groups<WARPS, ADDS>(sums, factor, right.template tile<RIGHT_ALONG_K>());
-  } else {
-    #pragma unroll
-    for (int i = 0; i < ROWS * COLUMNS * !ADDS; ++i) sums[i / COLUMNS][i % COLUMNS] = 0;
-    multiply_in_warps<WARPS, 1>(sums, factor, right.template tile<RIGHT_ALONG_K>());
   }
 }
 
@@ -739,6 +693,60 @@ struct Pipeline {
     if constexpr (in_groups) settle<DOWN>(sums);
   }
 };
+
+// The tiles of one tensor in shared memory, of which the latest are still being filled.
+template <typename T, int ROWS, int COLUMNS, int STAGES>
+struct Ring {
+  unsigned char* memory;
+  unsigned stage = 0;
+
+  __device__ __forceinline__ void turn() { stage = stage + 1 == STAGES ? 0 : stage + 1; }
+  template <bool ALONG_K>
+  __device__ __forceinline__ auto& tile() {
+    return reinterpret_cast<Factor<T, ALONG_K ? ROWS : COLUMNS, ALONG_K ? COLUMNS : ROWS, ALONG_K>*>(memory)[stage];
+  }
+  __device__ __forceinline__ T& at(unsigned row, unsigned column) {
+    return ROWS == 1 ? tile<true>().elements[column] : tile<true>().further(row % 8, column, row & ~7u);
+  }
+  __device__ __forceinline__ T& to_fill(unsigned row, unsigned column) { return tile<true>().at(row, column); }
+};
+
+// A left factor in registers, where it lies as the sums of a product do.
+template <typename T, int ROWS, int COLUMNS>
+struct Fragments {
+  static constexpr bool along_k = true, in_registers = true;
+  unsigned pairs[ROWS][COLUMNS / 2];
+
+  __device__ __forceinline__ void as_left(unsigned (&to)[4], int i, unsigned, unsigned k) const {
+    #pragma unroll
+    for (int at = 0; at < 4; ++at) to[at] = pairs[i + at % 2][k / 8 + at / 2];
+  }
+};
+
+template <typename T, bool ALONG_K, int... SHAPE>
+__device__ __forceinline__ auto& left_factor(Ring<T, SHAPE...>& ring) { return ring.template tile<ALONG_K>(); }
+template <typename T, bool ALONG_K, int ROWS, int COLUMNS>
+__device__ __forceinline__ auto left_factor(float (&values)[ROWS][COLUMNS]) {
+  Fragments<T, ROWS, COLUMNS> made;
+  #pragma unroll
+  for (int i = 0; i < ROWS * COLUMNS; i += 2) {
+    made.pairs[i / COLUMNS][i % COLUMNS / 2] = packed_pair<T>(values[i / COLUMNS][i % COLUMNS], values[i / COLUMNS][i % COLUMNS + 1]);
+  }
+  return made;
+}
+
+// Starts a product whose rows the warps share. Its left factor is a ring or an array. `settle` waits for it.
+template <int WARPS, bool ADDS, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int ROWS, int COLUMNS, typename Left, typename T, int... SHAPE>
+__device__ __forceinline__ void multiply(float (&sums)[ROWS][COLUMNS], Left& left, Ring<T, SHAPE...>& right) {
+  auto&& factor = left_factor<T, LEFT_ALONG_K>(left);
+  if constexpr (has_warp_groups && WARPS % 4 == 0) {
+    multiply_in_groups<WARPS, ADDS>(sums, factor, right.template tile<RIGHT_ALONG_K>());
+  } else {
+    #pragma unroll
+    for (int i = 0; i < ROWS * COLUMNS * !ADDS; ++i) sums[i / COLUMNS][i % COLUMNS] = 0;
+    multiply_in_warps<WARPS, 1>(sums, factor, right.template tile<RIGHT_ALONG_K>());
+  }
+}
 
 // y_sum[t, n] = sum(x[t, k] * weight[choice, n, k] for choice in E for k in K if expert[t] == choice and 0 <=
 //     choice and choice < E and choice >= 0)
@@ -811,7 +819,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_forward_model(
         const int k = k_start_ahead + k_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(x_tile.at(t_lane2 + t_slot2 * 32, k_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * K + k), t + t_slot2 * 32 < T);
+          copy_async<8>(x_tile.to_fill(t_lane2 + t_slot2 * 32, k_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * K + k), t + t_slot2 * 32 < T);
         }
       }
       if (k_start_ahead < k_whole_stop) {
@@ -821,7 +829,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_forward_model(
         const int k = k_start_ahead + k_lane2 * 8;
         #pragma unroll
         for (int n_slot2 = 0; n_slot2 < 4; ++n_slot2) {
-          copy_async<8>(weight_tile.at(n_lane2 + n_slot2 * 32, k_lane2 * 8 + 0), weight_ptr + (choice * (K * N) + (n + n_slot2 * 32) * K + k), n + n_slot2 * 32 < N);
+          copy_async<8>(weight_tile.to_fill(n_lane2 + n_slot2 * 32, k_lane2 * 8 + 0), weight_ptr + (choice * (K * N) + (n + n_slot2 * 32) * K + k), n + n_slot2 * 32 < N);
         }
       }
       commit_copies(x_tile, weight_tile);
@@ -885,7 +893,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_forward_model(
         for (int n_slot2 = 0; n_slot2 < 4; ++n_slot2) {
           #pragma unroll
           for (int k_slot2 = 0; k_slot2 < 8; ++k_slot2) {
-            factor_tile.at(n_lane2 + n_slot2 * 32, k_lane2 * 8 + k_slot2) = is_read_edge_shared[k_lane2 * 8 + k_slot2] != 0 ? weight_edge[n_slot2][k_slot2] : 0.0f;
+            factor_tile.to_fill(n_lane2 + n_slot2 * 32, k_lane2 * 8 + k_slot2) = is_read_edge_shared[k_lane2 * 8 + k_slot2] != 0 ? weight_edge[n_slot2][k_slot2] : 0.0f;
           }
         }
       }
@@ -983,7 +991,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_forward_model2(
         const int k = k_start_ahead + k_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(x_tile.at(t_lane2 + t_slot2 * 32, k_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * K + k), t + t_slot2 * 32 < T);
+          copy_async<8>(x_tile.to_fill(t_lane2 + t_slot2 * 32, k_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * K + k), t + t_slot2 * 32 < T);
         }
       }
       if (k_start_ahead < k_whole_stop) {
@@ -993,7 +1001,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_forward_model2(
         const int k = k_start_ahead + k_lane2 * 8;
         #pragma unroll
         for (int n_slot2 = 0; n_slot2 < 4; ++n_slot2) {
-          copy_async<8>(weight_tile.at(n_lane2 + n_slot2 * 32, k_lane2 * 8 + 0), weight_ptr + (choice * (K * N) + (n + n_slot2 * 32) * K + k), n + n_slot2 * 32 < N);
+          copy_async<8>(weight_tile.to_fill(n_lane2 + n_slot2 * 32, k_lane2 * 8 + 0), weight_ptr + (choice * (K * N) + (n + n_slot2 * 32) * K + k), n + n_slot2 * 32 < N);
         }
       }
       commit_copies(x_tile, weight_tile);
@@ -1057,7 +1065,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_forward_model2(
         for (int n_slot2 = 0; n_slot2 < 4; ++n_slot2) {
           #pragma unroll
           for (int k_slot2 = 0; k_slot2 < 8; ++k_slot2) {
-            factor_tile.at(n_lane2 + n_slot2 * 32, k_lane2 * 8 + k_slot2) = is_read_edge_shared[k_lane2 * 8 + k_slot2] != 0 ? weight_edge[n_slot2][k_slot2] : 0.0f;
+            factor_tile.to_fill(n_lane2 + n_slot2 * 32, k_lane2 * 8 + k_slot2) = is_read_edge_shared[k_lane2 * 8 + k_slot2] != 0 ? weight_edge[n_slot2][k_slot2] : 0.0f;
           }
         }
       }
@@ -1500,7 +1508,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_x_sum(
         const int n = n_start_ahead + n_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(d_y_tile.at(t_lane2 + t_slot2 * 32, n_lane2 * 8 + 0), d_y_ptr + ((t + t_slot2 * 32) * N + n), t + t_slot2 * 32 < T);
+          copy_async<8>(d_y_tile.to_fill(t_lane2 + t_slot2 * 32, n_lane2 * 8 + 0), d_y_ptr + ((t + t_slot2 * 32) * N + n), t + t_slot2 * 32 < T);
         }
       }
       if (n_start_ahead < n_whole_stop) {
@@ -1510,7 +1518,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_x_sum(
         const int n = n_start_ahead + n_lane3;
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          copy_async<8>(weight_tile.at(n_lane3 + n_slot * 16, k_lane2 * 8 + 0), weight_ptr + (choice * (K * N) + (n + n_slot * 16) * K + k), k < K);
+          copy_async<8>(weight_tile.to_fill(n_lane3 + n_slot * 16, k_lane2 * 8 + 0), weight_ptr + (choice * (K * N) + (n + n_slot * 16) * K + k), k < K);
         }
       }
       commit_copies(d_y_tile, weight_tile);
@@ -1574,7 +1582,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_x_sum(
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
           #pragma unroll
           for (int k_slot2 = 0; k_slot2 < 8; ++k_slot2) {
-            factor_tile.at(n_lane3 + n_slot * 16, k_lane2 * 8 + k_slot2) = is_read_edge_shared[n_lane3 + n_slot * 16] != 0 ? weight_edge[n_slot][k_slot2] : 0.0f;
+            factor_tile.to_fill(n_lane3 + n_slot * 16, k_lane2 * 8 + k_slot2) = is_read_edge_shared[n_lane3 + n_slot * 16] != 0 ? weight_edge[n_slot][k_slot2] : 0.0f;
           }
         }
       }
@@ -1712,7 +1720,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
       const int t = t_start_ahead + t_lane2;
       #pragma unroll
       for (int t_slot = 0; t_slot < 4; ++t_slot) {
-        copy_async<8>(d_y_tile.at(t_lane2 + t_slot * 16, n_lane2 * 8 + 0), d_y_ptr + ((t + t_slot * 16) * N + n), n < N);
+        copy_async<8>(d_y_tile.to_fill(t_lane2 + t_slot * 16, n_lane2 * 8 + 0), d_y_ptr + ((t + t_slot * 16) * N + n), n < N);
       }
     }
     if (t_start_ahead < t_whole_stop) {
@@ -1722,7 +1730,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
       const int t = t_start_ahead + t_lane2;
       #pragma unroll
       for (int t_slot = 0; t_slot < 4; ++t_slot) {
-        copy_async<8>(x_tile.at(t_lane2 + t_slot * 16, k_lane2 * 8 + 0), x_ptr + ((t + t_slot * 16) * K + k), k < K);
+        copy_async<8>(x_tile.to_fill(t_lane2 + t_slot * 16, k_lane2 * 8 + 0), x_ptr + ((t + t_slot * 16) * K + k), k < K);
       }
     }
     commit_copies(d_y_tile, x_tile);
@@ -1755,7 +1763,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
       }
       #pragma unroll
       for (int t_slot = 0; t_slot < 4; ++t_slot) {
-        copy_async<8>(d_y_edge_tile.at(t_lane2 + t_slot * 16, n_lane2 * 8 + 0), d_y_ptr + ((t_edge + t_slot * 16) * N + n), n < N && mask_edge[t_slot]);
+        copy_async<8>(d_y_edge_tile.to_fill(t_lane2 + t_slot * 16, n_lane2 * 8 + 0), d_y_ptr + ((t_edge + t_slot * 16) * N + n), n < N && mask_edge[t_slot]);
       }
     }
     if (t_start_edge_ahead < (t_bound < t_bound3 ? t_bound3 : 0) - t_gap_edge) {
@@ -1775,7 +1783,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
       }
       #pragma unroll
       for (int t_slot = 0; t_slot < 4; ++t_slot) {
-        copy_async<8>(x_edge_tile.at(t_lane2 + t_slot * 16, k_lane2 * 8 + 0), x_ptr + ((t_edge + t_slot * 16) * K + k), k < K && mask_edge[t_slot]);
+        copy_async<8>(x_edge_tile.to_fill(t_lane2 + t_slot * 16, k_lane2 * 8 + 0), x_ptr + ((t_edge + t_slot * 16) * K + k), k < K && mask_edge[t_slot]);
       }
     }
     commit_copies(d_y_edge_tile, x_edge_tile);
@@ -1864,7 +1872,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_x_sum2(
         const int n = n_start_ahead + n_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(d_y_tile.at(t_lane2 + t_slot2 * 32, n_lane2 * 8 + 0), d_y_ptr + ((t + t_slot2 * 32) * N + n), t + t_slot2 * 32 < T);
+          copy_async<8>(d_y_tile.to_fill(t_lane2 + t_slot2 * 32, n_lane2 * 8 + 0), d_y_ptr + ((t + t_slot2 * 32) * N + n), t + t_slot2 * 32 < T);
         }
       }
       if (n_start_ahead < n_whole_stop) {
@@ -1874,7 +1882,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_x_sum2(
         const int n = n_start_ahead + n_lane3;
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          copy_async<8>(weight_tile.at(n_lane3 + n_slot * 16, k_lane2 * 8 + 0), weight_ptr + (choice * (K * N) + (n + n_slot * 16) * K + k), k < K);
+          copy_async<8>(weight_tile.to_fill(n_lane3 + n_slot * 16, k_lane2 * 8 + 0), weight_ptr + (choice * (K * N) + (n + n_slot * 16) * K + k), k < K);
         }
       }
       commit_copies(d_y_tile, weight_tile);
@@ -1938,7 +1946,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_x_sum2(
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
           #pragma unroll
           for (int k_slot2 = 0; k_slot2 < 8; ++k_slot2) {
-            factor_tile.at(n_lane3 + n_slot * 16, k_lane2 * 8 + k_slot2) = is_read_edge_shared[n_lane3 + n_slot * 16] != 0 ? weight_edge[n_slot][k_slot2] : 0.0f;
+            factor_tile.to_fill(n_lane3 + n_slot * 16, k_lane2 * 8 + k_slot2) = is_read_edge_shared[n_lane3 + n_slot * 16] != 0 ? weight_edge[n_slot][k_slot2] : 0.0f;
           }
         }
       }
@@ -2018,7 +2026,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
       const int t = t_start_ahead + t_lane2;
       #pragma unroll
       for (int t_slot = 0; t_slot < 4; ++t_slot) {
-        copy_async<8>(d_y_tile.at(t_lane2 + t_slot * 16, n_lane2 * 8 + 0), d_y_ptr + ((t + t_slot * 16) * N + n), n < N);
+        copy_async<8>(d_y_tile.to_fill(t_lane2 + t_slot * 16, n_lane2 * 8 + 0), d_y_ptr + ((t + t_slot * 16) * N + n), n < N);
       }
     }
     if (t_start_ahead < t_whole_stop) {
@@ -2028,7 +2036,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
       const int t = t_start_ahead + t_lane2;
       #pragma unroll
       for (int t_slot = 0; t_slot < 4; ++t_slot) {
-        copy_async<8>(x_tile.at(t_lane2 + t_slot * 16, k_lane2 * 8 + 0), x_ptr + ((t + t_slot * 16) * K + k), k < K);
+        copy_async<8>(x_tile.to_fill(t_lane2 + t_slot * 16, k_lane2 * 8 + 0), x_ptr + ((t + t_slot * 16) * K + k), k < K);
       }
     }
     commit_copies(d_y_tile, x_tile);
@@ -2061,7 +2069,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
       }
       #pragma unroll
       for (int t_slot = 0; t_slot < 4; ++t_slot) {
-        copy_async<8>(d_y_edge_tile.at(t_lane2 + t_slot * 16, n_lane2 * 8 + 0), d_y_ptr + ((t_edge + t_slot * 16) * N + n), n < N && mask_edge[t_slot]);
+        copy_async<8>(d_y_edge_tile.to_fill(t_lane2 + t_slot * 16, n_lane2 * 8 + 0), d_y_ptr + ((t_edge + t_slot * 16) * N + n), n < N && mask_edge[t_slot]);
       }
     }
     if (t_start_edge_ahead < (t_bound < t_bound3 ? t_bound3 : 0) - t_gap_edge) {
@@ -2081,7 +2089,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
       }
       #pragma unroll
       for (int t_slot = 0; t_slot < 4; ++t_slot) {
-        copy_async<8>(x_edge_tile.at(t_lane2 + t_slot * 16, k_lane2 * 8 + 0), x_ptr + ((t_edge + t_slot * 16) * K + k), k < K && mask_edge[t_slot]);
+        copy_async<8>(x_edge_tile.to_fill(t_lane2 + t_slot * 16, k_lane2 * 8 + 0), x_ptr + ((t_edge + t_slot * 16) * K + k), k < K && mask_edge[t_slot]);
       }
     }
     commit_copies(d_y_edge_tile, x_edge_tile);

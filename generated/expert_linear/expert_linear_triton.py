@@ -48,6 +48,14 @@ def unmoved(tile, WANTED: tl.constexpr = True):
 
 
 @triton.jit
+def finished(total, WANTED: tl.constexpr = True):
+    """Triton 3.6 would let this product run on while the next turn overwrites its left factor. The test always passes."""
+    if WANTED:
+        total = tl.where(tl.program_id(0) >= 0, total, 0.0)
+    return total
+
+
+@triton.jit
 def as_factor(tile, dtype: tl.constexpr):
     """Triton cannot multiply float64 tiles that it traces back to narrower reads. It traces nothing past a sum."""
     if dtype == tl.float64:
@@ -97,7 +105,7 @@ def expert_linear_forward_wide(
             k = k_start + tl.arange(0, BLOCK_K)
             x = tl.load(x_ptr + (t[:, None] * x_stride_0 + k[None, :] * x_stride_1), mask=t_inside[:, None], other=0)
             weight = tl.load(weight_ptr + (choice * weight_stride_0 + n[None, :] * weight_stride_1 + k[:, None] * weight_stride_2), mask=n_inside[None, :], other=0)
-            y = tl.dot(as_factor(x, FLOAT), as_factor(weight, FLOAT), y, input_precision="bf16x6", out_dtype=real)
+            y = finished(tl.dot(as_factor(x, FLOAT), as_factor(weight, FLOAT), y, input_precision="bf16x6", out_dtype=real), x.dtype != FLOAT)
         y = tl.where(test[:, None], y, y_before)
         for k_start_edge in range(k_whole_stop + part * BLOCK_K, k_stop, parts * BLOCK_K):
             k_edge = k_start_edge + tl.arange(0, BLOCK_K)
@@ -106,7 +114,7 @@ def expert_linear_forward_wide(
             within_edge = k_edge[None, :] < k_bound[:, None]
             is_read_edge = tl.max((within_edge & t_inside[:, None]).to(tl.int32), 0)
             weight_edge = tl.load(weight_ptr + (choice * weight_stride_0 + n[None, :] * weight_stride_1 + k_edge[:, None] * weight_stride_2), mask=n_inside[None, :] & k_inside_edge[:, None], other=0).to(real)
-            y = tl.dot(as_factor(tl.where(within_edge, x_edge, 0.0), FLOAT), as_factor(unmoved(tl.where(is_read_edge[:, None] != 0, weight_edge, 0.0)), FLOAT), y, input_precision="bf16x6", out_dtype=real)
+            y = finished(tl.dot(as_factor(tl.where(within_edge, x_edge, 0.0), FLOAT), as_factor(unmoved(tl.where(is_read_edge[:, None] != 0, weight_edge, 0.0)), FLOAT), y, input_precision="bf16x6", out_dtype=real))
     if parts > 1:
         tl.store(y_sum_parts_ptr + (part * (N * T) + t[:, None] * N + n[None, :]), y, mask=t_inside[:, None] & n_inside[None, :])
     else:
@@ -213,7 +221,7 @@ def expert_linear_backward_d_x_sum_wide(
             n = n_start + tl.arange(0, BLOCK_N)
             d_y = tl.load(d_y_ptr + (t[:, None] * d_y_stride_0 + n[None, :] * d_y_stride_1), mask=t_inside[:, None], other=0)
             weight = tl.load(weight_ptr + (choice * weight_stride_0 + n[:, None] * weight_stride_1 + k[None, :] * weight_stride_2), mask=k_inside[None, :], other=0)
-            d_x_sum = tl.dot(as_factor(d_y, FLOAT), as_factor(weight, FLOAT), d_x_sum, input_precision="bf16x6", out_dtype=real)
+            d_x_sum = finished(tl.dot(as_factor(d_y, FLOAT), as_factor(weight, FLOAT), d_x_sum, input_precision="bf16x6", out_dtype=real), d_y.dtype != FLOAT)
         d_x_sum = tl.where(test[:, None], d_x_sum, d_x_sum_before)
         for n_start_edge in range(n_whole_stop + part * BLOCK_N, n_stop, parts * BLOCK_N):
             n_edge = n_start_edge + tl.arange(0, BLOCK_N)
@@ -222,7 +230,7 @@ def expert_linear_backward_d_x_sum_wide(
             within_edge = n_edge[None, :] < n_bound[:, None]
             is_read_edge = tl.max((within_edge & t_inside[:, None]).to(tl.int32), 0)
             weight_edge = tl.load(weight_ptr + (choice * weight_stride_0 + n_edge[:, None] * weight_stride_1 + k[None, :] * weight_stride_2), mask=k_inside[None, :] & n_inside_edge[:, None], other=0).to(real)
-            d_x_sum = tl.dot(as_factor(tl.where(within_edge, d_y_edge, 0.0), FLOAT), as_factor(unmoved(tl.where(is_read_edge[:, None] != 0, weight_edge, 0.0)), FLOAT), d_x_sum, input_precision="bf16x6", out_dtype=real)
+            d_x_sum = finished(tl.dot(as_factor(tl.where(within_edge, d_y_edge, 0.0), FLOAT), as_factor(unmoved(tl.where(is_read_edge[:, None] != 0, weight_edge, 0.0)), FLOAT), d_x_sum, input_precision="bf16x6", out_dtype=real))
     if parts > 1:
         tl.store(d_x_sum_parts_ptr + (part * (K * T) + t[:, None] * K + k[None, :]), d_x_sum, mask=t_inside[:, None] & k_inside[None, :])
     else:
@@ -378,7 +386,7 @@ def expert_linear_backward_d_weight_sum_wide(
         t = t_start + tl.arange(0, BLOCK_T)
         d_y = tl.load(d_y_ptr + (t[None, :] * d_y_stride_0 + n[:, None] * d_y_stride_1), mask=n_inside[:, None], other=0)
         x = tl.load(x_ptr + (t[:, None] * x_stride_0 + k[None, :] * x_stride_1), mask=k_inside[None, :], other=0)
-        d_weight = tl.dot(as_factor(d_y, FLOAT), as_factor(x, FLOAT), d_weight, input_precision="bf16x6", out_dtype=real)
+        d_weight = finished(tl.dot(as_factor(d_y, FLOAT), as_factor(x, FLOAT), d_weight, input_precision="bf16x6", out_dtype=real), d_y.dtype != FLOAT)
     t_gap_edge = t_whole_stop - t_whole_start
     for t_start_edge in range(tl.where(t_bound < t_bound3, t_bound, T) // BLOCK_T * BLOCK_T + part * BLOCK_T, tl.where(t_bound < t_bound3, t_bound3, 0) - t_gap_edge, parts * BLOCK_T):
         t_edge = tl.where(t_start_edge < t_whole_start, t_start_edge, t_start_edge + t_gap_edge) + tl.arange(0, BLOCK_T)
@@ -387,7 +395,7 @@ def expert_linear_backward_d_weight_sum_wide(
         mask_edge = t_inside_edge & (expert_edge == tl.cast(e, tl.int64))
         d_y_edge = tl.load(d_y_ptr + (t_edge[None, :] * d_y_stride_0 + n[:, None] * d_y_stride_1), mask=n_inside[:, None] & mask_edge[None, :], other=0)
         x_edge = tl.load(x_ptr + (t_edge[:, None] * x_stride_0 + k[None, :] * x_stride_1), mask=k_inside[None, :] & mask_edge[:, None], other=0)
-        d_weight = tl.dot(as_factor(d_y_edge, FLOAT), as_factor(x_edge, FLOAT), d_weight, input_precision="bf16x6", out_dtype=real)
+        d_weight = finished(tl.dot(as_factor(d_y_edge, FLOAT), as_factor(x_edge, FLOAT), d_weight, input_precision="bf16x6", out_dtype=real), d_y_edge.dtype != FLOAT)
     if parts > 1:
         tl.store(d_weight_sum_parts_ptr + (part * (E * K * N) + e * (K * N) + n[:, None] * K + k[None, :]), d_weight, mask=n_inside[:, None] & k_inside[None, :])
     else:
@@ -595,7 +603,10 @@ def plan_forward(call):
         )
         item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
         side = max(min(256 // item_size_, power_below(call.card.shared_bytes // 512)), 32)
-        BLOCK_N = max(min(side, power_above(N)), 16)
+        BLOCK_N = (
+            max(min(side * (2 if item_size_ != 2 and item_size_ == 4 and call.card.shared_bytes > 131072 else 1),
+            power_above(N)), 16)
+        )
         is_thin = BLOCK_N <= 32
         count = max(min(side, power_above(T)), 16)
         BLOCK_T = min(count, 64) if is_thin else count
@@ -624,11 +635,14 @@ def plan_forward(call):
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, y.strides[0])
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if T * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            test = T * N >= call.card.multiprocessors * (count * 128) * 4
+            is_short = y_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count
             wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(T * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_T, BLOCK_N = fill(min(wide2, power_below(fewer)), T, N)
-            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_T * BLOCK_N))
+            BLOCK_T, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), T, N)
+            elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_N)
+            BLOCK_PART = fit(y_sum_parts, elements)
             call.launch(
                 expert_linear_forward_wide_finish, cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N), "y y_sum_parts", N, T,
                 y_sum_parts, y.strides[0], y.strides[1], BLOCK_N, BLOCK_PART, BLOCK_T, VECTOR, INDEX, call.wide,
@@ -669,11 +683,14 @@ def plan_forward(call):
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, y.strides[0])
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if T * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            test = T * N >= call.card.multiprocessors * (count * 128) * 4
+            is_short = y_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count
             wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(T * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_T, BLOCK_N = fill(min(wide2, power_below(fewer)), T, N)
-            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_T * BLOCK_N))
+            BLOCK_T, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), T, N)
+            elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_N)
+            BLOCK_PART = fit(y_sum_parts, elements)
             call.launch(
                 expert_linear_forward_wide_finish, cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N), "y y_sum_parts", N, T,
                 y_sum_parts, y.strides[0], y.strides[1], BLOCK_N, BLOCK_PART, BLOCK_T, VECTOR, INDEX, call.wide,
@@ -692,7 +709,10 @@ def plan_backward(call):
             )
             item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
             side = max(min(256 // item_size_, power_below(call.card.shared_bytes // 512)), 32)
-            BLOCK_K = max(min(side, power_above(K)), 16)
+            BLOCK_K = (
+                max(min(side * (2 if item_size_ != 2 and item_size_ == 4 and call.card.shared_bytes > 131072 else 1),
+                power_above(K)), 16)
+            )
             is_thin = BLOCK_K <= 32
             count = max(min(side, power_above(T)), 16)
             BLOCK_T = min(count, 64) if is_thin else count
@@ -723,11 +743,14 @@ def plan_backward(call):
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, d_x.strides[0])
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if T * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = T * K >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_x_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(T * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_T, BLOCK_K = fill(min(wide2, power_below(fewer)), T, K)
-                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_T * BLOCK_K))
+                BLOCK_T, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), T, K)
+                elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_K)
+                BLOCK_PART = fit(d_x_sum_parts, elements)
                 call.launch(
                     expert_linear_backward_d_x_sum_wide_finish, cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K),
                     "expert d_x d_x_sum_parts", E, K, T, d_x.strides[0], d_x.strides[1], expert.strides[0],
@@ -745,9 +768,10 @@ def plan_backward(call):
             BLOCK_E = 32 if is_short else e_block * (1 if is_small else 4) if fits else 4
             BLOCK_T = 16 if is_short else width if fits else fit(T, vector * 256)
             count = 2 if is_short else row_warps if fits else 8
-            warps = min(count, call.card.most_warps)
-            is_shared = cdiv(E, BLOCK_E) * min(count, 4) < call.card.multiprocessors * 8 and cdiv(T, BLOCK_T) > 16
-            programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+            count2 = count if is_small else max(count // 2, 1)
+            warps = min(count2, call.card.most_warps)
+            is_shared = cdiv(E, BLOCK_E) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(T, BLOCK_T) > 16
+            programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
             passing_start_parts = max(min(cdiv(T, BLOCK_T), max(programs // max(cdiv(E, BLOCK_E), 1), 1)), 1)
             if passing_start_parts > 1:
                 call.allocate("passing_start_parts", passing_start_parts * E, "int64")
@@ -763,11 +787,13 @@ def plan_backward(call):
             )
             if passing_start_parts > 1:
                 VECTOR = math.gcd(8, E)
-                wide = (128 if E >= call.card.multiprocessors * 1024 else 32) * 2
+                test = E >= call.card.multiprocessors * 1024
+                is_short = passing_start_parts <= 16 and test
+                wide = (128 if test else 32) * 2
                 wide2 = 16 if passing_start_parts >= 128 and (passing_start_parts <= 1024 and wide <= 64) else wide
                 fewer = max(E // (call.card.multiprocessors * 2), 512 // passing_start_parts, 4)
-                BLOCK_E = fit(E, min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(passing_start_parts, 1024 // BLOCK_E)
+                BLOCK_E = fit(E, 512 if is_short else min(wide2, power_below(fewer)))
+                BLOCK_PART = fit(passing_start_parts, 1 if is_short else 1024 // BLOCK_E)
                 call.launch(
                     expert_linear_backward_passing_start_finish, cdiv(E, BLOCK_E),
                     "passing_start passing_stop passing_count passing_start_parts passing_stop_parts passing_count_parts",
@@ -777,7 +803,10 @@ def plan_backward(call):
             factors = call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 else "float32"
             item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
             side = max(min(256 // item_size_, power_below(call.card.shared_bytes // 512)), 32)
-            BLOCK_K = max(min(side, power_above(K)), 16)
+            BLOCK_K = (
+                max(min(side * (2 if item_size_ != 2 and item_size_ == 4 and call.card.shared_bytes > 131072 else 1),
+                power_above(K)), 16)
+            )
             is_thin = BLOCK_K <= 32
             count = max(min(side, power_above(N)), 16)
             BLOCK_N = min(count, 64) if is_thin else count
@@ -807,14 +836,17 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, K, d_weight.strides[0], d_weight.strides[1])
                 count = E * N * K
                 count2 = max(min(VECTOR, 4), 2)
-                wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                test = count >= call.card.multiprocessors * (count2 * 128) * 4
+                is_short = d_weight_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count2
                 wide2 = (
                     count2 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count2 * 32)
                     else wide
                 )
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_E, BLOCK_N, BLOCK_K = fill(min(wide2, power_below(fewer)), E, N, K)
-                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_E * BLOCK_N * BLOCK_K))
+                BLOCK_E, BLOCK_N, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), E, N, K)
+                elements = 1 if is_short else 1024 // (BLOCK_E * BLOCK_N * BLOCK_K)
+                BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     expert_linear_backward_d_weight_sum_wide_finish,
                     cdiv(E, BLOCK_E) * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), "d_weight d_weight_sum_parts", E, K, N,
@@ -825,15 +857,17 @@ def plan_backward(call):
         if d_x.present:
             VECTOR = math.gcd(8, K, weight.strides[0], weight.strides[1], d_x.strides[0])
             vector = min(VECTOR, 16 // itemsize(weight)) if weight.strides[2] == 1 else 1
-            wide = (128 if T * K >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+            test = T * K >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+            is_short = N <= 16 and test
+            wide = (128 if test else 32) * max(vector, 2)
             wide2 = (
                 max(vector, 2) * 8 if T * K <= wide * 15 or (N >= 128 and (N <= 1024 and wide <= max(vector, 2) * 32))
                 else wide
             )
             fewer = max(T * K // (call.card.multiprocessors * 2), 512 // max(N, 1), 4)
-            elements = wide2 if N > 1024 else min(wide2, power_below(fewer))
+            elements = max(vector, 4) * 128 if is_short else wide2 if N > 1024 else min(wide2, power_below(fewer))
             BLOCK_T, BLOCK_K = fill(elements, T, K)
-            elements2 = max(vector, 4) * 256 // (BLOCK_T * BLOCK_K)
+            elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_T * BLOCK_K)
             BLOCK_N = fit(N, elements2)
             count = cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K) * 4
             is_shared = (
@@ -855,11 +889,14 @@ def plan_backward(call):
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, d_x.strides[0])
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if T * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = T * K >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_x_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(T * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_T, BLOCK_K = fill(min(wide2, power_below(fewer)), T, K)
-                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_T * BLOCK_K))
+                BLOCK_T, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), T, K)
+                elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_K)
+                BLOCK_PART = fit(d_x_sum_parts, elements)
                 call.launch(
                     expert_linear_backward_d_x_sum_wide_finish, cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K),
                     "expert d_x d_x_sum_parts", E, K, T, d_x.strides[0], d_x.strides[1], expert.strides[0],
@@ -876,19 +913,23 @@ def plan_backward(call):
             if False:
                 VECTOR = math.gcd(8, K)
                 vector = min(VECTOR, 4)
-                factor = 1 if E * N * K < 1048576 else 2 if vector > 1 else 4
-                BLOCK_E, BLOCK_N, BLOCK_K = fill(vector * factor * 128, E, N, K)
+                is_small = E * N * K < 1048576
+                factor = 1 if is_small else 2 if vector > 1 else 4
+                elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+                BLOCK_E, BLOCK_N, BLOCK_K = fill(elements, E, N, K)
                 call.allocate("d_weight_total", E * N * K, call.wide)
                 call.launch(
                     expert_linear_backward_d_weight_total2, cdiv(E, BLOCK_E) * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                     "d_weight_total", E, K, N, BLOCK_E, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
                 )
             VECTOR = math.gcd(8, K, x.strides[0])
-            blocks = fill(min(VECTOR, 4) * 128, T, N, K)
+            vector = min(VECTOR, 4)
+            is_small = T * N * K < 1048576
+            elements = vector * max(1, 1 if is_small else 256 // (vector * 128)) * 128
+            blocks = fill(elements, T, N, K)
             BLOCK_T = blocks[0]
             BLOCK_K = blocks[2]
-            factor = 1 if T * N * K < 1048576 else 4
-            n_factor = min(factor, power_below(power_above(N) // blocks[1]))
+            n_factor = min(1 if is_small else 4, power_below(power_above(N) // blocks[1]))
             BLOCK_N = blocks[1] * n_factor
             call.launch(
                 expert_linear_backward_d_weight_total_scatter, cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
@@ -899,8 +940,10 @@ def plan_backward(call):
             if d_weight.strides[0] == N * d_weight.strides[1] and d_weight.strides[1] == K * d_weight.strides[2]:
                 VECTOR = math.gcd(8, d_weight.strides[0], d_weight.strides[1])
                 vector = min(VECTOR, 4)
-                factor = 1 if E * K * N < 1048576 else 2 if vector > 1 else 4
-                BLOCK_E_N_K = power_below(vector * factor * 128)
+                is_small = E * K * N < 1048576
+                factor = 1 if is_small else 2 if vector > 1 else 4
+                elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+                BLOCK_E_N_K = power_below(elements)
                 call.launch(
                     expert_linear_backward_d_weight, cdiv(E * K * N, BLOCK_E_N_K), "d_weight d_weight_total", E, K, N,
                     d_weight.strides[2], d_weight.present, BLOCK_E_N_K, INDEX, call.wide,
@@ -908,8 +951,10 @@ def plan_backward(call):
             else:
                 VECTOR = math.gcd(8, K, d_weight.strides[0], d_weight.strides[1])
                 vector = min(VECTOR, 4)
-                factor = 1 if E * N * K < 1048576 else 2 if vector > 1 else 4
-                BLOCK_E, BLOCK_N, BLOCK_K = fill(vector * factor * 128, E, N, K)
+                is_small = E * N * K < 1048576
+                factor = 1 if is_small else 2 if vector > 1 else 4
+                elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+                BLOCK_E, BLOCK_N, BLOCK_K = fill(elements, E, N, K)
                 call.launch(
                     expert_linear_backward_d_weight2, cdiv(E, BLOCK_E) * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                     "d_weight d_weight_total", E, K, N, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2],
@@ -953,7 +998,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -1316,7 +1361,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Atomics(
-    "6782915ee2ae",
+    "00914b98d31d",
     Planner(check_params, bind),
     name="expert_linear_a7b35fe96915",
     inputs=("x", "weight", "expert"),

@@ -40,6 +40,14 @@ def from_float8_e4m3fn(byte):
 
 
 @triton.jit
+def finished(total, WANTED: tl.constexpr = True):
+    """Triton 3.6 would let this product run on while the next turn overwrites its left factor. The test always passes."""
+    if WANTED:
+        total = tl.where(tl.program_id(0) >= 0, total, 0.0)
+    return total
+
+
+@triton.jit
 def fp8_linear_forward_y_sum_product_boxes(
     x_ptr, weight_ptr, x_scale_ptr, weight_scale_ptr, y_ptr, descriptors_ptr, K, M, N, device_multiprocessors,
     weight_scale_stride_0, weight_stride_0, x_scale_stride_0, x_stride_0, y_stride_0, BLOCK_K: tl.constexpr,
@@ -110,7 +118,7 @@ def fp8_linear_forward_y_sum_product(
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         x = from_float8_e4m3fn(tl.load(x_ptr + (m_left * x_stride_0 + k_left * x_stride_1), mask=m_left_inside & ((k_left < K) | (BLOCK_K == 1)), other=0)).to(tl.float32)
         weight = from_float8_e4m3fn(tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=n_right_inside & ((k_right < K) | (BLOCK_K == 1)), other=0)).to(tl.float32)
-        y_sum_so_far = tl.dot(x.to(tl.float16), weight.to(tl.float16), y_sum_so_far)
+        y_sum_so_far = finished(tl.dot(x.to(tl.float16), weight.to(tl.float16), y_sum_so_far))
     x_scale = tl.load(x_scale_ptr + m * x_scale_stride_0, mask=m_inside, other=0)
     weight_scale = tl.load(weight_scale_ptr + n * weight_scale_stride_0, mask=n_inside, other=0)
     y = x_scale * weight_scale * y_sum_so_far
@@ -222,18 +230,19 @@ def plan_forward(call):
         count9 = min(n_most, count7) * (2 if is_wide else 1)
         BLOCK_N = 128 if is_boxed else count9
         BLOCK_K = 256 if is_boxed else count4
+        count10 = min(m_most, count7) * count9
+        count11 = call.card.multiprocessors * (4 if not is_thin and count10 < 16384 else 2)
+        splits = is_long and tiles * 20 < count11 * 7
         is_heavy = (
-            (min(m_most, count7) * min(n_most, count7) > 8192 and tiles < call.card.multiprocessors * 4) or is_wide
+            ((min(m_most, count7) * min(n_most, count7) > 8192 and tiles < call.card.multiprocessors * 4) or is_wide)
+            and not splits
         )
-        warps = 8 if is_boxed else 8 if is_heavy else min(min(m_most, count7) * count9 // 256, 4)
+        warps = 8 if is_boxed else 8 if is_heavy else min(count10 // 256, 4)
         STAGES = (
             3 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (min(m_most, count7) + count9)
             * count4 * 6 <= call.card.shared_bytes else 2
         )
-        programs = (
-            0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 *
-            7 else 0
-        )
+        programs = 0 if is_boxed else count11 if splits else 0
         part2 = x.address % 16 == 0 and K > 0 and M > 0 and x.strides[1] == 1 and x.strides[0] % 16 == 0 and x.strides[0] > 0 and (weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 16 == 0 and weight.strides[0] > 0)
         is_resident = (
             call.card.shared_bytes > 196608 and (part2 and (y.address % 16 == 0 and M > 0 and N > 0 and y.strides[1] ==
@@ -263,11 +272,14 @@ def plan_forward(call):
             if y_sum_parts > 1:
                 VECTOR = math.gcd(8, N, y.strides[0])
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if M * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = M * N >= call.card.multiprocessors * (count * 128) * 4
+                is_short = y_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(M * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-                BLOCK_M, BLOCK_N = fill(min(wide2, power_below(fewer)), M, N)
-                BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_M * BLOCK_N))
+                BLOCK_M, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), M, N)
+                elements = 1 if is_short else 1024 // (BLOCK_M * BLOCK_N)
+                BLOCK_PART = fit(y_sum_parts, elements)
                 call.launch(
                     fp8_linear_forward_y_sum_product_finish, cdiv(M, BLOCK_M) * cdiv(N, BLOCK_N),
                     "x_scale weight_scale y y_sum_parts", M, N, y_sum_parts, weight_scale.strides[0],
@@ -290,12 +302,13 @@ def plan_forward(call):
         BLOCK_M = blocks[1] if is_short else blocks2[1] if fits else 1
         BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
         count2 = 2 if is_short else row_warps if fits else 8
-        warps = min(count2, call.card.most_warps)
+        count3 = count2 if is_small else max(count2 // 2, 1)
+        warps = min(count3, call.card.most_warps)
         is_shared = (
-            cdiv(N, BLOCK_N) * cdiv(M, BLOCK_M) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
+            cdiv(N, BLOCK_N) * cdiv(M, BLOCK_M) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
             16
         )
-        programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
+        programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(M, BLOCK_M) * cdiv(N, BLOCK_N), 1), 1)), 1)
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * M * N, call.wide)
@@ -308,11 +321,14 @@ def plan_forward(call):
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, y.strides[0])
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if M * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            test = M * N >= call.card.multiprocessors * (count * 128) * 4
+            is_short = y_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count
             wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(M * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_M, BLOCK_N = fill(min(wide2, power_below(fewer)), M, N)
-            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_M * BLOCK_N))
+            BLOCK_M, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), M, N)
+            elements = 1 if is_short else 1024 // (BLOCK_M * BLOCK_N)
+            BLOCK_PART = fit(y_sum_parts, elements)
             call.launch(
                 fp8_linear_forward_y_sum_product_finish, cdiv(M, BLOCK_M) * cdiv(N, BLOCK_N),
                 "x_scale weight_scale y y_sum_parts", M, N, y_sum_parts, weight_scale.strides[0], x_scale.strides[0],
@@ -351,7 +367,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -721,7 +737,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Unlisted(
-    "98e02be2fc05",
+    "094461978bd5",
     Planner(check_params, bind),
     name="fp8_linear_7e4e46a2ebc1",
     inputs=("x", "weight", "x_scale", "weight_scale"),

@@ -625,13 +625,13 @@ __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS],
 #endif
 }
 
-// Waits for the products of warp groups. The compiler does not know that their sums were still changing.
-template <int WARPS, int ROWS, int COLUMNS, typename... Others>
+// Waits for the products of warp groups, but for the LATER ones. The compiler does not know that their sums were changing.
+template <int WARPS, int LATER = 0, int ROWS, int COLUMNS, typename... Others>
 __device__ __forceinline__ void settle(float (&sums)[ROWS][COLUMNS], Others&... others) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   if constexpr (WARPS % 4 == 0) {
-    if constexpr (sizeof...(others)) settle<WARPS>(others...);
-    else await_products<0>();
+    if constexpr (sizeof...(others)) settle<WARPS, LATER>(others...);
+    else await_products<LATER>();
     #pragma unroll
     for (int i = 0; i < ROWS * COLUMNS; ++i) asm volatile("" : "+f"(sums[i / COLUMNS][i % COLUMNS]) : : "memory");
   }
@@ -658,14 +658,18 @@ __device__ __forceinline__ void await_own_copies() {
 #endif
 }
 
-// A barrier, after which only the latest groups of copies are still under way. Warp groups see what was stored from
-// registers only after a fence, which would also wait for those copies.
+// Warp groups and the copy engine see what was stored from registers only after this, which also waits for all copies.
+__device__ __forceinline__ void show_stores() {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+#endif
+}
+
+// A barrier, after which only the latest groups of copies are still under way.
 template <int GROUPS, bool AFTER_STORES>
 __device__ __forceinline__ void await_copies() {
   await_own_copies<GROUPS>();
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  if constexpr (AFTER_STORES) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
-#endif
+  if constexpr (AFTER_STORES) show_stores();
   __syncthreads();
 }
 
@@ -740,6 +744,9 @@ struct Signal {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1; fence.proxy.async.shared::cta;" : : "r"(address()), "n"(COUNT) : "memory");
   }
   __device__ __forceinline__ void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" : : "r"(address()) : "memory"); }
+  __device__ __forceinline__ void arrive_with_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" : : "r"(address()) : "memory");
+  }
   __device__ __forceinline__ void await(unsigned rounds) {
     for (unsigned done = 0; !done;) {
       asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
@@ -758,6 +765,62 @@ struct Signal {
   void arrive() { emulation::arrive(state); }
   void await(unsigned rounds) { emulation::await(state, 1ull * rounds * COUNT); }
 #endif
+#if !HAS_COPY_ENGINE
+  __device__ __forceinline__ void arrive_with_copies() { commit_copies(), await_own_copies<0>(), arrive(); }
+#endif
+};
+
+// Hands stages of shared memory from a group of loading warps to the 8 that work, and back. Neither side waits for the
+// other while some of the STAGES are full, and some empty.
+template <int STAGES, int LOADERS>
+struct Relay {
+  static constexpr unsigned workers = 256;
+  struct Signals {
+    Signal<LOADERS> full[STAGES];
+    Signal<workers / 32> empty[STAGES];
+  };
+  unsigned stage = 0, round = 0;
+
+  __device__ __forceinline__ static Signals& signals() {
+    __shared__ Signals own;
+    return own;
+  }
+  __device__ __forceinline__ Relay() {
+    if (threadIdx.x < STAGES) signals().full[threadIdx.x].start(), signals().empty[threadIdx.x].start();
+    __syncthreads();
+  }
+
+  // The loading warps give their registers to the others.
+  __device__ __forceinline__ void start_loading() {
+#if HAS_COPY_ENGINE
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+#endif
+  }
+  __device__ __forceinline__ void start_working() {
+#if HAS_COPY_ENGINE
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+#endif
+  }
+
+  __device__ __forceinline__ void turn() { if (++stage == STAGES) stage = 0, ++round; }
+  __device__ __forceinline__ void await_empty() { signals().empty[stage].await(round); }
+  __device__ __forceinline__ void await_full() { signals().full[stage].await(round + 1); }
+  __device__ __forceinline__ void send() { signals().full[stage].arrive_with_copies(), turn(); }
+  __device__ __forceinline__ void release(unsigned number) {
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) signals().empty[number].arrive();
+  }
+  __device__ __forceinline__ void release() { release(stage), turn(); }
+  __device__ __forceinline__ void stop_loading() { commit_copies(), await_own_copies<0>(); }
+
+  // A barrier of the workers alone.
+  __device__ __forceinline__ void meet() {
+#ifdef __CUDACC__
+    asm volatile("bar.sync 1, 256;" : : : "memory");
+#else
+    emulation::barrier_of(workers);
+#endif
+  }
 };
 
 // The sides of a tensor, or a place in it. The one with unit stride comes first.
@@ -852,8 +915,7 @@ __device__ __forceinline__ void group_mma_of_bytes(float* upper, float* lower, F
 #endif
 }
 
-// The tiles of a product, on their way from a group of loading warps to the 8 that multiply, and on from those.
-// Neither side waits for the other while some of the STAGES are full, and some empty.
+// The tiles of a product, on their way from the copy engine to the tensor cores, and on from those.
 template <typename Left, typename Right, int STAGES, int RESULT_BYTES>
 struct Channel {
   static constexpr unsigned workers = 256, loaders = HAS_COPY_ENGINE ? 1 : 128;
@@ -861,34 +923,15 @@ struct Channel {
     struct { Left left; Right right; } stages[STAGES];
     unsigned char result[RESULT_BYTES + 128];  // and the draft of its descriptor
     unsigned draft[32];
-    Signal<loaders> full[STAGES];
-    Signal<workers / 32> empty[STAGES];
   };
-  unsigned stage = 0, round = 0, running = STAGES;  // the stage that a product still reads
+  Relay<STAGES, loaders> relay;
+  unsigned running = STAGES;  // the stage that a product still reads
 
   __device__ __forceinline__ static Memory& memory() { return *reinterpret_cast<Memory*>(shared_memory<sizeof(Memory)>()); }
-  __device__ __forceinline__ Channel() {
-    if (threadIdx.x < STAGES) memory().full[threadIdx.x].start(), memory().empty[threadIdx.x].start();
-    __syncthreads();
-  }
-  __device__ __forceinline__ void turn() { if (++stage == STAGES) stage = 0, ++round; }
-  __device__ __forceinline__ void release(unsigned number) {
-    if constexpr (!HAS_COPY_ENGINE) __syncwarp();
-    if (threadIdx.x % 32 == 0) memory().empty[number].arrive();
-  }
 
-  // The loading warps give their registers to the others. With the copy engine, the first does all their work.
-  __device__ __forceinline__ bool start_loading() {
-#if HAS_COPY_ENGINE
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-#endif
-    return !HAS_COPY_ENGINE || threadIdx.x < workers + 32;
-  }
-  __device__ __forceinline__ void start_working() {
-#if HAS_COPY_ENGINE
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-#endif
-  }
+  // With the copy engine, the first of the loading warps does all their work.
+  __device__ __forceinline__ bool start_loading() { return relay.start_loading(), !HAS_COPY_ENGINE || threadIdx.x < workers + 32; }
+  __device__ __forceinline__ void start_working() { relay.start_working(); }
   __device__ __forceinline__ void stop_working() {
 #if HAS_COPY_ENGINE
     asm volatile("cp.async.bulk.wait_group 0;" : : : "memory");
@@ -903,27 +946,27 @@ struct Channel {
 
   template <typename A, typename B>
   __device__ __forceinline__ void produce(const A& left, Sides left_corner, const B& right, Sides right_corner) {
-    auto& full = memory().full[stage];
+    auto& full = relay.signals().full[relay.stage];
     if (threadIdx.x < workers + loaders) {
-      memory().empty[stage].await(round);
+      relay.await_empty();
 #if HAS_COPY_ENGINE
       asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" : : "r"(full.address()), "n"(sizeof(Left) + sizeof(Right)) : "memory");
 #endif
-      left.fetch(memory().stages[stage].left, left_corner, full);
-      right.fetch(memory().stages[stage].right, right_corner, full);
+      left.fetch(memory().stages[relay.stage].left, left_corner, full);
+      right.fetch(memory().stages[relay.stage].right, right_corner, full);
 #if !HAS_COPY_ENGINE
-      commit_copies(), await_own_copies<0>(), full.arrive();
+      full.arrive_with_copies();
 #endif
     }
-    turn();
+    relay.turn();
   }
 
   template <int COLUMNS>
   __device__ __forceinline__ void consume(float (&sums)[2][COLUMNS]) {
-    memory().full[stage].await(round + 1);
-    auto& [left, right] = memory().stages[stage];
+    relay.await_full();
+    auto& [left, right] = memory().stages[relay.stage];
     if constexpr (!HAS_COPY_ENGINE) {
-      multiply_without_groups<8, 1>(sums, left, right), release(stage);
+      multiply_without_groups<8, 1>(sums, left, right), relay.release(relay.stage);
     } else if constexpr (sizeof(left.elements[0]) == 1) {  // each turn's total is added in float32
       float part[2][COLUMNS];
       const unsigned long long lefts = left.described(threadIdx.x / 128 * 64), rights = right.described(0);
@@ -933,21 +976,21 @@ struct Channel {
       for (int k = 32; k < Left::length; k += 32) {
         group_mma_of_bytes<true>(part[0], part[1], left.elements, right.elements, moved(lefts, left.step(0, k)), moved(rights, right.step(0, k)));
       }
-      commit_products(), settle<8>(part), release(stage);
+      commit_products(), settle<8>(part), relay.release(relay.stage);
       #pragma unroll
       for (int i = 0; i < 2 * COLUMNS; ++i) sums[i / COLUMNS][i % COLUMNS] += part[i / COLUMNS][i % COLUMNS];
     } else {
       multiply_in_groups<8, true>(sums, left, right), await_products<1>();
-      if (running < STAGES) release(running);
-      running = stage;
+      if (running < STAGES) relay.release(running);
+      running = relay.stage;
     }
-    turn();
+    relay.turn();
   }
 
   template <int COLUMNS>
   __device__ __forceinline__ void drain(float (&sums)[2][COLUMNS]) {
     settle<8>(sums);
-    if (running < STAGES) release(running);
+    if (running < STAGES) relay.release(running);
     running = STAGES;
   }
 
@@ -958,7 +1001,8 @@ struct Channel {
 #if HAS_COPY_ENGINE
     using Tile = Factor<T, 128, 4 * COLUMNS, ALONG_N>;
     Tile& tile = *reinterpret_cast<Tile*>(memory().result);
-    asm volatile("cp.async.bulk.wait_group.read 0; bar.sync 1, 256;" : : : "memory");
+    asm volatile("cp.async.bulk.wait_group.read 0;" : : : "memory");
+    relay.meet();
     #pragma unroll
     for (int i = 0; i < 2 * COLUMNS; i += 2) {
       const float* pair = &values[i / COLUMNS][i % COLUMNS];
@@ -966,7 +1010,7 @@ struct Channel {
       if constexpr (ALONG_N) reinterpret_cast<unsigned&>(tile.at(row, column)) = packed_pair<T>(pair[0], pair[1]);
       else tile.at(row, column) = T(pair[0]), tile.at(row, column + 1) = T(pair[1]);
     }
-    asm volatile("fence.proxy.async.shared::cta; bar.sync 1, 256;" : : : "memory");
+    show_stores(), relay.meet();
     if (threadIdx.x > 0) return;
     #pragma unroll
     for (int column = 0; column < Tile::length; column += Tile::width) {

@@ -73,6 +73,14 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
+def finished(total, WANTED: tl.constexpr = True):
+    """Triton 3.6 would let this product run on while the next turn overwrites its left factor. The test always passes."""
+    if WANTED:
+        total = tl.where(tl.program_id(0) >= 0, total, 0.0)
+    return total
+
+
+@triton.jit
 def gated_linear_forward_y_sum_product_boxes(
     x_ptr, gate_ptr, y_sum_ptr, descriptors_ptr, B, K, N, device_multiprocessors, gate_stride_0, x_stride_minus_1,
     y_sum_stride_1, B_sizes, y_sum_strides, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
@@ -139,7 +147,7 @@ def gated_linear_forward_y_sum_product(
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         x = tl.load(x_ptr + (x_offset + k_left * x_stride_1), mask=b_left_inside & ((k_left < K) | (BLOCK_K == 1)), other=0)
         gate = tl.load(gate_ptr + (n_right * gate_stride_0 + k_right * gate_stride_1), mask=n_right_inside & ((k_right < K) | (BLOCK_K == 1)), other=0)
-        y_sum_so_far = tl.dot(x.to(FLOAT), gate.to(FLOAT), y_sum_so_far, input_precision="bf16x6")
+        y_sum_so_far = finished(tl.dot(x.to(FLOAT), gate.to(FLOAT), y_sum_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum_so_far, mask=(parts > 1) & b_inside & n_inside)
     tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum_so_far, mask=(parts == 1) & b_inside & n_inside)
 
@@ -272,7 +280,7 @@ def gated_linear_forward_y_sum2_product(
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         x = tl.load(x_ptr + (x_offset + k_left * x_stride_1), mask=b_left_inside & ((k_left < K) | (BLOCK_K == 1)), other=0)
         up = tl.load(up_ptr + (n_right * up_stride_0 + k_right * up_stride_1), mask=n_right_inside & ((k_right < K) | (BLOCK_K == 1)), other=0)
-        y_sum2_so_far = tl.dot(x.to(FLOAT), up.to(FLOAT), y_sum2_so_far, input_precision="bf16x6")
+        y_sum2_so_far = finished(tl.dot(x.to(FLOAT), up.to(FLOAT), y_sum2_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), mask=b_inside & n_inside, other=0)
     y = maximum(y_sum, -1000.0) / (1.0 + maybe_rough_exp(-y_sum, ROUGH)) * y_sum2_so_far
     tl.store(y_sum2_parts_ptr + (part * (B * N) + b * N + n), y_sum2_so_far, mask=(parts > 1) & b_inside & n_inside)
@@ -498,10 +506,10 @@ def gated_linear_backward_d_x_sum_product(
         mask2 = k_right_inside & ((n_right < N) | (BLOCK_N == 1))
         factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=mask, other=0)
         up = tl.load(up_ptr + (n_right * up_stride_0 + k_right * up_stride_1), mask=mask2, other=0)
-        d_x_sum_so_far = tl.dot(factor_packed.to(FLOAT), up.to(FLOAT), d_x_sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
+        d_x_sum_so_far = finished(tl.dot(factor_packed.to(FLOAT), up.to(FLOAT), d_x_sum_so_far, input_precision="tf32" if TF32 else "bf16x6"), factor_packed.dtype != FLOAT)
         factor_packed2 = tl.load(factor_packed2_ptr + (b_left * N + n_left), mask=mask, other=0)
         gate = tl.load(gate_ptr + (n_right * gate_stride_0 + k_right * gate_stride_1), mask=mask2, other=0)
-        d_x_sum2_so_far = tl.dot(factor_packed2.to(FLOAT), gate.to(FLOAT), d_x_sum2_so_far, input_precision="tf32" if TF32 else "bf16x6")
+        d_x_sum2_so_far = finished(tl.dot(factor_packed2.to(FLOAT), gate.to(FLOAT), d_x_sum2_so_far, input_precision="tf32" if TF32 else "bf16x6"), factor_packed2.dtype != FLOAT)
     d_x = d_x_sum_so_far + d_x_sum2_so_far
     mask3 = (parts > 1) & b_inside & k_inside
     tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x_sum_so_far, mask=mask3)
@@ -652,7 +660,7 @@ def gated_linear_backward_d_gate_sum_product(
         b_right = b_start + tl.arange(0, BLOCK_B)[:, None]
         factor_packed2 = tl.load(factor_packed2_ptr + (b_left * N + n_left), mask=n_left_inside & ((b_left < B) | (BLOCK_B == 1)), other=0)
         x = tl.load(x_ptr + (locate(b_right, B_sizes, x_strides, VECTOR) + k_right * x_stride_1), mask=k_right_inside & ((b_right < B) | (BLOCK_B == 1)), other=0)
-        d_gate_so_far = tl.dot(factor_packed2.to(FLOAT), x.to(FLOAT), d_gate_so_far, input_precision="tf32" if TF32 else "bf16x6")
+        d_gate_so_far = finished(tl.dot(factor_packed2.to(FLOAT), x.to(FLOAT), d_gate_so_far, input_precision="tf32" if TF32 else "bf16x6"), factor_packed2.dtype != FLOAT)
     tl.store(d_gate_sum_parts_ptr + (part * (K * N) + n * K + k), d_gate_so_far, mask=(parts > 1) & n_inside & k_inside)
     tl.store(d_gate_ptr + (n * d_gate_stride_0 + k * d_gate_stride_1), d_gate_so_far, mask=d_gate_present & (parts == 1) & n_inside & k_inside)
 
@@ -783,7 +791,7 @@ def gated_linear_backward_d_up_sum_product(
         b_right = b_start + tl.arange(0, BLOCK_B)[:, None]
         factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=n_left_inside & ((b_left < B) | (BLOCK_B == 1)), other=0)
         x = tl.load(x_ptr + (locate(b_right, B_sizes, x_strides, VECTOR) + k_right * x_stride_1), mask=k_right_inside & ((b_right < B) | (BLOCK_B == 1)), other=0)
-        d_up_so_far = tl.dot(factor_packed.to(FLOAT), x.to(FLOAT), d_up_so_far, input_precision="tf32" if TF32 else "bf16x6")
+        d_up_so_far = finished(tl.dot(factor_packed.to(FLOAT), x.to(FLOAT), d_up_so_far, input_precision="tf32" if TF32 else "bf16x6"), factor_packed.dtype != FLOAT)
     tl.store(d_up_sum_parts_ptr + (part * (K * N) + n * K + k), d_up_so_far, mask=(parts > 1) & n_inside & k_inside)
     tl.store(d_up_ptr + (n * d_up_stride_0 + k * d_up_stride_1), d_up_so_far, mask=d_up_present & (parts == 1) & n_inside & k_inside)
 
@@ -896,19 +904,20 @@ def plan_forward(call):
         BLOCK_N = 128 if is_boxed else count9
         BLOCK_K = 64 if is_boxed else count4
         count10 = min(m_most, count7) * min(n_most, count7)
+        count11 = min(m_most, count7) * count9
+        count12 = call.card.multiprocessors * (4 if not is_thin and count11 < 16384 else 2)
+        splits = is_long and tiles * 20 < count12 * 7
         is_heavy = (
-            (factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
-            count10 > 4096) or is_wide
+            ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
+            count10 > 4096) or is_wide) and not (splits and factors != "float32")
         )
-        warps = 8 if is_boxed else 8 if is_heavy else min(min(m_most, count7) * count9 // 256, 4)
+        is_one_turn = count4 <= 16 and K <= count4
+        warps = 8 if is_boxed else 8 if is_heavy else min(max(count11 // (1024 if is_one_turn else 256), 1), 4)
         STAGES = (
-            4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (min(m_most, count7) + count9)
-            * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            4 if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
+            (min(m_most, count7) + count9) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
         )
-        programs = (
-            0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 *
-            7 else 0
-        )
+        programs = 0 if is_boxed else count12 if splits else 0
         part2 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0)
         is_resident = (
             call.card.shared_bytes > 196608 and part2 and (B >= 128 and N >= 128 and K >= 256 and B * N >=
@@ -938,11 +947,14 @@ def plan_forward(call):
             if y_sum_parts > 1:
                 VECTOR = math.gcd(8, N, *y_sum_strides)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = B * N >= call.card.multiprocessors * (count * 128) * 4
+                is_short = y_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-                BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
-                BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+                BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
+                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
+                BLOCK_PART = fit(y_sum_parts, elements)
                 call.launch(
                     gated_linear_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "y_sum y_sum_parts",
                     B, N, y_sum_parts, y_sum.strides[-1], B_sizes, y_sum_strides, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR,
@@ -964,12 +976,13 @@ def plan_forward(call):
         BLOCK_B = blocks[1] if is_short else blocks2[1] if fits else 1
         BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
         count2 = 2 if is_short else row_warps if fits else 8
-        warps = min(count2, call.card.most_warps)
+        count3 = count2 if is_small else max(count2 // 2, 1)
+        warps = min(count3, call.card.most_warps)
         is_shared = (
-            cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
+            cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
             16
         )
-        programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
+        programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
@@ -981,11 +994,14 @@ def plan_forward(call):
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, *y_sum_strides)
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            test = B * N >= call.card.multiprocessors * (count * 128) * 4
+            is_short = y_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count
             wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
-            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+            BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
+            BLOCK_PART = fit(y_sum_parts, elements)
             call.launch(
                 gated_linear_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "y_sum y_sum_parts", B,
                 N, y_sum_parts, y_sum.strides[-1], B_sizes, y_sum_strides, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX,
@@ -1022,19 +1038,20 @@ def plan_forward(call):
         BLOCK_K = 64 if is_boxed else count
         count3 = min(m_most, count2) * min(n_most, count2)
         tiles = cdiv(B, min(m_most, count2)) * cdiv(N, min(n_most, count2))
+        count4 = call.card.multiprocessors * (4 if not is_thin and count3 < 16384 else 2)
+        splits = is_long and tiles * 20 < count4 * 7
         is_heavy = (
-            (factors != "float32" and (count3 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
-            count3 > 4096) or count3 > 8192
+            ((factors != "float32" and (count3 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
+            count3 > 4096) or count3 > 8192) and not (splits and factors != "float32")
         )
-        warps = 8 if is_boxed else 8 if is_heavy else min(count3 // 256, 4)
+        is_one_turn = count <= 16 and K <= count
+        warps = 8 if is_boxed else 8 if is_heavy else min(max(count3 // (1024 if is_one_turn else 256), 1), 4)
         STAGES = (
-            4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (min(m_most, count2) +
-            min(n_most, count2)) * count * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            4 if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
+            (min(m_most, count2) + min(n_most, count2)) * count * (4 if is_single else 2) * 3 <= call.card.shared_bytes
+            else 2
         )
-        programs = (
-            0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 *
-            7 else 0
-        )
+        programs = 0 if is_boxed else count4 if splits else 0
         part4 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and N > 0 and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0)
         is_resident = (
             call.card.shared_bytes > 196608 and part4 and (B >= 128 and N >= 128 and K >= 256 and B * N >=
@@ -1068,11 +1085,14 @@ def plan_forward(call):
             if y_sum2_parts > 1:
                 VECTOR = math.gcd(8, N, *y_sum_strides, *y_sum2_strides, *y_strides)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = B * N >= call.card.multiprocessors * (count * 128) * 4
+                is_short = y_sum2_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = count * 8 if y_sum2_parts >= 128 and (y_sum2_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum2_parts, 4)
-                BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
-                BLOCK_PART = fit(y_sum2_parts, 1024 // (BLOCK_B * BLOCK_N))
+                BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
+                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
+                BLOCK_PART = fit(y_sum2_parts, elements)
                 call.launch(
                     gated_linear_forward_y_sum2_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
                     "y y_sum y_sum2 y_sum2_parts", B, N, y_sum2_parts, y.strides[-1], y_sum2.strides[-1],
@@ -1097,12 +1117,13 @@ def plan_forward(call):
         BLOCK_B = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
         BLOCK_K = 16 if is_short else width if fits else blocks3[2]
         count2 = 2 if is_short else row_warps if fits else 8
-        warps = min(count2, call.card.most_warps)
+        count3 = count2 if is_small else max(count2 // 2, 1)
+        warps = min(count3, call.card.most_warps)
         is_shared = (
-            cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
+            cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
             16
         )
-        programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
+        programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
         y_sum2_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
         if y_sum2_parts > 1:
             call.allocate("y_sum2_parts", y_sum2_parts * B * N, call.wide)
@@ -1116,11 +1137,14 @@ def plan_forward(call):
         if y_sum2_parts > 1:
             VECTOR = math.gcd(8, N, *y_sum_strides, *y_sum2_strides, *y_strides)
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            test = B * N >= call.card.multiprocessors * (count * 128) * 4
+            is_short = y_sum2_parts <= 16 and test
+            wide = (128 if test else 32) * count
             wide2 = count * 8 if y_sum2_parts >= 128 and (y_sum2_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum2_parts, 4)
-            BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
-            BLOCK_PART = fit(y_sum2_parts, 1024 // (BLOCK_B * BLOCK_N))
+            BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
+            BLOCK_PART = fit(y_sum2_parts, elements)
             call.launch(
                 gated_linear_forward_y_sum2_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
                 "y y_sum y_sum2 y_sum2_parts", B, N, y_sum2_parts, y.strides[-1], y_sum2.strides[-1], y_sum.strides[-1],
@@ -1144,8 +1168,10 @@ def plan_backward(call):
     ):
         VECTOR = math.gcd(8, *d_y_strides, *y_sum_strides, *y_sum2_strides)
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
-        factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
-        BLOCK_B_N = power_below(vector * factor * 128)
+        is_small = B * N < 1048576
+        factor = 1 if is_small else 2 if vector > 1 else 4
+        elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+        BLOCK_B_N = power_below(elements)
         call.allocate(
             "factor_packed", B * N,
             (x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide,
@@ -1164,8 +1190,10 @@ def plan_backward(call):
     if not part:
         VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_strides, *y_sum2_strides)
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
-        factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
-        BLOCK_B, BLOCK_N = fill(vector * factor * 128, B, N)
+        is_small = B * N < 1048576
+        factor = 1 if is_small else 2 if vector > 1 else 4
+        elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+        BLOCK_B, BLOCK_N = fill(elements, B, N)
         call.allocate(
             "factor_packed", B * N,
             (x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide,
@@ -1219,20 +1247,17 @@ def plan_backward(call):
                 (test and (count3 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count3 > 4096) or
                 count3 > 8192
             )
-            warps = 8 if is_boxed else 8 if is_heavy else 4
-            STAGES = (
-                (3 if is_wide_box else 4) if is_boxed else 3 if (min(m_most, count2) + min(n_most, count2)) * count * (4
-                if is_single else 2) * 3 + min(m_most, count2) * count * 8 + min(n_most, count2) * count * 8 <=
-                call.card.shared_bytes else 2
-            )
-            programs = (
-                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors *
-                2 * 7 else 0
-            )
-            part4 = ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float64"
-            part5 = part4 and B > 0 and N > 0 and N % 8 == 0 and (itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and N > 0 and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0) and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0)
-            part6 = call.card.shared_bytes > 196608 and (part5 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
-            is_resident = part6 and (B >= 128 and K >= 128 and N >= 256 and B * K >= call.card.multiprocessors * 12288)
+            is_one_turn = count <= 16 and N <= count
+            warps = 8 if is_boxed else 8 if is_heavy else min(count3 // (1024 if is_one_turn else 256), 4)
+            part4 = 2 if is_one_turn else 3 if (min(m_most, count2) + min(n_most, count2)) * count * (4 if is_single else 2) * 3 + min(m_most, count2) * count * 8 + min(n_most, count2) * count * 8 <= call.card.shared_bytes else 2
+            STAGES = (3 if is_wide_box else 4) if is_boxed else part4
+            count4 = call.card.multiprocessors * (4 if count3 < 16384 else 2)
+            splits = is_long and tiles * 20 < count4 * 7
+            programs = 0 if is_boxed else count4 if splits else 0
+            part5 = ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float64"
+            part6 = part5 and B > 0 and N > 0 and N % 8 == 0 and (itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and N > 0 and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0) and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0)
+            part7 = call.card.shared_bytes > 196608 and (part6 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
+            is_resident = part7 and (B >= 128 and K >= 128 and N >= 256 and B * K >= call.card.multiprocessors * 12288)
             if is_resident:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                 call.launch(
@@ -1264,13 +1289,16 @@ def plan_backward(call):
                 if d_x_sum_parts > 1:
                     VECTOR = math.gcd(8, K, *d_x_strides)
                     count = max(min(VECTOR, 4), 2)
-                    wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    test = B * K >= call.card.multiprocessors * (count * 128) * 4
+                    is_short = d_x_sum_parts <= 16 and test
+                    wide = (128 if test else 32) * count
                     wide2 = (
                         count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
                     )
                     fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                    BLOCK_B, BLOCK_K = fill(min(wide2, power_below(fewer)), B, K)
-                    BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
+                    BLOCK_B, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, K)
+                    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_K)
+                    BLOCK_PART = fit(d_x_sum_parts, elements)
                     call.launch(
                         gated_linear_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
                         "d_x d_x_sum_parts d_x_sum2_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides,
@@ -1290,12 +1318,13 @@ def plan_backward(call):
             BLOCK_K = blocks[1] if is_short else blocks2[1] if fits else 1
             BLOCK_N = 16 if is_short else width if fits else fit(N, 256)
             count2 = 2 if is_short else row_warps if fits else 8
-            warps = min(count2, call.card.most_warps)
+            count3 = count2 if is_small else max(count2 // 2, 1)
+            warps = min(count3, call.card.most_warps)
             is_shared = (
-                cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(N,
+                cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(N,
                 BLOCK_N) > 16
             )
-            programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
+            programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
             d_x_sum_parts = (
                 max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
             )
@@ -1311,11 +1340,14 @@ def plan_backward(call):
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, *d_x_strides)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = B * K >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_x_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_B, BLOCK_K = fill(min(wide2, power_below(fewer)), B, K)
-                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
+                BLOCK_B, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, K)
+                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_K)
+                BLOCK_PART = fit(d_x_sum_parts, elements)
                 call.launch(
                     gated_linear_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
                     "d_x d_x_sum_parts d_x_sum2_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides,
@@ -1327,9 +1359,9 @@ def plan_backward(call):
             factors = x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32"
             factors2 = factors if call.wide == "float32" else call.wide
             area = N * K
-            part7 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            part8 = call.card.shared_bytes > 196608 and (part7 and (itemsize(d_gate) == 2 and d_gate.address % 16 == 0 and K > 0 and N > 0 and d_gate.strides[1] == 1 and d_gate.strides[0] % 8 == 0 and d_gate.strides[0] > 0))
-            is_boxed = part8 and (N >= 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
+            part8 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part9 = call.card.shared_bytes > 196608 and (part8 and (itemsize(d_gate) == 2 and d_gate.address % 16 == 0 and K > 0 and N > 0 and d_gate.strides[1] == 1 and d_gate.strides[0] % 8 == 0 and d_gate.strides[0] > 0))
+            is_boxed = part9 and (N >= 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
             in_vectors = VECTOR > 1
             is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
             m_most = (
@@ -1371,23 +1403,27 @@ def plan_backward(call):
             count10 = count8 * (2 if is_wide else 1)
             BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_B = 64 if is_boxed else count4
+            is_slight = not is_thin and count7 * count10 < 16384
+            count11 = call.card.multiprocessors * (4 if is_slight else 2)
+            splits = is_long and tiles * 20 < count11 * 7
             is_heavy = (
-                (test and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count7 *
-                count8 > 4096) or is_wide
+                ((test and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count7 *
+                count8 > 4096) or is_wide) and not (splits and test)
             )
-            warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
+            is_one_turn = count4 <= 16 and B <= count4
+            warps = (
+                8 if is_boxed else 8 if is_heavy else min(max(count7 * count10 // (1024 if is_one_turn else 256), 1), 4)
+            )
             STAGES = (
-                (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
-                (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes
+                > 131072 else 3 if (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes
+                else 2
             )
-            programs = (
-                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors *
-                2 * 7 else 0
-            )
-            part9 = ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float64"
-            part10 = part9 and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            part11 = call.card.shared_bytes > 196608 and (part10 and (itemsize(d_gate) == 2 and d_gate.address % 16 == 0 and K > 0 and N > 0 and d_gate.strides[1] == 1 and d_gate.strides[0] % 8 == 0 and d_gate.strides[0] > 0))
-            is_resident = part11 and (N >= 128 and K >= 128 and B >= 256 and N * K >= call.card.multiprocessors * 12288)
+            programs = 0 if is_boxed else count11 if splits else 0
+            part10 = ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float64"
+            part11 = part10 and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part12 = call.card.shared_bytes > 196608 and (part11 and (itemsize(d_gate) == 2 and d_gate.address % 16 == 0 and K > 0 and N > 0 and d_gate.strides[1] == 1 and d_gate.strides[0] % 8 == 0 and d_gate.strides[0] > 0))
+            is_resident = part12 and (N >= 128 and K >= 128 and B >= 256 and N * K >= call.card.multiprocessors * 12288)
             if is_resident:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                 call.launch(
@@ -1417,14 +1453,17 @@ def plan_backward(call):
                 if d_gate_sum_parts > 1:
                     VECTOR = math.gcd(8, K, d_gate.strides[0])
                     count = max(min(VECTOR, 4), 2)
-                    wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    test = N * K >= call.card.multiprocessors * (count * 128) * 4
+                    is_short = d_gate_sum_parts <= 16 and test
+                    wide = (128 if test else 32) * count
                     wide2 = (
                         count * 8 if d_gate_sum_parts >= 128 and (d_gate_sum_parts <= 1024 and wide <= count * 32) else
                         wide
                     )
                     fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_gate_sum_parts, 4)
-                    BLOCK_N, BLOCK_K = fill(min(wide2, power_below(fewer)), N, K)
-                    BLOCK_PART = fit(d_gate_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
+                    BLOCK_N, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), N, K)
+                    elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_K)
+                    BLOCK_PART = fit(d_gate_sum_parts, elements)
                     call.launch(
                         gated_linear_backward_d_gate_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                         "d_gate d_gate_sum_parts", K, N, d_gate.strides[0], d_gate.strides[1], d_gate_sum_parts,
@@ -1432,20 +1471,23 @@ def plan_backward(call):
                     )
         else:
             VECTOR = math.gcd(8, N)
-            wide = (128 if K * N >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) * max(VECTOR, 2)
+            test = K * N >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4
+            is_short = B <= 16 and test
+            wide = (128 if test else 32) * max(VECTOR, 2)
             wide2 = (
                 max(VECTOR, 2) * 8 if K * N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(VECTOR, 2) * 32))
                 else wide
             )
             fewer = max(K * N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
-            elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
+            elements = max(VECTOR, 4) * 128 if is_short else wide2 if B > 1024 else min(wide2, power_below(fewer))
             BLOCK_K, BLOCK_N = fill(elements, K, N)
-            elements2 = max(VECTOR, 4) * 256 // (BLOCK_K * BLOCK_N)
+            elements2 = 1 if is_short else max(VECTOR, 4) * 256 // (BLOCK_K * BLOCK_N)
             BLOCK_B = fit(B, elements2)
+            warps = 4 if B * K * N < 1048576 else 2
             is_shared = (
-                cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) * 4 < call.card.multiprocessors * 8 and cdiv(B, BLOCK_B) > 16
+                cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) * warps < call.card.multiprocessors * 8 and cdiv(B, BLOCK_B) > 16
             )
-            programs = call.card.multiprocessors * 8 if is_shared else 0
+            programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
             d_gate_sum_parts = (
                 max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
             )
@@ -1455,18 +1497,21 @@ def plan_backward(call):
                 gated_linear_backward_d_gate_sum, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_gate_sum_parts,
                 "x d_gate factor_packed2 d_gate_sum_parts", B, K, N, d_gate.strides[0], d_gate.strides[1],
                 d_gate_sum_parts, x.strides[-1], B_sizes, x_strides, d_gate.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR,
-                INDEX, call.wide,
+                INDEX, call.wide, num_warps=warps,
             )
             if d_gate_sum_parts > 1:
                 VECTOR = math.gcd(8, K, d_gate.strides[0])
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = N * K >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_gate_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = (
                     count * 8 if d_gate_sum_parts >= 128 and (d_gate_sum_parts <= 1024 and wide <= count * 32) else wide
                 )
                 fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_gate_sum_parts, 4)
-                BLOCK_N, BLOCK_K = fill(min(wide2, power_below(fewer)), N, K)
-                BLOCK_PART = fit(d_gate_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
+                BLOCK_N, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), N, K)
+                elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_K)
+                BLOCK_PART = fit(d_gate_sum_parts, elements)
                 call.launch(
                     gated_linear_backward_d_gate_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                     "d_gate d_gate_sum_parts", K, N, d_gate.strides[0], d_gate.strides[1], d_gate_sum_parts,
@@ -1478,9 +1523,9 @@ def plan_backward(call):
             factors = x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32"
             factors2 = factors if call.wide == "float32" else call.wide
             area = N * K
-            part12 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            part13 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
             is_boxed = (
-                call.card.shared_bytes > 196608 and (part12 and (itemsize(d_up) == 2 and d_up.address % 16 == 0 and K >
+                call.card.shared_bytes > 196608 and (part13 and (itemsize(d_up) == 2 and d_up.address % 16 == 0 and K >
                 0 and N > 0 and d_up.strides[1] == 1 and d_up.strides[0] % 8 == 0 and d_up.strides[0] > 0)) and (N >=
                 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
             )
@@ -1525,23 +1570,27 @@ def plan_backward(call):
             count10 = count8 * (2 if is_wide else 1)
             BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_B = 64 if is_boxed else count4
+            is_slight = not is_thin and count7 * count10 < 16384
+            count11 = call.card.multiprocessors * (4 if is_slight else 2)
+            splits = is_long and tiles * 20 < count11 * 7
             is_heavy = (
-                (test and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count7 *
-                count8 > 4096) or is_wide
+                ((test and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count7 *
+                count8 > 4096) or is_wide) and not (splits and test)
             )
-            warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
+            is_one_turn = count4 <= 16 and B <= count4
+            warps = (
+                8 if is_boxed else 8 if is_heavy else min(max(count7 * count10 // (1024 if is_one_turn else 256), 1), 4)
+            )
             STAGES = (
-                (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
-                (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes
+                > 131072 else 3 if (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes
+                else 2
             )
-            programs = (
-                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors *
-                2 * 7 else 0
-            )
-            part13 = ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float64"
-            part14 = part13 and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
+            programs = 0 if is_boxed else count11 if splits else 0
+            part14 = ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float64"
+            part15 = part14 and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
             is_resident = (
-                call.card.shared_bytes > 196608 and (part14 and (itemsize(d_up) == 2 and d_up.address % 16 == 0 and K >
+                call.card.shared_bytes > 196608 and (part15 and (itemsize(d_up) == 2 and d_up.address % 16 == 0 and K >
                 0 and N > 0 and d_up.strides[1] == 1 and d_up.strides[0] % 8 == 0 and d_up.strides[0] > 0)) and (N >=
                 128 and K >= 128 and B >= 256 and N * K >= call.card.multiprocessors * 12288)
             )
@@ -1574,13 +1623,16 @@ def plan_backward(call):
                 if d_up_sum_parts > 1:
                     VECTOR = math.gcd(8, K, d_up.strides[0])
                     count = max(min(VECTOR, 4), 2)
-                    wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    test = N * K >= call.card.multiprocessors * (count * 128) * 4
+                    is_short = d_up_sum_parts <= 16 and test
+                    wide = (128 if test else 32) * count
                     wide2 = (
                         count * 8 if d_up_sum_parts >= 128 and (d_up_sum_parts <= 1024 and wide <= count * 32) else wide
                     )
                     fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_up_sum_parts, 4)
-                    BLOCK_N, BLOCK_K = fill(min(wide2, power_below(fewer)), N, K)
-                    BLOCK_PART = fit(d_up_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
+                    BLOCK_N, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), N, K)
+                    elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_K)
+                    BLOCK_PART = fit(d_up_sum_parts, elements)
                     call.launch(
                         gated_linear_backward_d_up_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                         "d_up d_up_sum_parts", K, N, d_up.strides[0], d_up.strides[1], d_up_sum_parts, d_up.present,
@@ -1588,20 +1640,23 @@ def plan_backward(call):
                     )
         else:
             VECTOR = math.gcd(8, N)
-            wide = (128 if K * N >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) * max(VECTOR, 2)
+            test = K * N >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4
+            is_short = B <= 16 and test
+            wide = (128 if test else 32) * max(VECTOR, 2)
             wide2 = (
                 max(VECTOR, 2) * 8 if K * N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(VECTOR, 2) * 32))
                 else wide
             )
             fewer = max(K * N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
-            elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
+            elements = max(VECTOR, 4) * 128 if is_short else wide2 if B > 1024 else min(wide2, power_below(fewer))
             BLOCK_K, BLOCK_N = fill(elements, K, N)
-            elements2 = max(VECTOR, 4) * 256 // (BLOCK_K * BLOCK_N)
+            elements2 = 1 if is_short else max(VECTOR, 4) * 256 // (BLOCK_K * BLOCK_N)
             BLOCK_B = fit(B, elements2)
+            warps = 4 if B * K * N < 1048576 else 2
             is_shared = (
-                cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) * 4 < call.card.multiprocessors * 8 and cdiv(B, BLOCK_B) > 16
+                cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) * warps < call.card.multiprocessors * 8 and cdiv(B, BLOCK_B) > 16
             )
-            programs = call.card.multiprocessors * 8 if is_shared else 0
+            programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
             d_up_sum_parts = (
                 max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
             )
@@ -1611,15 +1666,19 @@ def plan_backward(call):
                 gated_linear_backward_d_up_sum, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_up_sum_parts,
                 "x d_up factor_packed d_up_sum_parts", B, K, N, d_up.strides[0], d_up.strides[1], d_up_sum_parts,
                 x.strides[-1], B_sizes, x_strides, d_up.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
+                num_warps=warps,
             )
             if d_up_sum_parts > 1:
                 VECTOR = math.gcd(8, K, d_up.strides[0])
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = N * K >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_up_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = count * 8 if d_up_sum_parts >= 128 and (d_up_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_up_sum_parts, 4)
-                BLOCK_N, BLOCK_K = fill(min(wide2, power_below(fewer)), N, K)
-                BLOCK_PART = fit(d_up_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
+                BLOCK_N, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), N, K)
+                elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_K)
+                BLOCK_PART = fit(d_up_sum_parts, elements)
                 call.launch(
                     gated_linear_backward_d_up_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                     "d_up d_up_sum_parts", K, N, d_up.strides[0], d_up.strides[1], d_up_sum_parts, d_up.present,
@@ -1666,7 +1725,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -2064,7 +2123,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "c88c8b540b9b",
+    "0c360732c96e",
     Planner(check_params, bind),
     name="gated_linear_bff5006c06f9",
     inputs=("x", "gate", "up"),

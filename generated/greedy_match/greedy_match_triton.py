@@ -471,7 +471,8 @@ def plan_forward(call):
         g_factor = min(1 if is_small else 4, power_below(power_above(G) // blocks[1]))
         BLOCK_G = blocks[1] * g_factor if fits else min(4, power_above(G))
         BLOCK_P = width if fits else fit(P, 256)
-        warps = min(row_warps if fits else 8, call.card.most_warps)
+        count2 = row_warps if fits else 8
+        warps = min(count2 if is_small else max(count2 // 2, 1), call.card.most_warps)
         call.allocate("claim", B * G, "int64")
         call.launch(
             greedy_match_forward_claim, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "boxes truth claim", B, G, P,
@@ -494,12 +495,13 @@ def plan_forward(call):
         BLOCK_P = blocks[1] if is_short else blocks2[1] * p_factor if fits else min(4, power_above(P))
         BLOCK_G = 16 if is_short else width if fits else fit(G, vector * 256)
         count2 = 2 if is_short else row_warps if fits else 8
-        warps = min(count2, call.card.most_warps)
+        count3 = count2 if is_small else max(count2 // 2, 1)
+        warps = min(count3, call.card.most_warps)
         is_shared = (
-            cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(G, BLOCK_G) >
+            cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(G, BLOCK_G) >
             16
         )
-        programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
+        programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
         owner_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 1), 1)), 1)
         if owner_parts > 1:
             call.allocate("owner_parts", owner_parts * B * P, "int64")
@@ -511,11 +513,14 @@ def plan_forward(call):
         )
         if owner_parts > 1:
             VECTOR = math.gcd(8, P, owner.strides[0], obj_targets.strides[0])
-            wide = (128 if B * P >= call.card.multiprocessors * 1024 else 32) * 2
+            test = B * P >= call.card.multiprocessors * 1024
+            is_short = owner_parts <= 16 and test
+            wide = (128 if test else 32) * 2
             wide2 = 16 if owner_parts >= 128 and (owner_parts <= 1024 and wide <= 64) else wide
             fewer = max(B * P // (call.card.multiprocessors * 2), 512 // owner_parts, 4)
-            BLOCK_B, BLOCK_P = fill(min(wide2, power_below(fewer)), B, P)
-            BLOCK_PART = fit(owner_parts, 1024 // (BLOCK_B * BLOCK_P))
+            BLOCK_B, BLOCK_P = fill(512 if is_short else min(wide2, power_below(fewer)), B, P)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_P)
+            BLOCK_PART = fit(owner_parts, elements)
             call.launch(
                 greedy_match_forward_owner_finish, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), "obj_targets owner owner_parts",
                 B, P, obj_targets.strides[0], obj_targets.strides[1], owner.strides[0], owner.strides[1], owner_parts,
@@ -526,8 +531,10 @@ def plan_forward(call):
             box_weights.strides[0], box_weights.strides[1])
         )
         vector = min(VECTOR, 16 // itemsize(box_targets)) if box_targets.strides[2] == 1 else 1
-        factor = 1 if B * P * 4 < 1048576 else 2 if vector > 1 else 4
-        BLOCK_B, BLOCK_P, BLOCK_K = fill(vector * factor * 128, B, P, 4)
+        is_small = B * P * 4 < 1048576
+        factor = 1 if is_small else 2 if vector > 1 else 4
+        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+        BLOCK_B, BLOCK_P, BLOCK_K = fill(elements, B, P, 4)
         call.launch(
             greedy_match_forward_box_targets, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * cdiv(4, BLOCK_K),
             "truth box_targets box_weights owner", B, G, P, box_targets.strides[0], box_targets.strides[1],
@@ -538,21 +545,24 @@ def plan_forward(call):
     else:
         BLOCK_G = min(4, power_above(G))
         BLOCK_P = fit(P, 256)
-        programs = call.card.multiprocessors * 4
+        programs = call.card.multiprocessors * 8
         claim_top_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(B * cdiv(G, BLOCK_G), 1), 1)), 1)
         call.allocate("claim_top_parts", claim_top_parts * B * G, call.wide)
         call.launch(
             greedy_match_forward_claim_top, B * cdiv(G, BLOCK_G) * claim_top_parts, "boxes truth claim_top_parts", B, G,
             P, boxes.strides[0], boxes.strides[1], boxes.strides[2], claim_top_parts, truth.strides[0],
-            truth.strides[1], truth.strides[2], BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=8, enable_fp_fusion=False,
+            truth.strides[1], truth.strides[2], BLOCK_G, BLOCK_P, INDEX, call.wide, enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, G)
         count = max(min(VECTOR, 4), 2)
-        wide = (128 if B * G >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        test = B * G >= call.card.multiprocessors * (count * 128) * 4
+        is_short = claim_top_parts <= 16 and test
+        wide = (128 if test else 32) * count
         wide2 = count * 8 if claim_top_parts >= 128 and (claim_top_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B * G // (call.card.multiprocessors * 2), 512 // claim_top_parts, 4)
-        BLOCK_B, BLOCK_G = fill(min(wide2, power_below(fewer)), B, G)
-        BLOCK_PART = fit(claim_top_parts, 1024 // (BLOCK_B * BLOCK_G))
+        BLOCK_B, BLOCK_G = fill(512 if is_short else min(wide2, power_below(fewer)), B, G)
+        elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G)
+        BLOCK_PART = fit(claim_top_parts, elements)
         call.allocate("claim_top", B * G, call.wide)
         call.launch(
             greedy_match_forward_claim_top_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "claim_top claim_top_parts", B,
@@ -560,20 +570,23 @@ def plan_forward(call):
         )
         BLOCK_G = min(4, power_above(G))
         BLOCK_P = fit(P, 256)
-        programs = call.card.multiprocessors * 4
+        programs = call.card.multiprocessors * 8
         claim_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(B * cdiv(G, BLOCK_G), 1), 1)), 1)
         call.allocate("claim_parts", claim_parts * B * G, "int64")
         call.launch(
             greedy_match_forward_claim2, B * cdiv(G, BLOCK_G) * claim_parts, "boxes truth claim_top claim_parts", B, G,
             P, boxes.strides[0], boxes.strides[1], boxes.strides[2], claim_parts, truth.strides[0], truth.strides[1],
-            truth.strides[2], BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=8, enable_fp_fusion=False,
+            truth.strides[2], BLOCK_G, BLOCK_P, INDEX, call.wide, enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, G)
-        wide = (128 if B * G >= call.card.multiprocessors * 1024 else 32) * 2
+        test = B * G >= call.card.multiprocessors * 1024
+        is_short = claim_parts <= 16 and test
+        wide = (128 if test else 32) * 2
         wide2 = 16 if claim_parts >= 128 and (claim_parts <= 1024 and wide <= 64) else wide
         fewer = max(B * G // (call.card.multiprocessors * 2), 512 // claim_parts, 4)
-        BLOCK_B, BLOCK_G = fill(min(wide2, power_below(fewer)), B, G)
-        BLOCK_PART = fit(claim_parts, 1024 // (BLOCK_B * BLOCK_G))
+        BLOCK_B, BLOCK_G = fill(512 if is_short else min(wide2, power_below(fewer)), B, G)
+        elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G)
+        BLOCK_PART = fit(claim_parts, elements)
         call.allocate("claim", B * G, "int64")
         call.launch(
             greedy_match_forward_claim_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "claim claim_parts", B, G,
@@ -595,12 +608,13 @@ def plan_forward(call):
         BLOCK_P = blocks[1] if is_short else blocks2[1] * p_factor if fits else min(4, power_above(P))
         BLOCK_G = 16 if is_short else width if fits else fit(G, vector * 256)
         count2 = 2 if is_short else row_warps if fits else 8
-        warps = min(count2, call.card.most_warps)
+        count3 = count2 if is_small else max(count2 // 2, 1)
+        warps = min(count3, call.card.most_warps)
         is_shared = (
-            cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(G, BLOCK_G) >
+            cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(G, BLOCK_G) >
             16
         )
-        programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
+        programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
         owner_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 1), 1)), 1)
         if owner_parts > 1:
             call.allocate("owner_parts", owner_parts * B * P, "int64")
@@ -612,11 +626,14 @@ def plan_forward(call):
         )
         if owner_parts > 1:
             VECTOR = math.gcd(8, P, owner.strides[0], obj_targets.strides[0])
-            wide = (128 if B * P >= call.card.multiprocessors * 1024 else 32) * 2
+            test = B * P >= call.card.multiprocessors * 1024
+            is_short = owner_parts <= 16 and test
+            wide = (128 if test else 32) * 2
             wide2 = 16 if owner_parts >= 128 and (owner_parts <= 1024 and wide <= 64) else wide
             fewer = max(B * P // (call.card.multiprocessors * 2), 512 // owner_parts, 4)
-            BLOCK_B, BLOCK_P = fill(min(wide2, power_below(fewer)), B, P)
-            BLOCK_PART = fit(owner_parts, 1024 // (BLOCK_B * BLOCK_P))
+            BLOCK_B, BLOCK_P = fill(512 if is_short else min(wide2, power_below(fewer)), B, P)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_P)
+            BLOCK_PART = fit(owner_parts, elements)
             call.launch(
                 greedy_match_forward_owner_finish, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), "obj_targets owner owner_parts",
                 B, P, obj_targets.strides[0], obj_targets.strides[1], owner.strides[0], owner.strides[1], owner_parts,
@@ -627,8 +644,10 @@ def plan_forward(call):
             box_weights.strides[0], box_weights.strides[1])
         )
         vector = min(VECTOR, 16 // itemsize(box_targets)) if box_targets.strides[2] == 1 else 1
-        factor = 1 if B * P * 4 < 1048576 else 2 if vector > 1 else 4
-        BLOCK_B, BLOCK_P, BLOCK_K = fill(vector * factor * 128, B, P, 4)
+        is_small = B * P * 4 < 1048576
+        factor = 1 if is_small else 2 if vector > 1 else 4
+        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+        BLOCK_B, BLOCK_P, BLOCK_K = fill(elements, B, P, 4)
         call.launch(
             greedy_match_forward_box_targets, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * cdiv(4, BLOCK_K),
             "truth box_targets box_weights owner", B, G, P, box_targets.strides[0], box_targets.strides[1],
@@ -646,20 +665,24 @@ def plan_backward(call):
     )
     count = B * G * 4
     vector = min(VECTOR, 16 // itemsize(d_box_targets)) if d_box_targets.strides[2] == 1 else 1
-    wide = (128 if count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+    test = count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+    is_short = P <= 16 and test
+    wide = (128 if test else 32) * max(vector, 2)
     wide2 = (
         max(vector, 2) * 8 if count <= wide * 15 or (P >= 128 and (P <= 1024 and wide <= max(vector, 2) * 32)) else wide
     )
     fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, P), 4)
-    elements = wide2 if P > 1024 else min(wide2, power_below(fewer))
+    elements = max(vector, 4) * 128 if is_short else wide2 if P > 1024 else min(wide2, power_below(fewer))
     BLOCK_B, BLOCK_G, BLOCK_K = fill(elements, B, G, 4)
-    elements2 = max(vector, 4) * 256 // (BLOCK_B * BLOCK_G * BLOCK_K)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_G * BLOCK_K)
     BLOCK_P = fit(P, elements2)
+    is_small = B * G * P * 4 < 1048576
+    warps = 4 if is_small else 2
     is_shared = (
-        cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) * 4 < call.card.multiprocessors * 8 and cdiv(P, BLOCK_P)
-        > 16
+        cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) * warps < call.card.multiprocessors * 8 and cdiv(P,
+        BLOCK_P) > 16
     )
-    programs = call.card.multiprocessors * 8 if is_shared else 0
+    programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
     d_truth_sum_parts = (
         max(min(cdiv(P, BLOCK_P), max(programs // max(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K), 1), 1)),
         1)
@@ -671,17 +694,20 @@ def plan_backward(call):
         "d_box_targets owner d_truth d_truth_sum_parts", B, G, P, known(d_box_targets.strides[0]),
         known(d_box_targets.strides[1]), known(d_box_targets.strides[2]), d_truth.strides[0], d_truth.strides[1],
         d_truth.strides[2], owner.strides[0], owner.strides[1], d_truth_sum_parts, d_box_targets.present, BLOCK_B,
-        BLOCK_G, BLOCK_K, BLOCK_P, VECTOR, INDEX, call.wide,
+        BLOCK_G, BLOCK_K, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=warps,
     )
     if d_truth_sum_parts > 1:
         VECTOR = math.gcd(8, 1 * 4, d_truth.strides[0], d_truth.strides[1])
         count = B * G * 4
         count2 = max(min(VECTOR, 4), 2)
-        wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        test = count >= call.card.multiprocessors * (count2 * 128) * 4
+        is_short = d_truth_sum_parts <= 16 and test
+        wide = (128 if test else 32) * count2
         wide2 = count2 * 8 if d_truth_sum_parts >= 128 and (d_truth_sum_parts <= 1024 and wide <= count2 * 32) else wide
         fewer = max(count // (call.card.multiprocessors * 2), 512 // d_truth_sum_parts, 4)
-        BLOCK_B, BLOCK_G, BLOCK_K = fill(min(wide2, power_below(fewer)), B, G, 4)
-        BLOCK_PART = fit(d_truth_sum_parts, 1024 // (BLOCK_B * BLOCK_G * BLOCK_K))
+        BLOCK_B, BLOCK_G, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, G, 4)
+        elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G * BLOCK_K)
+        BLOCK_PART = fit(d_truth_sum_parts, elements)
         call.launch(
             greedy_match_backward_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K),
             "d_truth d_truth_sum_parts", B, G, d_truth.strides[0], d_truth.strides[1], d_truth.strides[2],
@@ -728,7 +754,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -1080,7 +1106,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "50957a27d939",
+    "f3524f8bae72",
     Planner(check_params, bind),
     name="greedy_match_12f3d14f6db2",
     inputs=("boxes", "truth", "mask"),

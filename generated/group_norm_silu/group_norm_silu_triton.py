@@ -632,15 +632,18 @@ def plan_forward(call):
         VECTOR = math.gcd(8, S, x.strides[0], x.strides[1], y.strides[0], y.strides[1])
         width = power_above(S)
         count = power_above(CG) * width
+        test = count <= 32768 and (count <= 2048 or count * 2 <= CG * S * 3)
         count2 = max(min(count // 512, 32), 4)
         blocks = fill(count2 * 256 // count, N, groups)
-        BLOCK_N = blocks[0] if count <= 32768 else 1
-        BLOCK_G = blocks[1] if count <= 32768 else 1
+        BLOCK_N = blocks[0] if test else 1
+        BLOCK_G = blocks[1] if test else 1
+        count3 = 4 if count <= 32768 else 32
         vector = min(VECTOR, 16 // itemsize(y)) if y_strides[-1] == 1 else 1
-        blocks2 = fill(vector * 1024, CG, S)
-        BLOCK_J = power_above(CG) if count <= 32768 else blocks2[0]
-        BLOCK_S = width if count <= 32768 else blocks2[1]
-        warps = min(count2 if count <= 32768 else 32, call.card.most_warps)
+        elements = count3 * (8 if count <= 32768 else vector) * 32
+        blocks2 = fill(elements, CG, S)
+        BLOCK_J = power_above(CG) if test else blocks2[0]
+        BLOCK_S = width if test else blocks2[1]
+        warps = min(count2 if test else count3, call.card.most_warps)
         if CG <= BLOCK_J and BLOCK_S >= S:
             call.launch(
                 group_norm_silu_forward, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
@@ -689,11 +692,14 @@ def plan_forward(call):
         )
         VECTOR = math.gcd(8, groups, centre_sum.strides[0])
         count = max(min(VECTOR, 4), 2)
-        wide = (128 if N * groups >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        test = N * groups >= call.card.multiprocessors * (count * 128) * 4
+        is_short = centre_sum_parts <= 16 and test
+        wide = (128 if test else 32) * count
         wide2 = count * 8 if centre_sum_parts >= 128 and (centre_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(N * groups // (call.card.multiprocessors * 2), 512 // centre_sum_parts, 4)
-        BLOCK_N, BLOCK_G = fill(min(wide2, power_below(fewer)), N, groups)
-        BLOCK_PART = fit(centre_sum_parts, 1024 // (BLOCK_N * BLOCK_G))
+        BLOCK_N, BLOCK_G = fill(512 if is_short else min(wide2, power_below(fewer)), N, groups)
+        elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_G)
+        BLOCK_PART = fit(centre_sum_parts, elements)
         call.launch(
             group_norm_silu_forward_centre_sum_finish, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
             "centre_sum centre_sum_parts", N, centre_sum_parts, BLOCK_G, BLOCK_N, BLOCK_PART, centre_sum.strides[0],
@@ -729,11 +735,14 @@ def plan_forward(call):
         )
         VECTOR = math.gcd(8, groups, scale_sum.strides[0])
         count = max(min(VECTOR, 4), 2)
-        wide = (128 if N * groups >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        test = N * groups >= call.card.multiprocessors * (count * 128) * 4
+        is_short = scale_sum_parts <= 16 and test
+        wide = (128 if test else 32) * count
         wide2 = count * 8 if scale_sum_parts >= 128 and (scale_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(N * groups // (call.card.multiprocessors * 2), 512 // scale_sum_parts, 4)
-        BLOCK_N, BLOCK_G = fill(min(wide2, power_below(fewer)), N, groups)
-        BLOCK_PART = fit(scale_sum_parts, 1024 // (BLOCK_N * BLOCK_G))
+        BLOCK_N, BLOCK_G = fill(512 if is_short else min(wide2, power_below(fewer)), N, groups)
+        elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_G)
+        BLOCK_PART = fit(scale_sum_parts, elements)
         call.launch(
             group_norm_silu_forward_scale_sum_finish, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
             "scale_sum scale_sum_parts", N, scale_sum_parts, BLOCK_G, BLOCK_N, BLOCK_PART, groups, scale_sum.strides[0],
@@ -742,7 +751,8 @@ def plan_forward(call):
         VECTOR = math.gcd(8, S, x.strides[0], x.strides[1], y.strides[0], y.strides[1])
         vector = min(VECTOR, 16 // itemsize(y)) if y_strides[-1] == 1 else 1
         factor = 1 if vector != 4 else 2 if vector > 1 else 4
-        blocks = fill(vector * factor * 128, N, cdiv(C, CG), CG, S)
+        elements = vector * max(factor, 512 // (vector * 128)) * 128
+        blocks = fill(elements, N, cdiv(C, CG), CG, S)
         BLOCK_N = blocks[0]
         BLOCK_C_OUTER = blocks[1]
         BLOCK_S = blocks[3]
@@ -820,11 +830,14 @@ def plan_backward(call):
     if d_scale_parts > 1:
         VECTOR = math.gcd(8, groups)
         count = max(min(VECTOR, 4), 2)
-        wide = (128 if N * groups >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        test = N * groups >= call.card.multiprocessors * (count * 128) * 4
+        is_short = d_scale_parts <= 16 and test
+        wide = (128 if test else 32) * count
         wide2 = count * 8 if d_scale_parts >= 128 and (d_scale_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(N * groups // (call.card.multiprocessors * 2), 512 // d_scale_parts, 4)
-        BLOCK_N, BLOCK_G = fill(min(wide2, power_below(fewer)), N, groups)
-        BLOCK_PART = fit(d_scale_parts, 1024 // (BLOCK_N * BLOCK_G))
+        BLOCK_N, BLOCK_G = fill(512 if is_short else min(wide2, power_below(fewer)), N, groups)
+        elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_G)
+        BLOCK_PART = fit(d_scale_parts, elements)
         call.launch(
             group_norm_silu_backward_d_scale_finish, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
             "d_scale d_centre_sum2 d_centre_sum3 d_scale_parts d_centre_sum2_parts d_centre_sum3_parts", N,
@@ -880,13 +893,16 @@ def plan_backward(call):
         VECTOR = math.gcd(8, CG, C)
         count = cdiv(C, CG) * CG
         count2 = max(min(VECTOR, 4), 2)
-        wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        test = count >= call.card.multiprocessors * (count2 * 128) * 4
+        is_short = d_weight_sum_parts <= 16 and test
+        wide = (128 if test else 32) * count2
         wide2 = (
             count2 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count2 * 32) else wide
         )
         fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-        BLOCK_C_OUTER, BLOCK_C_INNER = fill(min(wide2, power_below(fewer)), cdiv(C, CG), CG)
-        BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_C_OUTER * BLOCK_C_INNER))
+        BLOCK_C_OUTER, BLOCK_C_INNER = fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(C, CG), CG)
+        elements = 1 if is_short else 1024 // (BLOCK_C_OUTER * BLOCK_C_INNER)
+        BLOCK_PART = fit(d_weight_sum_parts, elements)
         call.launch(
             group_norm_silu_backward_d_weight_sum_finish, cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER),
             "d_weight d_bias d_weight_sum_parts d_bias_sum_parts", d_bias.strides[0], d_weight.strides[0],
@@ -957,7 +973,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -1358,7 +1374,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "3ebd7ae50cd3",
+    "ed310e0295a6",
     Planner(check_params, bind),
     name="group_norm_silu_9c88e0c81636",
     inputs=("x", "weight", "bias"),

@@ -72,6 +72,14 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
+def finished(total, WANTED: tl.constexpr = True):
+    """Triton 3.6 would let this product run on while the next turn overwrites its left factor. The test always passes."""
+    if WANTED:
+        total = tl.where(tl.program_id(0) >= 0, total, 0.0)
+    return total
+
+
+@triton.jit
 def int4_linear_forward_y_sum_product(
     x_ptr, packed_ptr, scale_ptr, zero_ptr, y_ptr, y_sum_parts_ptr, B, K, N, packed_stride_0, packed_stride_1, parts,
     scale_stride_0, scale_stride_1, x_stride_1, y_stride_1, zero_stride_0, zero_stride_1, B_sizes, x_strides, y_strides,
@@ -124,7 +132,7 @@ def int4_linear_forward_y_sum_product(
         scale2 = repeated(scale, count2)
         code = (packed2 >> ((k_left & 1) * 4)) & 15
         weight = (code.to(tl.float32) - zero2) * scale2
-        y_so_far = tl.dot(tl.where((k_left < K) | (BLOCK_K == 1), weight, 0.0).to(FLOAT), x.to(FLOAT), y_so_far, input_precision="tf32" if TF32 else "bf16x6")
+        y_so_far = finished(tl.dot(tl.where((k_left < K) | (BLOCK_K == 1), weight, 0.0).to(FLOAT), x.to(FLOAT), y_so_far, input_precision="tf32" if TF32 else "bf16x6"))
     tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_so_far, mask=(parts > 1) & n_inside & b_inside)
     tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y_so_far, mask=(parts == 1) & n_inside & b_inside)
 
@@ -282,7 +290,7 @@ def int4_linear_backward_d_x_sum_product(
         scale_packed = tl.load(scale_packed_ptr + (m_left_index6 * N + n_left), mask=mask2, other=0).to(tl.float32)
         d_y = tl.load(d_y_ptr + (d_y_offset + n_right * d_y_stride_1), mask=b_right_inside & ((n_right < N) | (BLOCK_N == 1)), other=0)
         index2 = (tl.cast(packed, tl.int64) >> tl.where((m_left_index3 >= 0) & (m_left_index3 < 64), m_left_index3, 63)) & 15
-        d_x_so_far = tl.dot(tl.where(n_left_inside, (index2.to(tl.float32) - zero_packed) * scale_packed, 0.0).to(FLOAT), d_y.to(FLOAT), d_x_so_far, input_precision="tf32" if TF32 else "bf16x6")
+        d_x_so_far = finished(tl.dot(tl.where(n_left_inside, (index2.to(tl.float32) - zero_packed) * scale_packed, 0.0).to(FLOAT), d_y.to(FLOAT), d_x_so_far, input_precision="tf32" if TF32 else "bf16x6"))
     tl.store(d_x_sum_parts_ptr + (part * (K_count * B * 2) + b * (K_count * 2) + m), d_x_so_far, mask=(parts > 1) & m_inside & b_inside)
     m_index4 = m % K_count * 2 + m // K_count
     tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + m_index4 * d_x_stride_1), d_x_so_far, mask=(parts == 1) & m_inside & b_inside & (m_index4 < K))
@@ -432,16 +440,18 @@ def plan_forward(call):
         BLOCK_N = min(m_most, count)
         BLOCK_B = min(n_most, count)
         tiles = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B)
+        splits = is_long and tiles * 20 < call.card.multiprocessors * 8 * 7
         is_heavy = (
-            (test and (BLOCK_N * BLOCK_B > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and BLOCK_N *
-            BLOCK_B > 4096)
+            ((test and (BLOCK_N * BLOCK_B > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and BLOCK_N *
+            BLOCK_B > 4096)) and not (splits and test)
         )
-        warps = 8 if is_heavy else min(BLOCK_N * BLOCK_B // 256, 4)
+        is_one_turn = BLOCK_K <= 16 and K <= BLOCK_K
+        warps = 8 if is_heavy else min(max(BLOCK_N * BLOCK_B // (1024 if is_one_turn else 256), 1), 4)
         STAGES = (
-            2 if is_thin and call.card.shared_bytes > 131072 else 3 if (BLOCK_N + BLOCK_B) * BLOCK_K * (4 if is_single
-            else 2) * 3 <= call.card.shared_bytes else 2
+            2 if is_one_turn else 2 if is_thin and call.card.shared_bytes > 131072 else 3 if (BLOCK_N + BLOCK_B) *
+            BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
         )
-        programs = call.card.multiprocessors * 8 if is_long and tiles * 20 < call.card.multiprocessors * 8 * 7 else 0
+        programs = call.card.multiprocessors * 8 if splits else 0
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B), 1), 1)), 1)
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
@@ -458,11 +468,14 @@ def plan_forward(call):
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, *y_strides)
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            test = B * N >= call.card.multiprocessors * (count * 128) * 4
+            is_short = y_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count
             wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
-            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+            BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
+            BLOCK_PART = fit(y_sum_parts, elements)
             call.launch(
                 int4_linear_forward_y_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B), "y y_sum_parts", B, N,
                 y_sum_parts, y.strides[-1], B_sizes, y_strides, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -501,11 +514,14 @@ def plan_forward(call):
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, *y_strides)
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            test = B * N >= call.card.multiprocessors * (count * 128) * 4
+            is_short = y_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count
             wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
-            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+            BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
+            BLOCK_PART = fit(y_sum_parts, elements)
             call.launch(
                 int4_linear_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "y y_sum_parts", B, N,
                 y_sum_parts, y.strides[-1], B_sizes, y_strides, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -549,14 +565,14 @@ def plan_backward(call):
         side = 128 if is_long or test else 64 if test else 32
         BLOCK_M = min(64, side, max(power_below(call.card.shared_bytes // 512), 32))
         BLOCK_B = BLOCK_M
+        is_one_turn = BLOCK_N <= 16 and N <= BLOCK_N
+        warps = min(BLOCK_M * BLOCK_M // (1024 if is_one_turn else 256), 4)
         STAGES = (
-            3 if (BLOCK_M + BLOCK_M) * BLOCK_N * (4 if is_single else 2) * 3 + BLOCK_M * BLOCK_N * 16 <=
-            call.card.shared_bytes else 2
+            2 if is_one_turn else 3 if (BLOCK_M + BLOCK_M) * BLOCK_N * (4 if is_single else 2) * 3 + BLOCK_M * BLOCK_N *
+            16 <= call.card.shared_bytes else 2
         )
-        programs = (
-            call.card.multiprocessors * 2 if is_long and cdiv(count, BLOCK_M) * cdiv(B, BLOCK_M) * 20 <
-            call.card.multiprocessors * 2 * 7 else 0
-        )
+        splits = is_long and cdiv(count, BLOCK_M) * cdiv(B, BLOCK_M) * 20 < call.card.multiprocessors * 4 * 7
+        programs = call.card.multiprocessors * 4 if splits else 0
         d_x_sum_parts = (
             max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv((K + 1) // 2 * 2, BLOCK_M) * cdiv(B, BLOCK_B), 1), 1)),
             1)
@@ -570,17 +586,20 @@ def plan_backward(call):
             known(d_y_strides), BLOCK_B, BLOCK_M, BLOCK_N, group,
             scale.dtype if scale.dtype == "bfloat16" and zero.dtype == scale.dtype and x.dtype == scale.dtype else "float32",
             VECTOR, INDEX, scale.dtype == "float16" and zero.dtype == scale.dtype and x.dtype == scale.dtype,
-            num_stages=STAGES,
+            num_warps=warps, num_stages=STAGES,
         )
         if d_x_sum_parts > 1:
             VECTOR = math.gcd(8, (K + 1) // 2)
             count = (K + 1) // 2 * 2
             count2 = max(min(VECTOR, 4), 2)
-            wide = (128 if B * count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            test = B * count >= call.card.multiprocessors * (count2 * 128) * 4
+            is_short = d_x_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count2
             wide2 = count2 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count2 * 32) else wide
             fewer = max(B * count // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-            BLOCK_B, BLOCK_M = fill(min(wide2, power_below(fewer)), B, count)
-            BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_M))
+            BLOCK_B, BLOCK_M = fill(512 if is_short else min(wide2, power_below(fewer)), B, count)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_M)
+            BLOCK_PART = fit(d_x_sum_parts, elements)
             call.launch(
                 int4_linear_backward_d_x_sum_product_finish, cdiv((K + 1) // 2 * 2, BLOCK_M) * cdiv(B, BLOCK_B),
                 "d_x d_x_sum_parts", B, K, (K + 1) // 2, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, BLOCK_B,
@@ -591,15 +610,17 @@ def plan_backward(call):
         count = (K + 1) // 2
         count2 = B * count * 2
         vector = min(VECTOR, 16 // itemsize(d_x)) if d_x.strides[-1] == 1 else 1
-        wide = (128 if count2 >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+        test = count2 >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+        is_short = N <= 16 and test
+        wide = (128 if test else 32) * max(vector, 2)
         wide2 = (
             max(vector, 2) * 8 if count2 <= wide * 15 or (N >= 128 and (N <= 1024 and wide <= max(vector, 2) * 32)) else
             wide
         )
         fewer = max(count2 // (call.card.multiprocessors * 2), 512 // max(N, 1), 4)
-        elements = wide2 if N > 1024 else min(wide2, power_below(fewer))
+        elements = max(vector, 4) * 128 if is_short else wide2 if N > 1024 else min(wide2, power_below(fewer))
         BLOCK_B, BLOCK_K_OUTER, BLOCK_K_INNER = fill(elements, B, count, 2)
-        elements2 = max(vector, 4) * 256 // (BLOCK_B * BLOCK_K_OUTER * BLOCK_K_INNER)
+        elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_K_OUTER * BLOCK_K_INNER)
         BLOCK_N = fit(N, elements2)
         is_shared = (
             cdiv(B, BLOCK_B) * cdiv(count, BLOCK_K_OUTER) * cdiv(2, BLOCK_K_INNER) * 4 < call.card.multiprocessors * 8
@@ -625,11 +646,16 @@ def plan_backward(call):
             count = (K + 1) // 2
             count2 = B * count * 2
             count3 = max(min(VECTOR, 4), 2)
-            wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+            test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
+            is_short = d_x_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count3
             wide2 = count3 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count3 * 32) else wide
             fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-            BLOCK_B, BLOCK_K_OUTER, BLOCK_K_INNER = fill(min(wide2, power_below(fewer)), B, count, 2)
-            BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K_OUTER * BLOCK_K_INNER))
+            BLOCK_B, BLOCK_K_OUTER, BLOCK_K_INNER = (
+                fill(512 if is_short else min(wide2, power_below(fewer)), B, count, 2)
+            )
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_K_OUTER * BLOCK_K_INNER)
+            BLOCK_PART = fit(d_x_sum_parts, elements)
             call.launch(
                 int4_linear_backward_d_x_sum_finish,
                 cdiv(B, BLOCK_B) * cdiv((K + 1) // 2, BLOCK_K_OUTER) * cdiv(2, BLOCK_K_INNER), "d_x d_x_sum_parts", B,
@@ -689,7 +715,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -1135,7 +1161,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted)(
-    "289f486120b1",
+    "bc44fa6cb6b1",
     Planner(check_params, bind),
     name="int4_linear_1ff70d701f26",
     inputs=("x", "packed", "scale", "zero"),

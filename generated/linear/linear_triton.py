@@ -70,6 +70,14 @@ def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
 
 
 @triton.jit
+def finished(total, WANTED: tl.constexpr = True):
+    """Triton 3.6 would let this product run on while the next turn overwrites its left factor. The test always passes."""
+    if WANTED:
+        total = tl.where(tl.program_id(0) >= 0, total, 0.0)
+    return total
+
+
+@triton.jit
 def linear_none_forward_y_sum_product_boxes(
     x_ptr, weight_ptr, bias_ptr, y_ptr, descriptors_ptr, B, K, N, bias_stride_0, device_multiprocessors,
     weight_stride_0, x_stride_minus_1, y_stride_minus_1, bias_present: tl.constexpr, BLOCK_B: tl.constexpr,
@@ -141,7 +149,7 @@ def linear_none_forward_y_sum_product(
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         x = tl.load(x_ptr + (x_offset + k_left * x_stride_1), mask=b_left_inside & ((k_left < K) | (BLOCK_K == 1)), other=0)
         weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=n_right_inside & ((k_right < K) | (BLOCK_K == 1)), other=0)
-        y_sum_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6")
+        y_sum_so_far = finished(tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(tl.float32)
     y = bias + y_sum_so_far
     tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum_so_far, mask=(parts > 1) & b_inside & n_inside)
@@ -276,7 +284,7 @@ def linear_none_backward_d_x_sum_product(
         n_right = n_start + tl.arange(0, BLOCK_N)[:, None]
         d_y = tl.load(d_y_ptr + (d_y_offset + n_left * d_y_stride_1), mask=b_left_inside & ((n_left < N) | (BLOCK_N == 1)), other=0)
         weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=k_right_inside & ((n_right < N) | (BLOCK_N == 1)), other=0)
-        d_x_so_far = tl.dot(d_y.to(FLOAT), weight.to(FLOAT), d_x_so_far, input_precision="bf16x6")
+        d_x_so_far = finished(tl.dot(d_y.to(FLOAT), weight.to(FLOAT), d_x_so_far, input_precision="bf16x6"), d_y.dtype != FLOAT)
     tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x_so_far, mask=(parts > 1) & b_inside & k_inside)
     tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_so_far, mask=d_x_present & (parts == 1) & b_inside & k_inside)
 
@@ -404,7 +412,7 @@ def linear_none_backward_d_weight_sum_product(
         b_right = b_start + tl.arange(0, BLOCK_B)[:, None]
         d_y = tl.load(d_y_ptr + (locate(b_left, B_sizes, d_y_strides, VECTOR) + n_left * d_y_stride_1), mask=n_left_inside & ((b_left < B) | (BLOCK_B == 1)), other=0)
         x = tl.load(x_ptr + (locate(b_right, B_sizes, x_strides, VECTOR) + k_right * x_stride_1), mask=k_right_inside & ((b_right < B) | (BLOCK_B == 1)), other=0)
-        d_weight_so_far = tl.dot(d_y.to(FLOAT), x.to(FLOAT), d_weight_so_far, input_precision="bf16x6")
+        d_weight_so_far = finished(tl.dot(d_y.to(FLOAT), x.to(FLOAT), d_weight_so_far, input_precision="bf16x6"), d_y.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight_so_far, mask=(parts > 1) & n_inside & k_inside)
     tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_so_far, mask=d_weight_present & (parts == 1) & n_inside & k_inside)
 
@@ -588,7 +596,7 @@ def linear_relu_forward_y_sum_product(
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         x = tl.load(x_ptr + (x_offset + k_left * x_stride_1), mask=b_left_inside & ((k_left < K) | (BLOCK_K == 1)), other=0)
         weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=n_right_inside & ((k_right < K) | (BLOCK_K == 1)), other=0)
-        y_sum_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6")
+        y_sum_so_far = finished(tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(tl.float32)
     total = bias + y_sum_so_far
     y = maximum(total, 0.0)
@@ -767,7 +775,7 @@ def linear_relu_backward_d_x_sum_product(
         n_right = n_start + tl.arange(0, BLOCK_N)[:, None]
         factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=b_left_inside & ((n_left < N) | (BLOCK_N == 1)), other=0)
         weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=k_right_inside & ((n_right < N) | (BLOCK_N == 1)), other=0)
-        d_x_so_far = tl.dot(factor_packed.to(FLOAT), weight.to(FLOAT), d_x_so_far, input_precision="bf16x6")
+        d_x_so_far = finished(tl.dot(factor_packed.to(FLOAT), weight.to(FLOAT), d_x_so_far, input_precision="bf16x6"), factor_packed.dtype != FLOAT)
     tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x_so_far, mask=(parts > 1) & b_inside & k_inside)
     tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_so_far, mask=d_x_present & (parts == 1) & b_inside & k_inside)
 
@@ -872,7 +880,7 @@ def linear_relu_backward_d_weight_sum_product(
         b_right = b_start + tl.arange(0, BLOCK_B)[:, None]
         factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=n_left_inside & ((b_left < B) | (BLOCK_B == 1)), other=0)
         x = tl.load(x_ptr + (locate(b_right, B_sizes, x_strides, VECTOR) + k_right * x_stride_1), mask=k_right_inside & ((b_right < B) | (BLOCK_B == 1)), other=0)
-        d_weight_so_far = tl.dot(factor_packed.to(FLOAT), x.to(FLOAT), d_weight_so_far, input_precision="bf16x6")
+        d_weight_so_far = finished(tl.dot(factor_packed.to(FLOAT), x.to(FLOAT), d_weight_so_far, input_precision="bf16x6"), factor_packed.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight_so_far, mask=(parts > 1) & n_inside & k_inside)
     tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_so_far, mask=d_weight_present & (parts == 1) & n_inside & k_inside)
 
@@ -984,7 +992,7 @@ def linear_sigmoid_forward_y_sum_product(
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         x = tl.load(x_ptr + (x_offset + k_left * x_stride_1), mask=b_left_inside & ((k_left < K) | (BLOCK_K == 1)), other=0)
         weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=n_right_inside & ((k_right < K) | (BLOCK_K == 1)), other=0)
-        y_sum_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6")
+        y_sum_so_far = finished(tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(tl.float32)
     y = 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum_so_far), ROUGH))
     tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum_so_far, mask=(parts > 1) & b_inside & n_inside)
@@ -1163,7 +1171,7 @@ def linear_sigmoid_backward_d_x_sum_product(
         n_right = n_start + tl.arange(0, BLOCK_N)[:, None]
         factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=b_left_inside & ((n_left < N) | (BLOCK_N == 1)), other=0)
         weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=k_right_inside & ((n_right < N) | (BLOCK_N == 1)), other=0)
-        d_x_so_far = tl.dot(factor_packed.to(FLOAT), weight.to(FLOAT), d_x_so_far, input_precision="tf32" if TF32 else "bf16x6")
+        d_x_so_far = finished(tl.dot(factor_packed.to(FLOAT), weight.to(FLOAT), d_x_so_far, input_precision="tf32" if TF32 else "bf16x6"), factor_packed.dtype != FLOAT)
     tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x_so_far, mask=(parts > 1) & b_inside & k_inside)
     tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_so_far, mask=d_x_present & (parts == 1) & b_inside & k_inside)
 
@@ -1271,7 +1279,7 @@ def linear_sigmoid_backward_d_weight_sum_product(
         b_right = b_start + tl.arange(0, BLOCK_B)[:, None]
         factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=n_left_inside & ((b_left < B) | (BLOCK_B == 1)), other=0)
         x = tl.load(x_ptr + (locate(b_right, B_sizes, x_strides, VECTOR) + k_right * x_stride_1), mask=k_right_inside & ((b_right < B) | (BLOCK_B == 1)), other=0)
-        d_weight_so_far = tl.dot(factor_packed.to(FLOAT), x.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6")
+        d_weight_so_far = finished(tl.dot(factor_packed.to(FLOAT), x.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6"), factor_packed.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight_so_far, mask=(parts > 1) & n_inside & k_inside)
     tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_so_far, mask=d_weight_present & (parts == 1) & n_inside & k_inside)
 
@@ -1385,19 +1393,21 @@ def plan_forward_none(call):
         BLOCK_N = (256 if is_wide_box else 128) if is_boxed else count9
         BLOCK_K = 64 if is_boxed else count4
         count10 = min(m_most, count7) * min(n_most, count7)
+        count11 = min(m_most, count7) * count9
+        count12 = call.card.multiprocessors * (4 if not is_thin and count11 < 16384 else 2)
+        splits = is_long and tiles * 20 < count12 * 7
         is_heavy = (
-            (factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
-            count10 > 4096) or is_wide
+            ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
+            count10 > 4096) or is_wide) and not (splits and factors != "float32")
         )
-        warps = 8 if is_boxed else 8 if is_heavy else min(min(m_most, count7) * count9 // 256, 4)
+        is_one_turn = count4 <= 16 and K <= count4
+        warps = 8 if is_boxed else 8 if is_heavy else min(max(count11 // (1024 if is_one_turn else 256), 1), 4)
         STAGES = (
-            (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
-            (min(m_most, count7) + count9) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes >
+            131072 else 3 if (min(m_most, count7) + count9) * count4 * (4 if is_single else 2) * 3 <=
+            call.card.shared_bytes else 2
         )
-        programs = (
-            0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 *
-            7 else 0
-        )
+        programs = 0 if is_boxed else count12 if splits else 0
         part3 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
         part4 = call.card.shared_bytes > 196608 and (part3 and (itemsize(y) == 2 and y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and y.strides[-1] == 1 and y_strides[-1] % 8 == 0 and y_strides[-1] > 0))
         is_resident = part4 and (B >= 128 and N >= 128 and K >= 256 and B * N >= call.card.multiprocessors * 12288)
@@ -1426,11 +1436,14 @@ def plan_forward_none(call):
             if y_sum_parts > 1:
                 VECTOR = math.gcd(8, N, *y_strides)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = B * N >= call.card.multiprocessors * (count * 128) * 4
+                is_short = y_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-                BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
-                BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+                BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
+                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
+                BLOCK_PART = fit(y_sum_parts, elements)
                 call.launch(
                     linear_none_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "bias y y_sum_parts",
                     B, N, bias.strides[0], y_sum_parts, y.strides[-1], B_sizes, y_strides, bias.present, BLOCK_B,
@@ -1453,12 +1466,13 @@ def plan_forward_none(call):
         BLOCK_B = blocks[1] if is_short else blocks2[1] * b_factor if fits else min(4, power_above(B))
         BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
         count2 = 2 if is_short else row_warps if fits else 8
-        warps = min(count2, call.card.most_warps)
+        count3 = count2 if is_small else max(count2 // 2, 1)
+        warps = min(count3, call.card.most_warps)
         is_shared = (
-            cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
+            cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
             16
         )
-        programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
+        programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
@@ -1471,11 +1485,14 @@ def plan_forward_none(call):
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, *y_strides)
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            test = B * N >= call.card.multiprocessors * (count * 128) * 4
+            is_short = y_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count
             wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
-            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+            BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
+            BLOCK_PART = fit(y_sum_parts, elements)
             call.launch(
                 linear_none_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "bias y y_sum_parts", B,
                 N, bias.strides[0], y_sum_parts, y.strides[-1], B_sizes, y_strides, bias.present, BLOCK_B, BLOCK_N,
@@ -1532,19 +1549,23 @@ def plan_backward_none(call):
             count10 = count8 * (2 if is_wide else 1)
             BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_N = 64 if is_boxed else count4
+            is_slight = not is_thin and count7 * count10 < 16384
+            count11 = call.card.multiprocessors * (4 if is_slight else 2)
+            splits = is_long and tiles * 20 < count11 * 7
             is_heavy = (
-                (factors != "float32" and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and count7 * count8 > 4096) or is_wide
+                ((factors != "float32" and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and count7 * count8 > 4096) or is_wide) and not (splits and factors != "float32")
             )
-            warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
+            is_one_turn = count4 <= 16 and N <= count4
+            warps = (
+                8 if is_boxed else 8 if is_heavy else min(max(count7 * count10 // (1024 if is_one_turn else 256), 1), 4)
+            )
             STAGES = (
-                (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
-                (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes
+                > 131072 else 3 if (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes
+                else 2
             )
-            programs = (
-                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors *
-                2 * 7 else 0
-            )
+            programs = 0 if is_boxed else count11 if splits else 0
             part3 = itemsize(d_y) == 2 and d_y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and d_y.strides[-1] == 1 and d_y_strides[-1] % 8 == 0 and d_y_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
             part4 = call.card.shared_bytes > 196608 and (part3 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
             is_resident = part4 and (B >= 128 and K >= 128 and N >= 256 and B * K >= call.card.multiprocessors * 12288)
@@ -1576,13 +1597,16 @@ def plan_backward_none(call):
                 if d_x_sum_parts > 1:
                     VECTOR = math.gcd(8, K, *d_x_strides)
                     count = max(min(VECTOR, 4), 2)
-                    wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    test = B * K >= call.card.multiprocessors * (count * 128) * 4
+                    is_short = d_x_sum_parts <= 16 and test
+                    wide = (128 if test else 32) * count
                     wide2 = (
                         count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
                     )
                     fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                    BLOCK_B, BLOCK_K = fill(min(wide2, power_below(fewer)), B, K)
-                    BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
+                    BLOCK_B, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, K)
+                    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_K)
+                    BLOCK_PART = fit(d_x_sum_parts, elements)
                     call.launch(
                         linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
                         "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
@@ -1602,12 +1626,13 @@ def plan_backward_none(call):
             BLOCK_K = blocks[1] if is_short else blocks2[1] if fits else 1
             BLOCK_N = 16 if is_short else width if fits else fit(N, 256)
             count2 = 2 if is_short else row_warps if fits else 8
-            warps = min(count2, call.card.most_warps)
+            count3 = count2 if is_small else max(count2 // 2, 1)
+            warps = min(count3, call.card.most_warps)
             is_shared = (
-                cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(N,
+                cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(N,
                 BLOCK_N) > 16
             )
-            programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
+            programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
             d_x_sum_parts = (
                 max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
             )
@@ -1622,11 +1647,14 @@ def plan_backward_none(call):
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, *d_x_strides)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = B * K >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_x_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_B, BLOCK_K = fill(min(wide2, power_below(fewer)), B, K)
-                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
+                BLOCK_B, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, K)
+                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_K)
+                BLOCK_PART = fit(d_x_sum_parts, elements)
                 call.launch(
                     linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
                     "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
@@ -1678,19 +1706,23 @@ def plan_backward_none(call):
             count10 = count8 * (2 if is_wide else 1)
             BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_B = 64 if is_boxed else count4
+            is_slight = not is_thin and count7 * count10 < 16384
+            count11 = call.card.multiprocessors * (4 if is_slight else 2)
+            splits = is_long and tiles * 20 < count11 * 7
             is_heavy = (
-                (factors != "float32" and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and count7 * count8 > 4096) or is_wide
+                ((factors != "float32" and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and count7 * count8 > 4096) or is_wide) and not (splits and factors != "float32")
             )
-            warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
+            is_one_turn = count4 <= 16 and B <= count4
+            warps = (
+                8 if is_boxed else 8 if is_heavy else min(max(count7 * count10 // (1024 if is_one_turn else 256), 1), 4)
+            )
             STAGES = (
-                (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
-                (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes
+                > 131072 else 3 if (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes
+                else 2
             )
-            programs = (
-                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors *
-                2 * 7 else 0
-            )
+            programs = 0 if is_boxed else count11 if splits else 0
             part7 = itemsize(d_y) == 2 and d_y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and d_y.strides[-1] == 1 and d_y_strides[-1] % 8 == 0 and d_y_strides[-1] > 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
             part8 = call.card.shared_bytes > 196608 and (part7 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
             is_resident = part8 and (N >= 128 and K >= 128 and B >= 256 and N * K >= call.card.multiprocessors * 12288)
@@ -1720,14 +1752,17 @@ def plan_backward_none(call):
                 if d_weight_sum_parts > 1:
                     VECTOR = math.gcd(8, K, d_weight.strides[0])
                     count = max(min(VECTOR, 4), 2)
-                    wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    test = N * K >= call.card.multiprocessors * (count * 128) * 4
+                    is_short = d_weight_sum_parts <= 16 and test
+                    wide = (128 if test else 32) * count
                     wide2 = (
                         count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32)
                         else wide
                     )
                     fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                    BLOCK_N, BLOCK_K = fill(min(wide2, power_below(fewer)), N, K)
-                    BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
+                    BLOCK_N, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), N, K)
+                    elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_K)
+                    BLOCK_PART = fit(d_weight_sum_parts, elements)
                     call.launch(
                         linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                         "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1],
@@ -1736,20 +1771,23 @@ def plan_backward_none(call):
         else:
             VECTOR = math.gcd(8, N, *d_y_strides)
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
-            wide = (128 if K * N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+            test = K * N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+            is_short = B <= 16 and test
+            wide = (128 if test else 32) * max(vector, 2)
             wide2 = (
                 max(vector, 2) * 8 if K * N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(vector, 2) * 32))
                 else wide
             )
             fewer = max(K * N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
-            elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
+            elements = max(vector, 4) * 128 if is_short else wide2 if B > 1024 else min(wide2, power_below(fewer))
             BLOCK_K, BLOCK_N = fill(elements, K, N)
-            elements2 = max(vector, 4) * 256 // (BLOCK_K * BLOCK_N)
+            elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_K * BLOCK_N)
             BLOCK_B = fit(B, elements2)
+            warps = 4 if B * K * N < 1048576 else 2
             is_shared = (
-                cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) * 4 < call.card.multiprocessors * 8 and cdiv(B, BLOCK_B) > 16
+                cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) * warps < call.card.multiprocessors * 8 and cdiv(B, BLOCK_B) > 16
             )
-            programs = call.card.multiprocessors * 8 if is_shared else 0
+            programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
             d_weight_sum_parts = (
                 max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
             )
@@ -1759,19 +1797,22 @@ def plan_backward_none(call):
                 linear_none_backward_d_weight_sum, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
                 "x d_y d_weight d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
                 known(d_y.strides[-1]), d_weight_sum_parts, x.strides[-1], B_sizes, known(d_y_strides), x_strides,
-                d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
+                d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide, num_warps=warps,
             )
             if d_weight_sum_parts > 1:
                 VECTOR = math.gcd(8, K, d_weight.strides[0])
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = N * K >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_weight_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = (
                     count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else
                     wide
                 )
                 fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_N, BLOCK_K = fill(min(wide2, power_below(fewer)), N, K)
-                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
+                BLOCK_N, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), N, K)
+                elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_K)
+                BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                     "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
@@ -1780,14 +1821,17 @@ def plan_backward_none(call):
     if d_bias.present:
         VECTOR = math.gcd(8, N, *d_y_strides)
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
-        wide = (128 if N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+        test = N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+        is_short = B <= 16 and test
+        wide = (128 if test else 32) * max(vector, 2)
         wide2 = (
             max(vector, 2) * 8 if N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(vector, 2) * 32)) else wide
         )
         fewer = max(N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
-        elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
+        elements = max(vector, 4) * 128 if is_short else wide2 if B > 1024 else min(wide2, power_below(fewer))
         BLOCK_N = fit(N, elements)
-        BLOCK_B = fit(B, max(vector, 4) * 256 // BLOCK_N)
+        elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_N
+        BLOCK_B = fit(B, elements2)
         count = cdiv(N, BLOCK_N) * 4
         is_shared = (
             (count < call.card.multiprocessors * 8 or (count < call.card.multiprocessors * 16 and cdiv(B, BLOCK_B) >
@@ -1805,11 +1849,13 @@ def plan_backward_none(call):
         if d_bias_sum_parts > 1:
             VECTOR = math.gcd(8, N)
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            test = N >= call.card.multiprocessors * (count * 128) * 4
+            is_short = d_bias_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count
             wide2 = count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(N // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-            BLOCK_N = fit(N, min(wide2, power_below(fewer)))
-            BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_N)
+            BLOCK_N = fit(N, 512 if is_short else min(wide2, power_below(fewer)))
+            BLOCK_PART = fit(d_bias_sum_parts, 1 if is_short else 1024 // BLOCK_N)
             call.launch(
                 linear_none_backward_d_bias_sum_finish, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N,
                 d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -1873,19 +1919,20 @@ def plan_forward_relu(call):
         BLOCK_N = 128 if is_boxed else count9
         BLOCK_K = 64 if is_boxed else count4
         count10 = min(m_most, count7) * min(n_most, count7)
+        count11 = min(m_most, count7) * count9
+        count12 = call.card.multiprocessors * (4 if not is_thin and count11 < 16384 else 2)
+        splits = is_long and tiles * 20 < count12 * 7
         is_heavy = (
-            (factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
-            count10 > 4096) or is_wide
+            ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
+            count10 > 4096) or is_wide) and not (splits and factors != "float32")
         )
-        warps = 8 if is_boxed else 8 if is_heavy else min(min(m_most, count7) * count9 // 256, 4)
+        is_one_turn = count4 <= 16 and K <= count4
+        warps = 8 if is_boxed else 8 if is_heavy else min(max(count11 // (1024 if is_one_turn else 256), 1), 4)
         STAGES = (
-            4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (min(m_most, count7) + count9)
-            * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            4 if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
+            (min(m_most, count7) + count9) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
         )
-        programs = (
-            0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 *
-            7 else 0
-        )
+        programs = 0 if is_boxed else count12 if splits else 0
         part2 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
         is_resident = (
             call.card.shared_bytes > 196608 and part2 and (B >= 128 and N >= 128 and K >= 256 and B * N >=
@@ -1918,11 +1965,14 @@ def plan_forward_relu(call):
             if y_sum_parts > 1:
                 VECTOR = math.gcd(8, N, *y_strides, *y_sum_test_strides)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = B * N >= call.card.multiprocessors * (count * 128) * 4
+                is_short = y_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-                BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
-                BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+                BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
+                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
+                BLOCK_PART = fit(y_sum_parts, elements)
                 call.launch(
                     linear_relu_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
                     "bias y y_sum_test y_sum_parts", B, N, bias.strides[0], y_sum_parts, y.strides[-1],
@@ -1946,12 +1996,13 @@ def plan_forward_relu(call):
         BLOCK_B = blocks[1] if is_short else blocks2[1] * b_factor if fits else min(4, power_above(B))
         BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
         count2 = 2 if is_short else row_warps if fits else 8
-        warps = min(count2, call.card.most_warps)
+        count3 = count2 if is_small else max(count2 // 2, 1)
+        warps = min(count3, call.card.most_warps)
         is_shared = (
-            cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
+            cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
             16
         )
-        programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
+        programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
@@ -1964,11 +2015,14 @@ def plan_forward_relu(call):
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, *y_strides, *y_sum_test_strides)
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            test = B * N >= call.card.multiprocessors * (count * 128) * 4
+            is_short = y_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count
             wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
-            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+            BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
+            BLOCK_PART = fit(y_sum_parts, elements)
             call.launch(
                 linear_relu_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
                 "bias y y_sum_test y_sum_parts", B, N, bias.strides[0], y_sum_parts, y.strides[-1],
@@ -1990,12 +2044,15 @@ def plan_backward_relu(call):
     STAGES = 1
     vector = VECTOR if y_sum_test.strides[-1] == 1 else 1
     warps = 4
-    wide = (128 if N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+    test = N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+    is_short = B <= 16 and test
+    wide = (128 if test else 32) * max(vector, 2)
     wide2 = max(vector, 2) * 8 if N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(vector, 2) * 32)) else wide
     fewer = max(N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
-    elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
+    elements = max(vector, 4) * 128 if is_short else wide2 if B > 1024 else min(wide2, power_below(fewer))
     BLOCK_N = fit(N, elements)
-    BLOCK_B = fit(B, max(vector, 4) * 256 // BLOCK_N)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_N
+    BLOCK_B = fit(B, elements2)
     count = cdiv(N, BLOCK_N) * 4
     is_shared = (
         (B * N >= 1048576 and cdiv(B, BLOCK_B) > 1) or ((count < call.card.multiprocessors * 8 or (count <
@@ -2020,11 +2077,13 @@ def plan_backward_relu(call):
     if d_bias_sum_parts > 1:
         VECTOR = math.gcd(8, N)
         count = max(min(VECTOR, 4), 2)
-        wide = (128 if N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        test = N >= call.card.multiprocessors * (count * 128) * 4
+        is_short = d_bias_sum_parts <= 16 and test
+        wide = (128 if test else 32) * count
         wide2 = count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(N // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-        BLOCK_N = fit(N, min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_N)
+        BLOCK_N = fit(N, 512 if is_short else min(wide2, power_below(fewer)))
+        BLOCK_PART = fit(d_bias_sum_parts, 1 if is_short else 1024 // BLOCK_N)
         call.launch(
             linear_none_backward_d_bias_sum_finish, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N, d_bias.strides[0],
             d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -2077,19 +2136,23 @@ def plan_backward_relu(call):
             count10 = count8 * (2 if is_wide else 1)
             BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_N = 64 if is_boxed else count4
+            is_slight = not is_thin and count7 * count10 < 16384
+            count11 = call.card.multiprocessors * (4 if is_slight else 2)
+            splits = is_long and tiles * 20 < count11 * 7
             is_heavy = (
-                (factors != "float32" and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and count7 * count8 > 4096) or is_wide
+                ((factors != "float32" and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and count7 * count8 > 4096) or is_wide) and not (splits and factors != "float32")
             )
-            warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
+            is_one_turn = count4 <= 16 and N <= count4
+            warps = (
+                8 if is_boxed else 8 if is_heavy else min(max(count7 * count10 // (1024 if is_one_turn else 256), 1), 4)
+            )
             STAGES = (
-                (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
-                (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes
+                > 131072 else 3 if (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes
+                else 2
             )
-            programs = (
-                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors *
-                2 * 7 else 0
-            )
+            programs = 0 if is_boxed else count11 if splits else 0
             if found := tuned(TUNED_RELU_BACKWARD_D_X_SUM_PRODUCT, (call.card.name, itemsize(x)), (B, K, N)):
                 BLOCK_B, BLOCK_K, BLOCK_N, warps, STAGES, programs = found
             part3 = ((x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float64"
@@ -2123,13 +2186,16 @@ def plan_backward_relu(call):
                 if d_x_sum_parts > 1:
                     VECTOR = math.gcd(8, K, *d_x_strides)
                     count = max(min(VECTOR, 4), 2)
-                    wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    test = B * K >= call.card.multiprocessors * (count * 128) * 4
+                    is_short = d_x_sum_parts <= 16 and test
+                    wide = (128 if test else 32) * count
                     wide2 = (
                         count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
                     )
                     fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                    BLOCK_B, BLOCK_K = fill(min(wide2, power_below(fewer)), B, K)
-                    BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
+                    BLOCK_B, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, K)
+                    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_K)
+                    BLOCK_PART = fit(d_x_sum_parts, elements)
                     call.launch(
                         linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
                         "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
@@ -2149,12 +2215,13 @@ def plan_backward_relu(call):
             BLOCK_K = blocks[1] if is_short else blocks2[1] if fits else 1
             BLOCK_N = 16 if is_short else width if fits else fit(N, 256)
             count2 = 2 if is_short else row_warps if fits else 8
-            warps = min(count2, call.card.most_warps)
+            count3 = count2 if is_small else max(count2 // 2, 1)
+            warps = min(count3, call.card.most_warps)
             is_shared = (
-                cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(N,
+                cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(N,
                 BLOCK_N) > 16
             )
-            programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
+            programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
             d_x_sum_parts = (
                 max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
             )
@@ -2169,11 +2236,14 @@ def plan_backward_relu(call):
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, *d_x_strides)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = B * K >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_x_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_B, BLOCK_K = fill(min(wide2, power_below(fewer)), B, K)
-                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
+                BLOCK_B, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, K)
+                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_K)
+                BLOCK_PART = fit(d_x_sum_parts, elements)
                 call.launch(
                     linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
                     "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
@@ -2229,19 +2299,23 @@ def plan_backward_relu(call):
             count10 = count8 * (2 if is_wide else 1)
             BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_B = 64 if is_boxed else count4
+            is_slight = not is_thin and count7 * count10 < 16384
+            count11 = call.card.multiprocessors * (4 if is_slight else 2)
+            splits = is_long and tiles * 20 < count11 * 7
             is_heavy = (
-                (factors != "float32" and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and count7 * count8 > 4096) or is_wide
+                ((factors != "float32" and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or
+                (is_single and count7 * count8 > 4096) or is_wide) and not (splits and factors != "float32")
             )
-            warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
+            is_one_turn = count4 <= 16 and B <= count4
+            warps = (
+                8 if is_boxed else 8 if is_heavy else min(max(count7 * count10 // (1024 if is_one_turn else 256), 1), 4)
+            )
             STAGES = (
-                (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
-                (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes
+                > 131072 else 3 if (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes
+                else 2
             )
-            programs = (
-                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors *
-                2 * 7 else 0
-            )
+            programs = 0 if is_boxed else count11 if splits else 0
             if found := tuned(TUNED_RELU_BACKWARD_D_WEIGHT_SUM_PRODUCT, (call.card.name, itemsize(x)), (B, K, N)):
                 BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = found
             part8 = ((x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float64"
@@ -2275,14 +2349,17 @@ def plan_backward_relu(call):
                 if d_weight_sum_parts > 1:
                     VECTOR = math.gcd(8, K, d_weight.strides[0])
                     count = max(min(VECTOR, 4), 2)
-                    wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    test = N * K >= call.card.multiprocessors * (count * 128) * 4
+                    is_short = d_weight_sum_parts <= 16 and test
+                    wide = (128 if test else 32) * count
                     wide2 = (
                         count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32)
                         else wide
                     )
                     fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                    BLOCK_N, BLOCK_K = fill(min(wide2, power_below(fewer)), N, K)
-                    BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
+                    BLOCK_N, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), N, K)
+                    elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_K)
+                    BLOCK_PART = fit(d_weight_sum_parts, elements)
                     call.launch(
                         linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                         "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1],
@@ -2290,20 +2367,23 @@ def plan_backward_relu(call):
                     )
         else:
             VECTOR = math.gcd(8, N)
-            wide = (128 if K * N >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) * max(VECTOR, 2)
+            test = K * N >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4
+            is_short = B <= 16 and test
+            wide = (128 if test else 32) * max(VECTOR, 2)
             wide2 = (
                 max(VECTOR, 2) * 8 if K * N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(VECTOR, 2) * 32))
                 else wide
             )
             fewer = max(K * N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
-            elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
+            elements = max(VECTOR, 4) * 128 if is_short else wide2 if B > 1024 else min(wide2, power_below(fewer))
             BLOCK_K, BLOCK_N = fill(elements, K, N)
-            elements2 = max(VECTOR, 4) * 256 // (BLOCK_K * BLOCK_N)
+            elements2 = 1 if is_short else max(VECTOR, 4) * 256 // (BLOCK_K * BLOCK_N)
             BLOCK_B = fit(B, elements2)
+            warps = 4 if B * K * N < 1048576 else 2
             is_shared = (
-                cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) * 4 < call.card.multiprocessors * 8 and cdiv(B, BLOCK_B) > 16
+                cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) * warps < call.card.multiprocessors * 8 and cdiv(B, BLOCK_B) > 16
             )
-            programs = call.card.multiprocessors * 8 if is_shared else 0
+            programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
             d_weight_sum_parts = (
                 max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
             )
@@ -2313,19 +2393,22 @@ def plan_backward_relu(call):
                 linear_relu_backward_d_weight_sum, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
                 "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
                 d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                VECTOR, INDEX, call.wide,
+                VECTOR, INDEX, call.wide, num_warps=warps,
             )
             if d_weight_sum_parts > 1:
                 VECTOR = math.gcd(8, K, d_weight.strides[0])
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = N * K >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_weight_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = (
                     count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else
                     wide
                 )
                 fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_N, BLOCK_K = fill(min(wide2, power_below(fewer)), N, K)
-                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
+                BLOCK_N, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), N, K)
+                elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_K)
+                BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                     "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
@@ -2390,19 +2473,20 @@ def plan_forward_sigmoid(call):
         BLOCK_N = 128 if is_boxed else count9
         BLOCK_K = 64 if is_boxed else count4
         count10 = min(m_most, count7) * min(n_most, count7)
+        count11 = min(m_most, count7) * count9
+        count12 = call.card.multiprocessors * (4 if not is_thin and count11 < 16384 else 2)
+        splits = is_long and tiles * 20 < count12 * 7
         is_heavy = (
-            (factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
-            count10 > 4096) or is_wide
+            ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
+            count10 > 4096) or is_wide) and not (splits and factors != "float32")
         )
-        warps = 8 if is_boxed else 8 if is_heavy else min(min(m_most, count7) * count9 // 256, 4)
+        is_one_turn = count4 <= 16 and K <= count4
+        warps = 8 if is_boxed else 8 if is_heavy else min(max(count11 // (1024 if is_one_turn else 256), 1), 4)
         STAGES = (
-            4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (min(m_most, count7) + count9)
-            * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            4 if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
+            (min(m_most, count7) + count9) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
         )
-        programs = (
-            0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors * 2 *
-            7 else 0
-        )
+        programs = 0 if is_boxed else count12 if splits else 0
         part2 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
         is_resident = (
             call.card.shared_bytes > 196608 and part2 and (B >= 128 and N >= 128 and K >= 256 and B * N >=
@@ -2435,11 +2519,14 @@ def plan_forward_sigmoid(call):
             if y_sum_parts > 1:
                 VECTOR = math.gcd(8, N, *y_sum_strides, *y_strides)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = B * N >= call.card.multiprocessors * (count * 128) * 4
+                is_short = y_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-                BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
-                BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+                BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
+                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
+                BLOCK_PART = fit(y_sum_parts, elements)
                 call.launch(
                     linear_sigmoid_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
                     "bias y y_sum y_sum_parts", B, N, bias.strides[0], y_sum_parts, y.strides[-1], y_sum.strides[-1],
@@ -2463,12 +2550,13 @@ def plan_forward_sigmoid(call):
         BLOCK_B = blocks[1] if is_short else blocks2[1] * b_factor if fits else min(4, power_above(B))
         BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
         count2 = 2 if is_short else row_warps if fits else 8
-        warps = min(count2, call.card.most_warps)
+        count3 = count2 if is_small else max(count2 // 2, 1)
+        warps = min(count3, call.card.most_warps)
         is_shared = (
-            cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
+            cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
             16
         )
-        programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
+        programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
@@ -2482,11 +2570,14 @@ def plan_forward_sigmoid(call):
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, *y_sum_strides, *y_strides)
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            test = B * N >= call.card.multiprocessors * (count * 128) * 4
+            is_short = y_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count
             wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_B, BLOCK_N = fill(min(wide2, power_below(fewer)), B, N)
-            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+            BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
+            BLOCK_PART = fit(y_sum_parts, elements)
             call.launch(
                 linear_sigmoid_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
                 "bias y y_sum y_sum_parts", B, N, bias.strides[0], y_sum_parts, y.strides[-1], y_sum.strides[-1],
@@ -2506,12 +2597,15 @@ def plan_backward_sigmoid(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_strides)
     vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
-    wide = (128 if N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+    test = N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+    is_short = B <= 16 and test
+    wide = (128 if test else 32) * max(vector, 2)
     wide2 = max(vector, 2) * 8 if N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(vector, 2) * 32)) else wide
     fewer = max(N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
-    elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
+    elements = max(vector, 4) * 128 if is_short else wide2 if B > 1024 else min(wide2, power_below(fewer))
     BLOCK_N = fit(N, elements)
-    BLOCK_B = fit(B, max(vector, 4) * 256 // BLOCK_N)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_N
+    BLOCK_B = fit(B, elements2)
     count = cdiv(N, BLOCK_N) * 4
     is_shared = (
         (B * N >= 1048576 and cdiv(B, BLOCK_B) > 1) or ((count < call.card.multiprocessors * 8 or (count <
@@ -2535,11 +2629,13 @@ def plan_backward_sigmoid(call):
     if d_bias_sum_parts > 1:
         VECTOR = math.gcd(8, N)
         count = max(min(VECTOR, 4), 2)
-        wide = (128 if N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        test = N >= call.card.multiprocessors * (count * 128) * 4
+        is_short = d_bias_sum_parts <= 16 and test
+        wide = (128 if test else 32) * count
         wide2 = count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(N // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-        BLOCK_N = fit(N, min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_N)
+        BLOCK_N = fit(N, 512 if is_short else min(wide2, power_below(fewer)))
+        BLOCK_PART = fit(d_bias_sum_parts, 1 if is_short else 1024 // BLOCK_N)
         call.launch(
             linear_none_backward_d_bias_sum_finish, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N, d_bias.strides[0],
             d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -2593,19 +2689,23 @@ def plan_backward_sigmoid(call):
             count10 = count8 * (2 if is_wide else 1)
             BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_N = 64 if is_boxed else count4
+            is_slight = not is_thin and count7 * count10 < 16384
+            count11 = call.card.multiprocessors * (4 if is_slight else 2)
+            splits = is_long and tiles * 20 < count11 * 7
             is_heavy = (
-                (test2 and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test2 and count7
-                * count8 > 4096) or is_wide
+                ((test2 and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test2 and count7
+                * count8 > 4096) or is_wide) and not (splits and test2)
             )
-            warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
+            is_one_turn = count4 <= 16 and N <= count4
+            warps = (
+                8 if is_boxed else 8 if is_heavy else min(max(count7 * count10 // (1024 if is_one_turn else 256), 1), 4)
+            )
             STAGES = (
-                (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
-                (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes
+                > 131072 else 3 if (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes
+                else 2
             )
-            programs = (
-                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors *
-                2 * 7 else 0
-            )
+            programs = 0 if is_boxed else count11 if splits else 0
             part3 = ((x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float64"
             part4 = part3 and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
             part5 = call.card.shared_bytes > 196608 and (part4 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
@@ -2641,13 +2741,16 @@ def plan_backward_sigmoid(call):
                 if d_x_sum_parts > 1:
                     VECTOR = math.gcd(8, K, *d_x_strides)
                     count = max(min(VECTOR, 4), 2)
-                    wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    test = B * K >= call.card.multiprocessors * (count * 128) * 4
+                    is_short = d_x_sum_parts <= 16 and test
+                    wide = (128 if test else 32) * count
                     wide2 = (
                         count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
                     )
                     fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                    BLOCK_B, BLOCK_K = fill(min(wide2, power_below(fewer)), B, K)
-                    BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
+                    BLOCK_B, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, K)
+                    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_K)
+                    BLOCK_PART = fit(d_x_sum_parts, elements)
                     call.launch(
                         linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
                         "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
@@ -2667,12 +2770,13 @@ def plan_backward_sigmoid(call):
             BLOCK_K = blocks[1] if is_short else blocks2[1] if fits else 1
             BLOCK_N = 16 if is_short else width if fits else fit(N, 256)
             count2 = 2 if is_short else row_warps if fits else 8
-            warps = min(count2, call.card.most_warps)
+            count3 = count2 if is_small else max(count2 // 2, 1)
+            warps = min(count3, call.card.most_warps)
             is_shared = (
-                cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(N,
+                cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(N,
                 BLOCK_N) > 16
             )
-            programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
+            programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
             d_x_sum_parts = (
                 max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
             )
@@ -2687,11 +2791,14 @@ def plan_backward_sigmoid(call):
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, *d_x_strides)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = B * K >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_x_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_B, BLOCK_K = fill(min(wide2, power_below(fewer)), B, K)
-                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
+                BLOCK_B, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, K)
+                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_K)
+                BLOCK_PART = fit(d_x_sum_parts, elements)
                 call.launch(
                     linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
                     "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
@@ -2748,19 +2855,23 @@ def plan_backward_sigmoid(call):
             count10 = count8 * (2 if is_wide else 1)
             BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_B = 64 if is_boxed else count4
+            is_slight = not is_thin and count7 * count10 < 16384
+            count11 = call.card.multiprocessors * (4 if is_slight else 2)
+            splits = is_long and tiles * 20 < count11 * 7
             is_heavy = (
-                (test2 and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test2 and count7
-                * count8 > 4096) or is_wide
+                ((test2 and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test2 and count7
+                * count8 > 4096) or is_wide) and not (splits and test2)
             )
-            warps = 8 if is_boxed else 8 if is_heavy else min(count7 * count10 // 256, 4)
+            is_one_turn = count4 <= 16 and B <= count4
+            warps = (
+                8 if is_boxed else 8 if is_heavy else min(max(count7 * count10 // (1024 if is_one_turn else 256), 1), 4)
+            )
             STAGES = (
-                (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
-                (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes
+                > 131072 else 3 if (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes
+                else 2
             )
-            programs = (
-                0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 < call.card.multiprocessors *
-                2 * 7 else 0
-            )
+            programs = 0 if is_boxed else count11 if splits else 0
             part8 = ((x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float64"
             part9 = part8 and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
             part10 = call.card.shared_bytes > 196608 and (part9 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
@@ -2797,14 +2908,17 @@ def plan_backward_sigmoid(call):
                 if d_weight_sum_parts > 1:
                     VECTOR = math.gcd(8, K, d_weight.strides[0])
                     count = max(min(VECTOR, 4), 2)
-                    wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    test = N * K >= call.card.multiprocessors * (count * 128) * 4
+                    is_short = d_weight_sum_parts <= 16 and test
+                    wide = (128 if test else 32) * count
                     wide2 = (
                         count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32)
                         else wide
                     )
                     fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                    BLOCK_N, BLOCK_K = fill(min(wide2, power_below(fewer)), N, K)
-                    BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
+                    BLOCK_N, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), N, K)
+                    elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_K)
+                    BLOCK_PART = fit(d_weight_sum_parts, elements)
                     call.launch(
                         linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                         "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1],
@@ -2812,20 +2926,23 @@ def plan_backward_sigmoid(call):
                     )
         else:
             VECTOR = math.gcd(8, N)
-            wide = (128 if K * N >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) * max(VECTOR, 2)
+            test = K * N >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4
+            is_short = B <= 16 and test
+            wide = (128 if test else 32) * max(VECTOR, 2)
             wide2 = (
                 max(VECTOR, 2) * 8 if K * N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(VECTOR, 2) * 32))
                 else wide
             )
             fewer = max(K * N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
-            elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
+            elements = max(VECTOR, 4) * 128 if is_short else wide2 if B > 1024 else min(wide2, power_below(fewer))
             BLOCK_K, BLOCK_N = fill(elements, K, N)
-            elements2 = max(VECTOR, 4) * 256 // (BLOCK_K * BLOCK_N)
+            elements2 = 1 if is_short else max(VECTOR, 4) * 256 // (BLOCK_K * BLOCK_N)
             BLOCK_B = fit(B, elements2)
+            warps = 4 if B * K * N < 1048576 else 2
             is_shared = (
-                cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) * 4 < call.card.multiprocessors * 8 and cdiv(B, BLOCK_B) > 16
+                cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) * warps < call.card.multiprocessors * 8 and cdiv(B, BLOCK_B) > 16
             )
-            programs = call.card.multiprocessors * 8 if is_shared else 0
+            programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
             d_weight_sum_parts = (
                 max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
             )
@@ -2835,19 +2952,22 @@ def plan_backward_sigmoid(call):
                 linear_sigmoid_backward_d_weight_sum, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
                 "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
                 d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                VECTOR, INDEX, call.wide,
+                VECTOR, INDEX, call.wide, num_warps=warps,
             )
             if d_weight_sum_parts > 1:
                 VECTOR = math.gcd(8, K, d_weight.strides[0])
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = N * K >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_weight_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = (
                     count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else
                     wide
                 )
                 fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_N, BLOCK_K = fill(min(wide2, power_below(fewer)), N, K)
-                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
+                BLOCK_N, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), N, K)
+                elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_K)
+                BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                     "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
@@ -2889,7 +3009,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -3303,7 +3423,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "f0b8b9c4a9d9",
+    "0aaca77499ce",
     Planner(check_params, bind),
     name="linear_014c6b9206fe",
     inputs=("x", "weight", "bias"),

@@ -602,24 +602,6 @@ __device__ __forceinline__ unsigned packed_pair(float low, float high) {
   return bits;
 }
 
-// A left factor that lies as the sums of a product do.
-template <typename T, int ROWS, int COLUMNS>
-struct Fragments {
-  static constexpr bool along_k = true, in_registers = true;
-  unsigned pairs[ROWS][COLUMNS / 2];
-
-  __device__ __forceinline__ Fragments(float (&from)[ROWS][COLUMNS]) {
-    #pragma unroll
-    for (int i = 0; i < ROWS * COLUMNS; i += 2) {
-      pairs[i / COLUMNS][i % COLUMNS / 2] = packed_pair<T>(from[i / COLUMNS][i % COLUMNS], from[i / COLUMNS][i % COLUMNS + 1]);
-    }
-  }
-  __device__ __forceinline__ void as_left(unsigned (&to)[4], int i, unsigned, unsigned k) {
-    #pragma unroll
-    for (int at = 0; at < 4; ++at) to[at] = pairs[i + at % 2][k / 8 + at / 2];
-  }
-};
-
 // DOWN x ACROSS warps interleave over the sums, by 16 rows and 8 columns. A lane has row lane / 4 of every 8, and pair lane % 4.
 template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_warps(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
@@ -698,13 +680,13 @@ __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS],
 #endif
 }
 
-// Waits for the products of warp groups. The compiler does not know that their sums were still changing.
-template <int WARPS, int ROWS, int COLUMNS, typename... Others>
+// Waits for the products of warp groups, but for the LATER ones. The compiler does not know that their sums were changing.
+template <int WARPS, int LATER = 0, int ROWS, int COLUMNS, typename... Others>
 __device__ __forceinline__ void settle(float (&sums)[ROWS][COLUMNS], Others&... others) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   if constexpr (WARPS % 4 == 0) {
-    if constexpr (sizeof...(others)) settle<WARPS>(others...);
-    else await_products<0>();
+    if constexpr (sizeof...(others)) settle<WARPS, LATER>(others...);
+    else await_products<LATER>();
     #pragma unroll
     for (int i = 0; i < ROWS * COLUMNS; ++i) asm volatile("" : "+f"(sums[i / COLUMNS][i % COLUMNS]) : : "memory");
   }
@@ -731,14 +713,18 @@ __device__ __forceinline__ void await_own_copies() {
 #endif
 }
 
-// A barrier, after which only the latest groups of copies are still under way. Warp groups see what was stored from
-// registers only after a fence, which would also wait for those copies.
+// Warp groups and the copy engine see what was stored from registers only after this, which also waits for all copies.
+__device__ __forceinline__ void show_stores() {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+#endif
+}
+
+// A barrier, after which only the latest groups of copies are still under way.
 template <int GROUPS, bool AFTER_STORES>
 __device__ __forceinline__ void await_copies() {
   await_own_copies<GROUPS>();
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  if constexpr (AFTER_STORES) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
-#endif
+  if constexpr (AFTER_STORES) show_stores();
   __syncthreads();
 }
 
@@ -753,38 +739,6 @@ __device__ __forceinline__ unsigned char* shared_memory() {
   {
     __shared__ Factor<unsigned char, (BYTES + 127) / 128, 128, true> own;
     return own.elements;
-  }
-}
-
-// The tiles of one factor, of which the latest are still being filled.
-template <typename T, int ROWS, int COLUMNS, int STAGES>
-struct Ring {
-  unsigned char* memory;
-  unsigned stage = 0;
-
-  __device__ __forceinline__ void turn() { stage = stage + 1 == STAGES ? 0 : stage + 1; }
-  template <bool ALONG_K>
-  __device__ __forceinline__ auto& tile() {
-    return reinterpret_cast<Factor<T, ALONG_K ? ROWS : COLUMNS, ALONG_K ? COLUMNS : ROWS, ALONG_K>*>(memory)[stage];
-  }
-  __device__ __forceinline__ T& at(unsigned row, unsigned column) { return tile<true>().at(row, column); }
-};
-
-template <typename T, bool ALONG_K, int... SHAPE>
-__device__ __forceinline__ auto& left_factor(Ring<T, SHAPE...>& ring) { return ring.template tile<ALONG_K>(); }
-template <typename T, bool ALONG_K, int ROWS, int COLUMNS>
-__device__ __forceinline__ auto left_factor(float (&values)[ROWS][COLUMNS]) { return Fragments<T, ROWS, COLUMNS>(values); }
-
-// Starts a product whose rows the warps share. Its left factor is a ring or an array. `settle` waits for it.
-template <int WARPS, bool ADDS, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int ROWS, int COLUMNS, typename Left, typename T, int... SHAPE>
-__device__ __forceinline__ void multiply(float (&sums)[ROWS][COLUMNS], Left& left, Ring<T, SHAPE...>& right) {
-  auto&& factor = left_factor<T, LEFT_ALONG_K>(left);
-  if constexpr (has_warp_groups && WARPS % 4 == 0) {
-    multiply_in_groups<WARPS, ADDS>(sums, factor, right.template tile<RIGHT_ALONG_K>());
-  } else {
-    #pragma unroll
-    for (int i = 0; i < ROWS * COLUMNS * !ADDS; ++i) sums[i / COLUMNS][i % COLUMNS] = 0;
-    multiply_in_warps<WARPS, 1>(sums, factor, right.template tile<RIGHT_ALONG_K>());
   }
 }
 
@@ -828,6 +782,60 @@ struct Pipeline {
   }
 };
 
+// The tiles of one tensor in shared memory, of which the latest are still being filled.
+template <typename T, int ROWS, int COLUMNS, int STAGES>
+struct Ring {
+  unsigned char* memory;
+  unsigned stage = 0;
+
+  __device__ __forceinline__ void turn() { stage = stage + 1 == STAGES ? 0 : stage + 1; }
+  template <bool ALONG_K>
+  __device__ __forceinline__ auto& tile() {
+    return reinterpret_cast<Factor<T, ALONG_K ? ROWS : COLUMNS, ALONG_K ? COLUMNS : ROWS, ALONG_K>*>(memory)[stage];
+  }
+  __device__ __forceinline__ T& at(unsigned row, unsigned column) {
+    return ROWS == 1 ? tile<true>().elements[column] : tile<true>().further(row % 8, column, row & ~7u);
+  }
+  __device__ __forceinline__ T& to_fill(unsigned row, unsigned column) { return tile<true>().at(row, column); }
+};
+
+// A left factor in registers, where it lies as the sums of a product do.
+template <typename T, int ROWS, int COLUMNS>
+struct Fragments {
+  static constexpr bool along_k = true, in_registers = true;
+  unsigned pairs[ROWS][COLUMNS / 2];
+
+  __device__ __forceinline__ void as_left(unsigned (&to)[4], int i, unsigned, unsigned k) const {
+    #pragma unroll
+    for (int at = 0; at < 4; ++at) to[at] = pairs[i + at % 2][k / 8 + at / 2];
+  }
+};
+
+template <typename T, bool ALONG_K, int... SHAPE>
+__device__ __forceinline__ auto& left_factor(Ring<T, SHAPE...>& ring) { return ring.template tile<ALONG_K>(); }
+template <typename T, bool ALONG_K, int ROWS, int COLUMNS>
+__device__ __forceinline__ auto left_factor(float (&values)[ROWS][COLUMNS]) {
+  Fragments<T, ROWS, COLUMNS> made;
+  #pragma unroll
+  for (int i = 0; i < ROWS * COLUMNS; i += 2) {
+    made.pairs[i / COLUMNS][i % COLUMNS / 2] = packed_pair<T>(values[i / COLUMNS][i % COLUMNS], values[i / COLUMNS][i % COLUMNS + 1]);
+  }
+  return made;
+}
+
+// Starts a product whose rows the warps share. Its left factor is a ring or an array. `settle` waits for it.
+template <int WARPS, bool ADDS, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int ROWS, int COLUMNS, typename Left, typename T, int... SHAPE>
+__device__ __forceinline__ void multiply(float (&sums)[ROWS][COLUMNS], Left& left, Ring<T, SHAPE...>& right) {
+  auto&& factor = left_factor<T, LEFT_ALONG_K>(left);
+  if constexpr (has_warp_groups && WARPS % 4 == 0) {
+    multiply_in_groups<WARPS, ADDS>(sums, factor, right.template tile<RIGHT_ALONG_K>());
+  } else {
+    #pragma unroll
+    for (int i = 0; i < ROWS * COLUMNS * !ADDS; ++i) sums[i / COLUMNS][i % COLUMNS] = 0;
+    multiply_in_warps<WARPS, 1>(sums, factor, right.template tile<RIGHT_ALONG_K>());
+  }
+}
+
 // Hopper's copy engine, with descriptors that a kernel writes itself. Those take CUDA 12.5.
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL) && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1205
 #define HAS_COPY_ENGINE 1
@@ -845,6 +853,9 @@ struct Signal {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1; fence.proxy.async.shared::cta;" : : "r"(address()), "n"(COUNT) : "memory");
   }
   __device__ __forceinline__ void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" : : "r"(address()) : "memory"); }
+  __device__ __forceinline__ void arrive_with_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" : : "r"(address()) : "memory");
+  }
   __device__ __forceinline__ void await(unsigned rounds) {
     for (unsigned done = 0; !done;) {
       asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
@@ -863,6 +874,62 @@ struct Signal {
   void arrive() { emulation::arrive(state); }
   void await(unsigned rounds) { emulation::await(state, 1ull * rounds * COUNT); }
 #endif
+#if !HAS_COPY_ENGINE
+  __device__ __forceinline__ void arrive_with_copies() { commit_copies(), await_own_copies<0>(), arrive(); }
+#endif
+};
+
+// Hands stages of shared memory from a group of loading warps to the 8 that work, and back. Neither side waits for the
+// other while some of the STAGES are full, and some empty.
+template <int STAGES, int LOADERS>
+struct Relay {
+  static constexpr unsigned workers = 256;
+  struct Signals {
+    Signal<LOADERS> full[STAGES];
+    Signal<workers / 32> empty[STAGES];
+  };
+  unsigned stage = 0, round = 0;
+
+  __device__ __forceinline__ static Signals& signals() {
+    __shared__ Signals own;
+    return own;
+  }
+  __device__ __forceinline__ Relay() {
+    if (threadIdx.x < STAGES) signals().full[threadIdx.x].start(), signals().empty[threadIdx.x].start();
+    __syncthreads();
+  }
+
+  // The loading warps give their registers to the others.
+  __device__ __forceinline__ void start_loading() {
+#if HAS_COPY_ENGINE
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+#endif
+  }
+  __device__ __forceinline__ void start_working() {
+#if HAS_COPY_ENGINE
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+#endif
+  }
+
+  __device__ __forceinline__ void turn() { if (++stage == STAGES) stage = 0, ++round; }
+  __device__ __forceinline__ void await_empty() { signals().empty[stage].await(round); }
+  __device__ __forceinline__ void await_full() { signals().full[stage].await(round + 1); }
+  __device__ __forceinline__ void send() { signals().full[stage].arrive_with_copies(), turn(); }
+  __device__ __forceinline__ void release(unsigned number) {
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) signals().empty[number].arrive();
+  }
+  __device__ __forceinline__ void release() { release(stage), turn(); }
+  __device__ __forceinline__ void stop_loading() { commit_copies(), await_own_copies<0>(); }
+
+  // A barrier of the workers alone.
+  __device__ __forceinline__ void meet() {
+#ifdef __CUDACC__
+    asm volatile("bar.sync 1, 256;" : : : "memory");
+#else
+    emulation::barrier_of(workers);
+#endif
+  }
 };
 
 // The sides of a tensor, or a place in it. The one with unit stride comes first.
@@ -957,8 +1024,7 @@ __device__ __forceinline__ void group_mma_of_bytes(float* upper, float* lower, F
 #endif
 }
 
-// The tiles of a product, on their way from a group of loading warps to the 8 that multiply, and on from those.
-// Neither side waits for the other while some of the STAGES are full, and some empty.
+// The tiles of a product, on their way from the copy engine to the tensor cores, and on from those.
 template <typename Left, typename Right, int STAGES, int RESULT_BYTES>
 struct Channel {
   static constexpr unsigned workers = 256, loaders = HAS_COPY_ENGINE ? 1 : 128;
@@ -966,34 +1032,15 @@ struct Channel {
     struct { Left left; Right right; } stages[STAGES];
     unsigned char result[RESULT_BYTES + 128];  // and the draft of its descriptor
     unsigned draft[32];
-    Signal<loaders> full[STAGES];
-    Signal<workers / 32> empty[STAGES];
   };
-  unsigned stage = 0, round = 0, running = STAGES;  // the stage that a product still reads
+  Relay<STAGES, loaders> relay;
+  unsigned running = STAGES;  // the stage that a product still reads
 
   __device__ __forceinline__ static Memory& memory() { return *reinterpret_cast<Memory*>(shared_memory<sizeof(Memory)>()); }
-  __device__ __forceinline__ Channel() {
-    if (threadIdx.x < STAGES) memory().full[threadIdx.x].start(), memory().empty[threadIdx.x].start();
-    __syncthreads();
-  }
-  __device__ __forceinline__ void turn() { if (++stage == STAGES) stage = 0, ++round; }
-  __device__ __forceinline__ void release(unsigned number) {
-    if constexpr (!HAS_COPY_ENGINE) __syncwarp();
-    if (threadIdx.x % 32 == 0) memory().empty[number].arrive();
-  }
 
-  // The loading warps give their registers to the others. With the copy engine, the first does all their work.
-  __device__ __forceinline__ bool start_loading() {
-#if HAS_COPY_ENGINE
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-#endif
-    return !HAS_COPY_ENGINE || threadIdx.x < workers + 32;
-  }
-  __device__ __forceinline__ void start_working() {
-#if HAS_COPY_ENGINE
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-#endif
-  }
+  // With the copy engine, the first of the loading warps does all their work.
+  __device__ __forceinline__ bool start_loading() { return relay.start_loading(), !HAS_COPY_ENGINE || threadIdx.x < workers + 32; }
+  __device__ __forceinline__ void start_working() { relay.start_working(); }
   __device__ __forceinline__ void stop_working() {
 #if HAS_COPY_ENGINE
     asm volatile("cp.async.bulk.wait_group 0;" : : : "memory");
@@ -1008,27 +1055,27 @@ struct Channel {
 
   template <typename A, typename B>
   __device__ __forceinline__ void produce(const A& left, Sides left_corner, const B& right, Sides right_corner) {
-    auto& full = memory().full[stage];
+    auto& full = relay.signals().full[relay.stage];
     if (threadIdx.x < workers + loaders) {
-      memory().empty[stage].await(round);
+      relay.await_empty();
 #if HAS_COPY_ENGINE
       asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" : : "r"(full.address()), "n"(sizeof(Left) + sizeof(Right)) : "memory");
 #endif
-      left.fetch(memory().stages[stage].left, left_corner, full);
-      right.fetch(memory().stages[stage].right, right_corner, full);
+      left.fetch(memory().stages[relay.stage].left, left_corner, full);
+      right.fetch(memory().stages[relay.stage].right, right_corner, full);
 #if !HAS_COPY_ENGINE
-      commit_copies(), await_own_copies<0>(), full.arrive();
+      full.arrive_with_copies();
 #endif
     }
-    turn();
+    relay.turn();
   }
 
   template <int COLUMNS>
   __device__ __forceinline__ void consume(float (&sums)[2][COLUMNS]) {
-    memory().full[stage].await(round + 1);
-    auto& [left, right] = memory().stages[stage];
+    relay.await_full();
+    auto& [left, right] = memory().stages[relay.stage];
     if constexpr (!HAS_COPY_ENGINE) {
-      multiply_without_groups<8, 1>(sums, left, right), release(stage);
+      multiply_without_groups<8, 1>(sums, left, right), relay.release(relay.stage);
     } else if constexpr (sizeof(left.elements[0]) == 1) {  // each turn's total is added in float32
       float part[2][COLUMNS];
       const unsigned long long lefts = left.described(threadIdx.x / 128 * 64), rights = right.described(0);
@@ -1038,21 +1085,21 @@ struct Channel {
       for (int k = 32; k < Left::length; k += 32) {
         group_mma_of_bytes<true>(part[0], part[1], left.elements, right.elements, moved(lefts, left.step(0, k)), moved(rights, right.step(0, k)));
       }
-      commit_products(), settle<8>(part), release(stage);
+      commit_products(), settle<8>(part), relay.release(relay.stage);
       #pragma unroll
       for (int i = 0; i < 2 * COLUMNS; ++i) sums[i / COLUMNS][i % COLUMNS] += part[i / COLUMNS][i % COLUMNS];
     } else {
       multiply_in_groups<8, true>(sums, left, right), await_products<1>();
-      if (running < STAGES) release(running);
-      running = stage;
+      if (running < STAGES) relay.release(running);
+      running = relay.stage;
     }
-    turn();
+    relay.turn();
   }
 
   template <int COLUMNS>
   __device__ __forceinline__ void drain(float (&sums)[2][COLUMNS]) {
     settle<8>(sums);
-    if (running < STAGES) release(running);
+    if (running < STAGES) relay.release(running);
     running = STAGES;
   }
 
@@ -1063,7 +1110,8 @@ struct Channel {
 #if HAS_COPY_ENGINE
     using Tile = Factor<T, 128, 4 * COLUMNS, ALONG_N>;
     Tile& tile = *reinterpret_cast<Tile*>(memory().result);
-    asm volatile("cp.async.bulk.wait_group.read 0; bar.sync 1, 256;" : : : "memory");
+    asm volatile("cp.async.bulk.wait_group.read 0;" : : : "memory");
+    relay.meet();
     #pragma unroll
     for (int i = 0; i < 2 * COLUMNS; i += 2) {
       const float* pair = &values[i / COLUMNS][i % COLUMNS];
@@ -1071,7 +1119,7 @@ struct Channel {
       if constexpr (ALONG_N) reinterpret_cast<unsigned&>(tile.at(row, column)) = packed_pair<T>(pair[0], pair[1]);
       else tile.at(row, column) = T(pair[0]), tile.at(row, column + 1) = T(pair[1]);
     }
-    asm volatile("fence.proxy.async.shared::cta; bar.sync 1, 256;" : : : "memory");
+    show_stores(), relay.meet();
     if (threadIdx.x > 0) return;
     #pragma unroll
     for (int column = 0; column < Tile::length; column += Tile::width) {
@@ -1133,7 +1181,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
         const int d = d_start_ahead + d_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(x_tile.at(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d), t + t_slot2 * 32 < T);
+          copy_async<8>(x_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d), t + t_slot2 * 32 < T);
         }
       }
       if (d_start_ahead < 2048) {
@@ -1143,7 +1191,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
         const int d = d_start_ahead + d_lane2 * 8;
         #pragma unroll
         for (int v_slot = 0; v_slot < 8; ++v_slot) {
-          copy_async<8>(weight_tile.at(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v + v_slot * 32) * 2048 + d));
+          copy_async<8>(weight_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v + v_slot * 32) * 2048 + d));
         }
       }
       commit_copies(x_tile, weight_tile);
@@ -1226,7 +1274,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
         const int d_edge = d_start_edge_ahead + d_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(x_edge_tile.at(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d_edge), t + t_slot2 * 32 < T);
+          copy_async<8>(x_edge_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d_edge), t + t_slot2 * 32 < T);
         }
       }
       if (d_start_edge_ahead < 2048) {
@@ -1236,7 +1284,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
         const int d_edge = d_start_edge_ahead + d_lane2 * 8;
         #pragma unroll
         for (int v_slot = 0; v_slot < 8; ++v_slot) {
-          copy_async<8>(weight_edge_tile.at(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v_edge + v_slot * 32) * 2048 + d_edge), v_edge + v_slot * 32 < V);
+          copy_async<8>(weight_edge_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v_edge + v_slot * 32) * 2048 + d_edge), v_edge + v_slot * 32 < V);
         }
       }
       commit_copies(x_edge_tile, weight_edge_tile);
@@ -1523,7 +1571,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
         const int d = d_start_ahead + d_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(x_tile.at(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d), t + t_slot2 * 32 < T);
+          copy_async<8>(x_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d), t + t_slot2 * 32 < T);
         }
       }
       if (d_start_ahead < 2048) {
@@ -1533,7 +1581,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
         const int d = d_start_ahead + d_lane2 * 8;
         #pragma unroll
         for (int v_slot = 0; v_slot < 4; ++v_slot) {
-          copy_async<8>(weight_tile.at(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v + v_slot * 32) * 2048 + d));
+          copy_async<8>(weight_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v + v_slot * 32) * 2048 + d));
         }
       }
       commit_copies(x_tile, weight_tile);
@@ -1616,7 +1664,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
         const int d_edge = d_start_edge_ahead + d_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(x_edge_tile.at(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d_edge), t + t_slot2 * 32 < T);
+          copy_async<8>(x_edge_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d_edge), t + t_slot2 * 32 < T);
         }
       }
       if (d_start_edge_ahead < 2048) {
@@ -1626,7 +1674,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
         const int d_edge = d_start_edge_ahead + d_lane2 * 8;
         #pragma unroll
         for (int v_slot = 0; v_slot < 4; ++v_slot) {
-          copy_async<8>(weight_edge_tile.at(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v_edge + v_slot * 32) * 2048 + d_edge), v_edge + v_slot * 32 < V);
+          copy_async<8>(weight_edge_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v_edge + v_slot * 32) * 2048 + d_edge), v_edge + v_slot * 32 < V);
         }
       }
       commit_copies(x_edge_tile, weight_edge_tile);
@@ -1753,7 +1801,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
         const int d = d_start_ahead + d_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(x_tile.at(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d), t + t_slot2 * 32 < T);
+          copy_async<8>(x_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d), t + t_slot2 * 32 < T);
         }
       }
       if (d_start_ahead < 2048) {
@@ -1763,7 +1811,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
         const int d = d_start_ahead + d_lane2 * 8;
         #pragma unroll
         for (int v_slot = 0; v_slot < 8; ++v_slot) {
-          copy_async<8>(weight_tile.at(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v + v_slot * 32) * 2048 + d));
+          copy_async<8>(weight_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v + v_slot * 32) * 2048 + d));
         }
       }
       commit_copies(x_tile, weight_tile);
@@ -1848,7 +1896,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
         const int d_edge = d_start_edge_ahead + d_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(x_edge_tile.at(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d_edge), t + t_slot2 * 32 < T);
+          copy_async<8>(x_edge_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d_edge), t + t_slot2 * 32 < T);
         }
       }
       if (d_start_edge_ahead < 2048) {
@@ -1858,7 +1906,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
         const int d_edge = d_start_edge_ahead + d_lane2 * 8;
         #pragma unroll
         for (int v_slot = 0; v_slot < 8; ++v_slot) {
-          copy_async<8>(weight_edge_tile.at(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v_edge + v_slot * 32) * 2048 + d_edge), v_edge + v_slot * 32 < V);
+          copy_async<8>(weight_edge_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v_edge + v_slot * 32) * 2048 + d_edge), v_edge + v_slot * 32 < V);
         }
       }
       commit_copies(x_edge_tile, weight_edge_tile);
@@ -2047,7 +2095,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
         const int d = d_start_ahead + d_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(x_tile.at(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d), t + t_slot2 * 32 < T);
+          copy_async<8>(x_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d), t + t_slot2 * 32 < T);
         }
       }
       if (d_start_ahead < 2048) {
@@ -2057,7 +2105,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
         const int d = d_start_ahead + d_lane2 * 8;
         #pragma unroll
         for (int v_slot = 0; v_slot < 4; ++v_slot) {
-          copy_async<8>(weight_tile.at(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v + v_slot * 32) * 2048 + d));
+          copy_async<8>(weight_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v + v_slot * 32) * 2048 + d));
         }
       }
       commit_copies(x_tile, weight_tile);
@@ -2142,7 +2190,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
         const int d_edge = d_start_edge_ahead + d_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(x_edge_tile.at(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d_edge), t + t_slot2 * 32 < T);
+          copy_async<8>(x_edge_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d_edge), t + t_slot2 * 32 < T);
         }
       }
       if (d_start_edge_ahead < 2048) {
@@ -2152,7 +2200,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
         const int d_edge = d_start_edge_ahead + d_lane2 * 8;
         #pragma unroll
         for (int v_slot = 0; v_slot < 4; ++v_slot) {
-          copy_async<8>(weight_edge_tile.at(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v_edge + v_slot * 32) * 2048 + d_edge), v_edge + v_slot * 32 < V);
+          copy_async<8>(weight_edge_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v_edge + v_slot * 32) * 2048 + d_edge), v_edge + v_slot * 32 < V);
         }
       }
       commit_copies(x_edge_tile, weight_edge_tile);
@@ -4121,7 +4169,7 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_opt
         d_total_raw[t_slot] = d_total_sum * total_scale;
         shift[t_slot] = t_test11 ? 0.0f : peak[t_slot];
       }
-      float total4[2][64];
+      float chosen8[2][64];
       #pragma unroll
       for (int t_slot = 0; t_slot < 2; ++t_slot) {
         #pragma unroll
@@ -4129,19 +4177,11 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_opt
           const float tanh_value = rough_tanh(one_over_cap * sum_so_far[t_slot][v_slot]);
           const float difference = 1.0f - tanh_value * tanh_value;
           const float chosen5 = choose(t_test3[t_slot], cap_times_1_over_cap * d_total_raw[t_slot] * rough_exp(cap * tanh_value - shift[t_slot]) * difference, 0.0f);
-          const float product17 = one_over_cap * difference * ((label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start) ? d_picked : 0.0f) * cap);
-          total4[t_slot][v_slot] = (t_test[t_slot] ? -(product3 * difference) : 0.0f) + chosen5 + (t_test8[t_slot] ? product17 : 0.0f);
+          const float chosen7 = t_test8[t_slot] ? cap_times_1_over_cap * (label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start) ? d_picked : 0.0f) * difference : 0.0f;
+          chosen8[t_slot][v_slot] = v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start < V && ((t_test[t_slot] || t_test3[t_slot]) || t_test8[t_slot]) ? (t_test[t_slot] ? -(product3 * difference) : 0.0f) + chosen5 + chosen7 : 0.0f;
         }
       }
-      float out[2][64];
-      #pragma unroll
-      for (int t_slot = 0; t_slot < 2; ++t_slot) {
-        #pragma unroll
-        for (int v_slot = 0; v_slot < 64; ++v_slot) {
-          out[t_slot][v_slot] = v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start < V && ((t_test[t_slot] || t_test3[t_slot]) || t_test8[t_slot]) ? total4[t_slot][v_slot] : 0.0f;
-        }
-      }
-      tiles.template put<true>(weights_tiles, {v_start, t_start, 0, 0}, out);
+      tiles.template put<true>(weights_tiles, {v_start, t_start, 0, 0}, chosen8);
     }
     tiles.stop_working();
   }
@@ -4267,8 +4307,8 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_opt
       const float difference = 1.0f - tanh_value * tanh_value;
       const float negated = -(d_summed * label_smoothing / float(V) * cap * one_over_cap * difference);
       const float chosen5 = choose(t_test3[t_slot], cap_times_1_over_cap * d_total_raw[t_slot] * rough_exp(cap * tanh_value - shift[t_slot]) * difference, 0.0f);
-      const float product17 = one_over_cap * difference * ((label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start) ? d_picked : 0.0f) * cap);
-      chosen8[t_slot][v_slot] = v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start < V && ((t_test[t_slot] || t_test3[t_slot]) || t_test8[t_slot]) ? (t_test[t_slot] ? negated : 0.0f) + chosen5 + (t_test8[t_slot] ? product17 : 0.0f) : 0.0f;
+      const float chosen7 = t_test8[t_slot] ? cap_times_1_over_cap * (label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start) ? d_picked : 0.0f) * difference : 0.0f;
+      chosen8[t_slot][v_slot] = v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start < V && ((t_test[t_slot] || t_test3[t_slot]) || t_test8[t_slot]) ? (t_test[t_slot] ? negated : 0.0f) + chosen5 + chosen7 : 0.0f;
     }
   }
   #pragma unroll
@@ -4574,7 +4614,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_x_su
         total3[v_slot][t_slot] = (t_test4[t_slot] ? d_raw_row[t_slot] + (t_test[t_slot] && cap_0 ? product[t_slot] * difference : real(0.0)) : real(0.0)) + (t_test7[t_slot] || t_test8[t_slot] ? total2 : real(0.0));
         const bool test = label[t_slot] == static_cast<long long>(v + v_slot);
         const real d_logit = test ? d_picked : real(0.0);
-        total4[v_slot][t_slot] = (t_test14[t_slot] && test ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(one_over_cap) * difference * (d_logit * real(cap)) : real(0.0));
+        total4[v_slot][t_slot] = (t_test14[t_slot] && test ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(cap_times_1_over_cap) * difference * d_logit : real(0.0));
       }
     }
     real d_x_sum_tile[2][8] = {};
@@ -4635,7 +4675,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_x_su
         total_edge3[v_slot][t_slot] = (t_test4[t_slot] ? d_raw_row[t_slot] + (t_test[t_slot] && cap_0 ? product[t_slot] * difference_edge : real(0.0)) : real(0.0)) + (t_test7[t_slot] || t_test8[t_slot] ? total_edge2 : real(0.0));
         const bool test_edge = label[t_slot] == static_cast<long long>(v_edge + v_slot);
         const real d_logit_edge = test_edge ? d_picked : real(0.0);
-        total_edge4[v_slot][t_slot] = (t_test14[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(one_over_cap) * difference_edge * (d_logit_edge * real(cap)) : real(0.0));
+        total_edge4[v_slot][t_slot] = (t_test14[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(cap_times_1_over_cap) * difference_edge * d_logit_edge : real(0.0));
       }
     }
     real d_x_sum_tile_edge[2][8] = {};
@@ -4990,7 +5030,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_weig
         const real total2 = (t_test7[t_slot] ? d_total_raw[t_slot] * exp_value : real(0.0)) + (t_test8[t_slot] ? real(cap_times_1_over_cap) * d_total_raw[t_slot] * difference * exp_value : real(0.0));
         const bool test4 = label[t_slot] == static_cast<long long>(v + v_slot * (BLOCK_V / 2));
         const real d_logit = test4 ? d_picked : real(0.0);
-        const real total4 = (t_test14[t_slot] && test4 ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(one_over_cap) * difference * (d_logit * real(cap)) : real(0.0));
+        const real total4 = (t_test14[t_slot] && test4 ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(cap_times_1_over_cap) * difference * d_logit : real(0.0));
         total5[t_slot][v_slot] = chosen2 + (t_test7[t_slot] || t_test8[t_slot] ? total2 : real(0.0)) + (t_test14[t_slot] || t_test15[t_slot] ? total4 : real(0.0));
       }
     }
@@ -5103,7 +5143,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_weig
         total_edge3[t_slot][v_slot] = (t_test_edge4[t_slot] ? d_raw_row_edge[t_slot] + (t_test_edge3[t_slot] ? real(one_over_cap) * d_raw_row2_edge[t_slot] * difference_edge : real(0.0)) : real(0.0)) + (t_test_edge7[t_slot] || t_test_edge9[t_slot] ? total_edge2 : real(0.0));
         const bool test_edge = label_edge[t_slot] == static_cast<long long>(v + v_slot * (BLOCK_V / 2));
         const real d_logit_edge = test_edge ? d_picked : real(0.0);
-        total_edge4[t_slot][v_slot] = (t_test_edge15[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test_edge17[t_slot] ? real(one_over_cap) * difference_edge * (d_logit_edge * real(cap)) : real(0.0));
+        total_edge4[t_slot][v_slot] = (t_test_edge15[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test_edge17[t_slot] ? real(cap_times_1_over_cap) * difference_edge * d_logit_edge : real(0.0));
       }
     }
     real d_weight_tile_edge[2][8] = {};
@@ -6557,7 +6597,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_x_sum
         total3[v_slot][t_slot] = (t_test4[t_slot] ? d_raw_row[t_slot] + (t_test[t_slot] && cap_0 ? product[t_slot] * difference : real(0.0)) : real(0.0)) + (t_test7[t_slot] || t_test8[t_slot] ? total2 : real(0.0));
         const bool test = label[t_slot] == static_cast<long long>(v + v_slot);
         const real d_logit = test ? d_picked : real(0.0);
-        total4[v_slot][t_slot] = (t_test14[t_slot] && test ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(one_over_cap) * (d_logit * real(cap)) * difference : real(0.0));
+        total4[v_slot][t_slot] = (t_test14[t_slot] && test ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(cap_times_1_over_cap) * difference * d_logit : real(0.0));
       }
     }
     real d_x_sum_tile[2][8] = {};
@@ -6618,7 +6658,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_x_sum
         total_edge3[v_slot][t_slot] = (t_test4[t_slot] ? d_raw_row[t_slot] + (t_test[t_slot] && cap_0 ? product[t_slot] * difference_edge : real(0.0)) : real(0.0)) + (t_test7[t_slot] || t_test8[t_slot] ? total_edge2 : real(0.0));
         const bool test_edge = label[t_slot] == static_cast<long long>(v_edge + v_slot);
         const real d_logit_edge = test_edge ? d_picked : real(0.0);
-        total_edge4[v_slot][t_slot] = (t_test14[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(one_over_cap) * (d_logit_edge * real(cap)) * difference_edge : real(0.0));
+        total_edge4[v_slot][t_slot] = (t_test14[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(cap_times_1_over_cap) * difference_edge * d_logit_edge : real(0.0));
       }
     }
     real d_x_sum_tile_edge[2][8] = {};
@@ -6813,7 +6853,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_weigh
         const real total2 = (t_test7[t_slot] ? d_total_raw[t_slot] * exp_value : real(0.0)) + (t_test8[t_slot] ? real(cap_times_1_over_cap) * d_total_raw[t_slot] * difference * exp_value : real(0.0));
         const bool test4 = label[t_slot] == static_cast<long long>(v + v_slot * (BLOCK_V / 2));
         const real d_logit = test4 ? d_picked : real(0.0);
-        const real total4 = (t_test14[t_slot] && test4 ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(one_over_cap) * (d_logit * real(cap)) * difference : real(0.0));
+        const real total4 = (t_test14[t_slot] && test4 ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(cap_times_1_over_cap) * difference * d_logit : real(0.0));
         total5[t_slot][v_slot] = chosen2 + (t_test7[t_slot] || t_test8[t_slot] ? total2 : real(0.0)) + (t_test14[t_slot] || t_test15[t_slot] ? total4 : real(0.0));
       }
     }
@@ -6926,7 +6966,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_weigh
         total_edge3[t_slot][v_slot] = (t_test_edge4[t_slot] ? d_raw_row_edge[t_slot] + (t_test_edge3[t_slot] ? real(one_over_cap) * d_raw_row2_edge[t_slot] * difference_edge : real(0.0)) : real(0.0)) + (t_test_edge7[t_slot] || t_test_edge9[t_slot] ? total_edge2 : real(0.0));
         const bool test_edge = label_edge[t_slot] == static_cast<long long>(v + v_slot * (BLOCK_V / 2));
         const real d_logit_edge = test_edge ? d_picked : real(0.0);
-        total_edge4[t_slot][v_slot] = (t_test_edge15[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test_edge17[t_slot] ? real(one_over_cap) * (d_logit_edge * real(cap)) * difference_edge : real(0.0));
+        total_edge4[t_slot][v_slot] = (t_test_edge15[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test_edge17[t_slot] ? real(cap_times_1_over_cap) * difference_edge * d_logit_edge : real(0.0));
       }
     }
     real d_weight_tile_edge[2][8] = {};

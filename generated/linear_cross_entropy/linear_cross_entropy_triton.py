@@ -93,6 +93,14 @@ def truncate(x):
 
 
 @triton.jit
+def finished(total, WANTED: tl.constexpr = True):
+    """Triton 3.6 would let this product run on while the next turn overwrites its left factor. The test always passes."""
+    if WANTED:
+        total = tl.where(tl.program_id(0) >= 0, total, 0.0)
+    return total
+
+
+@triton.jit
 def as_factor(tile, dtype: tl.constexpr):
     """Triton cannot multiply float64 tiles that it traces back to narrower reads. It traces nothing past a sum."""
     if dtype == tl.float64:
@@ -533,7 +541,7 @@ def linear_cross_entropy_mean_forward_peak_wide(
             d_inside = (d < D) | (D % BLOCK_D == 0)
             x = tl.load(x_ptr + (t[:, None] * x_stride_0 + d[None, :] * x_stride_1), mask=t_inside[:, None] & d_inside[None, :], other=0)
             weight = tl.load(weight_ptr + (v[:, None] * weight_stride_0 + d[None, :] * weight_stride_1), mask=d_inside[None, :], other=0)
-            raw = tl.dot(as_factor(x, FLOAT), tl.trans(as_factor(weight, FLOAT)), raw, input_precision="bf16x6", out_dtype=real)
+            raw = finished(tl.dot(as_factor(x, FLOAT), tl.trans(as_factor(weight, FLOAT)), raw, input_precision="bf16x6", out_dtype=real), x.dtype != FLOAT)
         chosen = tl.where(cap_0, cap * maybe_rough_tanh(one_over_cap * raw, ROUGH), raw)
         aim_sum_tile = tl.reduce(chosen, 1, maximum)
         aim_sum_now = maximum(aim_sum, aim_sum_tile)
@@ -554,7 +562,7 @@ def linear_cross_entropy_mean_forward_peak_wide(
             d_inside_edge = (d_edge < D) | (D % BLOCK_D == 0)
             x_edge = tl.load(x_ptr + (t[:, None] * x_stride_0 + d_edge[None, :] * x_stride_1), mask=t_inside[:, None] & d_inside_edge[None, :], other=0)
             weight_edge = tl.load(weight_ptr + (v_edge[:, None] * weight_stride_0 + d_edge[None, :] * weight_stride_1), mask=v_inside_edge[:, None] & d_inside_edge[None, :], other=0)
-            raw_edge = tl.dot(as_factor(x_edge, FLOAT), tl.trans(as_factor(weight_edge, FLOAT)), raw_edge, input_precision="bf16x6", out_dtype=real)
+            raw_edge = finished(tl.dot(as_factor(x_edge, FLOAT), tl.trans(as_factor(weight_edge, FLOAT)), raw_edge, input_precision="bf16x6", out_dtype=real), x_edge.dtype != FLOAT)
         chosen_edge = tl.where(cap_0, cap * maybe_rough_tanh(one_over_cap * raw_edge, ROUGH), raw_edge)
         aim_sum_tile_edge = tl.reduce(tl.where(within_edge[None, :], chosen_edge, float("-inf")), 1, maximum)
         aim_sum_now_edge = maximum(aim_sum, aim_sum_tile_edge)
@@ -742,7 +750,7 @@ def linear_cross_entropy_mean_backward_d_x_sum(
         total3 = tl.where(t_test4[:, None], d_raw_row[:, None] + tl.where(t_test3[:, None], product[:, None] * difference, 0.0), 0.0) + tl.where(t_test9[:, None], total2, 0.0)
         test = label[:, None] == tl.cast(v[None, :], tl.int64)
         d_logit = tl.where(test, d_picked, 0.0)
-        total4 = tl.where(t_test14[:, None] & test, d_picked, 0.0) + tl.where(t_test15[:, None], one_over_cap * difference * (d_logit * cap), 0.0)
+        total4 = tl.where(t_test14[:, None] & test, d_picked, 0.0) + tl.where(t_test15[:, None], cap_times_1_over_cap * difference * d_logit, 0.0)
         d_x_sum = tl.dot(as_factor(total3 + tl.where(t_test16[:, None], total4, 0.0), FLOAT), as_factor(weight, FLOAT), d_x_sum, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     for v_start_edge in range(v_whole_stop + part * BLOCK_V, V, parts * BLOCK_V):
         v_edge = v_start_edge + tl.arange(0, BLOCK_V)
@@ -755,7 +763,7 @@ def linear_cross_entropy_mean_backward_d_x_sum(
         total_edge3 = tl.where(t_test4[:, None], d_raw_row[:, None] + tl.where(t_test3[:, None], product[:, None] * difference_edge, 0.0), 0.0) + tl.where(t_test9[:, None], total_edge2, 0.0)
         test_edge = label[:, None] == tl.cast(v_edge[None, :], tl.int64)
         d_logit_edge = tl.where(test_edge, d_picked, 0.0)
-        total_edge4 = tl.where(t_test14[:, None] & test_edge, d_picked, 0.0) + tl.where(t_test15[:, None], one_over_cap * difference_edge * (d_logit_edge * cap), 0.0)
+        total_edge4 = tl.where(t_test14[:, None] & test_edge, d_picked, 0.0) + tl.where(t_test15[:, None], cap_times_1_over_cap * difference_edge * d_logit_edge, 0.0)
         d_x_sum = tl.dot(as_factor(tl.where(v_edge[None, :] < V, total_edge3 + tl.where(t_test16[:, None], total_edge4, 0.0), 0.0), FLOAT), as_factor(weight_edge, FLOAT), d_x_sum, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     if parts > 1:
         tl.store(d_x_sum_parts_ptr + (part * (D * T) + t[:, None] * D + d[None, :]), d_x_sum, mask=mask)
@@ -976,7 +984,7 @@ def linear_cross_entropy_mean_backward_d_weight_sum(
         total2 = tl.where(t_test7[None, :], d_total_raw[None, :] * exp_value, 0.0) + tl.where(t_test8[None, :], cap_times_1_over_cap * d_total_raw[None, :] * difference * exp_value, 0.0)
         test4 = label[None, :] == tl.cast(v[:, None], tl.int64)
         d_logit = tl.where(test4, d_picked, 0.0)
-        total4 = tl.where(t_test14[None, :] & test4, d_picked, 0.0) + tl.where(t_test15[None, :], one_over_cap * difference * (d_logit * cap), 0.0)
+        total4 = tl.where(t_test14[None, :] & test4, d_picked, 0.0) + tl.where(t_test15[None, :], cap_times_1_over_cap * difference * d_logit, 0.0)
         total5 = chosen2 + tl.where(t_test7[None, :] | t_test8[None, :], total2, 0.0) + tl.where(t_test14[None, :] | t_test15[None, :], total4, 0.0)
         d_weight = tl.dot(as_factor(total5, FLOAT), as_factor(x, FLOAT), d_weight, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     t_gap_edge = t_whole_stop - t_whole_start
@@ -1009,7 +1017,7 @@ def linear_cross_entropy_mean_backward_d_weight_sum(
         total_edge3 = tl.where(t_test_edge4[None, :], d_raw_row_edge[None, :] + tl.where(t_test_edge3[None, :], one_over_cap * d_raw_row2_edge[None, :] * difference_edge, 0.0), 0.0) + tl.where(t_test_edge7[None, :] | t_test_edge9[None, :], total_edge2, 0.0)
         test_edge = label_edge[None, :] == tl.cast(v[:, None], tl.int64)
         d_logit_edge = tl.where(test_edge, d_picked, 0.0)
-        total_edge4 = tl.where(t_test_edge15[None, :] & test_edge, d_picked, 0.0) + tl.where(t_test_edge17[None, :], one_over_cap * difference_edge * (d_logit_edge * cap), 0.0)
+        total_edge4 = tl.where(t_test_edge15[None, :] & test_edge, d_picked, 0.0) + tl.where(t_test_edge17[None, :], cap_times_1_over_cap * difference_edge * d_logit_edge, 0.0)
         passed_edge = tl.where((t_edge[None, :] >= t_bound) & (t_edge[None, :] < t_bound3) & t_test_edge18[None, :], total_edge3 + tl.where(t_test_edge15[None, :] | t_test_edge17[None, :], total_edge4, 0.0), 0.0)
         d_weight = tl.dot(as_factor(passed_edge, FLOAT), as_factor(x_edge, FLOAT), d_weight, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     if parts > 1:
@@ -1168,7 +1176,7 @@ def linear_cross_entropy_mean_backward_weights_product_wide_boxes(
         total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
         total5 = tl.where(t_test4, d_raw_row + tl.where(t_test3, -(product3 * difference), 0.0), 0.0) + tl.where(t_test7 | t_test9, total4, 0.0)
         test3 = label == tl.cast(v_index, tl.int64)
-        total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * difference * (tl.where(test3, d_picked, 0.0) * cap), 0.0)
+        total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
         weights_tiles.store([tl.cast(t_start, tl.int32), tl.cast(v_start, tl.int32)], tl.where(test, total5 + tl.where(t_test15 | t_test17, total6, 0.0), 0.0).to(weights_tiles.dtype))
 
 
@@ -1249,7 +1257,7 @@ def linear_cross_entropy_mean_backward_weights_product_wide(
         d_right = d_start + tl.arange(0, BLOCK_D)[:, None]
         x = tl.load(x_ptr + (t_left * x_stride_0 + d_left * x_stride_1), mask=t_left_inside & ((d_left < D) | (D % BLOCK_D == 0)), other=0)
         weight_packed = tl.load(weight_packed_ptr + (v_right_index * D + d_right), mask=v_right_inside & ((d_right < D) | (D % BLOCK_D == 0)) & v_right_test, other=0)
-        weights_so_far = tl.dot(x.to(FLOAT), weight_packed.to(FLOAT), weights_so_far, input_precision="bf16x6")
+        weights_so_far = finished(tl.dot(x.to(FLOAT), weight_packed.to(FLOAT), weights_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     d_loss = tl.load(d_loss_ptr).to(tl.float32)
     loss_sum = tl.load(loss_sum_ptr)
     label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
@@ -1287,7 +1295,7 @@ def linear_cross_entropy_mean_backward_weights_product_wide(
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights_so_far) - shift, ROUGH)
     total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
     test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * difference * (tl.where(test3, d_picked, 0.0) * cap), 0.0)
+    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
     total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
     tl.store(weights_parts_ptr + (part * (T * chunk) + t * chunk + v), weights_so_far, mask=(parts > 1) & t_inside & v_inside)
     tl.store(weights_ptr + (t * chunk + v), tl.where(test, total7, 0.0), mask=(parts == 1) & t_inside & v_inside)
@@ -1368,7 +1376,7 @@ def linear_cross_entropy_mean_backward_weights_product_wide_finish(
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights) - shift, ROUGH)
     total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
     test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * difference * (tl.where(test3, d_picked, 0.0) * cap), 0.0)
+    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
     total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
     tl.store(weights_ptr + (t * chunk + v), tl.where(test, total7, 0.0), mask=t_inside & v_inside)
 
@@ -1485,7 +1493,7 @@ def linear_cross_entropy_mean_backward_weights_product_wide_boxes2(
         total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
         total5 = tl.where(t_test4, d_raw_row + tl.where(t_test3, -(product3 * difference), 0.0), 0.0) + tl.where(t_test7 | t_test9, total4, 0.0)
         test3 = label == tl.cast(v_index, tl.int64)
-        total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * difference * (tl.where(test3, d_picked, 0.0) * cap), 0.0)
+        total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
         weights_tiles.store([tl.cast(t_start, tl.int32), tl.cast(v_start, tl.int32)], tl.where(test, total5 + tl.where(t_test15 | t_test17, total6, 0.0), 0.0).to(weights_tiles.dtype))
 
 
@@ -1566,7 +1574,7 @@ def linear_cross_entropy_mean_backward_weights_product_wide2(
         d_right = d_start + tl.arange(0, BLOCK_D)[:, None]
         x = tl.load(x_ptr + (t_left * x_stride_0 + d_left * x_stride_1), mask=t_left_inside & ((d_left < D) | (D % BLOCK_D == 0)), other=0)
         weight = tl.load(weight_ptr + (v_right_index * weight_stride_0 + d_right * weight_stride_1), mask=v_right_inside & ((d_right < D) | (D % BLOCK_D == 0)) & v_right_test, other=0)
-        weights_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), weights_so_far, input_precision="bf16x6")
+        weights_so_far = finished(tl.dot(x.to(FLOAT), weight.to(FLOAT), weights_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     d_loss = tl.load(d_loss_ptr).to(tl.float32)
     loss_sum = tl.load(loss_sum_ptr)
     label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
@@ -1604,7 +1612,7 @@ def linear_cross_entropy_mean_backward_weights_product_wide2(
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights_so_far) - shift, ROUGH)
     total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
     test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * difference * (tl.where(test3, d_picked, 0.0) * cap), 0.0)
+    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
     total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
     tl.store(weights_parts_ptr + (part * (T * chunk) + t * chunk + v), weights_so_far, mask=(parts > 1) & t_inside & v_inside)
     tl.store(weights_ptr + (t * chunk + v), tl.where(test, total7, 0.0), mask=(parts == 1) & t_inside & v_inside)
@@ -1714,7 +1722,7 @@ def linear_cross_entropy_mean_backward_weights_wide(
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights) - shift, ROUGH)
     total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
     test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * difference * (tl.where(test3, d_picked, 0.0) * cap), 0.0)
+    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
     total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
     chosen14 = tl.where(v_test & ((((t_test4 | t_test7) | t_test9) | t_test15) | t_test17), total7, 0.0)
     tl.store(weights_parts_ptr + (part * (T * chunk) + t * chunk + v), weights, mask=(parts > 1) & t_inside & v_inside)
@@ -1831,7 +1839,7 @@ def linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide(
         mask2 = d_right_inside & ((v_right < chunk) | (BLOCK_V == 1)) & (v_right_index < V)
         weights = tl.load(weights_ptr + (t_left * chunk + v_left), mask=t_left_inside & ((v_left < chunk) | (BLOCK_V == 1)), other=0)
         weight_packed = tl.load(weight_packed_ptr + (v_right_index * D + d_right), mask=mask2, other=0)
-        d_x_sum_sum_so_far = tl.dot(weights.to(FLOAT), weight_packed.to(FLOAT), d_x_sum_sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
+        d_x_sum_sum_so_far = finished(tl.dot(weights.to(FLOAT), weight_packed.to(FLOAT), d_x_sum_sum_so_far, input_precision="tf32" if TF32 else "bf16x6"), weights.dtype != FLOAT)
     label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
     peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
     d_x_sum_sum_so_far2 = tl.load(d_x_sum_sum_so_far_ptr + (t * D + d), mask=t_inside & d_inside, other=0)
@@ -2002,7 +2010,7 @@ def linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide2(
         mask2 = d_right_inside & ((v_right < chunk) | (BLOCK_V == 1)) & (v_right_index < V)
         weights = tl.load(weights_ptr + (t_left * chunk + v_left), mask=t_left_inside & ((v_left < chunk) | (BLOCK_V == 1)), other=0)
         weight = tl.load(weight_ptr + (v_right_index * weight_stride_0 + d_right * weight_stride_1), mask=mask2, other=0)
-        d_x_sum_sum_so_far = tl.dot(weights.to(FLOAT), weight.to(FLOAT), d_x_sum_sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
+        d_x_sum_sum_so_far = finished(tl.dot(weights.to(FLOAT), weight.to(FLOAT), d_x_sum_sum_so_far, input_precision="tf32" if TF32 else "bf16x6"), weights.dtype != FLOAT)
     label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
     peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
     d_x_sum_sum_so_far2 = tl.load(d_x_sum_sum_so_far_ptr + (t * D + d), mask=t_inside & d_inside, other=0)
@@ -2182,7 +2190,7 @@ def linear_cross_entropy_mean_backward_d_weight_sum_product_wide(
         t_right = t_start + tl.arange(0, BLOCK_T)[:, None]
         weights = tl.load(weights_ptr + (t_left * chunk + v_left), mask=v_left_inside & ((t_left < T) | (BLOCK_T == 1)), other=0)
         factor_packed = tl.load(factor_packed_ptr + (t_right * D + d_right), mask=d_right_inside & ((t_right < T) | (BLOCK_T == 1)), other=0)
-        d_weight_so_far = tl.dot(weights.to(FLOAT), factor_packed.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6")
+        d_weight_so_far = finished(tl.dot(weights.to(FLOAT), factor_packed.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6"), weights.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (D * chunk) + v * D + d), d_weight_so_far, mask=(parts > 1) & v_inside & d_inside)
     v_index = v + chunk_start
     mask4 = d_weight_present & (parts == 1) & v_inside & d_inside & (v_index < V)
@@ -2635,7 +2643,7 @@ def linear_cross_entropy_sum_backward_d_x_sum(
         total3 = tl.where(t_test4[:, None], d_raw_row[:, None] + tl.where(t_test3[:, None], product[:, None] * difference, 0.0), 0.0) + tl.where(t_test9[:, None], total2, 0.0)
         test = label[:, None] == tl.cast(v[None, :], tl.int64)
         d_logit = tl.where(test, d_picked, 0.0)
-        total4 = tl.where(t_test14[:, None] & test, d_picked, 0.0) + tl.where(t_test15[:, None], one_over_cap * (d_logit * cap) * difference, 0.0)
+        total4 = tl.where(t_test14[:, None] & test, d_picked, 0.0) + tl.where(t_test15[:, None], cap_times_1_over_cap * difference * d_logit, 0.0)
         d_x_sum = tl.dot(as_factor(total3 + tl.where(t_test16[:, None], total4, 0.0), FLOAT), as_factor(weight, FLOAT), d_x_sum, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     for v_start_edge in range(v_whole_stop + part * BLOCK_V, V, parts * BLOCK_V):
         v_edge = v_start_edge + tl.arange(0, BLOCK_V)
@@ -2648,7 +2656,7 @@ def linear_cross_entropy_sum_backward_d_x_sum(
         total_edge3 = tl.where(t_test4[:, None], d_raw_row[:, None] + tl.where(t_test3[:, None], product[:, None] * difference_edge, 0.0), 0.0) + tl.where(t_test9[:, None], total_edge2, 0.0)
         test_edge = label[:, None] == tl.cast(v_edge[None, :], tl.int64)
         d_logit_edge = tl.where(test_edge, d_picked, 0.0)
-        total_edge4 = tl.where(t_test14[:, None] & test_edge, d_picked, 0.0) + tl.where(t_test15[:, None], one_over_cap * (d_logit_edge * cap) * difference_edge, 0.0)
+        total_edge4 = tl.where(t_test14[:, None] & test_edge, d_picked, 0.0) + tl.where(t_test15[:, None], cap_times_1_over_cap * difference_edge * d_logit_edge, 0.0)
         d_x_sum = tl.dot(as_factor(tl.where(v_edge[None, :] < V, total_edge3 + tl.where(t_test16[:, None], total_edge4, 0.0), 0.0), FLOAT), as_factor(weight_edge, FLOAT), d_x_sum, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     if parts > 1:
         tl.store(d_x_sum_parts_ptr + (part * (D * T) + t[:, None] * D + d[None, :]), d_x_sum, mask=mask)
@@ -2745,7 +2753,7 @@ def linear_cross_entropy_sum_backward_d_weight_sum(
         total2 = tl.where(t_test7[None, :], d_total_raw[None, :] * exp_value, 0.0) + tl.where(t_test8[None, :], cap_times_1_over_cap * d_total_raw[None, :] * difference * exp_value, 0.0)
         test4 = label[None, :] == tl.cast(v[:, None], tl.int64)
         d_logit = tl.where(test4, d_picked, 0.0)
-        total4 = tl.where(t_test14[None, :] & test4, d_picked, 0.0) + tl.where(t_test15[None, :], one_over_cap * (d_logit * cap) * difference, 0.0)
+        total4 = tl.where(t_test14[None, :] & test4, d_picked, 0.0) + tl.where(t_test15[None, :], cap_times_1_over_cap * difference * d_logit, 0.0)
         total5 = chosen2 + tl.where(t_test7[None, :] | t_test8[None, :], total2, 0.0) + tl.where(t_test14[None, :] | t_test15[None, :], total4, 0.0)
         d_weight = tl.dot(as_factor(total5, FLOAT), as_factor(x, FLOAT), d_weight, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     t_gap_edge = t_whole_stop - t_whole_start
@@ -2778,7 +2786,7 @@ def linear_cross_entropy_sum_backward_d_weight_sum(
         total_edge3 = tl.where(t_test_edge4[None, :], d_raw_row_edge[None, :] + tl.where(t_test_edge3[None, :], one_over_cap * d_raw_row2_edge[None, :] * difference_edge, 0.0), 0.0) + tl.where(t_test_edge7[None, :] | t_test_edge9[None, :], total_edge2, 0.0)
         test_edge = label_edge[None, :] == tl.cast(v[:, None], tl.int64)
         d_logit_edge = tl.where(test_edge, d_picked, 0.0)
-        total_edge4 = tl.where(t_test_edge15[None, :] & test_edge, d_picked, 0.0) + tl.where(t_test_edge17[None, :], one_over_cap * (d_logit_edge * cap) * difference_edge, 0.0)
+        total_edge4 = tl.where(t_test_edge15[None, :] & test_edge, d_picked, 0.0) + tl.where(t_test_edge17[None, :], cap_times_1_over_cap * difference_edge * d_logit_edge, 0.0)
         passed_edge = tl.where((t_edge[None, :] >= t_bound) & (t_edge[None, :] < t_bound3) & t_test_edge18[None, :], total_edge3 + tl.where(t_test_edge15[None, :] | t_test_edge17[None, :], total_edge4, 0.0), 0.0)
         d_weight = tl.dot(as_factor(passed_edge, FLOAT), as_factor(x_edge, FLOAT), d_weight, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     if parts > 1:
@@ -2895,7 +2903,7 @@ def linear_cross_entropy_sum_backward_weights_product_wide_boxes(
         total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
         total5 = tl.where(t_test4, d_raw_row + tl.where(t_test3, -(product3 * difference), 0.0), 0.0) + tl.where(t_test7 | t_test9, total4, 0.0)
         test3 = label == tl.cast(v_index, tl.int64)
-        total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * (tl.where(test3, d_picked, 0.0) * cap) * difference, 0.0)
+        total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
         weights_tiles.store([tl.cast(t_start, tl.int32), tl.cast(v_start, tl.int32)], tl.where(test, total5 + tl.where(t_test15 | t_test17, total6, 0.0), 0.0).to(weights_tiles.dtype))
 
 
@@ -2976,7 +2984,7 @@ def linear_cross_entropy_sum_backward_weights_product_wide(
         d_right = d_start + tl.arange(0, BLOCK_D)[:, None]
         x = tl.load(x_ptr + (t_left * x_stride_0 + d_left * x_stride_1), mask=t_left_inside & ((d_left < D) | (D % BLOCK_D == 0)), other=0)
         weight_packed = tl.load(weight_packed_ptr + (v_right_index * D + d_right), mask=v_right_inside & ((d_right < D) | (D % BLOCK_D == 0)) & v_right_test, other=0)
-        weights_so_far = tl.dot(x.to(FLOAT), weight_packed.to(FLOAT), weights_so_far, input_precision="bf16x6")
+        weights_so_far = finished(tl.dot(x.to(FLOAT), weight_packed.to(FLOAT), weights_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     d_loss = tl.load(d_loss_ptr).to(tl.float32)
     label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
     peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
@@ -3012,7 +3020,7 @@ def linear_cross_entropy_sum_backward_weights_product_wide(
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights_so_far) - shift, ROUGH)
     total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
     test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * (tl.where(test3, d_picked, 0.0) * cap) * difference, 0.0)
+    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
     total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
     tl.store(weights_parts_ptr + (part * (T * chunk) + t * chunk + v), weights_so_far, mask=(parts > 1) & t_inside & v_inside)
     tl.store(weights_ptr + (t * chunk + v), tl.where(test, total7, 0.0), mask=(parts == 1) & t_inside & v_inside)
@@ -3091,7 +3099,7 @@ def linear_cross_entropy_sum_backward_weights_product_wide_finish(
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights) - shift, ROUGH)
     total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
     test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * (tl.where(test3, d_picked, 0.0) * cap) * difference, 0.0)
+    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
     total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
     tl.store(weights_ptr + (t * chunk + v), tl.where(test, total7, 0.0), mask=t_inside & v_inside)
 
@@ -3206,7 +3214,7 @@ def linear_cross_entropy_sum_backward_weights_product_wide_boxes2(
         total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
         total5 = tl.where(t_test4, d_raw_row + tl.where(t_test3, -(product3 * difference), 0.0), 0.0) + tl.where(t_test7 | t_test9, total4, 0.0)
         test3 = label == tl.cast(v_index, tl.int64)
-        total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * (tl.where(test3, d_picked, 0.0) * cap) * difference, 0.0)
+        total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
         weights_tiles.store([tl.cast(t_start, tl.int32), tl.cast(v_start, tl.int32)], tl.where(test, total5 + tl.where(t_test15 | t_test17, total6, 0.0), 0.0).to(weights_tiles.dtype))
 
 
@@ -3287,7 +3295,7 @@ def linear_cross_entropy_sum_backward_weights_product_wide2(
         d_right = d_start + tl.arange(0, BLOCK_D)[:, None]
         x = tl.load(x_ptr + (t_left * x_stride_0 + d_left * x_stride_1), mask=t_left_inside & ((d_left < D) | (D % BLOCK_D == 0)), other=0)
         weight = tl.load(weight_ptr + (v_right_index * weight_stride_0 + d_right * weight_stride_1), mask=v_right_inside & ((d_right < D) | (D % BLOCK_D == 0)) & v_right_test, other=0)
-        weights_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), weights_so_far, input_precision="bf16x6")
+        weights_so_far = finished(tl.dot(x.to(FLOAT), weight.to(FLOAT), weights_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     d_loss = tl.load(d_loss_ptr).to(tl.float32)
     label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
     peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
@@ -3323,7 +3331,7 @@ def linear_cross_entropy_sum_backward_weights_product_wide2(
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights_so_far) - shift, ROUGH)
     total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
     test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * (tl.where(test3, d_picked, 0.0) * cap) * difference, 0.0)
+    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
     total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
     tl.store(weights_parts_ptr + (part * (T * chunk) + t * chunk + v), weights_so_far, mask=(parts > 1) & t_inside & v_inside)
     tl.store(weights_ptr + (t * chunk + v), tl.where(test, total7, 0.0), mask=(parts == 1) & t_inside & v_inside)
@@ -3431,7 +3439,7 @@ def linear_cross_entropy_sum_backward_weights_wide(
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights) - shift, ROUGH)
     total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
     test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * (tl.where(test3, d_picked, 0.0) * cap) * difference, 0.0)
+    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
     total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
     chosen14 = tl.where(v_test & ((((t_test4 | t_test7) | t_test9) | t_test15) | t_test17), total7, 0.0)
     tl.store(weights_parts_ptr + (part * (T * chunk) + t * chunk + v), weights, mask=(parts > 1) & t_inside & v_inside)
@@ -3481,19 +3489,17 @@ def plan_forward_mean(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if D <= 256:
         if not (D > 131072 and T * 11 < call.card.multiprocessors * 8):
+            room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
+            BLOCK_D = max(power_above(D), 16)
             factors = (
                 call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else
                 "float32"
             )
             item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-            room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
-            BLOCK_D = max(power_above(D), 16)
             moving = BLOCK_D * item_size_
-            BLOCK_T = (
-                max(min(128 if item_size_ == 2 else 64, max(power_above(T), 16), power_below(room // (moving * 2))), 16)
-            )
+            BLOCK_T = max(min(64, max(power_above(T), 16), power_below(room // (moving * 2))), 16)
             spare = room - BLOCK_T * moving - 1024
-            BLOCK_V = max(min(64 if item_size_ == 2 else 32, power_below(max(spare // (moving * 2), 1))), 16)
+            BLOCK_V = max(min(32, power_below(max(spare // (moving * 2), 1))), 16)
             turn_bytes = BLOCK_V * moving
             beside_another = (spare - room // 2) // turn_bytes
             STAGES = (
@@ -3521,11 +3527,12 @@ def plan_forward_mean(call):
             if peak_parts > 1:
                 VECTOR = math.gcd(8, T)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-                wide2 = count * 8 if peak_parts >= 128 else wide
+                test = T >= call.card.multiprocessors * (count * 128) * 4
+                is_short = peak_parts <= 16 and test
+                wide = count * 8 if peak_parts >= 128 else (128 if test else 32) * count
                 fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-                BLOCK_T = fit(T, min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(peak_parts, 1024 // BLOCK_T)
+                BLOCK_T = fit(T, 512 if is_short else min(wide, power_below(fewer)))
+                BLOCK_PART = fit(peak_parts, 1 if is_short else 1024 // BLOCK_T)
                 call.launch(
                     linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
                     "peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts", T, peak_parts, peak.strides[0],
@@ -3578,19 +3585,17 @@ def plan_forward_mean(call):
                 picked_sum_parts, BLOCK_PART, INDEX, call.wide, num_warps=warps,
             )
         else:
+            room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
+            BLOCK_D = max(power_above(D), 16)
             factors = (
                 call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else
                 "float32"
             )
             item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-            room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
-            BLOCK_D = max(power_above(D), 16)
             moving = BLOCK_D * item_size_
-            BLOCK_T = (
-                max(min(128 if item_size_ == 2 else 64, max(power_above(T), 16), power_below(room // (moving * 2))), 16)
-            )
+            BLOCK_T = max(min(64, max(power_above(T), 16), power_below(room // (moving * 2))), 16)
             spare = room - BLOCK_T * moving - 1024
-            BLOCK_V = max(min(64 if item_size_ == 2 else 32, power_below(max(spare // (moving * 2), 1))), 16)
+            BLOCK_V = max(min(32, power_below(max(spare // (moving * 2), 1))), 16)
             turn_bytes = BLOCK_V * moving
             beside_another = (spare - room // 2) // turn_bytes
             STAGES = (
@@ -3618,11 +3623,12 @@ def plan_forward_mean(call):
             if peak_parts > 1:
                 VECTOR = math.gcd(8, T)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-                wide2 = count * 8 if peak_parts >= 128 else wide
+                test = T >= call.card.multiprocessors * (count * 128) * 4
+                is_short = peak_parts <= 16 and test
+                wide = count * 8 if peak_parts >= 128 else (128 if test else 32) * count
                 fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-                BLOCK_T = fit(T, min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(peak_parts, 1024 // BLOCK_T)
+                BLOCK_T = fit(T, 512 if is_short else min(wide, power_below(fewer)))
+                BLOCK_PART = fit(peak_parts, 1 if is_short else 1024 // BLOCK_T)
                 call.launch(
                     linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
                     "peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts", T, peak_parts, peak.strides[0],
@@ -3642,11 +3648,13 @@ def plan_forward_mean(call):
             )
             VECTOR = math.gcd(8, T)
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            test = T >= call.card.multiprocessors * (count * 128) * 4
+            is_short = picked_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count
             wide2 = count * 8 if picked_sum_parts >= 128 and (picked_sum_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(T // (call.card.multiprocessors * 2), 512 // picked_sum_parts, 4)
-            BLOCK_T = fit(T, min(wide2, power_below(fewer)))
-            BLOCK_PART = fit(picked_sum_parts, 1024 // BLOCK_T)
+            BLOCK_T = fit(T, 512 if is_short else min(wide2, power_below(fewer)))
+            BLOCK_PART = fit(picked_sum_parts, 1 if is_short else 1024 // BLOCK_T)
             call.allocate("picked_sum", T, call.wide)
             call.launch(
                 linear_cross_entropy_mean_forward_picked_sum_finish, cdiv(T, BLOCK_T), "picked_sum picked_sum_parts", T,
@@ -3682,7 +3690,8 @@ def plan_forward_mean(call):
         side = max(min(256 // item_size_, power_below(call.card.shared_bytes // 512)), 32)
         BLOCK_T = max(min(side, power_above(T)), 16)
         BLOCK_V = (
-            max(min(side * (2 if item_size_ == 2 and call.card.shared_bytes > 131072 else 1), power_above(V)), 16)
+            max(min(side * (2 if (item_size_ == 2 or (item_size_ != 2 and item_size_ == 4)) and
+            call.card.shared_bytes > 131072 else 1), power_above(V)), 16)
         )
         BLOCK_D = max(min(128 // item_size_, power_above(D)), 16)
         warps = 8 if BLOCK_T * BLOCK_V > 8192 else 4
@@ -3708,11 +3717,12 @@ def plan_forward_mean(call):
         if peak_parts > 1:
             VECTOR = math.gcd(8, T)
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-            wide2 = count * 8 if peak_parts >= 128 else wide
+            test = T >= call.card.multiprocessors * (count * 128) * 4
+            is_short = peak_parts <= 16 and test
+            wide = count * 8 if peak_parts >= 128 else (128 if test else 32) * count
             fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-            BLOCK_T = fit(T, min(wide2, power_below(fewer)))
-            BLOCK_PART = fit(peak_parts, 1024 // BLOCK_T)
+            BLOCK_T = fit(T, 512 if is_short else min(wide, power_below(fewer)))
+            BLOCK_PART = fit(peak_parts, 1 if is_short else 1024 // BLOCK_T)
             call.launch(
                 linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
                 "peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts", T, peak_parts, peak.strides[0],
@@ -3773,7 +3783,8 @@ def plan_forward_mean(call):
         side = max(min(256 // item_size_, power_below(call.card.shared_bytes // 512)), 32)
         BLOCK_T = max(min(side, power_above(T)), 16)
         BLOCK_V = (
-            max(min(side * (2 if item_size_ == 2 and call.card.shared_bytes > 131072 else 1), power_above(V)), 16)
+            max(min(side * (2 if (item_size_ == 2 or (item_size_ != 2 and item_size_ == 4)) and
+            call.card.shared_bytes > 131072 else 1), power_above(V)), 16)
         )
         BLOCK_D = max(min(128 // item_size_, power_above(D)), 16)
         warps = 8 if BLOCK_T * BLOCK_V > 8192 else 4
@@ -3799,11 +3810,12 @@ def plan_forward_mean(call):
         if peak_parts > 1:
             VECTOR = math.gcd(8, T)
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-            wide2 = count * 8 if peak_parts >= 128 else wide
+            test = T >= call.card.multiprocessors * (count * 128) * 4
+            is_short = peak_parts <= 16 and test
+            wide = count * 8 if peak_parts >= 128 else (128 if test else 32) * count
             fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-            BLOCK_T = fit(T, min(wide2, power_below(fewer)))
-            BLOCK_PART = fit(peak_parts, 1024 // BLOCK_T)
+            BLOCK_T = fit(T, 512 if is_short else min(wide, power_below(fewer)))
+            BLOCK_PART = fit(peak_parts, 1 if is_short else 1024 // BLOCK_T)
             call.launch(
                 linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
                 "peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts", T, peak_parts, peak.strides[0],
@@ -3823,11 +3835,13 @@ def plan_forward_mean(call):
         )
         VECTOR = math.gcd(8, T)
         count = max(min(VECTOR, 4), 2)
-        wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        test = T >= call.card.multiprocessors * (count * 128) * 4
+        is_short = picked_sum_parts <= 16 and test
+        wide = (128 if test else 32) * count
         wide2 = count * 8 if picked_sum_parts >= 128 and (picked_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(T // (call.card.multiprocessors * 2), 512 // picked_sum_parts, 4)
-        BLOCK_T = fit(T, min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(picked_sum_parts, 1024 // BLOCK_T)
+        BLOCK_T = fit(T, 512 if is_short else min(wide2, power_below(fewer)))
+        BLOCK_PART = fit(picked_sum_parts, 1 if is_short else 1024 // BLOCK_T)
         call.allocate("picked_sum", T, call.wide)
         call.launch(
             linear_cross_entropy_mean_forward_picked_sum_finish, cdiv(T, BLOCK_T), "picked_sum picked_sum_parts", T,
@@ -3864,8 +3878,10 @@ def plan_backward_mean(call):
     INDEX = "int32" if part else "int64"
     if D <= 256:
         vector = min(8, 16 // itemsize(label)) if label.strides[0] == 1 else 1
-        factor = 1 if T < 1048576 else 2 if vector > 1 else 4
-        BLOCK_T = power_below(vector * factor * 128)
+        is_small = T < 1048576
+        factor = 1 if is_small else 2 if vector > 1 else 4
+        elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+        BLOCK_T = power_below(elements)
         call.allocate("d_raw_row2", T, call.wide)
         call.allocate("d_raw_row", T, call.wide)
         call.allocate("d_total_raw", T, call.wide)
@@ -3922,11 +3938,14 @@ def plan_backward_mean(call):
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, D, d_x.strides[0])
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if T * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = T * D >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_x_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), T, D)
-                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_T * BLOCK_D))
+                BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), T, D)
+                elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_D)
+                BLOCK_PART = fit(d_x_sum_parts, elements)
                 call.launch(
                     linear_cross_entropy_mean_backward_d_x_sum_finish, cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
                     "label peak d_x d_x_sum_parts cap", T, V, ignore_index, label.strides[0], d_x_sum_parts,
@@ -3970,8 +3989,8 @@ def plan_backward_mean(call):
             room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
             moving = BLOCK_D * item_size_
             BLOCK_V = (
-                max(min(128 if item_size_ == 2 and (BLOCK_D <= 64 or BLOCK_D > 128) else 64, max(power_above(V), 16),
-                power_below(room // (moving * 2))), 16)
+                max(min(128 if item_size_ == 2 and BLOCK_D > 128 else 64, max(power_above(V), 16), power_below(room //
+                (moving * 2))), 16)
             )
             spare = room - BLOCK_V * moving - 1024
             BLOCK_T = max(min(64 if item_size_ == 2 else 32, power_below(max(spare // (moving * 2), 1))), 16)
@@ -4005,14 +4024,17 @@ def plan_backward_mean(call):
             if d_weight_sum_parts > 1:
                 VECTOR = math.gcd(8, D, d_weight.strides[0])
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if V * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = V * D >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_weight_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = (
                     count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else
                     wide
                 )
                 fewer = max(V * D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_V, BLOCK_D = fill(min(wide2, power_below(fewer)), V, D)
-                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_V * BLOCK_D))
+                BLOCK_V, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), V, D)
+                elements = 1 if is_short else 1024 // (BLOCK_V * BLOCK_D)
+                BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     linear_cross_entropy_mean_backward_d_weight_sum_finish, cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D),
                     "d_weight d_weight_sum_parts", V, d_weight_sum_parts, d_weight.present, BLOCK_D, BLOCK_PART,
@@ -4034,8 +4056,10 @@ def plan_backward_mean(call):
                 else:
                     VECTOR = math.gcd(8, D, weight.strides[0])
                     vector = min(VECTOR, 16 // itemsize(weight)) if weight.strides[1] == 1 else 1
-                    factor = 1 if V * D < 1048576 else 2 if vector > 1 else 4
-                    BLOCK_I0, BLOCK_I1 = fill(vector * factor * 128, V, D)
+                    is_small = V * D < 1048576
+                    factor = 1 if is_small else 2 if vector > 1 else 4
+                    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+                    BLOCK_I0, BLOCK_I1 = fill(elements, V, D)
                     call.allocate("weight_packed", V * D, weight.dtype)
                     call.launch(
                         linear_cross_entropy_mean_backward_weight_packed_wide, cdiv(V, BLOCK_I0) * cdiv(D, BLOCK_I1),
@@ -4089,20 +4113,21 @@ def plan_backward_mean(call):
                 BLOCK_V = (256 if is_wide_box else 128) if is_boxed else count9
                 BLOCK_D = 64 if is_boxed else count4
                 count10 = min(m_most, count7) * min(n_most, count7)
+                count11 = min(m_most, count7) * count9
+                count12 = call.card.multiprocessors * (4 if not is_thin and count11 < 16384 else 2)
+                splits = is_long and tiles * 20 < count12 * 7
                 is_heavy = (
-                    (factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
-                    and count10 > 4096) or is_wide
+                    ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
+                    and count10 > 4096) or is_wide) and not (splits and factors != "float32")
                 )
-                warps = 8 if is_boxed else 8 if is_heavy else min(min(m_most, count7) * count9 // 256, 4)
+                is_one_turn = count4 <= 16 and D <= count4
+                warps = 8 if is_boxed else 8 if is_heavy else min(max(count11 // (1024 if is_one_turn else 256), 1), 4)
                 STAGES = (
-                    (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3
-                    if (min(m_most, count7) + count9) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes
-                    else 2
+                    (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and
+                    call.card.shared_bytes > 131072 else 3 if (min(m_most, count7) + count9) * count4 * (4 if is_single
+                    else 2) * 3 <= call.card.shared_bytes else 2
                 )
-                programs = (
-                    0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 <
-                    call.card.multiprocessors * 2 * 7 else 0
-                )
+                programs = 0 if is_boxed else count12 if splits else 0
                 part4 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (weight.dtype != "float32" and weight.dtype != "float64" and D > 0 and V > 0 and D % 8 == 0)
                 part5 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
                 is_resident = (
@@ -4156,14 +4181,17 @@ def plan_backward_mean(call):
                     if weights_parts > 1:
                         VECTOR = math.gcd(8, chunk)
                         count = max(min(VECTOR, 4), 2)
-                        wide = (128 if T * chunk >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                        test = T * chunk >= call.card.multiprocessors * (count * 128) * 4
+                        is_short = weights_parts <= 16 and test
+                        wide = (128 if test else 32) * count
                         wide2 = (
                             count * 8 if weights_parts >= 128 and (weights_parts <= 1024 and wide <= count * 32) else
                             wide
                         )
                         fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // weights_parts, 4)
-                        BLOCK_T, BLOCK_V = fill(min(wide2, power_below(fewer)), T, chunk)
-                        BLOCK_PART = fit(weights_parts, 1024 // (BLOCK_T * BLOCK_V))
+                        BLOCK_T, BLOCK_V = fill(512 if is_short else min(wide2, power_below(fewer)), T, chunk)
+                        elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_V)
+                        BLOCK_PART = fit(weights_parts, elements)
                         call.launch(
                             linear_cross_entropy_mean_backward_weights_product_wide_finish,
                             cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V),
@@ -4222,20 +4250,21 @@ def plan_backward_mean(call):
                 BLOCK_V = (256 if is_wide_box else 128) if is_boxed else count9
                 BLOCK_D = 64 if is_boxed else count4
                 count10 = min(m_most, count7) * min(n_most, count7)
+                count11 = min(m_most, count7) * count9
+                count12 = call.card.multiprocessors * (4 if not is_thin and count11 < 16384 else 2)
+                splits = is_long and tiles * 20 < count12 * 7
                 is_heavy = (
-                    (factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
-                    and count10 > 4096) or is_wide
+                    ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
+                    and count10 > 4096) or is_wide) and not (splits and factors != "float32")
                 )
-                warps = 8 if is_boxed else 8 if is_heavy else min(min(m_most, count7) * count9 // 256, 4)
+                is_one_turn = count4 <= 16 and D <= count4
+                warps = 8 if is_boxed else 8 if is_heavy else min(max(count11 // (1024 if is_one_turn else 256), 1), 4)
                 STAGES = (
-                    (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3
-                    if (min(m_most, count7) + count9) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes
-                    else 2
+                    (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and
+                    call.card.shared_bytes > 131072 else 3 if (min(m_most, count7) + count9) * count4 * (4 if is_single
+                    else 2) * 3 <= call.card.shared_bytes else 2
                 )
-                programs = (
-                    0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 <
-                    call.card.multiprocessors * 2 * 7 else 0
-                )
+                programs = 0 if is_boxed else count12 if splits else 0
                 part7 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
                 part8 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
                 is_resident = (
@@ -4289,14 +4318,17 @@ def plan_backward_mean(call):
                     if weights_parts > 1:
                         VECTOR = math.gcd(8, chunk)
                         count = max(min(VECTOR, 4), 2)
-                        wide = (128 if T * chunk >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                        test = T * chunk >= call.card.multiprocessors * (count * 128) * 4
+                        is_short = weights_parts <= 16 and test
+                        wide = (128 if test else 32) * count
                         wide2 = (
                             count * 8 if weights_parts >= 128 and (weights_parts <= 1024 and wide <= count * 32) else
                             wide
                         )
                         fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // weights_parts, 4)
-                        BLOCK_T, BLOCK_V = fill(min(wide2, power_below(fewer)), T, chunk)
-                        BLOCK_PART = fit(weights_parts, 1024 // (BLOCK_T * BLOCK_V))
+                        BLOCK_T, BLOCK_V = fill(512 if is_short else min(wide2, power_below(fewer)), T, chunk)
+                        elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_V)
+                        BLOCK_PART = fit(weights_parts, elements)
                         call.launch(
                             linear_cross_entropy_mean_backward_weights_product_wide_finish,
                             cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V),
@@ -4310,18 +4342,19 @@ def plan_backward_mean(call):
                         )
             elif not (call.wide == "float32" and (D >= 16 or D >= 256)):
                 VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
-                wide = (
-                    (128 if T * chunk >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) *
-                    max(VECTOR, 2)
-                )
+                test = T * chunk >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4
+                is_short = D <= 16 and test
+                wide = (128 if test else 32) * max(VECTOR, 2)
                 wide2 = (
                     max(VECTOR, 2) * 8 if T * chunk <= wide * 15 or (D >= 128 and (D <= 1024 and wide <= max(VECTOR,
                     2) * 32)) else wide
                 )
                 fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // max(D, 1), 4)
-                elements = wide2 if D > 1024 else min(wide2, power_below(fewer))
+                elements = (
+                    max(VECTOR, 4) * 128 if is_short else wide2 if D > 1024 else min(wide2, power_below(fewer))
+                )
                 BLOCK_T, BLOCK_V = fill(elements, T, chunk)
-                elements2 = max(VECTOR, 4) * 256 // (BLOCK_T * BLOCK_V)
+                elements2 = 1 if is_short else max(VECTOR, 4) * 256 // (BLOCK_T * BLOCK_V)
                 BLOCK_D = fit(D, elements2)
                 is_shared = (
                     cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) * 4 < call.card.multiprocessors * 8 and cdiv(D, BLOCK_D)
@@ -4352,14 +4385,17 @@ def plan_backward_mean(call):
                 if weights_parts > 1:
                     VECTOR = math.gcd(8, chunk)
                     count = max(min(VECTOR, 4), 2)
-                    wide = (128 if T * chunk >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    test = T * chunk >= call.card.multiprocessors * (count * 128) * 4
+                    is_short = weights_parts <= 16 and test
+                    wide = (128 if test else 32) * count
                     wide2 = (
                         count * 8 if weights_parts >= 128 and (weights_parts <= 1024 and wide <= count * 32) else
                         wide
                     )
                     fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // weights_parts, 4)
-                    BLOCK_T, BLOCK_V = fill(min(wide2, power_below(fewer)), T, chunk)
-                    BLOCK_PART = fit(weights_parts, 1024 // (BLOCK_T * BLOCK_V))
+                    BLOCK_T, BLOCK_V = fill(512 if is_short else min(wide2, power_below(fewer)), T, chunk)
+                    elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_V)
+                    BLOCK_PART = fit(weights_parts, elements)
                     call.launch(
                         linear_cross_entropy_mean_backward_weights_product_wide_finish,
                         cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V),
@@ -4410,9 +4446,11 @@ def plan_backward_mean(call):
                     BLOCK_V = 64 if is_boxed else count
                     count4 = min(m_most, count3) * min(n_most, count3)
                     tiles = cdiv(T, min(m_most, count3)) * cdiv(D, min(n_most, count3))
+                    count5 = call.card.multiprocessors * (4 if not is_thin and count4 < 16384 else 2)
+                    splits = is_long and tiles * 20 < count5 * 7
                     is_heavy = (
-                        (test and (count4 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count4 >
-                        4096) or count4 > 8192
+                        ((test and (count4 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count4 >
+                        4096) or count4 > 8192) and not (splits and test)
                     )
                     warps = 8 if is_boxed else 8 if is_heavy else min(count4 // 256, 4)
                     STAGES = (
@@ -4420,10 +4458,7 @@ def plan_backward_mean(call):
                         count3) + min(n_most, count3)) * count * (4 if is_single else 2) * 3 <= call.card.shared_bytes
                         else 2
                     )
-                    programs = (
-                        0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 <
-                        call.card.multiprocessors * 2 * 7 else 0
-                    )
+                    programs = 0 if is_boxed else count5 if splits else 0
                     part9 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
                     is_resident = (
                         call.card.shared_bytes > 196608 and (part9 != "float32" and part9 != "float64" and T > 0 and
@@ -4465,14 +4500,17 @@ def plan_backward_mean(call):
                         if d_x_sum_sum_parts > 1:
                             VECTOR = math.gcd(8, D, d_x.strides[0])
                             count = max(min(VECTOR, 4), 2)
-                            wide = (128 if T * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                            test = T * D >= call.card.multiprocessors * (count * 128) * 4
+                            is_short = d_x_sum_sum_parts <= 16 and test
+                            wide = (128 if test else 32) * count
                             wide2 = (
                                 count * 8 if d_x_sum_sum_parts >= 128 and (d_x_sum_sum_parts <= 1024 and wide <= count *
                                 32) else wide
                             )
                             fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_sum_parts, 4)
-                            BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), T, D)
-                            BLOCK_PART = fit(d_x_sum_sum_parts, 1024 // (BLOCK_T * BLOCK_D))
+                            BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), T, D)
+                            elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_D)
+                            BLOCK_PART = fit(d_x_sum_sum_parts, elements)
                             call.launch(
                                 linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_finish,
                                 cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
@@ -4519,9 +4557,11 @@ def plan_backward_mean(call):
                     BLOCK_V = 64 if is_boxed else count
                     count4 = min(m_most, count3) * min(n_most, count3)
                     tiles = cdiv(T, min(m_most, count3)) * cdiv(D, min(n_most, count3))
+                    count5 = call.card.multiprocessors * (4 if not is_thin and count4 < 16384 else 2)
+                    splits = is_long and tiles * 20 < count5 * 7
                     is_heavy = (
-                        (test and (count4 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count4 >
-                        4096) or count4 > 8192
+                        ((test and (count4 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count4 >
+                        4096) or count4 > 8192) and not (splits and test)
                     )
                     warps = 8 if is_boxed else 8 if is_heavy else min(count4 // 256, 4)
                     STAGES = (
@@ -4529,10 +4569,7 @@ def plan_backward_mean(call):
                         count3) + min(n_most, count3)) * count * (4 if is_single else 2) * 3 <= call.card.shared_bytes
                         else 2
                     )
-                    programs = (
-                        0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 <
-                        call.card.multiprocessors * 2 * 7 else 0
-                    )
+                    programs = 0 if is_boxed else count5 if splits else 0
                     part11 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
                     part12 = part11 != "float32" and part11 != "float64" and T > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
                     is_resident = (
@@ -4574,14 +4611,17 @@ def plan_backward_mean(call):
                         if d_x_sum_sum_parts > 1:
                             VECTOR = math.gcd(8, D, d_x.strides[0])
                             count = max(min(VECTOR, 4), 2)
-                            wide = (128 if T * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                            test = T * D >= call.card.multiprocessors * (count * 128) * 4
+                            is_short = d_x_sum_sum_parts <= 16 and test
+                            wide = (128 if test else 32) * count
                             wide2 = (
                                 count * 8 if d_x_sum_sum_parts >= 128 and (d_x_sum_sum_parts <= 1024 and wide <= count *
                                 32) else wide
                             )
                             fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_sum_parts, 4)
-                            BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), T, D)
-                            BLOCK_PART = fit(d_x_sum_sum_parts, 1024 // (BLOCK_T * BLOCK_D))
+                            BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), T, D)
+                            elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_D)
+                            BLOCK_PART = fit(d_x_sum_sum_parts, elements)
                             call.launch(
                                 linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_finish,
                                 cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
@@ -4629,14 +4669,17 @@ def plan_backward_mean(call):
                     if d_x_sum_sum_parts > 1:
                         VECTOR = math.gcd(8, D, d_x.strides[0])
                         count = max(min(VECTOR, 4), 2)
-                        wide = (128 if T * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                        test = T * D >= call.card.multiprocessors * (count * 128) * 4
+                        is_short = d_x_sum_sum_parts <= 16 and test
+                        wide = (128 if test else 32) * count
                         wide2 = (
                             count * 8 if d_x_sum_sum_parts >= 128 and (d_x_sum_sum_parts <= 1024 and wide <= count *
                             32) else wide
                         )
                         fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_sum_parts, 4)
-                        BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), T, D)
-                        BLOCK_PART = fit(d_x_sum_sum_parts, 1024 // (BLOCK_T * BLOCK_D))
+                        BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), T, D)
+                        elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_D)
+                        BLOCK_PART = fit(d_x_sum_sum_parts, elements)
                         call.launch(
                             linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_finish,
                             cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
@@ -4650,8 +4693,10 @@ def plan_backward_mean(call):
                 if is_product3:
                     VECTOR = math.gcd(8, D, x.strides[0])
                     vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
-                    factor = 1 if T * D < 1048576 else 2 if vector > 1 else 4
-                    BLOCK_T, BLOCK_D = fill(vector * factor * 128, T, D)
+                    is_small = T * D < 1048576
+                    factor = 1 if is_small else 2 if vector > 1 else 4
+                    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+                    BLOCK_T, BLOCK_D = fill(elements, T, D)
                     call.allocate(
                         "factor_packed", T * D,
                         x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32",
@@ -4715,19 +4760,24 @@ def plan_backward_mean(call):
                     count13 = count11 * (2 if is_wide else 1)
                     BLOCK_D = (256 if is_wide_box else 128) if is_boxed else count13
                     BLOCK_T = 64 if is_boxed else count4
+                    is_slight = not is_thin and count10 * count13 < 16384
+                    count14 = call.card.multiprocessors * (4 if is_slight else 2)
+                    splits = is_long and tiles * 20 < count14 * 7
                     is_heavy = (
-                        (test and (count10 * count11 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and
-                        count10 * count11 > 4096) or is_wide
+                        ((test and (count10 * count11 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test
+                        and count10 * count11 > 4096) or is_wide) and not (splits and test)
                     )
-                    warps = 8 if is_boxed else 8 if is_heavy else min(count10 * count13 // 256, 4)
+                    is_one_turn = count4 <= 16 and T <= count4
+                    warps = (
+                        8 if is_boxed else 8 if is_heavy else min(max(count10 * count13 // (1024 if is_one_turn else
+                        256), 1), 4)
+                    )
                     STAGES = (
-                        (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else
-                        3 if (count10 + count13) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                        (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and
+                        call.card.shared_bytes > 131072 else 3 if (count10 + count13) * count4 * (4 if is_single else 2)
+                        * 3 <= call.card.shared_bytes else 2
                     )
-                    programs = (
-                        0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 <
-                        call.card.multiprocessors * 2 * 7 else 0
-                    )
+                    programs = 0 if is_boxed else count14 if splits else 0
                     part14 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
                     part15 = (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32") != "float32" and (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32") != "float64" and D > 0 and T > 0
                     part16 = part14 != "float32" and part14 != "float64" and T > 0 and (part15 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
@@ -4765,14 +4815,17 @@ def plan_backward_mean(call):
                         if d_weight_sum_parts > 1:
                             VECTOR = math.gcd(8, D, d_weight.strides[0])
                             count = max(min(VECTOR, 4), 2)
-                            wide = (128 if chunk * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                            test = chunk * D >= call.card.multiprocessors * (count * 128) * 4
+                            is_short = d_weight_sum_parts <= 16 and test
+                            wide = (128 if test else 32) * count
                             wide2 = (
                                 count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count
                                 * 32) else wide
                             )
                             fewer = max(chunk * D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                            BLOCK_V, BLOCK_D = fill(min(wide2, power_below(fewer)), chunk, D)
-                            BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_V * BLOCK_D))
+                            BLOCK_V, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), chunk, D)
+                            elements = 1 if is_short else 1024 // (BLOCK_V * BLOCK_D)
+                            BLOCK_PART = fit(d_weight_sum_parts, elements)
                             call.launch(
                                 linear_cross_entropy_mean_backward_d_weight_sum_product_wide_finish,
                                 cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", V, chunk,
@@ -4781,24 +4834,26 @@ def plan_backward_mean(call):
                             )
                 else:
                     VECTOR = math.gcd(8, D, x.strides[0], d_weight.strides[0])
-                    wide = (
-                        (128 if chunk * D >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) *
-                        max(VECTOR, 2)
-                    )
+                    test = chunk * D >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4
+                    is_short = T <= 16 and test
+                    wide = (128 if test else 32) * max(VECTOR, 2)
                     wide2 = (
                         max(VECTOR, 2) * 8 if chunk * D <= wide * 15 or (T >= 128 and (T <= 1024 and wide <= max(VECTOR,
                         2) * 32)) else wide
                     )
                     fewer = max(chunk * D // (call.card.multiprocessors * 2), 512 // max(T, 1), 4)
-                    elements = wide2 if T > 1024 else min(wide2, power_below(fewer))
-                    BLOCK_V, BLOCK_D = fill(elements, chunk, D)
-                    elements2 = max(VECTOR, 4) * 256 // (BLOCK_V * BLOCK_D)
-                    BLOCK_T = fit(T, elements2)
-                    is_shared = (
-                        cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D) * 4 < call.card.multiprocessors * 8 and cdiv(T, BLOCK_T)
-                        > 16
+                    elements = (
+                        max(VECTOR, 4) * 128 if is_short else wide2 if T > 1024 else min(wide2, power_below(fewer))
                     )
-                    programs = call.card.multiprocessors * 8 if is_shared else 0
+                    BLOCK_V, BLOCK_D = fill(elements, chunk, D)
+                    elements2 = 1 if is_short else max(VECTOR, 4) * 256 // (BLOCK_V * BLOCK_D)
+                    BLOCK_T = fit(T, elements2)
+                    warps = 4 if T * chunk * D < 1048576 else 2
+                    is_shared = (
+                        cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D) * warps < call.card.multiprocessors * 8 and cdiv(T,
+                        BLOCK_T) > 16
+                    )
+                    programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
                     d_weight_sum_parts = (
                         max(min(cdiv(T, BLOCK_T), max(programs // max(cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D), 1), 1)),
                         1)
@@ -4811,19 +4866,22 @@ def plan_backward_mean(call):
                         "x label peak d_weight weights d_weight_sum_parts cap", T, V, chunk, chunk_start, ignore_index,
                         label.strides[0], d_weight_sum_parts, peak.strides[0], cap, cap > 0.0, ("cap" in call.views),
                         d_weight.present, not (cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V, D, d_weight.strides[0],
-                        d_weight.strides[1], x.strides[0], x.strides[1], VECTOR, INDEX, call.wide,
+                        d_weight.strides[1], x.strides[0], x.strides[1], VECTOR, INDEX, call.wide, num_warps=warps,
                     )
                     if d_weight_sum_parts > 1:
                         VECTOR = math.gcd(8, D, d_weight.strides[0])
                         count = max(min(VECTOR, 4), 2)
-                        wide = (128 if chunk * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                        test = chunk * D >= call.card.multiprocessors * (count * 128) * 4
+                        is_short = d_weight_sum_parts <= 16 and test
+                        wide = (128 if test else 32) * count
                         wide2 = (
                             count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count *
                             32) else wide
                         )
                         fewer = max(chunk * D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                        BLOCK_V, BLOCK_D = fill(min(wide2, power_below(fewer)), chunk, D)
-                        BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_V * BLOCK_D))
+                        BLOCK_V, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), chunk, D)
+                        elements = 1 if is_short else 1024 // (BLOCK_V * BLOCK_D)
+                        BLOCK_PART = fit(d_weight_sum_parts, elements)
                         call.launch(
                             linear_cross_entropy_mean_backward_d_weight_sum_product_wide_finish,
                             cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", V, chunk,
@@ -4859,19 +4917,17 @@ def plan_forward_sum(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if D <= 256:
         if not (D > 131072 and T * 11 < call.card.multiprocessors * 8):
+            room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
+            BLOCK_D = max(power_above(D), 16)
             factors = (
                 call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else
                 "float32"
             )
             item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-            room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
-            BLOCK_D = max(power_above(D), 16)
             moving = BLOCK_D * item_size_
-            BLOCK_T = (
-                max(min(128 if item_size_ == 2 else 64, max(power_above(T), 16), power_below(room // (moving * 2))), 16)
-            )
+            BLOCK_T = max(min(64, max(power_above(T), 16), power_below(room // (moving * 2))), 16)
             spare = room - BLOCK_T * moving - 1024
-            BLOCK_V = max(min(64 if item_size_ == 2 else 32, power_below(max(spare // (moving * 2), 1))), 16)
+            BLOCK_V = max(min(32, power_below(max(spare // (moving * 2), 1))), 16)
             turn_bytes = BLOCK_V * moving
             beside_another = (spare - room // 2) // turn_bytes
             STAGES = (
@@ -4899,11 +4955,12 @@ def plan_forward_sum(call):
             if peak_parts > 1:
                 VECTOR = math.gcd(8, T)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-                wide2 = count * 8 if peak_parts >= 128 else wide
+                test = T >= call.card.multiprocessors * (count * 128) * 4
+                is_short = peak_parts <= 16 and test
+                wide = count * 8 if peak_parts >= 128 else (128 if test else 32) * count
                 fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-                BLOCK_T = fit(T, min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(peak_parts, 1024 // BLOCK_T)
+                BLOCK_T = fit(T, 512 if is_short else min(wide, power_below(fewer)))
+                BLOCK_PART = fit(peak_parts, 1 if is_short else 1024 // BLOCK_T)
                 call.launch(
                     linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
                     "peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts", T, peak_parts, peak.strides[0],
@@ -4952,19 +5009,17 @@ def plan_forward_sum(call):
                 call.wide, num_warps=warps,
             )
         else:
+            room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
+            BLOCK_D = max(power_above(D), 16)
             factors = (
                 call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else
                 "float32"
             )
             item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-            room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
-            BLOCK_D = max(power_above(D), 16)
             moving = BLOCK_D * item_size_
-            BLOCK_T = (
-                max(min(128 if item_size_ == 2 else 64, max(power_above(T), 16), power_below(room // (moving * 2))), 16)
-            )
+            BLOCK_T = max(min(64, max(power_above(T), 16), power_below(room // (moving * 2))), 16)
             spare = room - BLOCK_T * moving - 1024
-            BLOCK_V = max(min(64 if item_size_ == 2 else 32, power_below(max(spare // (moving * 2), 1))), 16)
+            BLOCK_V = max(min(32, power_below(max(spare // (moving * 2), 1))), 16)
             turn_bytes = BLOCK_V * moving
             beside_another = (spare - room // 2) // turn_bytes
             STAGES = (
@@ -4992,11 +5047,12 @@ def plan_forward_sum(call):
             if peak_parts > 1:
                 VECTOR = math.gcd(8, T)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-                wide2 = count * 8 if peak_parts >= 128 else wide
+                test = T >= call.card.multiprocessors * (count * 128) * 4
+                is_short = peak_parts <= 16 and test
+                wide = count * 8 if peak_parts >= 128 else (128 if test else 32) * count
                 fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-                BLOCK_T = fit(T, min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(peak_parts, 1024 // BLOCK_T)
+                BLOCK_T = fit(T, 512 if is_short else min(wide, power_below(fewer)))
+                BLOCK_PART = fit(peak_parts, 1 if is_short else 1024 // BLOCK_T)
                 call.launch(
                     linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
                     "peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts", T, peak_parts, peak.strides[0],
@@ -5016,11 +5072,13 @@ def plan_forward_sum(call):
             )
             VECTOR = math.gcd(8, T)
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            test = T >= call.card.multiprocessors * (count * 128) * 4
+            is_short = picked_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count
             wide2 = count * 8 if picked_sum_parts >= 128 and (picked_sum_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(T // (call.card.multiprocessors * 2), 512 // picked_sum_parts, 4)
-            BLOCK_T = fit(T, min(wide2, power_below(fewer)))
-            BLOCK_PART = fit(picked_sum_parts, 1024 // BLOCK_T)
+            BLOCK_T = fit(T, 512 if is_short else min(wide2, power_below(fewer)))
+            BLOCK_PART = fit(picked_sum_parts, 1 if is_short else 1024 // BLOCK_T)
             call.allocate("picked_sum", T, call.wide)
             call.launch(
                 linear_cross_entropy_mean_forward_picked_sum_finish, cdiv(T, BLOCK_T), "picked_sum picked_sum_parts", T,
@@ -5055,7 +5113,8 @@ def plan_forward_sum(call):
         side = max(min(256 // item_size_, power_below(call.card.shared_bytes // 512)), 32)
         BLOCK_T = max(min(side, power_above(T)), 16)
         BLOCK_V = (
-            max(min(side * (2 if item_size_ == 2 and call.card.shared_bytes > 131072 else 1), power_above(V)), 16)
+            max(min(side * (2 if (item_size_ == 2 or (item_size_ != 2 and item_size_ == 4)) and
+            call.card.shared_bytes > 131072 else 1), power_above(V)), 16)
         )
         BLOCK_D = max(min(128 // item_size_, power_above(D)), 16)
         warps = 8 if BLOCK_T * BLOCK_V > 8192 else 4
@@ -5081,11 +5140,12 @@ def plan_forward_sum(call):
         if peak_parts > 1:
             VECTOR = math.gcd(8, T)
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-            wide2 = count * 8 if peak_parts >= 128 else wide
+            test = T >= call.card.multiprocessors * (count * 128) * 4
+            is_short = peak_parts <= 16 and test
+            wide = count * 8 if peak_parts >= 128 else (128 if test else 32) * count
             fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-            BLOCK_T = fit(T, min(wide2, power_below(fewer)))
-            BLOCK_PART = fit(peak_parts, 1024 // BLOCK_T)
+            BLOCK_T = fit(T, 512 if is_short else min(wide, power_below(fewer)))
+            BLOCK_PART = fit(peak_parts, 1 if is_short else 1024 // BLOCK_T)
             call.launch(
                 linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
                 "peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts", T, peak_parts, peak.strides[0],
@@ -5142,7 +5202,8 @@ def plan_forward_sum(call):
         side = max(min(256 // item_size_, power_below(call.card.shared_bytes // 512)), 32)
         BLOCK_T = max(min(side, power_above(T)), 16)
         BLOCK_V = (
-            max(min(side * (2 if item_size_ == 2 and call.card.shared_bytes > 131072 else 1), power_above(V)), 16)
+            max(min(side * (2 if (item_size_ == 2 or (item_size_ != 2 and item_size_ == 4)) and
+            call.card.shared_bytes > 131072 else 1), power_above(V)), 16)
         )
         BLOCK_D = max(min(128 // item_size_, power_above(D)), 16)
         warps = 8 if BLOCK_T * BLOCK_V > 8192 else 4
@@ -5168,11 +5229,12 @@ def plan_forward_sum(call):
         if peak_parts > 1:
             VECTOR = math.gcd(8, T)
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
-            wide2 = count * 8 if peak_parts >= 128 else wide
+            test = T >= call.card.multiprocessors * (count * 128) * 4
+            is_short = peak_parts <= 16 and test
+            wide = count * 8 if peak_parts >= 128 else (128 if test else 32) * count
             fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-            BLOCK_T = fit(T, min(wide2, power_below(fewer)))
-            BLOCK_PART = fit(peak_parts, 1024 // BLOCK_T)
+            BLOCK_T = fit(T, 512 if is_short else min(wide, power_below(fewer)))
+            BLOCK_PART = fit(peak_parts, 1 if is_short else 1024 // BLOCK_T)
             call.launch(
                 linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
                 "peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts", T, peak_parts, peak.strides[0],
@@ -5192,11 +5254,13 @@ def plan_forward_sum(call):
         )
         VECTOR = math.gcd(8, T)
         count = max(min(VECTOR, 4), 2)
-        wide = (128 if T >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        test = T >= call.card.multiprocessors * (count * 128) * 4
+        is_short = picked_sum_parts <= 16 and test
+        wide = (128 if test else 32) * count
         wide2 = count * 8 if picked_sum_parts >= 128 and (picked_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(T // (call.card.multiprocessors * 2), 512 // picked_sum_parts, 4)
-        BLOCK_T = fit(T, min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(picked_sum_parts, 1024 // BLOCK_T)
+        BLOCK_T = fit(T, 512 if is_short else min(wide2, power_below(fewer)))
+        BLOCK_PART = fit(picked_sum_parts, 1 if is_short else 1024 // BLOCK_T)
         call.allocate("picked_sum", T, call.wide)
         call.launch(
             linear_cross_entropy_mean_forward_picked_sum_finish, cdiv(T, BLOCK_T), "picked_sum picked_sum_parts", T,
@@ -5232,8 +5296,10 @@ def plan_backward_sum(call):
     INDEX = "int32" if part else "int64"
     if D <= 256:
         vector = min(8, 16 // itemsize(label)) if label.strides[0] == 1 else 1
-        factor = 1 if T < 1048576 else 2 if vector > 1 else 4
-        BLOCK_T = power_below(vector * factor * 128)
+        is_small = T < 1048576
+        factor = 1 if is_small else 2 if vector > 1 else 4
+        elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+        BLOCK_T = power_below(elements)
         call.allocate("d_raw_row2", T, call.wide)
         call.allocate("d_raw_row", T, call.wide)
         call.allocate("d_total_raw", T, call.wide)
@@ -5290,11 +5356,14 @@ def plan_backward_sum(call):
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, D, d_x.strides[0])
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if T * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = T * D >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_x_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), T, D)
-                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_T * BLOCK_D))
+                BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), T, D)
+                elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_D)
+                BLOCK_PART = fit(d_x_sum_parts, elements)
                 call.launch(
                     linear_cross_entropy_mean_backward_d_x_sum_finish, cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
                     "label peak d_x d_x_sum_parts cap", T, V, ignore_index, label.strides[0], d_x_sum_parts,
@@ -5338,8 +5407,8 @@ def plan_backward_sum(call):
             room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
             moving = BLOCK_D * item_size_
             BLOCK_V = (
-                max(min(128 if item_size_ == 2 and (BLOCK_D <= 64 or BLOCK_D > 128) else 64, max(power_above(V), 16),
-                power_below(room // (moving * 2))), 16)
+                max(min(128 if item_size_ == 2 and BLOCK_D > 128 else 64, max(power_above(V), 16), power_below(room //
+                (moving * 2))), 16)
             )
             spare = room - BLOCK_V * moving - 1024
             BLOCK_T = max(min(64 if item_size_ == 2 else 32, power_below(max(spare // (moving * 2), 1))), 16)
@@ -5373,14 +5442,17 @@ def plan_backward_sum(call):
             if d_weight_sum_parts > 1:
                 VECTOR = math.gcd(8, D, d_weight.strides[0])
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if V * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = V * D >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_weight_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = (
                     count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else
                     wide
                 )
                 fewer = max(V * D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_V, BLOCK_D = fill(min(wide2, power_below(fewer)), V, D)
-                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_V * BLOCK_D))
+                BLOCK_V, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), V, D)
+                elements = 1 if is_short else 1024 // (BLOCK_V * BLOCK_D)
+                BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     linear_cross_entropy_mean_backward_d_weight_sum_finish, cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D),
                     "d_weight d_weight_sum_parts", V, d_weight_sum_parts, d_weight.present, BLOCK_D, BLOCK_PART,
@@ -5402,8 +5474,10 @@ def plan_backward_sum(call):
                 else:
                     VECTOR = math.gcd(8, D, weight.strides[0])
                     vector = min(VECTOR, 16 // itemsize(weight)) if weight.strides[1] == 1 else 1
-                    factor = 1 if V * D < 1048576 else 2 if vector > 1 else 4
-                    BLOCK_I0, BLOCK_I1 = fill(vector * factor * 128, V, D)
+                    is_small = V * D < 1048576
+                    factor = 1 if is_small else 2 if vector > 1 else 4
+                    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+                    BLOCK_I0, BLOCK_I1 = fill(elements, V, D)
                     call.allocate("weight_packed", V * D, weight.dtype)
                     call.launch(
                         linear_cross_entropy_mean_backward_weight_packed_wide, cdiv(V, BLOCK_I0) * cdiv(D, BLOCK_I1),
@@ -5457,20 +5531,21 @@ def plan_backward_sum(call):
                 BLOCK_V = (256 if is_wide_box else 128) if is_boxed else count9
                 BLOCK_D = 64 if is_boxed else count4
                 count10 = min(m_most, count7) * min(n_most, count7)
+                count11 = min(m_most, count7) * count9
+                count12 = call.card.multiprocessors * (4 if not is_thin and count11 < 16384 else 2)
+                splits = is_long and tiles * 20 < count12 * 7
                 is_heavy = (
-                    (factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
-                    and count10 > 4096) or is_wide
+                    ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
+                    and count10 > 4096) or is_wide) and not (splits and factors != "float32")
                 )
-                warps = 8 if is_boxed else 8 if is_heavy else min(min(m_most, count7) * count9 // 256, 4)
+                is_one_turn = count4 <= 16 and D <= count4
+                warps = 8 if is_boxed else 8 if is_heavy else min(max(count11 // (1024 if is_one_turn else 256), 1), 4)
                 STAGES = (
-                    (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3
-                    if (min(m_most, count7) + count9) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes
-                    else 2
+                    (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and
+                    call.card.shared_bytes > 131072 else 3 if (min(m_most, count7) + count9) * count4 * (4 if is_single
+                    else 2) * 3 <= call.card.shared_bytes else 2
                 )
-                programs = (
-                    0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 <
-                    call.card.multiprocessors * 2 * 7 else 0
-                )
+                programs = 0 if is_boxed else count12 if splits else 0
                 part4 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (weight.dtype != "float32" and weight.dtype != "float64" and D > 0 and V > 0 and D % 8 == 0)
                 part5 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
                 is_resident = (
@@ -5524,14 +5599,17 @@ def plan_backward_sum(call):
                     if weights_parts > 1:
                         VECTOR = math.gcd(8, chunk)
                         count = max(min(VECTOR, 4), 2)
-                        wide = (128 if T * chunk >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                        test = T * chunk >= call.card.multiprocessors * (count * 128) * 4
+                        is_short = weights_parts <= 16 and test
+                        wide = (128 if test else 32) * count
                         wide2 = (
                             count * 8 if weights_parts >= 128 and (weights_parts <= 1024 and wide <= count * 32) else
                             wide
                         )
                         fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // weights_parts, 4)
-                        BLOCK_T, BLOCK_V = fill(min(wide2, power_below(fewer)), T, chunk)
-                        BLOCK_PART = fit(weights_parts, 1024 // (BLOCK_T * BLOCK_V))
+                        BLOCK_T, BLOCK_V = fill(512 if is_short else min(wide2, power_below(fewer)), T, chunk)
+                        elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_V)
+                        BLOCK_PART = fit(weights_parts, elements)
                         call.launch(
                             linear_cross_entropy_sum_backward_weights_product_wide_finish,
                             cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V),
@@ -5590,20 +5668,21 @@ def plan_backward_sum(call):
                 BLOCK_V = (256 if is_wide_box else 128) if is_boxed else count9
                 BLOCK_D = 64 if is_boxed else count4
                 count10 = min(m_most, count7) * min(n_most, count7)
+                count11 = min(m_most, count7) * count9
+                count12 = call.card.multiprocessors * (4 if not is_thin and count11 < 16384 else 2)
+                splits = is_long and tiles * 20 < count12 * 7
                 is_heavy = (
-                    (factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
-                    and count10 > 4096) or is_wide
+                    ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
+                    and count10 > 4096) or is_wide) and not (splits and factors != "float32")
                 )
-                warps = 8 if is_boxed else 8 if is_heavy else min(min(m_most, count7) * count9 // 256, 4)
+                is_one_turn = count4 <= 16 and D <= count4
+                warps = 8 if is_boxed else 8 if is_heavy else min(max(count11 // (1024 if is_one_turn else 256), 1), 4)
                 STAGES = (
-                    (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3
-                    if (min(m_most, count7) + count9) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes
-                    else 2
+                    (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and
+                    call.card.shared_bytes > 131072 else 3 if (min(m_most, count7) + count9) * count4 * (4 if is_single
+                    else 2) * 3 <= call.card.shared_bytes else 2
                 )
-                programs = (
-                    0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 <
-                    call.card.multiprocessors * 2 * 7 else 0
-                )
+                programs = 0 if is_boxed else count12 if splits else 0
                 part7 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
                 part8 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
                 is_resident = (
@@ -5657,14 +5736,17 @@ def plan_backward_sum(call):
                     if weights_parts > 1:
                         VECTOR = math.gcd(8, chunk)
                         count = max(min(VECTOR, 4), 2)
-                        wide = (128 if T * chunk >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                        test = T * chunk >= call.card.multiprocessors * (count * 128) * 4
+                        is_short = weights_parts <= 16 and test
+                        wide = (128 if test else 32) * count
                         wide2 = (
                             count * 8 if weights_parts >= 128 and (weights_parts <= 1024 and wide <= count * 32) else
                             wide
                         )
                         fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // weights_parts, 4)
-                        BLOCK_T, BLOCK_V = fill(min(wide2, power_below(fewer)), T, chunk)
-                        BLOCK_PART = fit(weights_parts, 1024 // (BLOCK_T * BLOCK_V))
+                        BLOCK_T, BLOCK_V = fill(512 if is_short else min(wide2, power_below(fewer)), T, chunk)
+                        elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_V)
+                        BLOCK_PART = fit(weights_parts, elements)
                         call.launch(
                             linear_cross_entropy_sum_backward_weights_product_wide_finish,
                             cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V),
@@ -5678,18 +5760,19 @@ def plan_backward_sum(call):
                         )
             elif not (call.wide == "float32" and (D >= 16 or D >= 256)):
                 VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
-                wide = (
-                    (128 if T * chunk >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) *
-                    max(VECTOR, 2)
-                )
+                test = T * chunk >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4
+                is_short = D <= 16 and test
+                wide = (128 if test else 32) * max(VECTOR, 2)
                 wide2 = (
                     max(VECTOR, 2) * 8 if T * chunk <= wide * 15 or (D >= 128 and (D <= 1024 and wide <= max(VECTOR,
                     2) * 32)) else wide
                 )
                 fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // max(D, 1), 4)
-                elements = wide2 if D > 1024 else min(wide2, power_below(fewer))
+                elements = (
+                    max(VECTOR, 4) * 128 if is_short else wide2 if D > 1024 else min(wide2, power_below(fewer))
+                )
                 BLOCK_T, BLOCK_V = fill(elements, T, chunk)
-                elements2 = max(VECTOR, 4) * 256 // (BLOCK_T * BLOCK_V)
+                elements2 = 1 if is_short else max(VECTOR, 4) * 256 // (BLOCK_T * BLOCK_V)
                 BLOCK_D = fit(D, elements2)
                 is_shared = (
                     cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) * 4 < call.card.multiprocessors * 8 and cdiv(D, BLOCK_D)
@@ -5720,14 +5803,17 @@ def plan_backward_sum(call):
                 if weights_parts > 1:
                     VECTOR = math.gcd(8, chunk)
                     count = max(min(VECTOR, 4), 2)
-                    wide = (128 if T * chunk >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                    test = T * chunk >= call.card.multiprocessors * (count * 128) * 4
+                    is_short = weights_parts <= 16 and test
+                    wide = (128 if test else 32) * count
                     wide2 = (
                         count * 8 if weights_parts >= 128 and (weights_parts <= 1024 and wide <= count * 32) else
                         wide
                     )
                     fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // weights_parts, 4)
-                    BLOCK_T, BLOCK_V = fill(min(wide2, power_below(fewer)), T, chunk)
-                    BLOCK_PART = fit(weights_parts, 1024 // (BLOCK_T * BLOCK_V))
+                    BLOCK_T, BLOCK_V = fill(512 if is_short else min(wide2, power_below(fewer)), T, chunk)
+                    elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_V)
+                    BLOCK_PART = fit(weights_parts, elements)
                     call.launch(
                         linear_cross_entropy_sum_backward_weights_product_wide_finish,
                         cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V),
@@ -5778,9 +5864,11 @@ def plan_backward_sum(call):
                     BLOCK_V = 64 if is_boxed else count
                     count4 = min(m_most, count3) * min(n_most, count3)
                     tiles = cdiv(T, min(m_most, count3)) * cdiv(D, min(n_most, count3))
+                    count5 = call.card.multiprocessors * (4 if not is_thin and count4 < 16384 else 2)
+                    splits = is_long and tiles * 20 < count5 * 7
                     is_heavy = (
-                        (test and (count4 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count4 >
-                        4096) or count4 > 8192
+                        ((test and (count4 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count4 >
+                        4096) or count4 > 8192) and not (splits and test)
                     )
                     warps = 8 if is_boxed else 8 if is_heavy else min(count4 // 256, 4)
                     STAGES = (
@@ -5788,10 +5876,7 @@ def plan_backward_sum(call):
                         count3) + min(n_most, count3)) * count * (4 if is_single else 2) * 3 <= call.card.shared_bytes
                         else 2
                     )
-                    programs = (
-                        0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 <
-                        call.card.multiprocessors * 2 * 7 else 0
-                    )
+                    programs = 0 if is_boxed else count5 if splits else 0
                     part9 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
                     is_resident = (
                         call.card.shared_bytes > 196608 and (part9 != "float32" and part9 != "float64" and T > 0 and
@@ -5833,14 +5918,17 @@ def plan_backward_sum(call):
                         if d_x_sum_sum_parts > 1:
                             VECTOR = math.gcd(8, D, d_x.strides[0])
                             count = max(min(VECTOR, 4), 2)
-                            wide = (128 if T * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                            test = T * D >= call.card.multiprocessors * (count * 128) * 4
+                            is_short = d_x_sum_sum_parts <= 16 and test
+                            wide = (128 if test else 32) * count
                             wide2 = (
                                 count * 8 if d_x_sum_sum_parts >= 128 and (d_x_sum_sum_parts <= 1024 and wide <= count *
                                 32) else wide
                             )
                             fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_sum_parts, 4)
-                            BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), T, D)
-                            BLOCK_PART = fit(d_x_sum_sum_parts, 1024 // (BLOCK_T * BLOCK_D))
+                            BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), T, D)
+                            elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_D)
+                            BLOCK_PART = fit(d_x_sum_sum_parts, elements)
                             call.launch(
                                 linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_finish,
                                 cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
@@ -5887,9 +5975,11 @@ def plan_backward_sum(call):
                     BLOCK_V = 64 if is_boxed else count
                     count4 = min(m_most, count3) * min(n_most, count3)
                     tiles = cdiv(T, min(m_most, count3)) * cdiv(D, min(n_most, count3))
+                    count5 = call.card.multiprocessors * (4 if not is_thin and count4 < 16384 else 2)
+                    splits = is_long and tiles * 20 < count5 * 7
                     is_heavy = (
-                        (test and (count4 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count4 >
-                        4096) or count4 > 8192
+                        ((test and (count4 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count4 >
+                        4096) or count4 > 8192) and not (splits and test)
                     )
                     warps = 8 if is_boxed else 8 if is_heavy else min(count4 // 256, 4)
                     STAGES = (
@@ -5897,10 +5987,7 @@ def plan_backward_sum(call):
                         count3) + min(n_most, count3)) * count * (4 if is_single else 2) * 3 <= call.card.shared_bytes
                         else 2
                     )
-                    programs = (
-                        0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 <
-                        call.card.multiprocessors * 2 * 7 else 0
-                    )
+                    programs = 0 if is_boxed else count5 if splits else 0
                     part11 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
                     part12 = part11 != "float32" and part11 != "float64" and T > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
                     is_resident = (
@@ -5942,14 +6029,17 @@ def plan_backward_sum(call):
                         if d_x_sum_sum_parts > 1:
                             VECTOR = math.gcd(8, D, d_x.strides[0])
                             count = max(min(VECTOR, 4), 2)
-                            wide = (128 if T * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                            test = T * D >= call.card.multiprocessors * (count * 128) * 4
+                            is_short = d_x_sum_sum_parts <= 16 and test
+                            wide = (128 if test else 32) * count
                             wide2 = (
                                 count * 8 if d_x_sum_sum_parts >= 128 and (d_x_sum_sum_parts <= 1024 and wide <= count *
                                 32) else wide
                             )
                             fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_sum_parts, 4)
-                            BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), T, D)
-                            BLOCK_PART = fit(d_x_sum_sum_parts, 1024 // (BLOCK_T * BLOCK_D))
+                            BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), T, D)
+                            elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_D)
+                            BLOCK_PART = fit(d_x_sum_sum_parts, elements)
                             call.launch(
                                 linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_finish,
                                 cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
@@ -5997,14 +6087,17 @@ def plan_backward_sum(call):
                     if d_x_sum_sum_parts > 1:
                         VECTOR = math.gcd(8, D, d_x.strides[0])
                         count = max(min(VECTOR, 4), 2)
-                        wide = (128 if T * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                        test = T * D >= call.card.multiprocessors * (count * 128) * 4
+                        is_short = d_x_sum_sum_parts <= 16 and test
+                        wide = (128 if test else 32) * count
                         wide2 = (
                             count * 8 if d_x_sum_sum_parts >= 128 and (d_x_sum_sum_parts <= 1024 and wide <= count *
                             32) else wide
                         )
                         fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_sum_parts, 4)
-                        BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), T, D)
-                        BLOCK_PART = fit(d_x_sum_sum_parts, 1024 // (BLOCK_T * BLOCK_D))
+                        BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), T, D)
+                        elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_D)
+                        BLOCK_PART = fit(d_x_sum_sum_parts, elements)
                         call.launch(
                             linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_finish,
                             cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
@@ -6018,8 +6111,10 @@ def plan_backward_sum(call):
                 if is_product3:
                     VECTOR = math.gcd(8, D, x.strides[0])
                     vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
-                    factor = 1 if T * D < 1048576 else 2 if vector > 1 else 4
-                    BLOCK_T, BLOCK_D = fill(vector * factor * 128, T, D)
+                    is_small = T * D < 1048576
+                    factor = 1 if is_small else 2 if vector > 1 else 4
+                    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+                    BLOCK_T, BLOCK_D = fill(elements, T, D)
                     call.allocate(
                         "factor_packed", T * D,
                         x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32",
@@ -6083,19 +6178,24 @@ def plan_backward_sum(call):
                     count13 = count11 * (2 if is_wide else 1)
                     BLOCK_D = (256 if is_wide_box else 128) if is_boxed else count13
                     BLOCK_T = 64 if is_boxed else count4
+                    is_slight = not is_thin and count10 * count13 < 16384
+                    count14 = call.card.multiprocessors * (4 if is_slight else 2)
+                    splits = is_long and tiles * 20 < count14 * 7
                     is_heavy = (
-                        (test and (count10 * count11 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and
-                        count10 * count11 > 4096) or is_wide
+                        ((test and (count10 * count11 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test
+                        and count10 * count11 > 4096) or is_wide) and not (splits and test)
                     )
-                    warps = 8 if is_boxed else 8 if is_heavy else min(count10 * count13 // 256, 4)
+                    is_one_turn = count4 <= 16 and T <= count4
+                    warps = (
+                        8 if is_boxed else 8 if is_heavy else min(max(count10 * count13 // (1024 if is_one_turn else
+                        256), 1), 4)
+                    )
                     STAGES = (
-                        (3 if is_wide_box else 4) if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else
-                        3 if (count10 + count13) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+                        (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and
+                        call.card.shared_bytes > 131072 else 3 if (count10 + count13) * count4 * (4 if is_single else 2)
+                        * 3 <= call.card.shared_bytes else 2
                     )
-                    programs = (
-                        0 if is_boxed else call.card.multiprocessors * 2 if is_long and tiles * 20 <
-                        call.card.multiprocessors * 2 * 7 else 0
-                    )
+                    programs = 0 if is_boxed else count14 if splits else 0
                     part14 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
                     part15 = (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32") != "float32" and (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32") != "float64" and D > 0 and T > 0
                     part16 = part14 != "float32" and part14 != "float64" and T > 0 and (part15 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
@@ -6133,14 +6233,17 @@ def plan_backward_sum(call):
                         if d_weight_sum_parts > 1:
                             VECTOR = math.gcd(8, D, d_weight.strides[0])
                             count = max(min(VECTOR, 4), 2)
-                            wide = (128 if chunk * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                            test = chunk * D >= call.card.multiprocessors * (count * 128) * 4
+                            is_short = d_weight_sum_parts <= 16 and test
+                            wide = (128 if test else 32) * count
                             wide2 = (
                                 count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count
                                 * 32) else wide
                             )
                             fewer = max(chunk * D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                            BLOCK_V, BLOCK_D = fill(min(wide2, power_below(fewer)), chunk, D)
-                            BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_V * BLOCK_D))
+                            BLOCK_V, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), chunk, D)
+                            elements = 1 if is_short else 1024 // (BLOCK_V * BLOCK_D)
+                            BLOCK_PART = fit(d_weight_sum_parts, elements)
                             call.launch(
                                 linear_cross_entropy_mean_backward_d_weight_sum_product_wide_finish,
                                 cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", V, chunk,
@@ -6149,24 +6252,26 @@ def plan_backward_sum(call):
                             )
                 else:
                     VECTOR = math.gcd(8, D, x.strides[0], d_weight.strides[0])
-                    wide = (
-                        (128 if chunk * D >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) *
-                        max(VECTOR, 2)
-                    )
+                    test = chunk * D >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4
+                    is_short = T <= 16 and test
+                    wide = (128 if test else 32) * max(VECTOR, 2)
                     wide2 = (
                         max(VECTOR, 2) * 8 if chunk * D <= wide * 15 or (T >= 128 and (T <= 1024 and wide <= max(VECTOR,
                         2) * 32)) else wide
                     )
                     fewer = max(chunk * D // (call.card.multiprocessors * 2), 512 // max(T, 1), 4)
-                    elements = wide2 if T > 1024 else min(wide2, power_below(fewer))
-                    BLOCK_V, BLOCK_D = fill(elements, chunk, D)
-                    elements2 = max(VECTOR, 4) * 256 // (BLOCK_V * BLOCK_D)
-                    BLOCK_T = fit(T, elements2)
-                    is_shared = (
-                        cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D) * 4 < call.card.multiprocessors * 8 and cdiv(T, BLOCK_T)
-                        > 16
+                    elements = (
+                        max(VECTOR, 4) * 128 if is_short else wide2 if T > 1024 else min(wide2, power_below(fewer))
                     )
-                    programs = call.card.multiprocessors * 8 if is_shared else 0
+                    BLOCK_V, BLOCK_D = fill(elements, chunk, D)
+                    elements2 = 1 if is_short else max(VECTOR, 4) * 256 // (BLOCK_V * BLOCK_D)
+                    BLOCK_T = fit(T, elements2)
+                    warps = 4 if T * chunk * D < 1048576 else 2
+                    is_shared = (
+                        cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D) * warps < call.card.multiprocessors * 8 and cdiv(T,
+                        BLOCK_T) > 16
+                    )
+                    programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
                     d_weight_sum_parts = (
                         max(min(cdiv(T, BLOCK_T), max(programs // max(cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D), 1), 1)),
                         1)
@@ -6179,19 +6284,22 @@ def plan_backward_sum(call):
                         "x label peak d_weight weights d_weight_sum_parts cap", T, V, chunk, chunk_start, ignore_index,
                         label.strides[0], d_weight_sum_parts, peak.strides[0], cap, cap > 0.0, ("cap" in call.views),
                         d_weight.present, not (cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V, D, d_weight.strides[0],
-                        d_weight.strides[1], x.strides[0], x.strides[1], VECTOR, INDEX, call.wide,
+                        d_weight.strides[1], x.strides[0], x.strides[1], VECTOR, INDEX, call.wide, num_warps=warps,
                     )
                     if d_weight_sum_parts > 1:
                         VECTOR = math.gcd(8, D, d_weight.strides[0])
                         count = max(min(VECTOR, 4), 2)
-                        wide = (128 if chunk * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                        test = chunk * D >= call.card.multiprocessors * (count * 128) * 4
+                        is_short = d_weight_sum_parts <= 16 and test
+                        wide = (128 if test else 32) * count
                         wide2 = (
                             count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count *
                             32) else wide
                         )
                         fewer = max(chunk * D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                        BLOCK_V, BLOCK_D = fill(min(wide2, power_below(fewer)), chunk, D)
-                        BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_V * BLOCK_D))
+                        BLOCK_V, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), chunk, D)
+                        elements = 1 if is_short else 1024 // (BLOCK_V * BLOCK_D)
+                        BLOCK_PART = fit(d_weight_sum_parts, elements)
                         call.launch(
                             linear_cross_entropy_mean_backward_d_weight_sum_product_wide_finish,
                             cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", V, chunk,
@@ -6231,7 +6339,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -6667,7 +6775,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "0df9bfa45dec",
+    "7450f1f98047",
     Planner(check_params, bind),
     name="linear_cross_entropy_27c822142767",
     inputs=("x", "weight", "label"),

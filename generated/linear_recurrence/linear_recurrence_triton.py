@@ -1521,14 +1521,16 @@ def plan_backward(call):
             if d_first.strides[0] == D * d_first.strides[1]:
                 VECTOR = math.gcd(8, D, d_first.strides[0])
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if B * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = B * D >= call.card.multiprocessors * (count * 128) * 4
+                is_short = h_state_segment_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = (
                     count * 8 if h_state_segment_parts >= 128 and (h_state_segment_parts <= 1024 and wide <= count * 32)
                     else wide
                 )
                 fewer = max(B * D // (call.card.multiprocessors * 2), 512 // max(h_state_segment_parts, 1), 4)
-                BLOCK_B_D = fit(B * D, min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(h_state_segment_parts, 1024 // BLOCK_B_D)
+                BLOCK_B_D = fit(B * D, 512 if is_short else min(wide2, power_below(fewer)))
+                BLOCK_PART = fit(h_state_segment_parts, 1 if is_short else 1024 // BLOCK_B_D)
                 call.launch(
                     linear_recurrence_backward_d_first_sum, cdiv(B * D, BLOCK_B_D), "d_first d_first_sum_parts", B, D,
                     d_first.strides[1], h_state_segment_parts, d_first.present, BLOCK_B_D, BLOCK_PART, VECTOR, INDEX,
@@ -1537,14 +1539,17 @@ def plan_backward(call):
             else:
                 VECTOR = math.gcd(8, D, d_first.strides[0])
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if B * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = B * D >= call.card.multiprocessors * (count * 128) * 4
+                is_short = h_state_segment_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = (
                     count * 8 if h_state_segment_parts >= 128 and (h_state_segment_parts <= 1024 and wide <= count * 32)
                     else wide
                 )
                 fewer = max(B * D // (call.card.multiprocessors * 2), 512 // max(h_state_segment_parts, 1), 4)
-                BLOCK_B, BLOCK_D = fill(min(wide2, power_below(fewer)), B, D)
-                BLOCK_PART = fit(h_state_segment_parts, 1024 // (BLOCK_B * BLOCK_D))
+                BLOCK_B, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), B, D)
+                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_D)
+                BLOCK_PART = fit(h_state_segment_parts, elements)
                 call.launch(
                     linear_recurrence_backward_d_first_sum2, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D),
                     "d_first d_first_sum_parts", B, D, d_first.strides[0], d_first.strides[1], h_state_segment_parts,
@@ -1623,8 +1628,10 @@ def plan_backward(call):
             if d_first.strides[0] == D * d_first.strides[1]:
                 VECTOR = math.gcd(8, d_first.strides[0])
                 vector = min(VECTOR, 4)
-                factor = 1 if B * D < 1048576 else 2 if vector > 1 else 4
-                BLOCK_B_D = power_below(vector * factor * 128)
+                is_small = B * D < 1048576
+                factor = 1 if is_small else 2 if vector > 1 else 4
+                elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+                BLOCK_B_D = power_below(elements)
                 call.launch(
                     linear_recurrence_backward_d_first, cdiv(B * D, BLOCK_B_D), "d_first d_first_sum", B, D,
                     d_first.strides[1], d_first.present, BLOCK_B_D, INDEX, call.wide,
@@ -1632,8 +1639,10 @@ def plan_backward(call):
             else:
                 VECTOR = math.gcd(8, D, d_first.strides[0])
                 vector = min(VECTOR, 4)
-                factor = 1 if B * D < 1048576 else 2 if vector > 1 else 4
-                BLOCK_B, BLOCK_D = fill(vector * factor * 128, B, D)
+                is_small = B * D < 1048576
+                factor = 1 if is_small else 2 if vector > 1 else 4
+                elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+                BLOCK_B, BLOCK_D = fill(elements, B, D)
                 call.launch(
                     linear_recurrence_backward_d_first2, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), "d_first d_first_sum", B,
                     D, d_first.strides[0], d_first.strides[1], d_first.present, BLOCK_B, BLOCK_D, VECTOR, INDEX,
@@ -1682,7 +1691,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -2037,7 +2046,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "55067394f427",
+    "116e913ba14c",
     Planner(check_params, bind),
     name="linear_recurrence_c3eca89549eb",
     inputs=("gate", "x", "first"),

@@ -1255,11 +1255,14 @@ def plan_forward_no_causal(call):
         VECTOR = math.gcd(8, Q, top_max.strides[0], top_max.strides[1])
         count = N * H * Q
         count2 = max(min(VECTOR, 4), 2)
-        wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        test = count >= call.card.multiprocessors * (count2 * 128) * 4
+        is_short = top_max_parts <= 16 and test
+        wide = (128 if test else 32) * count2
         wide2 = count2 * 8 if top_max_parts >= 128 and (top_max_parts <= 1024 and wide <= count2 * 32) else wide
         fewer = max(count // (call.card.multiprocessors * 2), 512 // top_max_parts, 4)
-        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide2, power_below(fewer)), N, H, Q)
-        BLOCK_PART = fit(top_max_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
+        BLOCK_N, BLOCK_H, BLOCK_Q = fill(512 if is_short else min(wide2, power_below(fewer)), N, H, Q)
+        elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q)
+        BLOCK_PART = fit(top_max_parts, elements)
         call.launch(
             masked_softmax_no_causal_forward_top_max_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
             "top_max top_max_parts", H, N, Q, top_max_parts, top_max.strides[0], top_max.strides[1], top_max.strides[2],
@@ -1285,11 +1288,14 @@ def plan_forward_no_causal(call):
         VECTOR = math.gcd(8, Q, total.strides[0], total.strides[1])
         count = N * H * Q
         count2 = max(min(VECTOR, 4), 2)
-        wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        test = count >= call.card.multiprocessors * (count2 * 128) * 4
+        is_short = total_parts <= 16 and test
+        wide = (128 if test else 32) * count2
         wide2 = count2 * 8 if total_parts >= 128 and (total_parts <= 1024 and wide <= count2 * 32) else wide
         fewer = max(count // (call.card.multiprocessors * 2), 512 // total_parts, 4)
-        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide2, power_below(fewer)), N, H, Q)
-        BLOCK_PART = fit(total_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
+        BLOCK_N, BLOCK_H, BLOCK_Q = fill(512 if is_short else min(wide2, power_below(fewer)), N, H, Q)
+        elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q)
+        BLOCK_PART = fit(total_parts, elements)
         call.launch(
             masked_softmax_no_causal_forward_total_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
             "total total_parts", H, N, Q, total_parts, total.strides[0], total.strides[1], total.strides[2], BLOCK_H,
@@ -1387,11 +1393,14 @@ def plan_backward_no_causal(call):
         VECTOR = math.gcd(8, Q)
         count = N * H * Q
         count2 = max(min(VECTOR, 4), 2)
-        wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        test = count >= call.card.multiprocessors * (count2 * 128) * 4
+        is_short = d_total_parts <= 16 and test
+        wide = (128 if test else 32) * count2
         wide2 = count2 * 8 if d_total_parts >= 128 and (d_total_parts <= 1024 and wide <= count2 * 32) else wide
         fewer = max(count // (call.card.multiprocessors * 2), 512 // d_total_parts, 4)
-        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide2, power_below(fewer)), N, H, Q)
-        BLOCK_PART = fit(d_total_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
+        BLOCK_N, BLOCK_H, BLOCK_Q = fill(512 if is_short else min(wide2, power_below(fewer)), N, H, Q)
+        elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q)
+        BLOCK_PART = fit(d_total_parts, elements)
         call.allocate("d_total", N * H * Q, call.wide)
         call.launch(
             masked_softmax_no_causal_backward_d_total_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
@@ -1487,11 +1496,14 @@ def plan_forward_causal(call):
         VECTOR = math.gcd(8, Q, top_max.strides[0], top_max.strides[1])
         count = N * H * Q
         count2 = max(min(VECTOR, 4), 2)
-        wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        test = count >= call.card.multiprocessors * (count2 * 128) * 4
+        is_short = top_max_parts <= 16 and test
+        wide = (128 if test else 32) * count2
         wide2 = count2 * 8 if top_max_parts >= 128 and (top_max_parts <= 1024 and wide <= count2 * 32) else wide
         fewer = max(count // (call.card.multiprocessors * 2), 512 // top_max_parts, 4)
-        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide2, power_below(fewer)), N, H, Q)
-        BLOCK_PART = fit(top_max_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
+        BLOCK_N, BLOCK_H, BLOCK_Q = fill(512 if is_short else min(wide2, power_below(fewer)), N, H, Q)
+        elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q)
+        BLOCK_PART = fit(top_max_parts, elements)
         call.launch(
             masked_softmax_no_causal_forward_top_max_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
             "top_max top_max_parts", H, N, Q, top_max_parts, top_max.strides[0], top_max.strides[1], top_max.strides[2],
@@ -1516,11 +1528,14 @@ def plan_forward_causal(call):
         VECTOR = math.gcd(8, Q, total.strides[0], total.strides[1])
         count = N * H * Q
         count2 = max(min(VECTOR, 4), 2)
-        wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        test = count >= call.card.multiprocessors * (count2 * 128) * 4
+        is_short = total_parts <= 16 and test
+        wide = (128 if test else 32) * count2
         wide2 = count2 * 8 if total_parts >= 128 and (total_parts <= 1024 and wide <= count2 * 32) else wide
         fewer = max(count // (call.card.multiprocessors * 2), 512 // total_parts, 4)
-        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide2, power_below(fewer)), N, H, Q)
-        BLOCK_PART = fit(total_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
+        BLOCK_N, BLOCK_H, BLOCK_Q = fill(512 if is_short else min(wide2, power_below(fewer)), N, H, Q)
+        elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q)
+        BLOCK_PART = fit(total_parts, elements)
         call.launch(
             masked_softmax_no_causal_forward_total_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
             "total total_parts", H, N, Q, total_parts, total.strides[0], total.strides[1], total.strides[2], BLOCK_H,
@@ -1532,7 +1547,8 @@ def plan_forward_causal(call):
         )
         vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
         factor = 1 if vector != 4 else 2 if vector > 1 else 4
-        blocks = fill(vector * factor * 128, N, H, Q, K)
+        elements = vector * max(factor, 256 // (vector * 128)) * 128
+        blocks = fill(elements, N, H, Q, K)
         BLOCK_N = blocks[0]
         BLOCK_Q = blocks[2]
         BLOCK_K = blocks[3]
@@ -1630,11 +1646,14 @@ def plan_backward_causal(call):
         VECTOR = math.gcd(8, Q)
         count = N * H * Q
         count2 = max(min(VECTOR, 4), 2)
-        wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        test = count >= call.card.multiprocessors * (count2 * 128) * 4
+        is_short = d_total_parts <= 16 and test
+        wide = (128 if test else 32) * count2
         wide2 = count2 * 8 if d_total_parts >= 128 and (d_total_parts <= 1024 and wide <= count2 * 32) else wide
         fewer = max(count // (call.card.multiprocessors * 2), 512 // d_total_parts, 4)
-        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide2, power_below(fewer)), N, H, Q)
-        BLOCK_PART = fit(d_total_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
+        BLOCK_N, BLOCK_H, BLOCK_Q = fill(512 if is_short else min(wide2, power_below(fewer)), N, H, Q)
+        elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q)
+        BLOCK_PART = fit(d_total_parts, elements)
         call.allocate("d_total", N * H * Q, call.wide)
         call.launch(
             masked_softmax_no_causal_backward_d_total_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
@@ -1648,7 +1667,8 @@ def plan_backward_causal(call):
         )
         vector = min(VECTOR, 16 // itemsize(d_weights)) if d_weights.strides[3] == 1 else 1
         factor = 1 if vector != 4 else 2 if vector > 1 else 4
-        blocks = fill(vector * factor * 128, N, H, Q, K)
+        elements = vector * max(factor, 256 // (vector * 128)) * 128
+        blocks = fill(elements, N, H, Q, K)
         BLOCK_N = blocks[0]
         BLOCK_Q = blocks[2]
         BLOCK_K = blocks[3]
@@ -1699,7 +1719,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -2069,7 +2089,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "a887b9b787c9",
+    "25e993b539bb",
     Planner(check_params, bind),
     name="masked_softmax_cedd7cf8330d",
     inputs=("scores", "visible"),

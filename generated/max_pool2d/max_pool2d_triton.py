@@ -747,7 +747,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -1130,7 +1130,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "cece264c48e5",
+    "533faccd8016",
     Planner(check_params, bind),
     name="max_pool2d_a7970b29637e",
     inputs=("x",),

@@ -170,8 +170,10 @@ def plan_backward(call):
     S = math.prod(S_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     vector = min(8, 16 // itemsize(x)) if x_strides[-1] == 1 else 1
-    factor = 1 if S < 1048576 else 2 if vector > 1 else 4
-    BLOCK_I = power_below(vector * factor * 128)
+    is_small = S < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+    BLOCK_I = power_below(elements)
     call.launch(
         mse_loss_backward, cdiv(S, BLOCK_I), "x target d_loss d_x d_target", S, S_sizes, d_target_strides, d_x_strides,
         target_strides, x_strides, d_target.present, d_x.present, BLOCK_I, INDEX, call.wide,
@@ -576,7 +578,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "822e2ff2e4c7",
+    "0fe9fdab8516",
     Planner(check_params, bind),
     name="mse_loss_76b45830f9cf",
     inputs=("x", "target"),

@@ -401,8 +401,10 @@ def plan_forward(call):
         )
     VECTOR = math.gcd(8, min((N + 4095) // 4096 * min(N, 4096), N), N, *order_strides)
     vector = min(VECTOR, 2)
-    factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
-    BLOCK_B, BLOCK_K = fill(vector * factor * 128, B, N)
+    is_small = B * N < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+    BLOCK_B, BLOCK_K = fill(elements, B, N)
     call.allocate("order_order", B * N, "int64")
     call.launch(
         nms_forward_order_order, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_K), "order order_order order_order_positions", B, N,
@@ -422,16 +424,20 @@ def plan_forward(call):
     )
     if len(B_sizes) == 1 and keep_strides[-1] == N * keep.strides[-1]:
         VECTOR = math.gcd(8, *keep_strides)
-        factor = 1 if B * N < 1048576 else 2 if VECTOR > 1 else 4
-        BLOCK_B_K = power_below(VECTOR * factor * 128)
+        is_small = B * N < 1048576
+        factor = 1 if is_small else 2 if VECTOR > 1 else 4
+        elements = VECTOR * max(factor, 1 if is_small else 256 // (VECTOR * 128)) * 128
+        BLOCK_B_K = power_below(elements)
         call.launch(
             nms_forward_keep, cdiv(B * N, BLOCK_B_K), "keep keep_state", B, N, keep.strides[-1], BLOCK_B_K, INDEX,
             call.wide,
         )
     else:
         VECTOR = math.gcd(8, N, *keep_strides)
-        factor = 1 if B * N < 1048576 else 2 if VECTOR > 1 else 4
-        BLOCK_B, BLOCK_K = fill(VECTOR * factor * 128, B, N)
+        is_small = B * N < 1048576
+        factor = 1 if is_small else 2 if VECTOR > 1 else 4
+        elements = VECTOR * max(factor, 1 if is_small else 256 // (VECTOR * 128)) * 128
+        BLOCK_B, BLOCK_K = fill(elements, B, N)
         call.launch(
             nms_forward_keep2, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_K), "keep keep_state", B, N, keep.strides[-1], B_sizes,
             keep_strides, BLOCK_B, BLOCK_K, VECTOR, INDEX, call.wide,
@@ -475,7 +481,7 @@ def bit_length(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -860,7 +866,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "5aa40fe12465",
+    "15150125195d",
     Planner(check_params, bind),
     name="nms_a3d19d078b87",
     inputs=("boxes", "scores"),

@@ -257,7 +257,8 @@ def plan_forward_float(call):
     is_small = N * O_ * count * factor * count2 * factor < 1048576
     count3 = min(16 // itemsize(y), 8) if y.strides[3] == 1 else 1
     factor2 = 1 if is_small or count3 != 4 else 2 if vector > 1 else 4
-    blocks2 = fill(vector * factor2 * 128, N, O_, count, factor, count2, factor)
+    elements = vector * max(factor2, 1 if is_small else 512 // (vector * 128)) * 128
+    blocks2 = fill(elements, N, O_, count, factor, count2, factor)
     factor2_2 = 1 if is_small or count3 == 4 else 4 if vector < 8 else 2
     BLOCK_N = blocks[0] if test else blocks2[0] * factor2_2
     BLOCK_O = blocks[1] if test else blocks2[1]
@@ -287,7 +288,8 @@ def plan_backward_float(call):
     is_small = N * H * cdiv(C, factor) * W * factor < 1048576
     count = min(16 // itemsize(d_y), 8) if d_y.strides[3] == 1 else 1
     factor2 = 1 if is_small or count != 4 else 2 if vector > 1 else 4
-    blocks2 = fill(vector * factor2 * 128, N, H, cdiv(C, factor), W, factor)
+    elements = vector * max(factor2, 1 if is_small else 512 // (vector * 128)) * 128
+    blocks2 = fill(elements, N, H, cdiv(C, factor), W, factor)
     factor2_2 = 1 if is_small or count == 4 else 4 if vector < 8 else 2
     BLOCK_N = blocks[0] if test else blocks2[0] * factor2_2
     BLOCK_H2 = blocks[1] if test else blocks2[1]
@@ -342,7 +344,8 @@ def plan_forward_int(call):
     is_small = N * O_ * count * factor * count2 * factor < 1048576
     count3 = min(16 // itemsize(y), 8) if y.strides[3] == 1 else 1
     factor2 = 1 if is_small or count3 != 4 else 2 if vector > 1 else 4
-    blocks2 = fill(vector * factor2 * 128, N, O_, count, factor, count2, factor)
+    elements = vector * max(factor2, 1 if is_small else 512 // (vector * 128)) * 128
+    blocks2 = fill(elements, N, O_, count, factor, count2, factor)
     factor2_2 = 1 if is_small or count3 == 4 else 4 if vector < 8 else 2
     BLOCK_N = blocks[0] if test else blocks2[0] * factor2_2
     BLOCK_O = blocks[1] if test else blocks2[1]
@@ -398,7 +401,8 @@ def plan_forward_bool(call):
     is_small = N * O_ * count * factor * count2 * factor < 1048576
     count3 = min(16 // itemsize(y), 8) if y.strides[3] == 1 else 1
     factor2 = 1 if is_small or count3 != 4 else 2 if vector > 1 else 4
-    blocks2 = fill(vector * factor2 * 128, N, O_, count, factor, count2, factor)
+    elements = vector * max(factor2, 1 if is_small else 512 // (vector * 128)) * 128
+    blocks2 = fill(elements, N, O_, count, factor, count2, factor)
     factor2_2 = 1 if is_small or count3 == 4 else 4 if vector < 8 else 2
     BLOCK_N = blocks[0] if test else blocks2[0] * factor2_2
     BLOCK_O = blocks[1] if test else blocks2[1]
@@ -447,7 +451,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -802,7 +806,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "22194b3a41e3",
+    "b3514ae2bde7",
     Planner(check_params, bind),
     name="pixel_shuffle_c0fcd69091bd",
     inputs=("x",),

@@ -444,11 +444,13 @@ def plan_forward(call):
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
-        wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        test = B >= call.card.multiprocessors * (count * 128) * 4
+        is_short = scale_max_parts <= 16 and test
+        wide = (128 if test else 32) * count
         wide2 = count * 8 if scale_max_parts >= 128 and (scale_max_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // scale_max_parts, 4)
-        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(scale_max_parts, 1024 // BLOCK_B)
+        BLOCK_B = fit(B, 512 if is_short else min(wide2, power_below(fewer)))
+        BLOCK_PART = fit(scale_max_parts, 1 if is_short else 1024 // BLOCK_B)
         call.launch(
             quantize_rows_forward_scale_max_finish, cdiv(B, BLOCK_B), "scale scale_max scale_max_parts", B,
             scale_max_parts, B_sizes, scale_max_strides, scale_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -466,11 +468,13 @@ def plan_forward(call):
             enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, B)
-        wide = (128 if B >= call.card.multiprocessors * 1024 else 32) * 2
+        test = B >= call.card.multiprocessors * 1024
+        is_short = scale_max_sum_parts <= 16 and test
+        wide = (128 if test else 32) * 2
         wide2 = 16 if scale_max_sum_parts >= 128 and (scale_max_sum_parts <= 1024 and wide <= 64) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // scale_max_sum_parts, 4)
-        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(scale_max_sum_parts, 1024 // BLOCK_B)
+        BLOCK_B = fit(B, 512 if is_short else min(wide2, power_below(fewer)))
+        BLOCK_PART = fit(scale_max_sum_parts, 1 if is_short else 1024 // BLOCK_B)
         call.launch(
             quantize_rows_forward_scale_max_sum_finish, cdiv(B, BLOCK_B), "scale_max_sum scale_max_sum_parts", B,
             scale_max_sum_parts, B_sizes, scale_max_sum_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -518,11 +522,13 @@ def plan_inference(call):
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
-        wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        test = B >= call.card.multiprocessors * (count * 128) * 4
+        is_short = scale_max_parts <= 16 and test
+        wide = (128 if test else 32) * count
         wide2 = count * 8 if scale_max_parts >= 128 and (scale_max_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // scale_max_parts, 4)
-        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(scale_max_parts, 1024 // BLOCK_B)
+        BLOCK_B = fit(B, 512 if is_short else min(wide2, power_below(fewer)))
+        BLOCK_PART = fit(scale_max_parts, 1 if is_short else 1024 // BLOCK_B)
         call.allocate("scale_max", B, call.wide)
         call.launch(
             quantize_rows_inference_scale_max_finish, cdiv(B, BLOCK_B), "scale scale_max scale_max_parts", B,
@@ -548,8 +554,10 @@ def plan_backward(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     VECTOR = math.gcd(8, D, *x_strides, *d_x_strides)
     vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
-    factor = 1 if B * D < 1048576 else 2 if vector > 1 else 4
-    BLOCK_B, BLOCK_D = fill(vector * factor * 128, B, D)
+    is_small = B * D < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+    BLOCK_B, BLOCK_D = fill(elements, B, D)
     call.launch(
         quantize_rows_backward, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), "x d_scale scale_max scale_max_sum d_x", B, D,
         d_x.strides[-1], x.strides[-1], B_sizes, known(d_scale_strides), d_x_strides, scale_max_strides,
@@ -593,7 +601,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -950,7 +958,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "d1686f0cc573",
+    "53d9033577b6",
     Planner(check_params, bind),
     name="quantize_rows_4558603f5805",
     inputs=("x",),

@@ -852,7 +852,8 @@ def plan_forward_half_pixel(call):
         vector = min(VECTOR, 16 // itemsize(y)) if y.strides[2] == 1 else 1
         is_small = count < 1048576
         factor2 = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
-        blocks2 = fill(vector * factor2 * 128, N, C, out_h, out_w)
+        elements = vector * max(factor2, 1 if is_small else 512 // (vector * 128)) * 128
+        blocks2 = fill(elements, N, C, out_h, out_w)
         factor3 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
         BLOCK_N = blocks[0] * factor if count >= 1048576 else blocks2[0] * factor3
         BLOCK_C = count2 if count >= 1048576 else blocks2[1]
@@ -869,7 +870,8 @@ def plan_forward_half_pixel(call):
         vector = min(VECTOR, 16 // itemsize(y)) if y.strides[3] == 1 else 1
         is_small = N * out_h * out_w * C < 1048576
         factor = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
-        blocks = fill(vector * factor * 128, N, out_h, out_w, C)
+        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+        blocks = fill(elements, N, out_h, out_w, C)
         BLOCK_OH = blocks[1]
         BLOCK_OW = blocks[2]
         BLOCK_C = blocks[3]
@@ -895,8 +897,10 @@ def plan_backward_half_pixel(call):
         count2 = blocks[1] * c_factor
         factor = min(max(floordiv(8, count2 // blocks[1]), 1), power_above(N // blocks[0]))
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[2] == 1 else 1
-        blocks2 = fill(vector * 128, N, C, H, W)
-        factor2 = 1 if count < 1048576 or vector == 4 else 4 if vector < 8 else 2
+        is_small = count < 1048576
+        elements = vector * max(1, 1 if is_small else 512 // (vector * 128)) * 128
+        blocks2 = fill(elements, N, C, H, W)
+        factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
         BLOCK_N = blocks[0] * factor if count >= 1048576 else blocks2[0] * factor2
         BLOCK_C = count2 if count >= 1048576 else blocks2[1]
         BLOCK_H = blocks[2] if count >= 1048576 else blocks2[2]
@@ -914,11 +918,12 @@ def plan_backward_half_pixel(call):
             d_x.strides[2])
         )
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-        blocks = fill(vector * 128, N, H, W, C)
+        is_small = N * H * W * C < 1048576
+        elements = vector * max(1, 1 if is_small else 512 // (vector * 128)) * 128
+        blocks = fill(elements, N, H, W, C)
         BLOCK_H = blocks[1]
         BLOCK_W = blocks[2]
         BLOCK_C = blocks[3]
-        is_small = N * H * W * C < 1048576
         factor = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
         BLOCK_N = blocks[0] * factor
         call.launch(
@@ -944,7 +949,8 @@ def plan_forward_align_corners(call):
         vector = min(VECTOR, 16 // itemsize(y)) if y.strides[2] == 1 else 1
         is_small = count < 1048576
         factor2 = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
-        blocks2 = fill(vector * factor2 * 128, N, C, out_h, out_w)
+        elements = vector * max(factor2, 1 if is_small else 512 // (vector * 128)) * 128
+        blocks2 = fill(elements, N, C, out_h, out_w)
         factor3 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
         BLOCK_N = blocks[0] * factor if count >= 1048576 else blocks2[0] * factor3
         BLOCK_C = count2 if count >= 1048576 else blocks2[1]
@@ -962,7 +968,8 @@ def plan_forward_align_corners(call):
         is_small = N * out_h * out_w * C < 1048576
         warps = 4
         factor = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
-        blocks = fill(vector * factor * 128, N, out_h, out_w, C)
+        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+        blocks = fill(elements, N, out_h, out_w, C)
         BLOCK_OH = blocks[1]
         BLOCK_OW = blocks[2]
         BLOCK_C = blocks[3]
@@ -992,8 +999,10 @@ def plan_backward_align_corners(call):
         count2 = blocks[1] * c_factor
         factor = min(max(floordiv(8, count2 // blocks[1]), 1), power_above(N // blocks[0]))
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[2] == 1 else 1
-        blocks2 = fill(vector * 128, N, C, H, W)
-        factor2 = 1 if count < 1048576 or vector == 4 else 4 if vector < 8 else 2
+        is_small = count < 1048576
+        elements = vector * max(1, 1 if is_small else 512 // (vector * 128)) * 128
+        blocks2 = fill(elements, N, C, H, W)
+        factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
         BLOCK_N = blocks[0] * factor if count >= 1048576 else blocks2[0] * factor2
         BLOCK_C = count2 if count >= 1048576 else blocks2[1]
         BLOCK_H = blocks[2] if count >= 1048576 else blocks2[2]
@@ -1011,11 +1020,12 @@ def plan_backward_align_corners(call):
             d_x.strides[2])
         )
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-        blocks = fill(vector * 128, N, H, W, C)
+        is_small = N * H * W * C < 1048576
+        elements = vector * max(1, 1 if is_small else 512 // (vector * 128)) * 128
+        blocks = fill(elements, N, H, W, C)
         BLOCK_H = blocks[1]
         BLOCK_W = blocks[2]
         BLOCK_C = blocks[3]
-        is_small = N * H * W * C < 1048576
         warps = 4
         factor = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
         BLOCK_N = blocks[0] * factor
@@ -1043,7 +1053,8 @@ def plan_forward_asymmetric(call):
         vector = min(VECTOR, 16 // itemsize(y)) if y.strides[2] == 1 else 1
         is_small = count < 1048576
         factor2 = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
-        blocks2 = fill(vector * factor2 * 128, N, C, out_h, out_w)
+        elements = vector * max(factor2, 1 if is_small else 512 // (vector * 128)) * 128
+        blocks2 = fill(elements, N, C, out_h, out_w)
         factor3 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
         BLOCK_N = blocks[0] * factor if count >= 1048576 else blocks2[0] * factor3
         BLOCK_C = count2 if count >= 1048576 else blocks2[1]
@@ -1060,7 +1071,8 @@ def plan_forward_asymmetric(call):
         vector = min(VECTOR, 16 // itemsize(y)) if y.strides[3] == 1 else 1
         is_small = N * out_h * out_w * C < 1048576
         factor = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
-        blocks = fill(vector * factor * 128, N, out_h, out_w, C)
+        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+        blocks = fill(elements, N, out_h, out_w, C)
         BLOCK_OH = blocks[1]
         BLOCK_OW = blocks[2]
         BLOCK_C = blocks[3]
@@ -1086,8 +1098,10 @@ def plan_backward_asymmetric(call):
         count2 = blocks[1] * c_factor
         factor = min(max(floordiv(8, count2 // blocks[1]), 1), power_above(N // blocks[0]))
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[2] == 1 else 1
-        blocks2 = fill(vector * 128, N, C, H, W)
-        factor2 = 1 if count < 1048576 or vector == 4 else 4 if vector < 8 else 2
+        is_small = count < 1048576
+        elements = vector * max(1, 1 if is_small else 512 // (vector * 128)) * 128
+        blocks2 = fill(elements, N, C, H, W)
+        factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
         BLOCK_N = blocks[0] * factor if count >= 1048576 else blocks2[0] * factor2
         BLOCK_C = count2 if count >= 1048576 else blocks2[1]
         BLOCK_H = blocks[2] if count >= 1048576 else blocks2[2]
@@ -1105,11 +1119,12 @@ def plan_backward_asymmetric(call):
             d_x.strides[2])
         )
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-        blocks = fill(vector * 128, N, H, W, C)
+        is_small = N * H * W * C < 1048576
+        elements = vector * max(1, 1 if is_small else 512 // (vector * 128)) * 128
+        blocks = fill(elements, N, H, W, C)
         BLOCK_H = blocks[1]
         BLOCK_W = blocks[2]
         BLOCK_C = blocks[3]
-        is_small = N * H * W * C < 1048576
         factor = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
         BLOCK_N = blocks[0] * factor
         call.launch(
@@ -1155,7 +1170,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -1543,7 +1558,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "f6af6e01adff",
+    "c3611f6e18db",
     Planner(check_params, bind),
     name="resize_bilinear_54cb231801be",
     inputs=("x",),

@@ -206,7 +206,8 @@ def plan_forward(call):
     vector = min(VECTOR, 16 // itemsize(x)) if x.strides[3] == 1 else 1
     is_small = N * T * H * D < 1048576
     factor = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
-    blocks = fill(vector * factor * 128, N, T, H, D)
+    elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+    blocks = fill(elements, N, T, H, D)
     BLOCK_T = blocks[1]
     BLOCK_H = blocks[2]
     BLOCK_D = blocks[3]
@@ -229,15 +230,17 @@ def plan_backward(call):
             d_cos.strides[0], d_sin.strides[0])
         )
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-        wide = (128 if T * D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+        test = T * D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+        is_short = N * H <= 16 and test
+        wide = (128 if test else 32) * max(vector, 2)
         wide2 = (
             max(vector, 2) * 8 if T * D <= wide * 15 or (N * H >= 128 and (N * H <= 1024 and wide <= max(vector, 2) *
             32)) else wide
         )
         fewer = max(T * D // (call.card.multiprocessors * 2), 512 // max(N * H, 1), 4)
-        elements = wide2 if N * H > 1024 else min(wide2, power_below(fewer))
+        elements = max(vector, 4) * 128 if is_short else wide2 if N * H > 1024 else min(wide2, power_below(fewer))
         BLOCK_T, BLOCK_D2 = fill(elements, T, D)
-        elements2 = max(vector, 4) * 256 // (BLOCK_T * BLOCK_D2)
+        elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_T * BLOCK_D2)
         BLOCK_N, BLOCK_H = fill(elements2, N, H)
         count = cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2) * 4
         count2 = cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H)
@@ -263,11 +266,14 @@ def plan_backward(call):
         if d_cos_sum_parts > 1:
             VECTOR = math.gcd(8, D, d_cos.strides[0], d_sin.strides[0])
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if T * D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            test = T * D >= call.card.multiprocessors * (count * 128) * 4
+            is_short = d_cos_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count
             wide2 = count * 8 if d_cos_sum_parts >= 128 and (d_cos_sum_parts <= 1024 and wide <= count * 32) else wide
             fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_cos_sum_parts, 4)
-            BLOCK_T, BLOCK_D2 = fill(min(wide2, power_below(fewer)), T, D)
-            BLOCK_PART = fit(d_cos_sum_parts, 1024 // (BLOCK_T * BLOCK_D2))
+            BLOCK_T, BLOCK_D2 = fill(512 if is_short else min(wide2, power_below(fewer)), T, D)
+            elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_D2)
+            BLOCK_PART = fit(d_cos_sum_parts, elements)
             call.launch(
                 rope_backward_d_cos_sum_finish, cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2),
                 "d_cos d_sin d_cos_sum_parts d_sin_sum_parts", T, d_cos_sum_parts, d_cos.present, d_sin.present,
@@ -282,7 +288,8 @@ def plan_backward(call):
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
         is_small = N * T * H * D < 1048576
         factor = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
-        blocks = fill(vector * factor * 128, N, T, H, D)
+        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+        blocks = fill(elements, N, T, H, D)
         BLOCK_T = blocks[1]
         BLOCK_H = blocks[2]
         BLOCK_D = blocks[3]
@@ -337,7 +344,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -676,7 +683,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "8a2a931c868a",
+    "66b6e2ec9d84",
     Planner(check_params, bind),
     name="rope_36dbb7e72d6e",
     inputs=("x", "cos", "sin"),

@@ -1434,11 +1434,14 @@ def plan_forward(call):
         VECTOR = math.gcd(8, D, x.strides[0], x.strides[1], y.strides[0], y.strides[1])
         count = B * T * D
         count2 = max(min(VECTOR, 4), 2)
-        wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        test = count >= call.card.multiprocessors * (count2 * 128) * 4
+        is_short = h_n_parts <= 16 and test
+        wide = (128 if test else 32) * count2
         wide2 = count2 * 8 if h_n_parts >= 128 and (h_n_parts <= 1024 and wide <= count2 * 32) else wide
         fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_n_parts, 1), 4)
-        BLOCK_B, BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), B, T, D)
-        BLOCK_PART = fit(h_n_parts, 1024 // (BLOCK_B * BLOCK_T * BLOCK_D))
+        BLOCK_B, BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), B, T, D)
+        elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_T * BLOCK_D)
+        BLOCK_PART = fit(h_n_parts, elements)
         call.launch(
             selective_scan_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
             "x skip y y_sum_parts", B, D, T, h_n_parts, skip.strides[0], x.strides[0], x.strides[1], x.strides[2],
@@ -1484,11 +1487,14 @@ def plan_forward(call):
         VECTOR = math.gcd(8, D, x.strides[0], x.strides[1], y.strides[0], y.strides[1])
         count = B * T * D
         count2 = max(min(VECTOR, 4), 2)
-        wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        test = count >= call.card.multiprocessors * (count2 * 128) * 4
+        is_short = h_n_parts <= 16 and test
+        wide = (128 if test else 32) * count2
         wide2 = count2 * 8 if h_n_parts >= 128 and (h_n_parts <= 1024 and wide <= count2 * 32) else wide
         fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_n_parts, 1), 4)
-        BLOCK_B, BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), B, T, D)
-        BLOCK_PART = fit(h_n_parts, 1024 // (BLOCK_B * BLOCK_T * BLOCK_D))
+        BLOCK_B, BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), B, T, D)
+        elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_T * BLOCK_D)
+        BLOCK_PART = fit(h_n_parts, elements)
         call.launch(
             selective_scan_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
             "x skip y y_sum_parts", B, D, T, h_n_parts, skip.strides[0], x.strides[0], x.strides[1], x.strides[2],
@@ -1506,15 +1512,18 @@ def plan_backward(call):
         if d_skip.present:
             VECTOR = math.gcd(8, D, d_y.strides[0], d_y.strides[1], x.strides[0], x.strides[1])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[2] == 1 else 1
-            wide = (128 if D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+            test = D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+            is_short = B * T <= 16 and test
+            wide = (128 if test else 32) * max(vector, 2)
             wide2 = (
                 max(vector, 2) * 8 if D <= wide * 15 or (B * T >= 128 and (B * T <= 1024 and wide <= max(vector, 2) *
                 32)) else wide
             )
             fewer = max(D // (call.card.multiprocessors * 2), 512 // max(B * T, 1), 4)
-            elements = wide2 if B * T > 1024 else min(wide2, power_below(fewer))
+            elements = max(vector, 4) * 128 if is_short else wide2 if B * T > 1024 else min(wide2, power_below(fewer))
             BLOCK_D = fit(D, elements)
-            BLOCK_B, BLOCK_T = fill(max(vector, 4) * 256 // BLOCK_D, B, T)
+            elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_D
+            BLOCK_B, BLOCK_T = fill(elements2, B, T)
             count = cdiv(D, BLOCK_D) * 4
             count2 = cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T)
             is_shared = (
@@ -1536,13 +1545,15 @@ def plan_backward(call):
             if d_skip_sum_parts > 1:
                 VECTOR = math.gcd(8, D)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = D >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_skip_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = (
                     count * 8 if d_skip_sum_parts >= 128 and (d_skip_sum_parts <= 1024 and wide <= count * 32) else wide
                 )
                 fewer = max(D // (call.card.multiprocessors * 2), 512 // d_skip_sum_parts, 4)
-                BLOCK_D = fit(D, min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(d_skip_sum_parts, 1024 // BLOCK_D)
+                BLOCK_D = fit(D, 512 if is_short else min(wide2, power_below(fewer)))
+                BLOCK_PART = fit(d_skip_sum_parts, 1 if is_short else 1024 // BLOCK_D)
                 call.launch(
                     selective_scan_backward_d_skip_sum_finish, cdiv(D, BLOCK_D), "d_skip d_skip_sum_parts", D,
                     d_skip.strides[0], d_skip_sum_parts, d_skip.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -1667,11 +1678,13 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, N, d_read.strides[0], d_read.strides[1], d_write.strides[0], d_write.strides[1])
                 count = B * N * T
                 count2 = max(min(VECTOR, 4), 2)
-                wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                test = count >= call.card.multiprocessors * (count2 * 128) * 4
+                is_short = h_d_parts <= 16 and test
+                wide = (128 if test else 32) * count2
                 wide2 = count2 * 8 if h_d_parts >= 128 and (h_d_parts <= 1024 and wide <= count2 * 32) else wide
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_d_parts, 1), 4)
-                BLOCK_B_T_N = fit(count, min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(h_d_parts, 1024 // BLOCK_B_T_N)
+                BLOCK_B_T_N = fit(count, 512 if is_short else min(wide2, power_below(fewer)))
+                BLOCK_PART = fit(h_d_parts, 1 if is_short else 1024 // BLOCK_B_T_N)
                 call.launch(
                     selective_scan_backward_d_read_sum, cdiv(B * N * T, BLOCK_B_T_N),
                     "d_write d_read d_read_sum_parts d_write_sum_parts", B, T, d_read.strides[2], d_write.strides[2],
@@ -1681,11 +1694,14 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, N, d_read.strides[0], d_read.strides[1], d_write.strides[0], d_write.strides[1])
                 count = B * T * N
                 count2 = max(min(VECTOR, 4), 2)
-                wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                test = count >= call.card.multiprocessors * (count2 * 128) * 4
+                is_short = h_d_parts <= 16 and test
+                wide = (128 if test else 32) * count2
                 wide2 = count2 * 8 if h_d_parts >= 128 and (h_d_parts <= 1024 and wide <= count2 * 32) else wide
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_d_parts, 1), 4)
-                BLOCK_B, BLOCK_T, BLOCK_N = fill(min(wide2, power_below(fewer)), B, T, N)
-                BLOCK_PART = fit(h_d_parts, 1024 // (BLOCK_B * BLOCK_T * BLOCK_N))
+                BLOCK_B, BLOCK_T, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, T, N)
+                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_T * BLOCK_N)
+                BLOCK_PART = fit(h_d_parts, elements)
                 call.launch(
                     selective_scan_backward_d_read_sum2, cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N),
                     "d_write d_read d_read_sum_parts d_write_sum_parts", B, T, d_read.strides[0], d_read.strides[1],
@@ -1699,11 +1715,14 @@ def plan_backward(call):
             )
             count = B * T * D
             count2 = max(min(VECTOR, 4), 2)
-            wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            test = count >= call.card.multiprocessors * (count2 * 128) * 4
+            is_short = h_n_parts <= 16 and test
+            wide = (128 if test else 32) * count2
             wide2 = count2 * 8 if h_n_parts >= 128 and (h_n_parts <= 1024 and wide <= count2 * 32) else wide
             fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_n_parts, 1), 4)
-            BLOCK_B, BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), B, T, D)
-            BLOCK_PART = fit(h_n_parts, 1024 // (BLOCK_B * BLOCK_T * BLOCK_D))
+            BLOCK_B, BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), B, T, D)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_T * BLOCK_D)
+            BLOCK_PART = fit(h_n_parts, elements)
             part5 = call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_step.present or itemsize(d_step) <= 2) and (not d_decay.present or itemsize(d_decay) <= 2) and (not d_write.present or itemsize(d_write) <= 2)
             call.launch(
                 selective_scan_backward_d_dt, cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
@@ -1718,14 +1737,16 @@ def plan_backward(call):
             if d_decay.strides[0] == N * d_decay.strides[1]:
                 VECTOR = math.gcd(8, N, d_decay.strides[0])
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if D * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = D * N >= call.card.multiprocessors * (count * 128) * 4
+                is_short = h_b_segment_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = (
                     count * 8 if h_b_segment_parts >= 128 and (h_b_segment_parts <= 1024 and wide <= count * 32) else
                     wide
                 )
                 fewer = max(D * N // (call.card.multiprocessors * 2), 512 // max(h_b_segment_parts, 1), 4)
-                BLOCK_D_N = fit(D * N, min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(h_b_segment_parts, 1024 // BLOCK_D_N)
+                BLOCK_D_N = fit(D * N, 512 if is_short else min(wide2, power_below(fewer)))
+                BLOCK_PART = fit(h_b_segment_parts, 1 if is_short else 1024 // BLOCK_D_N)
                 call.launch(
                     selective_scan_backward_d_decay_sum, cdiv(D * N, BLOCK_D_N), "d_decay d_decay_sum_parts", D,
                     h_b_segment_parts, d_decay.present, BLOCK_D_N, BLOCK_PART, N, d_decay.strides[1], INDEX, call.wide,
@@ -1733,14 +1754,17 @@ def plan_backward(call):
             else:
                 VECTOR = math.gcd(8, N, d_decay.strides[0])
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if D * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = D * N >= call.card.multiprocessors * (count * 128) * 4
+                is_short = h_b_segment_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = (
                     count * 8 if h_b_segment_parts >= 128 and (h_b_segment_parts <= 1024 and wide <= count * 32) else
                     wide
                 )
                 fewer = max(D * N // (call.card.multiprocessors * 2), 512 // max(h_b_segment_parts, 1), 4)
-                BLOCK_D, BLOCK_N = fill(min(wide2, power_below(fewer)), D, N)
-                BLOCK_PART = fit(h_b_segment_parts, 1024 // (BLOCK_D * BLOCK_N))
+                BLOCK_D, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), D, N)
+                elements = 1 if is_short else 1024 // (BLOCK_D * BLOCK_N)
+                BLOCK_PART = fit(h_b_segment_parts, elements)
                 call.launch(
                     selective_scan_backward_d_decay_sum2, cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N),
                     "d_decay d_decay_sum_parts", D, h_b_segment_parts, d_decay.present, BLOCK_D, BLOCK_N, BLOCK_PART, N,
@@ -1750,15 +1774,18 @@ def plan_backward(call):
         if d_skip.present:
             VECTOR = math.gcd(8, D, d_y.strides[0], d_y.strides[1], x.strides[0], x.strides[1])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[2] == 1 else 1
-            wide = (128 if D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+            test = D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+            is_short = B * T <= 16 and test
+            wide = (128 if test else 32) * max(vector, 2)
             wide2 = (
                 max(vector, 2) * 8 if D <= wide * 15 or (B * T >= 128 and (B * T <= 1024 and wide <= max(vector, 2) *
                 32)) else wide
             )
             fewer = max(D // (call.card.multiprocessors * 2), 512 // max(B * T, 1), 4)
-            elements = wide2 if B * T > 1024 else min(wide2, power_below(fewer))
+            elements = max(vector, 4) * 128 if is_short else wide2 if B * T > 1024 else min(wide2, power_below(fewer))
             BLOCK_D = fit(D, elements)
-            BLOCK_B, BLOCK_T = fill(max(vector, 4) * 256 // BLOCK_D, B, T)
+            elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_D
+            BLOCK_B, BLOCK_T = fill(elements2, B, T)
             count = cdiv(D, BLOCK_D) * 4
             count2 = cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T)
             is_shared = (
@@ -1780,13 +1807,15 @@ def plan_backward(call):
             if d_skip_sum_parts > 1:
                 VECTOR = math.gcd(8, D)
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = D >= call.card.multiprocessors * (count * 128) * 4
+                is_short = d_skip_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = (
                     count * 8 if d_skip_sum_parts >= 128 and (d_skip_sum_parts <= 1024 and wide <= count * 32) else wide
                 )
                 fewer = max(D // (call.card.multiprocessors * 2), 512 // d_skip_sum_parts, 4)
-                BLOCK_D = fit(D, min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(d_skip_sum_parts, 1024 // BLOCK_D)
+                BLOCK_D = fit(D, 512 if is_short else min(wide2, power_below(fewer)))
+                BLOCK_PART = fit(d_skip_sum_parts, 1 if is_short else 1024 // BLOCK_D)
                 call.launch(
                     selective_scan_backward_d_skip_sum_finish, cdiv(D, BLOCK_D), "d_skip d_skip_sum_parts", D,
                     d_skip.strides[0], d_skip_sum_parts, d_skip.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -1859,11 +1888,13 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, N, d_read.strides[0], d_read.strides[1], d_write.strides[0], d_write.strides[1])
                 count = B * N * T
                 count2 = max(min(VECTOR, 4), 2)
-                wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                test = count >= call.card.multiprocessors * (count2 * 128) * 4
+                is_short = h_d_parts <= 16 and test
+                wide = (128 if test else 32) * count2
                 wide2 = count2 * 8 if h_d_parts >= 128 and (h_d_parts <= 1024 and wide <= count2 * 32) else wide
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_d_parts, 1), 4)
-                BLOCK_B_T_N = fit(count, min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(h_d_parts, 1024 // BLOCK_B_T_N)
+                BLOCK_B_T_N = fit(count, 512 if is_short else min(wide2, power_below(fewer)))
+                BLOCK_PART = fit(h_d_parts, 1 if is_short else 1024 // BLOCK_B_T_N)
                 call.launch(
                     selective_scan_backward_d_read_sum, cdiv(B * N * T, BLOCK_B_T_N),
                     "d_write d_read d_read_sum_parts d_write_sum_parts", B, T, d_read.strides[2], d_write.strides[2],
@@ -1873,11 +1904,14 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, N, d_read.strides[0], d_read.strides[1], d_write.strides[0], d_write.strides[1])
                 count = B * T * N
                 count2 = max(min(VECTOR, 4), 2)
-                wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                test = count >= call.card.multiprocessors * (count2 * 128) * 4
+                is_short = h_d_parts <= 16 and test
+                wide = (128 if test else 32) * count2
                 wide2 = count2 * 8 if h_d_parts >= 128 and (h_d_parts <= 1024 and wide <= count2 * 32) else wide
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_d_parts, 1), 4)
-                BLOCK_B, BLOCK_T, BLOCK_N = fill(min(wide2, power_below(fewer)), B, T, N)
-                BLOCK_PART = fit(h_d_parts, 1024 // (BLOCK_B * BLOCK_T * BLOCK_N))
+                BLOCK_B, BLOCK_T, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, T, N)
+                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_T * BLOCK_N)
+                BLOCK_PART = fit(h_d_parts, elements)
                 call.launch(
                     selective_scan_backward_d_read_sum2, cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N),
                     "d_write d_read d_read_sum_parts d_write_sum_parts", B, T, d_read.strides[0], d_read.strides[1],
@@ -1891,11 +1925,14 @@ def plan_backward(call):
             )
             count = B * T * D
             count2 = max(min(VECTOR, 4), 2)
-            wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            test = count >= call.card.multiprocessors * (count2 * 128) * 4
+            is_short = h_n_parts <= 16 and test
+            wide = (128 if test else 32) * count2
             wide2 = count2 * 8 if h_n_parts >= 128 and (h_n_parts <= 1024 and wide <= count2 * 32) else wide
             fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_n_parts, 1), 4)
-            BLOCK_B, BLOCK_T, BLOCK_D = fill(min(wide2, power_below(fewer)), B, T, D)
-            BLOCK_PART = fit(h_n_parts, 1024 // (BLOCK_B * BLOCK_T * BLOCK_D))
+            BLOCK_B, BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), B, T, D)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_T * BLOCK_D)
+            BLOCK_PART = fit(h_n_parts, elements)
             part8 = call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_step.present or itemsize(d_step) <= 2) and (not d_decay.present or itemsize(d_decay) <= 2) and (not d_write.present or itemsize(d_write) <= 2)
             call.launch(
                 selective_scan_backward_d_dt, cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
@@ -1910,11 +1947,13 @@ def plan_backward(call):
             if d_decay.strides[0] == N * d_decay.strides[1]:
                 VECTOR = math.gcd(8, N, d_decay.strides[0])
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if D * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = D * N >= call.card.multiprocessors * (count * 128) * 4
+                is_short = h_b_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = count * 8 if h_b_parts >= 128 and (h_b_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(D * N // (call.card.multiprocessors * 2), 512 // max(h_b_parts, 1), 4)
-                BLOCK_D_N = fit(D * N, min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(h_b_parts, 1024 // BLOCK_D_N)
+                BLOCK_D_N = fit(D * N, 512 if is_short else min(wide2, power_below(fewer)))
+                BLOCK_PART = fit(h_b_parts, 1 if is_short else 1024 // BLOCK_D_N)
                 call.launch(
                     selective_scan_backward_d_decay_sum, cdiv(D * N, BLOCK_D_N), "d_decay d_decay_sum_parts", D,
                     h_b_parts, d_decay.present, BLOCK_D_N, BLOCK_PART, N, d_decay.strides[1], INDEX, call.wide,
@@ -1922,11 +1961,14 @@ def plan_backward(call):
             else:
                 VECTOR = math.gcd(8, N, d_decay.strides[0])
                 count = max(min(VECTOR, 4), 2)
-                wide = (128 if D * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                test = D * N >= call.card.multiprocessors * (count * 128) * 4
+                is_short = h_b_parts <= 16 and test
+                wide = (128 if test else 32) * count
                 wide2 = count * 8 if h_b_parts >= 128 and (h_b_parts <= 1024 and wide <= count * 32) else wide
                 fewer = max(D * N // (call.card.multiprocessors * 2), 512 // max(h_b_parts, 1), 4)
-                BLOCK_D, BLOCK_N = fill(min(wide2, power_below(fewer)), D, N)
-                BLOCK_PART = fit(h_b_parts, 1024 // (BLOCK_D * BLOCK_N))
+                BLOCK_D, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), D, N)
+                elements = 1 if is_short else 1024 // (BLOCK_D * BLOCK_N)
+                BLOCK_PART = fit(h_b_parts, elements)
                 call.launch(
                     selective_scan_backward_d_decay_sum2, cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N),
                     "d_decay d_decay_sum_parts", D, h_b_parts, d_decay.present, BLOCK_D, BLOCK_N, BLOCK_PART, N,
@@ -1978,7 +2020,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -2311,7 +2353,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "e15c0cb19d3c",
+    "7deb672d6abb",
     Planner(check_params, bind),
     name="selective_scan_1a9c5dd919d1",
     inputs=("x", "step", "decay", "write", "read", "skip"),

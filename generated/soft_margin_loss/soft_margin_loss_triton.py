@@ -341,8 +341,10 @@ def plan_backward_mean(call):
     S = math.prod(S_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     vector = min(8, 16 // itemsize(x)) if x_strides[-1] == 1 else 1
-    factor = 1 if S < 1048576 else 2 if vector > 1 else 4
-    BLOCK_I = power_below(vector * factor * 128)
+    is_small = S < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+    BLOCK_I = power_below(elements)
     call.launch(
         soft_margin_loss_mean_backward, cdiv(S, BLOCK_I), "x target d_loss d_x", S, S_sizes, d_x_strides,
         target_strides, x_strides, BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(d_x) <= 2,
@@ -382,8 +384,10 @@ def plan_backward_sum(call):
     S = math.prod(S_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     vector = min(8, 16 // itemsize(x)) if x_strides[-1] == 1 else 1
-    factor = 1 if S < 1048576 else 2 if vector > 1 else 4
-    BLOCK_I = power_below(vector * factor * 128)
+    is_small = S < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+    BLOCK_I = power_below(elements)
     call.launch(
         soft_margin_loss_sum_backward, cdiv(S, BLOCK_I), "x target d_loss d_x", S, S_sizes, d_x_strides, target_strides,
         x_strides, BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(d_x) <= 2,
@@ -406,8 +410,10 @@ def plan_forward_none(call):
     S = math.prod(S_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     vector = min(8, 16 // itemsize(x)) if x_strides[-1] == 1 else 1
-    factor = 1 if S < 1048576 else 2 if vector > 1 else 4
-    BLOCK_I = power_below(vector * factor * 128)
+    is_small = S < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+    BLOCK_I = power_below(elements)
     call.launch(
         soft_margin_loss_none_forward, cdiv(S, BLOCK_I), "x target loss", S, S_sizes, loss_strides, target_strides,
         x_strides, BLOCK_I, INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2,
@@ -422,8 +428,10 @@ def plan_backward_none(call):
     S = math.prod(S_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     vector = min(8, 16 // itemsize(d_loss)) if d_loss_strides[-1] == 1 else 1
-    factor = 1 if S < 1048576 else 2 if vector > 1 else 4
-    BLOCK_I = power_below(vector * factor * 128)
+    is_small = S < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+    BLOCK_I = power_below(elements)
     call.launch(
         soft_margin_loss_none_backward, cdiv(S, BLOCK_I), "x target d_loss d_x", S, S_sizes, known(d_loss_strides),
         d_x_strides, target_strides, x_strides, BLOCK_I, INDEX, call.wide,
@@ -873,7 +881,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted)(
-    "e973f828a305",
+    "26085a94d80f",
     Planner(check_params, bind),
     name="soft_margin_loss_e3ec8fe07655",
     inputs=("x", "target"),

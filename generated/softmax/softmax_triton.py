@@ -463,11 +463,13 @@ def plan_forward(call):
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
-        wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        test = B >= call.card.multiprocessors * (count * 128) * 4
+        is_short = top_max_parts <= 16 and test
+        wide = (128 if test else 32) * count
         wide2 = count * 8 if top_max_parts >= 128 and (top_max_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // top_max_parts, 4)
-        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(top_max_parts, 1024 // BLOCK_B)
+        BLOCK_B = fit(B, 512 if is_short else min(wide2, power_below(fewer)))
+        BLOCK_PART = fit(top_max_parts, 1 if is_short else 1024 // BLOCK_B)
         call.launch(
             softmax_forward_top_max_finish, cdiv(B, BLOCK_B), "top_max top_max_parts", B, top_max_parts, B_sizes,
             top_max_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -485,11 +487,13 @@ def plan_forward(call):
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
-        wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        test = B >= call.card.multiprocessors * (count * 128) * 4
+        is_short = total_parts <= 16 and test
+        wide = (128 if test else 32) * count
         wide2 = count * 8 if total_parts >= 128 and (total_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // total_parts, 4)
-        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(total_parts, 1024 // BLOCK_B)
+        BLOCK_B = fit(B, 512 if is_short else min(wide2, power_below(fewer)))
+        BLOCK_PART = fit(total_parts, 1 if is_short else 1024 // BLOCK_B)
         call.launch(
             softmax_forward_total_finish, cdiv(B, BLOCK_B), "total total_parts", B, total_parts, B_sizes, total_strides,
             BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -557,11 +561,13 @@ def plan_backward(call):
         )
         VECTOR = math.gcd(8, B)
         count = max(min(VECTOR, 4), 2)
-        wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        test = B >= call.card.multiprocessors * (count * 128) * 4
+        is_short = d_total_sum_parts <= 16 and test
+        wide = (128 if test else 32) * count
         wide2 = count * 8 if d_total_sum_parts >= 128 and (d_total_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // d_total_sum_parts, 4)
-        BLOCK_B = fit(B, min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(d_total_sum_parts, 1024 // BLOCK_B)
+        BLOCK_B = fit(B, 512 if is_short else min(wide2, power_below(fewer)))
+        BLOCK_PART = fit(d_total_sum_parts, 1 if is_short else 1024 // BLOCK_B)
         call.allocate("d_total_sum", B, call.wide)
         call.launch(
             softmax_backward_d_total_sum_finish, cdiv(B, BLOCK_B), "d_total_sum d_total_sum_parts", B,
@@ -614,7 +620,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -972,7 +978,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "800e896f4b0f",
+    "43a4b29b12d1",
     Planner(check_params, bind),
     name="softmax_2fefe0fbb8e7",
     inputs=("x",),

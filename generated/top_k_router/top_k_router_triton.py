@@ -596,8 +596,10 @@ def plan_forward(call):
             math.gcd(8, min((E + 4095) // 4096 * min(top, 4096), E), top, expert_order.strides[0], expert.strides[0])
         )
         vector = min(VECTOR, 2) if expert_order.strides[1] == 1 else 1
-        factor = 1 if N * top < 1048576 else 2 if vector > 1 else 4
-        BLOCK_N, BLOCK_K = fill(vector * factor * 128, N, top)
+        is_small = N * top < 1048576
+        factor = 1 if is_small else 2 if vector > 1 else 4
+        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+        BLOCK_N, BLOCK_K = fill(elements, N, top)
         call.launch(
             top_k_router_forward_expert_order, cdiv(N, BLOCK_N) * cdiv(top, BLOCK_K),
             "expert expert_order expert_order_positions", N, min((E + 4095) // 4096 * min(top, 4096), E),
@@ -656,8 +658,10 @@ def plan_forward(call):
             math.gcd(8, min((E + 4095) // 4096 * min(top, 4096), E), top, expert_order.strides[0], expert.strides[0])
         )
         vector = min(VECTOR, 2) if expert_order.strides[1] == 1 else 1
-        factor = 1 if N * top < 1048576 else 2 if vector > 1 else 4
-        BLOCK_N, BLOCK_K = fill(vector * factor * 128, N, top)
+        is_small = N * top < 1048576
+        factor = 1 if is_small else 2 if vector > 1 else 4
+        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+        BLOCK_N, BLOCK_K = fill(elements, N, top)
         call.launch(
             top_k_router_forward_expert_order, cdiv(N, BLOCK_N) * cdiv(top, BLOCK_K),
             "expert expert_order expert_order_positions", N, min((E + 4095) // 4096 * min(top, 4096), E),
@@ -681,7 +685,7 @@ def plan_forward(call):
         test = top > 1 and top <= 4
         blocks = fill(512, N, top)
         vector = min(VECTOR, 16 // itemsize(logits)) if logits.strides[1] == 1 else 1
-        elements = vector * (2 if vector > 1 else 4) * 128
+        elements = vector * max(2 if vector > 1 else 4, 512 // (vector * 128)) * 128
         blocks2 = fill(elements, N, top)
         BLOCK_N = blocks[0] if test else blocks2[0]
         BLOCK_K = blocks[1] if test else blocks2[1]
@@ -722,8 +726,10 @@ def plan_backward(call):
     if False:
         VECTOR = math.gcd(8, E)
         vector = min(VECTOR, 4)
-        factor = 1 if N * E < 1048576 else 2 if vector > 1 else 4
-        BLOCK_N, BLOCK_E2 = fill(vector * factor * 128, N, E)
+        is_small = N * E < 1048576
+        factor = 1 if is_small else 2 if vector > 1 else 4
+        elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+        BLOCK_N, BLOCK_E2 = fill(elements, N, E)
         call.allocate("d_logits_total", N * E, call.wide)
         call.launch(
             top_k_router_backward_d_logits_total2, cdiv(N, BLOCK_N) * cdiv(E, BLOCK_E2), "d_logits_total", E, N,
@@ -733,8 +739,10 @@ def plan_backward(call):
     test = top > 1 and top <= 4
     blocks = fill(512, N, top)
     vector = min(VECTOR, 4)
-    factor = 1 if N * top < 1048576 else 2 if vector > 1 else 4
-    blocks2 = fill(vector * factor * 128, N, top)
+    is_small = N * top < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+    blocks2 = fill(elements, N, top)
     BLOCK_N = blocks[0] if test else blocks2[0]
     BLOCK_K = blocks[1] if test else blocks2[1]
     warps = 2 if test else 4
@@ -748,8 +756,10 @@ def plan_backward(call):
     if d_logits.strides[0] == E * d_logits.strides[1]:
         VECTOR = math.gcd(8, d_logits.strides[0])
         vector = min(VECTOR, 4)
-        factor = 1 if E * N < 1048576 else 2 if vector > 1 else 4
-        BLOCK_N_E2 = power_below(vector * factor * 128)
+        is_small = E * N < 1048576
+        factor = 1 if is_small else 2 if vector > 1 else 4
+        elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+        BLOCK_N_E2 = power_below(elements)
         call.launch(
             top_k_router_backward_d_logits, cdiv(E * N, BLOCK_N_E2), "d_logits d_logits_total", E, N,
             d_logits.strides[1], BLOCK_N_E2, INDEX, call.wide,
@@ -757,8 +767,10 @@ def plan_backward(call):
     else:
         VECTOR = math.gcd(8, E, d_logits.strides[0])
         vector = min(VECTOR, 4)
-        factor = 1 if N * E < 1048576 else 2 if vector > 1 else 4
-        BLOCK_N, BLOCK_E2 = fill(vector * factor * 128, N, E)
+        is_small = N * E < 1048576
+        factor = 1 if is_small else 2 if vector > 1 else 4
+        elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+        BLOCK_N, BLOCK_E2 = fill(elements, N, E)
         call.launch(
             top_k_router_backward_d_logits2, cdiv(N, BLOCK_N) * cdiv(E, BLOCK_E2), "d_logits d_logits_total", E, N,
             d_logits.strides[0], d_logits.strides[1], BLOCK_E2, BLOCK_N, VECTOR, INDEX, call.wide,
@@ -812,7 +824,7 @@ def bit_length(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -1175,7 +1187,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "19bb6160e721",
+    "ed82f32ae78b",
     Planner(check_params, bind),
     name="top_k_router_1f3e5658452a",
     inputs=("logits",),

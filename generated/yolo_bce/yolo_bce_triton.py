@@ -170,16 +170,19 @@ def plan_forward(call):
     vector = min(VECTOR, 16 // itemsize(pred)) if pred.strides[1] == 1 else 1
     warps = min(power_above(512 // ((4 if test else 2 if is_small else vector) * 32)), 8)
     STAGES = min(cdiv(C, 16), 5) if test else 1
-    wide = (128 if N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+    test2 = N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+    is_short = C <= 16 and test2
+    wide = (128 if test2 else 32) * max(vector, 2)
     wide2 = max(vector, 2) * 8 if N <= wide * 15 or (C >= 128 and (C <= 1024 and wide <= max(vector, 2) * 32)) else wide
     fewer = max(N // (call.card.multiprocessors * 2), 512 // max(C, 1), 4)
-    elements = wide2 if C > 1024 else min(wide2, power_below(fewer))
+    elements = max(vector, 4) * 128 if is_short else wide2 if C > 1024 else min(wide2, power_below(fewer))
     n_block = fit(N, elements)
     count = cdiv(N, n_block) * 4
-    c_block = fit(C, max(vector, 4) * 256 // n_block)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // n_block
+    count2 = cdiv(C, fit(C, elements2))
     is_shared = (
-        (count < call.card.multiprocessors * 8 or (count < call.card.multiprocessors * 16 and cdiv(C, c_block) > 64))
-        and cdiv(C, c_block) > 16
+        (count < call.card.multiprocessors * 8 or (count < call.card.multiprocessors * 16 and count2 > 64)) and count2 >
+        16
     )
     programs = call.card.multiprocessors * 8 if is_shared else 0
     if found := tuned(TUNED_FORWARD, (call.card.name, itemsize(pred)), (C, N)):
@@ -195,11 +198,13 @@ def plan_forward(call):
     if loss_sum_parts > 1:
         VECTOR = math.gcd(8, N)
         count = max(min(VECTOR, 4), 2)
-        wide = (128 if N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        test = N >= call.card.multiprocessors * (count * 128) * 4
+        is_short = loss_sum_parts <= 16 and test
+        wide = (128 if test else 32) * count
         wide2 = count * 8 if loss_sum_parts >= 128 and (loss_sum_parts <= 1024 and wide <= count * 32) else wide
         fewer = max(N // (call.card.multiprocessors * 2), 512 // loss_sum_parts, 4)
-        BLOCK_N = fit(N, min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(loss_sum_parts, 1024 // BLOCK_N)
+        BLOCK_N = fit(N, 512 if is_short else min(wide2, power_below(fewer)))
+        BLOCK_PART = fit(loss_sum_parts, 1 if is_short else 1024 // BLOCK_N)
         call.launch(
             yolo_bce_forward_finish, cdiv(N, BLOCK_N), "loss loss_sum_parts", N, loss.strides[0], loss_sum_parts,
             BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -211,9 +216,11 @@ def plan_backward(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     VECTOR = math.gcd(8, N, pred.strides[0], target.strides[0], d_pred.strides[0], d_target.strides[0])
     vector = min(VECTOR, 16 // itemsize(pred)) if pred.strides[1] == 1 else 1
+    is_small = C * N < 1048576
     warps = 4
-    factor = 1 if C * N < 1048576 else 2 if vector > 1 else 4
-    BLOCK_C, BLOCK_N = fill(vector * factor * 128, C, N)
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+    BLOCK_C, BLOCK_N = fill(elements, C, N)
     if found := tuned(TUNED_BACKWARD, (call.card.name, itemsize(pred)), (C, N)):
         BLOCK_C, BLOCK_N, warps = found
     call.launch(
@@ -261,7 +268,7 @@ def power_below(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -641,7 +648,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "35fa8944acc8",
+    "d81eed2bdc7f",
     Planner(check_params, bind),
     name="yolo_bce_8925782dd11a",
     inputs=("pred", "target"),

@@ -3060,14 +3060,17 @@ def plan_forward(call):
     ):
         if call.layout == 1:
             VECTOR = math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3])
-            vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
             count = B * A * 4
-            wide = (128 if count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+            vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
+            test = count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+            is_short = R <= 16 and test
+            wide = (128 if test else 32) * max(vector, 2)
             wide2 = max(vector, 2) * 8 if R >= 128 else wide
             fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
-            BLOCK_B, BLOCK_S, BLOCK_A = fill(min(wide2, power_below(fewer)), B, 4, A)
-            elements = max(vector, 4) * 256 // (BLOCK_B * BLOCK_S * BLOCK_A)
-            BLOCK_R = fit(R, elements)
+            elements = max(vector, 4) * 128 if is_short else min(wide2, power_below(fewer))
+            BLOCK_B, BLOCK_S, BLOCK_A = fill(elements, B, 4, A)
+            elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_S * BLOCK_A)
+            BLOCK_R = fit(R, elements2)
             if R <= BLOCK_R:
                 call.launch(
                     yolo_loss_forward_normalizer_max_anchors_last,
@@ -3183,8 +3186,10 @@ def plan_forward(call):
             )
         VECTOR = math.gcd(8, min((A + 4095) // 4096 * min(top, 4096), A), top)
         vector = min(VECTOR, 2)
-        factor = 1 if B * G * top < 1048576 else 2 if vector > 1 else 4
-        BLOCK_B, BLOCK_G, BLOCK_K = fill(vector * factor * 128, B, G, top)
+        is_small = B * G * top < 1048576
+        factor = 1 if is_small else 2 if vector > 1 else 4
+        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+        BLOCK_B, BLOCK_G, BLOCK_K = fill(elements, B, G, top)
         call.allocate("pick", B * G * top, "int64")
         call.launch(
             yolo_loss_forward_pick, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K), "pick pick_positions", B,
@@ -3198,8 +3203,10 @@ def plan_forward(call):
         if False:
             VECTOR = math.gcd(8, A)
             vector = min(VECTOR, 2)
-            factor = 1 if B * A < 1048576 else 2 if vector > 1 else 4
-            BLOCK_B, BLOCK_A = fill(vector * factor * 128, B, A)
+            is_small = B * A < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_B, BLOCK_A = fill(elements, B, A)
             call.allocate("claims", B * A, "int64")
             call.launch(
                 yolo_loss_forward_claims2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claims", A, B, BLOCK_A, BLOCK_B,
@@ -3228,8 +3235,10 @@ def plan_forward(call):
         if False:
             VECTOR = math.gcd(8, A)
             vector = min(VECTOR, 2)
-            factor = 1 if B * A < 1048576 else 2 if vector > 1 else 4
-            BLOCK_B, BLOCK_A = fill(vector * factor * 128, B, A)
+            is_small = B * A < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_B, BLOCK_A = fill(elements, B, A)
             call.allocate("claimant", B * A, "int64")
             call.launch(
                 yolo_loss_forward_claimant2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claimant", A, B, BLOCK_A, BLOCK_B,
@@ -3296,12 +3305,13 @@ def plan_forward(call):
         elements2 = (min(VECTOR, 2) if owner.strides[1] == 1 else 1) * 256
         BLOCK_A = 16 if is_short else width if fits else fit(A, elements2)
         count2_2 = 2 if is_short else row_warps if fits else 8
-        warps = min(count2_2, call.card.most_warps)
+        count3 = count2_2 if is_small else max(count2_2 // 2, 1)
+        warps = min(count3, call.card.most_warps)
         is_shared = (
-            cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * min(count2_2, 4) < call.card.multiprocessors * 8 and cdiv(A, BLOCK_A)
-            > 16
+            cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(A, BLOCK_A) >
+            16
         )
-        programs = call.card.multiprocessors * max(32 // count2_2, 2) if is_shared else 0
+        programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
         best_overlap_parts = (
             max(min(cdiv(A, BLOCK_A), max(programs // max(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 1), 1)), 1)
         )
@@ -3319,13 +3329,16 @@ def plan_forward(call):
         if best_overlap_parts > 1:
             VECTOR = math.gcd(8, G, best_overlap.strides[0], best_alignment.strides[0])
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if B * G >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            test = B * G >= call.card.multiprocessors * (count * 128) * 4
+            is_short = best_overlap_parts <= 16 and test
+            wide = (128 if test else 32) * count
             wide2 = (
                 count * 8 if best_overlap_parts >= 128 and (best_overlap_parts <= 1024 and wide <= count * 32) else wide
             )
             fewer = max(B * G // (call.card.multiprocessors * 2), 512 // best_overlap_parts, 4)
-            BLOCK_B, BLOCK_G = fill(min(wide2, power_below(fewer)), B, G)
-            BLOCK_PART = fit(best_overlap_parts, 1024 // (BLOCK_B * BLOCK_G))
+            BLOCK_B, BLOCK_G = fill(512 if is_short else min(wide2, power_below(fewer)), B, G)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G)
+            BLOCK_PART = fit(best_overlap_parts, elements)
             call.launch(
                 yolo_loss_forward_best_overlap_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G),
                 "best_overlap best_alignment best_overlap_parts best_alignment_parts", B, G, best_alignment.strides[0],
@@ -3367,15 +3380,17 @@ def plan_forward(call):
             VECTOR = math.gcd(8, A, owner.strides[0], sides.strides[0], sides.strides[2], sides.strides[3])
             count = B * A * 4
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
-            wide = (128 if count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+            test = count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+            is_short = R <= 16 and test
+            wide = (128 if test else 32) * max(vector, 2)
             wide2 = (
                 max(vector, 2) * 8 if count <= wide * 15 or (R >= 128 and (R <= 1024 and wide <= max(vector, 2) * 32))
                 else wide
             )
             fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
-            elements = wide2 if R > 1024 else min(wide2, power_below(fewer))
+            elements = max(vector, 4) * 128 if is_short else wide2 if R > 1024 else min(wide2, power_below(fewer))
             BLOCK_B, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_A = fill(elements, B, 2, 2, A)
-            elements2 = max(vector, 4) * 256 // (BLOCK_B * BLOCK_S_OUTER * BLOCK_S_INNER * BLOCK_A)
+            elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_S_OUTER * BLOCK_S_INNER * BLOCK_A)
             BLOCK_R = fit(R, elements2)
             count2_2 = cdiv(B, BLOCK_B) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * cdiv(A, BLOCK_A) * 4
             is_shared = (
@@ -3403,14 +3418,18 @@ def plan_forward(call):
                 VECTOR = math.gcd(8, 1 * 2, 1 * 4)
                 count = B * A * 4
                 count2_2 = max(min(VECTOR, 4), 2)
-                wide = (128 if count >= call.card.multiprocessors * (count2_2 * 128) * 4 else 32) * count2_2
+                test = count >= call.card.multiprocessors * (count2_2 * 128) * 4
+                is_short = side_error_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count2_2
                 wide2 = (
                     count2_2 * 8 if side_error_sum_parts >= 128 and (side_error_sum_parts <= 1024 and wide <= count2_2 *
                     32) else wide
                 )
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // side_error_sum_parts, 4)
-                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER = fill(min(wide2, power_below(fewer)), B, A, 2, 2)
-                elements = 1024 // (BLOCK_B * BLOCK_A * BLOCK_S_OUTER * BLOCK_S_INNER)
+                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER = (
+                    fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 2, 2)
+                )
+                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S_OUTER * BLOCK_S_INNER)
                 BLOCK_PART = fit(side_error_sum_parts, elements)
                 call.launch(
                     yolo_loss_forward_side_error_sum_anchors_last_finish,
@@ -3464,14 +3483,18 @@ def plan_forward(call):
                 VECTOR = math.gcd(8, 1 * 2, 1 * 4)
                 count = B * A * 4
                 count2_2 = max(min(VECTOR, 4), 2)
-                wide = (128 if count >= call.card.multiprocessors * (count2_2 * 128) * 4 else 32) * count2_2
+                test = count >= call.card.multiprocessors * (count2_2 * 128) * 4
+                is_short = side_error_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count2_2
                 wide2 = (
                     count2_2 * 8 if side_error_sum_parts >= 128 and (side_error_sum_parts <= 1024 and wide <= count2_2 *
                     32) else wide
                 )
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // side_error_sum_parts, 4)
-                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER = fill(min(wide2, power_below(fewer)), B, A, 2, 2)
-                elements = 1024 // (BLOCK_B * BLOCK_A * BLOCK_S_OUTER * BLOCK_S_INNER)
+                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER = (
+                    fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 2, 2)
+                )
+                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S_OUTER * BLOCK_S_INNER)
                 BLOCK_PART = fit(side_error_sum_parts, elements)
                 call.launch(
                     yolo_loss_forward_side_error_sum_anchors_last_finish,
@@ -3597,15 +3620,17 @@ def plan_forward(call):
             VECTOR = math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3])
             count = B * A * 4
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
-            wide = (128 if count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+            test = count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+            is_short = R <= 16 and test
+            wide = (128 if test else 32) * max(vector, 2)
             wide2 = (
                 max(vector, 2) * 8 if count <= wide * 15 or (R >= 128 and (R <= 1024 and wide <= max(vector, 2) * 32))
                 else wide
             )
             fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
-            elements = wide2 if R > 1024 else min(wide2, power_below(fewer))
+            elements = max(vector, 4) * 128 if is_short else wide2 if R > 1024 else min(wide2, power_below(fewer))
             BLOCK_B, BLOCK_S, BLOCK_A = fill(elements, B, 4, A)
-            elements2 = max(vector, 4) * 256 // (BLOCK_B * BLOCK_S * BLOCK_A)
+            elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_S * BLOCK_A)
             BLOCK_R = fit(R, elements2)
             programs = call.card.multiprocessors * 8
             normalizer_max_parts = (
@@ -3622,14 +3647,17 @@ def plan_forward(call):
             VECTOR = math.gcd(8, 1 * 4, normalizer_max.strides[0], normalizer_max.strides[1])
             count = B * A * 4
             count2_2 = max(min(VECTOR, 4), 2)
-            wide = (128 if count >= call.card.multiprocessors * (count2_2 * 128) * 4 else 32) * count2_2
+            test = count >= call.card.multiprocessors * (count2_2 * 128) * 4
+            is_short = normalizer_max_parts <= 16 and test
+            wide = (128 if test else 32) * count2_2
             wide2 = (
                 count2_2 * 8 if normalizer_max_parts >= 128 and (normalizer_max_parts <= 1024 and wide <= count2_2 * 32)
                 else wide
             )
             fewer = max(count // (call.card.multiprocessors * 2), 512 // normalizer_max_parts, 4)
-            BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide2, power_below(fewer)), B, A, 4)
-            BLOCK_PART = fit(normalizer_max_parts, 1024 // (BLOCK_B * BLOCK_A * BLOCK_S))
+            BLOCK_B, BLOCK_A, BLOCK_S = fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 4)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S)
+            BLOCK_PART = fit(normalizer_max_parts, elements)
             call.launch(
                 yolo_loss_forward_normalizer_max_anchors_last_finish,
                 cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), "normalizer_max normalizer_max_parts", A, B,
@@ -3656,14 +3684,17 @@ def plan_forward(call):
             VECTOR = math.gcd(8, 1 * 4, normalizer_max.strides[0], normalizer_max.strides[1])
             count = B * A * 4
             count2_2 = max(min(VECTOR, 4), 2)
-            wide = (128 if count >= call.card.multiprocessors * (count2_2 * 128) * 4 else 32) * count2_2
+            test = count >= call.card.multiprocessors * (count2_2 * 128) * 4
+            is_short = normalizer_max_parts <= 16 and test
+            wide = (128 if test else 32) * count2_2
             wide2 = (
                 count2_2 * 8 if normalizer_max_parts >= 128 and (normalizer_max_parts <= 1024 and wide <= count2_2 * 32)
                 else wide
             )
             fewer = max(count // (call.card.multiprocessors * 2), 512 // normalizer_max_parts, 4)
-            BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide2, power_below(fewer)), B, A, 4)
-            BLOCK_PART = fit(normalizer_max_parts, 1024 // (BLOCK_B * BLOCK_A * BLOCK_S))
+            BLOCK_B, BLOCK_A, BLOCK_S = fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 4)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S)
+            BLOCK_PART = fit(normalizer_max_parts, elements)
             call.launch(
                 yolo_loss_forward_normalizer_max_anchors_last_finish,
                 cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), "normalizer_max normalizer_max_parts", A, B,
@@ -3674,15 +3705,17 @@ def plan_forward(call):
             VECTOR = math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3])
             count = B * A * 4
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
-            wide = (128 if count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+            test = count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+            is_short = R <= 16 and test
+            wide = (128 if test else 32) * max(vector, 2)
             wide2 = (
                 max(vector, 2) * 8 if count <= wide * 15 or (R >= 128 and (R <= 1024 and wide <= max(vector, 2) * 32))
                 else wide
             )
             fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
-            elements = wide2 if R > 1024 else min(wide2, power_below(fewer))
+            elements = max(vector, 4) * 128 if is_short else wide2 if R > 1024 else min(wide2, power_below(fewer))
             BLOCK_B, BLOCK_S, BLOCK_A = fill(elements, B, 4, A)
-            elements2 = max(vector, 4) * 256 // (BLOCK_B * BLOCK_S * BLOCK_A)
+            elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_S * BLOCK_A)
             BLOCK_R = fit(R, elements2)
             programs = call.card.multiprocessors * 8
             normalizer_sum_parts = (
@@ -3701,14 +3734,17 @@ def plan_forward(call):
             VECTOR = math.gcd(8, 1 * 4, normalizer_sum.strides[0], normalizer_sum.strides[1])
             count = B * A * 4
             count2_2 = max(min(VECTOR, 4), 2)
-            wide = (128 if count >= call.card.multiprocessors * (count2_2 * 128) * 4 else 32) * count2_2
+            test = count >= call.card.multiprocessors * (count2_2 * 128) * 4
+            is_short = normalizer_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count2_2
             wide2 = (
                 count2_2 * 8 if normalizer_sum_parts >= 128 and (normalizer_sum_parts <= 1024 and wide <= count2_2 * 32)
                 else wide
             )
             fewer = max(count // (call.card.multiprocessors * 2), 512 // normalizer_sum_parts, 4)
-            BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide2, power_below(fewer)), B, A, 4)
-            BLOCK_PART = fit(normalizer_sum_parts, 1024 // (BLOCK_B * BLOCK_A * BLOCK_S))
+            BLOCK_B, BLOCK_A, BLOCK_S = fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 4)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S)
+            BLOCK_PART = fit(normalizer_sum_parts, elements)
             call.launch(
                 yolo_loss_forward_normalizer_sum_anchors_last_finish,
                 cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), "normalizer_sum normalizer_sum_parts", A, B,
@@ -3737,14 +3773,17 @@ def plan_forward(call):
             VECTOR = math.gcd(8, 1 * 4, normalizer_sum.strides[0], normalizer_sum.strides[1])
             count = B * A * 4
             count2_2 = max(min(VECTOR, 4), 2)
-            wide = (128 if count >= call.card.multiprocessors * (count2_2 * 128) * 4 else 32) * count2_2
+            test = count >= call.card.multiprocessors * (count2_2 * 128) * 4
+            is_short = normalizer_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count2_2
             wide2 = (
                 count2_2 * 8 if normalizer_sum_parts >= 128 and (normalizer_sum_parts <= 1024 and wide <= count2_2 * 32)
                 else wide
             )
             fewer = max(count // (call.card.multiprocessors * 2), 512 // normalizer_sum_parts, 4)
-            BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide2, power_below(fewer)), B, A, 4)
-            BLOCK_PART = fit(normalizer_sum_parts, 1024 // (BLOCK_B * BLOCK_A * BLOCK_S))
+            BLOCK_B, BLOCK_A, BLOCK_S = fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 4)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S)
+            BLOCK_PART = fit(normalizer_sum_parts, elements)
             call.launch(
                 yolo_loss_forward_normalizer_sum_anchors_last_finish,
                 cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), "normalizer_sum normalizer_sum_parts", A, B,
@@ -3755,15 +3794,17 @@ def plan_forward(call):
             VECTOR = math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3])
             count = B * A * 4
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
-            wide = (128 if count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+            test = count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+            is_short = R <= 16 and test
+            wide = (128 if test else 32) * max(vector, 2)
             wide2 = (
                 max(vector, 2) * 8 if count <= wide * 15 or (R >= 128 and (R <= 1024 and wide <= max(vector, 2) * 32))
                 else wide
             )
             fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
-            elements = wide2 if R > 1024 else min(wide2, power_below(fewer))
+            elements = max(vector, 4) * 128 if is_short else wide2 if R > 1024 else min(wide2, power_below(fewer))
             BLOCK_B, BLOCK_S, BLOCK_A = fill(elements, B, 4, A)
-            elements2 = max(vector, 4) * 256 // (BLOCK_B * BLOCK_S * BLOCK_A)
+            elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_S * BLOCK_A)
             BLOCK_R = fit(R, elements2)
             programs = call.card.multiprocessors * 8
             reach_sum_parts = (
@@ -3784,13 +3825,16 @@ def plan_forward(call):
             VECTOR = math.gcd(8, 1 * 4, reach_sum.strides[0], reach_sum.strides[1])
             count = B * A * 4
             count2_2 = max(min(VECTOR, 4), 2)
-            wide = (128 if count >= call.card.multiprocessors * (count2_2 * 128) * 4 else 32) * count2_2
+            test = count >= call.card.multiprocessors * (count2_2 * 128) * 4
+            is_short = reach_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count2_2
             wide2 = (
                 count2_2 * 8 if reach_sum_parts >= 128 and (reach_sum_parts <= 1024 and wide <= count2_2 * 32) else wide
             )
             fewer = max(count // (call.card.multiprocessors * 2), 512 // reach_sum_parts, 4)
-            BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide2, power_below(fewer)), B, A, 4)
-            BLOCK_PART = fit(reach_sum_parts, 1024 // (BLOCK_B * BLOCK_A * BLOCK_S))
+            BLOCK_B, BLOCK_A, BLOCK_S = fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 4)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S)
+            BLOCK_PART = fit(reach_sum_parts, elements)
             call.launch(
                 yolo_loss_forward_reach_sum_anchors_last_finish, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
                 "reach_sum reach_sum_parts", A, B, reach_sum_parts, reach_sum.strides[0], reach_sum.strides[1],
@@ -3819,13 +3863,16 @@ def plan_forward(call):
             VECTOR = math.gcd(8, 1 * 4, reach_sum.strides[0], reach_sum.strides[1])
             count = B * A * 4
             count2_2 = max(min(VECTOR, 4), 2)
-            wide = (128 if count >= call.card.multiprocessors * (count2_2 * 128) * 4 else 32) * count2_2
+            test = count >= call.card.multiprocessors * (count2_2 * 128) * 4
+            is_short = reach_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count2_2
             wide2 = (
                 count2_2 * 8 if reach_sum_parts >= 128 and (reach_sum_parts <= 1024 and wide <= count2_2 * 32) else wide
             )
             fewer = max(count // (call.card.multiprocessors * 2), 512 // reach_sum_parts, 4)
-            BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide2, power_below(fewer)), B, A, 4)
-            BLOCK_PART = fit(reach_sum_parts, 1024 // (BLOCK_B * BLOCK_A * BLOCK_S))
+            BLOCK_B, BLOCK_A, BLOCK_S = fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 4)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S)
+            BLOCK_PART = fit(reach_sum_parts, elements)
             call.launch(
                 yolo_loss_forward_reach_sum_anchors_last_finish, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
                 "reach_sum reach_sum_parts", A, B, reach_sum_parts, reach_sum.strides[0], reach_sum.strides[1],
@@ -3888,8 +3935,10 @@ def plan_forward(call):
             )
         VECTOR = math.gcd(8, min((A + 4095) // 4096 * min(top, 4096), A), top)
         vector = min(VECTOR, 2)
-        factor = 1 if B * G * top < 1048576 else 2 if vector > 1 else 4
-        BLOCK_B, BLOCK_G, BLOCK_K = fill(vector * factor * 128, B, G, top)
+        is_small = B * G * top < 1048576
+        factor = 1 if is_small else 2 if vector > 1 else 4
+        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+        BLOCK_B, BLOCK_G, BLOCK_K = fill(elements, B, G, top)
         call.allocate("pick", B * G * top, "int64")
         call.launch(
             yolo_loss_forward_pick, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K), "pick pick_positions", B,
@@ -3903,8 +3952,10 @@ def plan_forward(call):
         if False:
             VECTOR = math.gcd(8, A)
             vector = min(VECTOR, 2)
-            factor = 1 if B * A < 1048576 else 2 if vector > 1 else 4
-            BLOCK_B, BLOCK_A = fill(vector * factor * 128, B, A)
+            is_small = B * A < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_B, BLOCK_A = fill(elements, B, A)
             call.allocate("claims", B * A, "int64")
             call.launch(
                 yolo_loss_forward_claims2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claims", A, B, BLOCK_A, BLOCK_B,
@@ -3933,8 +3984,10 @@ def plan_forward(call):
         if False:
             VECTOR = math.gcd(8, A)
             vector = min(VECTOR, 2)
-            factor = 1 if B * A < 1048576 else 2 if vector > 1 else 4
-            BLOCK_B, BLOCK_A = fill(vector * factor * 128, B, A)
+            is_small = B * A < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_B, BLOCK_A = fill(elements, B, A)
             call.allocate("claimant", B * A, "int64")
             call.launch(
                 yolo_loss_forward_claimant2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claimant", A, B, BLOCK_A, BLOCK_B,
@@ -4001,12 +4054,13 @@ def plan_forward(call):
         elements2 = (min(VECTOR, 2) if owner.strides[1] == 1 else 1) * 256
         BLOCK_A = 16 if is_short else width if fits else fit(A, elements2)
         count2_2 = 2 if is_short else row_warps if fits else 8
-        warps = min(count2_2, call.card.most_warps)
+        count3 = count2_2 if is_small else max(count2_2 // 2, 1)
+        warps = min(count3, call.card.most_warps)
         is_shared = (
-            cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * min(count2_2, 4) < call.card.multiprocessors * 8 and cdiv(A, BLOCK_A)
-            > 16
+            cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(A, BLOCK_A) >
+            16
         )
-        programs = call.card.multiprocessors * max(32 // count2_2, 2) if is_shared else 0
+        programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
         best_overlap_parts = (
             max(min(cdiv(A, BLOCK_A), max(programs // max(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 1), 1)), 1)
         )
@@ -4024,13 +4078,16 @@ def plan_forward(call):
         if best_overlap_parts > 1:
             VECTOR = math.gcd(8, G, best_overlap.strides[0], best_alignment.strides[0])
             count = max(min(VECTOR, 4), 2)
-            wide = (128 if B * G >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            test = B * G >= call.card.multiprocessors * (count * 128) * 4
+            is_short = best_overlap_parts <= 16 and test
+            wide = (128 if test else 32) * count
             wide2 = (
                 count * 8 if best_overlap_parts >= 128 and (best_overlap_parts <= 1024 and wide <= count * 32) else wide
             )
             fewer = max(B * G // (call.card.multiprocessors * 2), 512 // best_overlap_parts, 4)
-            BLOCK_B, BLOCK_G = fill(min(wide2, power_below(fewer)), B, G)
-            BLOCK_PART = fit(best_overlap_parts, 1024 // (BLOCK_B * BLOCK_G))
+            BLOCK_B, BLOCK_G = fill(512 if is_short else min(wide2, power_below(fewer)), B, G)
+            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G)
+            BLOCK_PART = fit(best_overlap_parts, elements)
             call.launch(
                 yolo_loss_forward_best_overlap_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G),
                 "best_overlap best_alignment best_overlap_parts best_alignment_parts", B, G, best_alignment.strides[0],
@@ -4072,15 +4129,17 @@ def plan_forward(call):
             VECTOR = math.gcd(8, A, owner.strides[0], sides.strides[0], sides.strides[2], sides.strides[3])
             count = B * A * 4
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
-            wide = (128 if count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+            test = count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+            is_short = R <= 16 and test
+            wide = (128 if test else 32) * max(vector, 2)
             wide2 = (
                 max(vector, 2) * 8 if count <= wide * 15 or (R >= 128 and (R <= 1024 and wide <= max(vector, 2) * 32))
                 else wide
             )
             fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
-            elements = wide2 if R > 1024 else min(wide2, power_below(fewer))
+            elements = max(vector, 4) * 128 if is_short else wide2 if R > 1024 else min(wide2, power_below(fewer))
             BLOCK_B, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_A = fill(elements, B, 2, 2, A)
-            elements2 = max(vector, 4) * 256 // (BLOCK_B * BLOCK_S_OUTER * BLOCK_S_INNER * BLOCK_A)
+            elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_S_OUTER * BLOCK_S_INNER * BLOCK_A)
             BLOCK_R = fit(R, elements2)
             count2_2 = cdiv(B, BLOCK_B) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * cdiv(A, BLOCK_A) * 4
             is_shared = (
@@ -4108,14 +4167,18 @@ def plan_forward(call):
                 VECTOR = math.gcd(8, 1 * 2, 1 * 4)
                 count = B * A * 4
                 count2_2 = max(min(VECTOR, 4), 2)
-                wide = (128 if count >= call.card.multiprocessors * (count2_2 * 128) * 4 else 32) * count2_2
+                test = count >= call.card.multiprocessors * (count2_2 * 128) * 4
+                is_short = side_error_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count2_2
                 wide2 = (
                     count2_2 * 8 if side_error_sum_parts >= 128 and (side_error_sum_parts <= 1024 and wide <= count2_2 *
                     32) else wide
                 )
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // side_error_sum_parts, 4)
-                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER = fill(min(wide2, power_below(fewer)), B, A, 2, 2)
-                elements = 1024 // (BLOCK_B * BLOCK_A * BLOCK_S_OUTER * BLOCK_S_INNER)
+                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER = (
+                    fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 2, 2)
+                )
+                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S_OUTER * BLOCK_S_INNER)
                 BLOCK_PART = fit(side_error_sum_parts, elements)
                 call.launch(
                     yolo_loss_forward_side_error_sum_anchors_last_finish,
@@ -4169,14 +4232,18 @@ def plan_forward(call):
                 VECTOR = math.gcd(8, 1 * 2, 1 * 4)
                 count = B * A * 4
                 count2_2 = max(min(VECTOR, 4), 2)
-                wide = (128 if count >= call.card.multiprocessors * (count2_2 * 128) * 4 else 32) * count2_2
+                test = count >= call.card.multiprocessors * (count2_2 * 128) * 4
+                is_short = side_error_sum_parts <= 16 and test
+                wide = (128 if test else 32) * count2_2
                 wide2 = (
                     count2_2 * 8 if side_error_sum_parts >= 128 and (side_error_sum_parts <= 1024 and wide <= count2_2 *
                     32) else wide
                 )
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // side_error_sum_parts, 4)
-                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER = fill(min(wide2, power_below(fewer)), B, A, 2, 2)
-                elements = 1024 // (BLOCK_B * BLOCK_A * BLOCK_S_OUTER * BLOCK_S_INNER)
+                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER = (
+                    fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 2, 2)
+                )
+                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S_OUTER * BLOCK_S_INNER)
                 BLOCK_PART = fit(side_error_sum_parts, elements)
                 call.launch(
                     yolo_loss_forward_side_error_sum_anchors_last_finish,
@@ -4338,14 +4405,19 @@ def plan_backward(call):
                     math.gcd(8, A, owner.strides[0], sides.strides[0], sides.strides[2], sides.strides[3],
                     d_sides.strides[0], d_sides.strides[2], d_sides.strides[3])
                 )
-                vector = min(VECTOR, 16 // itemsize(d_sides)) if d_sides.strides[1] == 1 else 1
                 count = B * A * 4
-                wide = (128 if count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+                vector = min(VECTOR, 16 // itemsize(d_sides)) if d_sides.strides[1] == 1 else 1
+                test = count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+                is_short = R <= 16 and test
+                wide = (128 if test else 32) * max(vector, 2)
                 wide2 = max(vector, 2) * 8 if R >= 128 else wide
                 fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
-                BLOCK_B, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_A = fill(min(wide2, power_below(fewer)), B, 2, 2, A)
-                elements = max(vector, 4) * 256 // (BLOCK_B * BLOCK_S_OUTER * BLOCK_S_INNER * BLOCK_A)
-                BLOCK_R = fit(R, elements)
+                elements = max(vector, 4) * 128 if is_short else min(wide2, power_below(fewer))
+                BLOCK_B, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_A = fill(elements, B, 2, 2, A)
+                elements2 = (
+                    1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_S_OUTER * BLOCK_S_INNER * BLOCK_A)
+                )
+                BLOCK_R = fit(R, elements2)
                 if R <= BLOCK_R:
                     call.launch(
                         yolo_loss_backward_d_normalizer_sum2_anchors_last,
@@ -4435,7 +4507,8 @@ def plan_backward(call):
                 vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[1] == 1 else 1
                 is_small = B * C * A < 1048576
                 factor = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
-                blocks = fill(vector * factor * 128, B, C, A)
+                elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+                blocks = fill(elements, B, C, A)
                 BLOCK_B = blocks[0]
                 BLOCK_A = blocks[2]
                 factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
@@ -4455,8 +4528,10 @@ def plan_backward(call):
                     math.gcd(8, C, classes.strides[0], classes.strides[1], d_classes.strides[0], d_classes.strides[1])
                 )
                 vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
-                factor = 1 if B * A * C < 1048576 else 2 if vector > 1 else 4
-                BLOCK_B, BLOCK_A, BLOCK_C = fill(vector * factor * 128, B, A, C)
+                is_small = B * A * C < 1048576
+                factor = 1 if is_small else 2 if vector > 1 else 4
+                elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+                BLOCK_B, BLOCK_A, BLOCK_C = fill(elements, B, A, C)
                 call.launch(
                     yolo_loss_backward_d_classes, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C),
                     "classes labels d_class_loss owner total_sum d_classes target class_gain", A, B, C, G,
@@ -4496,15 +4571,17 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3])
                 count = B * A * 4
                 vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
-                wide = (128 if count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+                test = count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+                is_short = R <= 16 and test
+                wide = (128 if test else 32) * max(vector, 2)
                 wide2 = (
                     max(vector, 2) * 8 if count <= wide * 15 or (R >= 128 and (R <= 1024 and wide <= max(vector, 2) *
                     32)) else wide
                 )
                 fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
-                elements = wide2 if R > 1024 else min(wide2, power_below(fewer))
+                elements = max(vector, 4) * 128 if is_short else wide2 if R > 1024 else min(wide2, power_below(fewer))
                 BLOCK_B, BLOCK_S, BLOCK_A = fill(elements, B, 4, A)
-                elements2 = max(vector, 4) * 256 // (BLOCK_B * BLOCK_S * BLOCK_A)
+                elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_S * BLOCK_A)
                 BLOCK_R = fit(R, elements2)
                 programs = call.card.multiprocessors * 8
                 d_normalizer_sum2_parts = (
@@ -4525,14 +4602,17 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, 1 * 4)
                 count = B * A * 4
                 count2 = max(min(VECTOR, 4), 2)
-                wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                test = count >= call.card.multiprocessors * (count2 * 128) * 4
+                is_short = d_normalizer_sum2_parts <= 16 and test
+                wide = (128 if test else 32) * count2
                 wide2 = (
                     count2 * 8 if d_normalizer_sum2_parts >= 128 and (d_normalizer_sum2_parts <= 1024 and wide <= count2
                     * 32) else wide
                 )
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // d_normalizer_sum2_parts, 4)
-                BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide2, power_below(fewer)), B, A, 4)
-                BLOCK_PART = fit(d_normalizer_sum2_parts, 1024 // (BLOCK_B * BLOCK_A * BLOCK_S))
+                BLOCK_B, BLOCK_A, BLOCK_S = fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 4)
+                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S)
+                BLOCK_PART = fit(d_normalizer_sum2_parts, elements)
                 call.allocate("d_normalizer_sum2", B * A * 4, call.wide)
                 call.launch(
                     yolo_loss_backward_d_normalizer_sum2_anchors_last_finish,
@@ -4563,14 +4643,17 @@ def plan_backward(call):
                 VECTOR = math.gcd(8, 1 * 4)
                 count = B * A * 4
                 count2 = max(min(VECTOR, 4), 2)
-                wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+                test = count >= call.card.multiprocessors * (count2 * 128) * 4
+                is_short = d_normalizer_sum2_parts <= 16 and test
+                wide = (128 if test else 32) * count2
                 wide2 = (
                     count2 * 8 if d_normalizer_sum2_parts >= 128 and (d_normalizer_sum2_parts <= 1024 and wide <= count2
                     * 32) else wide
                 )
                 fewer = max(count // (call.card.multiprocessors * 2), 512 // d_normalizer_sum2_parts, 4)
-                BLOCK_B, BLOCK_A, BLOCK_S = fill(min(wide2, power_below(fewer)), B, A, 4)
-                BLOCK_PART = fit(d_normalizer_sum2_parts, 1024 // (BLOCK_B * BLOCK_A * BLOCK_S))
+                BLOCK_B, BLOCK_A, BLOCK_S = fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 4)
+                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S)
+                BLOCK_PART = fit(d_normalizer_sum2_parts, elements)
                 call.allocate("d_normalizer_sum2", B * A * 4, call.wide)
                 call.launch(
                     yolo_loss_backward_d_normalizer_sum2_anchors_last_finish,
@@ -4584,7 +4667,8 @@ def plan_backward(call):
                 )
                 vector = min(VECTOR, 16 // itemsize(d_sides)) if d_sides.strides[1] == 1 else 1
                 factor = 1 if vector != 4 else 2 if vector > 1 else 4
-                blocks = fill(vector * factor * 128, B, 2, 2, R, A)
+                elements = vector * max(factor, 512 // (vector * 128)) * 128
+                blocks = fill(elements, B, 2, 2, R, A)
                 BLOCK_B = blocks[0]
                 BLOCK_S_OUTER = blocks[1]
                 BLOCK_S_INNER = blocks[2]
@@ -4613,7 +4697,8 @@ def plan_backward(call):
                 )
                 vector = min(VECTOR, 16 // itemsize(d_sides)) if d_sides.strides[3] == 1 else 1
                 factor = 1 if vector != 4 else 2 if vector > 1 else 4
-                blocks = fill(vector * factor * 128, B, A, 2, 2, R)
+                elements = vector * max(factor, 512 // (vector * 128)) * 128
+                blocks = fill(elements, B, A, 2, 2, R)
                 BLOCK_B = blocks[0]
                 BLOCK_A = blocks[1]
                 BLOCK_S_INNER = blocks[3]
@@ -4643,7 +4728,8 @@ def plan_backward(call):
                 vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[1] == 1 else 1
                 is_small = B * C * A < 1048576
                 factor = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
-                blocks = fill(vector * factor * 128, B, C, A)
+                elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+                blocks = fill(elements, B, C, A)
                 BLOCK_B = blocks[0]
                 BLOCK_A = blocks[2]
                 factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
@@ -4663,8 +4749,10 @@ def plan_backward(call):
                     math.gcd(8, C, classes.strides[0], classes.strides[1], d_classes.strides[0], d_classes.strides[1])
                 )
                 vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
-                factor = 1 if B * A * C < 1048576 else 2 if vector > 1 else 4
-                BLOCK_B, BLOCK_A, BLOCK_C = fill(vector * factor * 128, B, A, C)
+                is_small = B * A * C < 1048576
+                factor = 1 if is_small else 2 if vector > 1 else 4
+                elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+                BLOCK_B, BLOCK_A, BLOCK_C = fill(elements, B, A, C)
                 call.launch(
                     yolo_loss_backward_d_classes, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C),
                     "classes labels d_class_loss owner total_sum d_classes target class_gain", A, B, C, G,
@@ -4739,7 +4827,7 @@ def bit_length(number):
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
-    while block > least and -size % block > size / 6:
+    while block > least and -size % block > max(size / 6, -size % least):
         block //= 2
     return block
 
@@ -5245,7 +5333,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted, SeveralOutputs, Atomics)(
-    "ae7aa7c03ca6",
+    "b3307bf9fd45",
     Planner(check_params, bind),
     name="yolo_loss_c8eb9bc5e837",
     inputs=("sides", "classes", "points", "strides", "truth", "labels", "count"),

@@ -158,7 +158,7 @@ class Fuser:
         self.drafts.append(draft)
 
     def _add_scatter(self, stage: Definition, scatter: Scatter) -> None:
-        """A kernel of its own, after the one that writes the stage's starting value."""
+        """A kernel after the one that writes the stage's starting value. Atomics over the same indices share it."""
         target = Load(stage.name, scatter.subscripts, stage.value.type)
         store = Store(target, scatter.indices, scatter.value, scatter.where, adds=True)
         if scatter.distinct:
@@ -167,6 +167,16 @@ class Fuser:
         else:
             store = replace(store, atomic=True, tallied=self.variant.tallies and scatter.is_picked)
             reason = f"it adds to {stage.name} with atomics, since no gather can stand for it"
+        if (
+            store.atomic
+            and not store.tallied
+            and any(
+                each.atomic and not each.tallied and (each.target.tensor, each.indices) == (stage.name, store.indices)
+                for each in self.drafts[-1].extra
+            )
+        ):
+            self.drafts[-1].extra.append(store)
+            return
         parallel = tuple(index for index in scatter.indices if index.extent.on_host)
         self.drafts.append(Draft(self._name(f"{stage.name}_scatter"), parallel, (), reason, extra=[store], closed=True))
         self.ready[stage.name] = len(self.drafts)

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from codegen.algebra.gather import gather
-from codegen.ir.nodes import Const, Expr, Index, Load, Reduce, Symbol, Type, convert, maximum, minimum
-from codegen.ir.op import Definition, Op, expressions_of, needed_for, written_out
+from codegen.ir.nodes import Const, Expr, Index, Load, Reduce, Symbol, Type, convert, maximum, minimum, select
+from codegen.ir.op import Definition, Op, Scatter, expressions_of, needed_for, written_out
 from codegen.ir.ranges import interval
 from codegen.ir.reductions import is_product
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import Names, all_of, find, fresh, product, rewrite, tensors_read
+from codegen.ir.walk import Names, all_of, common_and_rest, conjuncts, find, fresh, product, rewrite, tensors_read
 from codegen.schedule.late import is_constant, typical
 from codegen.schedule.variant import Variant
 
@@ -22,7 +22,7 @@ def with_scatters_prepared(op: Op, variant: Variant, outputs: Sequence[str], nam
     sums = {d.name: d for d in op.definitions if is_product(d.value) and d.name not in outputs and not d.loops}
     for definition in needed_for(outputs, op.definitions):
         if definition.scatters and definition.value.type == Type.FLOAT:
-            definition = _with_gathers(definition, variant, sums)
+            definition = _with_one_for_each_place(_with_gathers(definition, variant, sums))
         is_tallied = variant.tallies and all(each.is_picked for each in definition.scatters)
         if not is_tallied and _has_a_small_target(definition, op) and definition.name not in op.inplace:
             copies, definition = _with_copies(definition, names.take(f"{definition.name}_copies"))
@@ -62,6 +62,21 @@ def _with_gathers(definition: Definition, variant: Variant, sums: Mapping[str, D
         return Reduce("sum", (*node.indices, *inner.indices), inner.body, all_of([node.where, inner.where]))
 
     return replace(known, value=simplify(rewrite(sum(gathered, known.value), as_one_sum)), scatters=())
+
+
+def _with_one_for_each_place(definition: Definition) -> Definition:
+    """Scatters to the same elements add their values first, and then take one atomic."""
+    found: dict[object, Scatter] = {}
+    for each in definition.scatters:
+        key = frozenset(each.indices), each.subscripts, each.distinct
+        if other := found.get(key):
+            common, either = common_and_rest([conjuncts(other.where), conjuncts(each.where)])
+            a, b = (
+                select(all_of(t for t in conjuncts(s.where) if t not in common), s.value, 0.0) for s in (other, each)
+            )
+            each = replace(other, value=a + b, where=all_of([*common, simplify(either)]))
+        found[key] = each
+    return replace(definition, scatters=tuple(found.values()))
 
 
 def _has_a_small_target(definition: Definition, op: Op) -> bool:

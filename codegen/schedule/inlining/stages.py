@@ -15,6 +15,7 @@ from codegen.ir.nodes import (
     Reduce,
     args_of,
     convert,
+    ne,
     select,
 )
 from codegen.ir.op import Definition, Op, needed_for
@@ -24,6 +25,7 @@ from codegen.ir.reductions import Lifter, is_product, joins_of_products, names_i
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import (
     find,
+    loads_in,
     operands,
     reductions_in,
     rewrite,
@@ -31,8 +33,10 @@ from codegen.ir.walk import (
     tensors_read,
 )
 from codegen.ir.walk import replace as replace_nodes
+from codegen.schedule.analysis.contraction import unmasked
 from codegen.schedule.analysis.recomputing import pair_of, streamed_values
 from codegen.schedule.inlining.choices import with_sums_over_choices
+from codegen.schedule.inlining.orders import in_their_readers_order
 from codegen.schedule.inlining.picks import with_picks
 from codegen.schedule.inlining.reuse import Reuse
 from codegen.schedule.inlining.scatters import with_scatters_prepared
@@ -55,26 +59,38 @@ class Stages:
     weights: tuple[str, ...]  # pairwise values that products read
 
 
-def _without_scales(definition: Definition, name: Callable[[str], str]) -> tuple[Definition, Definition] | None:
+def _without_scales(definition: Definition, name: Callable[[str], str], op: Op) -> tuple[Definition, Definition] | None:
     """Splits a scaled product into a product of plain reads and its scaling, which spares a copy of a factor."""
     root = definition.value
-    if not is_product(root) or root.where is not TRUE:
+    if not is_product(root) or (root.where is not TRUE and not op.is_backward):
         return None
     test, scaled = summed(root.body, root.indices, TRUE)
     total = next(node for node in reversed(find(Reduce, scaled)))
-    if total is scaled or total.free != root.free or not all(isinstance(e, Load) for e in operands(total.body, "mul")):
+    is_plain = all(isinstance(unmasked(each), Load) for each in operands(total.body, "mul"))
+    scales = [each.free for each in operands(root.body, "mul") if each.free.isdisjoint(root.indices)]
+    grows = any(not any(each <= load.free for load in loads_in(total)) for each in scales)  # the factor that took it
+    if total is scaled or total.free != root.free or not (is_plain or grows):
         return None
-    raw = Definition(name(f"{definition.name}_raw"), definition.indices, total)
+    raw = Definition(name(f"{definition.name}_raw"), definition.indices, replace(total, where=root.where))
+    if root.where is not TRUE:  # a gradient that no term reaches is 0, whatever its scale
+        test &= ne(raw.element, 0)
     return raw, replace(definition, value=simplify(select(test, replace_nodes(scaled, {total: raw.element}), 0.0)))
 
 
-def _as_late_as_can_be(definitions: Sequence[Definition], names: Set[str]) -> list[Definition]:
-    """Moves the named definitions down to their first readers, where they may join a kernel of their rows."""
-    ordered, waiting = list[Definition](), list[Definition]()
-    for each in definitions:
-        if tensors_read(*each.expressions) & {other.name for other in waiting}:
-            ordered, waiting = [*ordered, *reversed(waiting)], []
-        (waiting if each.name in names else ordered).append(each)
+def _before_the_pairs(definitions: Sequence[Definition], names: Set[str]) -> list[Definition]:
+    """Moves the named definitions to just before a pass over pairs: the first that all their sources precede.
+
+    They may there join a kernel of their rows, and their readers may still join that pass.
+    """
+    ordered, waiting = list[Definition](), [each for each in definitions if each.name in names]
+    unmade = {each.name for each in definitions}
+    for each in (each for each in definitions if each.name not in names):
+        if pair_of(each.value) or not names.isdisjoint(tensors_read(*each.expressions)):
+            while ready := [other for other in reversed(waiting) if unmade.isdisjoint(tensors_read(other.value))]:
+                ordered, waiting = [*ordered, *ready], [other for other in waiting if other not in ready]
+                unmade -= {other.name for other in ready}
+        ordered.append(each)
+        unmade.remove(each.name)
     return ordered
 
 
@@ -129,7 +145,9 @@ class _Inliner:
             return
         if name in self.recomputed and pair_of(stage.value):
             self.pairwise[name] = stage
-        if not (name in self.op.pairwise or source.loops) and (unscaled := _without_scales(stage, self.names.take)):
+        if not (name in self.op.pairwise or source.loops) and (
+            unscaled := _without_scales(stage, self.names.take, self.op)
+        ):
             self.kept.append(unscaled[0])
             stage = unscaled[1]
         is_stored = (
@@ -150,7 +168,8 @@ class _Inliner:
         """Pointwise outputs go last, larger ones first. Nothing reads them, and by then they can join any kernel."""
         last = self.inlined.keys() - self.streamed
         needed = needed_for(self.outputs, in_blocks(self.kept))
-        stages = with_picks(_as_late_as_can_be(needed, self.streamed & self.inlined.keys()), self.names.take)
+        needed = in_their_readers_order(needed, self.op)
+        stages = with_picks(_before_the_pairs(needed, self.streamed & self.inlined.keys()), self.names.take)
         return tuple(sorted(stages, key=lambda each: (1, -len(each.indices)) if each.name in last else (0, 0)))
 
     def _specialised(self, expr: Expr, reader: Definition) -> Expr:

@@ -6,12 +6,13 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, permutations, product
 
+from codegen.algebra.terms import term_of
 from codegen.ir import facts
-from codegen.ir.nodes import ONE, ZERO, Const, Expr, Index, Load, Reduce, Type, ceildiv, lift, select
+from codegen.ir.nodes import ONE, ZERO, Apply, Const, Expr, Index, Load, Reduce, Type, ceildiv, lift, select
 from codegen.ir.polynomial import polynomial
 from codegen.ir.ranges import divisor
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import find, is_plain, numbered, rewrite, row_major, substitute
+from codegen.ir.walk import all_of, find, is_plain, loads_in, numbered, rewrite, row_major, substitute
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.analysis.access import stride_ranks
 from codegen.schedule.analysis.contraction import (
@@ -161,8 +162,9 @@ class _Packer:
             indices = tuple(sorted((i for i in user.axes if i in factor.free), key=lambda i: -ranks.get(i, math.inf)))
             indices = _with_vectors_last(indices, self.memory)
             return self._copy("factor", factor, indices, indices, dtype, user, "computed once, not once for each tile")
-        if (copied := self._under_its_window(inner := unmasked(factor), dtype, user)) is not None:
-            return replace_nodes(factor, {inner: copied})
+        inner = _with_padding_outside(unmasked(factor))
+        if (copied := self._under_its_window(unmasked(inner), dtype, user)) is not None:
+            return replace_nodes(factor, {unmasked(factor): replace_nodes(inner, {unmasked(inner): copied})})
 
         def reorder(node: Expr) -> Expr:
             """Only the factor may be rounded, not what it is computed from."""
@@ -173,11 +175,16 @@ class _Packer:
         return rewrite(factor, reorder)
 
     def _under_its_window(self, value: Expr, dtype: str | Expr, user: Cluster) -> Load | None:
-        """A factor that is computed from several tensors, all under one window, is copied in their shape."""
+        """A factor that is computed from tensors under one window is copied in their shape.
+
+        Outside them the copy reads as 0, so the factor may not test its own position.
+        """
         loads = sorted((load for load in find(Load, value) if not is_plain(load)), key=lambda load: -len(load.free))
-        if len(loads) < 2:
+        if not loads or isinstance(value, Load) or _tests_of_position(value):
             return None
         main, shape = loads[0], self.memory.shape(loads[0].tensor)
+        if main.type != Type.FLOAT or any(map(loads_in, main.subscripts)):
+            return None
         indices = [Index(f"i{axis}", extent) for axis, extent in enumerate(shape)]
         element = simplify(
             replace_nodes(value, {at: index for at, index in zip(main.subscripts, indices, strict=True) if at.free})
@@ -294,6 +301,16 @@ def _padded(cluster: Cluster, found: Sequence[Factors], axis: Index, lanes: int)
             cluster.map(renamed), reduced=tuple(longer if row is axis else row for row in cluster.reduced)
         )
     return cluster, [Factors(*map(padded, each)) for each in found]
+
+
+def _tests_of_position(value: Expr) -> list[Expr]:
+    return [node for node in find(Apply, value) if node.type == Type.BOOL and node.free and not loads_in(node)]
+
+
+def _with_padding_outside(value: Expr) -> Expr:
+    """The same value, with the zeros that pad its factors put around their product."""
+    term = term_of(value, opens=lambda node: not loads_in(node.children[0]))
+    return select(all_of(term.tests), term.value, 0.0) if term.tests else value
 
 
 def _likely_channels(axes: Sequence[int]) -> int:

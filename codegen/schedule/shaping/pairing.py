@@ -27,7 +27,7 @@ from codegen.ir.nodes import (
 )
 from codegen.ir.reductions import shifted_by, top_of
 from codegen.ir.simplify import simplify
-from codegen.ir.spans import Span, intersection, solved, span_of
+from codegen.ir.spans import Span, intersection, margin_of, solved, span_of
 from codegen.ir.walk import (
     all_of,
     conjuncts,
@@ -58,7 +58,7 @@ def with_pairs(fused: Fused, weights: Collection[str], memory: Memory, is_wide: 
     shaper = _Shaper(fused, memory, is_wide)
     for cluster in fused.clusters:
         if cluster.widths:
-            cluster = _with_groups_apart(cluster)
+            cluster = _with_one_row(_with_groups_apart(cluster))
             is_free = memory.variant.free_layouts or shaper.types(cluster, *_axes(cluster), None)
             cluster = cluster if is_free else with_one_width(cluster)
             cluster = shaper.shaped(cluster, *_axes(cluster))
@@ -177,16 +177,16 @@ class _Shaper:
     def types(self, cluster: Cluster, own: Sequence[Index], n: Index, column: Index | None) -> Operands | None:
         """The type of the kernel's products, or None if it has none.
 
-        Where we place the threads, a kernel has products only of 16 bits, and only if no value has three axes.
+        It has none if some value has three axes. Where we place the threads, it has them only of 16 bits.
         """
         columns, variant = cluster.widths if column is None else (column,), self.memory.variant
         found = [
             tile_product_of(each, own[0], n, columns) for each in cluster.reductions if each.body.free & set(columns)
         ]
-        if not (any(found) and variant.tensor_cores and (variant.real or variant.is_late)):
+        if not (found and all(found) and variant.tensor_cores and (variant.real or variant.is_late)):
             return None
         types = self._operands([each for each in found if each], n, column)
-        is_regular = all(found) and not variant.is_late and not any(row.extent.free for row in cluster.reduced)
+        is_regular = not variant.is_late and not any(row.extent.free for row in cluster.reduced)
         return types if variant.free_layouts or (is_regular and types.dtype in HALVES) else None
 
     def _operands(self, found: Sequence[TileProduct], n: Index, column: Index | None) -> Operands:
@@ -258,10 +258,47 @@ def _with_groups_apart(cluster: Cluster) -> Cluster:
     return cluster
 
 
+def _with_one_row(cluster: Cluster) -> Cluster:
+    """Merges the last two rows if both run along one side of the pairs, as pages and their slots do.
+
+    Not if a test that bounds the loop would then no longer.
+    """
+    rows = cluster.reduced[-2:]
+    if len(rows) < 2 or any(node.indices[-2:] != rows for node in cluster.totals) or cluster.stores_along_rows:
+        return cluster
+    sides = sides_of(_sums_of(cluster)[0])
+    subscripts = {at for load in cluster.loads for at in load.subscripts}
+    if not (sides and any(side >= {*rows} for side in sides) and subscripts >= {*rows}):
+        return cluster
+    name = fresh("_".join(row.name for row in rows), {index.name for index in find(Index, *cluster.expressions)})
+    both = Index(name, simplify(product(row.extent for row in rows)))
+    parts = {rows[0]: both // maximum(rows[1].extent, 1), rows[1]: both % maximum(rows[1].extent, 1)}
+
+    def flat(expr: Expr) -> Expr:
+        whole = substitute(expr, {rows[1]: both - rows[0] * rows[1].extent})
+        return simplify(substitute(whole if rows[0] not in simplify(whole).free else expr, parts))
+
+    def moved(expr: Expr) -> Expr:
+        return rewrite(expr, lambda node: flat(node) if margin_of(node) is not None else node)
+
+    def merged(node: Expr) -> Expr:
+        if not isinstance(node, Reduce) or node.indices[-2:] != rows:
+            return node
+        body, where = (substitute(moved(part), parts) for part in (node.body, node.where))
+        return replace(node, indices=(*node.indices[:-2], both), body=body, where=where)
+
+    if any(span_of(test, rows[1]) and not span_of(flat(test), both) for test in _common_tests(cluster)):
+        return cluster
+    return replace(cluster.map(lambda expr: simplify(rewrite(expr, merged))), reduced=(*cluster.reduced[:-2], both))
+
+
+def _sums_of(cluster: Cluster) -> list[Reduce]:
+    return [node for store in cluster.stores for node in pair_sums(store.value) if node.indices[0] in cluster.widths]
+
+
 def _axes(cluster: Cluster) -> tuple[list[Index], Index]:
     """The parallel axes of one side of the pairs, the longest first, and the axis of the other that tiles run along."""
-    sums = [node for store in cluster.stores for node in pair_sums(store.value) if node.indices[0] in cluster.widths]
-    sides = sides_of(sums[0])
+    sides = sides_of(_sums_of(cluster)[0])
     assert sides is not None
     order = [*cluster.parallel, *cluster.reduced]
     n = next(index for index in reversed(order) if index in sides.both)

@@ -28,9 +28,17 @@ def can_split(cluster: Cluster) -> bool:
     if cluster.part is not None or not cluster.reduced or cluster.has_fixed_axes or any(map(is_part, cluster.reduced)):
         return False
     if cluster.pairs:
-        return cluster.pairs.n in cluster.reduced and all(node.kind != "argmax" for node in cluster.totals)
+        axis = shared_axis(cluster)
+        has_its_loop = axis is cluster.pairs.n or all(node.indices == cluster.reduced for node in cluster.totals)
+        return has_its_loop and axis.extent.on_host and all(node.kind != "argmax" for node in cluster.totals)
     one_pass = all(takes_one_pass(node, cluster.reduced) for node in cluster.reductions)
     return one_pass and bool(cluster.reductions) and not cluster.passes_again
+
+
+def shared_axis(cluster: Cluster) -> Index:
+    """The axis along which programs may share a kernel of pairs: n, or where they keep both sides, the first row."""
+    assert cluster.pairs
+    return cluster.reduced[0] if cluster.reduced and cluster.pairs.n not in cluster.reduced else cluster.pairs.n
 
 
 def reuse_axes(cluster: Cluster) -> tuple[Index, ...]:
@@ -134,7 +142,7 @@ def split(fused: Fused, cluster: Cluster, optional: bool = False) -> tuple[Fused
     finish = Cluster(cluster.name + FINISH, cluster.parallel, (part,), stores, (), reason)
     finish = replace(finish, widths=cluster.widths, host_loop=cluster.host_loop)
     if cluster.pairs:
-        shared, finish = replace(shared, swept=(cluster.pairs.n,)), with_one_width(finish)
+        shared, finish = replace(shared, swept=(shared_axis(cluster),)), with_one_width(finish)
         stored = tuple(width for width in finish.widths if any(width in store.indices for store in finish.stores))
         finish = replace(finish, parallel=(*finish.parallel, *stored), widths=())
     else:

@@ -35,6 +35,7 @@ from codegen.schedule.tilings.placement import WARP
 LONGEST_WHOLE_ROW = 32768
 _MOST_SUMS = 100  # accumulators in one thread
 _MOST_WRITTEN_OUT = 64  # taps
+_SHORT_ROW = 16  # elements
 _BUSY = 60  # instructions for each element
 
 
@@ -87,6 +88,9 @@ class _Chooser(TilingBuilder):
             stays = either(is_enough, shares, bool(self.cluster.reductions) and self.cluster.part is None)
             only_spreads = bool(axes) and axes[-1] in self.pattern.reused
             factor = self.named("factor", pick(stays, 1, pick(vector > 1, 2, 16 if only_spreads else 4)))
+            if not self.places_threads:  # a program with less to do takes longer to start than to run
+                least_tile = 512 if self.pattern.gathers else 256
+                factor = most(factor, pick(self.is_small, 1, over(least_tile, times(self.warps * WARP, vector))))
             # Filling a larger tile comes to nearly the same as stretching it, in far fewer lines of a file.
             first, then = (factor, 1) if is_late(factor) else (1, factor)
             self.fill(axes, times(self.warps * WARP, vector, first), odd=self.cluster.part is None)
@@ -149,7 +153,10 @@ class _Chooser(TilingBuilder):
                 room = self.context.device.shared_bytes >= times(3 * 4096 * (streams + 1), self.context.item_size)
                 self.warps = pick(equal(width, 4096), 16, self.warps)
                 self.stages = pick(both(equal(width, 4096), room), 4, 1)
-            self.fill([*self.parallel, *self.reduced[:-1]], over(times(self.warps, WARP, share), width))
+            rows = over(times(self.warps, WARP, share), width)
+            if self.pattern.axes[-1] is not row and not self.places_threads:  # then rows are neighbours in memory
+                rows = most(rows, least(over(times(self.warps, WARP, 32), width), 8))
+            self.fill([*self.parallel, *self.reduced[:-1]], rows)
             if self.pattern.reused and cluster.part is None:
                 self.share(self.pattern.reused[-1] if sharing is None else sharing, pick(self.is_small, 1, 4))
 
@@ -186,7 +193,7 @@ class _Chooser(TilingBuilder):
         )
 
     def along_planes(self, limit: int) -> None:
-        """Rows of several axes that are read again: from registers if they fit, else from the cache."""
+        """Rows of several axes that are read again: from registers if they fit them well, else from the cache."""
         sides = {row: power_above(self.size(row)) for row in self.reduced}
         area = times(*sides.values())
 
@@ -196,10 +203,12 @@ class _Chooser(TilingBuilder):
             self.fill(self.parallel, over(times(self.warps, WARP * 8), area))
 
         def from_the_cache() -> None:
-            self.warps, self.stages = 32, 1 + self.places_threads
-            self.fill(self.reduced, times(self.warps * WARP, self.vector))
+            self.warps, self.stages = pick(fits, 4, 32), 1 + self.places_threads
+            self.fill(self.reduced, times(self.warps, WARP, pick(fits, 8, self.vector)))
 
-        self.first_of((both(all(map(self.is_known, self.reduced)), area <= limit), whole), (True, from_the_cache))
+        fits = both(all(map(self.is_known, self.reduced)), area <= limit)
+        is_snug = either(area <= 2048, times(area, 2) <= times(3, *map(self.size, self.reduced)))
+        self.first_of((both(fits, is_snug), whole), (True, from_the_cache))
 
     def across_rows(self) -> None:
         """A reduction along an outer axis, such as a column sum. Neighbouring threads take neighbouring results."""
@@ -221,8 +230,11 @@ class _Chooser(TilingBuilder):
                 elements,
                 least(elements, power_below(self.named("fewer", fewer))),
             )
-        self.fill(self.parallel, elements)
-        self.fill(self.reduced, over(times(2 * threads, most(self.vector, 4)), times(*self.blocks.values())))
+        tile = times(2 * threads, most(self.vector, 4))
+        # Triton may spread even a short row over warps, which then meet through shared memory for every element.
+        is_short = both(not self.places_threads, length <= _SHORT_ROW, self.has_tiles_to_spare(times(threads, run)))
+        self.fill(self.parallel, pick(self.named("is_short", is_short), times(threads, most(self.vector, 4)), elements))
+        self.fill(self.reduced, pick(is_short, 1, over(tile, times(*self.blocks.values()))))
 
     def steps(self, recurrence: Recurrence) -> None:
         """Each thread takes the steps of its own elements. Where steps are neighbours in memory, Triton scans them."""
@@ -353,6 +365,11 @@ class _Chooser(TilingBuilder):
 
     def tiling(self) -> Tiling:
         """The finished tiling. Here it is decided whether programs share the rows."""
+        streams = any(load.free >= set(self.pattern.axes) for load in self.cluster.loads)
+        is_plain = self.reduced and not (self.pattern.gathers or self.pattern.is_search or self.cluster.has_fixed_axes)
+        if is_plain and not (streams or self.places_threads) and instructions.of_floats(*self.cluster.expressions) < 64:
+            # Little is read for each element, and a thread with more of them shares more of that.
+            self.warps = pick(self.is_small, self.warps, most(over(self.warps, 2), 1))
         resident = most(over(32, self.warps), 2)
         programs = times(
             self.multiprocessors, over(resident, 2) if self.cluster.needs_whole_rows and not self.is_light else resident
@@ -361,7 +378,6 @@ class _Chooser(TilingBuilder):
             may_split = can_split(self.cluster) and (self.places_threads or not written_out_taps(self.cluster))
             # A second launch costs as much as several turns of a loop.
             turns, has_sizes = self.tiles(self.reduced), self.context.has_sizes
-            streams = any(load.free >= set(self.pattern.axes) for load in self.cluster.loads)
             tiles, count = self.tiles(self.parallel), self.multiprocessors
             is_idle = streams and both(times(tiles, least(self.warps, 8)) < times(16, count), turns > 64)
             is_few = times(tiles, least(self.warps, 4)) < times(8, count)

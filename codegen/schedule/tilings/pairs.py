@@ -8,8 +8,9 @@ from functools import reduce
 from codegen.ir import facts
 from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import Index
+from codegen.ir.walk import loads_in
 from codegen.schedule.analysis.contraction import SMALLEST_SIDE
-from codegen.schedule.analysis.recomputing import always_moves, tile_product_of
+from codegen.schedule.analysis.recomputing import always_moves
 from codegen.schedule.cluster import Cluster, Pairs
 from codegen.schedule.late import (
     Late,
@@ -27,7 +28,7 @@ from codegen.schedule.late import (
     times,
     when_compiled,
 )
-from codegen.schedule.shaping.split import can_split
+from codegen.schedule.shaping.split import can_split, shared_axis
 from codegen.schedule.tiling import Tiling
 from codegen.schedule.tilings.builder import TilingContext
 from codegen.schedule.tilings.placement import LOADING_WARPS, WARP, WORKING_WARPS, is_power_of_two, place, thread_count
@@ -71,7 +72,8 @@ def default_pair_tiling(cluster: Cluster, context: TilingContext) -> Tiling:
         warps = min(warps, blocks[m] // SMALLEST_SIDE)
     tiles = times(*(cdiv(context.size(index.extent), blocks[index]) for index in cluster.parallel))
     each = 8 if cluster.pairs.is_wide and cluster.widths else 3 if context.places_threads and warps == 1 else 2
-    turns, wanted = cdiv(context.size(n.extent), blocks[n]), times(each, context.device.multiprocessors)
+    shared = shared_axis(cluster)
+    turns, wanted = cdiv(context.size(shared.extent), blocks[shared]), times(each, context.device.multiprocessors)
     is_shared = both(context.has_sizes, can_split(cluster), turns >= 2 * _SHORTEST_SHARE)
     programs = pick(is_shared, least(wanted, times(tiles, over(turns, _SHORTEST_SHARE))), 0)
     programs = pick(times(2, tiles) <= wanted, programs, 0)
@@ -110,9 +112,10 @@ def _for_long_widths(cluster: Cluster, across: Index, context: TilingContext) ->
     assert cluster.pairs
     item, room = _item_size(cluster.pairs, context), context.device.shared_bytes
     side = context.named("side", most(least(over(256, item), power_below(over(room, 512))), 32))
-    # A tile that is only reduced leaves the registers for one twice as wide.
+    # A tile that is only reduced leaves the registers for one twice as wide, and so does the small one of float32.
     is_reduced = across in cluster.reduced and len(cluster.reductions) - len(cluster.totals) == 1
-    sides = {cluster.pairs.m: side, across: times(side, pick(both(is_reduced, equal(item, 2), room > 2**17), 2, 1))}
+    is_twice = both(pick(equal(item, 2), is_reduced, equal(item, 4)), room > 2**17)
+    sides = {cluster.pairs.m: side, across: times(side, pick(is_twice, 2, 1))}
     m, n = (most(least(limit, power_above(context.size(i.extent))), SMALLEST_SIDE) for i, limit in sides.items())
     # With few columns, the time goes to reading the other factor, which takes many programs and many turns in flight.
     is_thin = context.named("is_thin", both(not cluster.widths, n <= 32))
@@ -128,7 +131,7 @@ def _for_whole_widths(cluster: Cluster, context: TilingContext, blocks: dict[Ind
     assert pairs
     rows = most(power_above(context.size(pairs.m.extent)), SMALLEST_SIDE)
     wide = [node for node in cluster.reductions if not node.body.free.isdisjoint(cluster.widths)]
-    if pairs.dtype is None or not all(tile_product_of(node, pairs.m, pairs.n, cluster.widths) for node in wide):
+    if pairs.dtype is None:
         return _with_three_axes(cluster, context, blocks, rows)
 
     def length(*axes: Index) -> Late:
@@ -148,16 +151,21 @@ def _for_whole_widths(cluster: Cluster, context: TilingContext, blocks: dict[Ind
     room = named("room", over(context.device.shared_bytes, pick(context.device.shared_bytes <= 2**16, 2, 1)))
     # Two programs of four warps on a multiprocessor hide each other's exponentials, if their registers allow.
     tiles, is_half = len(wide) - len(columns), equal(item, 2)
-    is_light = not any(load.free >= {pairs.m, pairs.n} for load in cluster.loads) and tiles == 1
+    has_tiles = any(load.free >= {pairs.m, pairs.n} for load in cluster.loads)
+    plain = [node for node in cluster.totals if node.free.isdisjoint(cluster.widths)]
+    # Beside a maximum and its sum, each total along n keeps a tile in registers.
+    is_busy = len(plain) > 2 * any(node.kind == "max" for node in plain) and bool(columns or len(plain) > 2)
+    is_light = tiles == 1 and not (has_tiles or is_busy or any(map(loads_in, pairs.span)))
     if len(columns) > 1:
-        m, n, is_large = pick(both(is_half, sums <= 128), 128, 64), 32, sums > 256
+        m, n, is_large = pick(both(is_half, sums <= 128, not (has_tiles or is_busy)), 128, 64), 32, sums > 256
     else:
         m = pick(both(is_half, either(both(is_light, sums <= 64), sums > 128)), 128, 64)
-        n, is_large = pick(is_half, 64, 32), sums > 128
+        n, is_large = pick(both(is_half, not is_busy), 64, 32), sums > 128
+    n = over(n, 2) if is_busy and len(columns) > 1 else n
     # Over a long range, twice the tile reads half as much.
     is_banded = all(always_moves(end, pairs.m) for end in pairs.span[:2])
     is_long = both(
-        is_looped and tiles > 1 and not is_banded,
+        is_looped and tiles > 1 and not (is_banded or is_busy),
         is_half,
         equal(sums, 128 * len(columns)),
         context.size(pairs.n.extent) >= 2048,
@@ -169,14 +177,12 @@ def _for_whole_widths(cluster: Cluster, context: TilingContext, blocks: dict[Ind
     if is_long and m == 128 and _may_have_roles(cluster, context):
         return m, n, _WITH_ROLES, 4 if m * held + 4 * (n * moving + MOST_STAGED_BYTES // 4) < room else 3
     # Where products wait for nothing but their sums, one group in each program does best.
-    m, n, warps = min(128 if is_light and sums == 128 else 64, rows), 64 if sums <= 256 else 32, 4
+    m, n, warps = min(128 if is_light and sums == 128 else 64, rows), 64 if sums <= 256 and not is_busy else 32, 4
     return _within_shared_memory(m, n, warps, held, moving, room, context)
 
 
 def _with_three_axes(cluster: Cluster, context: TilingContext, blocks: dict[Index, Late], rows: Late) -> _Tile:
     """Where some sum is no matrix product, a tile has m, n and a width at once, and so has to be small."""
-    if cluster.factors:
-        return SMALLEST_SIDE, SMALLEST_SIDE, 8, 1
     widest = reduce(most, (blocks[width] for width in cluster.widths), 1)
     m, n = least(least(over(2**12, widest), 128), rows), most(over(64, widest), 2)
     # One warp sums over a long width without shared memory.

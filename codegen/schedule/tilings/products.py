@@ -118,11 +118,18 @@ class _ByPointers:
         is_wide = self._is_wide(m, n, tiles)
         is_heavy = self._is_heavy(m, n, tiles, is_wide)
         n = times(n, pick(is_wide, 2, 1))
-        has_eight = self.named("is_heavy", both(is_heavy, self.is_deep if context.places_threads else True))
-        warps = pick(has_eight, 8, least(over(times(m, n), 256), 4))
-        programs = times(multiprocessors, 8 if self.unpacks else 2)  # unpacking takes many warps to hide
-        splits = both(context.has_sizes, is_long, times(tiles, 20) < times(programs, 7))
-        stages = self._stages(m, n, k, is_thin)
+        # Unpacking takes many warps to hide, and so do the reads of small tiles.
+        is_slight = self.named("is_slight", both(not context.places_threads, negated(is_thin), times(m, n) < 128 * 128))
+        programs = times(multiprocessors, 8 if self.unpacks else pick(is_slight, 4, 2))
+        splits = self.named("splits", both(context.has_sizes, is_long, times(tiles, 20) < times(programs, 7)))
+        if context.places_threads:
+            has_eight = both(is_heavy, self.is_deep)
+        else:  # programs that share a sum leave no epilogue, and two of them fit on a multiprocessor
+            has_eight = both(is_heavy, negated(both(splits, self.is_quick, len(self.cluster.reductions) == 1)))
+        is_one_turn = self.named("is_one_turn", both(context.has_sizes, k <= SMALLEST_SIDE, self.length <= k))
+        warps = least(most(over(times(m, n), pick(is_one_turn, 1024, 256)), 1), 4)
+        warps = pick(self.named("is_heavy", has_eight), 8, warps)
+        stages = pick(is_one_turn, 2, self._stages(m, n, k, is_thin))
         if context.places_threads and self.is_deep:
             # Alone on a multiprocessor it has room for four, with which a product goes on into the next turn.
             stages = 4 if is_wide or (is_heavy and tiles <= multiprocessors and not splits) else stages
@@ -140,7 +147,13 @@ class _ByPointers:
         m = side(product.m, pick(self.in_vectors, 128, 64))
         n = side(product.n, pick(both(self.in_vectors, self.is_quick), 128, 64))
         k = side(product.k, times(pick(self.is_single, 16, 32), pick(self.is_deep, 2, 1)))
-        if context.has_sizes and not context.places_threads:
+        if context.has_sizes and self.cluster.parallel[:-2]:
+            # Each of many small matrices is one tile.
+            m, n, k = (
+                least(block, most(power_above(size), SMALLEST_SIDE))
+                for block, size in ((m, self.rows), (n, self.columns), (k, self.length))
+            )
+        elif context.has_sizes and not context.places_threads:
             m, n = least(m, most(power_above(self.rows), 64)), least(n, most(power_above(self.columns), 64))
         # With few rows or columns, the time goes to reading the other factor: in many programs, and in long runs.
         may_be = context.has_sizes and (self.unpacks or _is_plain(self.cluster))
@@ -211,6 +224,9 @@ def is_legal_product(product: Product, tiling: Tiling, places_threads: bool, dev
     down, across = warp_grid(m, n, tiling.warps, str(product.dtype))
     covered = m >= SMALLEST_SIDE * down and n >= SMALLEST_SIDE * across and min(m, n) * k >= tiling.warps * WARP
     room = device.shared_bytes
+    # Triton 3.6 leaves its shared memory if two groups of warps share the columns of a float32 product.
+    if not places_threads and product.dtype == "float32" and tiling.warps > 4 and 64 <= m < 16 * tiling.warps:
+        return False
     return bool(
         (covered and tiling.stages >= 2 if places_threads else True)
         and is_power_of_two(tiling.warps)

@@ -1,0 +1,110 @@
+"""Formulas whose matrix products do not stand out still reach the tensor cores, and their kernels are right."""
+
+from dataclasses import replace
+
+import pytest
+from running import ROOT, spec_at, spec_of
+from trials import assert_right, by_default
+
+from codegen.host.workloads import bind_workload
+from codegen.runtime.passes import Pass, pass_of
+from codegen.schedule.shaping.passes import fuse
+
+ROUTES = pytest.mark.parametrize(
+    ("target", "program"), [("triton", by_default), ("cuda", by_default), ("triton", Pass.late_program)]
+)
+
+
+def formula(name):
+    (path,) = (ROOT / "benchmarks/formulas/specs").glob(f"*/{name}.yaml")
+    return spec_at(path)
+
+
+def sized(spec, **sizes):
+    model = spec.workloads["model"]
+    return replace(model, sizes=model.sizes | sizes)
+
+
+def kernels(spec, workload, stage="training"):
+    one = pass_of(bind_workload(spec, workload), stage)
+    return fuse(one.op, one.variant, one.schedule("triton").fusion).clusters
+
+
+@ROUTES
+def test_a_row_for_each_distance_is_a_product_of_its_own(target, program):
+    spec = formula("relative_attention")
+    assert [bool(each.factors) for each in kernels(spec, sized(spec))] == [True, True]
+    assert_right(spec, target, program, sized(spec, B=1, H=1, T=19, D=16))
+
+
+@pytest.mark.parametrize("distance", ["i + j", "j - i + N", "2 * j - i", "i - j"])
+def test_distances_that_leave_the_table_read_its_padding(tmp_path, distance):
+    forward = f"y[i, j] = sum(a[i, k] * pad(table, 1)[{distance}, k] for k in K) * b[j]"
+    more = "backward: [a, table]\ntests: {a: {N: 11, M: 7, R: 13, K: 9}}"
+    spec = spec_of(tmp_path, "a: float[N, K]; table: float[R, K]; b: float[M]", "y: float[N, M]", forward, more)
+    assert_right(spec)
+
+
+@ROUTES
+def test_a_sum_of_products_is_a_product_for_each_term(tmp_path, target, program):
+    inputs = "a: float[M, K]; b: float[K, N]; c: float[M, K]; d: float[K, N]"
+    forward = "y[m, n] = sum(a[m, k] * b[k, n] - c[m, k] * d[k, n] for k in K)"
+    more = "backward: [a, d]\ntests: {a: {M: 20, K: 24, N: 17, dtype: bfloat16}}"
+    spec = spec_of(tmp_path, inputs, "y: float[M, N]", forward, more)
+    assert all(each.factors for each in kernels(spec, spec.tests["a"]) if each.reduced)
+    assert_right(spec, target, program)
+
+
+@ROUTES
+def test_pages_and_their_slots_are_one_loop_that_stops_at_the_length(target, program):
+    spec = formula("paged_decode")
+    (rows,) = [each for each in kernels(spec, sized(spec)) if each.pairs]
+    assert rows.factors and len(rows.reduced) == 1
+    assert_right(spec, target, program, sized(spec, B=2, H=1, G=3, D=16, P=7, S=6, M=5))
+
+
+@pytest.mark.parametrize("target", ["triton", "cuda"])
+@pytest.mark.parametrize(
+    "factor", ["pad(h, 0)[{}]", "pad(h, 0.5)[{}]", "exp(pad(x, 0)[{}])", "exp(pad(x, 0)[{}]) * pad(h, 0)[{}]"]
+)
+def test_a_computed_factor_under_a_window_keeps_its_padding(tmp_path, factor, target):
+    forward = "h[n, c, t] = silu(x[n, c, t]) + 1\n"
+    forward += f"y[n, o, t] = sum({factor.replace('{}', 'n, c, t + k - 1')} * w[o, c, k] for c in C for k in 3)"
+    more = "tests: {a: {N: 2, C: 16, T: 12, O: 16, dtype: bfloat16}}"
+    spec = spec_of(tmp_path, "x: float[N, C, T]; w: float[O, C, 3]", "y: float[N, O, T]", forward, more)
+    assert kernels(spec, spec.tests["a"], "forward")[-1].product
+    assert_right(spec, target)
+
+
+@ROUTES
+def test_scales_of_a_result_stay_out_of_its_factors(target, program):
+    spec = formula("modulated_conv")
+    assert_right(spec, target, program, sized(spec, N=2, C=16, H=3, W=4, O=16))
+
+
+@pytest.mark.parametrize("target", ["triton", "cuda"])
+def test_programs_share_the_batch_of_a_bias_gradient(target):
+    spec = formula("window_attention")
+    workload = sized(spec, B=17, H=1, N=9, D=16, R=5)
+    one = pass_of(bind_workload(spec, workload), "backward")
+    assert any(kernel.name.endswith("_finish") for kernel in one.program(target).sources)
+    assert_right(spec, target, workload=workload)
+
+
+@pytest.mark.parametrize("target", ["triton", "cuda"])
+def test_scatters_to_one_place_take_one_atomic(tmp_path, target):
+    forward = "row[n, d] = pad(table, 0)[at[n], d]\n"
+    forward += "y[n] = sum(row[n, d] * x[n, d] for d in D) + sum(sin(pad(table, 0)[at[n], d]) for d in D if d > 2)"
+    more = "backward: [table]\ndraw: {at: 'integers(-1, R + 1)'}\ntests: {a: {N: 40, R: 5, D: 8}}"
+    spec = spec_of(tmp_path, "table: float[R, D]; at: int[N]; x: float[N, D]", "y: float[N]", forward, more)
+    assert sum(store.atomic for each in kernels(spec, spec.tests["a"], "backward") for store in each.stores) == 1
+    assert_right(spec, target)
+
+
+def test_a_select_of_minus_infinity_bounds_the_loop_of_a_logsumexp(tmp_path):
+    forward = "y[i] = logsumexp(sum(a[i, k] * a[j, k] for k in K) if j <= i else -inf for j in N)"
+    more = "backward: [a]\ntests: {a: {N: 70, K: 16, dtype: bfloat16}}"
+    spec = spec_of(tmp_path, "a: float[N, K]", "y: float[N]", forward, more)
+    (kernel,) = kernels(spec, spec.tests["a"])
+    assert kernel.pairs.m in kernel.pairs.span.stop.free
+    assert_right(spec)
