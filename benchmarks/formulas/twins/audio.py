@@ -86,3 +86,24 @@ def weight_norm_residual(x: Tensor, w: Tensor, gain: Tensor, bias: Tensor, dilat
 def harmonic_synthesis(phase: Tensor, pitch: Tensor, amplitude: Tensor) -> Any:
     order = torch.arange(1, amplitude.shape[2] + 1, device=phase.device)
     return (amplitude * (order * phase[..., None]).sin() * (order * pitch[..., None] < 0.5)).sum(-1)
+
+
+def energy_norm(x: Tensor, rate: Tensor, alpha: Tensor, delta: Tensor, root: Tensor) -> Any:
+    """The moving average is a product with a triangular matrix, since a loop would launch kernels for each frame."""
+    frame, rate = torch.arange(x.shape[2], device=x.device), rate[:, None]
+    decay = ((-rate[..., None]).log1p() * (frame[:, None] - frame).clamp(min=0)).exp().tril()
+    smooth = torch.einsum("cts,bcs->bct", decay, torch.where(frame > 0, rate, 1) * x)
+    return (x / (smooth + 1e-6) ** alpha[:, None] + delta[:, None]) ** root[:, None] - (delta**root)[:, None]
+
+
+def deep_filter(x: Tensor, taps: Tensor, ahead: int) -> Any:
+    near = F.pad(x, (0, 0, 0, 0, taps.shape[1] - 1 - ahead, ahead)).unfold(1, taps.shape[1], 1).movedim(-1, 1)
+    (a, b), (c, d) = near.unbind(-1), taps.unbind(-1)
+    return torch.stack([(a * c - b * d).sum(1), (a * d + b * c).sum(1)], -1)
+
+
+def alias_free_activation(x: Tensor, alpha: Tensor, beta: Tensor, taps: Tensor) -> Any:
+    taps = taps.expand(len(alpha), 1, -1)
+    up = 2 * F.conv_transpose1d(F.pad(x, (5, 5), "replicate"), taps, stride=2, groups=len(alpha))[..., 15:-15]
+    bent = up + (alpha.exp()[:, None] * up).sin().square() / (beta.exp()[:, None] + 1e-9)
+    return F.conv1d(F.pad(bent, (5, 6), "replicate"), taps, stride=2, groups=len(alpha))

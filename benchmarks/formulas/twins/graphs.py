@@ -61,3 +61,23 @@ def rotation_distance(head: Tensor, angle: Tensor, table: Tensor, tail: Tensor) 
     turned = torch.stack([re * cos - im * sin, re * sin + im * cos], 1)
     step = turned[:, None] - F.embedding(tail, table.flatten(1)).view(*tail.shape, 2, -1)
     return (step.square().sum(2) + 1e-4).sqrt().sum(-1)
+
+
+def history_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, length: Tensor) -> Any:
+    at = torch.arange(len(bias), device=q.device)
+    score = torch.einsum("bthd,bshd->bhts", q * q.shape[-1] ** -0.5, k) + bias[(at[:, None] - at).abs()]
+    y = torch.einsum("bhts,bshd->bthd", F.silu(score).tril(), v) / len(bias)
+    return y * (at < length[:, None])[..., None, None]
+
+
+def compressed_interaction(hidden: Tensor, x: Tensor, w: Tensor) -> Any:
+    pairs = hidden.mT.contiguous()[..., None] * x.mT.contiguous()[:, :, None]
+    y = F.linear(pairs.flatten(2), w.flatten(1)).mT
+    return y, y.sum(2)
+
+
+def gated_edges(query: Tensor, key: Tensor, value: Tensor, edge: Tensor, source: Tensor, target: Tensor) -> Any:
+    updated = edge + query.index_select(0, target) + key.index_select(0, source)
+    gate = updated.sigmoid()
+    total = torch.zeros_like(value).index_add(0, target, gate * value.index_select(0, source))
+    return total / (torch.zeros_like(value).index_add(0, target, gate) + 1e-6), updated

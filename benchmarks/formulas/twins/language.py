@@ -152,3 +152,21 @@ def group_policy_loss(new: Tensor, old: Tensor, reference: Tensor, reward: Tenso
 
 def additive_attention(q: Tensor, k: Tensor, w: Tensor, v: Tensor) -> Any:
     return ((q[:, :, None] + k[:, None]).tanh() @ w).softmax(-1) @ v
+
+
+def sink_attention(q: Tensor, k: Tensor, v: Tensor, sink: Tensor, window: int) -> Any:
+    seen = torch.ones(k.shape[2], k.shape[2], dtype=torch.bool, device=q.device).tril().triu(1 - window)
+    score = torch.einsum("bhgtd,bhsd->bhgts", q * q.shape[-1] ** -0.5, k).masked_fill(~seen, -torch.inf)
+    weight = torch.cat([score, sink[..., None, None].expand(*q.shape[:-1], 1)], -1).softmax(-1)
+    return torch.einsum("bhgts,bhsd->bhgtd", weight[..., :-1], v)
+
+
+def lightning_indexer(q: Tensor, k: Tensor, w: Tensor) -> Any:
+    return torch.einsum("th,ths->ts", w, F.linear(q, k).relu()) * (q.shape[1] * q.shape[2]) ** -0.5
+
+
+def gated_delta_step(state: Tensor, q: Tensor, k: Tensor, v: Tensor, gate: Tensor, beta: Tensor) -> Any:
+    q, k = ((each * (each.square().sum(-1, keepdim=True) + 1e-6).rsqrt())[:, :, None] for each in (q, k))
+    kept = (-F.softplus(gate)).exp()[..., None, None] * state
+    updated = torch.addcmul(kept, k.mT, beta.sigmoid()[..., None, None] * (v[:, :, None] - k @ kept))
+    return (q @ updated)[:, :, 0] * q.shape[-1] ** -0.5, updated

@@ -110,3 +110,30 @@ def quantile_loss(x: Tensor, target: Tensor) -> Any:
     level = (torch.arange(x.shape[1], device=x.device, dtype=x.dtype)[:, None] + 0.5) / x.shape[1]
     x, target = x[..., None].expand(-1, -1, target.shape[1]), target[:, None].expand(-1, x.shape[1], -1)
     return (torch.where(target < x, 1 - level, level) * F.huber_loss(x, target, reduction="none")).mean(2).sum(1)
+
+
+def ewald_energy(place: Tensor, charge: Tensor, wave: Tensor) -> Any:
+    phase, square = F.linear(place, wave), wave.square().sum(1)
+    re, im = (torch.einsum("bn,bnk->bk", charge, each) for each in (phase.cos(), phase.sin()))
+    return (re.square() + im.square()) @ ((-square / 2).exp() / square)
+
+
+def hash_grid(place: Tensor, table: Tensor) -> Any:
+    level, ends = torch.arange(len(table), device=place.device), torch.arange(2, device=place.device)
+    scaled = place[:, None] * (16 * 2**level)[:, None]
+    cell = scaled.floor()
+    part = scaled - cell
+    a, b, c = torch.stack([1 - part, part], -1).unbind(2)
+    i, j, k = (cell.long()[..., None] + ends).unbind(2)
+    row = (i[..., None, None] ^ (j * 2654435761)[..., None, :, None] ^ (k * 805459861)[..., None, None, :]).flatten(2)
+    share = (a[..., None, None] * b[..., None, :, None] * c[..., None, None, :]).flatten(2)
+    at = row % table.shape[1] + level[:, None] * table.shape[1]
+    return (share[..., None] * table.flatten(0, 1).index_select(0, at.flatten()).view(*at.shape, -1)).sum(2)
+
+
+def frame_aligned_error(
+    rotation: Tensor, origin: Tensor, atom: Tensor, true_rotation: Tensor, true_origin: Tensor, true_atom: Tensor
+) -> Any:
+    seen = (atom[:, None] - origin[:, :, None]) @ rotation
+    truth = (true_atom[:, None] - true_origin[:, :, None]) @ true_rotation
+    return ((seen - truth).square().sum(-1) + 1e-4).sqrt().clamp(max=10).mean((1, 2)) / 10

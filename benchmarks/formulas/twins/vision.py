@@ -159,3 +159,29 @@ def angular_margin_loss(x: Tensor, w: Tensor, label: Tensor) -> Any:
 
 def pyramid_pool(x: Tensor, bins: int) -> Any:
     return F.adaptive_avg_pool2d(x, bins)
+
+
+def local_attention(q: Tensor, k: Tensor, v: Tensor) -> Any:
+    rows, columns = (
+        (torch.arange(length, device=q.device) - 3).clamp(0, length - 7)[:, None] + torch.arange(7, device=q.device)
+        for length in q.shape[1:3]
+    )
+    near = (rows[:, None, :, None] * q.shape[2] + columns[:, None]).flatten(2)
+    near = near + q.shape[1] * q.shape[2] * torch.arange(len(q), device=q.device)[:, None, None, None]
+    keys, values = (F.embedding(near, each.flatten(3).flatten(0, 2)).view(*near.shape, *q.shape[3:]) for each in (k, v))
+    score = (q[:, :, :, None] * keys).sum(-1, keepdim=True).to(torch.promote_types(q.dtype, torch.float32))
+    return ((score * q.shape[-1] ** -0.5).softmax(3).to(q.dtype) * values).sum(3)
+
+
+def lift_splat(depth: Tensor, feature: Tensor, cell: Tensor, cells: int) -> Any:
+    batch, _, channels = feature.shape
+    lifted = (depth.softmax(2)[..., None] * feature[:, :, None]).flatten(0, 2)
+    at = cell + cells * torch.arange(batch, device=cell.device)[:, None, None]
+    return feature.new_zeros(batch * cells, channels).index_add(0, at.flatten(), lifted).view(batch, cells, channels)
+
+
+def mask_matching_cost(x: Tensor, truth: Tensor) -> Any:
+    entropy = (F.softplus(-x) @ truth.mT + F.softplus(x) @ (1 - truth).mT) / x.shape[2]
+    p = x.sigmoid()
+    area = p.sum(2)[:, :, None] + truth.sum(2)[:, None]
+    return 5 * entropy + 5 * (1 - (2 * (p @ truth.mT) + 1) / (area + 1))
