@@ -9,7 +9,7 @@ from functools import cached_property
 
 from codegen.autodiff.checkpoints import can_restart, checkpoint_of, period_of
 from codegen.ir.dtypes import narrowest_integer
-from codegen.ir.nodes import Apply, Expr, Index, Load, Rule, Type, maximum
+from codegen.ir.nodes import Apply, Expr, Index, Load, Rule, Type, args_of, maximum
 from codegen.ir.op import Checkpoint, Definition, Op, Tensor, expressions_of, needed_for
 from codegen.ir.primitives import PRIMITIVES
 from codegen.ir.printer import format_expr
@@ -44,11 +44,21 @@ class _Saver:
             if (each.scatters or is_real_reduction(each.value)) and each.name not in forward.pairwise
         }
         self.restarted: list[tuple[Definition, int]] = []  # the states that get checkpoints, with their periods
+        sought = self._held_against_saved_values()
         for block in recurrences_in(forward.definitions):
-            if can_restart(block):
+            if can_restart(block) and sought.isdisjoint(each.name for each in block):
                 self.restarted += [(state, period_of(block, op)) for state in states_of(block)]
             else:
                 self.candidates |= {state.name: state for state in states_of(block)}
+
+    def _held_against_saved_values(self) -> set[str]:
+        """What the backward compares with a saved float, as with a maximum. Made again, it could differ in a bit."""
+        tests = [args_of(node, "eq") for node in find(Apply, *expressions_of(self.in_backward))]
+        read = [tensors_read(*sides) for sides in tests if sides and sides[0].type == Type.FLOAT]
+        compared = {name for names in read if not names.isdisjoint(self.candidates) for name in names}
+        return {
+            each.name for each in needed_for(compared, [d for d in self.in_backward if d.name not in self.candidates])
+        }
 
     def take_searches_forward(self) -> None:
         """A reduction of the backward that needs no gradient, such as where a maximum was, shares a forward kernel."""

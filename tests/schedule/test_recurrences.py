@@ -7,7 +7,7 @@ import pytest
 from conftest import why_no_gpu
 from forms import as_if_large
 from running import ROOT, SPECS, on_kernel_targets, spec_of
-from trials import at_random, by_default, verdict
+from trials import assert_right, at_random, by_default, verdict
 
 from codegen.checker.cases import made_up_cases, workload_case
 from codegen.frontend import read_spec
@@ -116,3 +116,11 @@ def test_every_spec_in_the_forms_that_the_checker_does_not_reach(name, way, targ
         (case,) = [each for each in cases if each.name == "scattered"]
         found = verdict(spec, case, target, {"tuned": at_random(0), "late": Pass.late_program}.get(way, by_default))
     assert found.status == "passed", found.detail
+
+
+@pytest.mark.parametrize("target", ["triton", "cuda"])
+def test_the_backward_finds_the_largest_state_though_its_functions_are_finer(tmp_path, target):
+    forward = "for t in T:\n    h[b, t] = tanh(0.5 * pad(h, 1)[b, t - 1] + x[b, t] * gain[b])\n"
+    forward += "y[b] = max(h[b, t] for t in T)"
+    more = "backward: [x, gain]\ntests: {a: {B: 3, T: 40, dtype: float16}}"
+    assert_right(spec_of(tmp_path, "x: float[B, T]; gain: float32[B]", "y: float[B]", forward, more), target)
