@@ -80,9 +80,11 @@ class Instance:
             return False
         if (buffer := self.memory.buffers.get(element.tensor)) is None:
             return element.tensor in free_floats(self.memory.op)
-        # A factor that is float32 beside float16 tensors has the type of its product alone.
+        if self.cluster.product and self.cluster.factors:
+            return isinstance(self.cluster.factors.dtype, Expr)
+        # A factor has the type of its product alone if that may be float32 beside 16-bit tensors.
         named = find(Expr, buffer.dtype) if isinstance(buffer.dtype, Expr) else []
-        return bool(self.cluster.product) or not any(facts.named_dtype(each) in named for each in HALVES)
+        return {facts.REAL, *map(facts.named_dtype, HALVES)}.isdisjoint(named)
 
     def may_end_within_a_vector(self, index: Index, vector: int) -> bool:
         if not self.variant.is_late:

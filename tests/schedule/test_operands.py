@@ -72,3 +72,11 @@ def test_the_checker_allows_for_a_computed_factor_of_a_chosen_matrix(tmp_path):
     formula = "y[m, n] = sum(silu(x[m, k]) * pad(w, 0)[kind[m], k, n] for k in K)"
     more = "draw: {kind: 'integers(0, E)'}\n" + SIZES.replace("M: 40", "M: 40, E: 2")
     assert_right(spec_of(tmp_path, "x: float[M, K]; w: float[E, K, N]; kind: int[M]", "y: float[M, N]", formula, more))
+
+
+@pytest.mark.parametrize("rows", [3, 33])
+def test_a_template_reads_a_factor_in_the_type_that_an_epilogue_stored(tmp_path, rows):
+    inputs = "x: float[M, K]; w: float32[K, N]; u: float[N, K]"
+    formula = "h[m, n] = sum(x[m, k] * w[k, n] for k in K)\ny[m, k] = sum(tanh(h[m, n]) * u[n, k] for n in N)"
+    more = f"tests: {{a: {{M: {rows}, K: 32, N: 24, dtype: bfloat16}}}}"
+    assert_right(spec_of(tmp_path, inputs, "y: float[M, K]", formula, more), "cuda", Pass.late_program)
