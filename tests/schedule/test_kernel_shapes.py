@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 from running import on_kernel_targets, shipped, spec_of
+from trials import assert_right
 
 from codegen.host.repeats import spared_gradients
 from codegen.host.workloads import bind_workload
@@ -141,3 +142,11 @@ def test_a_large_modulus_does_not_make_a_large_grid(tmp_path):
 def test_a_narrow_maximum_over_a_wide_count_of_tiles_compiles(target, tmp_path):
     spec = spec_of(tmp_path, "x: bool[M]; z: bool[N]", "y: int[]", "y = min((i for i in M for j in N), default=M)")
     assert len(ptx_of(spec, Workload("large", {"M": 4096, "N": 4096}), "forward", target)) > 1
+
+
+def test_a_written_out_tap_can_be_tested_alone(tmp_path):
+    formula = "y[b, t] = sum(pad(x, 0)[b, t + k] * pad(w, 0)[int(k != 0) + k] for k in 7)"
+    spec = spec_of(
+        tmp_path, "x: float[B, T]; w: float[K]", "y: float[B, T]", formula, "tests: {a: {B: 2, T: 40, K: 4}}"
+    )
+    assert_right(spec)

@@ -15,6 +15,7 @@ from codegen.tiles.kernel import (
     TileReduce,
     Var,
     Write,
+    expressions_read,
     statements,
     variables_read,
 )
@@ -49,6 +50,18 @@ def serve_without_a_type(kernel: Kernel) -> set[Var]:
                 plain[node.args[0]] += 1
     uses = Counter(var for statement in statements(kernel.body) for var in variables_read(statement))
     return {var for var, count in uses.items() if plain[var] == count}
+
+
+def is_tested_alone(loop: Loop, kernel: Kernel) -> bool:
+    """Whether a written-out loop has a test of its counter without a tensor. That would be a Python bool."""
+    numbers = {each.var for each in statements(kernel.body) if isinstance(each, Loop) and each.written_out}
+    for each in statements(kernel.body):
+        if isinstance(each, Let) and numbers >= {*find(Var, each.value)}:
+            numbers.add(each.var)
+    nodes = find(Apply, *(expr for each in statements(loop.body) for expr in expressions_read(each)))
+    tests = [{*find(Var, node)} for node in nodes if node.type == Type.BOOL]
+    # A series is a tuple, which only a Python number can subscript.
+    return any(read and read <= numbers for read in tests) and all(node.function != "item_of" for node in nodes)
 
 
 def _mentioned(expr: Expr) -> list[Apply]:

@@ -9,7 +9,13 @@ from functools import cached_property
 from codegen.backends.source import KernelSource
 from codegen.backends.spelling import ATOM, WIDTH, indent, wrapped
 from codegen.backends.triton.boxes import as_box, as_tile, described, listed
-from codegen.backends.triton.patterns import run_into_the_next_turn, serve_without_a_type, sums_at_once, tests_of
+from codegen.backends.triton.patterns import (
+    is_tested_alone,
+    run_into_the_next_turn,
+    serve_without_a_type,
+    sums_at_once,
+    tests_of,
+)
 from codegen.backends.triton.values import ValuePrinter
 from codegen.ir import facts
 from codegen.ir.dtypes import FLOAT8S, HALVES
@@ -217,10 +223,12 @@ class TritonPrinter(ValuePrinter):
             case Dot():
                 return [f"{self.name(statement.var)} = {self._dot(statement)}"]
             case Loop():
-                return [
-                    f"for {self.name(statement.var)} in {self._range(statement)}:",
-                    *indent(self._block(statement.body), 4),
-                ]
+                name, is_cast = (
+                    self.name(statement.var),
+                    statement.written_out and is_tested_alone(statement, self.kernel),
+                )
+                body = [*[f"{name} = tl.cast({name}, tl.int32)"] * is_cast, *self._block(statement.body)]
+                return [f"for {name} in {self._range(statement)}:", *indent(body, 4)]
             case Branch(condition, then, otherwise):
                 return [
                     f"if {self.text(condition)}:",
