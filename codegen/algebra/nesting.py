@@ -44,7 +44,10 @@ def with_nested_sums(op: Op) -> Op:
 
 
 def _is_a_plain_sum(node: Expr) -> TypeGuard[Reduce]:
-    if not (isinstance(node, Reduce) and node.kind == "sum" and node.type == Type.FLOAT and node.where is TRUE):
+    """Or a mean."""
+    if not (
+        isinstance(node, Reduce) and node.kind in ("sum", "mean") and node.type == Type.FLOAT and node.where is TRUE
+    ):
         return False
     is_long = all(index.extent.on_host and not is_tiny(index) for index in node.indices)
     return is_long and not node.in_order and node.default is None
@@ -109,7 +112,7 @@ def _with_results_masked(node: Expr) -> Expr:
 
 def _nested(node: Expr) -> Expr:
     """A rewrite that takes out the product with the smallest result first, and then goes on with the rest."""
-    if not _is_a_plain_sum(node) or len(factors := operands(node.body, "mul")) < 3:
+    if not _is_a_plain_sum(node) or node.kind != "sum" or len(factors := operands(node.body, "mul")) < 3:
         return node
     reads = [each.free for factor in factors for each in ([factor] if reductions_in(factor) else loads_in(factor))]
     if any(all(each <= a or each <= b for each in reads) for a, b in combinations(reads, 2)):

@@ -107,7 +107,9 @@ def pairwise_sums(op: Op) -> dict[str, Sides]:
         if is_real_reduction(each.value) and not each.scatters and (sides := sides_of(each.value)):
             readers = [other for other in roots.values() if name in tensors_read(*other.expressions)]
             if readers and all(_reduces(reader, each, sides) for reader in readers):
-                is_weighed = any(_is_weighed(reader.value, name) for reader in readers)
+                is_weighed = any(
+                    _is_weighed(reader.value, name) or _is_pooled(reader, each, sides) for reader in readers
+                )
                 ranked[name] = sides, (is_weighed, _is_square(each, sides))
     # What is neither weighed nor square is a layer's activation, which is no larger than its weights are.
     best = max((rank for _, rank in ranked.values()), default=(False, False))
@@ -137,6 +139,14 @@ def _is_weighed(reader: Expr, name: str) -> bool:
     """Whether the value goes into an exponential or an extreme, as scores and distances do."""
     curves = [node for node in find(Apply, reader) if node.function in ("exp", "exp2")]
     return (isinstance(reader, Reduce) and reader.kind in ("max", "min", "argmax")) or name in tensors_read(*curves)
+
+
+def _is_pooled(reader: Definition, source: Definition, sides: Sides) -> bool:
+    """Whether the reader is a sum along only some axes of a side, as over heads, and adds no axis of its own."""
+    for load in (load for load in loads_in(reader.value) if load.tensor == source.name and not is_pick(load)):
+        kept = {index for index, at in zip(source.indices, load.subscripts, strict=True) if at in reader.indices}
+        return load.free >= {*reader.indices} and not any(map(kept.isdisjoint, sides))
+    return False
 
 
 def _is_square(source: Definition, sides: Sides) -> bool:
