@@ -145,16 +145,20 @@ def _is_pooled(reader: Definition, source: Definition, sides: Sides) -> bool:
     """Whether the reader is a sum along only some axes of a side, as over heads, and adds no axis of its own."""
     for load in (load for load in loads_in(reader.value) if load.tensor == source.name and not is_pick(load)):
         kept = {index for index, at in zip(source.indices, load.subscripts, strict=True) if at in reader.indices}
-        return load.free >= {*reader.indices} and not any(map(kept.isdisjoint, sides))
+        return _has_rows(source) and load.free >= {*reader.indices} and not any(map(kept.isdisjoint, sides))
     return False
 
 
 def _is_square(source: Definition, sides: Sides) -> bool:
     """Whether both sides are rows of data: they have an axis or an extent in common."""
     extents = [{index.extent for index in side} for side in sides]
+    return _has_rows(source) and (sides.both < set(source.indices) or not extents[0].isdisjoint(extents[1]))
+
+
+def _has_rows(source: Definition) -> bool:
+    """Whether the width is the last axis of the tensors that have it."""
     rows = [load for load in loads_in(source.value) if not load.free <= source.value.free]
-    has_rows = all(not load.subscripts[-1].free <= source.value.free for load in rows)
-    return has_rows and (sides.both < set(source.indices) or not extents[0].isdisjoint(extents[1]))
+    return all(not load.subscripts[-1].free <= source.value.free for load in rows)
 
 
 def compares_with_a_total(definitions: Sequence[Definition], pairwise: Iterable[str]) -> bool:

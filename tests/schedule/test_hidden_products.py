@@ -108,3 +108,25 @@ def test_a_select_of_minus_infinity_bounds_the_loop_of_a_logsumexp(tmp_path):
     (kernel,) = kernels(spec, spec.tests["a"])
     assert kernel.pairs.m in kernel.pairs.span.stop.free
     assert_right(spec)
+
+
+@ROUTES
+def test_scatters_over_the_same_edges_share_their_reads(target, program):
+    spec = formula("gated_edges")
+    for stage in ("training", "backward"):
+        assert sum(any(store.atomic for store in each.stores) for each in kernels(spec, sized(spec), stage)) == 1
+    assert_right(spec, target, program, sized(spec, N=5, E=23, D=12))
+
+
+def test_a_scatter_that_reads_another_waits_for_it(tmp_path):
+    forward = "a[n: N] = 0\nfor e in E:\n    a[at[e]] += x[e]\n"
+    forward += "y[n: N] = 0\nfor e in E:\n    y[at[e]] += x[e] * pad(a, 0)[at[e]]"
+    more = "backward: [x]\ndraw: {at: 'integers(0, N)'}\ntests: {a: {N: 4, E: 300}}"
+    assert_right(spec_of(tmp_path, "x: float[E]; at: int[E]; like: float[N]", "y: float[N]", forward, more), "cuda")
+
+
+@ROUTES
+def test_a_sum_over_heads_of_rectified_scores_stores_none_of_them(target, program):
+    spec = formula("lightning_indexer")
+    assert all(each.pairs for stage in ("training", "backward") for each in kernels(spec, sized(spec), stage))
+    assert_right(spec, target, program, sized(spec, T=3, S=20, H=18, D=16))

@@ -29,6 +29,7 @@ from codegen.schedule.cluster import Cluster, Fused, Store
 from codegen.schedule.fusion.drafts import Draft
 from codegen.schedule.fusion.nests import launches_of, nest_of
 from codegen.schedule.fusion.recurrences import RecurrenceDraft, recurrences_last
+from codegen.schedule.fusion.scatters import with_shared_scatters
 from codegen.schedule.fusion.segments import segment_length, with_starts
 from codegen.schedule.fusion.sorting import sort_of
 from codegen.schedule.indices import part_index
@@ -158,7 +159,7 @@ class Fuser:
         self.drafts.append(draft)
 
     def _add_scatter(self, stage: Definition, scatter: Scatter) -> None:
-        """A kernel after the one that writes the stage's starting value. Atomics over the same indices share it."""
+        """A kernel after the one that writes the stage's starting value."""
         target = Load(stage.name, scatter.subscripts, stage.value.type)
         store = Store(target, scatter.indices, scatter.value, scatter.where, adds=True)
         if scatter.distinct:
@@ -167,16 +168,6 @@ class Fuser:
         else:
             store = replace(store, atomic=True, tallied=self.variant.tallies and scatter.is_picked)
             reason = f"it adds to {stage.name} with atomics, since no gather can stand for it"
-        if (
-            store.atomic
-            and not store.tallied
-            and any(
-                each.atomic and not each.tallied and (each.target.tensor, each.indices) == (stage.name, store.indices)
-                for each in self.drafts[-1].extra
-            )
-        ):
-            self.drafts[-1].extra.append(store)
-            return
         parallel = tuple(index for index in scatter.indices if index.extent.on_host)
         self.drafts.append(Draft(self._name(f"{stage.name}_scatter"), parallel, (), reason, extra=[store], closed=True))
         self.ready[stage.name] = len(self.drafts)
@@ -328,7 +319,9 @@ class Fuser:
                 needed |= tensors_read(*cluster.expressions)
         sources = self.stages.sources | {each.name: each for each in self.definitions if each.name in self.factors}
         tensors = frozenset(self.op.tensors)
-        return Fused(tuple(reversed(clusters)), self._temporaries(needed), sources, self._all_labels(), tensors)
+        # A kernel that is put off might read what an output in place has overwritten by then.
+        ordered = tuple(clusters[::-1]) if self.op.inplace else with_shared_scatters(clusters[::-1])
+        return Fused(ordered, self._temporaries(needed), sources, self._all_labels(), tensors)
 
     def _temporaries(self, needed: set[str]) -> dict[str, Temporary]:
         """An integer that fits 32 bits is stored so, and its readers then compute in 32 bits too."""

@@ -58,6 +58,9 @@ def _time_in_cuda(cluster: Cluster, tiling: Tiling, memory: Memory, device: Devi
     if cluster.sort is not None:
         return 3
     pattern = access_pattern(cluster, memory)
+    rows = [store.target.subscripts[-1:] for store in cluster.stores if store.atomic and not store.tallied]
+    if rows and tuple(pattern.axes[-1:]) in rows and device.has_warp_groups:  # Triton adds whole vectors there
+        return 1.2
     if taps := window_taps(pattern):  # a thread shares reads among its positions, unless each tap is in several
         return 0.6 if len(cluster.loads) <= 3 * len(cluster.reductions) or len(taps) > 1 else 2
     if written_out_taps(cluster):
