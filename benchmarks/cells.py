@@ -67,7 +67,7 @@ def _function(op: str, path: str, contender: str, emulate: bool) -> Function:
 
 def _contender(card: Card, row: Row, name: str) -> Function:
     if name == "file-cuda":
-        return files.CFunction(row.op, row.job.call, card)
+        return files.CFunction(files.c_library(row.op, card), row.job.call, card)
     if name == "file-triton":
         return files.triton_function(row.op, card.number is None)
     return _function(row.op, str(row.job.path), name, card.number is None)

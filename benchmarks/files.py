@@ -4,12 +4,13 @@ import functools
 import importlib.util
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from benchmarks.rows import GENERATED, SPECS
+from benchmarks.rows import GENERATED, SPECS, Row
 from codegen.build.files import render
 from codegen.frontend import read_spec
 from codegen.host.call import Call
@@ -46,14 +47,29 @@ def function_in(path: Path, op: str, emulate: bool) -> Function:
     return function
 
 
+def architecture_of(card: Card) -> str | None:
+    return None if card.number is None else card.architecture
+
+
 def c_library(op: str, card: Card) -> CLibrary:
-    return _c_library(op, None if card.number is None else card.architecture)
+    return _c_library(op, architecture_of(card))
+
+
+@functools.cache
+def c_library_for(row: Row, architecture: str | None) -> CLibrary:
+    """Built afresh, with the row as the spec's one workload."""
+    spec = replace(read_spec(row.job.path), workloads={"row": replace(row.job.workload, name="row")})
+    return CLibrary(spec, {Path(name).name: text for name, text in render(spec, ["cuda"]).items()}, architecture)
 
 
 @functools.cache
 def _c_library(op: str, architecture: str | None) -> CLibrary:
     texts = {name: (GENERATED / op / name).read_text(encoding="utf-8") for name in (f"{op}.cu", f"{op}.h")}
     return CLibrary(read_spec(SPECS / f"{op}.yaml"), texts, architecture)
+
+
+def c_function_for(row: Row, card: Card) -> Function:
+    return CFunction(c_library_for(row, architecture_of(card)), row.job.call, card)
 
 
 def _views(tensors: Tensors) -> dict[str, View]:
@@ -66,8 +82,8 @@ def _views(tensors: Tensors) -> dict[str, View]:
 class CFunction:
     """The C API on one call's sizes and params. Results lie as `describe` proposes."""
 
-    def __init__(self, op: str, call: Call, card: Card) -> None:
-        self.call, self._card, self._library = call, card, c_library(op, card)
+    def __init__(self, library: CLibrary, call: Call, card: Card) -> None:
+        self.call, self._card, self._library = call, card, library
         self._results, self._repeats = self._library.describe(call), repeated_gradients(call.spec)
 
     def __call__(self, *inputs: torch.Tensor, **params: object) -> Any:

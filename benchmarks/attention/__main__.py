@@ -12,7 +12,7 @@ from codegen.cli.tune import open_api
 from codegen.errors import UnavailableError
 from codegen.host.cores import usable_cores
 
-USUAL = ",".join(name for name in CONTENDERS if name != "cuda")
+USUAL = ",".join(name for name in CONTENDERS if name not in ("cuda", "c-api"))
 
 
 @click.command()

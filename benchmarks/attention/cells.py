@@ -49,16 +49,20 @@ def _contender(device: str, row: Row, name: str) -> Function:
     return peers.cudnn if name == "cudnn" else peers.OVER_PAIRS[row.op]
 
 
+def _function(card: Card, row: Row, name: str) -> Function:
+    return files.c_function_for(row, card) if name == "c-api" else _contender(card.device, row, name)
+
+
 def warm(card: Card, row: Row, name: str) -> Cell:
     """Compiles by running once."""
     # The workers share the card now, and each will have it alone.
     with contextlib.suppress(torch.OutOfMemoryError):
-        PairsBenchmark(card, row, most_sets=1).results(_contender(card.device, row, name))
+        PairsBenchmark(card, row, most_sets=1).results(_function(card, row, name))
     return {}
 
 
 def measure(card: Card, row: Row, name: str) -> Cell:
-    benchmark, function = PairsBenchmark(card, row), _contender(card.device, row, name)
+    benchmark, function = PairsBenchmark(card, row), _function(card, row, name)
     found = benchmark.results(function)
     errors = {name: min(relative_error(result, benchmark.reference[name]), 1e30) for name, result in found.items()}
     result_bytes = sum(result.nbytes for result in found.values())
@@ -71,7 +75,7 @@ def measure(card: Card, row: Row, name: str) -> Cell:
 
 def profile(card: Card, row: Row, name: str) -> Cell:
     benchmark = PairsBenchmark(card, row, most_sets=1)
-    return kernel_times(card, lambda: benchmark.results(_contender(card.device, row, name)), PROFILED_CALLS)
+    return kernel_times(card, lambda: benchmark.results(_function(card, row, name)), PROFILED_CALLS)
 
 
 # The slowest to compile start first.

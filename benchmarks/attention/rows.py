@@ -16,7 +16,7 @@ SHIPPED = SPECS / "attention.yaml"
 VARIANTS = SPECS.parent / "tests/specs/attention"
 PAIRS = VARIANTS.with_name("pairs")
 
-OURS = ("load", "file", "cuda")
+OURS = ("load", "file", "cuda", "c-api")
 CONTENDERS = (*OURS, "flex", "cudnn", "eager", "compile")
 BY_INDUCTOR = ("flex", "compile")
 

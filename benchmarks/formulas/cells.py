@@ -115,6 +115,10 @@ def _contender(row: Row, name: str, emulate: bool) -> Peer:
     return peer._replace(function=torch.compile(peer.function, dynamic=False))
 
 
+def _on(card: Card, row: Row, name: str) -> Peer:
+    return Peer(files.c_function_for(row, card)) if name == "c-api" else _contender(row, name, card.number is None)
+
+
 def _missing(row: Row, name: str) -> Cell:
     try:
         if name not in OURS:
@@ -142,7 +146,7 @@ def warm(card: Card, row: Row, name: str) -> Cell:
     # The workers share the card now, and each will have it alone.
     with contextlib.suppress(torch.OutOfMemoryError):
         benchmark = FormulaBenchmark(card, row, most_sets=1)
-        benchmark.results(function := benchmark.admit(_contender(row, name, card.number is None)))
+        benchmark.results(function := benchmark.admit(_on(card, row, name)))
         _compiled.add((row, name))
         if name in OURS and (time := benchmark.once(function)[1].both) > HOPELESS:
             return {"failure": f"gave up: a call took {time / 1e6:.0f} s on the shared card"}
@@ -153,7 +157,7 @@ def measure(card: Card, row: Row, name: str) -> Cell:
     if skipped := _missing(row, name):
         return skipped
     limit = {"limit": _limit(card, row)} if row.op == "linear_recurrence" and name in OURS else {}
-    benchmark, peer = FormulaBenchmark(card, row), _contender(row, name, card.number is None)
+    benchmark, peer = FormulaBenchmark(card, row), _on(card, row, name)
     assert benchmark.reference  # before the inputs are repacked
     function = benchmark.admit(peer)
     if (row, name) not in _compiled:  # neither compiling nor cuDNN's search may count
@@ -171,7 +175,7 @@ def measure(card: Card, row: Row, name: str) -> Cell:
 
 def profile(card: Card, row: Row, name: str) -> Cell:
     benchmark = FormulaBenchmark(card, row, most_sets=1)
-    function = benchmark.admit(_contender(row, name, card.number is None))
+    function = benchmark.admit(_on(card, row, name))
     return kernel_times(card, lambda: benchmark.results(function), calls=1)
 
 

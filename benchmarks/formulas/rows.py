@@ -11,7 +11,7 @@ from codegen.tuner.jobs import Job
 
 PATHS = sorted(Path(__file__).with_name("specs").glob("*/*.yaml"))
 FAMILIES = ("products", "any", "steps", "models")
-OURS = ("load", "file", "triton", "cuda")
+OURS = ("load", "file", "triton", "cuda", "c-api")
 PEERS = ("eager", "compile")
 CONTENDERS = (*OURS, *PEERS)
 # Each op's peers. Where its twin is a loop in Python, "eager" is a library's kernel.
