@@ -565,6 +565,38 @@ __device__ __forceinline__ void multiply_without_groups(float (&sums)[ROWS][COLU
   }
 }
 
+// As `multiply_in_warps`, with the factors rounded to TF32. A lane takes neighbours along k, so that no two hit one bank.
+template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, int N, int K, bool ALONG_K>
+__device__ __forceinline__ void multiply_in_tf32(float (&sums)[ROWS][COLUMNS], Left& left, Factor<float, N, K, ALONG_K>& right) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  const unsigned line = threadIdx.x % 32 / 4, m = threadIdx.x / 32 / ACROSS * 16 + line, n = threadIdx.x / 32 % ACROSS * 8 + line;
+  const auto rounded = [](float x) {
+    unsigned bits;
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+    return bits;
+  };
+  #pragma unroll
+  for (int step = 0; step < K; step += 8) {
+    const unsigned k = step + threadIdx.x % 4 * 2;
+    unsigned a[ROWS][2];
+    #pragma unroll
+    for (int i = 0; i < 2 * ROWS; ++i) a[i / 2][i % 2] = rounded(left.further(m, k + i % 2, i / 4 * 16 * DOWN + i / 2 % 2 * 8));
+    #pragma unroll
+    for (int j = 0; j < COLUMNS; j += 2) {
+      const unsigned b[2] = {rounded(right.further(n, k, j * 4 * ACROSS)), rounded(right.further(n, k + 1, j * 4 * ACROSS))};
+      #pragma unroll
+      for (int i = 0; i < ROWS; i += 2) {
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+            : "+f"(sums[i][j]), "+f"(sums[i][j + 1]), "+f"(sums[i + 1][j]), "+f"(sums[i + 1][j + 1])
+            : "r"(a[i][0]), "r"(a[i + 1][0]), "r"(a[i][1]), "r"(a[i + 1][1]), "r"(b[0]), "r"(b[1]));
+      }
+    }
+  }
+#else
+  multiply_without_groups<DOWN, ACROSS>(sums, left, right);
+#endif
+}
+
 // Only starts the product.
 template <int WARPS, bool ADDS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
@@ -651,7 +683,7 @@ __device__ __forceinline__ unsigned char* shared_memory() {
 }
 
 // A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
-template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES>
+template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES, bool TF32 = false>
 struct Pipeline {
   static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
   static constexpr int running = in_groups && STAGES > 3;  // products that may go on into the next turn
@@ -681,7 +713,8 @@ struct Pipeline {
     commit_copies();
     filling = filling + 1 == STAGES ? 0 : filling + 1;
     if (turns++ < ahead) return;
-    if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
+    if constexpr (TF32) multiply_in_tf32<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
+    else if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
     oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
   }
 
@@ -1706,7 +1739,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_weight_s
 // factor_packed[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_relu_backward_d_bias_sum(
-    Data<Float> d_y_ptr, const bool* __restrict__ y_sum_test_ptr, Data<Float> d_bias_ptr, Data<Float> factor_packed_ptr,
+    Data<Float> d_y_ptr, const bool* __restrict__ y_sum_test_ptr, Data<Float> d_bias_ptr, Data<void> factor_packed_ptr,
     real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, Index B, Index BLOCK_B, Index BLOCK_N, Index N,
     Index count, Index d_bias_stride_0, Index d_y_stride_1, Index parts, long long parts_inverse,
     Index y_sum_test_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_y_strides,
@@ -1839,7 +1872,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_d_x_sum_product(
 // d_x[*b, k] = d_x_sum[*b, k]
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_relu_backward_d_x_sum(
-    Data<Float> weight_ptr, Data<Float> d_x_ptr, Data<Float> factor_packed_ptr, real* __restrict__ d_x_sum_parts_ptr,
+    Data<Float> weight_ptr, Data<Float> d_x_ptr, Data<void> factor_packed_ptr, real* __restrict__ d_x_sum_parts_ptr,
     bool d_x_present, Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N, Index K, Index N, Index count,
     Index d_x_stride_1, Index k_tiles, long long k_tiles_inverse, Index parts, long long parts_inverse,
     Index weight_stride_0, Index weight_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_x_strides) {
@@ -1967,7 +2000,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_d_weight_sum_prod
 // d_weight[n, k] = d_weight_sum[n, k]
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_relu_backward_d_weight_sum(
-    Data<Float> x_ptr, Data<Float> d_weight_ptr, Data<Float> factor_packed_ptr,
+    Data<Float> x_ptr, Data<Float> d_weight_ptr, Data<void> factor_packed_ptr,
     real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index B, Index BLOCK_B, Index BLOCK_K,
     Index BLOCK_N, Index K, Index N, Index count, Index d_weight_stride_0, Index d_weight_stride_1, Index n_tiles,
     long long n_tiles_inverse, Index parts, long long parts_inverse, Index x_stride_1, READ_IN_PLACE Axes B_sizes,
@@ -3589,11 +3622,11 @@ struct CallRelu {
       d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * N, plan.real);
     }
     launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_bias_sum),
-                    shared_with(shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), {factor_packed}),
-                    VECTOR_, INDEX, cdiv(N, BLOCK_N) * d_bias_sum_parts, 256, d_y, y_sum_test, d_bias, factor_packed,
-                    d_bias_sum_parts2, d_bias.present, B, BLOCK_B, BLOCK_N, N, cdiv(B, BLOCK_B), d_bias.stride[0],
-                    d_y.stride[1], d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1,
-                    y_sum_test.stride[1], B.size, d_y.group_stride, y_sum_test.group_stride);
+                    shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                    cdiv(N, BLOCK_N) * d_bias_sum_parts, 256, d_y, y_sum_test, d_bias, factor_packed, d_bias_sum_parts2,
+                    d_bias.present, B, BLOCK_B, BLOCK_N, N, cdiv(B, BLOCK_B), d_bias.stride[0], d_y.stride[1],
+                    d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, y_sum_test.stride[1],
+                    B.size, d_y.group_stride, y_sum_test.group_stride);
     if (d_bias_sum_parts > 1) {
       VECTOR_ = gcd(gcd(8, N), vector_of(d_bias, 0));
       count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
@@ -3649,13 +3682,12 @@ struct CallRelu {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
         }
         launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_x_sum),
-                        shared_with(shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), {factor_packed}),
-                        VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, weight, d_x,
-                        factor_packed, d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N,
-                        cdiv(N, BLOCK_N), d_x.stride[1], cdiv(K, BLOCK_K),
-                        floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts,
-                        floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0], weight.stride[1],
-                        B.size, d_x.group_stride);
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, weight, d_x, factor_packed,
+                        d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(N, BLOCK_N),
+                        d_x.stride[1], cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1,
+                        d_x_sum_parts, floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0],
+                        weight.stride[1], B.size, d_x.group_stride);
         if (d_x_sum_parts > 1) {
           VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
@@ -3716,10 +3748,10 @@ struct CallRelu {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
         }
         launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_weight_sum),
-                        shared_with(shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), {factor_packed}),
-                        VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts, 256, x, d_weight,
-                        factor_packed, d_weight_sum_parts2, d_weight.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N,
-                        cdiv(B, BLOCK_B), d_weight.stride[0], d_weight.stride[1], cdiv(N, BLOCK_N),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts, 256, x, d_weight, factor_packed,
+                        d_weight_sum_parts2, d_weight.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
+                        d_weight.stride[0], d_weight.stride[1], cdiv(N, BLOCK_N),
                         floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, d_weight_sum_parts,
                         floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], B.size,
                         x.group_stride);

@@ -794,106 +794,6 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_claims(
 // outward[s: 4] = -1 if s < 2 else 1
 // box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
 // true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-// claims[b: B, a: A] = 0
-// for b in B:
-//     for g in G:
-//         for k in top:
-//             claims[b, pick[b, g, k]] += 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
-//     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
-//     - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g, k],
-//     0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0]) *
-//     (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
-//     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
-//     - max(box[b, pick[b... else 0
-__global__ void __launch_bounds__(80) yolo_loss_forward_coco_claims_scatter(
-    const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
-    const long long* __restrict__ count_ptr, const float* __restrict__ reach_sum_ptr,
-    const long long* __restrict__ pick_ptr, long long* __restrict__ claims_ptr, int A, int G, long long g_tiles_inverse,
-    float least_size) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int g_lane = thread / 10;
-  const int k_lane = thread % 10;
-  const Divisor<int> by_g_tiles = {(G + 15) >> 4, g_tiles_inverse};
-  const int b = program / by_g_tiles;
-  const int g = program % by_g_tiles * 16 + g_lane;
-  const int k = k_lane;
-  long long count;
-  load<1>(&count, count_ptr + b);
-  float truth[2][4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot * 8) * 4), g + g_slot * 8 < G);
-  }
-  long long pick[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<1>(&pick[g_slot], pick_ptr + (b * (G * 10) + (g + g_slot * 8) * 10 + k), g + g_slot * 8 < G);
-  }
-  bool test[2];
-  bool test2[2];
-  bool mask[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    test[g_slot] = pick[g_slot] >= 0;
-    test2[g_slot] = pick[g_slot] < static_cast<long long>(A);
-    mask[g_slot] = g + g_slot * 8 < G && test[g_slot] && test2[g_slot];
-  }
-  float points[2][2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<2>(&points[g_slot][0], points_ptr + pick[g_slot] * 2, mask[g_slot]);
-  }
-  float strides[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<1>(&strides[g_slot], strides_ptr + pick[g_slot], mask[g_slot]);
-  }
-  float reach_sum[2][4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<4>(&reach_sum[g_slot][0], reach_sum_ptr + (b * (A * 4) + pick[g_slot] * 4), mask[g_slot]);
-  }
-  bool test7[2];
-  float max_value9[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    const float product = exact_product(maximum(truth[g_slot][2], least_size), 0.5f);
-    const float product2 = exact_product(maximum(truth[g_slot][3], least_size), 0.5f);
-    const float true_box = truth[g_slot][0] + exact_product(truth[g_slot][2], 0.5f);
-    const float true_box2 = truth[g_slot][0] + exact_product(exact_product(-1.0f, truth[g_slot][2]), 0.5f);
-    const float true_box3 = truth[g_slot][1] + exact_product(truth[g_slot][3], 0.5f);
-    const float true_box4 = truth[g_slot][1] + exact_product(exact_product(-1.0f, truth[g_slot][3]), 0.5f);
-    const float difference7 = true_box - true_box2;
-    const float difference8 = true_box3 - true_box4;
-    test7[g_slot] = ((static_cast<long long>(g + g_slot * 8) < count) & (fabsf(points[g_slot][0] - truth[g_slot][0]) < product)) & (fabsf(points[g_slot][1] - truth[g_slot][1]) < product2);
-    const float box = points[g_slot][0] + exact_product(strides[g_slot], reach_sum[g_slot][2]);
-    const float box2 = points[g_slot][0] + exact_product(-1.0f, exact_product(strides[g_slot], reach_sum[g_slot][0]));
-    const float box3 = points[g_slot][1] + exact_product(strides[g_slot], reach_sum[g_slot][3]);
-    const float box4 = points[g_slot][1] + exact_product(-1.0f, exact_product(strides[g_slot], reach_sum[g_slot][1]));
-    const float product15 = exact_product(maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0f), maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0f));
-    const float difference5 = box - box2;
-    const float difference6 = box3 - box4;
-    const float quotient = sparse_divide(product15, exact_product(difference5, difference6) + exact_product(difference7, difference8) - product15 + 1e-07f);
-    const float difference11 = box2 + box - true_box2 - true_box;
-    const float difference13 = box4 + box3 - true_box4 - true_box3;
-    const float difference14 = maximum(box, true_box) - minimum(box2, true_box2);
-    const float difference15 = maximum(box3, true_box3) - minimum(box4, true_box4);
-    const float quotient2 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), 0.25f), exact_product(difference14, difference14) + exact_product(difference15, difference15) + 1e-07f);
-    const float product23 = exact_product(0.63661975f, atanf(difference7 / (difference8 + 1e-07f)) - atanf(sparse_divide(difference5, difference6 + 1e-07f)));
-    const float product24 = exact_product(product23, product23);
-    max_value9[g_slot] = maximum(quotient - quotient2 - exact_product(product24, sparse_divide(product24, 1.0f - quotient + product24 + 1e-07f)), 0.0f);
-  }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    if ((g + g_slot * 8 < G && test[g_slot] && test2[g_slot]) & ((test7[g_slot] ? max_value9[g_slot] : 0.0f) > 0.0f)) add_atomically(claims_ptr + (b * A + pick[g_slot]), 1);
-  }
-}
-
-// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
-// outward[s: 4] = -1 if s < 2 else 1
-// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
-// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
 // claimant[b: B, a: A] = -1
 // for b in B:
 //     for g in G:
@@ -920,6 +820,17 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_claimant(
 // outward[s: 4] = -1 if s < 2 else 1
 // box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
 // true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+// claims[b: B, a: A] = 0
+// for b in B:
+//     for g in G:
+//         for k in top:
+//             claims[b, pick[b, g, k]] += 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
+//     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
+//     - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g, k],
+//     0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0]) *
+//     (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
+//     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
+//     - max(box[b, pick[b... else 0
 // claimant[b: B, a: A] = -1
 // for b in B:
 //     for g in G:
@@ -929,13 +840,12 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_claimant(
 //     3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g,
 //     k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0])
 //     * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
-//     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
-//     - max(box[b, pick[b... else 0
-__global__ void __launch_bounds__(80) yolo_loss_forward_coco_claimant_scatter(
+// ...
+__global__ void __launch_bounds__(80) yolo_loss_forward_coco_claims_scatter(
     const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
     const long long* __restrict__ count_ptr, const float* __restrict__ reach_sum_ptr,
-    const long long* __restrict__ pick_ptr, long long* __restrict__ claimant_ptr, int A, int G,
-    long long g_tiles_inverse, float least_size) {
+    const long long* __restrict__ pick_ptr, long long* __restrict__ claims_ptr, long long* __restrict__ claimant_ptr,
+    int A, int G, long long g_tiles_inverse, float least_size) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int g_lane = thread / 10;
@@ -980,8 +890,7 @@ __global__ void __launch_bounds__(80) yolo_loss_forward_coco_claimant_scatter(
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
     load<4>(&reach_sum[g_slot][0], reach_sum_ptr + (b * (A * 4) + pick[g_slot] * 4), mask[g_slot]);
   }
-  bool test7[2];
-  float max_value9[2];
+  bool mask2[2];
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
     const float product = exact_product(maximum(truth[g_slot][2], least_size), 0.5f);
@@ -992,7 +901,7 @@ __global__ void __launch_bounds__(80) yolo_loss_forward_coco_claimant_scatter(
     const float true_box4 = truth[g_slot][1] + exact_product(exact_product(-1.0f, truth[g_slot][3]), 0.5f);
     const float difference7 = true_box - true_box2;
     const float difference8 = true_box3 - true_box4;
-    test7[g_slot] = ((static_cast<long long>(g + g_slot * 8) < count) & (fabsf(points[g_slot][0] - truth[g_slot][0]) < product)) & (fabsf(points[g_slot][1] - truth[g_slot][1]) < product2);
+    const bool test7 = ((static_cast<long long>(g + g_slot * 8) < count) & (fabsf(points[g_slot][0] - truth[g_slot][0]) < product)) & (fabsf(points[g_slot][1] - truth[g_slot][1]) < product2);
     const float box = points[g_slot][0] + exact_product(strides[g_slot], reach_sum[g_slot][2]);
     const float box2 = points[g_slot][0] + exact_product(-1.0f, exact_product(strides[g_slot], reach_sum[g_slot][0]));
     const float box3 = points[g_slot][1] + exact_product(strides[g_slot], reach_sum[g_slot][3]);
@@ -1008,11 +917,16 @@ __global__ void __launch_bounds__(80) yolo_loss_forward_coco_claimant_scatter(
     const float quotient2 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), 0.25f), exact_product(difference14, difference14) + exact_product(difference15, difference15) + 1e-07f);
     const float product23 = exact_product(0.63661975f, atanf(difference7 / (difference8 + 1e-07f)) - atanf(sparse_divide(difference5, difference6 + 1e-07f)));
     const float product24 = exact_product(product23, product23);
-    max_value9[g_slot] = maximum(quotient - quotient2 - exact_product(product24, sparse_divide(product24, 1.0f - quotient + product24 + 1e-07f)), 0.0f);
+    const float max_value9 = maximum(quotient - quotient2 - exact_product(product24, sparse_divide(product24, 1.0f - quotient + product24 + 1e-07f)), 0.0f);
+    mask2[g_slot] = (g + g_slot * 8 < G && test[g_slot] && test2[g_slot]) & ((test7 ? max_value9 : 0.0f) > 0.0f);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    if ((g + g_slot * 8 < G && test[g_slot] && test2[g_slot]) & ((test7[g_slot] ? max_value9[g_slot] : 0.0f) > 0.0f)) add_atomically(claimant_ptr + (b * A + pick[g_slot]), g + g_slot * 8 + 1);
+    if (mask2[g_slot]) add_atomically(claims_ptr + (b * A + pick[g_slot]), 1);
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
+    if (mask2[g_slot]) add_atomically(claimant_ptr + (b * A + pick[g_slot]), g + g_slot * 8 + 1);
   }
 }
 
@@ -2830,6 +2744,41 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_claims(
 // outward[s: 4] = -1 if s < 2 else 1
 // box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
 // true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+// claimant[b: B, a: A] = -1
+// for b in B:
+//     for g in G:
+//         for k in top:
+//             claimant[b, pick[b, g, k]] += g + 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2])
+//     - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g,
+//     3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g,
+//     k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0])
+//     * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
+//     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
+//     - max(box[b, pick[b... else 0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_loss_forward_claimant(
+    long long* __restrict__ claimant_ptr, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index a_tiles,
+    long long a_tiles_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_A / 8, BLOCK_B);
+  const int a_lane = lane_of(thread, 1, BLOCK_A / 8);
+  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
+  const Index b = program / by_a_tiles * BLOCK_B + b_lane;
+  const Index a = program % by_a_tiles * BLOCK_A + a_lane * VECTOR;
+  Index claimant_out[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) claimant_out[a_slot] = -1;
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    if (b < B && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A) store<VECTOR>(claimant_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), &claimant_out[a_slot]);
+  }
+}
+
+// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+// outward[s: 4] = -1 if s < 2 else 1
+// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
 // claims[b: B, a: A] = 0
 // for b in B:
 //     for g in G:
@@ -2841,15 +2790,25 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_claims(
 //     (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
 //     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
 //     - max(box[b, pick[b... else 0
+// claimant[b: B, a: A] = -1
+// for b in B:
+//     for g in G:
+//         for k in top:
+//             claimant[b, pick[b, g, k]] += g + 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2])
+//     - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g,
+//     3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g,
+//     k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0])
+//     * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
+// ...
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_forward_claims_scatter(
     const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
     Data<void> count_ptr, const real* __restrict__ reach_sum_ptr, const long long* __restrict__ pick_ptr,
-    long long* __restrict__ claims_ptr, Index A, Index B, Index BLOCK_B, Index BLOCK_G, Index BLOCK_K, Index G,
-    Index count_stride_0, Index g_tiles, long long g_tiles_inverse, Index k_tiles, long long k_tiles_inverse,
-    Index points_stride_0, Index points_stride_1, Index reach_sum_stride_0, Index reach_sum_stride_1,
-    Index reach_sum_stride_2, Index strides_stride_0, Index top, Index truth_stride_0, Index truth_stride_1,
-    Index truth_stride_2, double least_size) {
+    long long* __restrict__ claims_ptr, long long* __restrict__ claimant_ptr, Index A, Index B, Index BLOCK_B,
+    Index BLOCK_G, Index BLOCK_K, Index G, Index count_stride_0, Index g_tiles, long long g_tiles_inverse,
+    Index k_tiles, long long k_tiles_inverse, Index points_stride_0, Index points_stride_1, Index reach_sum_stride_0,
+    Index reach_sum_stride_1, Index reach_sum_stride_2, Index strides_stride_0, Index top, Index truth_stride_0,
+    Index truth_stride_1, Index truth_stride_2, double least_size) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_K * BLOCK_G, BLOCK_B);
@@ -2920,136 +2879,6 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_claims_scatter(
   const real max_value9 = maximum(quotient - quotient2 - exact_product(product24, sparse_divide(product24, real(1.0) - quotient + product24 + real(1e-07))), real(0.0));
   const bool mask4 = (b_inside && g_inside && k_inside && test && test2) & ((test7 ? max_value9 : real(0.0)) > real(0.0));
   if (mask4) add_atomically(claims_ptr + (b * A + pick), 1);
-}
-
-// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
-// outward[s: 4] = -1 if s < 2 else 1
-// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
-// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-// claimant[b: B, a: A] = -1
-// for b in B:
-//     for g in G:
-//         for k in top:
-//             claimant[b, pick[b, g, k]] += g + 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2])
-//     - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g,
-//     3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g,
-//     k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0])
-//     * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
-//     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
-//     - max(box[b, pick[b... else 0
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) yolo_loss_forward_claimant(
-    long long* __restrict__ claimant_ptr, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index a_tiles,
-    long long a_tiles_inverse) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_A / 8, BLOCK_B);
-  const int a_lane = lane_of(thread, 1, BLOCK_A / 8);
-  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
-  const Index b = program / by_a_tiles * BLOCK_B + b_lane;
-  const Index a = program % by_a_tiles * BLOCK_A + a_lane * VECTOR;
-  Index claimant_out[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) claimant_out[a_slot] = -1;
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    if (b < B && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A) store<VECTOR>(claimant_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), &claimant_out[a_slot]);
-  }
-}
-
-// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
-// outward[s: 4] = -1 if s < 2 else 1
-// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
-// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-// claimant[b: B, a: A] = -1
-// for b in B:
-//     for g in G:
-//         for k in top:
-//             claimant[b, pick[b, g, k]] += g + 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2])
-//     - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g,
-//     3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g,
-//     k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0])
-//     * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
-//     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
-//     - max(box[b, pick[b... else 0
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) yolo_loss_forward_claimant_scatter(
-    const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
-    Data<void> count_ptr, const real* __restrict__ reach_sum_ptr, const long long* __restrict__ pick_ptr,
-    long long* __restrict__ claimant_ptr, Index A, Index B, Index BLOCK_B, Index BLOCK_G, Index BLOCK_K, Index G,
-    Index count_stride_0, Index g_tiles, long long g_tiles_inverse, Index k_tiles, long long k_tiles_inverse,
-    Index points_stride_0, Index points_stride_1, Index reach_sum_stride_0, Index reach_sum_stride_1,
-    Index reach_sum_stride_2, Index strides_stride_0, Index top, Index truth_stride_0, Index truth_stride_1,
-    Index truth_stride_2, double least_size) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_K * BLOCK_G, BLOCK_B);
-  const int g_lane = lane_of(thread, BLOCK_K, BLOCK_G);
-  const int k_lane = lane_of(thread, 1, BLOCK_K);
-  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
-  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
-  const Index b = program / by_k_tiles / by_g_tiles * BLOCK_B + b_lane;
-  const bool b_inside = b < B;
-  const Index g = program / by_k_tiles % by_g_tiles * BLOCK_G + g_lane;
-  const bool g_inside = g < G;
-  const Index k = program % by_k_tiles * BLOCK_K + k_lane;
-  const bool k_inside = k < top;
-  const bool mask3 = b_inside && g_inside;
-  long long count;
-  load_integers<1>(&count, count_ptr + b * count_stride_0, b_inside);
-  real truth_0;
-  load<1>(&truth_0, truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask3);
-  real truth_2;
-  load<1>(&truth_2, truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask3);
-  real truth_1;
-  load<1>(&truth_1, truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask3);
-  real truth_3;
-  load<1>(&truth_3, truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask3);
-  long long pick;
-  load<1>(&pick, pick_ptr + (b * (G * top) + g * top + k), b_inside && g_inside && k_inside);
-  const bool test = pick >= 0;
-  const bool test2 = pick < static_cast<long long>(A);
-  const bool mask2 = b_inside && g_inside && k_inside && test && test2;
-  real points_0;
-  load<1>(&points_0, points_ptr + pick * points_stride_0, mask2);
-  real points_1;
-  load<1>(&points_1, points_ptr + (pick * points_stride_0 + points_stride_1), mask2);
-  real strides;
-  load<1>(&strides, strides_ptr + pick * strides_stride_0, mask2);
-  real reach_sum_2;
-  load<1>(&reach_sum_2, reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask2);
-  real reach_sum_0;
-  load<1>(&reach_sum_0, reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1), mask2);
-  real reach_sum_3;
-  load<1>(&reach_sum_3, reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask2);
-  real reach_sum_1;
-  load<1>(&reach_sum_1, reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + reach_sum_stride_2), mask2);
-  const real product = exact_product(maximum(truth_2, real(least_size)), real(0.5));
-  const real product2 = exact_product(maximum(truth_3, real(least_size)), real(0.5));
-  const real true_box = truth_0 + exact_product(truth_2, real(0.5));
-  const real true_box2 = truth_0 + exact_product(exact_product(real(-1.0), truth_2), real(0.5));
-  const real true_box3 = truth_1 + exact_product(truth_3, real(0.5));
-  const real true_box4 = truth_1 + exact_product(exact_product(real(-1.0), truth_3), real(0.5));
-  const real difference7 = true_box - true_box2;
-  const real difference8 = true_box3 - true_box4;
-  const bool test7 = ((static_cast<long long>(g) < count) & (fabs(points_0 - truth_0) < product)) & (fabs(points_1 - truth_1) < product2);
-  const real box = points_0 + exact_product(strides, reach_sum_2);
-  const real box2 = points_0 + exact_product(real(-1.0), exact_product(strides, reach_sum_0));
-  const real box3 = points_1 + exact_product(strides, reach_sum_3);
-  const real box4 = points_1 + exact_product(real(-1.0), exact_product(strides, reach_sum_1));
-  const real product15 = exact_product(maximum(minimum(box, true_box) - maximum(box2, true_box2), real(0.0)), maximum(minimum(box3, true_box3) - maximum(box4, true_box4), real(0.0)));
-  const real difference5 = box - box2;
-  const real difference6 = box3 - box4;
-  const real quotient = sparse_divide(product15, exact_product(difference5, difference6) + exact_product(difference7, difference8) - product15 + real(1e-07));
-  const real difference11 = box2 + box - true_box2 - true_box;
-  const real difference13 = box4 + box3 - true_box4 - true_box3;
-  const real difference14 = maximum(box, true_box) - minimum(box2, true_box2);
-  const real difference15 = maximum(box3, true_box3) - minimum(box4, true_box4);
-  const real quotient2 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), real(0.25)), exact_product(difference14, difference14) + exact_product(difference15, difference15) + real(1e-07));
-  const real product23 = exact_product(real(0.6366197723675814), atan(difference7 / (difference8 + real(1e-07))) - atan(sparse_divide(difference5, difference6 + real(1e-07))));
-  const real product24 = exact_product(product23, product23);
-  const real max_value9 = maximum(quotient - quotient2 - exact_product(product24, sparse_divide(product24, real(1.0) - quotient + product24 + real(1e-07))), real(0.0));
-  const bool mask4 = (b_inside && g_inside && k_inside && test && test2) & ((test7 ? max_value9 : real(0.0)) > real(0.0));
   if (mask4) add_atomically(claimant_ptr + (b * A + pick), g + 1);
 }
 
@@ -7320,12 +7149,11 @@ struct Call {
              bit_length(most((A + 31) / 32, 1) - 1), floor_quotient(4611686018427387904, (G + 15) / 16) + 1);
       claims = plan.workspace.take(B * A, CODEGEN_INT64);
       launch(plan, yolo_loss_forward_coco_claims, (A * B + 255) / 256, 128, claims, A, B);
-      launch(plan, yolo_loss_forward_coco_claims_scatter, B * ((G + 15) / 16), 80, points, strides, truth, count,
-             reach_sum, pick, claims, A, G, floor_quotient(4611686018427387904, (G + 15) / 16) + 1, params.least_size);
       claimant = plan.workspace.take(B * A, CODEGEN_INT64);
       launch(plan, yolo_loss_forward_coco_claimant, (A * B + 255) / 256, 128, claimant, A, B);
-      launch(plan, yolo_loss_forward_coco_claimant_scatter, B * ((G + 15) / 16), 80, points, strides, truth, count,
-             reach_sum, pick, claimant, A, G, floor_quotient(4611686018427387904, (G + 15) / 16) + 1, params.least_size);
+      launch(plan, yolo_loss_forward_coco_claims_scatter, B * ((G + 15) / 16), 80, points, strides, truth, count,
+             reach_sum, pick, claims, claimant, A, G, floor_quotient(4611686018427387904, (G + 15) / 16) + 1,
+             params.least_size);
       launch(plan, yolo_loss_forward_coco_owner, B * ((A + 3) / 4), 128, points, strides, truth, count, reach_sum, owner,
              own_overlap_sum, own_overlap_max, claims, claimant, A, G,
              floor_quotient(4611686018427387904, (A + 3) / 4) + 1, params.least_size);
@@ -7392,12 +7220,11 @@ struct Call {
              bit_length(most((A + 31) / 32, 1) - 1), floor_quotient(4611686018427387904, (G + 15) / 16) + 1);
       claims = plan.workspace.take(B * A, CODEGEN_INT64);
       launch(plan, yolo_loss_forward_coco_claims, (A * B + 255) / 256, 128, claims, A, B);
-      launch(plan, yolo_loss_forward_coco_claims_scatter, B * ((G + 15) / 16), 80, points, strides, truth, count,
-             reach_sum, pick, claims, A, G, floor_quotient(4611686018427387904, (G + 15) / 16) + 1, params.least_size);
       claimant = plan.workspace.take(B * A, CODEGEN_INT64);
       launch(plan, yolo_loss_forward_coco_claimant, (A * B + 255) / 256, 128, claimant, A, B);
-      launch(plan, yolo_loss_forward_coco_claimant_scatter, B * ((G + 15) / 16), 80, points, strides, truth, count,
-             reach_sum, pick, claimant, A, G, floor_quotient(4611686018427387904, (G + 15) / 16) + 1, params.least_size);
+      launch(plan, yolo_loss_forward_coco_claims_scatter, B * ((G + 15) / 16), 80, points, strides, truth, count,
+             reach_sum, pick, claims, claimant, A, G, floor_quotient(4611686018427387904, (G + 15) / 16) + 1,
+             params.least_size);
       launch(plan, yolo_loss_forward_coco_owner, B * ((A + 3) / 4), 128, points, strides, truth, count, reach_sum, owner,
              own_overlap_sum, own_overlap_max, claims, claimant, A, G,
              floor_quotient(4611686018427387904, (A + 3) / 4) + 1, params.least_size);
@@ -7558,19 +7385,6 @@ struct Call {
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claims, A, B, BLOCK_A, BLOCK_B, cdiv(A, BLOCK_A),
                       floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1);
-      VECTOR_ = gcd(8, params.top);
-      BLOCK_K = fit(params.top, 256, 16);
-      BLOCK_G = fit(G, floor_quotient(256, BLOCK_K), 16);
-      BLOCK_B = floor_quotient(256, BLOCK_G * BLOCK_K);
-      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claims_scatter),
-                      shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K), 256, points, strides, truth,
-                      count, reach_sum, pick, claims, A, B, BLOCK_B, BLOCK_G, BLOCK_K, G, count.stride[0],
-                      cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
-                      cdiv(params.top, BLOCK_K), floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1,
-                      points.stride[0], points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
-                      strides.stride[0], params.top, truth.stride[0], truth.stride[1], truth.stride[2],
-                      params.least_size);
       VECTOR_ = gcd(8, A);
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
@@ -7584,10 +7398,10 @@ struct Call {
       BLOCK_K = fit(params.top, 256, 16);
       BLOCK_G = fit(G, floor_quotient(256, BLOCK_K), 16);
       BLOCK_B = floor_quotient(256, BLOCK_G * BLOCK_K);
-      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claimant_scatter),
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claims_scatter),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K), 256, points, strides, truth,
-                      count, reach_sum, pick, claimant, A, B, BLOCK_B, BLOCK_G, BLOCK_K, G, count.stride[0],
+                      count, reach_sum, pick, claims, claimant, A, B, BLOCK_B, BLOCK_G, BLOCK_K, G, count.stride[0],
                       cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
                       cdiv(params.top, BLOCK_K), floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1,
                       points.stride[0], points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
@@ -8135,19 +7949,6 @@ struct Call {
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claims, A, B, BLOCK_A, BLOCK_B, cdiv(A, BLOCK_A),
                       floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1);
-      VECTOR_ = gcd(8, params.top);
-      BLOCK_K = fit(params.top, 256, 16);
-      BLOCK_G = fit(G, floor_quotient(256, BLOCK_K), 16);
-      BLOCK_B = floor_quotient(256, BLOCK_G * BLOCK_K);
-      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claims_scatter),
-                      shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K), 256, points, strides, truth,
-                      count, reach_sum, pick, claims, A, B, BLOCK_B, BLOCK_G, BLOCK_K, G, count.stride[0],
-                      cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
-                      cdiv(params.top, BLOCK_K), floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1,
-                      points.stride[0], points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
-                      strides.stride[0], params.top, truth.stride[0], truth.stride[1], truth.stride[2],
-                      params.least_size);
       VECTOR_ = gcd(8, A);
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
@@ -8161,10 +7962,10 @@ struct Call {
       BLOCK_K = fit(params.top, 256, 16);
       BLOCK_G = fit(G, floor_quotient(256, BLOCK_K), 16);
       BLOCK_B = floor_quotient(256, BLOCK_G * BLOCK_K);
-      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claimant_scatter),
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claims_scatter),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K), 256, points, strides, truth,
-                      count, reach_sum, pick, claimant, A, B, BLOCK_B, BLOCK_G, BLOCK_K, G, count.stride[0],
+                      count, reach_sum, pick, claims, claimant, A, B, BLOCK_B, BLOCK_G, BLOCK_K, G, count.stride[0],
                       cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
                       cdiv(params.top, BLOCK_K), floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1,
                       points.stride[0], points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],

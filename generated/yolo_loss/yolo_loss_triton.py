@@ -811,88 +811,6 @@ def yolo_loss_forward_claims2(
 
 
 @triton.jit
-def yolo_loss_forward_claims_scatter(
-    points_ptr, strides_ptr, truth_ptr, count_ptr, reach_sum_ptr, pick_ptr, claims_ptr, least_size_ptr, A, B, G,
-    count_stride_0, reach_sum_stride_0, reach_sum_stride_1, reach_sum_stride_2, strides_stride_0, truth_stride_0,
-    truth_stride_1, truth_stride_2, least_size: tl.float64, least_size_present: tl.constexpr, BLOCK_B: tl.constexpr,
-    BLOCK_G: tl.constexpr, BLOCK_K: tl.constexpr, points_stride_0: tl.constexpr, points_stride_1: tl.constexpr,
-    top: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-):
-    # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
-    # outward[s: 4] = -1 if s < 2 else 1
-    # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
-    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-    # claims[b: B, a: A] = 0
-    # for b in B:
-    #     for g in G:
-    #         for k in top:
-    #             claims[b, pick[b, g, k]] += 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
-    #     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
-    #     - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g, k],
-    #     0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0]) *
-    #     (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
-    #     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
-    #     - max(box[b, pick[b... else 0
-    A, B, G, reach_sum_stride_2 = [tl.cast(each, INDEX) for each in (A, B, G, reach_sum_stride_2)]
-    truth_stride_2, points_stride_1, top = [tl.cast(each, INDEX) for each in (truth_stride_2, points_stride_1, top)]
-    least_size = tl.load(least_size_ptr).to(tl.float64) if least_size_present else least_size
-    least_size = tl.cast(least_size, real)
-    program = tl.program_id(0).to(INDEX)
-    g_tiles = tl.cdiv(G, BLOCK_G)
-    k_tiles = tl.cdiv(top, BLOCK_K)
-    b = program // k_tiles // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
-    b_inside = (b < B) | (BLOCK_B == 1)
-    g = program // k_tiles % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None]
-    g_inside = (g < G) | (BLOCK_G == 1)
-    k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
-    k_inside = (k < top) | (top % BLOCK_K == 0)
-    mask3 = b_inside & g_inside
-    count = tl.load(count_ptr + b * count_stride_0, mask=b_inside, other=0).to(tl.int64)
-    truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask=mask3, other=0).to(real)
-    truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask=mask3, other=0).to(real)
-    truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask=mask3, other=0).to(real)
-    truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask=mask3, other=0).to(real)
-    pick = tl.load(pick_ptr + (b * (G * top) + g * top + k), mask=b_inside & g_inside & k_inside, other=0)
-    test = pick >= 0
-    test2 = pick < tl.cast(A, tl.int64)
-    mask2 = b_inside & g_inside & k_inside & test & test2
-    points_0 = load_in_order(points_ptr + pick * points_stride_0, mask2).to(real)
-    points_1 = load_in_order(points_ptr + (pick * points_stride_0 + points_stride_1), mask2).to(real)
-    strides = load_in_order(strides_ptr + pick * strides_stride_0, mask2).to(real)
-    reach_sum_2 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask2)
-    reach_sum_0 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1), mask2)
-    reach_sum_3 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask2)
-    reach_sum_1 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + reach_sum_stride_2), mask2)
-    product = maximum(truth_2, least_size) * 0.5
-    product2 = maximum(truth_3, least_size) * 0.5
-    true_box = truth_0 + truth_2 * 0.5
-    true_box2 = truth_0 + -1.0 * truth_2 * 0.5
-    true_box3 = truth_1 + truth_3 * 0.5
-    true_box4 = truth_1 + -1.0 * truth_3 * 0.5
-    difference7 = true_box - true_box2
-    difference8 = true_box3 - true_box4
-    test7 = (tl.cast(g, tl.int64) < count) & (tl.abs(points_0 - truth_0) < product) & (tl.abs(points_1 - truth_1) < product2)
-    box = points_0 + strides * reach_sum_2
-    box2 = points_0 + -1.0 * (strides * reach_sum_0)
-    box3 = points_1 + strides * reach_sum_3
-    box4 = points_1 + -1.0 * (strides * reach_sum_1)
-    product15 = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
-    difference5 = box - box2
-    difference6 = box3 - box4
-    quotient = sparse_divide(product15, difference5 * difference6 + difference7 * difference8 - product15 + tl.full((), 1e-07, real))
-    difference11 = box2 + box - true_box2 - true_box
-    difference13 = box4 + box3 - true_box4 - true_box3
-    difference14 = maximum(box, true_box) - minimum(box2, true_box2)
-    difference15 = maximum(box3, true_box3) - minimum(box4, true_box4)
-    quotient2 = sparse_divide((difference11 * difference11 + difference13 * difference13) * 0.25, difference14 * difference14 + difference15 * difference15 + tl.full((), 1e-07, real))
-    product23 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(divide(difference7, difference8 + tl.full((), 1e-07, real))) - libdevice.atan(sparse_divide(difference5, difference6 + tl.full((), 1e-07, real))))
-    product24 = product23 * product23
-    max_value9 = maximum(quotient - quotient2 - product24 * sparse_divide(product24, 1.0 - quotient + product24 + tl.full((), 1e-07, real)), 0.0)
-    mask4 = b_inside & g_inside & k_inside & test & test2 & (tl.where(test7, max_value9, 0.0) > 0.0)
-    tl.atomic_add(claims_ptr + (b * A + pick), 1, mask=mask4, sem="relaxed")
-
-
-@triton.jit
 def yolo_loss_forward_claimant(
     claimant_ptr, A_tail, B_tail, BLOCK_B_A: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
@@ -954,9 +872,9 @@ def yolo_loss_forward_claimant2(
 
 
 @triton.jit
-def yolo_loss_forward_claimant_scatter(
-    points_ptr, strides_ptr, truth_ptr, count_ptr, reach_sum_ptr, pick_ptr, claimant_ptr, least_size_ptr, A, B, G,
-    count_stride_0, reach_sum_stride_0, reach_sum_stride_1, reach_sum_stride_2, strides_stride_0, truth_stride_0,
+def yolo_loss_forward_claims_scatter(
+    points_ptr, strides_ptr, truth_ptr, count_ptr, reach_sum_ptr, pick_ptr, claims_ptr, claimant_ptr, least_size_ptr, A,
+    B, G, count_stride_0, reach_sum_stride_0, reach_sum_stride_1, reach_sum_stride_2, strides_stride_0, truth_stride_0,
     truth_stride_1, truth_stride_2, least_size: tl.float64, least_size_present: tl.constexpr, BLOCK_B: tl.constexpr,
     BLOCK_G: tl.constexpr, BLOCK_K: tl.constexpr, points_stride_0: tl.constexpr, points_stride_1: tl.constexpr,
     top: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
@@ -965,6 +883,17 @@ def yolo_loss_forward_claimant_scatter(
     # outward[s: 4] = -1 if s < 2 else 1
     # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
     # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+    # claims[b: B, a: A] = 0
+    # for b in B:
+    #     for g in G:
+    #         for k in top:
+    #             claims[b, pick[b, g, k]] += 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
+    #     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
+    #     - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g, k],
+    #     0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0]) *
+    #     (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
+    #     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
+    #     - max(box[b, pick[b... else 0
     # claimant[b: B, a: A] = -1
     # for b in B:
     #     for g in G:
@@ -974,8 +903,7 @@ def yolo_loss_forward_claimant_scatter(
     #     3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g,
     #     k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0])
     #     * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
-    #     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
-    #     - max(box[b, pick[b... else 0
+    # ...
     A, B, G, reach_sum_stride_2 = [tl.cast(each, INDEX) for each in (A, B, G, reach_sum_stride_2)]
     truth_stride_2, points_stride_1, top = [tl.cast(each, INDEX) for each in (truth_stride_2, points_stride_1, top)]
     least_size = tl.load(least_size_ptr).to(tl.float64) if least_size_present else least_size
@@ -1032,6 +960,7 @@ def yolo_loss_forward_claimant_scatter(
     product24 = product23 * product23
     max_value9 = maximum(quotient - quotient2 - product24 * sparse_divide(product24, 1.0 - quotient + product24 + tl.full((), 1e-07, real)), 0.0)
     mask4 = b_inside & g_inside & k_inside & test & test2 & (tl.where(test7, max_value9, 0.0) > 0.0)
+    tl.atomic_add(claims_ptr + (b * A + pick), 1, mask=mask4, sem="relaxed")
     tl.atomic_add(claimant_ptr + (b * A + pick), g + 1, mask=mask4, sem="relaxed")
 
 
@@ -3212,22 +3141,6 @@ def plan_forward(call):
                 yolo_loss_forward_claims2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claims", A, B, BLOCK_A, BLOCK_B,
                 VECTOR, INDEX, call.wide,
             )
-        VECTOR = math.gcd(8, top)
-        test = top > 1 and top <= 4
-        blocks = fill(512, B, G, top)
-        blocks2 = fill(min(VECTOR, 2) * 128, B, G, top)
-        BLOCK_B = blocks[0] if test else blocks2[0]
-        BLOCK_G = blocks[1] if test else blocks2[1]
-        BLOCK_K = blocks[2] if test else blocks2[2]
-        warps = 2 if test else 4
-        call.launch(
-            yolo_loss_forward_claims_scatter, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K),
-            "points strides truth count reach_sum pick claims least_size", A, B, G, count2.strides[0],
-            reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], strides.strides[0], truth.strides[0],
-            truth.strides[1], truth.strides[2], least_size, ("least_size" in call.views), BLOCK_B, BLOCK_G, BLOCK_K,
-            points.strides[0], points.strides[1], top, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
-            atomic=True,
-        )
         factor = 1 if A * B < 1048576 else 2
         BLOCK_B_A = factor * 256
         call.allocate("claimant", B * A, "int64")
@@ -3253,8 +3166,8 @@ def plan_forward(call):
         BLOCK_K = blocks[2] if test else blocks2[2]
         warps = 2 if test else 4
         call.launch(
-            yolo_loss_forward_claimant_scatter, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K),
-            "points strides truth count reach_sum pick claimant least_size", A, B, G, count2.strides[0],
+            yolo_loss_forward_claims_scatter, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K),
+            "points strides truth count reach_sum pick claims claimant least_size", A, B, G, count2.strides[0],
             reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], strides.strides[0], truth.strides[0],
             truth.strides[1], truth.strides[2], least_size, ("least_size" in call.views), BLOCK_B, BLOCK_G, BLOCK_K,
             points.strides[0], points.strides[1], top, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
@@ -3961,22 +3874,6 @@ def plan_forward(call):
                 yolo_loss_forward_claims2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claims", A, B, BLOCK_A, BLOCK_B,
                 VECTOR, INDEX, call.wide,
             )
-        VECTOR = math.gcd(8, top)
-        test = top > 1 and top <= 4
-        blocks = fill(512, B, G, top)
-        blocks2 = fill(min(VECTOR, 2) * 128, B, G, top)
-        BLOCK_B = blocks[0] if test else blocks2[0]
-        BLOCK_G = blocks[1] if test else blocks2[1]
-        BLOCK_K = blocks[2] if test else blocks2[2]
-        warps = 2 if test else 4
-        call.launch(
-            yolo_loss_forward_claims_scatter, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K),
-            "points strides truth count reach_sum pick claims least_size", A, B, G, count2.strides[0],
-            reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], strides.strides[0], truth.strides[0],
-            truth.strides[1], truth.strides[2], least_size, ("least_size" in call.views), BLOCK_B, BLOCK_G, BLOCK_K,
-            points.strides[0], points.strides[1], top, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
-            atomic=True,
-        )
         factor = 1 if A * B < 1048576 else 2
         BLOCK_B_A = factor * 256
         call.allocate("claimant", B * A, "int64")
@@ -4002,8 +3899,8 @@ def plan_forward(call):
         BLOCK_K = blocks[2] if test else blocks2[2]
         warps = 2 if test else 4
         call.launch(
-            yolo_loss_forward_claimant_scatter, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K),
-            "points strides truth count reach_sum pick claimant least_size", A, B, G, count2.strides[0],
+            yolo_loss_forward_claims_scatter, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K),
+            "points strides truth count reach_sum pick claims claimant least_size", A, B, G, count2.strides[0],
             reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], strides.strides[0], truth.strides[0],
             truth.strides[1], truth.strides[2], least_size, ("least_size" in call.views), BLOCK_B, BLOCK_G, BLOCK_K,
             points.strides[0], points.strides[1], top, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
@@ -5333,7 +5230,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted, SeveralOutputs, Atomics)(
-    "b3307bf9fd45",
+    "571cd4399626",
     Planner(check_params, bind),
     name="yolo_loss_c8eb9bc5e837",
     inputs=("sides", "classes", "points", "strides", "truth", "labels", "count"),

@@ -225,3 +225,14 @@ def test_triton_waits_for_a_product_before_it_makes_the_next_left_factor(name, t
     text = assembly(calls(spec, workload, "forward", "triton"), "triton")[0]
     from_registers = r"wgmma\.mma_async[^;]*\}, \{[^;]*;.*?wgmma\.wait_group\.sync\.aligned (\d)"
     assert set(re.findall(from_registers, text, re.DOTALL)) == {"0"}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("factors", ["a[m, k] * b[n, k]", "a[k, m] * b[k, n]"])
+def test_tf32_in_the_cuda_target_is_right_on_ragged_sizes(tmp_path, factors):
+    more = "precision: tf32\ntests: {a: {N: 1100}}"
+    spec = spec_of(
+        tmp_path, "a: float[N, N]; b: float[N, N]", "y: float[N, N]", f"y[m, n] = sum({factors} for k in N)", more
+    )
+    assert ".tf32" in assembly(calls(spec, spec.tests["a"], "forward", "cuda"), "cuda")[0]
+    assert_right(spec, "cuda")

@@ -100,10 +100,11 @@ def test_float32_uses_no_tf32_unasked(target):
     assert "tf32" not in MMA.findall(kernel.assembly)
 
 
-def test_a_spec_can_ask_for_tf32(tmp_path):
+@on_kernel_targets
+def test_a_spec_can_ask_for_tf32(tmp_path, target):
     path = tmp_path / "rough.yaml"
     path.write_text((SPECS / "linear.yaml").read_text() + "precision: tf32\n")
-    (kernel,) = compiled(products(staged(linear(16, 64, 16, "float32", path), "forward", "triton")), "triton")
+    (kernel,) = compiled(products(staged(linear(16, 64, 16, "float32", path), "forward", target)), target)
     assert set(MMA.findall(kernel.assembly)) == {"tf32"}
 
 

@@ -205,7 +205,8 @@ class CudaPrinter(CLikePrinter):
         kind = "Operand<Float>" if kernel.factors.dtype is None else self._element_type(kernel.factors.dtype)
         stages = f"{kernel.stages * 4} / sizeof({kind})" if kernel.is_late else kernel.stages
         warps = warp_grid(m, n, kernel.warps, kernel.factors.dtype)
-        shape = ", ".join(map(str, [kind, m, n, k, *along_k, *warps, stages, boolean(pipelined.has_stores)]))
+        flags = [pipelined.has_stores, *[True] * (kind == "float" and kernel.factors.tf32 is True)]
+        shape = ", ".join(map(str, [kind, m, n, k, *along_k, *warps, stages, *map(boolean, flags)]))
         name, step, sums = self.name(loop.var), self.text(loop.step), self.name(pipelined.sums)
         end = f"{self.text(loop.stop, SUM)} + {self.text(loop.step, PRODUCT)} * tiles.ahead"
         turn = [

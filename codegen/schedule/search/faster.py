@@ -46,7 +46,7 @@ def _time_in_cuda(cluster: Cluster, tiling: Tiling, memory: Memory, device: Devi
         if not device.has_triton_products:
             return 0.2
         if types.dtype not in HALVES:
-            return 10 if types.tf32 else 1.6
+            return 2.5 if types.tf32 else 1.6
         if cluster.pairs and not cluster.pairs.is_wide:
             is_grouped = device.has_warp_groups and dict(tiling.blocks)[cluster.pairs.m.name] >= 64
             is_narrow = max(dict(tiling.blocks)[width.name] for width in cluster.widths) <= 64

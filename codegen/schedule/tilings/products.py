@@ -106,7 +106,9 @@ class _ByPointers:
         has_room = not context.places_threads or (context.device.has_warp_groups and not self.is_single)
         self.is_deep = both(self.in_vectors, has_room)  # shared memory holds twice the usual k
         # Exact float32 takes several products for each term.
-        self.is_quick = either(negated(self.is_single), both(product.tf32, not context.places_threads))
+        self.is_quick = either(
+            negated(self.is_single), both(product.tf32, not context.places_threads or context.has_sizes)
+        )
         self.unpacks = not context.places_threads and bool(runs_along(cluster.reductions[0].body, product.k))
 
     def tiling(self) -> Tiling:
