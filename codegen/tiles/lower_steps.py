@@ -207,6 +207,7 @@ class StepLowering(Lowering):
         value = widen(value) if var.wide else value
         step.body.append(Let(var, value) if value.free >= var.axes else Declare(var, value))
         step.known[state.element] = var
+        step.known.setdefault(state.value, var)  # a store may have the very same formula
 
     def _early_reads(self) -> list[Load]:
         """The largest reads, which are made for a whole stretch before its first step: none can move above a write."""

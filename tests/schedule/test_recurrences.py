@@ -124,3 +124,26 @@ def test_the_backward_finds_the_largest_state_though_its_functions_are_finer(tmp
     forward += "y[b] = max(h[b, t] for t in T)"
     more = "backward: [x, gain]\ntests: {a: {B: 3, T: 40, dtype: float16}}"
     assert_right(spec_of(tmp_path, "x: float[B, T]; gain: float32[B]", "y: float[B]", forward, more), target)
+
+
+def test_a_file_has_the_gradient_of_a_running_sum_that_data_picks_from(tmp_path):
+    forward = "for t in T:\n    h[b, t] = (h[b, t - 1] if t > 0 else 0.0) + x[b, t]\ny[b] = pad(h, 0)[b, last[b]]"
+    more = "backward: [x]\ndraw: {last: 'integers(0, T)'}\ntests: {a: {B: 3, T: 40}}"
+    spec = spec_of(tmp_path, "x: float[B, T]; last: int[B]", "y: float[B]", forward, more)
+    assert_right(spec, "triton", Pass.late_program)
+
+
+def test_steps_that_are_launched_may_sum_over_all_before(tmp_path):
+    forward = (
+        "for t in T:\n    h[b, t] = x[b, t] + mean((tanh(h[b, s]) for s in range(t)), default=0)\ny[b, t] = h[b, t]"
+    )
+    spec = spec_of(tmp_path, "x: float[B, T]", "y: float[B, T]", forward, "static: [B, T]\ntests: {a: {B: 3, T: 17}}")
+    with as_if_large():
+        assert_right(spec, "cuda")
+
+
+def test_a_filter_may_leave_a_sort_only_one_key(tmp_path):
+    forward = "y[b, p: T] = argsort(((nan if m[b, s] else x[b, s]) for s in T if m[b, s]), default=-1)[p]"
+    assert_right(
+        spec_of(tmp_path, "x: float[B, T]; m: bool[B, T]", "y: int[B, T]", forward, "tests: {a: {B: 2, T: 9}}")
+    )

@@ -162,6 +162,8 @@ def _key(sort: Reduce, variant: Variant) -> Expr:
         key = select(sort.where, sort.body, ends[not sort.descending])
     else:
         value = select(sort.where, sort.body, -math.inf if sort.descending else math.nan)
+        if isinstance(value := simplify(value), Const):
+            return ZERO
         key = Apply("short_ordinal" if variant.real == "float32" else "ordinal", (value,), Type.INT)
     return simplify(-1 - key if sort.descending else key)
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from codegen.ir.nodes import Const, Index
+from codegen.ir.nodes import Const, Expr, Index
 from codegen.ir.recurrences import STRETCH
 from codegen.ir.spec import Blocks
+from codegen.ir.walk import find
 from codegen.schedule.analysis.access import AccessPattern
 from codegen.schedule.analysis.affine import can_scan
 from codegen.schedule.analysis.descriptors import LONGEST_SIDE, Boxes
@@ -137,6 +138,8 @@ class TilingSpace:
             for row in self.pattern.axes
             if row in self.cluster.reduced and (self.context.has_sizes or isinstance(row.extent, Const))
         ]
+        if (loop := self.cluster.host_loop) and loop.carried:  # a row that grows with the steps has no one size
+            known = [row for row in known if loop.start not in find(Expr, row.extent)]
         whole = tuple(
             row.name
             for row in known
