@@ -54,6 +54,9 @@ class Total(_InBounds):
     ) -> None:
         assert cluster.pairs
         self.pairs = pairs = cluster.pairs
+        # Where groups were split off an axis, the last one may hang over its end.
+        tests = values.tests(cluster.stores[0].target)
+        self.row_tests = [test for test in tests if pairs.m in test.free and test.free <= {*cluster.parallel}]
         self.matrices = None if pairs.dtype is None else tile_product_of(node, pairs.m, pairs.n, cluster.columns)
         self.peak: Total | None = None  # the maximum that this sum is relative to
         self.exponential = ""  # of a maximum that sums are relative to
@@ -122,7 +125,7 @@ class Total(_InBounds):
         if all(self.pairs.m in test.free and self._is_for_a_gradient(test) for test in tests):
             return weights, self._zeroed(matrices.right, inside, inside, scope)
         if self.pairs.m in passing.free:
-            real = scope.mask(frozenset([self.pairs.m]))
+            real = values.condition(self.row_tests, frozenset([self.pairs.m]), scope)
             reads = convert(passing if real is TRUE else passing & real, Type.INT)
             is_read: Var = values.variable("is_read", reads, reads.free - {self.pairs.m})
             scope.body.append(TileReduce(is_read, "max", reads, frozenset([self.pairs.m])))

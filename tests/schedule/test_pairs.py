@@ -150,3 +150,13 @@ def test_large_terms_in_brackets_cancel_before_they_meet_the_scores(name, target
     q, k = floats(np.random.default_rng(0).normal(size=(2, 20, 16)))
     weights = np.exp(q @ k.T + expected_bias(m.astype(np.float64)))
     np.testing.assert_allclose(Runner(spec.path, target)(q, k, m), weights @ k / weights.sum(1)[:, None], atol=1e-5)
+
+
+def test_a_group_that_hangs_over_reads_no_unused_row(tmp_path):
+    forward = "s[n, i, j] = sum(q[n, i, c] * k[n // 2, j, c] for c in C)\n"
+    forward += "y[n, i, e] = sum(exp(s[n, i, j]) * v[n // 2, j, e] for j in T if a[n, i] == a[n, j] * (j < 8))"
+    inputs = "q: float[N, T, C]; k: float[(N + 1) // 2, T, C]; v: float[(N + 1) // 2, T, C]; a: int[N, T]"
+    run = Runner(spec_of(tmp_path, inputs, "y: float[N, T, C]", forward).path, "triton")
+    q, v = floats(np.zeros((1, 16, 16))), floats(np.ones((1, 16, 16)))
+    v[:, 8:] = np.nan
+    np.testing.assert_allclose(run(q, q, v, np.ones((1, 16), int)), 8)
