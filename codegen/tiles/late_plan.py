@@ -46,10 +46,11 @@ def plan_late(forward: Op, op: Op, target: Target, blocks: Blocks, prefix: str, 
     usual, steps = planners[0], list[tuple[list[Late], Step]]()
     earlier: dict[Fusion, Sequence[Cluster]] = {}
     bounds: dict[str, Expr] = {}
+    widths: list[tuple[int, list[Late], Size]] = []  # for each way of fusing: its first step, and its positions' type
     for fusion, when in fusions(op, [each.variant for each in planners], target):
         fused = [fuse(op, each.variant, fusion) for each in planners]
         needed = when_needed(op, usual.variant, fused[0])
-        conditions, loops = _Conditions(), list[HostLoop]()
+        conditions, loops, first = _Conditions(), list[HostLoop](), len(steps)
         for name in dict.fromkeys(cluster.name for cluster in fused[0].clusters):
             own = [cluster for cluster in fused[0].clusters if cluster.name == name]
             # What only the second way of fusing has is for large calls, so its sums are always shared.
@@ -68,7 +69,11 @@ def plan_late(forward: Op, op: Op, target: Target, blocks: Blocks, prefix: str, 
                 ([*when, *loop, is_for_all or needed[name], *map(conditions.known, more)], step) for more, step in found
             ]
         earlier[with_joins(fusion, NO_JOIN)] = fused[0].clusters
-    steps.insert(0, ([], usual.index_type([step for _, step in steps if isinstance(step, Launch)], bounds)))
+        launches = [step for _, step in steps[first:] if isinstance(step, Launch)]
+        widths.append((first, [*when], usual.index_type(launches, bounds)))
+    is_shared = len({size.value for *_, size in widths}) == 1
+    for first, tests, size in [(0, [], widths[0][2])] if is_shared else reversed(widths):
+        steps.insert(first, (tests, size))
     return Plan((), without_unused(nested([(_still_open(conditions), step) for conditions, step in steps]), set()))
 
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from paper_card import PaperCard, Planned
-from running import SPECS, assert_close, shipped
+from running import ROOT, SPECS, assert_close, shipped, spec_at
 
 import codegen
 from codegen.host.workloads import bind_workload
@@ -133,3 +133,10 @@ def test_load_gives_up_on_a_card_that_refuses_everything(refusing):
     refusing(1)
     with pytest.raises(OutOfResources):
         codegen.load("linear", "triton", emulate=True)(*np.ones((2, 128, 2304), np.float16))
+
+
+def test_positions_stay_in_32_bits_where_only_another_way_of_fusing_would_outgrow_them():
+    spec = spec_at(ROOT / "benchmarks/formulas/specs/language/lightning_indexer.yaml")
+    with PaperCard(spec, CARDS["sm_90"]) as paper:
+        launches = paper.plan(pass_of(bind_workload(spec, spec.workloads["model"]), "backward"))
+    assert {each.arguments["INDEX"].name for each in launches} == {"int32"}
