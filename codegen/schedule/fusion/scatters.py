@@ -9,23 +9,27 @@ from codegen.schedule.cluster import Cluster
 
 
 def with_shared_scatters(clusters: Sequence[Cluster]) -> tuple[Cluster, ...]:
-    """Puts a kernel off until a later one of its kind, if nothing up to there needs what it writes."""
+    """Two such kernels meet at the later one's place, or else at the earlier one's, if those between allow it."""
     done: list[Cluster] = []
     for cluster in clusters:
         for at in reversed(range(len(done))):
-            written = {store.target.tensor for store in done[at].stores}
-            is_free = written.isdisjoint(tensors_read(*cluster.expressions))
-            is_free &= all(written.isdisjoint(_touched(each)) for each in done[at + 1 :])
-            if is_free and (both := _together(done[at], cluster)):
-                del done[at]
-                cluster = both
+            between = done[at + 1 :]
+            can_wait = all(_written(done[at]).isdisjoint(_touched(each)) for each in between)
+            can_lead = all(_written(each).isdisjoint(_touched(cluster)) for each in between)
+            if (can_wait or can_lead) and (both := _together(done[at], cluster)):
+                done[at:] = [*between, both] if can_wait else [both, *between]
                 break
-        done.append(cluster)
+        else:
+            done.append(cluster)
     return tuple(done)
 
 
+def _written(cluster: Cluster) -> set[str]:
+    return {store.target.tensor for store in cluster.stores}
+
+
 def _touched(cluster: Cluster) -> set[str]:
-    return {*tensors_read(*cluster.expressions), *(store.target.tensor for store in cluster.stores)}
+    return {*tensors_read(*cluster.expressions), *_written(cluster)}
 
 
 def _is_flat(cluster: Cluster) -> bool:
@@ -39,7 +43,8 @@ def _together(first: Cluster, second: Cluster) -> Cluster | None:
     is_alike = [index.extent for index in first.parallel] == [index.extent for index in second.parallel]
     atomics = [store for each in (first, second) for store in each.stores if store.atomic]
     started = {store.target.tensor for store in first.stores if not store.atomic}
-    if not (is_alike and atomics and _is_flat(first) and _is_flat(second)) or started & _touched(second):
+    waits = started & _written(second) or _written(first) & tensors_read(*second.expressions)
+    if waits or not (is_alike and atomics and _is_flat(first) and _is_flat(second)):
         return None
     axes = dict(zip(second.parallel, first.parallel, strict=True))
     moved = second.map(partial(substitute, values=axes))

@@ -156,7 +156,8 @@ class _Packer:
         can_copy = (
             is_plain if isinstance(unmasked(factor), Load) else _slides_nowhere if is_unpacked else _repeats_nothing
         )
-        grows = not any(load.free >= factor.free for load in loads)  # as pairs of rows do
+        # Pairs of rows are far more than their sources. With a merged k, though, each of their reads would be a gather.
+        grows = not any(load.free >= factor.free for load in loads) and len(factor.free - self.batch) <= 3
         if not grows and all(map(can_copy, loads)) and not isinstance(factor, Load):
             ranks = stride_ranks(sorted(loads, key=lambda load: -len(load.free)), self.memory)
             indices = tuple(sorted((i for i in user.axes if i in factor.free), key=lambda i: -ranks.get(i, math.inf)))

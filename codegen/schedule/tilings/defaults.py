@@ -88,7 +88,8 @@ class _Chooser(TilingBuilder):
             stays = either(is_enough, shares, bool(self.cluster.reductions) and self.cluster.part is None)
             only_spreads = bool(axes) and axes[-1] in self.pattern.reused
             factor = self.named("factor", pick(stays, 1, pick(vector > 1, 2, 16 if only_spreads else 4)))
-            if not self.places_threads:  # a program with less to do takes longer to start than to run
+            # A program with less to do takes longer to start than to run, unless each element is a sector of its own.
+            if not self.places_threads and (self.pattern.gathers or not self.pattern.sparse):
                 least_tile = 512 if self.pattern.gathers else 256
                 factor = most(factor, pick(self.is_small, 1, over(least_tile, times(self.warps * WARP, vector))))
             # Filling a larger tile comes to nearly the same as stretching it, in far fewer lines of a file.
@@ -367,6 +368,7 @@ class _Chooser(TilingBuilder):
         """The finished tiling. Here it is decided whether programs share the rows."""
         streams = any(load.free >= set(self.pattern.axes) for load in self.cluster.loads)
         is_plain = self.reduced and not (self.pattern.gathers or self.pattern.is_search or self.cluster.has_fixed_axes)
+        is_plain = is_plain and all(node.kind != "argmax" for node in self.cluster.reductions)
         if is_plain and not (streams or self.places_threads) and instructions.of_floats(*self.cluster.expressions) < 64:
             # Little is read for each element, and a thread with more of them shares more of that.
             self.warps = pick(self.is_small, self.warps, most(over(self.warps, 2), 1))

@@ -121,7 +121,8 @@ class _ByPointers:
         is_heavy = self._is_heavy(m, n, tiles, is_wide)
         n = times(n, pick(is_wide, 2, 1))
         # Unpacking takes many warps to hide, and so do the reads of small tiles.
-        is_slight = self.named("is_slight", both(not context.places_threads, negated(is_thin), times(m, n) < 128 * 128))
+        is_small = times(m, n) <= pick(self.is_single, 128 * 64, 64 * 64)
+        is_slight = self.named("is_slight", both(not context.places_threads, negated(is_thin), is_small))
         programs = times(multiprocessors, 8 if self.unpacks else pick(is_slight, 4, 2))
         splits = self.named("splits", both(context.has_sizes, is_long, times(tiles, 20) < times(programs, 7)))
         if context.places_threads:
