@@ -51,9 +51,11 @@ _BAND = 8
 
 def for_memory(cluster: Cluster, memory: Memory) -> Cluster:
     """The cluster with no index along a stride of 0, and with its integer results saturated."""
+    # The tilings of pairs and of written-out windows hold only for the indices that their reads have.
+    is_settled = cluster.pairs or (memory.variant.free_layouts and written_out_taps(cluster))
 
     def plain(node: Expr) -> Expr:
-        return memory.without_broadcast(node) if isinstance(node, Load) and not cluster.pairs else node
+        return memory.without_broadcast(node) if isinstance(node, Load) and not is_settled else node
 
     def saturated(store: Store) -> Expr:
         """As part of the value, where the simplifier may find that it costs less, or nothing."""

@@ -4,8 +4,9 @@ import math
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
-from running import on_kernel_targets, shipped, spec_of
+from running import Runner, floats, on_kernel_targets, shipped, spec_of
 from trials import assert_right
 
 from codegen.host.repeats import spared_gradients
@@ -150,3 +151,10 @@ def test_a_written_out_tap_can_be_tested_alone(tmp_path):
         tmp_path, "x: float[B, T]; w: float[K]", "y: float[B, T]", formula, "tests: {a: {B: 2, T: 40, K: 4}}"
     )
     assert_right(spec)
+
+
+def test_a_window_may_slide_along_a_broadcast_axis(tmp_path):
+    formula = "y[b, t] = sum(pad(x, 0)[b, t + k] * w[k] for k in 7)"
+    run = Runner(spec_of(tmp_path, "x: float[B, T]; w: float[7]", "y: float[B, T]", formula).path, "triton")
+    found = run(np.broadcast_to(floats([[1], [2]]), (2, 40)), floats(np.ones(7)))
+    np.testing.assert_allclose(found, np.outer([1, 2], np.minimum(40 - np.arange(40), 7)))
