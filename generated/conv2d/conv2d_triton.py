@@ -1670,7 +1670,8 @@ def plan_forward(call):
         BLOCK_M = min(m_most, count3)
         BLOCK_O_INNER = min(n_most, count3)
         tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
-        count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O_INNER < 16384 else 2)
+        is_slight = BLOCK_M * BLOCK_O_INNER <= (8192 if is_single else 4096)
+        count4 = call.card.multiprocessors * (4 if is_slight else 2)
         splits = is_long and tiles * 20 < count4 * 7
         is_heavy = (
             ((factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
@@ -1759,7 +1760,8 @@ def plan_forward(call):
         BLOCK_M = min(m_most, count3)
         BLOCK_O_INNER = min(n_most, count3)
         tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
-        count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O_INNER < 16384 else 2)
+        is_slight = BLOCK_M * BLOCK_O_INNER <= (8192 if is_single else 4096)
+        count4 = call.card.multiprocessors * (4 if is_slight else 2)
         splits = is_long and tiles * 20 < count4 * 7
         is_heavy = (
             ((factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
@@ -1969,7 +1971,8 @@ def plan_backward(call):
             BLOCK_M = min(m_most, count5)
             BLOCK_N2 = min(n_most, count5)
             tiles = cdiv(count * N, BLOCK_M) * cdiv(count3, BLOCK_N2) * count4
-            count6 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_N2 < 16384 else 2)
+            is_slight = BLOCK_M * BLOCK_N2 <= (8192 if is_single else 4096)
+            count6 = call.card.multiprocessors * (4 if is_slight else 2)
             splits = is_long and tiles * 20 < count6 * 7
             is_heavy = (
                 ((factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
@@ -2063,7 +2066,8 @@ def plan_backward(call):
             BLOCK_M = min(m_most, count5)
             BLOCK_N2 = min(n_most, count5)
             tiles = cdiv(count * N, BLOCK_M) * cdiv(count3, BLOCK_N2) * count4
-            count6 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_N2 < 16384 else 2)
+            is_slight = BLOCK_M * BLOCK_N2 <= (8192 if is_single else 4096)
+            count6 = call.card.multiprocessors * (4 if is_slight else 2)
             splits = is_long and tiles * 20 < count6 * 7
             is_heavy = (
                 ((factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
@@ -2270,7 +2274,8 @@ def plan_backward(call):
             BLOCK_M = min(m_most, count3)
             BLOCK_O_INNER = min(n_most, count3)
             tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
-            count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O_INNER < 16384 else 2)
+            is_slight = BLOCK_M * BLOCK_O_INNER <= (8192 if is_single else 4096)
+            count4 = call.card.multiprocessors * (4 if is_slight else 2)
             splits = is_long and tiles * 20 < count4 * 7
             is_heavy = (
                 ((factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4))
@@ -2352,7 +2357,8 @@ def plan_backward(call):
             BLOCK_M = min(m_most, count3)
             BLOCK_O_INNER = min(n_most, count3)
             tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
-            count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O_INNER < 16384 else 2)
+            is_slight = BLOCK_M * BLOCK_O_INNER <= (8192 if is_single else 4096)
+            count4 = call.card.multiprocessors * (4 if is_slight else 2)
             splits = is_long and tiles * 20 < count4 * 7
             is_heavy = (
                 ((factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4))
@@ -3192,7 +3198,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "16bfbcc828c6",
+    "87aae10316d4",
     Planner(check_params, bind),
     name="conv2d_7de4388d7294",
     inputs=("x", "weight", "bias"),

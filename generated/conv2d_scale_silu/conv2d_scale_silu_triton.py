@@ -1862,7 +1862,8 @@ def plan_forward(call):
         BLOCK_M = min(m_most, count3)
         BLOCK_O_INNER = min(n_most, count3)
         tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
-        count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O_INNER < 16384 else 2)
+        is_slight = BLOCK_M * BLOCK_O_INNER <= (8192 if is_single else 4096)
+        count4 = call.card.multiprocessors * (4 if is_slight else 2)
         splits = is_long and tiles * 20 < count4 * 7
         is_heavy = (
             ((factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
@@ -1947,7 +1948,8 @@ def plan_forward(call):
         BLOCK_M = min(m_most, count3)
         BLOCK_O_INNER = min(n_most, count3)
         tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
-        count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O_INNER < 16384 else 2)
+        is_slight = BLOCK_M * BLOCK_O_INNER <= (8192 if is_single else 4096)
+        count4 = call.card.multiprocessors * (4 if is_slight else 2)
         splits = is_long and tiles * 20 < count4 * 7
         is_heavy = (
             ((factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
@@ -2279,7 +2281,8 @@ def plan_backward(call):
             BLOCK_M = min(m_most, count7)
             BLOCK_N2 = min(n_most, count7)
             tiles = cdiv(count4 * N, BLOCK_M) * cdiv(count6, BLOCK_N2) * count
-            count8 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_N2 < 16384 else 2)
+            is_slight = BLOCK_M * BLOCK_N2 <= (8192 if is_single else 4096)
+            count8 = call.card.multiprocessors * (4 if is_slight else 2)
             splits = is_long and tiles * 20 < count8 * 7
             is_heavy = (
                 ((test5 and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test5 and
@@ -2527,7 +2530,8 @@ def plan_backward(call):
             BLOCK_M = min(m_most, count3)
             BLOCK_O_INNER = min(n_most, count3)
             tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
-            count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O_INNER < 16384 else 2)
+            is_slight = BLOCK_M * BLOCK_O_INNER <= (8192 if is_single else 4096)
+            count4 = call.card.multiprocessors * (4 if is_slight else 2)
             splits = is_long and tiles * 20 < count4 * 7
             is_heavy = (
                 ((test and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and
@@ -2614,7 +2618,8 @@ def plan_backward(call):
             BLOCK_M = min(m_most, count3)
             BLOCK_O_INNER = min(n_most, count3)
             tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
-            count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O_INNER < 16384 else 2)
+            is_slight = BLOCK_M * BLOCK_O_INNER <= (8192 if is_single else 4096)
+            count4 = call.card.multiprocessors * (4 if is_slight else 2)
             splits = is_long and tiles * 20 < count4 * 7
             is_heavy = (
                 ((test4 and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or (not test4
@@ -3412,7 +3417,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "de1081f932fc",
+    "3115ee95958f",
     Planner(check_params, bind),
     name="conv2d_scale_silu_7240b627a78c",
     inputs=("x", "weight", "scale", "shift"),

@@ -1247,7 +1247,8 @@ def plan_forward(call):
         BLOCK_M = min(m_most, count3)
         BLOCK_O = min(n_most, count3)
         tiles = cdiv(count, BLOCK_M) * cdiv(O_, BLOCK_O)
-        count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O < 16384 else 2)
+        is_slight = BLOCK_M * BLOCK_O <= (8192 if is_single else 4096)
+        count4 = call.card.multiprocessors * (4 if is_slight else 2)
         splits = is_long and tiles * 20 < count4 * 7
         is_heavy = (
             ((factors != "float32" and (BLOCK_M * BLOCK_O > 8192 and tiles < call.card.multiprocessors * 4)) or
@@ -1312,7 +1313,8 @@ def plan_forward(call):
         BLOCK_M = min(m_most, count3)
         BLOCK_O = min(n_most, count3)
         tiles = cdiv(count, BLOCK_M) * cdiv(O_, BLOCK_O)
-        count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O < 16384 else 2)
+        is_slight = BLOCK_M * BLOCK_O <= (8192 if is_single else 4096)
+        count4 = call.card.multiprocessors * (4 if is_slight else 2)
         splits = is_long and tiles * 20 < count4 * 7
         is_heavy = (
             ((factors != "float32" and (BLOCK_M * BLOCK_O > 8192 and tiles < call.card.multiprocessors * 4)) or
@@ -1499,7 +1501,8 @@ def plan_backward(call):
             BLOCK_M = min(m_most, count4)
             BLOCK_N2 = min(n_most, count4)
             tiles = cdiv(count, BLOCK_M) * cdiv(count3, BLOCK_N2)
-            count5 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_N2 < 16384 else 2)
+            is_slight = BLOCK_M * BLOCK_N2 <= (8192 if is_single else 4096)
+            count5 = call.card.multiprocessors * (4 if is_slight else 2)
             splits = is_long and tiles * 20 < count5 * 7
             is_heavy = (
                 ((factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
@@ -1585,7 +1588,8 @@ def plan_backward(call):
             BLOCK_M = min(m_most, count6)
             BLOCK_N2 = min(n_most, count6)
             tiles = cdiv(count3, BLOCK_M) * cdiv(count5, BLOCK_N2)
-            count7 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_N2 < 16384 else 2)
+            is_slight = BLOCK_M * BLOCK_N2 <= (8192 if is_single else 4096)
+            count7 = call.card.multiprocessors * (4 if is_slight else 2)
             splits = is_long and tiles * 20 < count7 * 7
             is_heavy = (
                 ((factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
@@ -1720,7 +1724,8 @@ def plan_backward(call):
             BLOCK_M = min(m_most, count3)
             BLOCK_O = min(n_most, count3)
             tiles = cdiv(count, BLOCK_M) * cdiv(O_, BLOCK_O)
-            count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O < 16384 else 2)
+            is_slight = BLOCK_M * BLOCK_O <= (8192 if is_single else 4096)
+            count4 = call.card.multiprocessors * (4 if is_slight else 2)
             splits = is_long and tiles * 20 < count4 * 7
             is_heavy = (
                 ((factors != "float32" and (BLOCK_M * BLOCK_O > 8192 and tiles < call.card.multiprocessors * 4)) or
@@ -1792,7 +1797,8 @@ def plan_backward(call):
             BLOCK_M = min(m_most, count3)
             BLOCK_O = min(n_most, count3)
             tiles = cdiv(count, BLOCK_M) * cdiv(O_, BLOCK_O)
-            count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_O < 16384 else 2)
+            is_slight = BLOCK_M * BLOCK_O <= (8192 if is_single else 4096)
+            count4 = call.card.multiprocessors * (4 if is_slight else 2)
             splits = is_long and tiles * 20 < count4 * 7
             is_heavy = (
                 ((factors != "float32" and (BLOCK_M * BLOCK_O > 8192 and tiles < call.card.multiprocessors * 4)) or
@@ -2453,7 +2459,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "d95a36db662c",
+    "43bb652495a8",
     Planner(check_params, bind),
     name="conv3d_1f6a2d4f0637",
     inputs=("x", "weight", "bias"),

@@ -1234,7 +1234,8 @@ def plan_forward(call):
         BLOCK_M = min(m_most, count4)
         BLOCK_N2 = min(n_most, count4)
         tiles = cdiv(count, BLOCK_M) * cdiv(count3, BLOCK_N2)
-        count5 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_N2 < 16384 else 2)
+        is_slight = BLOCK_M * BLOCK_N2 <= (8192 if is_single else 4096)
+        count5 = call.card.multiprocessors * (4 if is_slight else 2)
         splits = is_long and tiles * 20 < count5 * 7
         is_heavy = (
             ((factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
@@ -1323,7 +1324,8 @@ def plan_forward(call):
         BLOCK_M = min(m_most, count6)
         BLOCK_N2 = min(n_most, count6)
         tiles = cdiv(count3, BLOCK_M) * cdiv(count5, BLOCK_N2)
-        count7 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_N2 < 16384 else 2)
+        is_slight = BLOCK_M * BLOCK_N2 <= (8192 if is_single else 4096)
+        count7 = call.card.multiprocessors * (4 if is_slight else 2)
         splits = is_long and tiles * 20 < count7 * 7
         is_heavy = (
             ((factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
@@ -1486,7 +1488,8 @@ def plan_backward(call):
             BLOCK_M = min(m_most, count3)
             BLOCK_C = min(n_most, count3)
             tiles = cdiv(count, BLOCK_M) * cdiv(C, BLOCK_C)
-            count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_C < 16384 else 2)
+            is_slight = BLOCK_M * BLOCK_C <= (8192 if is_single else 4096)
+            count4 = call.card.multiprocessors * (4 if is_slight else 2)
             splits = is_long and tiles * 20 < count4 * 7
             is_heavy = (
                 ((factors != "float32" and (BLOCK_M * BLOCK_C > 8192 and tiles < call.card.multiprocessors * 4)) or
@@ -1553,7 +1556,8 @@ def plan_backward(call):
             BLOCK_M = min(m_most, count3)
             BLOCK_C = min(n_most, count3)
             tiles = cdiv(count, BLOCK_M) * cdiv(C, BLOCK_C)
-            count4 = call.card.multiprocessors * (4 if BLOCK_M * BLOCK_C < 16384 else 2)
+            is_slight = BLOCK_M * BLOCK_C <= (8192 if is_single else 4096)
+            count4 = call.card.multiprocessors * (4 if is_slight else 2)
             splits = is_long and tiles * 20 < count4 * 7
             is_heavy = (
                 ((factors != "float32" and (BLOCK_M * BLOCK_C > 8192 and tiles < call.card.multiprocessors * 4)) or
@@ -1654,7 +1658,8 @@ def plan_backward(call):
             BLOCK_O = min(m_most, count2)
             BLOCK_C = min(n_most, count2)
             tiles = cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * (KH * KW)
-            count3 = call.card.multiprocessors * (4 if BLOCK_O * BLOCK_C < 16384 else 2)
+            is_slight = BLOCK_O * BLOCK_C <= (8192 if is_single else 4096)
+            count3 = call.card.multiprocessors * (4 if is_slight else 2)
             splits = is_long and tiles * 20 < count3 * 7
             is_heavy = (
                 ((factors != "float32" and (BLOCK_O * BLOCK_C > 8192 and tiles < call.card.multiprocessors * 4)) or
@@ -1727,7 +1732,8 @@ def plan_backward(call):
             BLOCK_O = min(m_most, count2)
             BLOCK_C = min(n_most, count2)
             tiles = cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * (KH * KW)
-            count3 = call.card.multiprocessors * (4 if BLOCK_O * BLOCK_C < 16384 else 2)
+            is_slight = BLOCK_O * BLOCK_C <= (8192 if is_single else 4096)
+            count3 = call.card.multiprocessors * (4 if is_slight else 2)
             splits = is_long and tiles * 20 < count3 * 7
             is_heavy = (
                 ((factors != "float32" and (BLOCK_O * BLOCK_C > 8192 and tiles < call.card.multiprocessors * 4)) or
@@ -2463,7 +2469,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "7dd5df081cff",
+    "154502827a83",
     Planner(check_params, bind),
     name="conv_transpose2d_cd10ca7f7a41",
     inputs=("x", "weight", "bias"),

@@ -2088,9 +2088,9 @@ struct Call {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, P_block = 0, BLOCK_B = 0, BLOCK_P_OUTER = 0, BLOCK_ELEMENT = 0;
-    INDEX = largest({plan.reach, (P + 1) / 2 * 2, most(T, 1), params.blank}) <= 1073741824 ? CODEGEN_INT32 :
-            CODEGEN_INT64;
     if (B < 66 && P > 65536) {
+      INDEX = largest({plan.reach, (P + 1) / 2 * 2, most(T, 1), params.blank}) <= 1073741824 ? CODEGEN_INT32 :
+              CODEGEN_INT64;
       for (int64_t turn_ = 0; turn_ < most(T, 1); turn_ += 1) {
         VECTOR_ = gcd(gcd(gcd(8, S), (P + 1) / 2), vector_of(targets, 1));
         P_block = fit(cdiv((P + 1) / 2, 8), 256, 16);
@@ -2110,6 +2110,7 @@ struct Call {
                       alpha.stride[1], alpha.stride[2], input_lengths.stride[0], loss.stride[0],
                       target_lengths.stride[0]);
     } else {
+      INDEX = largest({plan.reach, params.blank}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       VECTOR_ = gcd(gcd(gcd(8, P), int64_t(1) * -2), vector_of(alpha, 2));
       BLOCK_ELEMENT = fit(P, 256, 16);
       BLOCK_B = floor_quotient(256, BLOCK_ELEMENT);
@@ -2169,9 +2170,9 @@ struct Call {
     int64_t INDEX = 0, VECTOR_ = 0, P_block = 0, BLOCK_B = 0, BLOCK_P_OUTER = 0, C_block = 0, BLOCK_T = 0, BLOCK_C = 0,
             BLOCK_P = 0, BLOCK_ELEMENT = 0;
     Buffer d_before, d_log_probs_total;
-    INDEX = largest({plan.reach, (P + 1) / 2 * 2, most(T, 1), params.blank}) <= 1073741824 ? CODEGEN_INT32 :
-            CODEGEN_INT64;
     if (B < 66 && P > 65536) {
+      INDEX = largest({plan.reach, (P + 1) / 2 * 2, most(T, 1), params.blank}) <= 1073741824 ? CODEGEN_INT32 :
+              CODEGEN_INT64;
       d_before = plan.workspace.take(B * T * P, plan.real);
       for (int64_t turn_ = 0; turn_ < most(T, 1); turn_ += 1) {
         VECTOR_ = gcd(gcd(gcd(8, S), (P + 1) / 2), vector_of(targets, 1));
@@ -2225,6 +2226,7 @@ struct Call {
                       floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_log_probs.stride[0],
                       d_log_probs.stride[1], d_log_probs.stride[2]);
     } else {
+      INDEX = largest({plan.reach, params.blank}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       VECTOR_ = gcd(gcd(gcd(gcd(8, P), int64_t(1) * 2), int64_t(1) * -2), vector_of(alpha, 2));
       BLOCK_ELEMENT = fit(P, 256, 16);
       BLOCK_B = floor_quotient(256, BLOCK_ELEMENT);

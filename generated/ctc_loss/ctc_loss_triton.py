@@ -771,11 +771,11 @@ def check_params(params):
 
 
 def plan_forward(call):
-    P, T, blank, B, S, targets, C, alpha, input_lengths, log_probs, target_lengths, loss = call[
-        "P T blank B S targets C alpha input_lengths log_probs target_lengths loss"
+    B, P, T, blank, S, targets, C, alpha, input_lengths, log_probs, target_lengths, loss = call[
+        "B P T blank S targets C alpha input_lengths log_probs target_lengths loss"
     ]
-    INDEX = "int32" if max(call.reach, (P + 1) // 2 * 2, max(T, 1), blank) <= 1073741824 else "int64"
     if B < 66 and P > 65536:
+        INDEX = "int32" if max(call.reach, (P + 1) // 2 * 2, max(T, 1), blank) <= 1073741824 else "int64"
         for alpha_step in range(0, max(T, 1), 1):
             VECTOR = math.gcd(8, S, (P + 1) // 2, targets.strides[0])
             BLOCK_B, BLOCK_P_OUTER = fill(512, B, (P + 1) // 2)
@@ -800,6 +800,7 @@ def plan_forward(call):
             call.wide == "float32" and itemsize(loss) <= 2,
         )
     else:
+        INDEX = "int32" if max(call.reach, blank) <= 1073741824 else "int64"
         VECTOR = math.gcd(8, P, 1 * -2, alpha.strides[0], alpha.strides[1])
         elements = min(power_above(P), 2048)
         BLOCK_B = power_below(max(32 // elements, 1))
@@ -827,11 +828,11 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    P, T, blank, B, S, targets, d_loss, alpha, input_lengths, target_lengths, d_log_probs, C = call[
-        "P T blank B S targets d_loss alpha input_lengths target_lengths d_log_probs C"
+    B, P, T, blank, S, targets, d_loss, alpha, input_lengths, target_lengths, d_log_probs, C = call[
+        "B P T blank S targets d_loss alpha input_lengths target_lengths d_log_probs C"
     ]
-    INDEX = "int32" if max(call.reach, (P + 1) // 2 * 2, max(T, 1), blank) <= 1073741824 else "int64"
     if B < 66 and P > 65536:
+        INDEX = "int32" if max(call.reach, (P + 1) // 2 * 2, max(T, 1), blank) <= 1073741824 else "int64"
         call.allocate("d_before", B * T * P, call.wide)
         for d_before_step in range(0, max(T, 1), 1):
             VECTOR = math.gcd(8, S, (P + 1) // 2, targets.strides[0])
@@ -909,6 +910,7 @@ def plan_backward(call):
                 d_log_probs.strides[2], BLOCK_B, BLOCK_C, BLOCK_T, VECTOR, INDEX, call.wide,
             )
     else:
+        INDEX = "int32" if max(call.reach, blank) <= 1073741824 else "int64"
         VECTOR = math.gcd(8, P, 1 * 2, 1 * -2, alpha.strides[0], alpha.strides[1])
         elements = min(power_above(P), 2048)
         BLOCK_B = power_below(max(32 // elements, 1))
@@ -1447,7 +1449,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Atomics)(
-    "dc1ebbdf55b3",
+    "c57b6629657e",
     Planner(check_params, bind),
     name="ctc_loss_0f777baf86b7",
     inputs=("log_probs", "targets", "input_lengths", "target_lengths"),

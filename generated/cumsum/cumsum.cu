@@ -1356,9 +1356,9 @@ struct Call {
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, BLOCK_SEGMENT = 0, BLOCK_B = 0;
     Buffer y_sum_total, y_sum_ends;
-    INDEX = largest({plan.reach, (T + 255) / 256 * 256, (T + 255) / 256 * B}) <= 1073741824 ? CODEGEN_INT32 :
-            CODEGEN_INT64;
     if (B < 33792 && T >= 1024) {
+      INDEX = largest({plan.reach, (T + 255) / 256 * 256, (T + 255) / 256 * B}) <= 1073741824 ? CODEGEN_INT32 :
+              CODEGEN_INT64;
       VECTOR_ = gcd(gcd(8, T), vector_of(x, 1));
       BLOCK_SEGMENT = fit((T + 255) / 256, 256, 16);
       BLOCK_B = floor_quotient(256, BLOCK_SEGMENT);
@@ -1378,6 +1378,7 @@ struct Call {
                       floor_quotient(4611686018427387904, (T + 255) / 256) + 1, x.stride[1], y.stride[1], B.size,
                       x.group_stride, y.group_stride);
     } else {
+      INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       VECTOR_ = gcd(gcd(gcd(8, T), vector_of(x, 1)), vector_of(y, 1));
       launch_instance(plan, CODEGEN_TEMPLATE(cumsum_forward), shared_dtype({&x, &y}), VECTOR_, INDEX, (B + 255) / 256,
                       256, x, y, B, T, x.stride[1], y.stride[1], B.size, x.group_stride, y.group_stride);
@@ -1431,9 +1432,9 @@ struct Call {
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, BLOCK_SEGMENT = 0, BLOCK_B = 0;
     Buffer d_x_sum_total, d_x_sum_ends;
-    INDEX = largest({plan.reach, (T + 255) / 256 * 256, (T + 255) / 256 * B}) <= 1073741824 ? CODEGEN_INT32 :
-            CODEGEN_INT64;
     if (B < 33792 && T >= 1024) {
+      INDEX = largest({plan.reach, (T + 255) / 256 * 256, (T + 255) / 256 * B}) <= 1073741824 ? CODEGEN_INT32 :
+              CODEGEN_INT64;
       VECTOR_ = gcd(gcd(8, T), vector_of(d_y, 1));
       BLOCK_SEGMENT = fit((T + 255) / 256, 256, 16);
       BLOCK_B = floor_quotient(256, BLOCK_SEGMENT);
@@ -1453,6 +1454,7 @@ struct Call {
                       d_y.stride[1], (T + 255) / 256, floor_quotient(4611686018427387904, (T + 255) / 256) + 1, B.size,
                       d_x.group_stride, d_y.group_stride);
     } else {
+      INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       VECTOR_ = gcd(gcd(gcd(8, T), vector_of(d_y, 1)), vector_of(d_x, 1));
       launch_instance(plan, CODEGEN_TEMPLATE(cumsum_backward), shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
                       (B + 255) / 256, 256, d_y, d_x, B, T, d_x.stride[1], d_y.stride[1], B.size, d_x.group_stride,

@@ -333,8 +333,8 @@ def plan_forward(call):
     T, x, y, B_shape = call["T x y *B"]
     B_sizes, x_strides, y_strides = merge_axes(B_shape, [x.strides, y.strides])
     B = math.prod(B_shape)
-    INDEX = "int32" if max(call.reach, (T + 4095) // 4096 * 4096, (T + 4095) // 4096 * B) <= 1073741824 else "int64"
     if B < 528 and T >= 16384:
+        INDEX = "int32" if max(call.reach, (T + 4095) // 4096 * 4096, (T + 4095) // 4096 * B) <= 1073741824 else "int64"
         VECTOR = math.gcd(8, T, *x_strides)
         count = (T + 4095) // 4096
         BLOCK_SEGMENT, BLOCK_B = fill(1, count, B)
@@ -374,6 +374,7 @@ def plan_forward(call):
             y.strides[-1], B_sizes, x_strides, y_strides, BLOCK_B, BLOCK_T, VECTOR, INDEX, call.wide, num_warps=warps,
         )
     else:
+        INDEX = "int32" if call.reach <= 1073741824 else "int64"
         VECTOR = math.gcd(8, T, *x_strides, *y_strides)
         warps = 4 if B >= call.card.multiprocessors * 4 else 8
         BLOCK_T = max(min(warps * 256, power_above(T)), 16)
@@ -388,8 +389,8 @@ def plan_backward(call):
     T, d_y, d_x, x, B_shape = call["T d_y d_x x *B"]
     B_sizes, _, d_y_strides, d_x_strides = merge_axes(B_shape, [x.strides, d_y.strides, d_x.strides])
     B = math.prod(B_shape)
-    INDEX = "int32" if max(call.reach, (T + 4095) // 4096 * 4096, (T + 4095) // 4096 * B) <= 1073741824 else "int64"
     if B < 528 and T >= 16384:
+        INDEX = "int32" if max(call.reach, (T + 4095) // 4096 * 4096, (T + 4095) // 4096 * B) <= 1073741824 else "int64"
         VECTOR = math.gcd(8, T, *d_y_strides)
         count = (T + 4095) // 4096
         BLOCK_SEGMENT, BLOCK_B = fill(1, count, B)
@@ -430,6 +431,7 @@ def plan_backward(call):
             INDEX, call.wide, num_warps=warps,
         )
     else:
+        INDEX = "int32" if call.reach <= 1073741824 else "int64"
         VECTOR = math.gcd(8, T, *d_y_strides, *d_x_strides)
         warps = 4 if B >= call.card.multiprocessors * 4 else 8
         BLOCK_S = max(min(warps * 256, power_above(T)), 16)
@@ -821,7 +823,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "1e37dbf5bc41",
+    "832b0adc4066",
     Planner(check_params, bind),
     name="cumsum_3fe64de9982a",
     inputs=("x",),

@@ -3259,8 +3259,8 @@ struct Call {
             BLOCK_PART = 0, K_block = 0, BLOCK_N = 0, BLOCK_K = 0, y_sum_parts = 0, count2 = 0;
     Buffer used_parts2, used, factor_packed, y_sum_parts2;
     bool is_product = 0;
-    INDEX = largest({plan.reach, (E * K + 31) / 32, (N + 63) / 64}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (E <= 256) {
+      INDEX = largest({plan.reach, (E * K + 31) / 32, (N + 63) / 64}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       if (plan.real == CODEGEN_FLOAT32) {
         VECTOR_ = gcd(8, vector_of(expert, 0));
         T_block = fit(cdiv(T, 8), least(most(power_below(most(cdiv(T, 8) / 4, floor_quotient(multiprocessors(plan) *
@@ -3369,6 +3369,7 @@ struct Call {
         }
       }
     } else {
+      INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(weight, 2));
       K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(T * N, 1)))), 4), 256), 16);
@@ -3485,9 +3486,9 @@ struct Call {
             d_weight_sum_parts = 0, BLOCK_E = 0;
     Buffer used_parts2, used, factor_packed, d_x_sum_parts2, d_weight_sum_parts2, d_weight_total;
     bool is_product = 0;
-    INDEX = largest({plan.reach, (T + 31) / 32, (E * N + 31) / 32, (N + 127) / 128, (K + 63) / 64}) <= 1073741824 ?
-            CODEGEN_INT32 : CODEGEN_INT64;
     if (E <= 256) {
+      INDEX = largest({plan.reach, (T + 31) / 32, (E * N + 31) / 32, (N + 127) / 128, (K + 63) / 64}) <= 1073741824 ?
+              CODEGEN_INT32 : CODEGEN_INT64;
       if (d_x.present && plan.real == CODEGEN_FLOAT32) {
         VECTOR_ = gcd(8, vector_of(expert, 0));
         T_block = fit(cdiv(T, 8), least(most(power_below(most(cdiv(T, 8) / 4, floor_quotient(multiprocessors(plan) *
@@ -3680,6 +3681,7 @@ struct Call {
         }
       }
     } else {
+      INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       if (d_x.present) {
         VECTOR_ = gcd(gcd(gcd(8, K), vector_of(weight, 2)), vector_of(d_x, 1));
         count = floor_quotient(multiprocessors(plan) * 1024, most(T * cdiv(K, 8), 1)) <= 1 ? int64_t(256) : 32;

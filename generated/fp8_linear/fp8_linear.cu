@@ -659,9 +659,11 @@ struct Signal {
 template <int STAGES, int LOADERS>
 struct Relay {
   static constexpr unsigned workers = 256;
+  // Beside the copy engine, one lane releases a stage for its warp. Other stages are read by threads, and each answers for itself.
+  static constexpr bool by_warps = LOADERS == 1;
   struct Signals {
     Signal<LOADERS> full[STAGES];
-    Signal<workers / 32> empty[STAGES];
+    Signal<by_warps ? workers / 32 : workers> empty[STAGES];
   };
   unsigned stage = 0, round = 0;
 
@@ -691,8 +693,8 @@ struct Relay {
   __device__ __forceinline__ void await_full() { signals().full[stage].await(round + 1); }
   __device__ __forceinline__ void send() { signals().full[stage].arrive_with_copies(), turn(); }
   __device__ __forceinline__ void release(unsigned number) {
-    __syncwarp();
-    if (threadIdx.x % 32 == 0) signals().empty[number].arrive();
+    if constexpr (by_warps) __syncwarp();
+    if (!by_warps || threadIdx.x % 32 == 0) signals().empty[number].arrive();
   }
   __device__ __forceinline__ void release() { release(stage), turn(); }
   __device__ __forceinline__ void stop_loading() { commit_copies(), await_own_copies<0>(); }

@@ -231,7 +231,7 @@ def plan_forward(call):
         BLOCK_N = 128 if is_boxed else count9
         BLOCK_K = 256 if is_boxed else count4
         count10 = min(m_most, count7) * count9
-        count11 = call.card.multiprocessors * (4 if not is_thin and count10 < 16384 else 2)
+        count11 = call.card.multiprocessors * (4 if not is_thin and count10 <= 4096 else 2)
         splits = is_long and tiles * 20 < count11 * 7
         is_heavy = (
             ((min(m_most, count7) * min(n_most, count7) > 8192 and tiles < call.card.multiprocessors * 4) or is_wide)
@@ -737,7 +737,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Unlisted(
-    "094461978bd5",
+    "eb84913f38a6",
     Planner(check_params, bind),
     name="fp8_linear_7e4e46a2ebc1",
     inputs=("x", "weight", "x_scale", "weight_scale"),

@@ -905,7 +905,8 @@ def plan_forward(call):
         BLOCK_K = 64 if is_boxed else count4
         count10 = min(m_most, count7) * min(n_most, count7)
         count11 = min(m_most, count7) * count9
-        count12 = call.card.multiprocessors * (4 if not is_thin and count11 < 16384 else 2)
+        is_slight = not is_thin and count11 <= (8192 if is_single else 4096)
+        count12 = call.card.multiprocessors * (4 if is_slight else 2)
         splits = is_long and tiles * 20 < count12 * 7
         is_heavy = (
             ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
@@ -1038,7 +1039,8 @@ def plan_forward(call):
         BLOCK_K = 64 if is_boxed else count
         count3 = min(m_most, count2) * min(n_most, count2)
         tiles = cdiv(B, min(m_most, count2)) * cdiv(N, min(n_most, count2))
-        count4 = call.card.multiprocessors * (4 if not is_thin and count3 < 16384 else 2)
+        is_slight = not is_thin and count3 <= (8192 if is_single else 4096)
+        count4 = call.card.multiprocessors * (4 if is_slight else 2)
         splits = is_long and tiles * 20 < count4 * 7
         is_heavy = (
             ((factors != "float32" and (count3 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
@@ -1251,7 +1253,7 @@ def plan_backward(call):
             warps = 8 if is_boxed else 8 if is_heavy else min(count3 // (1024 if is_one_turn else 256), 4)
             part4 = 2 if is_one_turn else 3 if (min(m_most, count2) + min(n_most, count2)) * count * (4 if is_single else 2) * 3 + min(m_most, count2) * count * 8 + min(n_most, count2) * count * 8 <= call.card.shared_bytes else 2
             STAGES = (3 if is_wide_box else 4) if is_boxed else part4
-            count4 = call.card.multiprocessors * (4 if count3 < 16384 else 2)
+            count4 = call.card.multiprocessors * (4 if count3 <= (8192 if is_single else 4096) else 2)
             splits = is_long and tiles * 20 < count4 * 7
             programs = 0 if is_boxed else count4 if splits else 0
             part5 = ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float64"
@@ -1403,7 +1405,7 @@ def plan_backward(call):
             count10 = count8 * (2 if is_wide else 1)
             BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_B = 64 if is_boxed else count4
-            is_slight = not is_thin and count7 * count10 < 16384
+            is_slight = not is_thin and count7 * count10 <= (8192 if is_single else 4096)
             count11 = call.card.multiprocessors * (4 if is_slight else 2)
             splits = is_long and tiles * 20 < count11 * 7
             is_heavy = (
@@ -1570,7 +1572,7 @@ def plan_backward(call):
             count10 = count8 * (2 if is_wide else 1)
             BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_B = 64 if is_boxed else count4
-            is_slight = not is_thin and count7 * count10 < 16384
+            is_slight = not is_thin and count7 * count10 <= (8192 if is_single else 4096)
             count11 = call.card.multiprocessors * (4 if is_slight else 2)
             splits = is_long and tiles * 20 < count11 * 7
             is_heavy = (
@@ -2123,7 +2125,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "0c360732c96e",
+    "559e109a3668",
     Planner(check_params, bind),
     name="gated_linear_bff5006c06f9",
     inputs=("x", "gate", "up"),

@@ -471,8 +471,7 @@ def plan_forward(call):
         g_factor = min(1 if is_small else 4, power_below(power_above(G) // blocks[1]))
         BLOCK_G = blocks[1] * g_factor if fits else min(4, power_above(G))
         BLOCK_P = width if fits else fit(P, 256)
-        count2 = row_warps if fits else 8
-        warps = min(count2 if is_small else max(count2 // 2, 1), call.card.most_warps)
+        warps = min(row_warps if fits else 8, call.card.most_warps)
         call.allocate("claim", B * G, "int64")
         call.launch(
             greedy_match_forward_claim, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "boxes truth claim", B, G, P,
@@ -1106,7 +1105,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "f3524f8bae72",
+    "85252afaac2e",
     Planner(check_params, bind),
     name="greedy_match_12f3d14f6db2",
     inputs=("boxes", "truth", "mask"),

@@ -1887,9 +1887,8 @@ struct Call {
             programs = 0, centre_sum_parts = 0, count2 = 0, BLOCK_PART = 0, scale_sum_parts = 0, BLOCK_C_INNER = 0,
             BLOCK_C_OUTER = 0;
     Buffer centre_sum_parts2, scale_sum_parts2;
-    INDEX = largest({plan.reach, CG * params.groups + CG, cdiv(C, CG) * CG + CG, CG * S}) <= 1073741824 ? CODEGEN_INT32
-            : CODEGEN_INT64;
     if (!(CG * S > 131072 && N * params.groups * 11 < multiprocessors(plan) * 8)) {
+      INDEX = largest({plan.reach, CG * params.groups + CG, CG * S}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       VECTOR_ = gcd(gcd(gcd(8, S), vector_of(x, 2)), vector_of(y, 2));
       count = least(most(power_below(most(CG * cdiv(S, 8) / 4, floor_quotient(multiprocessors(plan) * 1024, most(N *
               params.groups, 1)))), 4), 256);
@@ -1906,6 +1905,8 @@ struct Call {
                       scale_sum.stride[0], scale_sum.stride[1], weight.stride[0], x.stride[0], x.stride[1], y.stride[0],
                       y.stride[1], params.eps, S.size, x.group_stride, y.group_stride);
     } else {
+      INDEX = largest({plan.reach, CG * params.groups + CG, cdiv(C, CG) * CG + CG, CG * S}) <= 1073741824 ?
+              CODEGEN_INT32 : CODEGEN_INT64;
       VECTOR_ = gcd(gcd(8, S), vector_of(x, 2));
       count = least(most(power_below(most(CG * cdiv(S, 8) / 4, floor_quotient(multiprocessors(plan) * 1024, most(N *
               params.groups, 1)))), 4), 256);

@@ -622,13 +622,13 @@ def check_params(params):
 
 
 def plan_forward(call):
-    CG, groups, C, N, x, y, bias, weight, eps, centre_sum, scale_sum, S_shape = call[
-        "CG groups C N x y bias weight eps centre_sum scale_sum *S"
+    CG, N, groups, x, y, bias, weight, eps, C, centre_sum, scale_sum, S_shape = call[
+        "CG N groups x y bias weight eps C centre_sum scale_sum *S"
     ]
     S_sizes, x_strides, y_strides = merge_axes(S_shape, [x.strides[2:], y.strides[2:]])
     S = math.prod(S_shape)
-    INDEX = "int32" if max(call.reach, CG * groups + CG, cdiv(C, CG) * CG + CG, CG * S) <= 1073741824 else "int64"
     if not (CG * S > 131072 and N * groups * 11 < call.card.multiprocessors * 8):
+        INDEX = "int32" if max(call.reach, CG * groups + CG, CG * S) <= 1073741824 else "int64"
         VECTOR = math.gcd(8, S, x.strides[0], x.strides[1], y.strides[0], y.strides[1])
         width = power_above(S)
         count = power_above(CG) * width
@@ -663,6 +663,7 @@ def plan_forward(call):
                 call.wide == "float32" and itemsize(y) <= 2, num_warps=warps,
             )
     else:
+        INDEX = "int32" if max(call.reach, CG * groups + CG, cdiv(C, CG) * CG + CG, CG * S) <= 1073741824 else "int64"
         VECTOR = math.gcd(8, S, x.strides[0], x.strides[1])
         vector = min(VECTOR, 16 // itemsize(x)) if x_strides[-1] == 1 else 1
         width = power_above(S)
@@ -1374,7 +1375,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "ed310e0295a6",
+    "75858cc0eaad",
     Planner(check_params, bind),
     name="group_norm_silu_9c88e0c81636",
     inputs=("x", "weight", "bias"),

@@ -1394,7 +1394,8 @@ def plan_forward_none(call):
         BLOCK_K = 64 if is_boxed else count4
         count10 = min(m_most, count7) * min(n_most, count7)
         count11 = min(m_most, count7) * count9
-        count12 = call.card.multiprocessors * (4 if not is_thin and count11 < 16384 else 2)
+        is_slight = not is_thin and count11 <= (8192 if is_single else 4096)
+        count12 = call.card.multiprocessors * (4 if is_slight else 2)
         splits = is_long and tiles * 20 < count12 * 7
         is_heavy = (
             ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
@@ -1549,7 +1550,7 @@ def plan_backward_none(call):
             count10 = count8 * (2 if is_wide else 1)
             BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_N = 64 if is_boxed else count4
-            is_slight = not is_thin and count7 * count10 < 16384
+            is_slight = not is_thin and count7 * count10 <= (8192 if is_single else 4096)
             count11 = call.card.multiprocessors * (4 if is_slight else 2)
             splits = is_long and tiles * 20 < count11 * 7
             is_heavy = (
@@ -1706,7 +1707,7 @@ def plan_backward_none(call):
             count10 = count8 * (2 if is_wide else 1)
             BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_B = 64 if is_boxed else count4
-            is_slight = not is_thin and count7 * count10 < 16384
+            is_slight = not is_thin and count7 * count10 <= (8192 if is_single else 4096)
             count11 = call.card.multiprocessors * (4 if is_slight else 2)
             splits = is_long and tiles * 20 < count11 * 7
             is_heavy = (
@@ -1920,7 +1921,8 @@ def plan_forward_relu(call):
         BLOCK_K = 64 if is_boxed else count4
         count10 = min(m_most, count7) * min(n_most, count7)
         count11 = min(m_most, count7) * count9
-        count12 = call.card.multiprocessors * (4 if not is_thin and count11 < 16384 else 2)
+        is_slight = not is_thin and count11 <= (8192 if is_single else 4096)
+        count12 = call.card.multiprocessors * (4 if is_slight else 2)
         splits = is_long and tiles * 20 < count12 * 7
         is_heavy = (
             ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
@@ -2136,7 +2138,7 @@ def plan_backward_relu(call):
             count10 = count8 * (2 if is_wide else 1)
             BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_N = 64 if is_boxed else count4
-            is_slight = not is_thin and count7 * count10 < 16384
+            is_slight = not is_thin and count7 * count10 <= (8192 if is_single else 4096)
             count11 = call.card.multiprocessors * (4 if is_slight else 2)
             splits = is_long and tiles * 20 < count11 * 7
             is_heavy = (
@@ -2299,7 +2301,7 @@ def plan_backward_relu(call):
             count10 = count8 * (2 if is_wide else 1)
             BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_B = 64 if is_boxed else count4
-            is_slight = not is_thin and count7 * count10 < 16384
+            is_slight = not is_thin and count7 * count10 <= (8192 if is_single else 4096)
             count11 = call.card.multiprocessors * (4 if is_slight else 2)
             splits = is_long and tiles * 20 < count11 * 7
             is_heavy = (
@@ -2474,7 +2476,8 @@ def plan_forward_sigmoid(call):
         BLOCK_K = 64 if is_boxed else count4
         count10 = min(m_most, count7) * min(n_most, count7)
         count11 = min(m_most, count7) * count9
-        count12 = call.card.multiprocessors * (4 if not is_thin and count11 < 16384 else 2)
+        is_slight = not is_thin and count11 <= (8192 if is_single else 4096)
+        count12 = call.card.multiprocessors * (4 if is_slight else 2)
         splits = is_long and tiles * 20 < count12 * 7
         is_heavy = (
             ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
@@ -2689,7 +2692,7 @@ def plan_backward_sigmoid(call):
             count10 = count8 * (2 if is_wide else 1)
             BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_N = 64 if is_boxed else count4
-            is_slight = not is_thin and count7 * count10 < 16384
+            is_slight = not is_thin and count7 * count10 <= (8192 if is_single else 4096)
             count11 = call.card.multiprocessors * (4 if is_slight else 2)
             splits = is_long and tiles * 20 < count11 * 7
             is_heavy = (
@@ -2855,7 +2858,7 @@ def plan_backward_sigmoid(call):
             count10 = count8 * (2 if is_wide else 1)
             BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
             BLOCK_B = 64 if is_boxed else count4
-            is_slight = not is_thin and count7 * count10 < 16384
+            is_slight = not is_thin and count7 * count10 <= (8192 if is_single else 4096)
             count11 = call.card.multiprocessors * (4 if is_slight else 2)
             splits = is_long and tiles * 20 < count11 * 7
             is_heavy = (
@@ -3423,7 +3426,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "0aaca77499ce",
+    "6b2ef3ac4bee",
     Planner(check_params, bind),
     name="linear_014c6b9206fe",
     inputs=("x", "weight", "bias"),

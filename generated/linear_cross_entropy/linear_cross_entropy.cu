@@ -917,9 +917,11 @@ struct Signal {
 template <int STAGES, int LOADERS>
 struct Relay {
   static constexpr unsigned workers = 256;
+  // Beside the copy engine, one lane releases a stage for its warp. Other stages are read by threads, and each answers for itself.
+  static constexpr bool by_warps = LOADERS == 1;
   struct Signals {
     Signal<LOADERS> full[STAGES];
-    Signal<workers / 32> empty[STAGES];
+    Signal<by_warps ? workers / 32 : workers> empty[STAGES];
   };
   unsigned stage = 0, round = 0;
 
@@ -949,8 +951,8 @@ struct Relay {
   __device__ __forceinline__ void await_full() { signals().full[stage].await(round + 1); }
   __device__ __forceinline__ void send() { signals().full[stage].arrive_with_copies(), turn(); }
   __device__ __forceinline__ void release(unsigned number) {
-    __syncwarp();
-    if (threadIdx.x % 32 == 0) signals().empty[number].arrive();
+    if constexpr (by_warps) __syncwarp();
+    if (!by_warps || threadIdx.x % 32 == 0) signals().empty[number].arrive();
   }
   __device__ __forceinline__ void release() { release(stage), turn(); }
   __device__ __forceinline__ void stop_loading() { commit_copies(), await_own_copies<0>(); }
@@ -8515,10 +8517,9 @@ struct CallMean {
     Buffer peak_parts2, total_raw_parts, aim_sum_parts, aim_sum, summed_parts, loss_sum_parts, picked_sum_parts2,
            picked_sum, raw_parts2, raw, summed;
     bool is_product = 0;
-    INDEX = largest({plan.reach, T * V, (T + 2047) / 2048, (D + 31) / 32, (V + 63) / 64}) <= 1073741824 ? CODEGEN_INT32
-            : CODEGEN_INT64;
     if (D <= 256) {
       if (!(D > 131072 && T * 11 < multiprocessors(plan) * 8)) {
+        INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
         VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
         BLOCK_D = most(power_above(D), 8);
         BLOCK_T = floor_quotient(1024, BLOCK_D) * 2;
@@ -8566,6 +8567,7 @@ struct CallMean {
         launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_summed), VECTOR_, 1, 256, loss, loss_sum,
                      summed_parts, loss_sum_parts, picked_sum_parts);
       } else {
+        INDEX = largest({plan.reach, (T + 2047) / 2048}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
         VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
         BLOCK_D = most(power_above(D), 8);
         BLOCK_T = floor_quotient(1024, BLOCK_D) * 2;
@@ -8632,6 +8634,8 @@ struct CallMean {
       }
     } else {
       if (!(V > 131072 && T * 11 < multiprocessors(plan) * 8)) {
+        INDEX = largest({plan.reach, T * V, (T + 2047) / 2048, (D + 31) / 32, (V + 63) / 64}) <= 1073741824 ?
+                CODEGEN_INT32 : CODEGEN_INT64;
         is_product = plan.real == CODEGEN_FLOAT32 && (D >= 16 || D >= 256);
         if (is_product) {
           VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
@@ -8726,6 +8730,8 @@ struct CallMean {
                        loss_sum, summed, loss_sum_parts, loss_sum_parts2);
         }
       } else {
+        INDEX = largest({plan.reach, T * V, (T + 2047) / 2048, (D + 31) / 32, (V + 63) / 64}) <= 1073741824 ?
+                CODEGEN_INT32 : CODEGEN_INT64;
         is_product = plan.real == CODEGEN_FLOAT32 && (D >= 16 || D >= 256);
         if (is_product) {
           VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
@@ -9035,9 +9041,8 @@ struct CallMean {
            passing_stop_parts, passing_count_parts, passing_start, passing_stop, passing_count, d_weight_sum_parts2,
            raw_parts2, factor_packed, factor_packed2, factor_packed3;
     bool is_product = 0, is_product2 = 0;
-    INDEX = largest({plan.reach, T * V, (T + 31) / 32, (D + 63) / 64, (T + 2047) / 2048, (V + 31) / 32, (D + 31) / 32,
-            (V + 63) / 64}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (D <= 256) {
+      INDEX = largest({plan.reach, (T + 2047) / 2048}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       VECTOR_ = gcd(gcd(gcd(8, vector_of(label, 0)), vector_of(peak, 0)), vector_of(total_raw, 0));
       d_raw_row2 = plan.workspace.take(T, plan.real);
       d_raw_row = plan.workspace.take(T, plan.real);
@@ -9141,6 +9146,8 @@ struct CallMean {
         }
       }
     } else {
+      INDEX = largest({plan.reach, T * V, (T + 31) / 32, (D + 63) / 64, (V + 31) / 32, (D + 31) / 32, (V + 63) / 64}) <=
+              1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       is_product = plan.real == CODEGEN_FLOAT32 && (D >= 16 || D >= 256);
       if (is_product) {
         VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
@@ -9422,10 +9429,9 @@ struct CallSum {
     Buffer peak_parts2, total_raw_parts, aim_sum_parts, aim_sum, summed_parts, picked_sum_parts2, picked_sum,
            raw_parts2, raw;
     bool is_product = 0;
-    INDEX = largest({plan.reach, T * V, (T + 2047) / 2048, (D + 31) / 32, (V + 63) / 64}) <= 1073741824 ? CODEGEN_INT32
-            : CODEGEN_INT64;
     if (D <= 256) {
       if (!(D > 131072 && T * 11 < multiprocessors(plan) * 8)) {
+        INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
         VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
         BLOCK_D = most(power_above(D), 8);
         BLOCK_T = floor_quotient(1024, BLOCK_D) * 2;
@@ -9472,6 +9478,7 @@ struct CallSum {
         launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_forward_summed), VECTOR_, 1, 256, loss,
                      summed_parts, picked_sum_parts);
       } else {
+        INDEX = largest({plan.reach, (T + 2047) / 2048}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
         VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
         BLOCK_D = most(power_above(D), 8);
         BLOCK_T = floor_quotient(1024, BLOCK_D) * 2;
@@ -9536,6 +9543,8 @@ struct CallSum {
       }
     } else {
       if (!(V > 131072 && T * 11 < multiprocessors(plan) * 8)) {
+        INDEX = largest({plan.reach, T * V, (D + 31) / 32, (V + 63) / 64}) <= 1073741824 ? CODEGEN_INT32 :
+                CODEGEN_INT64;
         is_product = plan.real == CODEGEN_FLOAT32 && (D >= 16 || D >= 256);
         if (is_product) {
           VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
@@ -9614,6 +9623,8 @@ struct CallSum {
         launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_forward_summed), VECTOR_, 1, 256, loss,
                      summed_parts, peak_parts);
       } else {
+        INDEX = largest({plan.reach, T * V, (T + 2047) / 2048, (D + 31) / 32, (V + 63) / 64}) <= 1073741824 ?
+                CODEGEN_INT32 : CODEGEN_INT64;
         is_product = plan.real == CODEGEN_FLOAT32 && (D >= 16 || D >= 256);
         if (is_product) {
           VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
@@ -9753,9 +9764,8 @@ struct CallSum {
            passing_stop_parts, passing_count_parts, passing_start, passing_stop, passing_count, d_weight_sum_parts2,
            raw_parts2, factor_packed, factor_packed2, factor_packed3;
     bool is_product = 0, is_product2 = 0;
-    INDEX = largest({plan.reach, T * V, (T + 31) / 32, (D + 63) / 64, (T + 2047) / 2048, (V + 31) / 32, (D + 31) / 32,
-            (V + 63) / 64}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (D <= 256) {
+      INDEX = largest({plan.reach, (T + 2047) / 2048}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       VECTOR_ = gcd(gcd(gcd(8, vector_of(label, 0)), vector_of(peak, 0)), vector_of(total_raw, 0));
       d_raw_row2 = plan.workspace.take(T, plan.real);
       d_raw_row = plan.workspace.take(T, plan.real);
@@ -9858,6 +9868,8 @@ struct CallSum {
         }
       }
     } else {
+      INDEX = largest({plan.reach, T * V, (T + 31) / 32, (D + 63) / 64, (V + 31) / 32, (D + 31) / 32, (V + 63) / 64}) <=
+              1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       is_product = plan.real == CODEGEN_FLOAT32 && (D >= 16 || D >= 256);
       if (is_product) {
         VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));

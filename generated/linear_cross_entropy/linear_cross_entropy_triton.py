@@ -3502,10 +3502,11 @@ def plan_forward_mean(call):
             BLOCK_V = max(min(32, power_below(max(spare // (moving * 2), 1))), 16)
             turn_bytes = BLOCK_V * moving
             beside_another = (spare - room // 2) // turn_bytes
-            STAGES = (
-                max(min(beside_another, 3) if BLOCK_T > 16 and beside_another >= 2 else min(spare // turn_bytes, 3 if
-                BLOCK_T > 16 else 4), 1)
+            factors2 = (
+                min(beside_another, 3) if BLOCK_T > 16 and beside_another >= 2 else min(spare // turn_bytes, 3 if
+                BLOCK_T > 16 else 4)
             )
+            STAGES = max(min(factors2, 2) if call.card.shared_bytes <= 65536 else factors2, 1)
             programs = (
                 (min(call.card.multiprocessors * 2, cdiv(T, BLOCK_T) * (cdiv(V, BLOCK_V) // 4)) if cdiv(V, BLOCK_V) >= 8
                 else 0) if cdiv(T, BLOCK_T) * 2 <= call.card.multiprocessors * 2 else 0
@@ -3598,10 +3599,11 @@ def plan_forward_mean(call):
             BLOCK_V = max(min(32, power_below(max(spare // (moving * 2), 1))), 16)
             turn_bytes = BLOCK_V * moving
             beside_another = (spare - room // 2) // turn_bytes
-            STAGES = (
-                max(min(beside_another, 3) if BLOCK_T > 16 and beside_another >= 2 else min(spare // turn_bytes, 3 if
-                BLOCK_T > 16 else 4), 1)
+            factors2 = (
+                min(beside_another, 3) if BLOCK_T > 16 and beside_another >= 2 else min(spare // turn_bytes, 3 if
+                BLOCK_T > 16 else 4)
             )
+            STAGES = max(min(factors2, 2) if call.card.shared_bytes <= 65536 else factors2, 1)
             programs = (
                 (min(call.card.multiprocessors * 2, cdiv(T, BLOCK_T) * (cdiv(V, BLOCK_V) // 4)) if cdiv(V, BLOCK_V) >= 8
                 else 0) if cdiv(T, BLOCK_T) * 2 <= call.card.multiprocessors * 2 else 0
@@ -3871,12 +3873,11 @@ def plan_forward_mean(call):
 
 
 def plan_backward_mean(call):
-    V, D, T, label, ignore_index, peak, total_raw, cap, label_smoothing, z_loss, d_x, x, weight, d_weight = call[
-        "V D T label ignore_index peak total_raw cap label_smoothing z_loss d_x x weight d_weight"
+    D, label, T, V, ignore_index, peak, total_raw, cap, label_smoothing, z_loss, d_x, x, weight, d_weight = call[
+        "D label T V ignore_index peak total_raw cap label_smoothing z_loss d_x x weight d_weight"
     ]
-    part = max(call.reach, max(floordiv(V - 1, max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * 256 + max(V, 1), max(floordiv(V - 1, max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * D * 256, max(floordiv(V - 1, max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * T * 256) <= 1073741824
-    INDEX = "int32" if part else "int64"
     if D <= 256:
+        INDEX = "int32" if call.reach <= 1073741824 else "int64"
         vector = min(8, 16 // itemsize(label)) if label.strides[0] == 1 else 1
         is_small = T < 1048576
         factor = 1 if is_small else 2 if vector > 1 else 4
@@ -3912,10 +3913,11 @@ def plan_backward_mean(call):
             warps = 8 if BLOCK_D > 128 else 4
             turn_bytes = BLOCK_V * moving
             beside_another = (spare - room // 2) // turn_bytes
-            STAGES = (
-                max(min(beside_another, 3) if warps == 4 and BLOCK_T > 16 and beside_another >= 2 else min(spare //
-                turn_bytes, 3 if BLOCK_T > 16 else 4), 1)
+            factors2 = (
+                min(beside_another, 3) if warps == 4 and BLOCK_T > 16 and beside_another >= 2 else min(spare //
+                turn_bytes, 3 if BLOCK_T > 16 else 4)
             )
+            STAGES = max(min(factors2, 2) if call.card.shared_bytes <= 65536 else factors2, 1)
             programs = (
                 (min(call.card.multiprocessors * 2, cdiv(T, BLOCK_T) * (cdiv(V, BLOCK_V) // 4)) if cdiv(V, BLOCK_V) >= 8
                 else 0) if cdiv(T, BLOCK_T) * 2 <= call.card.multiprocessors * 2 else 0
@@ -3997,10 +3999,11 @@ def plan_backward_mean(call):
             warps = 8 if BLOCK_D > 128 else 4
             turn_bytes = BLOCK_T * moving
             beside_another = (spare - room // 2) // turn_bytes
-            STAGES = (
-                max(min(beside_another, 3) if warps == 4 and BLOCK_V > 16 and beside_another >= 2 else min(spare //
-                turn_bytes, 3 if BLOCK_V > 16 else 4), 1)
+            factors2 = (
+                min(beside_another, 3) if warps == 4 and BLOCK_V > 16 and beside_another >= 2 else min(spare //
+                turn_bytes, 3 if BLOCK_V > 16 else 4)
             )
+            STAGES = max(min(factors2, 2) if call.card.shared_bytes <= 65536 else factors2, 1)
             programs = (
                 (min(call.card.multiprocessors * 2, cdiv(V, BLOCK_V) * (cdiv(T, BLOCK_T) // 4)) if cdiv(T, BLOCK_T) >= 8
                 else 0) if cdiv(V, BLOCK_V) * 2 <= call.card.multiprocessors * 2 else 0
@@ -4041,6 +4044,8 @@ def plan_backward_mean(call):
                     BLOCK_V, D, d_weight.strides[0], d_weight.strides[1], INDEX, call.wide,
                 )
     else:
+        part = max(call.reach, max(floordiv(V - 1, max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * 256 + max(V, 1), max(floordiv(V - 1, max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * D * 256, max(floordiv(V - 1, max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * T * 256) <= 1073741824
+        INDEX = "int32" if part else "int64"
         part2 = floordiv(V + max((V + max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256) - 1) // max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256), 1) * 256 - 1, max((V + max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256) - 1) // max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256), 1) * 256)
         chunk = max(part2, 1) * 256
         for chunk_start in range(0, max(V, 1), chunk):
@@ -4114,7 +4119,8 @@ def plan_backward_mean(call):
                 BLOCK_D = 64 if is_boxed else count4
                 count10 = min(m_most, count7) * min(n_most, count7)
                 count11 = min(m_most, count7) * count9
-                count12 = call.card.multiprocessors * (4 if not is_thin and count11 < 16384 else 2)
+                is_slight = not is_thin and count11 <= (8192 if is_single else 4096)
+                count12 = call.card.multiprocessors * (4 if is_slight else 2)
                 splits = is_long and tiles * 20 < count12 * 7
                 is_heavy = (
                     ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
@@ -4251,7 +4257,8 @@ def plan_backward_mean(call):
                 BLOCK_D = 64 if is_boxed else count4
                 count10 = min(m_most, count7) * min(n_most, count7)
                 count11 = min(m_most, count7) * count9
-                count12 = call.card.multiprocessors * (4 if not is_thin and count11 < 16384 else 2)
+                is_slight = not is_thin and count11 <= (8192 if is_single else 4096)
+                count12 = call.card.multiprocessors * (4 if is_slight else 2)
                 splits = is_long and tiles * 20 < count12 * 7
                 is_heavy = (
                     ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
@@ -4446,7 +4453,8 @@ def plan_backward_mean(call):
                     BLOCK_V = 64 if is_boxed else count
                     count4 = min(m_most, count3) * min(n_most, count3)
                     tiles = cdiv(T, min(m_most, count3)) * cdiv(D, min(n_most, count3))
-                    count5 = call.card.multiprocessors * (4 if not is_thin and count4 < 16384 else 2)
+                    is_slight = not is_thin and count4 <= (8192 if is_single else 4096)
+                    count5 = call.card.multiprocessors * (4 if is_slight else 2)
                     splits = is_long and tiles * 20 < count5 * 7
                     is_heavy = (
                         ((test and (count4 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count4 >
@@ -4557,7 +4565,8 @@ def plan_backward_mean(call):
                     BLOCK_V = 64 if is_boxed else count
                     count4 = min(m_most, count3) * min(n_most, count3)
                     tiles = cdiv(T, min(m_most, count3)) * cdiv(D, min(n_most, count3))
-                    count5 = call.card.multiprocessors * (4 if not is_thin and count4 < 16384 else 2)
+                    is_slight = not is_thin and count4 <= (8192 if is_single else 4096)
+                    count5 = call.card.multiprocessors * (4 if is_slight else 2)
                     splits = is_long and tiles * 20 < count5 * 7
                     is_heavy = (
                         ((test and (count4 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count4 >
@@ -4760,7 +4769,7 @@ def plan_backward_mean(call):
                     count13 = count11 * (2 if is_wide else 1)
                     BLOCK_D = (256 if is_wide_box else 128) if is_boxed else count13
                     BLOCK_T = 64 if is_boxed else count4
-                    is_slight = not is_thin and count10 * count13 < 16384
+                    is_slight = not is_thin and count10 * count13 <= (8192 if is_single else 4096)
                     count14 = call.card.multiprocessors * (4 if is_slight else 2)
                     splits = is_long and tiles * 20 < count14 * 7
                     is_heavy = (
@@ -4930,10 +4939,11 @@ def plan_forward_sum(call):
             BLOCK_V = max(min(32, power_below(max(spare // (moving * 2), 1))), 16)
             turn_bytes = BLOCK_V * moving
             beside_another = (spare - room // 2) // turn_bytes
-            STAGES = (
-                max(min(beside_another, 3) if BLOCK_T > 16 and beside_another >= 2 else min(spare // turn_bytes, 3 if
-                BLOCK_T > 16 else 4), 1)
+            factors2 = (
+                min(beside_another, 3) if BLOCK_T > 16 and beside_another >= 2 else min(spare // turn_bytes, 3 if
+                BLOCK_T > 16 else 4)
             )
+            STAGES = max(min(factors2, 2) if call.card.shared_bytes <= 65536 else factors2, 1)
             programs = (
                 (min(call.card.multiprocessors * 2, cdiv(T, BLOCK_T) * (cdiv(V, BLOCK_V) // 4)) if cdiv(V, BLOCK_V) >= 8
                 else 0) if cdiv(T, BLOCK_T) * 2 <= call.card.multiprocessors * 2 else 0
@@ -5022,10 +5032,11 @@ def plan_forward_sum(call):
             BLOCK_V = max(min(32, power_below(max(spare // (moving * 2), 1))), 16)
             turn_bytes = BLOCK_V * moving
             beside_another = (spare - room // 2) // turn_bytes
-            STAGES = (
-                max(min(beside_another, 3) if BLOCK_T > 16 and beside_another >= 2 else min(spare // turn_bytes, 3 if
-                BLOCK_T > 16 else 4), 1)
+            factors2 = (
+                min(beside_another, 3) if BLOCK_T > 16 and beside_another >= 2 else min(spare // turn_bytes, 3 if
+                BLOCK_T > 16 else 4)
             )
+            STAGES = max(min(factors2, 2) if call.card.shared_bytes <= 65536 else factors2, 1)
             programs = (
                 (min(call.card.multiprocessors * 2, cdiv(T, BLOCK_T) * (cdiv(V, BLOCK_V) // 4)) if cdiv(V, BLOCK_V) >= 8
                 else 0) if cdiv(T, BLOCK_T) * 2 <= call.card.multiprocessors * 2 else 0
@@ -5289,12 +5300,11 @@ def plan_forward_sum(call):
 
 
 def plan_backward_sum(call):
-    V, D, T, label, ignore_index, peak, total_raw, cap, label_smoothing, z_loss, d_x, x, weight, d_weight = call[
-        "V D T label ignore_index peak total_raw cap label_smoothing z_loss d_x x weight d_weight"
+    D, label, T, V, ignore_index, peak, total_raw, cap, label_smoothing, z_loss, d_x, x, weight, d_weight = call[
+        "D label T V ignore_index peak total_raw cap label_smoothing z_loss d_x x weight d_weight"
     ]
-    part = max(call.reach, max(floordiv(V - 1, max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * 256 + max(V, 1), max(floordiv(V - 1, max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * D * 256, max(floordiv(V - 1, max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * T * 256) <= 1073741824
-    INDEX = "int32" if part else "int64"
     if D <= 256:
+        INDEX = "int32" if call.reach <= 1073741824 else "int64"
         vector = min(8, 16 // itemsize(label)) if label.strides[0] == 1 else 1
         is_small = T < 1048576
         factor = 1 if is_small else 2 if vector > 1 else 4
@@ -5330,10 +5340,11 @@ def plan_backward_sum(call):
             warps = 8 if BLOCK_D > 128 else 4
             turn_bytes = BLOCK_V * moving
             beside_another = (spare - room // 2) // turn_bytes
-            STAGES = (
-                max(min(beside_another, 3) if warps == 4 and BLOCK_T > 16 and beside_another >= 2 else min(spare //
-                turn_bytes, 3 if BLOCK_T > 16 else 4), 1)
+            factors2 = (
+                min(beside_another, 3) if warps == 4 and BLOCK_T > 16 and beside_another >= 2 else min(spare //
+                turn_bytes, 3 if BLOCK_T > 16 else 4)
             )
+            STAGES = max(min(factors2, 2) if call.card.shared_bytes <= 65536 else factors2, 1)
             programs = (
                 (min(call.card.multiprocessors * 2, cdiv(T, BLOCK_T) * (cdiv(V, BLOCK_V) // 4)) if cdiv(V, BLOCK_V) >= 8
                 else 0) if cdiv(T, BLOCK_T) * 2 <= call.card.multiprocessors * 2 else 0
@@ -5415,10 +5426,11 @@ def plan_backward_sum(call):
             warps = 8 if BLOCK_D > 128 else 4
             turn_bytes = BLOCK_T * moving
             beside_another = (spare - room // 2) // turn_bytes
-            STAGES = (
-                max(min(beside_another, 3) if warps == 4 and BLOCK_V > 16 and beside_another >= 2 else min(spare //
-                turn_bytes, 3 if BLOCK_V > 16 else 4), 1)
+            factors2 = (
+                min(beside_another, 3) if warps == 4 and BLOCK_V > 16 and beside_another >= 2 else min(spare //
+                turn_bytes, 3 if BLOCK_V > 16 else 4)
             )
+            STAGES = max(min(factors2, 2) if call.card.shared_bytes <= 65536 else factors2, 1)
             programs = (
                 (min(call.card.multiprocessors * 2, cdiv(V, BLOCK_V) * (cdiv(T, BLOCK_T) // 4)) if cdiv(T, BLOCK_T) >= 8
                 else 0) if cdiv(V, BLOCK_V) * 2 <= call.card.multiprocessors * 2 else 0
@@ -5459,6 +5471,8 @@ def plan_backward_sum(call):
                     BLOCK_V, D, d_weight.strides[0], d_weight.strides[1], INDEX, call.wide,
                 )
     else:
+        part = max(call.reach, max(floordiv(V - 1, max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * 256 + max(V, 1), max(floordiv(V - 1, max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * D * 256, max(floordiv(V - 1, max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * T * 256) <= 1073741824
+        INDEX = "int32" if part else "int64"
         part2 = floordiv(V + max((V + max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256) - 1) // max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256), 1) * 256 - 1, max((V + max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256) - 1) // max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256), 1) * 256)
         chunk = max(part2, 1) * 256
         for chunk_start in range(0, max(V, 1), chunk):
@@ -5532,7 +5546,8 @@ def plan_backward_sum(call):
                 BLOCK_D = 64 if is_boxed else count4
                 count10 = min(m_most, count7) * min(n_most, count7)
                 count11 = min(m_most, count7) * count9
-                count12 = call.card.multiprocessors * (4 if not is_thin and count11 < 16384 else 2)
+                is_slight = not is_thin and count11 <= (8192 if is_single else 4096)
+                count12 = call.card.multiprocessors * (4 if is_slight else 2)
                 splits = is_long and tiles * 20 < count12 * 7
                 is_heavy = (
                     ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
@@ -5669,7 +5684,8 @@ def plan_backward_sum(call):
                 BLOCK_D = 64 if is_boxed else count4
                 count10 = min(m_most, count7) * min(n_most, count7)
                 count11 = min(m_most, count7) * count9
-                count12 = call.card.multiprocessors * (4 if not is_thin and count11 < 16384 else 2)
+                is_slight = not is_thin and count11 <= (8192 if is_single else 4096)
+                count12 = call.card.multiprocessors * (4 if is_slight else 2)
                 splits = is_long and tiles * 20 < count12 * 7
                 is_heavy = (
                     ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
@@ -5864,7 +5880,8 @@ def plan_backward_sum(call):
                     BLOCK_V = 64 if is_boxed else count
                     count4 = min(m_most, count3) * min(n_most, count3)
                     tiles = cdiv(T, min(m_most, count3)) * cdiv(D, min(n_most, count3))
-                    count5 = call.card.multiprocessors * (4 if not is_thin and count4 < 16384 else 2)
+                    is_slight = not is_thin and count4 <= (8192 if is_single else 4096)
+                    count5 = call.card.multiprocessors * (4 if is_slight else 2)
                     splits = is_long and tiles * 20 < count5 * 7
                     is_heavy = (
                         ((test and (count4 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count4 >
@@ -5975,7 +5992,8 @@ def plan_backward_sum(call):
                     BLOCK_V = 64 if is_boxed else count
                     count4 = min(m_most, count3) * min(n_most, count3)
                     tiles = cdiv(T, min(m_most, count3)) * cdiv(D, min(n_most, count3))
-                    count5 = call.card.multiprocessors * (4 if not is_thin and count4 < 16384 else 2)
+                    is_slight = not is_thin and count4 <= (8192 if is_single else 4096)
+                    count5 = call.card.multiprocessors * (4 if is_slight else 2)
                     splits = is_long and tiles * 20 < count5 * 7
                     is_heavy = (
                         ((test and (count4 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count4 >
@@ -6178,7 +6196,7 @@ def plan_backward_sum(call):
                     count13 = count11 * (2 if is_wide else 1)
                     BLOCK_D = (256 if is_wide_box else 128) if is_boxed else count13
                     BLOCK_T = 64 if is_boxed else count4
-                    is_slight = not is_thin and count10 * count13 < 16384
+                    is_slight = not is_thin and count10 * count13 <= (8192 if is_single else 4096)
                     count14 = call.card.multiprocessors * (4 if is_slight else 2)
                     splits = is_long and tiles * 20 < count14 * 7
                     is_heavy = (
@@ -6775,7 +6793,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "7450f1f98047",
+    "09a231ac74fb",
     Planner(check_params, bind),
     name="linear_cross_entropy_27c822142767",
     inputs=("x", "weight", "label"),

@@ -2489,9 +2489,9 @@ struct Call {
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, BLOCK_D = 0, BLOCK_SEGMENT = 0, BLOCK_B = 0;
     Buffer h_state_gain, h_state_term, h_state_ends;
-    INDEX = largest({plan.reach, (T + 255) / 256 * 256, (T + 255) / 256 * B * D, (T + 1) / 16}) <= 1073741824 ?
-            CODEGEN_INT32 : CODEGEN_INT64;
     if (B * D < 33792 && T >= 1024) {
+      INDEX = largest({plan.reach, (T + 255) / 256 * 256, (T + 255) / 256 * B * D, (T + 1) / 16}) <= 1073741824 ?
+              CODEGEN_INT32 : CODEGEN_INT64;
       VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(gate, 2)), vector_of(first, 1)), vector_of(x, 2));
       BLOCK_D = fit(D, 256, 16);
       BLOCK_SEGMENT = fit((T + 255) / 256, floor_quotient(256, BLOCK_D), 16);
@@ -2546,6 +2546,7 @@ struct Call {
                         x.stride[0], x.stride[1], x.stride[2]);
       }
     } else {
+      INDEX = largest({plan.reach, (T + 1) / 16}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       if ((follows({{gate, {0, 2, 1}}, {x, {0, 2, 1}}}) ? 1 : 0) == 1) {
         VECTOR_ = gcd(gcd(gcd(gcd(8, T), vector_of(gate, 1)), vector_of(x, 1)), vector_of(h, 1));
         BLOCK_D = fit(D, 256, 16);
@@ -2692,9 +2693,9 @@ struct Call {
     int64_t INDEX = 0, VECTOR_ = 0, BLOCK_D = 0, BLOCK_SEGMENT = 0, BLOCK_B = 0, h_state_segment_parts = 0, count = 0,
             count2 = 0, D_block = 0, BLOCK_PART = 0;
     Buffer d_h_state_sent_gain, d_h_state_sent_term, d_h_state_sent_ends, d_first_sum_parts, d_first_sum;
-    INDEX = largest({plan.reach, (T + 255) / 256 * 256, (T + 255) / 256 * B * D}) <= 1073741824 ? CODEGEN_INT32 :
-            CODEGEN_INT64;
     if (B * D < 33792 && T >= 1024) {
+      INDEX = largest({plan.reach, (T + 255) / 256 * 256, (T + 255) / 256 * B * D}) <= 1073741824 ? CODEGEN_INT32 :
+              CODEGEN_INT64;
       VECTOR_ = gcd(gcd(gcd(8, D), vector_of(gate, 2)), vector_of(d_h, 2));
       BLOCK_D = fit(D, 256, 16);
       BLOCK_SEGMENT = fit((T + 255) / 256, floor_quotient(256, BLOCK_D), 16);
@@ -2770,6 +2771,7 @@ struct Call {
                      floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, h_state_segment_parts);
       }
     } else {
+      INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       if ((follows({{gate, {0, 2, 1}}, {x, {0, 2, 1}}}) ? 1 : 0) == 1) {
         VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(8, T), vector_of(d_h, 1)), vector_of(gate, 1)), vector_of(x, 1)),
                   vector_of(d_gate, 1)), vector_of(d_x, 1));

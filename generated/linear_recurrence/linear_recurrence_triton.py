@@ -1222,12 +1222,12 @@ def check_params(params):
 
 
 def plan_forward(call):
-    T, B, D, gate, first, x, h, h_state_checkpoint = call["T B D gate first x h h_state_checkpoint"]
-    INDEX = (
-        "int32" if max(call.reach, (T + 4095) // 4096 * 4096, (T + 255) // 256 * 256, (T + 255) // 256 * B * D, (T +
-        4095) // 4096 * B * D) <= 1073741824 else "int64"
-    )
+    B, D, T, gate, first, x, h, h_state_checkpoint = call["B D T gate first x h h_state_checkpoint"]
     if (call.layout == 1 and (B * D < 528 and T >= 16384)) or (call.layout != 1 and (B * D < 33792 and T >= 1024)):
+        INDEX = (
+            "int32" if max(call.reach, (T + 4095) // 4096 * 4096, (T + 255) // 256 * 256, (T + 255) // 256 * B * D, (T +
+            4095) // 4096 * B * D) <= 1073741824 else "int64"
+        )
         VECTOR = math.gcd(8, D, gate.strides[0], gate.strides[1], first.strides[0], x.strides[0], x.strides[1])
         count = (T + 255) // 256
         count2 = B * count * D
@@ -1336,6 +1336,7 @@ def plan_forward(call):
         (call.layout == 1 and not (B * D < 528 and T >= 16384))
         or (call.layout != 1 and not (B * D < 33792 and T >= 1024))
     ):
+        INDEX = "int32" if call.reach <= 1073741824 else "int64"
         if call.layout == 1:
             VECTOR = (
                 math.gcd(8, T, gate.strides[0], gate.strides[2], x.strides[0], x.strides[2], h.strides[0], h.strides[2])
@@ -1390,14 +1391,14 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    T, B, D, gate, d_h, x, d_gate, d_x, first, h_state_checkpoint, d_first = call[
-        "T B D gate d_h x d_gate d_x first h_state_checkpoint d_first"
+    B, D, T, gate, d_h, x, d_gate, d_x, first, h_state_checkpoint, d_first = call[
+        "B D T gate d_h x d_gate d_x first h_state_checkpoint d_first"
     ]
-    INDEX = (
-        "int32" if max(call.reach, (T + 4095) // 4096 * 4096, (T + 255) // 256 * 256, (T + 255) // 256 * B * D, (T +
-        4095) // 4096 * B * D) <= 1073741824 else "int64"
-    )
     if (call.layout == 1 and (B * D < 528 and T >= 16384)) or (call.layout != 1 and (B * D < 33792 and T >= 1024)):
+        INDEX = (
+            "int32" if max(call.reach, (T + 4095) // 4096 * 4096, (T + 255) // 256 * 256, (T + 255) // 256 * B * D, (T +
+            4095) // 4096 * B * D) <= 1073741824 else "int64"
+        )
         VECTOR = math.gcd(8, D, gate.strides[0], gate.strides[1], d_h.strides[0], d_h.strides[1])
         count = (T + 255) // 256
         count2 = B * count * D
@@ -1559,6 +1560,7 @@ def plan_backward(call):
         (call.layout == 1 and not (B * D < 528 and T >= 16384))
         or (call.layout != 1 and not (B * D < 33792 and T >= 1024))
     ):
+        INDEX = "int32" if call.reach <= 1073741824 else "int64"
         if call.layout == 1:
             VECTOR = (
                 math.gcd(8, T, d_h.strides[0], d_h.strides[2], gate.strides[0], gate.strides[2], x.strides[0],
@@ -2046,7 +2048,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "116e913ba14c",
+    "50bb3d48d820",
     Planner(check_params, bind),
     name="linear_recurrence_c3eca89549eb",
     inputs=("gate", "x", "first"),

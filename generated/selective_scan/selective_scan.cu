@@ -2485,9 +2485,9 @@ struct Call {
     int64_t INDEX = 0, VECTOR_ = 0, BLOCK_SEGMENT = 0, BLOCK_N = 0, BLOCK_D = 0, BLOCK_B = 0, h_n_parts = 0, count = 0,
             count2 = 0, D_block = 0, BLOCK_T = 0, BLOCK_PART = 0;
     Buffer h_gain, h_term, h_ends, y_sum_parts;
-    INDEX = largest({plan.reach, (T + 255) / 256 * 256, (T + 255) / 256 * B * D * N, (T + 1) / 8}) <= 1073741824 ?
-            CODEGEN_INT32 : CODEGEN_INT64;
     if (B * D * N < 33792 && T >= 1024) {
+      INDEX = largest({plan.reach, (T + 255) / 256 * 256, (T + 255) / 256 * B * D * N, (T + 1) / 8}) <= 1073741824 ?
+              CODEGEN_INT32 : CODEGEN_INT64;
       VECTOR_ = 8;
       BLOCK_SEGMENT = fit((T + 255) / 256, 256, 16);
       BLOCK_N = fit(N, floor_quotient(256, BLOCK_SEGMENT), 16);
@@ -2550,6 +2550,7 @@ struct Call {
                    cdiv(T, BLOCK_T), floor_quotient(4611686018427387904, cdiv(T, BLOCK_T)) + 1, x.stride[0],
                    x.stride[1], x.stride[2], y.stride[0], y.stride[1], y.stride[2]);
     } else {
+      INDEX = largest({plan.reach, (T + 1) / 8}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       VECTOR_ = 8;
       BLOCK_N = fit(N, 2, 16);
       BLOCK_D = fit(D, floor_quotient(256, BLOCK_N), 16);
@@ -2688,9 +2689,9 @@ struct Call {
             h_b_segment_parts = 0, count2 = 0, N_block = 0, D_block = 0, h_b_parts = 0;
     Buffer d_skip_sum_parts2, d_h_sent_gain, d_h_sent_term, d_h_sent_ends, d_read_sum_parts, d_dt_parts, d_x_sum_parts,
            d_decay_sum_parts, d_write_sum_parts;
-    INDEX = largest({plan.reach, (T + 255) / 256 * 256, (T + 255) / 256 * B * D * N}) <= 1073741824 ? CODEGEN_INT32 :
-            CODEGEN_INT64;
     if (B * D * N < 33792 && T >= 1024) {
+      INDEX = largest({plan.reach, (T + 255) / 256 * 256, (T + 255) / 256 * B * D * N}) <= 1073741824 ? CODEGEN_INT32 :
+              CODEGEN_INT64;
       if (d_skip.present) {
         VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 2)), vector_of(x, 2)), vector_of(d_skip, 0));
         count = floor_quotient(256, fit(cdiv(D, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(D, 8), 1)) <=
@@ -2833,6 +2834,7 @@ struct Call {
                      floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, h_b_segment_parts);
       }
     } else {
+      INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       if (d_skip.present) {
         VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 2)), vector_of(x, 2)), vector_of(d_skip, 0));
         count = floor_quotient(256, fit(cdiv(D, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(D, 8), 1)) <=

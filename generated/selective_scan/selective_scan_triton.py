@@ -1347,11 +1347,13 @@ def check_params(params):
 
 
 def plan_forward(call):
-    T, B, D, N, step, write, x, decay, y, h_checkpoint, read, skip = call[
-        "T B D N step write x decay y h_checkpoint read skip"
+    B, D, N, T, step, write, x, decay, y, h_checkpoint, read, skip = call[
+        "B D N T step write x decay y h_checkpoint read skip"
     ]
-    INDEX = "int32" if max(call.reach, (T + 255) // 256 * 256, (T + 255) // 256 * B * D * N) <= 1073741824 else "int64"
     if B * D * N < 33792 and T >= 1024:
+        INDEX = (
+            "int32" if max(call.reach, (T + 255) // 256 * 256, (T + 255) // 256 * B * D * N) <= 1073741824 else "int64"
+        )
         count = (T + 255) // 256
         count2 = B * D * N * count
         elements = max(256 if count2 >= call.card.multiprocessors * 64 else 1, 128) // 128
@@ -1449,6 +1451,7 @@ def plan_forward(call):
             INDEX, call.wide,
         )
     else:
+        INDEX = "int32" if call.reach <= 1073741824 else "int64"
         count = B * D * N
         count2 = max(min(128, power_above(T)), 16)
         elements = max(256 if count >= call.card.multiprocessors * 64 else 1, 128) // count2
@@ -1504,11 +1507,13 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    T, B, D, N, d_skip, d_y, x, d_read, d_write, d_x, d_step, d_decay, read, step, decay, write, h_checkpoint, skip = call[
-        "T B D N d_skip d_y x d_read d_write d_x d_step d_decay read step decay write h_checkpoint skip"
+    B, D, N, T, d_skip, d_y, x, d_read, d_write, d_x, d_step, d_decay, read, step, decay, write, h_checkpoint, skip = call[
+        "B D N T d_skip d_y x d_read d_write d_x d_step d_decay read step decay write h_checkpoint skip"
     ]
-    INDEX = "int32" if max(call.reach, (T + 255) // 256 * 256, (T + 255) // 256 * B * D * N) <= 1073741824 else "int64"
     if B * D * N < 33792 and T >= 1024:
+        INDEX = (
+            "int32" if max(call.reach, (T + 255) // 256 * 256, (T + 255) // 256 * B * D * N) <= 1073741824 else "int64"
+        )
         if d_skip.present:
             VECTOR = math.gcd(8, D, d_y.strides[0], d_y.strides[1], x.strides[0], x.strides[1])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[2] == 1 else 1
@@ -1771,6 +1776,7 @@ def plan_backward(call):
                     d_decay.strides[0], d_decay.strides[1], INDEX, call.wide,
                 )
     else:
+        INDEX = "int32" if call.reach <= 1073741824 else "int64"
         if d_skip.present:
             VECTOR = math.gcd(8, D, d_y.strides[0], d_y.strides[1], x.strides[0], x.strides[1])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[2] == 1 else 1
@@ -2353,7 +2359,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "7deb672d6abb",
+    "d05acaa411b5",
     Planner(check_params, bind),
     name="selective_scan_1a9c5dd919d1",
     inputs=("x", "step", "decay", "write", "read", "skip"),
