@@ -4172,7 +4172,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
     int H, int KH, int S, int T, long long h_group_tiles_inverse, int window, float factor, float factor2) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  unsigned char* const shared = shared_memory<24576>();
+  unsigned char* const shared = shared_memory<49153>();
   const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
   const int j_lane = thread % 4;
   const int d_lane = thread % 4;
@@ -4280,12 +4280,12 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
   commit_copies();
   const int j_whole_stop = maximum(j_sure_stop / 16 * 16, j_whole_start);
   const bool h_group_test = h_group < KH;
-  Ring<Half, 16, 64, 2> v_tile{shared + 16384};
-  Ring<Half, 16, 64, 2> k_tile{shared + 20480};
+  Ring<Half, 16, 64, 3> v_tile{shared + 16384};
+  Ring<Half, 16, 64, 3> k_tile{shared + 22528};
   #pragma unroll 1
-  for (int j_start = j_whole_start - 16 * 1; j_start < j_whole_stop; j_start += 16) {
-    await_copies<0, false>();
-    const int j_start_ahead = j_start + 16 * 1;
+  for (int j_start = j_whole_start - 16 * 2; j_start < j_whole_stop; j_start += 16) {
+    await_copies<1, false>();
+    const int j_start_ahead = j_start + 16 * 2;
     if (j_start_ahead < j_whole_stop) {
       const int j_lane2 = thread / 8;
       const int d_lane2 = thread % 8;
@@ -4326,12 +4326,12 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
     j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? maximum(index10[m_slot], 0) : 0) : 0);
   }
   j_stop_edge = across_threads<Maximum, 124, 128>(j_stop_edge);
-  Ring<Half, 16, 64, 2> v_edge_tile{shared + 16384};
-  Ring<Half, 16, 64, 2> k_edge_tile{shared + 20480};
+  Ring<Half, 16, 64, 3> v_edge_tile{shared + 16384};
+  Ring<Half, 16, 64, 3> k_edge_tile{shared + 22528};
   #pragma unroll 1
-  for (int j_start_edge = j_first_edge / 16 * 16 - 16 * 1; j_start_edge < j_stop_edge - j_gap_edge; j_start_edge += 16) {
-    await_copies<0, false>();
-    const int j_start_edge_ahead = j_start_edge + 16 * 1;
+  for (int j_start_edge = j_first_edge / 16 * 16 - 16 * 2; j_start_edge < j_stop_edge - j_gap_edge; j_start_edge += 16) {
+    await_copies<1, false>();
+    const int j_start_edge_ahead = j_start_edge + 16 * 2;
     if (j_start_edge_ahead < j_stop_edge - j_gap_edge) {
       const int j_lane2 = thread / 8;
       const int d_lane2 = thread % 8;
@@ -4482,15 +4482,15 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
     }
     i_sure_stop = across_threads<Minimum, 124, 128>(i_sure_stop);
     const int i_whole_stop = maximum(i_sure_stop / 16 * 16, i_whole_start);
-    Ring<Half, 16, 64, 2> q_tile{shared + 16384};
-    Ring<float, 1, 16, 2> shift_tile{shared + 20480};
-    Ring<Half, 16, 64, 2> d_y_tile{shared + 22528};
-    Ring<float, 1, 16, 2> y_scale_tile{shared + 26624};
-    Ring<float, 1, 16, 2> d_weight_row_tile{shared + 28672};
+    Ring<Half, 16, 64, 3> q_tile{shared + 16384};
+    Ring<float, 1, 16, 3> shift_tile{shared + 22528};
+    Ring<Half, 16, 64, 3> d_y_tile{shared + 25600};
+    Ring<float, 1, 16, 3> y_scale_tile{shared + 31744};
+    Ring<float, 1, 16, 3> d_weight_row_tile{shared + 34816};
     #pragma unroll 1
-    for (int i_start = i_whole_start - 16 * 1; i_start < i_whole_stop; i_start += 16) {
-      await_copies<0, false>();
-      const int i_start_ahead = i_start + 16 * 1;
+    for (int i_start = i_whole_start - 16 * 2; i_start < i_whole_stop; i_start += 16) {
+      await_copies<1, false>();
+      const int i_start_ahead = i_start + 16 * 2;
       if (i_start_ahead < i_whole_stop) {
         const int i_lane2 = thread / 8;
         const int d_lane2 = thread % 8;
@@ -4571,15 +4571,15 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
       i_stop_edge = maximum(i_stop_edge, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? (minimum(index7[j_slot2], T) < i_bound2[j_slot2] ? i_bound2[j_slot2] : 0) : 0);
     }
     i_stop_edge = across_threads<Maximum, 124, 128>(i_stop_edge);
-    Ring<Half, 16, 64, 2> q_edge_tile{shared + 16384};
-    Ring<float, 1, 16, 2> shift_edge_tile{shared + 20480};
-    Ring<Half, 16, 64, 2> d_y_edge_tile{shared + 22528};
-    Ring<float, 1, 16, 2> y_scale_edge_tile{shared + 26624};
-    Ring<float, 1, 16, 2> d_weight_row_edge_tile{shared + 28672};
+    Ring<Half, 16, 64, 3> q_edge_tile{shared + 16384};
+    Ring<float, 1, 16, 3> shift_edge_tile{shared + 22528};
+    Ring<Half, 16, 64, 3> d_y_edge_tile{shared + 25600};
+    Ring<float, 1, 16, 3> y_scale_edge_tile{shared + 31744};
+    Ring<float, 1, 16, 3> d_weight_row_edge_tile{shared + 34816};
     #pragma unroll 1
-    for (int i_start_edge = i_first_edge / 16 * 16 - 16 * 1; i_start_edge < i_stop_edge - i_gap_edge; i_start_edge += 16) {
-      await_copies<0, false>();
-      const int i_start_edge_ahead = i_start_edge + 16 * 1;
+    for (int i_start_edge = i_first_edge / 16 * 16 - 16 * 2; i_start_edge < i_stop_edge - i_gap_edge; i_start_edge += 16) {
+      await_copies<1, false>();
+      const int i_start_edge_ahead = i_start_edge + 16 * 2;
       if (i_start_edge_ahead < i_stop_edge - i_gap_edge) {
         const int i_lane2 = thread / 8;
         const int d_lane2 = thread % 8;
@@ -7003,12 +7003,13 @@ struct CallCausal {
                params.window);
       }
       if (d_q.present) {
-        launch(plan, attention_causal_backward_gpt_d_q_raw2<__nv_bfloat16>,
-               B * (floor_quotient(H - 1, G) + 1) * ((G * T + 63) / 64), 128, q, k, v, lengths, d_y, d_q, d_weight_row,
-               y_scale, shift, d_q.present, lengths.present, B, G, floor_quotient(4611686018427387904, G) + 1, H, KH, S,
-               T, floor_quotient(4611686018427387904, floor_quotient(H - 1, G) + 1) + 1, params.window,
-               1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125),
-               1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125) * 0.6931471805599453);
+        launch<49153>(plan, attention_causal_backward_gpt_d_q_raw2<__nv_bfloat16>,
+                      B * (floor_quotient(H - 1, G) + 1) * ((G * T + 63) / 64), 128, q, k, v, lengths, d_y, d_q,
+                      d_weight_row, y_scale, shift, d_q.present, lengths.present, B, G,
+                      floor_quotient(4611686018427387904, G) + 1, H, KH, S, T,
+                      floor_quotient(4611686018427387904, floor_quotient(H - 1, G) + 1) + 1, params.window,
+                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125),
+                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125) * 0.6931471805599453);
       }
       if (d_k.present || d_v.present) {
         launch<49153>(plan, attention_causal_backward_gpt_d_k_raw2<__nv_bfloat16>, B * KH * ((S + 63) / 64), 128, q, k, v,

@@ -1696,11 +1696,10 @@ def plan_forward_no_causal(call):
     warps = 8 if BLOCK_E > 128 else 4
     turn_bytes = BLOCK_J * moving
     beside_another = (spare - room // 2) // turn_bytes
-    factors2 = (
-        min(beside_another, 3) if warps == 4 and BLOCK_M > 16 and beside_another >= 2 else min(spare // turn_bytes, 3 if
-        BLOCK_M > 16 else 4)
+    STAGES = (
+        1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if warps == 4 and BLOCK_M > 16 and
+        beside_another >= 2 else min(spare // turn_bytes, 3 if BLOCK_M > 16 else 4), 1)
     )
-    STAGES = max(min(factors2, 2) if call.card.shared_bytes <= 65536 else factors2, 1)
     count = B * (floordiv(H - 1, G) + 1) * cdiv(G * T, BLOCK_M)
     programs = (
         (min(call.card.multiprocessors * 2, count * (cdiv(S, BLOCK_J) // 4)) if cdiv(S, BLOCK_J) >= 8 else 0) if count *
@@ -1918,11 +1917,10 @@ def plan_backward_no_causal(call):
         warps = 8 if is_long or BLOCK_D > 128 else 4
         turn_bytes = BLOCK_J * moving
         beside_another = (spare - room // 2) // turn_bytes
-        factors2 = (
-            min(beside_another, 3) if warps == 4 and BLOCK_M > 16 and beside_another >= 2 else min(spare // turn_bytes,
-            3 if BLOCK_M > 16 else 4)
+        STAGES = (
+            1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if warps == 4 and BLOCK_M > 16 and
+            beside_another >= 2 else min(spare // turn_bytes, 3 if BLOCK_M > 16 else 4), 1)
         )
-        STAGES = max(min(factors2, 2) if call.card.shared_bytes <= 65536 else factors2, 1)
         count = B * (floordiv(H - 1, G) + 1) * cdiv(G * T, BLOCK_M)
         programs = (
             (min(call.card.multiprocessors * 2, count * (cdiv(S, BLOCK_J) // 4)) if cdiv(S, BLOCK_J) >= 8 else 0) if
@@ -1999,11 +1997,10 @@ def plan_backward_no_causal(call):
         warps = 8 if is_long or sums > 256 else 4
         turn_bytes = BLOCK_I * moving
         beside_another = (spare - room // 2) // turn_bytes
-        factors2 = (
-            min(beside_another, 3) if warps == 4 and BLOCK_J > 16 and beside_another >= 2 else min(spare // turn_bytes,
-            3 if BLOCK_J > 16 else 4)
+        STAGES = (
+            1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if warps == 4 and BLOCK_J > 16 and
+            beside_another >= 2 else min(spare // turn_bytes, 3 if BLOCK_J > 16 else 4), 1)
         )
-        STAGES = max(min(factors2, 2) if call.card.shared_bytes <= 65536 else factors2, 1)
         count = B * KH * cdiv(S, BLOCK_J)
         programs = (
             (min(call.card.multiprocessors * 2, count * (cdiv(T, BLOCK_I) // 4)) if cdiv(T, BLOCK_I) >= 8 else 0) if
@@ -2089,11 +2086,10 @@ def plan_forward_causal(call):
     warps = 8 if BLOCK_E > 128 else 4
     turn_bytes = BLOCK_J * moving
     beside_another = (spare - room // 2) // turn_bytes
-    factors2 = (
-        min(beside_another, 3) if warps == 4 and BLOCK_M > 16 and beside_another >= 2 else min(spare // turn_bytes, 3 if
-        BLOCK_M > 16 else 4)
+    STAGES = (
+        1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if warps == 4 and BLOCK_M > 16 and
+        beside_another >= 2 else min(spare // turn_bytes, 3 if BLOCK_M > 16 else 4), 1)
     )
-    STAGES = max(min(factors2, 2) if call.card.shared_bytes <= 65536 else factors2, 1)
     count = B * (floordiv(H - 1, G) + 1) * cdiv(G * T, BLOCK_M)
     programs = (
         (min(call.card.multiprocessors * 2, count * (cdiv(S, BLOCK_J) // 4)) if cdiv(S, BLOCK_J) >= 8 else 0) if count *
@@ -2311,11 +2307,10 @@ def plan_backward_causal(call):
         warps = 8 if is_long or BLOCK_D > 128 else 4
         turn_bytes = BLOCK_J * moving
         beside_another = (spare - room // 2) // turn_bytes
-        factors2 = (
-            min(beside_another, 3) if warps == 4 and BLOCK_M > 16 and beside_another >= 2 else min(spare // turn_bytes,
-            3 if BLOCK_M > 16 else 4)
+        STAGES = (
+            1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if warps == 4 and BLOCK_M > 16 and
+            beside_another >= 2 else min(spare // turn_bytes, 3 if BLOCK_M > 16 else 4), 1)
         )
-        STAGES = max(min(factors2, 2) if call.card.shared_bytes <= 65536 else factors2, 1)
         count = B * (floordiv(H - 1, G) + 1) * cdiv(G * T, BLOCK_M)
         programs = (
             (min(call.card.multiprocessors * 2, count * (cdiv(S, BLOCK_J) // 4)) if cdiv(S, BLOCK_J) >= 8 else 0) if
@@ -2392,11 +2387,10 @@ def plan_backward_causal(call):
         warps = 8 if is_long or sums > 256 else 4
         turn_bytes = BLOCK_I * moving
         beside_another = (spare - room // 2) // turn_bytes
-        factors2 = (
-            min(beside_another, 3) if warps == 4 and BLOCK_J > 16 and beside_another >= 2 else min(spare // turn_bytes,
-            3 if BLOCK_J > 16 else 4)
+        STAGES = (
+            1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if warps == 4 and BLOCK_J > 16 and
+            beside_another >= 2 else min(spare // turn_bytes, 3 if BLOCK_J > 16 else 4), 1)
         )
-        STAGES = max(min(factors2, 2) if call.card.shared_bytes <= 65536 else factors2, 1)
         count = B * KH * cdiv(S, BLOCK_J)
         programs = (
             (min(call.card.multiprocessors * 2, count * (cdiv(T, BLOCK_I) // 4)) if cdiv(T, BLOCK_I) >= 8 else 0) if
@@ -2941,7 +2935,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "3709e90d4f85",
+    "7ae08114033e",
     Planner(check_params, bind),
     name="attention_4e57d75a45f6",
     inputs=("q", "k", "v", "lengths"),

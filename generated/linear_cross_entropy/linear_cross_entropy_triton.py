@@ -3502,11 +3502,10 @@ def plan_forward_mean(call):
             BLOCK_V = max(min(32, power_below(max(spare // (moving * 2), 1))), 16)
             turn_bytes = BLOCK_V * moving
             beside_another = (spare - room // 2) // turn_bytes
-            factors2 = (
-                min(beside_another, 3) if BLOCK_T > 16 and beside_another >= 2 else min(spare // turn_bytes, 3 if
-                BLOCK_T > 16 else 4)
+            STAGES = (
+                1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if BLOCK_T > 16 and beside_another
+                >= 2 else min(spare // turn_bytes, 3 if BLOCK_T > 16 else 4), 1)
             )
-            STAGES = max(min(factors2, 2) if call.card.shared_bytes <= 65536 else factors2, 1)
             programs = (
                 (min(call.card.multiprocessors * 2, cdiv(T, BLOCK_T) * (cdiv(V, BLOCK_V) // 4)) if cdiv(V, BLOCK_V) >= 8
                 else 0) if cdiv(T, BLOCK_T) * 2 <= call.card.multiprocessors * 2 else 0
@@ -3599,11 +3598,10 @@ def plan_forward_mean(call):
             BLOCK_V = max(min(32, power_below(max(spare // (moving * 2), 1))), 16)
             turn_bytes = BLOCK_V * moving
             beside_another = (spare - room // 2) // turn_bytes
-            factors2 = (
-                min(beside_another, 3) if BLOCK_T > 16 and beside_another >= 2 else min(spare // turn_bytes, 3 if
-                BLOCK_T > 16 else 4)
+            STAGES = (
+                1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if BLOCK_T > 16 and beside_another
+                >= 2 else min(spare // turn_bytes, 3 if BLOCK_T > 16 else 4), 1)
             )
-            STAGES = max(min(factors2, 2) if call.card.shared_bytes <= 65536 else factors2, 1)
             programs = (
                 (min(call.card.multiprocessors * 2, cdiv(T, BLOCK_T) * (cdiv(V, BLOCK_V) // 4)) if cdiv(V, BLOCK_V) >= 8
                 else 0) if cdiv(T, BLOCK_T) * 2 <= call.card.multiprocessors * 2 else 0
@@ -3913,11 +3911,10 @@ def plan_backward_mean(call):
             warps = 8 if BLOCK_D > 128 else 4
             turn_bytes = BLOCK_V * moving
             beside_another = (spare - room // 2) // turn_bytes
-            factors2 = (
-                min(beside_another, 3) if warps == 4 and BLOCK_T > 16 and beside_another >= 2 else min(spare //
-                turn_bytes, 3 if BLOCK_T > 16 else 4)
+            STAGES = (
+                1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if warps == 4 and BLOCK_T > 16 and
+                beside_another >= 2 else min(spare // turn_bytes, 3 if BLOCK_T > 16 else 4), 1)
             )
-            STAGES = max(min(factors2, 2) if call.card.shared_bytes <= 65536 else factors2, 1)
             programs = (
                 (min(call.card.multiprocessors * 2, cdiv(T, BLOCK_T) * (cdiv(V, BLOCK_V) // 4)) if cdiv(V, BLOCK_V) >= 8
                 else 0) if cdiv(T, BLOCK_T) * 2 <= call.card.multiprocessors * 2 else 0
@@ -3999,11 +3996,10 @@ def plan_backward_mean(call):
             warps = 8 if BLOCK_D > 128 else 4
             turn_bytes = BLOCK_T * moving
             beside_another = (spare - room // 2) // turn_bytes
-            factors2 = (
-                min(beside_another, 3) if warps == 4 and BLOCK_V > 16 and beside_another >= 2 else min(spare //
-                turn_bytes, 3 if BLOCK_V > 16 else 4)
+            STAGES = (
+                1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if warps == 4 and BLOCK_V > 16 and
+                beside_another >= 2 else min(spare // turn_bytes, 3 if BLOCK_V > 16 else 4), 1)
             )
-            STAGES = max(min(factors2, 2) if call.card.shared_bytes <= 65536 else factors2, 1)
             programs = (
                 (min(call.card.multiprocessors * 2, cdiv(V, BLOCK_V) * (cdiv(T, BLOCK_T) // 4)) if cdiv(T, BLOCK_T) >= 8
                 else 0) if cdiv(V, BLOCK_V) * 2 <= call.card.multiprocessors * 2 else 0
@@ -4939,11 +4935,10 @@ def plan_forward_sum(call):
             BLOCK_V = max(min(32, power_below(max(spare // (moving * 2), 1))), 16)
             turn_bytes = BLOCK_V * moving
             beside_another = (spare - room // 2) // turn_bytes
-            factors2 = (
-                min(beside_another, 3) if BLOCK_T > 16 and beside_another >= 2 else min(spare // turn_bytes, 3 if
-                BLOCK_T > 16 else 4)
+            STAGES = (
+                1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if BLOCK_T > 16 and beside_another
+                >= 2 else min(spare // turn_bytes, 3 if BLOCK_T > 16 else 4), 1)
             )
-            STAGES = max(min(factors2, 2) if call.card.shared_bytes <= 65536 else factors2, 1)
             programs = (
                 (min(call.card.multiprocessors * 2, cdiv(T, BLOCK_T) * (cdiv(V, BLOCK_V) // 4)) if cdiv(V, BLOCK_V) >= 8
                 else 0) if cdiv(T, BLOCK_T) * 2 <= call.card.multiprocessors * 2 else 0
@@ -5032,11 +5027,10 @@ def plan_forward_sum(call):
             BLOCK_V = max(min(32, power_below(max(spare // (moving * 2), 1))), 16)
             turn_bytes = BLOCK_V * moving
             beside_another = (spare - room // 2) // turn_bytes
-            factors2 = (
-                min(beside_another, 3) if BLOCK_T > 16 and beside_another >= 2 else min(spare // turn_bytes, 3 if
-                BLOCK_T > 16 else 4)
+            STAGES = (
+                1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if BLOCK_T > 16 and beside_another
+                >= 2 else min(spare // turn_bytes, 3 if BLOCK_T > 16 else 4), 1)
             )
-            STAGES = max(min(factors2, 2) if call.card.shared_bytes <= 65536 else factors2, 1)
             programs = (
                 (min(call.card.multiprocessors * 2, cdiv(T, BLOCK_T) * (cdiv(V, BLOCK_V) // 4)) if cdiv(V, BLOCK_V) >= 8
                 else 0) if cdiv(T, BLOCK_T) * 2 <= call.card.multiprocessors * 2 else 0
@@ -5340,11 +5334,10 @@ def plan_backward_sum(call):
             warps = 8 if BLOCK_D > 128 else 4
             turn_bytes = BLOCK_V * moving
             beside_another = (spare - room // 2) // turn_bytes
-            factors2 = (
-                min(beside_another, 3) if warps == 4 and BLOCK_T > 16 and beside_another >= 2 else min(spare //
-                turn_bytes, 3 if BLOCK_T > 16 else 4)
+            STAGES = (
+                1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if warps == 4 and BLOCK_T > 16 and
+                beside_another >= 2 else min(spare // turn_bytes, 3 if BLOCK_T > 16 else 4), 1)
             )
-            STAGES = max(min(factors2, 2) if call.card.shared_bytes <= 65536 else factors2, 1)
             programs = (
                 (min(call.card.multiprocessors * 2, cdiv(T, BLOCK_T) * (cdiv(V, BLOCK_V) // 4)) if cdiv(V, BLOCK_V) >= 8
                 else 0) if cdiv(T, BLOCK_T) * 2 <= call.card.multiprocessors * 2 else 0
@@ -5426,11 +5419,10 @@ def plan_backward_sum(call):
             warps = 8 if BLOCK_D > 128 else 4
             turn_bytes = BLOCK_T * moving
             beside_another = (spare - room // 2) // turn_bytes
-            factors2 = (
-                min(beside_another, 3) if warps == 4 and BLOCK_V > 16 and beside_another >= 2 else min(spare //
-                turn_bytes, 3 if BLOCK_V > 16 else 4)
+            STAGES = (
+                1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if warps == 4 and BLOCK_V > 16 and
+                beside_another >= 2 else min(spare // turn_bytes, 3 if BLOCK_V > 16 else 4), 1)
             )
-            STAGES = max(min(factors2, 2) if call.card.shared_bytes <= 65536 else factors2, 1)
             programs = (
                 (min(call.card.multiprocessors * 2, cdiv(V, BLOCK_V) * (cdiv(T, BLOCK_T) // 4)) if cdiv(T, BLOCK_T) >= 8
                 else 0) if cdiv(V, BLOCK_V) * 2 <= call.card.multiprocessors * 2 else 0
@@ -6793,7 +6785,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "09a231ac74fb",
+    "3a68a54f611e",
     Planner(check_params, bind),
     name="linear_cross_entropy_27c822142767",
     inputs=("x", "weight", "label"),

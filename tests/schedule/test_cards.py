@@ -140,3 +140,12 @@ def test_positions_stay_in_32_bits_where_only_another_way_of_fusing_would_outgro
     with PaperCard(spec, CARDS["sm_90"]) as paper:
         launches = paper.plan(pass_of(bind_workload(spec, spec.workloads["model"]), "backward"))
     assert {each.arguments["INDEX"].name for each in launches} == {"int32"}
+
+
+def test_pairs_are_not_pipelined_for_amd():
+    spec = spec_at(ROOT / "tests/specs/attention/learned_bias.yaml")
+    one = pass_of(bind_workload(spec, spec.tests["small"]), "training")
+    stages = {
+        name: [t.stages for _, t in one.schedule("triton", card=CARDS[name]).tilings] for name in ("gfx942", "sm_90")
+    }
+    assert stages["gfx942"] == [1] and stages["sm_90"] > [1]

@@ -206,8 +206,9 @@ def _within_shared_memory(
         least(beside_another, 3),
         least(over(spare, turn), pick(m > SMALLEST_SIDE, 3, 2 if context.places_threads else 4)),
     )
-    # Triton 3.6 fails to pipeline some of these loops further for AMD's cards, which have so little shared memory.
-    return m, n, warps, most(pick(context.device.shared_bytes <= 2**16, least(stages, 2), stages), 1)
+    # Triton 3.6 fails to pipeline some of these loops for AMD's cards, which have so little shared memory.
+    is_plain = both(not context.places_threads, context.device.shared_bytes <= 2**16)
+    return m, n, warps, pick(is_plain, 1, most(stages, 1))
 
 
 def is_legal_for_pairs(cluster: Cluster, tiling: Tiling, default: Tiling, context: TilingContext) -> bool:
