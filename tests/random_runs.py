@@ -78,7 +78,7 @@ def random_case(spec, run):
         numbers |= {name: chance.choice(STEP_COUNTS if name == STEPS else LENGTHS[:10]) for name in names}
     while work(op, numbers) > budget and (large := [name for name in names if numbers[name] >= halvable]):
         numbers[chance.choices(large, [numbers[name] ** 0.5 for name in large])[0]] //= 2
-    numbers = make_legal(op, numbers)
+    numbers = make_legal(op, numbers | {"gain": 0.75})
     sizes = {name: _factors(numbers[name], chance) if name in op.groups else numbers[name] for name in names}
     params = choices | {"p": numbers["p"], "gain": chance.choice([0.75, -1.25])}
     absent = [tensor.name for tensor in op.inputs if tensor.default is not None and chance.random() < 0.3]

@@ -140,7 +140,8 @@ def when_needed(op: Op, variant: Variant, fused: Fused) -> dict[str, Expr]:
     loops = [list(run) for _, run in groupby(fused.clusters, lambda cluster: cluster.host_loop)]
     for cluster in reversed([each for run in loops for each in run * (len(run) if run[0].host_loop else 1)]):
         needed[cluster.name] = simplify(reduce(or_, [wanted.get(s.target.tensor, FALSE) for s in cluster.stores]))
-        for name in tensors_read(*cluster.expressions):
+        # A kernel that runs for one of its scatters needs the memory of the others too.
+        for name in {*tensors_read(*cluster.expressions), *(s.target.tensor for s in cluster.stores if s.adds)}:
             wanted[name] = wanted.get(name, needed[cluster.name]) | needed[cluster.name]
     return needed
 

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 from running import ROOT, spec_at, spec_of
-from trials import assert_right, by_default
+from trials import assert_right, by_default, verdict
 
+from codegen.checker.cases import workload_case
 from codegen.host.workloads import bind_workload
 from codegen.runtime.passes import Pass, pass_of
 from codegen.schedule.shaping.passes import fuse
@@ -116,6 +117,15 @@ def test_scatters_over_the_same_edges_share_their_reads(target, program):
     for stage in ("training", "backward"):
         assert sum(any(store.atomic for store in each.stores) for each in kernels(spec, sized(spec), stage)) == 1
     assert_right(spec, target, program, sized(spec, N=5, E=23, D=12))
+
+
+@pytest.mark.parametrize("target", ["triton", "cuda"])
+@pytest.mark.parametrize("unwanted", [{"d_key"}, {"d_query", "d_key", "d_value"}])
+def test_a_file_may_be_asked_for_only_some_of_the_scatters_in_a_kernel(unwanted, target):
+    spec = formula("gated_edges")
+    case = replace(workload_case(spec, sized(spec, N=5, E=23, D=12)), absent=frozenset(unwanted))
+    found = verdict(spec, case, target, Pass.late_program)
+    assert found.status == "passed", found.detail
 
 
 def test_a_scatter_that_reads_another_waits_for_it(tmp_path):
