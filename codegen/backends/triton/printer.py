@@ -316,8 +316,9 @@ class TritonPrinter(ValuePrinter):
         """Where it can be, the type is taken from a pointer, so that float16 and bfloat16 share the kernel's text."""
         if dtype is None:
             return self.name(FLOAT)
-        pointer = next((self.names[p.name] for p in self.kernel.parameters if p.dtype == dtype), None)
-        if dtype in HALVES and (self.kernel.is_late or not pointer):
+        pointers = (p for p in self.kernel.parameters if p.dtype == dtype and not isinstance(p, Scalar))
+        pointer = next((self.names[p.name] for p in pointers), None)
+        if not pointer or (dtype in HALVES and self.kernel.is_late):
             return f"tl.{dtype}"
         return f"{pointer}.dtype.element_ty"
 
