@@ -56,7 +56,7 @@ def _with_cheap_scales(node: Expr) -> Expr:
     """A rewrite that gathers a pairwise value's scales, so that each pair costs one product for all of them."""
     if not (args_of(node, "mul") or args_of(node, "div")) or node.type != Type.FLOAT or not pair_sums(node):
         return node
-    term = term_of(node, whole=lambda factor: not pair_sums(factor) and factor.free < node.free)
+    term = term_of(node, whole=lambda factor: not pair_sums(factor))
     divisors = reduce(mul, (term_of(each, whole=lambda factor: factor.free < node.free) for each in term.below), Term())
     few, others = divisors.split(lambda factor: factor.free < node.free)
     if not few and sum(each.on_host for each in term.above) < 2:
