@@ -52,9 +52,24 @@ def _splits(node: Reduce) -> bool:
     return False
 
 
+def _terms(node: Reduce) -> list[Reduce]:
+    """The products that it is the sum of, once its brackets are open. A factor may have a row for each distance."""
+    factors = _factors(node.body)
+    if _splits(node):
+        return [node]
+    for at, bracket in enumerate(factors):
+        parts = args_of(bracket, "add") or args_of(bracket, "sub")
+        terms = [_terms(replace(node, body=product([*factors[:at], part, *factors[at + 1 :]]))) for part in parts]
+        if terms and all(terms):
+            return [each for own in terms for each in own]
+    reads = (each for each in _operands(node) if isinstance(each, Load) and len(_operands(node)) > 1)
+    is_distant = any(len(at.free) == 2 and at.free <= node.free for each in reads for at in each.subscripts)
+    return [node] * is_distant
+
+
 def matrix_products(op: Op) -> list[Reduce]:
     sums = find(Reduce, *expressions_of(op.definitions))
-    return [node for node in sums if node.kind in ("sum", "mean") and node.type == Type.FLOAT and _splits(node)]
+    return [node for node in sums if node.kind in ("sum", "mean") and node.type == Type.FLOAT and _terms(node)]
 
 
 def scattered_product(scatter: Scatter) -> Reduce | None:
@@ -89,7 +104,7 @@ def has_computed_operand(op: Op, node: Reduce) -> bool:
         first, *others = _factors(definitions[expr.tensor].value)
         return not (others or definitions[expr.tensor].scatters or definitions[expr.tensor].loops) and is_input(first)
 
-    return len(_operands(node)) > 2 or not all(map(is_input, _operands(node)))
+    return any(len(each) > 2 or not all(map(is_input, each)) for each in map(_operands, _terms(node) or [node]))
 
 
 def types_behind(op: Op, node: Reduce, dtypes: Mapping[str, str], stop_at_casts: bool) -> set[str]:

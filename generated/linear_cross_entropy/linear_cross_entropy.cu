@@ -4204,7 +4204,7 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_opt
         d_total_raw[t_slot] = d_total_sum * total_scale;
         shift[t_slot] = t_test11 ? 0.0f : peak[t_slot];
       }
-      float chosen8[2][64];
+      float total4[2][64];
       #pragma unroll
       for (int t_slot = 0; t_slot < 2; ++t_slot) {
         #pragma unroll
@@ -4212,11 +4212,19 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_opt
           const float tanh_value = rough_tanh(one_over_cap * sum_so_far[t_slot][v_slot]);
           const float difference = 1.0f - tanh_value * tanh_value;
           const float chosen5 = choose(t_test3[t_slot], cap_times_1_over_cap * d_total_raw[t_slot] * rough_exp(cap * tanh_value - shift[t_slot]) * difference, 0.0f);
-          const float chosen7 = t_test8[t_slot] ? cap_times_1_over_cap * (label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start) ? d_picked : 0.0f) * difference : 0.0f;
-          chosen8[t_slot][v_slot] = v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start < V && ((t_test[t_slot] || t_test3[t_slot]) || t_test8[t_slot]) ? (t_test[t_slot] ? -(product3 * difference) : 0.0f) + chosen5 + chosen7 : 0.0f;
+          const float product17 = one_over_cap * difference * ((label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start) ? d_picked : 0.0f) * cap);
+          total4[t_slot][v_slot] = (t_test[t_slot] ? -(product3 * difference) : 0.0f) + chosen5 + (t_test8[t_slot] ? product17 : 0.0f);
         }
       }
-      tiles.template put<true>(weights_tiles, {v_start, t_start, 0, 0}, chosen8);
+      float out[2][64];
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        #pragma unroll
+        for (int v_slot = 0; v_slot < 64; ++v_slot) {
+          out[t_slot][v_slot] = v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start < V && ((t_test[t_slot] || t_test3[t_slot]) || t_test8[t_slot]) ? total4[t_slot][v_slot] : 0.0f;
+        }
+      }
+      tiles.template put<true>(weights_tiles, {v_start, t_start, 0, 0}, out);
     }
     tiles.stop_working();
   }
@@ -4342,8 +4350,8 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_opt
       const float difference = 1.0f - tanh_value * tanh_value;
       const float negated = -(d_summed * label_smoothing / float(V) * cap * one_over_cap * difference);
       const float chosen5 = choose(t_test3[t_slot], cap_times_1_over_cap * d_total_raw[t_slot] * rough_exp(cap * tanh_value - shift[t_slot]) * difference, 0.0f);
-      const float chosen7 = t_test8[t_slot] ? cap_times_1_over_cap * (label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start) ? d_picked : 0.0f) * difference : 0.0f;
-      chosen8[t_slot][v_slot] = v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start < V && ((t_test[t_slot] || t_test3[t_slot]) || t_test8[t_slot]) ? (t_test[t_slot] ? negated : 0.0f) + chosen5 + chosen7 : 0.0f;
+      const float product17 = one_over_cap * difference * ((label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start) ? d_picked : 0.0f) * cap);
+      chosen8[t_slot][v_slot] = v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start < V && ((t_test[t_slot] || t_test3[t_slot]) || t_test8[t_slot]) ? (t_test[t_slot] ? negated : 0.0f) + chosen5 + (t_test8[t_slot] ? product17 : 0.0f) : 0.0f;
     }
   }
   #pragma unroll
@@ -4649,7 +4657,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_x_su
         total3[v_slot][t_slot] = (t_test4[t_slot] ? d_raw_row[t_slot] + (t_test[t_slot] && cap_0 ? product[t_slot] * difference : real(0.0)) : real(0.0)) + (t_test7[t_slot] || t_test8[t_slot] ? total2 : real(0.0));
         const bool test = label[t_slot] == static_cast<long long>(v + v_slot);
         const real d_logit = test ? d_picked : real(0.0);
-        total4[v_slot][t_slot] = (t_test14[t_slot] && test ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(cap_times_1_over_cap) * difference * d_logit : real(0.0));
+        total4[v_slot][t_slot] = (t_test14[t_slot] && test ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(one_over_cap) * difference * (d_logit * real(cap)) : real(0.0));
       }
     }
     real d_x_sum_tile[2][8] = {};
@@ -4710,7 +4718,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_x_su
         total_edge3[v_slot][t_slot] = (t_test4[t_slot] ? d_raw_row[t_slot] + (t_test[t_slot] && cap_0 ? product[t_slot] * difference_edge : real(0.0)) : real(0.0)) + (t_test7[t_slot] || t_test8[t_slot] ? total_edge2 : real(0.0));
         const bool test_edge = label[t_slot] == static_cast<long long>(v_edge + v_slot);
         const real d_logit_edge = test_edge ? d_picked : real(0.0);
-        total_edge4[v_slot][t_slot] = (t_test14[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(cap_times_1_over_cap) * difference_edge * d_logit_edge : real(0.0));
+        total_edge4[v_slot][t_slot] = (t_test14[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(one_over_cap) * difference_edge * (d_logit_edge * real(cap)) : real(0.0));
       }
     }
     real d_x_sum_tile_edge[2][8] = {};
@@ -5065,7 +5073,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_weig
         const real total2 = (t_test7[t_slot] ? d_total_raw[t_slot] * exp_value : real(0.0)) + (t_test8[t_slot] ? real(cap_times_1_over_cap) * d_total_raw[t_slot] * difference * exp_value : real(0.0));
         const bool test4 = label[t_slot] == static_cast<long long>(v + v_slot * (BLOCK_V / 2));
         const real d_logit = test4 ? d_picked : real(0.0);
-        const real total4 = (t_test14[t_slot] && test4 ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(cap_times_1_over_cap) * difference * d_logit : real(0.0));
+        const real total4 = (t_test14[t_slot] && test4 ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(one_over_cap) * difference * (d_logit * real(cap)) : real(0.0));
         total5[t_slot][v_slot] = chosen2 + (t_test7[t_slot] || t_test8[t_slot] ? total2 : real(0.0)) + (t_test14[t_slot] || t_test15[t_slot] ? total4 : real(0.0));
       }
     }
@@ -5178,7 +5186,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_weig
         total_edge3[t_slot][v_slot] = (t_test_edge4[t_slot] ? d_raw_row_edge[t_slot] + (t_test_edge3[t_slot] ? real(one_over_cap) * d_raw_row2_edge[t_slot] * difference_edge : real(0.0)) : real(0.0)) + (t_test_edge7[t_slot] || t_test_edge9[t_slot] ? total_edge2 : real(0.0));
         const bool test_edge = label_edge[t_slot] == static_cast<long long>(v + v_slot * (BLOCK_V / 2));
         const real d_logit_edge = test_edge ? d_picked : real(0.0);
-        total_edge4[t_slot][v_slot] = (t_test_edge15[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test_edge17[t_slot] ? real(cap_times_1_over_cap) * difference_edge * d_logit_edge : real(0.0));
+        total_edge4[t_slot][v_slot] = (t_test_edge15[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test_edge17[t_slot] ? real(one_over_cap) * difference_edge * (d_logit_edge * real(cap)) : real(0.0));
       }
     }
     real d_weight_tile_edge[2][8] = {};
@@ -6632,7 +6640,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_x_sum
         total3[v_slot][t_slot] = (t_test4[t_slot] ? d_raw_row[t_slot] + (t_test[t_slot] && cap_0 ? product[t_slot] * difference : real(0.0)) : real(0.0)) + (t_test7[t_slot] || t_test8[t_slot] ? total2 : real(0.0));
         const bool test = label[t_slot] == static_cast<long long>(v + v_slot);
         const real d_logit = test ? d_picked : real(0.0);
-        total4[v_slot][t_slot] = (t_test14[t_slot] && test ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(cap_times_1_over_cap) * difference * d_logit : real(0.0));
+        total4[v_slot][t_slot] = (t_test14[t_slot] && test ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(one_over_cap) * (d_logit * real(cap)) * difference : real(0.0));
       }
     }
     real d_x_sum_tile[2][8] = {};
@@ -6693,7 +6701,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_x_sum
         total_edge3[v_slot][t_slot] = (t_test4[t_slot] ? d_raw_row[t_slot] + (t_test[t_slot] && cap_0 ? product[t_slot] * difference_edge : real(0.0)) : real(0.0)) + (t_test7[t_slot] || t_test8[t_slot] ? total_edge2 : real(0.0));
         const bool test_edge = label[t_slot] == static_cast<long long>(v_edge + v_slot);
         const real d_logit_edge = test_edge ? d_picked : real(0.0);
-        total_edge4[v_slot][t_slot] = (t_test14[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(cap_times_1_over_cap) * difference_edge * d_logit_edge : real(0.0));
+        total_edge4[v_slot][t_slot] = (t_test14[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(one_over_cap) * (d_logit_edge * real(cap)) * difference_edge : real(0.0));
       }
     }
     real d_x_sum_tile_edge[2][8] = {};
@@ -6888,7 +6896,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_weigh
         const real total2 = (t_test7[t_slot] ? d_total_raw[t_slot] * exp_value : real(0.0)) + (t_test8[t_slot] ? real(cap_times_1_over_cap) * d_total_raw[t_slot] * difference * exp_value : real(0.0));
         const bool test4 = label[t_slot] == static_cast<long long>(v + v_slot * (BLOCK_V / 2));
         const real d_logit = test4 ? d_picked : real(0.0);
-        const real total4 = (t_test14[t_slot] && test4 ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(cap_times_1_over_cap) * difference * d_logit : real(0.0));
+        const real total4 = (t_test14[t_slot] && test4 ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(one_over_cap) * (d_logit * real(cap)) * difference : real(0.0));
         total5[t_slot][v_slot] = chosen2 + (t_test7[t_slot] || t_test8[t_slot] ? total2 : real(0.0)) + (t_test14[t_slot] || t_test15[t_slot] ? total4 : real(0.0));
       }
     }
@@ -7001,7 +7009,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_weigh
         total_edge3[t_slot][v_slot] = (t_test_edge4[t_slot] ? d_raw_row_edge[t_slot] + (t_test_edge3[t_slot] ? real(one_over_cap) * d_raw_row2_edge[t_slot] * difference_edge : real(0.0)) : real(0.0)) + (t_test_edge7[t_slot] || t_test_edge9[t_slot] ? total_edge2 : real(0.0));
         const bool test_edge = label_edge[t_slot] == static_cast<long long>(v + v_slot * (BLOCK_V / 2));
         const real d_logit_edge = test_edge ? d_picked : real(0.0);
-        total_edge4[t_slot][v_slot] = (t_test_edge15[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test_edge17[t_slot] ? real(cap_times_1_over_cap) * difference_edge * d_logit_edge : real(0.0));
+        total_edge4[t_slot][v_slot] = (t_test_edge15[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test_edge17[t_slot] ? real(one_over_cap) * (d_logit_edge * real(cap)) * difference_edge : real(0.0));
       }
     }
     real d_weight_tile_edge[2][8] = {};

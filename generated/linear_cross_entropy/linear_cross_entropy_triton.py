@@ -750,7 +750,7 @@ def linear_cross_entropy_mean_backward_d_x_sum(
         total3 = tl.where(t_test4[:, None], d_raw_row[:, None] + tl.where(t_test3[:, None], product[:, None] * difference, 0.0), 0.0) + tl.where(t_test9[:, None], total2, 0.0)
         test = label[:, None] == tl.cast(v[None, :], tl.int64)
         d_logit = tl.where(test, d_picked, 0.0)
-        total4 = tl.where(t_test14[:, None] & test, d_picked, 0.0) + tl.where(t_test15[:, None], cap_times_1_over_cap * difference * d_logit, 0.0)
+        total4 = tl.where(t_test14[:, None] & test, d_picked, 0.0) + tl.where(t_test15[:, None], one_over_cap * difference * (d_logit * cap), 0.0)
         d_x_sum = tl.dot(as_factor(total3 + tl.where(t_test16[:, None], total4, 0.0), FLOAT), as_factor(weight, FLOAT), d_x_sum, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     for v_start_edge in range(v_whole_stop + part * BLOCK_V, V, parts * BLOCK_V):
         v_edge = v_start_edge + tl.arange(0, BLOCK_V)
@@ -763,7 +763,7 @@ def linear_cross_entropy_mean_backward_d_x_sum(
         total_edge3 = tl.where(t_test4[:, None], d_raw_row[:, None] + tl.where(t_test3[:, None], product[:, None] * difference_edge, 0.0), 0.0) + tl.where(t_test9[:, None], total_edge2, 0.0)
         test_edge = label[:, None] == tl.cast(v_edge[None, :], tl.int64)
         d_logit_edge = tl.where(test_edge, d_picked, 0.0)
-        total_edge4 = tl.where(t_test14[:, None] & test_edge, d_picked, 0.0) + tl.where(t_test15[:, None], cap_times_1_over_cap * difference_edge * d_logit_edge, 0.0)
+        total_edge4 = tl.where(t_test14[:, None] & test_edge, d_picked, 0.0) + tl.where(t_test15[:, None], one_over_cap * difference_edge * (d_logit_edge * cap), 0.0)
         d_x_sum = tl.dot(as_factor(tl.where(v_edge[None, :] < V, total_edge3 + tl.where(t_test16[:, None], total_edge4, 0.0), 0.0), FLOAT), as_factor(weight_edge, FLOAT), d_x_sum, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     if parts > 1:
         tl.store(d_x_sum_parts_ptr + (part * (D * T) + t[:, None] * D + d[None, :]), d_x_sum, mask=mask)
@@ -984,7 +984,7 @@ def linear_cross_entropy_mean_backward_d_weight_sum(
         total2 = tl.where(t_test7[None, :], d_total_raw[None, :] * exp_value, 0.0) + tl.where(t_test8[None, :], cap_times_1_over_cap * d_total_raw[None, :] * difference * exp_value, 0.0)
         test4 = label[None, :] == tl.cast(v[:, None], tl.int64)
         d_logit = tl.where(test4, d_picked, 0.0)
-        total4 = tl.where(t_test14[None, :] & test4, d_picked, 0.0) + tl.where(t_test15[None, :], cap_times_1_over_cap * difference * d_logit, 0.0)
+        total4 = tl.where(t_test14[None, :] & test4, d_picked, 0.0) + tl.where(t_test15[None, :], one_over_cap * difference * (d_logit * cap), 0.0)
         total5 = chosen2 + tl.where(t_test7[None, :] | t_test8[None, :], total2, 0.0) + tl.where(t_test14[None, :] | t_test15[None, :], total4, 0.0)
         d_weight = tl.dot(as_factor(total5, FLOAT), as_factor(x, FLOAT), d_weight, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     t_gap_edge = t_whole_stop - t_whole_start
@@ -1017,7 +1017,7 @@ def linear_cross_entropy_mean_backward_d_weight_sum(
         total_edge3 = tl.where(t_test_edge4[None, :], d_raw_row_edge[None, :] + tl.where(t_test_edge3[None, :], one_over_cap * d_raw_row2_edge[None, :] * difference_edge, 0.0), 0.0) + tl.where(t_test_edge7[None, :] | t_test_edge9[None, :], total_edge2, 0.0)
         test_edge = label_edge[None, :] == tl.cast(v[:, None], tl.int64)
         d_logit_edge = tl.where(test_edge, d_picked, 0.0)
-        total_edge4 = tl.where(t_test_edge15[None, :] & test_edge, d_picked, 0.0) + tl.where(t_test_edge17[None, :], cap_times_1_over_cap * difference_edge * d_logit_edge, 0.0)
+        total_edge4 = tl.where(t_test_edge15[None, :] & test_edge, d_picked, 0.0) + tl.where(t_test_edge17[None, :], one_over_cap * difference_edge * (d_logit_edge * cap), 0.0)
         passed_edge = tl.where((t_edge[None, :] >= t_bound) & (t_edge[None, :] < t_bound3) & t_test_edge18[None, :], total_edge3 + tl.where(t_test_edge15[None, :] | t_test_edge17[None, :], total_edge4, 0.0), 0.0)
         d_weight = tl.dot(as_factor(passed_edge, FLOAT), as_factor(x_edge, FLOAT), d_weight, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     if parts > 1:
@@ -1176,7 +1176,7 @@ def linear_cross_entropy_mean_backward_weights_product_wide_boxes(
         total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
         total5 = tl.where(t_test4, d_raw_row + tl.where(t_test3, -(product3 * difference), 0.0), 0.0) + tl.where(t_test7 | t_test9, total4, 0.0)
         test3 = label == tl.cast(v_index, tl.int64)
-        total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
+        total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * difference * (tl.where(test3, d_picked, 0.0) * cap), 0.0)
         weights_tiles.store([tl.cast(t_start, tl.int32), tl.cast(v_start, tl.int32)], tl.where(test, total5 + tl.where(t_test15 | t_test17, total6, 0.0), 0.0).to(weights_tiles.dtype))
 
 
@@ -1295,7 +1295,7 @@ def linear_cross_entropy_mean_backward_weights_product_wide(
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights_so_far) - shift, ROUGH)
     total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
     test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
+    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * difference * (tl.where(test3, d_picked, 0.0) * cap), 0.0)
     total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
     tl.store(weights_parts_ptr + (part * (T * chunk) + t * chunk + v), weights_so_far, mask=(parts > 1) & t_inside & v_inside)
     tl.store(weights_ptr + (t * chunk + v), tl.where(test, total7, 0.0), mask=(parts == 1) & t_inside & v_inside)
@@ -1376,7 +1376,7 @@ def linear_cross_entropy_mean_backward_weights_product_wide_finish(
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights) - shift, ROUGH)
     total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
     test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
+    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * difference * (tl.where(test3, d_picked, 0.0) * cap), 0.0)
     total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
     tl.store(weights_ptr + (t * chunk + v), tl.where(test, total7, 0.0), mask=t_inside & v_inside)
 
@@ -1493,7 +1493,7 @@ def linear_cross_entropy_mean_backward_weights_product_wide_boxes2(
         total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
         total5 = tl.where(t_test4, d_raw_row + tl.where(t_test3, -(product3 * difference), 0.0), 0.0) + tl.where(t_test7 | t_test9, total4, 0.0)
         test3 = label == tl.cast(v_index, tl.int64)
-        total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
+        total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * difference * (tl.where(test3, d_picked, 0.0) * cap), 0.0)
         weights_tiles.store([tl.cast(t_start, tl.int32), tl.cast(v_start, tl.int32)], tl.where(test, total5 + tl.where(t_test15 | t_test17, total6, 0.0), 0.0).to(weights_tiles.dtype))
 
 
@@ -1612,7 +1612,7 @@ def linear_cross_entropy_mean_backward_weights_product_wide2(
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights_so_far) - shift, ROUGH)
     total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
     test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
+    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * difference * (tl.where(test3, d_picked, 0.0) * cap), 0.0)
     total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
     tl.store(weights_parts_ptr + (part * (T * chunk) + t * chunk + v), weights_so_far, mask=(parts > 1) & t_inside & v_inside)
     tl.store(weights_ptr + (t * chunk + v), tl.where(test, total7, 0.0), mask=(parts == 1) & t_inside & v_inside)
@@ -1722,7 +1722,7 @@ def linear_cross_entropy_mean_backward_weights_wide(
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights) - shift, ROUGH)
     total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
     test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
+    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * difference * (tl.where(test3, d_picked, 0.0) * cap), 0.0)
     total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
     chosen14 = tl.where(v_test & ((((t_test4 | t_test7) | t_test9) | t_test15) | t_test17), total7, 0.0)
     tl.store(weights_parts_ptr + (part * (T * chunk) + t * chunk + v), weights, mask=(parts > 1) & t_inside & v_inside)
@@ -2643,7 +2643,7 @@ def linear_cross_entropy_sum_backward_d_x_sum(
         total3 = tl.where(t_test4[:, None], d_raw_row[:, None] + tl.where(t_test3[:, None], product[:, None] * difference, 0.0), 0.0) + tl.where(t_test9[:, None], total2, 0.0)
         test = label[:, None] == tl.cast(v[None, :], tl.int64)
         d_logit = tl.where(test, d_picked, 0.0)
-        total4 = tl.where(t_test14[:, None] & test, d_picked, 0.0) + tl.where(t_test15[:, None], cap_times_1_over_cap * difference * d_logit, 0.0)
+        total4 = tl.where(t_test14[:, None] & test, d_picked, 0.0) + tl.where(t_test15[:, None], one_over_cap * (d_logit * cap) * difference, 0.0)
         d_x_sum = tl.dot(as_factor(total3 + tl.where(t_test16[:, None], total4, 0.0), FLOAT), as_factor(weight, FLOAT), d_x_sum, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     for v_start_edge in range(v_whole_stop + part * BLOCK_V, V, parts * BLOCK_V):
         v_edge = v_start_edge + tl.arange(0, BLOCK_V)
@@ -2656,7 +2656,7 @@ def linear_cross_entropy_sum_backward_d_x_sum(
         total_edge3 = tl.where(t_test4[:, None], d_raw_row[:, None] + tl.where(t_test3[:, None], product[:, None] * difference_edge, 0.0), 0.0) + tl.where(t_test9[:, None], total_edge2, 0.0)
         test_edge = label[:, None] == tl.cast(v_edge[None, :], tl.int64)
         d_logit_edge = tl.where(test_edge, d_picked, 0.0)
-        total_edge4 = tl.where(t_test14[:, None] & test_edge, d_picked, 0.0) + tl.where(t_test15[:, None], cap_times_1_over_cap * difference_edge * d_logit_edge, 0.0)
+        total_edge4 = tl.where(t_test14[:, None] & test_edge, d_picked, 0.0) + tl.where(t_test15[:, None], one_over_cap * (d_logit_edge * cap) * difference_edge, 0.0)
         d_x_sum = tl.dot(as_factor(tl.where(v_edge[None, :] < V, total_edge3 + tl.where(t_test16[:, None], total_edge4, 0.0), 0.0), FLOAT), as_factor(weight_edge, FLOAT), d_x_sum, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     if parts > 1:
         tl.store(d_x_sum_parts_ptr + (part * (D * T) + t[:, None] * D + d[None, :]), d_x_sum, mask=mask)
@@ -2753,7 +2753,7 @@ def linear_cross_entropy_sum_backward_d_weight_sum(
         total2 = tl.where(t_test7[None, :], d_total_raw[None, :] * exp_value, 0.0) + tl.where(t_test8[None, :], cap_times_1_over_cap * d_total_raw[None, :] * difference * exp_value, 0.0)
         test4 = label[None, :] == tl.cast(v[:, None], tl.int64)
         d_logit = tl.where(test4, d_picked, 0.0)
-        total4 = tl.where(t_test14[None, :] & test4, d_picked, 0.0) + tl.where(t_test15[None, :], cap_times_1_over_cap * difference * d_logit, 0.0)
+        total4 = tl.where(t_test14[None, :] & test4, d_picked, 0.0) + tl.where(t_test15[None, :], one_over_cap * (d_logit * cap) * difference, 0.0)
         total5 = chosen2 + tl.where(t_test7[None, :] | t_test8[None, :], total2, 0.0) + tl.where(t_test14[None, :] | t_test15[None, :], total4, 0.0)
         d_weight = tl.dot(as_factor(total5, FLOAT), as_factor(x, FLOAT), d_weight, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     t_gap_edge = t_whole_stop - t_whole_start
@@ -2786,7 +2786,7 @@ def linear_cross_entropy_sum_backward_d_weight_sum(
         total_edge3 = tl.where(t_test_edge4[None, :], d_raw_row_edge[None, :] + tl.where(t_test_edge3[None, :], one_over_cap * d_raw_row2_edge[None, :] * difference_edge, 0.0), 0.0) + tl.where(t_test_edge7[None, :] | t_test_edge9[None, :], total_edge2, 0.0)
         test_edge = label_edge[None, :] == tl.cast(v[:, None], tl.int64)
         d_logit_edge = tl.where(test_edge, d_picked, 0.0)
-        total_edge4 = tl.where(t_test_edge15[None, :] & test_edge, d_picked, 0.0) + tl.where(t_test_edge17[None, :], cap_times_1_over_cap * difference_edge * d_logit_edge, 0.0)
+        total_edge4 = tl.where(t_test_edge15[None, :] & test_edge, d_picked, 0.0) + tl.where(t_test_edge17[None, :], one_over_cap * (d_logit_edge * cap) * difference_edge, 0.0)
         passed_edge = tl.where((t_edge[None, :] >= t_bound) & (t_edge[None, :] < t_bound3) & t_test_edge18[None, :], total_edge3 + tl.where(t_test_edge15[None, :] | t_test_edge17[None, :], total_edge4, 0.0), 0.0)
         d_weight = tl.dot(as_factor(passed_edge, FLOAT), as_factor(x_edge, FLOAT), d_weight, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     if parts > 1:
@@ -2903,7 +2903,7 @@ def linear_cross_entropy_sum_backward_weights_product_wide_boxes(
         total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
         total5 = tl.where(t_test4, d_raw_row + tl.where(t_test3, -(product3 * difference), 0.0), 0.0) + tl.where(t_test7 | t_test9, total4, 0.0)
         test3 = label == tl.cast(v_index, tl.int64)
-        total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
+        total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * (tl.where(test3, d_picked, 0.0) * cap) * difference, 0.0)
         weights_tiles.store([tl.cast(t_start, tl.int32), tl.cast(v_start, tl.int32)], tl.where(test, total5 + tl.where(t_test15 | t_test17, total6, 0.0), 0.0).to(weights_tiles.dtype))
 
 
@@ -3020,7 +3020,7 @@ def linear_cross_entropy_sum_backward_weights_product_wide(
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights_so_far) - shift, ROUGH)
     total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
     test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
+    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * (tl.where(test3, d_picked, 0.0) * cap) * difference, 0.0)
     total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
     tl.store(weights_parts_ptr + (part * (T * chunk) + t * chunk + v), weights_so_far, mask=(parts > 1) & t_inside & v_inside)
     tl.store(weights_ptr + (t * chunk + v), tl.where(test, total7, 0.0), mask=(parts == 1) & t_inside & v_inside)
@@ -3099,7 +3099,7 @@ def linear_cross_entropy_sum_backward_weights_product_wide_finish(
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights) - shift, ROUGH)
     total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
     test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
+    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * (tl.where(test3, d_picked, 0.0) * cap) * difference, 0.0)
     total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
     tl.store(weights_ptr + (t * chunk + v), tl.where(test, total7, 0.0), mask=t_inside & v_inside)
 
@@ -3214,7 +3214,7 @@ def linear_cross_entropy_sum_backward_weights_product_wide_boxes2(
         total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
         total5 = tl.where(t_test4, d_raw_row + tl.where(t_test3, -(product3 * difference), 0.0), 0.0) + tl.where(t_test7 | t_test9, total4, 0.0)
         test3 = label == tl.cast(v_index, tl.int64)
-        total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
+        total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * (tl.where(test3, d_picked, 0.0) * cap) * difference, 0.0)
         weights_tiles.store([tl.cast(t_start, tl.int32), tl.cast(v_start, tl.int32)], tl.where(test, total5 + tl.where(t_test15 | t_test17, total6, 0.0), 0.0).to(weights_tiles.dtype))
 
 
@@ -3331,7 +3331,7 @@ def linear_cross_entropy_sum_backward_weights_product_wide2(
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights_so_far) - shift, ROUGH)
     total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
     test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
+    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * (tl.where(test3, d_picked, 0.0) * cap) * difference, 0.0)
     total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
     tl.store(weights_parts_ptr + (part * (T * chunk) + t * chunk + v), weights_so_far, mask=(parts > 1) & t_inside & v_inside)
     tl.store(weights_ptr + (t * chunk + v), tl.where(test, total7, 0.0), mask=(parts == 1) & t_inside & v_inside)
@@ -3439,7 +3439,7 @@ def linear_cross_entropy_sum_backward_weights_wide(
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights) - shift, ROUGH)
     total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
     test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, cap_times_1_over_cap * difference * tl.where(test3, d_picked, 0.0), 0.0)
+    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * (tl.where(test3, d_picked, 0.0) * cap) * difference, 0.0)
     total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
     chosen14 = tl.where(v_test & ((((t_test4 | t_test7) | t_test9) | t_test15) | t_test17), total7, 0.0)
     tl.store(weights_parts_ptr + (part * (T * chunk) + t * chunk + v), weights, mask=(parts > 1) & t_inside & v_inside)
@@ -6785,7 +6785,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "3a68a54f611e",
+    "d54beab21392",
     Planner(check_params, bind),
     name="linear_cross_entropy_27c822142767",
     inputs=("x", "weight", "label"),

@@ -6,7 +6,7 @@ import pytest
 from running import ROOT, spec_at, spec_of
 from trials import assert_right, by_default, verdict
 
-from codegen.checker.cases import workload_case
+from codegen.checker.cases import made_up_cases, workload_case
 from codegen.host.workloads import bind_workload
 from codegen.runtime.passes import Pass, pass_of
 from codegen.schedule.shaping.passes import fuse
@@ -140,3 +140,14 @@ def test_a_sum_over_heads_of_rectified_scores_stores_none_of_them(target, progra
     spec = formula("lightning_indexer")
     assert all(each.pairs for stage in ("training", "backward") for each in kernels(spec, sized(spec), stage))
     assert_right(spec, target, program, sized(spec, T=3, S=20, H=18, D=16))
+
+
+@pytest.mark.parametrize(
+    ("name", "case"),
+    [("window_attention", "whole-tiny"), ("lightning_indexer", "under"), ("mask_matching_cost", "under")],
+)
+def test_tiny_norms_and_float16_factors_pass_the_checker(name, case):
+    spec = formula(name)
+    (chosen,) = (each for each in made_up_cases(spec, None, 16, True)[0] if each.name == case)
+    found = verdict(spec, chosen, "triton")
+    assert found.status == "passed", found.detail
