@@ -6,16 +6,26 @@ In a tile, a NaN that one row reads spreads to the rows that skip it. So a row t
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from operator import mul
 
 from codegen.algebra.pairs import pointwise_values
-from codegen.ir.nodes import TRUE, Apply, Expr, Index, Load, Reduce, Type, eq, select
+from codegen.ir.nodes import TRUE, Apply, Expr, Index, Load, Reduce, Type, convert, eq, select
 from codegen.ir.op import Definition, Op, written_out
-from codegen.ir.reductions import lift_reductions, multiplies_matrices
+from codegen.ir.reductions import is_product, lift_reductions, multiplies_matrices
 from codegen.ir.simplify import simplify
 from codegen.ir.spans import exists
-from codegen.ir.walk import all_of, common_and_rest, conjuncts, loads_in, operands, postorder, substitute, tensors_read
+from codegen.ir.walk import (
+    all_of,
+    common_and_rest,
+    conjuncts,
+    loads_in,
+    operands,
+    postorder,
+    rewrite,
+    substitute,
+    tensors_read,
+)
 
 _LARGEST_TEST = 200  # nodes
 
@@ -29,14 +39,28 @@ def _is_filtered_product(value: Expr) -> bool:
     return crosses and multiplies_matrices(value)
 
 
-def without_unused_rows(op: Op, is_product: Callable[[Expr], bool] = _is_filtered_product) -> Op:
+def with_results_masked(op: Op) -> Op:
+    """A product makes its filter zeros in a factor. Where that rules out a whole result, no NaN may meet them."""
+
+    def masked(node: Expr) -> Expr:
+        if not is_product(node) or node.default is not None:
+            return node
+        tests = [test for test in conjuncts(node.where) if test.free and test.free.isdisjoint(node.indices)]
+        positional = [test for test in tests if not loads_in(test)]
+        return select(all_of(positional), node, convert(0, node.type)) if positional else node
+
+    definitions = tuple(each if each.loops else each.map(partial(rewrite, rule=masked)) for each in op.definitions)
+    return op if definitions == op.definitions else replace(op, definitions=definitions)
+
+
+def without_unused_rows(op: Op, picks: Callable[[Expr], bool] = _is_filtered_product) -> Op:
     """Adds to each filtered product's filter the tests that say which of its rows are used.
 
     The op is lifted. A written backward or a recurrence may read any element, so an op with either stays as it is.
     """
     behind: set[str] = set()
     for each in op.definitions:
-        behind |= {each.name} if is_product(each.value) or tensors_read(*each.expressions) & behind else set()
+        behind |= {each.name} if picks(each.value) or tensors_read(*each.expressions) & behind else set()
     if not behind or op.written_backward or op.written_calls or any(each.loops for each in op.definitions):
         return op
     known = {name: each for name, each in pointwise_values(op.definitions).items() if each.value.type != Type.FLOAT}
@@ -48,7 +72,7 @@ def without_unused_rows(op: Op, is_product: Callable[[Expr], bool] = _is_filtere
         for root in each.expressions:
             for read in _reads(root, tests if root is each.value and not each.scatters else ()):
                 reads[read[0].tensor].append(read)
-        if isinstance(root := each.value, Reduce) and is_product(root):
+        if isinstance(root := each.value, Reduce) and picks(root):
             before = op.definitions[: op.definitions.index(each)]
             earlier = {tensor.name for tensor in op.inputs} | {other.name for other in before}
             usable = [test for test in tests if test.free and tensors_read(test) <= earlier]

@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from codegen.algebra.demand import without_unused_rows
+from codegen.algebra.groups import with_groups_apart
 from codegen.algebra.pairs import (
     Sides,
     is_pick,
@@ -52,9 +53,10 @@ _LN_2, _LOG2_E = Const(math.log(2)), Const(1 / math.log(2))
 def forward_in_folds(op: Op) -> Op:
     """The op with its reductions lifted, and rewritten if it has pairwise values. Every name keeps its value."""
     lifted = lift_reductions(with_ranges_as_filters(op)) if may_have_pairs(op) else None
+    if lifted is not None:
+        lifted = without_unused_rows(lifted) if pairwise_sums(lifted) else with_groups_apart(lifted)
     if lifted is None or not pairwise_sums(lifted):
         return without_unused_rows(lift_reductions(op))
-    lifted = without_unused_rows(lifted)
     lifted = with_sides_alike(lifted, pairwise_sums(lifted))
     sums = pairwise_sums(lifted)
     rewriter = _Rewriter(lifted, sums, flat=_flat_values(lifted, sums))
@@ -65,7 +67,7 @@ def forward_in_folds(op: Op) -> Op:
 
 def backward_in_folds(backward: Op, forward: Op) -> Op:
     """The same rewrites for `backward`, which is the gradient of a `forward` that `forward_in_folds` gave."""
-    lifted, known = lift_reductions(backward), {each.name for each in forward.definitions}
+    lifted, known = without_unused_rows(lift_reductions(backward)), {each.name for each in forward.definitions}
     rewriter = _Rewriter(lifted, {}, is_backward=True)
     shapes = [normal_shape(each) for each in forward.definitions if each.name in forward.pairwise]
     for each in lifted.definitions:
@@ -321,8 +323,16 @@ class _Rewriter:
         )
         if self.is_backward and reductions_in(has_terms):
             return _or_zero(ne(result, 0), result * factor)
-        scale = _or_zero(self._lifted(has_terms, owner), factor)
-        return result * self._named(f"{_stem(owner)}_scale", Term((scale,)), owner.indices)
+        has_terms = self._lifted(has_terms, owner)
+        scaled = result * self._named(f"{_stem(owner)}_scale", Term((_or_zero(has_terms, factor),)), owner.indices)
+        # A sum without terms is still rescaled by a maximum that has more of them, and that may be NaN.
+        filters = [
+            peak.value.where
+            for peak in self.peaks
+            if peak.name in tensors_read(factor) and isinstance(peak.value, Reduce)
+        ]
+        is_wider = any(len(conjuncts(each)) < len(conjuncts(summed.where)) for each in filters)
+        return _or_zero(has_terms, scaled) if is_wider else scaled
 
     def _with_a_peak(self, factor: Expr, root: Reduce, where: Expr, owner: Definition) -> tuple[Expr, Term]:
         """The factor as a weight that waits for no other pass, and what that leaves to multiply the sum by."""

@@ -3,6 +3,7 @@
 - A network of tensors, as `a[m, i] * b[i, j] * c[j, n]`, becomes one product after another.
 - A sum of such terms, as `a[m, k] * b[k, n] - c[m, k] * d[k, n]`, becomes a product for each.
 - With a row for each distance, as in `a[i, k] * b[j - i, k]`, the product takes all rows, and is read at the distance.
+- Where a product of one-byte integers becomes a float, its factors do. Float32 adds them exactly up to 2²⁴.
 """
 
 from dataclasses import replace
@@ -11,13 +12,13 @@ from itertools import combinations
 from typing import TypeGuard
 
 from codegen.ir.extremes import extremes
-from codegen.ir.nodes import TRUE, Expr, Index, Load, Reduce, Type, args_of, ceildiv, convert, maximum, select
+from codegen.ir.nodes import TRUE, Expr, Index, Load, Reduce, Type, args_of, ceildiv, convert, maximum
 from codegen.ir.op import Definition, Op
-from codegen.ir.reductions import Lifter, can_be_stored, is_product, is_tiny, multiplies_matrices, names_in
+from codegen.ir.primitives import for_kernels
+from codegen.ir.ranges import interval
+from codegen.ir.reductions import Lifter, can_be_stored, distance_in, is_product, is_tiny, multiplies_matrices, names_in
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import (
-    all_of,
-    conjuncts,
     find,
     fresh,
     loads_in,
@@ -29,18 +30,44 @@ from codegen.ir.walk import (
 )
 from codegen.ir.walk import replace as replace_nodes
 
+_BYTES = "int8", "uint8"
 _VECTOR = 8  # the rows for the distances are padded to whole ones
 
 
 def with_nested_sums(op: Op) -> Op:
     lifter = Lifter(names_in(op))
     for each in op.definitions:
-        for rule in (
-            () if each.loops else (_in_terms, partial(_by_distance, op, lifter, each), _nested, _with_results_masked)
-        ):
+        rules = partial(_of_bytes, op, lifter), _in_terms, partial(_by_distance, op, lifter, each), _nested
+        for rule in () if each.loops else rules:
             each = each.map(partial(rewrite, rule=rule))
         lifter.definitions.append(each)
     return op if tuple(lifter.definitions) == op.definitions else replace(op, definitions=tuple(lifter.definitions))
+
+
+def _of_bytes(op: Op, lifter: Lifter, node: Expr) -> Expr:
+    """A rewrite of `float(total)`, where the total is such a product or a read of one."""
+    (total,) = args_of(node, "float") or (TRUE,)
+    known = {each.name: each for each in lifter.definitions if not (each.scatters or each.loops)}
+    source = known.get(total.tensor) if isinstance(total, Load) and total.tensor not in op.tensors else None
+    whole = source.value if source else total
+    if not is_product(whole) or whole.default is not None:
+        return node
+
+    def is_a_byte(factor: Expr) -> bool:
+        if isinstance(factor, Load) and factor.tensor in known:
+            return is_a_byte(known[factor.tensor].value)
+        if isinstance(factor, Load) and factor.tensor in op.tensors:
+            return op.tensors[factor.tensor].dtype in _BYTES
+        return interval(simplify(rewrite(factor, for_kernels))).within(-256, 256)
+
+    factors = operands(whole.body, "mul")
+    if len(factors) != 2 or not all(map(is_a_byte, factors)):
+        return node
+    in_floats = replace(whole, body=product(convert(factor, Type.FLOAT) for factor in factors))
+    if source is None:
+        return in_floats
+    element = lifter.define(f"{source.name}_float", in_floats, source.indices)
+    return substitute(element, dict(zip(source.indices, total.children, strict=True)))
 
 
 def _is_a_plain_sum(node: Expr) -> TypeGuard[Reduce]:
@@ -67,24 +94,12 @@ def _in_terms(node: Expr) -> Expr:
 
 
 def _has_two_sides(node: Reduce) -> bool:
-    return multiplies_matrices(node) or _distance_in(node) is not None
-
-
-def _distance_in(node: Reduce) -> tuple[Load, Expr] | None:
-    """A factor, and its subscript of an index of the other factor's rows and one that nothing else has."""
-    factors = operands(node.body, "mul")
-    for load in (each for each in factors if isinstance(each, Load) and each.free >= {*node.indices}):
-        others = product(each for each in factors if each is not load).free
-        for at in (each for each in load.subscripts if len(each.free) == 2 and not loads_in(each)):
-            elsewhere = frozenset(node.indices).union(*(each.free for each in load.subscripts if each is not at))
-            if at.free.isdisjoint(elsewhere) and len(at.free & others) == 1 and others >= {*node.indices}:
-                return load, at
-    return None
+    return multiplies_matrices(node) or distance_in(node) is not None
 
 
 def _by_distance(op: Op, lifter: Lifter, owner: Definition, node: Expr) -> Expr:
     """A rewrite that defines the product with every row. Both indices run along inputs, so that at most doubles it."""
-    if not _is_a_plain_sum(node) or not can_be_stored(node) or not (found := _distance_in(node)):
+    if not _is_a_plain_sum(node) or not can_be_stored(node) or not (found := distance_in(node)):
         return node
     (load, at), sizes = found, {extent for tensor in op.inputs for extent in tensor.shape}
     if not (ends := extremes(at)) or not all(index.extent in sizes for index in at.free):
@@ -99,15 +114,6 @@ def _by_distance(op: Op, lifter: Lifter, owner: Definition, node: Expr) -> Expr:
         f"{owner.name}_{load.tensor}", replace(node, body=replace_nodes(node.body, {load: moved})), order
     )
     return substitute(every, {row: simplify(at - ends[0])})
-
-
-def _with_results_masked(node: Expr) -> Expr:
-    """A product makes its filter zeros in a factor. Where that rules out a whole result, no NaN may meet them."""
-    if not is_product(node) or node.default is not None:
-        return node
-    tests = [test for test in conjuncts(node.where) if test.free and test.free.isdisjoint(node.indices)]
-    positional = [test for test in tests if not loads_in(test)]
-    return select(all_of(positional), node, convert(0, node.type)) if positional else node
 
 
 def _nested(node: Expr) -> Expr:

@@ -13,7 +13,7 @@ from codegen.ir.primitives import PRIMITIVES
 from codegen.ir.reductions import is_real_reduction, is_tiny
 from codegen.ir.simplify import simplify
 from codegen.ir.sorting import is_sort
-from codegen.ir.walk import find, loads_in, reductions_in, rewrite, tensors_read
+from codegen.ir.walk import all_of, conjuncts, find, loads_in, reductions_in, rewrite, tensors_read
 
 
 class Sides(NamedTuple):
@@ -132,7 +132,10 @@ def _reduces(reader: Definition, source: Definition, sides: Sides) -> bool:
         return False
     along = [at for at, index in zip(loads[0].subscripts, source.indices, strict=True) if index in sides.both]
     is_plain = len(loads) == 1 and len(reductions_in(root)) == 1 and is_whole_read(loads[0], source, sides)
-    return is_plain and not set(along).isdisjoint(root.indices)
+    # A sum up to each position has as many results as there are pairs, and is better off as a scan of stored ones.
+    bounds = all_of(test for test in conjuncts(root.where) if not (loads_in(test) or test.free.isdisjoint(along)))
+    is_prefix = any(end.extent is each.extent for end in bounds.free - root.body.free for each in root.indices)
+    return is_plain and not is_prefix and not set(along).isdisjoint(root.indices)
 
 
 def _is_weighed(reader: Expr, name: str) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from codegen.algebra.terms import term_of
 from codegen.ir.inequalities import last_of
-from codegen.ir.nodes import FLOAT_ONE, ZERO, Const, Expr, Index, Load, Reduce, Type, eq, ne, select
+from codegen.ir.nodes import FLOAT_ONE, TRUE, ZERO, Const, Expr, Index, Load, Reduce, Type, args_of, eq, ne, select
 from codegen.ir.op import Definition, Loop, Op, expressions_of
 from codegen.ir.polynomial import polynomial
 from codegen.ir.primitives import apply
@@ -125,7 +125,26 @@ def as_recurrence(stage: Definition, name: Callable[[str], str]) -> list[Definit
             assert total and count
             # Without terms, those factors are unused.
             return [total, count, replace(stage, value=select(count.element > 0, shared.value * total.element, 0.0))]
-    return None
+    inner, outer = _without_tests_of_results(root)
+    if outer is TRUE or inner.free != root.free or not _axes(inner, stage.indices):
+        return None
+    every = Definition(name(f"{stage.name}_all"), stage.indices, inner)
+    found = as_recurrence(every, name)
+    return found and [*found, replace(stage, value=select(outer, every.element, identity(root)))]
+
+
+def _without_tests_of_results(root: Reduce) -> tuple[Reduce, Expr]:
+    """Takes out the tests that are the same for all terms, such as `j - k < max(i - k, 0)` is where `j - k >= 0`."""
+    inner, outer = conjuncts(root.where), list[Expr]()
+    for test in [*inner] if root.default is None and root.kind in COMBINER else ():
+        low, high = args_of(test, "lt") or (ZERO, ZERO)
+        clipped, least = args_of(high, "max") or (high, high)
+        is_clipped = least is ZERO and low is not ZERO and (low >= 0) in inner
+        plain = polynomial(clipped - low).expression() > 0 if is_clipped else test
+        if plain.free and plain.free.isdisjoint(root.indices):
+            inner.remove(test)
+            outer.append(plain)
+    return replace(root, where=all_of(inner)), all_of(outer)
 
 
 def _axes(root: Reduce, indices: Sequence[Index]) -> list[Index]:

@@ -3,6 +3,8 @@
 from functools import lru_cache
 from typing import NamedTuple
 
+from codegen.algebra.demand import with_results_masked
+from codegen.algebra.factors import with_factors_named
 from codegen.algebra.folds import backward_in_folds, forward_in_folds
 from codegen.algebra.nesting import with_nested_sums
 from codegen.algebra.pairs import compares_with_a_total
@@ -26,7 +28,7 @@ class Passes(NamedTuple):
 @allow_deep_recursion
 def passes(op: Op, derived: bool = False) -> Passes:
     """From a spec's op to those that get compiled. `derived` sets its written backwards aside."""
-    op = with_nested_sums(op)
+    op = with_results_masked(with_factors_named(with_nested_sums(op)))
     inference = forward_in_folds(with_linear_prefixes(op, for_gradients=False))
     static = structural_symbols(op, inference)
     if not op.differentiable:

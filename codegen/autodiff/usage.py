@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from functools import reduce
 from operator import or_
 
+from codegen.ir.inequalities import last_of
 from codegen.ir.nodes import TRUE, ZERO, Expr, Index, Type, args_of, maximum
 from codegen.ir.op import Definition, Scatter
 from codegen.ir.polynomial import polynomial
@@ -90,7 +91,18 @@ def _tests_on(read: Scatter, definition: Definition) -> list[Expr]:
     tests = [test for test in conjuncts(read.where) if (test.free or _is_size_test(test)) and test.free <= own.keys()]
     # A read at a computed position may have been guarded by a test that is left behind.
     plain = [test for test in tests if all(isinstance(at, Index) for load in loads_in(test) for at in load.subscripts)]
-    return [substitute(test, own) for test in plain if not reductions_in(test)]
+    return [substitute(test, own) for test in plain if not reductions_in(test)] + _ends_of_ranges(read, definition)
+
+
+def _ends_of_ranges(read: Scatter, definition: Definition) -> list[Expr]:
+    """Where it reads along a range that ends at another of its subscripts: that the element comes before that end."""
+    own, tests = _own_indices(read, definition), []
+    for at, index in zip(read.subscripts, definition.indices, strict=True):
+        for count in (each for each in read.indices if each in at.free and each.extent.free):
+            last = polynomial(at - count + last_of(count)).expression()
+            if last.free and last.free <= own.keys() - {count} and not loads_in(last):
+                tests.append(simplify(index < polynomial(substitute(last, own) + 1).expression()))
+    return tests
 
 
 def _own_indices(read: Scatter, definition: Definition) -> dict[Index, Expr]:

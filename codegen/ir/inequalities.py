@@ -72,6 +72,11 @@ class _Search:
         atoms = sorted(goal.atoms, key=lambda atom: (atom.on_host, -_height(atom)))
         return _any(self._eliminate(goal, atom, facts) for atom in atoms[: 2 if atoms[0].on_host else 1])
 
+    def _has_positive_divisor(self, division: Apply, facts: Facts) -> Expr:
+        """A quotient or a remainder is a digit of an index. Where that exists, none of its radices is 0."""
+        is_a_digit = division.function in ("quotient", "remainder")
+        return TRUE if is_a_digit else self.prove(polynomial(division.args[1]) - 1, facts)
+
     def _eliminate(self, goal: Polynomial, atom: Expr, facts: Facts) -> Expr:
         slope, rest = goal.around(atom)
         if atom in slope.atoms:
@@ -102,9 +107,9 @@ class _Search:
             case Apply(function="abs", args=(arg,)) if not below:
                 yield _all([at(arg), at(-arg)])
             case Apply(function="mod" | "remainder", args=(_, by)) if not below and interval(by).lo >= 0:
-                yield _all([self.prove(polynomial(by) - 1, facts), at(by - 1)])
+                yield _all([self._has_positive_divisor(atom, facts), at(by - 1)])
             case Apply(function="floordiv" | "quotient", args=(top, by)) if interval(by).lo >= 0:
-                positive = self.prove(polynomial(by) - 1, facts)
+                positive = self._has_positive_divisor(atom, facts)
                 if (extreme := _extreme(top, below)) is not None:
                     yield _all([positive, at(extreme // by)])
                 # top // by lies between (top - by + 1) / by and top / by; the sum is whole, so above -1 is enough.

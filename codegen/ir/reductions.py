@@ -83,6 +83,18 @@ def multiplies_matrices(node: Reduce) -> bool:
     )
 
 
+def distance_in(node: Reduce) -> tuple[Load, Expr] | None:
+    """A factor, and its subscript of an index of the other factor's rows and one that nothing else has."""
+    factors = operands(node.body, "mul")
+    for load in (each for each in factors if isinstance(each, Load) and each.free >= {*node.indices}):
+        others = product(each for each in factors if each is not load).free
+        for at in (each for each in load.subscripts if len(each.free) == 2 and not loads_in(each)):
+            elsewhere = frozenset(node.indices).union(*(each.free for each in load.subscripts if each is not at))
+            if at.free.isdisjoint(elsewhere) and len(at.free & others) == 1 and others >= {*node.indices}:
+                return load, at
+    return None
+
+
 def is_product(value: Expr) -> TypeGuard[Reduce]:
     """Whether it is a matrix product, in the wide sense that takes in convolutions."""
     return isinstance(value, Reduce) and value.kind == "sum" and multiplies_matrices(value)
@@ -267,7 +279,7 @@ class Lifter:
         """Appends the definition, after its reductions. An output is rounded, so it is never a reduction itself."""
         definition = definition.map(lambda expr: rewrite(expr, lambda node: separate_fractions(desugar(node))))
         scattered = [index for scatter in definition.scatters for index in scatter.indices]
-        order = [*definition.indices, *scattered]
+        order = [*scattered, *definition.indices]
         root = definition.value
         stays = not is_output and not definition.scatters and root.free == set(definition.indices)
         if isinstance(root, Reduce) and is_sort(root):

@@ -8,6 +8,7 @@ from codegen.ir.dtypes import DTYPES, SHORT_FLOATS
 from codegen.ir.facts import tensor_of_code
 from codegen.ir.nodes import Const, Expr, Index, Load, Reduce, Symbol, Type, args_of
 from codegen.ir.op import Op, Scatter, expressions_of
+from codegen.ir.reductions import distance_in
 from codegen.ir.walk import find, loads_in, postorder, product
 
 
@@ -62,9 +63,7 @@ def _terms(node: Reduce) -> list[Reduce]:
         terms = [_terms(replace(node, body=product([*factors[:at], part, *factors[at + 1 :]]))) for part in parts]
         if terms and all(terms):
             return [each for own in terms for each in own]
-    reads = (each for each in _operands(node) if isinstance(each, Load) and len(_operands(node)) > 1)
-    is_distant = any(len(at.free) == 2 and at.free <= node.free for each in reads for at in each.subscripts)
-    return [node] * is_distant
+    return [node] * (distance_in(node) is not None)
 
 
 def matrix_products(op: Op) -> list[Reduce]:

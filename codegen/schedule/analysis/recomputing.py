@@ -7,7 +7,7 @@ from typing import NamedTuple
 from codegen.algebra.online import rescaled_by
 from codegen.algebra.pairs import Sides, sides_of
 from codegen.algebra.terms import term_of
-from codegen.ir.nodes import Apply, Expr, Index, Reduce, Type, args_of
+from codegen.ir.nodes import ZERO, Apply, Expr, Index, Reduce, Type, args_of
 from codegen.ir.op import Definition, written_out
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import conjuncts, loads_in, reductions_in, substitute
@@ -139,6 +139,6 @@ def tile_product_of(node: Reduce, m: Index, n: Index, widths: Sequence[Index]) -
 
 def always_moves(end: Expr, m: Index) -> bool:
     """Whether the end of a span varies with m, and not only if some param asks for that."""
-    if (parts := args_of(end, "select")) and parts[0].on_host:
-        return all(always_moves(arm, m) for arm in parts[1:])
+    if parts := args_of(end, "select"):  # the rows that a test leaves no work do not count
+        return all(always_moves(arm, m) for arm in parts[1:] if arm is not ZERO or parts[0].on_host)
     return end is m or (m in end.free and any(always_moves(child, m) for child in end.children))

@@ -22,7 +22,8 @@ def with_scatters_prepared(op: Op, variant: Variant, outputs: Sequence[str], nam
     sums = {d.name: d for d in op.definitions if is_product(d.value) and d.name not in outputs and not d.loops}
     for definition in needed_for(outputs, op.definitions):
         if definition.scatters and definition.value.type == Type.FLOAT:
-            definition = _with_one_for_each_place(_with_gathers(definition, variant, sums))
+            definition = _with_gathers(definition, variant, sums)
+            definition = _with_one_for_each_place(definition)
         is_tallied = variant.tallies and all(each.is_picked for each in definition.scatters)
         if not is_tallied and _has_a_small_target(definition, op) and definition.name not in op.inplace:
             copies, definition = _with_copies(definition, names.take(f"{definition.name}_copies"))
@@ -64,10 +65,22 @@ def _with_gathers(definition: Definition, variant: Variant, sums: Mapping[str, D
     return replace(known, value=simplify(rewrite(sum(gathered, known.value), as_one_sum)), scatters=())
 
 
+def _summed_first(scatter: Scatter) -> Scatter:
+    """Along an index that does not move the target, the terms are added up, and then take one atomic."""
+    moving = frozenset().union(*(at.free for at in scatter.subscripts))
+    summed = tuple(index for index in scatter.indices if index not in moving)
+    if not (summed and moving and all(index.extent.on_host for index in scatter.indices)):
+        return scatter
+    outer = [test for test in conjuncts(scatter.where) if test.free.isdisjoint(summed)]
+    total = Reduce("sum", summed, scatter.value, all_of(test for test in conjuncts(scatter.where) if test not in outer))
+    indices = tuple(index for index in scatter.indices if index in moving)
+    return replace(scatter, indices=indices, value=total, where=all_of(outer))
+
+
 def _with_one_for_each_place(definition: Definition) -> Definition:
     """Scatters to the same elements add their values first, and then take one atomic."""
     found: dict[object, Scatter] = {}
-    for each in definition.scatters:
+    for each in map(_summed_first, definition.scatters):
         key = frozenset(each.indices), each.subscripts, each.distinct
         if other := found.get(key):
             common, either = common_and_rest([conjuncts(other.where), conjuncts(each.where)])

@@ -14,6 +14,7 @@ from codegen.ir.ranges import divisor
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import all_of, find, is_plain, loads_in, numbered, rewrite, row_major, substitute
 from codegen.ir.walk import replace as replace_nodes
+from codegen.schedule.analysis import instructions
 from codegen.schedule.analysis.access import stride_ranks
 from codegen.schedule.analysis.contraction import (
     SHORTEST_VECTOR,
@@ -33,6 +34,8 @@ from codegen.schedule.late import Late, both, either, equal, is_constant, is_lat
 from codegen.schedule.memory import Memory, Temporary
 from codegen.schedule.shaping.matrices import as_matrices
 from codegen.schedule.shaping.reindex import split_axis
+
+_DEAR_FACTOR = 60  # instructions; computing it for each tile would take longer than the product
 
 
 def with_products(fused: Fused, memory: Memory) -> Fused:
@@ -158,9 +161,11 @@ class _Packer:
         )
         # Pairs of rows are far more than their sources. With a merged k, though, each of their reads would be a gather.
         grows = not any(load.free >= factor.free for load in loads) and len(factor.free - self.batch) <= 3
-        if not grows and all(map(can_copy, loads)) and not isinstance(factor, Load):
+        is_dear = grows and instructions.of_floats(factor) > _DEAR_FACTOR
+        if (is_dear or not grows) and all(map(can_copy, loads)) and not isinstance(factor, Load):
             ranks = stride_ranks(sorted(loads, key=lambda load: -len(load.free)), self.memory)
-            indices = tuple(sorted((i for i in user.axes if i in factor.free), key=lambda i: -ranks.get(i, math.inf)))
+            unread = -1 if is_dear else math.inf  # last, an axis that no read has shares the work on those
+            indices = tuple(sorted((i for i in user.axes if i in factor.free), key=lambda i: -ranks.get(i, unread)))
             indices = _with_vectors_last(indices, self.memory)
             return self._copy("factor", factor, indices, indices, dtype, user, "computed once, not once for each tile")
         inner = _with_padding_outside(unmasked(factor))
