@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import permutations
 from typing import NamedTuple
 
 from codegen.ir import facts
-from codegen.ir.nodes import ONE, ZERO, Apply, Expr, Load, Symbol, Type
+from codegen.ir.nodes import ONE, ZERO, Apply, Expr, Load, Symbol, Type, args_of
 from codegen.ir.op import Op
+from codegen.ir.polynomial import polynomial
 from codegen.ir.ranges import divisor
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import operands, product, rewrite
@@ -32,6 +34,18 @@ def digits(number: Expr, radices: list[Expr]) -> list[Expr]:
         found.append(number if leading and radices[position] is not ONE else remainder(number, radices[position]))
         number = quotient(number, radices[position])
     return found[::-1]
+
+
+def with_digits_joined(terms: list[tuple[Expr, Expr]]) -> list[tuple[Expr, Expr]]:
+    """The same offset, where neighbouring digits of a number that lie densely are not taken apart."""
+    for (high, far), (low, near) in permutations(terms, 2):
+        number, radix = args_of(low, "remainder") or (low, ONE)
+        above, count = args_of(high, "remainder") or (high, None)
+        if radix is not ONE and above is quotient(number, radix) and not polynomial(far - near * radix).terms:
+            both_digits = number if count is None else remainder(number, simplify(count * radix))
+            others = [(both_digits, near) if term == (low, near) else term for term in terms if term != (high, far)]
+            return with_digits_joined(others)
+    return terms
 
 
 class Operands(NamedTuple):

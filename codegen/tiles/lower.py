@@ -36,12 +36,13 @@ from codegen.schedule.shaping.split import tile_count
 from codegen.schedule.targets import Target
 from codegen.schedule.tiling import Tiling
 from codegen.tiles.accumulators import Accumulator, accumulators, siblings, sort
+from codegen.tiles.guards import with_guards
 from codegen.tiles.integers import fits_32_bits, is_wide, widen
 from codegen.tiles.kernel import Arange, Branch, Kernel, Let, Loop, Pointer, Scalar, Var, Write, statements
 from codegen.tiles.numerics import may_fuse, with_shared_exponentials
 from codegen.tiles.positions import narrowed
 from codegen.tiles.products import factor_types_of, matrices_of, twins_of
-from codegen.tiles.tidy import tidy
+from codegen.tiles.tidy import tidy, without_unused
 from codegen.tiles.values import OVERHANG, Scope, Values
 
 Visit = Callable[[Scope], None]
@@ -123,7 +124,9 @@ class Lowering:
         tiling = self.tiling
         has_stages = not self.cluster.factors and any(isinstance(each, Loop) for each in statements(top.body))
         stages = self._argument(tiling.stages) if has_stages else tiling.stages
-        body, used = tidy(top.body, values.spec_names)
+        is_plain = not (self.cluster.factors or self.cluster.pairs or self.cluster.recurrence)
+        body = with_guards(without_unused(top.body, set()), values.selects if is_plain else set(), values.costs)
+        body, used = tidy(body, values.spec_names)
         used |= {each for each in (*self.blocks.values(), *self.turns.values(), stages) if isinstance(each, Var)}
         used |= values.with_params_on_the_device(used)
         order = [*values.memory.op.tensors, *values.memory.buffers, *values.pointers]

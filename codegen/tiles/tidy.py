@@ -42,7 +42,7 @@ def without_unused(body: Sequence[Statement], used: set[Var]) -> tuple[Statement
     for statement in reversed(body):
         if isinstance(statement, Let | Arange | Read) and statement.var not in used:
             continue
-        statement = _nested(statement, lambda inner: without_unused(inner, used))
+        statement = nested(statement, lambda inner: without_unused(inner, used))
         used.update(variables_read(statement))
         kept.append(statement)
     return tuple(reversed(kept))
@@ -54,7 +54,7 @@ def _reads_first(body: Sequence[Statement]) -> tuple[Statement, ...]:
     for _, group in groupby(body, lambda statement: isinstance(statement, Let | Arange | Read)):
         run = list(group)
         plain = [each for each in run if isinstance(each, Let | Arange | Read)]
-        ordered += _sorted(plain) if plain else [_nested(each, _reads_first) for each in run]
+        ordered += _sorted(plain) if plain else [nested(each, _reads_first) for each in run]
     return tuple(ordered)
 
 
@@ -75,7 +75,7 @@ def _sorted(run: Sequence[Let | Arange | Read]) -> list[Let | Arange | Read]:
     return sorted(run, key=rank)
 
 
-def _nested(statement: Statement, change: Callable[[Sequence[Statement]], tuple[Statement, ...]]) -> Statement:
+def nested(statement: Statement, change: Callable[[Sequence[Statement]], tuple[Statement, ...]]) -> Statement:
     if isinstance(statement, Loop):
         return replace(statement, body=change(statement.body))
     if isinstance(statement, Branch):
@@ -98,7 +98,7 @@ def _inline(body: Sequence[Statement], once: set[Var]) -> tuple[Statement, ...]:
     result: list[Statement | None] = []
     waiting: dict[Var, tuple[int, Expr]] = {}
     for statement in body:
-        statement = _nested(statement, lambda inner: _inline(inner, once))
+        statement = nested(statement, lambda inner: _inline(inner, once))
         read = list(variables_read(statement))
         axes = frozenset().union(*(var.axes for var in read))
         taken = {var: waiting.pop(var) for var in read if var in waiting}

@@ -30,12 +30,14 @@ from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import Names, all_of, conjuncts, find, postorder, product
 from codegen.schedule.analysis.access import slope_of
+from codegen.schedule.analysis.instructions import of_special_functions
 from codegen.schedule.cluster import Cluster, Sorted
 from codegen.schedule.indices import range_tests
 from codegen.schedule.labels import structure_hash
 from codegen.schedule.late import estimate, is_constant
-from codegen.schedule.memory import Memory
+from codegen.schedule.memory import Memory, with_digits_joined
 from codegen.schedule.targets import Target
+from codegen.tiles.guards import may_skip
 from codegen.tiles.instance import Instance
 from codegen.tiles.integers import (
     fits_32_bits,
@@ -110,6 +112,8 @@ class Values:
         self.taps: set[Index] = set()  # whose part of an address is a constant, if it is added last
         self.lanes: list[Index] = []  # the tile's axes, if another compiler places the threads by each access
         self.spec_names: set[Var] = set()
+        self.costs: dict[Expr, int] = {}  # in instructions
+        self.selects: set[Var] = set()  # by data
         self.positions: dict[Expr, None] = {}  # the bounds that the host has to find small
         placed = [*cluster.loads, *(store.target for store in cluster.stores), *find(Index, *cluster.expressions)]
         self.placing = {symbol.name for symbol in find(Symbol, *placed)}
@@ -126,6 +130,9 @@ class Values:
     def variable(self, wish: str, like: Expr, axes: frozenset[Index] | None = None, wide: bool | None = None) -> Var:
         name = self.names.take(re.sub(r"\W+", "_", wish).strip("_") + self.suffix or "value")
         step, wide = divisor(like) if like.type == Type.INT else 1, is_wide(like) if wide is None else wide
+        match args_of(like, "shift"):
+            case (top, Const(value=int(bits))) if not self.variant.is_late:  # there a step may stand for `VECTOR`
+                step = divisor(top) >> bits if divisor(top) % 2**bits == 0 else 1
         bounds = narrowed(interval(like)) if like.type == Type.INT and not wide else interval(like)
         return Var(name, like.type, bounds, step, like.free if axes is None else axes, wide)
 
@@ -185,8 +192,10 @@ class Values:
             return self.of(args[1], scope)
         (value, is_position), label = self._operation(node, scope), self.labels.get(structure_hash(node))
         result = self.let(label or wish or value_name(node), value, scope, False if is_position else None)
-        if label and isinstance(result, Var):
-            self.spec_names.add(result)
+        self.costs[result] = 1 + of_special_functions([node])
+        if isinstance(result, Var):
+            self.spec_names |= {result} if label else set()
+            self.selects |= {result} if may_skip(node) else set()
         return result
 
     def read(self, element: Load, where: Expr, scope: Scope) -> Var:
@@ -269,7 +278,7 @@ class Values:
         is_buffer = name in self.memory.buffers
         narrow = self.fits(product(self.memory.shape(name))) if is_buffer else variant.narrow is not False
         terms = []
-        moving, fixed = self._with_taps_apart(whole := self.memory.terms(element))
+        moving, fixed = self._with_taps_apart(whole := with_digits_joined(self.memory.terms(element)))
         for subscript, stride in (*moving, *fixed):
             step = self._spelled(stride, scope)
             if narrow and (len(polynomial(stride).terms) > 2 or any(map(self.instance.is_argument, postorder(stride)))):

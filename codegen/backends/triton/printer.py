@@ -230,8 +230,9 @@ class TritonPrinter(ValuePrinter):
                 body = [*[f"{name} = tl.cast({name}, tl.int32)"] * is_cast, *self._block(statement.body)]
                 return [f"for {name} in {self._range(statement)}:", *indent(body, 4)]
             case Branch(condition, then, otherwise):
+                test = f"tl.max({self.text(condition, ATOM)}.to(tl.int32))" if condition.free else self.text(condition)
                 return [
-                    f"if {self.text(condition)}:",
+                    f"if {test}:",
                     *indent(self._block(then), 4),
                     *(["else:", *indent(self._block(otherwise), 4)] if otherwise else []),
                 ]

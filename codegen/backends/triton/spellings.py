@@ -71,6 +71,7 @@ PROMOTING = {"select": call("tl.where", 3), "min": call("minimum", 2), "max": ca
 
 # Where the arguments are integers or bools.
 INTEGER_FORMS = {
+    "abs": call("magnitude"),
     "min": call("tl.minimum", 2),
     "max": call("tl.maximum", 2),
     "floordiv": call("floor_divide", 2),

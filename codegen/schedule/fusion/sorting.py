@@ -35,6 +35,7 @@ from codegen.ir.primitives import apply
 from codegen.ir.ranges import Interval, interval
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import find, fresh, substitute
+from codegen.schedule.analysis import instructions
 from codegen.schedule.cluster import Carried, Cluster, HostLoop, Recurrence, Sorted, State, Store
 from codegen.schedule.late import estimate, is_constant
 from codegen.schedule.memory import Temporary
@@ -42,6 +43,7 @@ from codegen.schedule.variant import Variant
 
 _TILE_RUN = 4096  # where a tile can be sorted as a whole
 _FEW_PLACES, _PICKED_RUN = 16, 1024  # so few places are picked one by one, for which shorter runs do better
+_DEAR_KEY, _DEAR_RUN = 200, 256  # instructions; a thread has the registers for few such keys
 _COUNTED_RUN = 32  # elsewhere each element counts those of its run that come before it
 
 
@@ -67,7 +69,10 @@ class _Sorter:
         self.name, self.root, self.variant, self.rows = stage.name, root, variant, stage.indices[:-1]
         self.length, self.places = root.indices[0].extent, root.place.extent
         are_few = is_constant(self.places) and estimate(self.places) <= _FEW_PLACES
-        self.run = (_PICKED_RUN if are_few else _TILE_RUN) if variant.free_layouts else _COUNTED_RUN
+        in_a_tile = (
+            _DEAR_RUN if instructions.of_floats(root.body) > _DEAR_KEY else _PICKED_RUN if are_few else _TILE_RUN
+        )
+        self.run = in_a_tile if variant.free_layouts else _COUNTED_RUN
         self.kept = simplify(minimum(self.places, self.run))  # of each run, which follow each other in the buffers
         self.merges = simplify(_halvings(maximum(ceildiv(self.length, self.run), 1)))
         self.is_long = simplify(self.length > self.run)

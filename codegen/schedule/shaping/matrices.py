@@ -35,12 +35,14 @@ def as_matrices(
     left, right = (stride_ranks(find(Load, *side), memory) for side in zip(*found, strict=True))
     taken = Names(index.name for index in find(Index, *cluster.expressions))
     parts: dict[Index, Expr] = {}
+    last: dict[Index, Index] = {}  # the index in which neighbours along a side differ
 
     def flat(name: str, group: Sequence[Index], ranks: Mapping[Index, float]) -> Index:
         ordered = sorted(group, key=lambda index: -ranks.get(index, math.inf))
         extents = [index.extent for index in ordered]
         index = ordered[0] if len(ordered) == 1 else Index(taken.take(name), simplify(product(extents)))
         parts.update(zip(ordered, digits(index, extents), strict=True))
+        last[index] = ordered[-1]
         return index
 
     m, n, olds = flat("m", own_left, left), flat("n", own_right, right), cluster.reductions
@@ -60,5 +62,6 @@ def as_matrices(
         min(ranks, key=ranks.__getitem__, default=m) in cluster.reduced for ranks in (left, right)
     )
     rows = tuple(ks.values())
-    shape = Product(m, n, rows, (left_along_k, right_along_k), unit in own_left, in_vectors, types.dtype, types.tf32)
+    along_m = stored.get(last[m], math.inf) < stored.get(last[n], math.inf)
+    shape = Product(m, n, rows, (left_along_k, right_along_k), along_m, in_vectors, types.dtype, types.tf32)
     return replace(cluster, parallel=parallel, reduced=rows, stores=stores, product=shape)

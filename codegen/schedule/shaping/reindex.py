@@ -1,7 +1,8 @@
 """Changes of variable that rid a kernel of divisions: groups become an axis, and a strided window wastes no tap."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from codegen.ir.nodes import (
     ONE,
@@ -23,7 +24,7 @@ from codegen.ir.nodes import (
 )
 from codegen.ir.polynomial import Polynomial, polynomial
 from codegen.ir.ranges import divisor, interval
-from codegen.ir.reductions import identity
+from codegen.ir.reductions import identity, is_product
 from codegen.ir.simplify import in_range, simplify
 from codegen.ir.walk import all_of, conjuncts, find, rewrite, row_major, substitute
 from codegen.ir.walk import replace as replace_nodes
@@ -51,7 +52,7 @@ def reindex(cluster: Cluster) -> Cluster:
     if cluster.keeps_its_indices:
         return cluster
     stores = tuple(store.map(lambda expr: rewrite(expr, _with_positive_divisor)) for store in cluster.stores)
-    cluster = _keep_live_taps(_drop_single_rows(replace(cluster, stores=stores)))
+    cluster = _keep_live_taps(_in_step_with_taps(_drop_single_rows(replace(cluster, stores=stores))))
     for index in cluster.parallel:
         if index.extent is ONE:
             cluster = split_axis(cluster, index, (), [ZERO])
@@ -132,10 +133,19 @@ def _drop_single_rows(cluster: Cluster) -> Cluster:
     return replace(cluster, stores=stores, reduced=tuple(row for row in cluster.reduced if row not in single))
 
 
-def _keep_live_taps(cluster: Cluster) -> Cluster:
-    """Under the filter `(rest + slope * tap) % stride == 0`, only every so many taps can pass: loop over those."""
+class _Strided(NamedTuple):
+    """A filter `(rest + slope * tap) % stride == 0`, under which only every so many taps can pass."""
+
+    test: Expr
+    tap: Index
+    slope: Late
+    rest: Polynomial
+    stride: Late
+
+
+def _strided_filters(cluster: Cluster) -> Iterator[_Strided]:
     if len(cluster.reductions) != 1 or cluster.stores_along_rows:
-        return cluster
+        return
     node = cluster.reductions[0]
     for test in conjuncts(node.where) if node.kind == "sum" else ():
         remainder, zero = args_of(test, "eq") or (ONE, ONE)
@@ -143,22 +153,52 @@ def _keep_live_taps(cluster: Cluster) -> Cluster:
         taps = [row for row in node.indices if row in top.free]
         if zero is not ZERO or not is_radix(by) or len(taps) != 1 or taps[0] not in cluster.reduced:
             continue
-        (tap,), stride = taps, settled(by)
-        step, rest = polynomial(top).around(tap)
-        slope, offset = settled(step.expression()), rest.expression()
-        if not is_constant(lift(slope)) or tap in offset.free or equal(common := gcd(slope, stride), stride) is True:
-            continue
-        body, others = node.body, all_of(part for part in conjuncts(node.where) if part is not test)
-        if (is_late(slope) or is_late(stride)) and interval(lift(slope)).hi < 0:
-            turn, value, passes, quotient = _by_quotient(tap, simplify(-lift(slope)), rest, lift(stride))
-            body, others = (replace_nodes(part, {simplify(top // by): quotient}) for part in (body, others))
-        else:
-            (turn, value), passes = _live_taps(tap, slope, rest, stride), eq(offset % stride % common, 0)
-        body, where = (substitute(part, {tap: value}) for part in (body, others))
-        where = all_of([where, passes, in_range(simplify(value), tap.extent)])
-        live = Reduce("sum", _swap(node.indices, tap, (turn,)), body, where)
-        return _keep_live_taps(_change_reductions(cluster, tap, (turn,), {node: live}))
+        step, rest = polynomial(top).around(taps[0])
+        slope, stride = settled(step.expression()), settled(by)
+        is_regular = is_constant(lift(slope)) and taps[0] not in rest.expression().free
+        if is_regular and equal(gcd(slope, stride), stride) is not True:
+            yield _Strided(test, taps[0], slope, rest, stride)
+
+
+def _on_host(terms: Polynomial) -> Expr:
+    return Polynomial(term for term in terms.terms.items() if all(each.on_host for each in term[0])).expression()
+
+
+def _in_step_with_taps(cluster: Cluster) -> Cluster:
+    """Starts a product's strided axis a little early, if each run of its positions then needs a tap less.
+
+    Four taps at a stride of 2 reach a position twice. With a padding of 1, an even one and the next take three.
+    """
+    for _, tap, slope, rest, stride in [*_strided_filters(cluster)]:
+        shift = _on_host(rest)
+        index = (rest - polynomial(shift)).expression()
+        is_backward = interval(lift(slope)).hi < 0 if is_late(slope) or is_late(stride) else slope == -1
+        is_known = is_backward and is_constant(shift) and is_constant(tap.extent)
+        if is_known and isinstance(index, Index) and index in cluster.parallel and is_product(cluster.reductions[0]):
+            to_spare = -((tap.extent - 1) * -slope + 1) % stride
+            lead = simplify(select(-shift % stride > to_spare, shift % stride, 0))
+            early = Index(index.name, simplify(index.extent + lead))
+            cluster = cluster if lead is ZERO else split_axis(cluster, index, (early,), [early - lead])
     return cluster
+
+
+def _keep_live_taps(cluster: Cluster) -> Cluster:
+    """The cluster with a loop over the taps that can pass each strided filter."""
+    if (found := next(_strided_filters(cluster), None)) is None:
+        return cluster
+    (test, tap, slope, rest, stride), node = found, cluster.reductions[0]
+    body, others = node.body, all_of(part for part in conjuncts(node.where) if part is not test)
+    if (is_late(slope) or is_late(stride)) and interval(lift(slope)).hi < 0:
+        turn, value, passes, quotient = _by_quotient(tap, simplify(-lift(slope)), rest, lift(stride))
+        top, by = test.children[0].children
+        body, others = (replace_nodes(part, {simplify(top // by): quotient}) for part in (body, others))
+    else:
+        turn, value = _live_taps(tap, slope, rest, stride)
+        passes = eq(rest.expression() % stride % gcd(slope, stride), 0)
+    body, where = (substitute(part, {tap: value}) for part in (body, others))
+    where = all_of([where, passes, in_range(simplify(value), tap.extent)])
+    live = Reduce("sum", _swap(node.indices, tap, (turn,)), body, where)
+    return _keep_live_taps(_change_reductions(cluster, tap, (turn,), {node: live}))
 
 
 def _live_taps(tap: Index, slope: Late, rest: Polynomial, stride: Late) -> tuple[Index, Expr]:
@@ -181,7 +221,7 @@ def _by_quotient(tap: Index, dilation: Expr, rest: Polynomial, stride: Expr) -> 
 
     Also gives when a count has a tap, and the quotient `(rest - dilation * tap) // stride`.
     """
-    shift = Polynomial(term for term in rest.terms.items() if all(each.on_host for each in term[0])).expression()
+    shift = _on_host(rest)
     position, ahead = (rest - polynomial(shift)).expression(), (shift + stride - 1) // stride
     skip = simplify(select(eq(dilation % stride, 0), maximum(dilation // stride, 1), 1))
     first = shift - ahead * stride
@@ -193,12 +233,12 @@ def _by_quotient(tap: Index, dilation: Expr, rest: Polynomial, stride: Expr) -> 
 
 
 def split_axis(cluster: Cluster, index: Index, new: tuple[Index, ...], values: Sequence[Expr]) -> Cluster:
-    """Puts `new` indices in place of one, with a store for each of `values`. Points past its extent are masked."""
+    """Puts `new` indices in place of one, with a store for each of `values`. Points outside its extent are masked."""
 
     def moved(store: Store, value: Expr) -> Store:
         changed = store.map(lambda expr: simplify(substitute(expr, {index: value})))
         has_no_test = index in store.indices and index not in store.target.subscripts
-        where = simplify(changed.where & (value < index.extent)) if has_no_test else changed.where
+        where = simplify(changed.where & in_range(value, index.extent)) if has_no_test else changed.where
         return replace(changed, indices=_swap(store.indices, index, new), where=where)
 
     stores = dict.fromkeys(moved(store, value) for store in cluster.stores for value in values)
