@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from codegen.ir.nodes import ONE, Apply, Expr, Type
+from codegen.ir.nodes import ONE, TRUE, Apply, Expr, Type
 from codegen.ir.ranges import Interval
 from codegen.schedule.late import Late
-from codegen.tiles.kernel import Barrier, Describe, Fetch, Pointer, Put, Var
+from codegen.tiles.kernel import Access, Barrier, Describe, Fetch, Pointer, Put, Var
 
 SHORTEST_COPY = 4  # bytes that go straight to shared memory
 STAGE = Var("stage.", Type.INT, Interval(0, 15))  # of the relay
@@ -16,6 +16,11 @@ STAGE = Var("stage.", Type.INT, Interval(0, 15))  # of the relay
 
 def element(array: Var, subscripts: list[Expr]) -> Expr:
     return Apply("element", (array, *subscripts), array.type) if subscripts else array
+
+
+def in_shared_memory(place: Expr, dtype: str) -> Access:
+    """The access that a `take` or a `put` makes."""
+    return Access(Pointer("tile", dtype, place.type, written=True, aligned=True), ((place, ONE),), TRUE)
 
 
 @dataclass(frozen=True)
@@ -34,11 +39,12 @@ class Assign:
 
 @dataclass(frozen=True)
 class Move:
-    """`width` neighbouring elements between memory and the registers from `register` on. A masked read gives 0."""
+    """`width` neighbouring elements between memory and the registers from `register` on. A masked read gives 0.
 
-    kind: (
-        str  # load, store, add, tally, prefetch, copy: a load into a shared tile, or take: one from there, at `offset`
-    )
+    A copy is a load into a shared tile. `take` and `put` load and store there, at the place `offset`.
+    """
+
+    kind: str  # load, store, add, tally, prefetch, copy, take or put
     register: Expr
     pointer: Pointer
     offset: Expr
@@ -83,6 +89,14 @@ class Pipelined:
 
 
 @dataclass(frozen=True)
+class Share:
+    """Puts a pipeline's sums into shared memory, where `total(m, n, along_n)` is each."""
+
+    sums: Var
+    along_n: bool  # or else neighbours along m are neighbours there
+
+
+@dataclass(frozen=True)
 class Ring:
     """Tiles in shared memory, from byte `start` on. `in_tile`, `to_fill` and products mean the one whose turn it is."""
 
@@ -92,6 +106,7 @@ class Ring:
     columns: int
     stages: int
     start: Expr
+    lag: int = 0  # of `to_fill`, in turns
 
 
 @dataclass(frozen=True)
@@ -175,7 +190,7 @@ class Drain:
 
 
 Channelled: TypeAlias = Roles | Describe | Produce | Consume | Drain | Put
-Staging: TypeAlias = Ring | Table | Commit | Await | Multiply | Settle | Handover
+Staging: TypeAlias = Share | Ring | Table | Commit | Await | Multiply | Settle | Handover
 Instruction: TypeAlias = Define | Assign | Move | Exchange | For | If | Barrier | Pipelined | Staging | Channelled
 
 
@@ -186,3 +201,4 @@ class ThreadCode:
     body: tuple[Instruction, ...]
     shared_bytes: int = 0  # of its rings
     has_relay: bool = False
+    resident: int = 1  # programs whose registers have to fit on one multiprocessor

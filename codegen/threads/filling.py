@@ -6,7 +6,7 @@ from dataclasses import replace
 from codegen.ir.nodes import ZERO, Apply, Expr
 from codegen.ir.ranges import interval
 from codegen.ir.walk import all_of, find, sum_of
-from codegen.threads.code import Assign, Define, If, Instruction, element
+from codegen.threads.code import Define, If, Instruction, element
 from codegen.threads.lower import Threads
 from codegen.threads.staging import Fill
 from codegen.tiles.kernel import Kernel, Read, Statement, Var
@@ -44,8 +44,9 @@ class _Filler(Threads):
         for var, other in known.items():
             self.meaning[var] = element(other, [sum_of(*self.layout.offsets(axis)) for axis in var.axes])
         code = self.code().body
-        stores = [Assign(self._place(f), self._value(v)) for v, f in self.fills.items() if not f.source.is_copy]
-        code += tuple(self._nest(self._dims(frozenset(self.axes)), stores) if stores else ())
+        for value, fill in self.fills.items():
+            if not fill.source.is_copy:
+                code += tuple(self._to_shared(value, self.axes, self._place(fill), fill.source.dtype))
         if interval(thread).hi >= self.layout.threads:  # a short tile leaves some threads idle
             test = all_of([test, thread < self.layout.threads])
         return If(test, (*[Define(self.layout.thread, (), thread)] * (thread is not self.layout.thread), *code))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from codegen.ir.dtypes import ITEM_SIZES
+from codegen.ir.dtypes import HALVES, ITEM_SIZES
 from codegen.ir.nodes import ZERO, Apply, Const, Expr, Index, Type, lift, minimum
 from codegen.ir.ranges import Interval
 from codegen.ir.walk import sum_of
@@ -12,7 +12,7 @@ from codegen.schedule.memory import digits, quotient, remainder
 from codegen.schedule.tilings.placement import WARP, Placement, is_power_of_two, place, thread_count, warp_grid
 from codegen.schedule.variant import VECTOR_BYTES
 from codegen.threads.patterns import Patterns
-from codegen.tiles.kernel import VECTOR, Dot, Kernel, Matrices, Pointer, Read, Var, statements
+from codegen.tiles.kernel import VECTOR, Dot, Kernel, Matrices, Pointer, Read, Var, Write, statements
 
 LATE_RUN = 8  # elements along a late kernel's vector axis, which `VECTOR` at a time are neighbours
 _LONG_RUN = 16
@@ -44,6 +44,22 @@ def _dealt_in_vectors(placed: dict[Index, Placement], kernel: Kernel) -> dict[In
     return {**placed, unit: Placement(placed[unit].threads, run, placed[unit].registers // run)}
 
 
+def _stored_along(kernel: Kernel) -> Index | None:
+    """If a product's sums change threads before they are stored: the axis along which its results lie.
+
+    As tensor cores leave them, results of 16 bits would fill only half of each sector that a warp writes.
+    """
+    matrices = kernel.matrices
+    if not (matrices and kernel.factors and kernel.factors.dtype in HALVES) or kernel.is_late or kernel.has_boxes:
+        return None
+    m, n, k = (kernel.blocks[axis] for axis in (*matrices.result, matrices.left[1]))
+    fits = 4 * (m + 4) * (n + 8) <= 2 * (m + n) * k * kernel.stages and m * n >= kernel.warps * WARP
+    is_narrow = any(
+        each.written and ITEM_SIZES[str(each.dtype)] < 4 for each in kernel.parameters if isinstance(each, Pointer)
+    )
+    return matrices.stored_along if fits and is_narrow else None
+
+
 class Layout:
     def __init__(self, kernel: Kernel) -> None:
         self.placed: dict[Index, Placement] = {}
@@ -51,7 +67,9 @@ class Layout:
         self.counts: dict[Index, Late] = {}  # of the threads along each axis
         self.vector_axes: set[Index] = set()  # whose runs are as long as a late kernel's `VECTOR`
         self.paired: Index | None = None  # the axis along which a thread's elements come in twos, 8 apart
+        self.grid = 1, 1  # how many warps lie down and across a product's sums
         self.columns: list[Index] = []  # of a kernel of pairs: axes that lie on the same threads, and never meet
+        self.stored_along = _stored_along(kernel)
         if kernel.factors:
             self.threads = kernel.warps * WARP
             self.thread = thread_number(self.threads)
@@ -156,20 +174,24 @@ class Layout:
     def _place_product(self, kernel: Kernel, matrices: Matrices) -> None:
         m, n = matrices.result
         assert kernel.factors
-        self._place_sums(
-            kernel, m, [n], *warp_grid(kernel.blocks[m], kernel.blocks[n], kernel.warps, kernel.factors.dtype)
-        )
+        self.grid = warp_grid(kernel.blocks[m], kernel.blocks[n], kernel.warps, kernel.factors.dtype)
+        if self.stored_along is not None:
+            self._add(self._in_runs(kernel, sorted(matrices.result, key=lambda axis: axis is self.stored_along)))
+        else:
+            self._place_sums(kernel, m, [n], *self.grid)
         for axes in () if kernel.has_boxes else (matrices.left, matrices.right):
-            self._add(self._place_factor(kernel, sorted(axes, key=lambda axis: axis in matrices.unit_axes)))
+            self._add(self._in_runs(kernel, sorted(axes, key=lambda axis: axis in matrices.unit_axes)))
 
-    def _place_factor(self, kernel: Kernel, axes: Sequence[Index]) -> dict[Index, Placement]:
+    def _in_runs(self, kernel: Kernel, axes: Sequence[Index]) -> dict[Index, Placement]:
+        """For one tile of a product: runs along its last axis, unless no access gains by them."""
         assert kernel.factors
         blocks = {axis: kernel.blocks[axis] for axis in axes}
         longest = LATE_RUN if kernel.is_late else VECTOR_BYTES // ITEM_SIZES[str(kernel.factors.dtype)]
         in_vectors = place(blocks, {axes[-1]: min(longest, math.prod(blocks.values()) // self.threads)}, kernel.warps)
-        reads = [each for each in statements(kernel.body) if isinstance(each, Read) and axes[-1] in each.var.axes]
+        accesses = [each.access for each in statements(kernel.body) if isinstance(each, Read | Write)]
+        accesses = [each for each in accesses if each.offset.free >= set(axes)]
         patterns = Patterns(kernel, in_vectors)
-        if not any(patterns.vector(read.access) for read in reads):
+        if not any(patterns.vector(each) or patterns.repeated(each) for each in accesses):
             return place(blocks, {}, kernel.warps)
         self.vector_axes |= {axes[-1]} if kernel.is_late else set()
         return in_vectors

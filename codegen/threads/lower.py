@@ -1,11 +1,14 @@
 """Tiles become per-thread code: each statement is a loop over the thread's registers, and neighbours share one."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import (
+    FALSE,
     FLOAT_ZERO,
     ONE,
     TRUE,
@@ -25,10 +28,22 @@ from codegen.ir.nodes import (
 from codegen.ir.ranges import Interval
 from codegen.ir.walk import all_of, find, postorder, rewrite, sum_of
 from codegen.ir.walk import replace as replace_nodes
-from codegen.schedule.memory import remainder
-from codegen.threads.code import Assign, Define, Exchange, For, If, Instruction, Move, ThreadCode, element
+from codegen.schedule.memory import quotient, remainder
+from codegen.schedule.variant import VECTOR_BYTES
+from codegen.threads.code import (
+    Assign,
+    Define,
+    Exchange,
+    For,
+    If,
+    Instruction,
+    Move,
+    ThreadCode,
+    element,
+    in_shared_memory,
+)
 from codegen.threads.layout import Layout, scaled
-from codegen.threads.patterns import Patterns, Window
+from codegen.threads.patterns import Patterns, Repeated, Window
 from codegen.tiles.integers import is_wide
 from codegen.tiles.kernel import (
     Access,
@@ -55,6 +70,8 @@ _CHEAP = 4  # nodes; an index or a mask this small is written out where it is us
 
 
 def _without_zero(node: Expr) -> Expr:
+    if args_of(node, "quotient")[:1] == (ZERO,):
+        return ZERO
     return sum_of(*node.children) if args_of(node, "add") else node
 
 
@@ -145,7 +162,7 @@ class Threads:
             return rewrite(replace_nodes(expr, first), _without_zero)
 
         offset, width = self._value(access.offset), self.layout.length(*vector) if vector else ONE
-        return Move(kind, replace_nodes(register, first), access.pointer, settled(offset), settled(mask), width)
+        return Move(kind, settled(register), access.pointer, settled(offset), settled(mask), width)
 
     def _block(self, body: Sequence[Statement]) -> tuple[Instruction, ...]:
         def shared_loop(statement: Statement) -> object:
@@ -222,7 +239,11 @@ class Threads:
             case Barrier():
                 return [statement]
         assert isinstance(statement, Branch)
-        return [If(self._value(statement.condition), self._block(statement.then), self._block(statement.otherwise))]
+        test, code = self._value(statement.condition), []
+        if dims := self._dims(statement.condition.free):
+            some = Var("is_taken", Type.BOOL, Interval(0, 1), len(self.meaning))
+            test, code = some, [*self._filled(some, [], FALSE), *self._nest(dims, [Assign(some, some | test)])]
+        return [*code, If(test, self._block(statement.then), self._block(statement.otherwise))]
 
     def _filled(self, var: Var, dims: Sequence[Index], value: Expr) -> list[Instruction]:
         if not dims:
@@ -241,6 +262,8 @@ class Threads:
 
     def _read(self, read: Read) -> list[Instruction]:
         var, access, vector = read.var, read.access, self.patterns.vector(read.access)
+        if vector is None and (repeated := self.patterns.repeated(access)):
+            return self._read_repeated(read, repeated)
         dims = self._dims_for(var.axes, vector)
         windows = self._windows(access, [axis for axis in dims if vector is None or axis is not vector[0]])
         merged = {window.position: self._window(window) for window in windows}
@@ -251,6 +274,36 @@ class Threads:
         if windows:
             move = If(all_of(is_first for _, _, is_first in layout), (move,))
         return [Define(var, tuple(size for size, _, _ in layout), constant=False), *self._nest(dims, [move], vector)]
+
+    def _read_repeated(self, read: Read, repeated: Repeated) -> list[Instruction]:
+        var, access, run = read.var, read.access, (repeated.axis, repeated.times * repeated.width)
+        times = {axis: repeated.times if axis is repeated.axis else 1 for axis in self._dims_for(var.axes, run)}
+        counts = {axis: self.placed[axis].registers // times[axis] for axis in times}
+        places = [quotient(self.slots[axis], Const(times[axis])) if counts[axis] > 1 else ZERO for axis in times]
+        self.meaning[var] = element(var, places)
+        move = self._move("load", self.meaning[var], access, self._value(access.mask), run)
+        loads = self._nest([*times], [replace(move, width=Const(repeated.width))], run)
+        return [Define(var, tuple(counts.values()), constant=False), *loads]
+
+    def _to_shared(self, value: Expr, axes: Sequence[Index], place: Expr, dtype: str | None) -> list[Instruction]:
+        """Stores a tile at each slot's place in shared memory, in vectors along the last of its axes."""
+        dims, run = self._dims_for(frozenset(axes), (axes[-1], 1)), self.placed[axes[-1]].run
+        width = 1 if dtype is None or self.kernel.is_late else math.gcd(run, VECTOR_BYTES // ITEM_SIZES[dtype])
+        if width == 1:
+            return self._nest(dims, [Assign(place, self._value(value))])
+        code, out = self._in_an_array("factor_out", value, dims)
+        tile, vector = in_shared_memory(place, str(dtype)), (axes[-1], width)
+        return [*code, *self._nest(dims, [self._move("put", out, tile, TRUE, vector)], vector)]
+
+    def _in_an_array(
+        self, name: str, value: Expr, dims: Sequence[Index], wide: bool = False
+    ) -> tuple[list[Instruction], Expr]:
+        """The value in registers that are neighbours along the last of `dims`, and the code that puts it there."""
+        own = self._value(value)
+        if args_of(own, "element")[-1:] == (self.slots[dims[-1]],):
+            return [], own
+        out = Var(name, value.type, Interval(0, 0), len(self.meaning), wide=wide)
+        return [self._array(out, dims), *self._nest(dims, [Assign(self.meaning[out], own)])], self.meaning[out]
 
     def _copy(self, read: Read, place: Expr) -> list[Instruction]:
         """A read that goes straight to shared memory."""
@@ -295,18 +348,9 @@ class Threads:
         dims = self._dims_for(write.axes, vector)
         mask = all_of([self._value(access.mask), self._is_first_to_hold(write.axes)])
         code: list[Instruction] = []
-        if vector and not (
-            isinstance(value, Apply) and value.function == "element" and value.args[-1] is self.slots[vector[0]]
-        ):
-            staged = Var(
-                f"{access.pointer.name}_out",
-                value.type,
-                Interval(0, 0),
-                len(self.meaning),
-                wide=is_wide(write.value) or write.saturates,
-            )
-            code = [self._array(staged, dims), *self._nest(dims, [Assign(self.meaning[staged], value)])]
-            value = self.meaning[staged]
+        if vector:
+            wide = is_wide(write.value) or write.saturates
+            code, value = self._in_an_array(f"{access.pointer.name}_out", write.value, dims, wide)
         move = self._move("tally" if write.tallied else "add" if write.atomic else "store", value, access, mask, vector)
         return [*code, *self._nest(dims, [move], vector)]
 

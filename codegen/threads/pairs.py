@@ -93,21 +93,23 @@ class PairThreads(PlainThreads):
     def _pipelined(self, loop: Loop, early: Sequence[Fill]) -> list[Instruction]:
         """The loop starts some turns too soon, and in those only copies."""
         start, stop, step = map(self._value, (loop.start, loop.stop, loop.step))
-        used, lead, later = self.used, step * (self.stages - 1), replace(loop.var, name=f"{loop.var.name}_ahead")
-        rings, is_arriving, self.is_arriving = (
-            [self._ring(fill, self.stages) for fill in early],
-            self.is_arriving,
-            False,
-        )
-        turn: tuple[Instruction, ...] = (
-            Await(self.stages - 2, self.has_stores),
+        lead, later = step * (self.stages - 1), replace(loop.var, name=f"{loop.var.name}_ahead")
+        used, is_arriving, self.is_arriving = self.used, self.is_arriving, False
+        rings = [self._ring(fill, self.stages) for fill in early]
+        copies: tuple[Instruction, ...] = (
             Define(later, (), loop.var + lead),
             *filling(self.kernel, early, self.layout.thread, {loop.var: later}, later < stop),
             Commit(tuple(fill.var for fill in early)),
-            If(loop.var >= start, self._turn(loop)),
         )
+        work, wait = self._turn(loop), Await(self.stages - 2, self.has_stores)
         self.used, self.is_arriving = used, self.is_arriving or is_arriving
-        return [*rings, For(loop.var, start - lead, stop, step, turn, 1)]
+        match work:
+            case (Multiply(left=left, is_fresh=False) as product, Settle() as end) if left in self.fills:
+                # A lone product goes on into the next turn. The copies wait only for the one before it.
+                turn = (wait, If(loop.var >= start, (product, Settle((), 1), Barrier())), *copies)
+                lagging = [replace(each, lag=1) for each in rings]
+                return [*lagging, For(loop.var, start - lead, stop, step, turn, 1), end]
+        return [*rings, For(loop.var, start - lead, stop, step, (wait, *copies, If(loop.var >= start, work)), 1)]
 
     def _turn(self, loop: Loop) -> tuple[Instruction, ...]:
         """Once its tiles have arrived. Products that need no more start first, and reads stand where they are used."""

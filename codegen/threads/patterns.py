@@ -1,5 +1,6 @@
 """How an access moves along a thread's registers: whether it is a vector, and whether it is a sliding window."""
 
+import copy
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import NamedTuple
 from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import ONE, Apply, Const, Expr, Index, Type, args_of
 from codegen.ir.ranges import divisor
-from codegen.schedule.tilings.placement import Placement
+from codegen.schedule.tilings.placement import Placement, is_power_of_two
 from codegen.schedule.variant import VECTOR_BYTES
 from codegen.tiles.kernel import Access, Arange, Kernel, Let, Read, Statement, Var, statements
 
@@ -20,6 +21,14 @@ class Line(NamedTuple):
 
     slope: int
     step: int
+
+
+class Repeated(NamedTuple):
+    """A read that `times` neighbours along the axis share. `width` of its elements are one vector."""
+
+    axis: Index
+    times: int
+    width: int
 
 
 @dataclass(frozen=True)
@@ -51,11 +60,36 @@ class Patterns:
             )
             width = math.gcd(placement.run, most or 1)
             while width > 1:
-                offset, mask = self.line(access.offset, axis, width), self.line(access.mask, axis, width)
-                if offset and mask and (offset.slope, mask.slope, offset.step % width) == (1, 0, 0):
+                if self._has_slope(access, axis, width, 1):
                     return axis, width
                 width = 0 if self.is_late else width // 2
         return None
+
+    def repeated(self, access: Access) -> Repeated | None:
+        """If neighbouring lanes read one element, as of a group's scale or of packed weights: the longest such run."""
+        for axis, placement in reversed([] if self.is_late else list(self.placed.items())):
+            for times in (each for each in (8, 4, 2) if placement.run % each == 0 and axis in access.offset.free):
+                if self._has_slope(access, axis, times, 0):
+                    return Repeated(axis, times, self._elements_in_a_run(access, axis, times))
+        return None
+
+    def _has_slope(self, access: Access, axis: Index, width: int, slope: int) -> bool:
+        """Whether each vector of that width has one mask, and an offset with that slope. A rising one is aligned."""
+        offset, mask = self.line(access.offset, axis, width), self.line(access.mask, axis, width)
+        return bool(offset and mask and (offset.slope, mask.slope, slope * offset.step % width) == (slope, 0, 0))
+
+    def _elements_in_a_run(self, access: Access, axis: Index, times: int) -> int:
+        """How many of them are one vector, where the last subscript is a position divided by `times`. Else 1."""
+        run, at = self.placed[axis].run, access.terms[-1][0]
+        origin, count = self.origins.get(at) if isinstance(at, Var) else None, run // times
+        top, bits = args_of(origin.value if isinstance(origin, Let) else at, "shift") or (at, at)
+        position, size = self.line(top, axis, run), count * ITEM_SIZES[str(access.pointer.dtype)]
+        if bits is not Const(times.bit_length() - 1) or not position or (position.slope, position.step % run) != (1, 0):
+            return 1
+        held, moving = copy.copy(self), copy.copy(self)
+        held.lines, moving.lines = {(at, axis, run): Line(0, 1)}, {(at, axis, count): Line(1, count)}
+        is_vector = held._has_slope(access, axis, run, 0) and moving._has_slope(access, axis, count, 1)
+        return count if is_vector and access.pointer.aligned and size <= VECTOR_BYTES and is_power_of_two(count) else 1
 
     def records(self, body: Sequence[Statement]) -> list[list[Read]]:
         """Sets of reads that fill an aligned vector between them, such as the four corners of a box, in order."""
@@ -152,8 +186,11 @@ class Patterns:
         if not any(line.slope for line in lines):
             return Line(0, 1)
         # A vector that starts on a multiple of its width never crosses another multiple.
-        if width and (a.slope, b.slope, a.step % width, b.step % width) == (1, 0, 0, 0):
-            return {"remainder": Line(1, width), "quotient": Line(0, 1), "lt": Line(0, 1), "ge": Line(0, 1)}.get(
-                value.function
-            )
+        period = b.step
+        if value.function in ("shift", "low_bits") and isinstance(bits := value.args[1], Const):
+            period = int(2**bits.value if value.function == "shift" else bits.value + 1)
+        elif value.function not in ("remainder", "quotient", "lt", "ge"):
+            return None
+        if width and (a.slope, b.slope, a.step % width, period % width) == (1, 0, 0, 0):
+            return Line(1, width) if value.function in ("remainder", "low_bits") else Line(0, 1)
         return None

@@ -102,9 +102,8 @@ class _Stager:
             if isinstance(each, Branch):
                 each = replace(each, then=self.with_reads(each.then), otherwise=self.with_reads(each.otherwise))
             elif isinstance(each, Loop):
-                inner = self.with_reads(each.body)
-                is_pipelined = any(fill.is_early for fill in fills_in(inner))
-                each = replace(each, body=tuple(self._staged(inner, each)) if is_pipelined else inner)
+                each = replace(each, body=self.with_reads(each.body))
+                each = replace(each, body=tuple(self._staged(each.body, each))) if early_fills(each) else each
             found.append(each)
         return tuple(found)
 

@@ -244,7 +244,7 @@ class Loop:
 
 @dataclass(frozen=True)
 class Branch:
-    """On a condition that is the same for the whole tile."""
+    """Where the condition differs between lanes, `then` runs if any has it, and leaves the others as they are."""
 
     condition: Expr
     then: tuple[Statement, ...]
@@ -264,6 +264,7 @@ class Matrices:
     right: tuple[Index, Index]
     result: tuple[Index, Index]
     unit_axes: frozenset[Index]  # of each factor, the axis along which its memory is closest to contiguous
+    stored_along: Index  # and that of the result
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ def matrices_of(product: Product, k: Index) -> Matrices:
 
     left, right = (twin(product.m, "left"), twin(k, "left")), (twin(k, "right"), twin(product.n, "right"))
     units = frozenset([left[product.along_k[0]], right[not product.along_k[1]]])
-    return Matrices(left, right, (product.m, product.n), units)
+    return Matrices(left, right, (product.m, product.n), units, product.m if product.stored_along_m else product.n)
 
 
 def twins_of(product: Product) -> dict[Index, list[Index]]:

@@ -17,7 +17,7 @@ from codegen.schedule.late import is_late
 from codegen.schedule.tilings.placement import warp_grid
 from codegen.schedule.tilings.products import STATIC_SHARED_BYTES
 from codegen.threads import to_threads
-from codegen.threads.code import Channelled, Define, Exchange, For, If, Instruction, Move, Pipelined
+from codegen.threads.code import Channelled, Define, Exchange, For, If, Instruction, Move, Pipelined, Share
 from codegen.threads.layout import Counter
 from codegen.tiles.integers import widen
 from codegen.tiles.kernel import (
@@ -70,7 +70,7 @@ class CudaPrinter(CLikePrinter):
         body = self.block(code.body)
         # To fit one more program, the compiler would spill a product's sums, or compute a series again.
         has_series = any(isinstance(each, Series) for each in statements(kernel.body))
-        bounds = f"{code.threads}, 1" if kernel.factors or has_series else code.threads
+        bounds = f"{code.threads}, {code.resident}" if kernel.factors or has_series else code.threads
         lines = [
             *(f"// {line}" for line in kernel.comment),
             *self._template(),
@@ -176,6 +176,8 @@ class CudaPrinter(CLikePrinter):
         if self.rings and (lines := self.rings.lines(instruction)):
             return lines
         match instruction:
+            case Share(sums, along_n):
+                return [f"tiles.share({self.name(sums)}, {boolean(along_n)});"]
             case Pipelined():
                 return self._pipelined(instruction)
             case If(condition, then) if condition is TRUE:
@@ -205,20 +207,19 @@ class CudaPrinter(CLikePrinter):
         kind = "Operand<Float>" if kernel.factors.dtype is None else self._element_type(kernel.factors.dtype)
         stages = f"{kernel.stages * 4} / sizeof({kind})" if kernel.is_late else kernel.stages
         warps = warp_grid(m, n, kernel.warps, kernel.factors.dtype)
-        flags = [pipelined.has_stores, *[True] * (kind == "float" and kernel.factors.tf32 is True)]
-        shape = ", ".join(map(str, [kind, m, n, k, *along_k, *warps, stages, *map(boolean, flags)]))
+        shape = ", ".join(map(str, [kind, m, n, k, *along_k, *warps, stages, boolean(pipelined.has_stores)]))
         name, step, sums = self.name(loop.var), self.text(loop.step), self.name(pipelined.sums)
         end = f"{self.text(loop.stop, SUM)} + {self.text(loop.step, PRODUCT)} * tiles.ahead"
-        turn = [
-            f"tiles.begin({sums});",
-            *self.instruction(If(loop.var < loop.stop, loop.body)),
-            f"tiles.end({sums});",
-        ]
+        last = f"tiles.end({sums});"
+        if kind == "float" and kernel.factors.tf32 is True:
+            product = f"multiply_in_tf32<{warps[0]}, {warps[1]}>({sums}, tiles.full().left, tiles.full().right)"
+            last = f"if (tiles.turn()) {product};"
+        turn = [f"tiles.begin({sums});", *self.instruction(If(loop.var < loop.stop, loop.body)), last]
         head = f"for ({self._type(loop.var)} {name} = {self.text(loop.start)}; {name} < {end}; {name} += {step}) {{"
         return [f"Pipeline<{shape}> tiles;", head, *indent(turn, 2), "}", f"tiles.finish({sums});"]
 
     def _address(self, move: Move) -> str:
-        if move.kind == "take":
+        if move.kind in ("take", "put"):
             return f"&{self.text(move.offset)}"
         offset = "" if move.offset is ZERO else f" + {self.text(move.offset, SUM + 1)}"
         return self.names[move.pointer.name] + offset
@@ -243,7 +244,7 @@ class CudaPrinter(CLikePrinter):
         return f"{function}<{self.text(move.width)}>(&{register}, {self._masked_address(move)});"
 
     def _store(self, move: Move) -> str:
-        pointer, name, offset = move.pointer, self.names[move.pointer.name], self.text(move.offset)
+        pointer, offset = move.pointer, self.text(move.offset)
         saturates = pointer.type == Type.INT and pointer.dtype != "int64"
         value = self.text(widen(move.register) if saturates else move.register)
         if self.kernel.is_late and move.kind == "store" and pointer.type == Type.FLOAT:
@@ -266,5 +267,5 @@ class CudaPrinter(CLikePrinter):
         else:
             kind = self._element_type(pointer.dtype)
             is_same = kind in (self.real, "long long", "bool")
-            text = f"{name}[{offset}] = {value if is_same else f'convert<{kind}>({value})'}"
+            text = f"{self.names[pointer.name]}[{offset}] = {value if is_same else f'convert<{kind}>({value})'}"
         return f"{text};" if move.mask is TRUE else f"if ({self.text(move.mask)}) {text};"

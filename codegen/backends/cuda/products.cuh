@@ -371,16 +371,17 @@ __device__ __forceinline__ unsigned char* shared_memory() {
 }
 
 // A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
-template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES, bool TF32 = false>
+template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES>
 struct Pipeline {
   static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
-  static constexpr int running = in_groups && STAGES > 3;  // products that may go on into the next turn
-  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1 - running;
+  // A group's product goes on into the next turn. Its tile is then spared, or else filled after a second barrier.
+  static constexpr bool spares = in_groups && STAGES > 3;
+  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1 - spares;
   struct Stage {
     Factor<T, M, K, LEFT_ALONG_K> left;
     Factor<T, N, K, RIGHT_ALONG_K> right;
   };
-  unsigned filling = 0, oldest = 0, turns = 0;
+  unsigned filling = 0, oldest = 0, taken = 0, turns = 0;
 
   __device__ __forceinline__ static Stage& stage(unsigned number) {
     return reinterpret_cast<Stage*>(shared_memory<STAGES * sizeof(Stage)>())[number];
@@ -388,25 +389,49 @@ struct Pipeline {
   __device__ __forceinline__ T& left(unsigned m, unsigned k) { return stage(filling).left.at(m, k); }
   __device__ __forceinline__ T& right(unsigned k, unsigned n) { return stage(filling).right.at(n, k); }
 
-  // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups then start on the oldest.
+  // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups start on the oldest.
   __device__ __forceinline__ void begin(float (&sums)[rows][columns]) {
-    if constexpr (in_groups) await_products<running>();
+    if constexpr (spares) await_products<1>();
     await_copies<ahead - 1, in_groups && STORES>();
     if constexpr (in_groups) {
-      if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
+      if (turns < ahead) return;
+      multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
+      if constexpr (!spares) await_products<1>(), __syncthreads();
     }
   }
 
-  __device__ __forceinline__ void end(float (&sums)[rows][columns]) {
+  // Ends a turn, and says whether it had a tile to multiply. That is then `full`.
+  __device__ __forceinline__ bool turn() {
     commit_copies();
     filling = filling + 1 == STAGES ? 0 : filling + 1;
-    if (turns++ < ahead) return;
-    if constexpr (TF32) multiply_in_tf32<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
-    else if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
-    oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
+    if (turns++ < ahead) return false;
+    taken = oldest, oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
+    return true;
+  }
+  __device__ __forceinline__ Stage& full() { return stage(taken); }
+  __device__ __forceinline__ void end(float (&sums)[rows][columns]) {
+    if (!turn()) return;
+    if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, full().left, full().right);
   }
 
   __device__ __forceinline__ void finish(float (&sums)[rows][columns]) {
     if constexpr (in_groups) settle<DOWN>(sums);
+  }
+
+  // After the last turn the stages can hold the sums, from where any thread takes runs along n, or else along m.
+  __device__ __forceinline__ static float& total(unsigned m, unsigned n, bool along_n) {
+    return reinterpret_cast<float*>(&stage(0))[along_n ? m * (N + 8) + n : n * (M + 4) + m];
+  }
+  __device__ __forceinline__ void share(float (&sums)[rows][columns], bool along_n) {
+    const unsigned m = threadIdx.x / 32 / ACROSS * 16 + threadIdx.x % 32 / 4, n = threadIdx.x / 32 % ACROSS * 8 + threadIdx.x % 4 * 2;
+    __syncthreads();
+    #pragma unroll
+    for (int i = 0; i < rows * columns; i += 2) {
+      const unsigned row = m + i / columns / 2 * 16 * DOWN + i / columns % 2 * 8, column = n + i % columns * 4 * ACROSS;
+      const float* pair = &sums[i / columns][i % columns];
+      if (along_n) store<2>(&total(row, column, true), pair);
+      else total(row, column, false) = pair[0], total(row, column + 1, false) = pair[1];
+    }
+    __syncthreads();
   }
 };

@@ -1,18 +1,18 @@
 // The tiles of one tensor in shared memory, of which the latest are still being filled.
-template <typename T, int ROWS, int COLUMNS, int STAGES>
+template <typename T, int ROWS, int COLUMNS, int STAGES, int LAG = 0>
 struct Ring {
   unsigned char* memory;
   unsigned stage = 0;
 
   __device__ __forceinline__ void turn() { stage = stage + 1 == STAGES ? 0 : stage + 1; }
   template <bool ALONG_K>
-  __device__ __forceinline__ auto& tile() {
-    return reinterpret_cast<Factor<T, ALONG_K ? ROWS : COLUMNS, ALONG_K ? COLUMNS : ROWS, ALONG_K>*>(memory)[stage];
+  __device__ __forceinline__ auto& tile(bool before = false) {
+    return reinterpret_cast<Factor<T, ALONG_K ? ROWS : COLUMNS, ALONG_K ? COLUMNS : ROWS, ALONG_K>*>(memory)[before ? (stage ? stage : STAGES) - 1 : stage];
   }
   __device__ __forceinline__ T& at(unsigned row, unsigned column) {
     return ROWS == 1 ? tile<true>().elements[column] : tile<true>().further(row % 8, column, row & ~7u);
   }
-  __device__ __forceinline__ T& to_fill(unsigned row, unsigned column) { return tile<true>().at(row, column); }
+  __device__ __forceinline__ T& to_fill(unsigned row, unsigned column) { return tile<true>(LAG).at(row, column); }
 };
 
 // A left factor in registers, where it lies as the sums of a product do.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from codegen.backends.c_like import CLikePrinter
 from codegen.backends.cuda.spellings import COMBINERS, boolean
 from codegen.backends.spelling import indent
-from codegen.schedule.tilings.placement import WARP, WORKING_WARPS
+from codegen.schedule.tilings.placement import LOADING_WARPS, WARP, WORKING_WARPS
 from codegen.threads.code import (
     STAGE,
     Await,
@@ -37,7 +37,7 @@ class RingPrinter:
             return [line] if line else []
         loading = ["relay.start_loading();", *self.printer.block(instruction.loading), "relay.stop_loading();"]
         working = ["relay.start_working();", *self.printer.block(instruction.working)]
-        relay = f"Relay<{self.printer.kernel.stages}, 128> relay;"
+        relay = f"Relay<{self.printer.kernel.stages}, {LOADING_WARPS * WARP}> relay;"
         head = f"if (threadIdx.x >= {instruction.workers}) {{"
         return [relay, head, *indent(loading, 2), "} else {", *indent(working, 2), "}"]
 
@@ -57,8 +57,8 @@ class RingPrinter:
     def _line(self, instruction: Instruction) -> str | None:
         name, warps = self.printer.name, self.warps
         match instruction:
-            case Ring(var, dtype, rows, columns, stages, start):
-                kind = f"Ring<{self.element_type(dtype)}, {rows}, {columns}, {stages}>"
+            case Ring(var, dtype, rows, columns, stages, start, lag):
+                kind = f"Ring<{self.element_type(dtype)}, {rows}, {columns}, {stages}{f', {lag}' * lag}>"
                 return f"{kind} {name(var)}{{shared + {self.printer.text(start)}}};"
             case Table(var, length):
                 return f"__shared__ {self.printer.declaration(Define(var, (length,), constant=False))};"
@@ -69,6 +69,8 @@ class RingPrinter:
             case Multiply(sums, left, right, along_k, is_fresh):
                 flags = ", ".join(map(boolean, (not is_fresh, *along_k)))
                 return f"multiply<{warps}, {flags}>({', '.join(map(name, (sums, left, right)))});"
+            case Settle((), later):
+                return f"await_products<{later}>();"
             case Settle(sums, later):
                 return f"settle<{warps}{f', {later}' * bool(later)}>({', '.join(map(name, sums))});"
         return None

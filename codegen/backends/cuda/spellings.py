@@ -59,6 +59,7 @@ FORMS = {
     "in_tile": Form("{0}.at({1}, {2})"),
     "to_fill": Form("{0}.to_fill({1}, {2})"),
     "left": call("tiles.left", 2),
+    "total": call("tiles.total", 3),
     "right": call("tiles.right", 2),
     "divisor": Form("{{{0}, {1}}}"),
     "maybe_rough_exp": Form("maybe_rough_exp<Float>({0})"),

@@ -152,7 +152,8 @@ def runs_along(factor: Expr, k: Index) -> dict[Load, Expr]:
 
 def is_narrow(factor: Expr, rows: Sequence[Index], memory: Memory) -> bool:
     """Whether the factor is unpacked in registers, since its sources are far smaller than a copy would be."""
-    return memory.variant.free_layouts and len(rows) == 1 and bool(runs_along(factor, rows[0]))
+    is_template = memory.variant.is_late and not memory.variant.free_layouts
+    return not is_template and len(rows) == 1 and bool(runs_along(factor, rows[0]))
 
 
 def skips_tiles(node: Reduce) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from codegen.ir.dtypes import HALVES
 from codegen.ir.op import Op
 from codegen.schedule.analysis.access import access_pattern
-from codegen.schedule.analysis.contraction import runs_along
 from codegen.schedule.analysis.windows import window_taps, written_out_taps
 from codegen.schedule.cluster import Cluster
 from codegen.schedule.device import Device
@@ -51,8 +50,7 @@ def _time_in_cuda(cluster: Cluster, tiling: Tiling, memory: Memory, device: Devi
             is_grouped = device.has_warp_groups and dict(tiling.blocks)[cluster.pairs.m.name] >= 64
             is_narrow = max(dict(tiling.blocks)[width.name] for width in cluster.widths) <= 64
             return 1.05 if not is_grouped or (is_narrow and len(cluster.reductions) - len(cluster.totals) == 1) else 0.9
-        is_packed = cluster.product is not None and runs_along(cluster.reductions[0].body, cluster.product.k)
-        return 3 if is_packed else 1.1 if tiling.resident else 1.3
+        return 1.1 if tiling.resident else 1.3
     if cluster.pairs:
         return 0.8 if len(cluster.widths) == 1 else 2
     if cluster.sort is not None:

@@ -383,7 +383,8 @@ class _Chooser(TilingBuilder):
             tiles, count = self.tiles(self.parallel), self.multiprocessors
             is_idle = streams and both(times(tiles, least(self.warps, 8)) < times(16, count), turns > 64)
             is_few = times(tiles, least(self.warps, 4)) < times(8, count)
-            few = both(either(is_few, is_idle), turns > (16 if self.parallel else 4))
+            has_long_turns = self.places_threads and bool(window_taps(self.pattern))
+            few = both(either(is_few, is_idle), turns > (16 if self.parallel and not has_long_turns else 4))
             # Left whole, a kernel would read its rows once to reduce them and again to store along them.
             twice = both(self.cluster.stores_along_rows, negated(self.is_small), turns > 1)
             splits = either(self.context.is_large, twice, few if has_sizes else not self.parallel)

@@ -51,6 +51,10 @@ def default_product_tiling(cluster: Cluster, product: Product, context: TilingCo
     is_boxed = context.named("is_boxed", both(may, both(least(rows, columns) >= 128, length >= 256, fills_the_card)))
     # A tile twice as wide is a tenth quicker, but its sums and its epilogue have to fit.
     is_light = _epilogue_tiles(cluster, product) == 1 and boxes.has_result
+    # In CUDA a thread holds all of a row's columns at once, and so 64 of each read that varies with them.
+    is_light &= (
+        not context.places_threads or sum(product.n in each.free for each in _epilogue_reads(cluster, product)) < 2
+    )
     is_light &= not boxes.are_float8 and (len(cluster.reductions) == 1 or cluster.chain is not None)
     is_wide = context.named("is_wide_box", both(is_light, times(turns(256), 18) <= times(turns(128), 10)))
     depth = 64 if not boxes.are_float8 else 128 if context.places_threads else 256
@@ -88,6 +92,10 @@ def _sizes(cluster: Cluster, context: TilingContext) -> tuple[Late, Late, Late, 
     return rows, columns, reduce(most, (context.size(k.extent) for k in cluster.reduced)), times(*batch)
 
 
+def _epilogue_reads(cluster: Cluster, product: Product) -> list[Load]:
+    return [each for each in cluster.loads if each.free.isdisjoint(product.ks)]
+
+
 def _epilogue_tiles(cluster: Cluster, product: Product) -> int:
     """How many whole tiles its epilogue reads and writes."""
     return sum(each.free >= {product.m, product.n} for each in cluster.loads) + len(cluster.stores)
@@ -109,7 +117,7 @@ class _ByPointers:
         self.is_quick = either(
             negated(self.is_single), both(product.tf32, not context.places_threads or context.has_sizes)
         )
-        self.unpacks = not context.places_threads and bool(runs_along(cluster.reductions[0].body, product.k))
+        self.unpacks = bool(runs_along(cluster.reductions[0].body, product.k))
 
     def tiling(self) -> Tiling:
         context, product, multiprocessors = self.context, self.product, self.context.device.multiprocessors
@@ -122,7 +130,7 @@ class _ByPointers:
         n = times(n, pick(is_wide, 2, 1))
         # Unpacking takes many warps to hide, and so do the reads of small tiles.
         is_small = times(m, n) <= pick(self.is_single, 128 * 64, 64 * 64)
-        is_slight = self.named("is_slight", both(not context.places_threads, negated(is_thin), is_small))
+        is_slight = self.named("is_slight", both(negated(is_thin), is_small))
         programs = times(multiprocessors, 8 if self.unpacks else pick(is_slight, 4, 2))
         splits = self.named("splits", both(context.has_sizes, is_long, times(tiles, 20) < times(programs, 7)))
         if context.places_threads:
