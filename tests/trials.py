@@ -4,20 +4,33 @@ import random
 from dataclasses import replace
 from unittest import mock
 
+import pytest
 from conftest import why_no_gpu
 
 from codegen.checker.cases import workload_case
 from codegen.checker.routes import run_loaded
 from codegen.checker.trial import prepare
+from codegen.host.workloads import bind_workload
 from codegen.pipeline import neighbours
-from codegen.runtime.passes import Pass
+from codegen.runtime.passes import Pass, pass_of
 from codegen.schedule.search import joins
+from codegen.schedule.shaping.passes import fuse
 
 _program = Pass.program
 
 
 def by_default(one_pass, target):
     return _program(one_pass, target)
+
+
+ROUTES = pytest.mark.parametrize(
+    ("target", "program"), [("triton", by_default), ("cuda", by_default), ("triton", Pass.late_program)]
+)
+
+
+def kernels(spec, workload, stage="training"):
+    one = pass_of(bind_workload(spec, workload), stage)
+    return fuse(one.op, one.variant, one.schedule("triton").fusion).clusters
 
 
 def at_random(seed):

@@ -25,8 +25,9 @@ from codegen.tuner.card import Card
 HOPELESS = 5e6  # microseconds
 # TF32 has 10 bits, and CTC's logarithms reach thousands, which leaves float32 as few for their differences.
 # In YOLO's loss a last bit can decide between two anchors, and each such choice moves the gradient.
-# In GRPO's it decides whether a token is clipped; PyTorch's float32 is as far from its float64 as ours is.
-TOLERANCES = {"linear_tf32": 2e-3, "ctc_loss": 2e-3, "yolo_loss": 2e-2, "group_policy_loss": 2e-3}
+# In GRPO's it decides whether a token is clipped, and in `edge_conv` which edge is largest. On those two, PyTorch's
+# float32 is as far from its float64 as ours is.
+TOLERANCES = {"linear_tf32": 2e-3, "ctc_loss": 2e-3, "yolo_loss": 2e-2, "group_policy_loss": 2e-3, "edge_conv": 2e-3}
 
 _compiled: set[tuple[Row, str]] = set()  # by this process
 

@@ -4,16 +4,11 @@ from dataclasses import replace
 
 import pytest
 from running import ROOT, spec_at, spec_of
-from trials import assert_right, by_default, verdict
+from trials import ROUTES, assert_right, kernels, verdict
 
 from codegen.checker.cases import made_up_cases, workload_case
 from codegen.host.workloads import bind_workload
 from codegen.runtime.passes import Pass, pass_of
-from codegen.schedule.shaping.passes import fuse
-
-ROUTES = pytest.mark.parametrize(
-    ("target", "program"), [("triton", by_default), ("cuda", by_default), ("triton", Pass.late_program)]
-)
 
 
 def formula(name):
@@ -24,11 +19,6 @@ def formula(name):
 def sized(spec, **sizes):
     model = spec.workloads["model"]
     return replace(model, sizes=model.sizes | sizes)
-
-
-def kernels(spec, workload, stage="training"):
-    one = pass_of(bind_workload(spec, workload), stage)
-    return fuse(one.op, one.variant, one.schedule("triton").fusion).clusters
 
 
 @ROUTES
@@ -151,3 +141,81 @@ def test_tiny_norms_and_float16_factors_pass_the_checker(name, case):
     (chosen,) = (each for each in made_up_cases(spec, None, 16, True)[0] if each.name == case)
     found = verdict(spec, chosen, "triton")
     assert found.status == "passed", found.detail
+
+
+@ROUTES
+@pytest.mark.parametrize("total", ["{}", "whole[m, n]"])
+def test_a_product_of_bytes_that_becomes_a_float_takes_tensor_cores(tmp_path, total, target, program):
+    product = "sum(q[m, k] * w[n, k] for k in K)"
+    forward = f"q[m, k] = cast(40 * x[m, k], int8)\nwhole[m, n] = {product}\ny[m, n] = {total.format(product)} * s[n]"
+    more = "backward: [s]\ndraw: {w: 'integers(-128, 128)'}\ntests: {a: {M: 17, N: 16, K: 40}}"
+    spec = spec_of(tmp_path, "x: float[M, K]; w: int8[N, K]; s: float[N]", "y: float[M, N]", forward, more)
+    assert [each.product.dtype for each in kernels(spec, spec.tests["a"]) if each.reduced] == ["float16"]
+    assert_right(spec, target, program)
+
+
+def test_a_product_of_wider_integers_stays_exact(tmp_path):
+    forward = "y[m, n] = 0.5 * sum(a[m, k] * b[n, k] for k in K)"
+    more = "tests: {a: {M: 17, N: 16, K: 40}}"
+    spec = spec_of(tmp_path, "a: int16[M, K]; b: int8[N, K]", "y: float32[M, N]", forward, more)
+    assert not any(each.product for each in kernels(spec, spec.tests["a"], "forward"))
+
+
+@ROUTES
+@pytest.mark.parametrize("heads", [6, 5])
+def test_heads_that_share_their_keys_are_the_rows_of_a_tile(tmp_path, heads, target, program):
+    forward = "s[b, h, j] = sum(q[b, h, d] * pad(k, 0)[b, h // size, j, d] for d in D) / 4\n"
+    forward += "z[b, h] = logsumexp(s[b, h, j] for j in S if j < n[b])\n"
+    forward += "y[b, h, d] = sum(exp(s[b, h, j] - z[b, h]) * pad(v, 0)[b, h // size, j, d] for j in S if j < n[b])"
+    more = "params: {size: int = 3}\nrequire: [size >= 1]\nbackward: [q, k, v]\ndraw: {n: 'integers(1, S + 1)'}\n"
+    more += f"tests: {{a: {{B: 2, H: {heads}, KH: 2, S: 37, D: 16, dtype: bfloat16}}}}"
+    inputs = "q: float[B, H, D]; k: float[B, KH, S, D]; v: float[B, KH, S, D]; n: int[B]"
+    spec = spec_of(tmp_path, inputs, "y: float[B, H, D]", forward, more)
+    assert [
+        bool(each.pairs and each.factors) for each in kernels(spec, spec.tests["a"], "forward") if each.reduced
+    ] == [True]
+    assert_right(spec, target, program)
+
+
+@ROUTES
+@pytest.mark.parametrize(("taps", "stride", "padding"), [(4, 2, 1), (6, 3, 2), (3, 2, 1), (4, 2, 3), (2, 3, 1)])
+def test_a_transposed_convolution_visits_only_the_taps_that_reach(tmp_path, taps, stride, padding, target, program):
+    forward = "y[n, o, t] = sum(pad(x, 0)[n, c, (t + padding - k) // stride] * w[c, o, k]"
+    forward += " for c in C for k in K if (t + padding - k) % stride == 0)"
+    more = (
+        "params: {stride: int, padding: int}\nrequire: [stride >= 1, padding >= 0]\nstatic: [stride, padding, C, K]\n"
+    )
+    more += f"tests: {{a: {{N: 3, C: 16, O: 16, T: 6, K: {taps}, stride: {stride}, padding: {padding}}}}}"
+    spec = spec_of(tmp_path, "x: float[N, C, T]; w: float[C, O, K]", "y: float[N, O, stride * T]", forward, more)
+    (product,) = [each.product for each in kernels(spec, spec.tests["a"], "forward") if each.product]
+    assert product.k.extent.value == 16 * -(-taps // stride)
+    assert_right(spec, target, program)
+
+
+@ROUTES
+def test_a_sum_of_scores_between_two_positions_is_a_scan_both_ways(target, program):
+    spec = formula("stick_breaking")
+    for stage in ("training", "backward"):
+        assert any(each.recurrence for each in kernels(spec, sized(spec), stage))
+    assert_right(spec, target, program, sized(spec, B=1, H=2, T=19, D=16))
+
+
+@ROUTES
+def test_a_query_that_sees_only_padding_reaches_no_gradient(tmp_path, target, program):
+    seen = "for j in T if i // 4 == j // 4 and j < length[n]"
+    forward = "s[n, i, j] = sum(q[n, i, d] * softplus(k[n, j, d]) for d in D) / 4\n"
+    forward += (
+        f"z[n, i] = logsumexp(s[n, i, j] {seen})\ny[n, i, d] = sum(exp(s[n, i, j] - z[n, i]) * v[n, j, d] {seen})"
+    )
+    more = "backward: [q, k]\ndraw: {length: 'integers(1, T - 4)'}\ntests: {a: {N: 3, T: 16, D: 16, dtype: bfloat16}}"
+    inputs = "q: float[N, T, D]; k: float[N, T, D]; v: float[N, T, D]; length: int[N]"
+    assert_right(spec_of(tmp_path, inputs, "y: float[N, T, D]", forward, more), target, program)
+
+
+@ROUTES
+@pytest.mark.parametrize(("length", "dtype"), [(40, "float32"), (2, "float32"), (40, "bfloat16")])
+def test_a_row_whose_weights_are_all_dropped_is_zero_whatever_its_query(length, dtype, target, program):
+    spec = spec_at(ROOT / "tests/specs/attention/dropout.yaml")
+    sizes = {"B": 80 // length, "H": 1, "T": length, "S": 2, "D": 3 if dtype == "float32" else 16}
+    workload = replace(spec.tests["small"], sizes=sizes, params={"rate": 0.5}, dtype=dtype)
+    assert_right(spec, target, program, workload)

@@ -227,12 +227,13 @@ def test_triton_waits_for_a_product_before_it_makes_the_next_left_factor(name, t
     assert set(re.findall(from_registers, text, re.DOTALL)) == {"0"}
 
 
-@pytest.mark.gpu
+@pytest.mark.parametrize("runs", [False, pytest.param(True, marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("factors", ["a[m, k] * b[n, k]", "a[k, m] * b[k, n]"])
-def test_tf32_in_the_cuda_target_is_right_on_ragged_sizes(tmp_path, factors):
+def test_tf32_in_the_cuda_target_compiles_and_is_right_on_ragged_sizes(tmp_path, factors, runs):
     more = "precision: tf32\ntests: {a: {N: 1100}}"
     spec = spec_of(
         tmp_path, "a: float[N, N]; b: float[N, N]", "y: float[N, N]", f"y[m, n] = sum({factors} for k in N)", more
     )
     assert ".tf32" in assembly(calls(spec, spec.tests["a"], "forward", "cuda"), "cuda")[0]
-    assert_right(spec, "cuda")
+    if runs:
+        assert_right(spec, "cuda")

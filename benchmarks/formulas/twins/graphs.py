@@ -81,3 +81,8 @@ def gated_edges(query: Tensor, key: Tensor, value: Tensor, edge: Tensor, source:
     gate = updated.sigmoid()
     total = torch.zeros_like(value).index_add(0, target, gate * value.index_select(0, source))
     return total / (torch.zeros_like(value).index_add(0, target, gate) + 1e-6), updated
+
+
+def edge_conv(x: Tensor, near: Tensor, w1: Tensor, w2: Tensor) -> Any:
+    others = x[torch.arange(len(x), device=x.device)[:, None, None], near]
+    return (F.linear(others - x[:, :, None], w1) + F.linear(x, w2)[:, :, None]).relu().amax(2)

@@ -170,3 +170,27 @@ def gated_delta_step(state: Tensor, q: Tensor, k: Tensor, v: Tensor, gate: Tenso
     kept = (-F.softplus(gate)).exp()[..., None, None] * state
     updated = torch.addcmul(kept, k.mT, beta.sigmoid()[..., None, None] * (v[:, :, None] - k @ kept))
     return (q @ updated)[:, :, 0] * q.shape[-1] ** -0.5, updated
+
+
+def expert_choice(x: Tensor, token: Tensor, gate: Tensor, w1: Tensor, w2: Tensor) -> Any:
+    results = F.gelu(x[token] @ w1) @ w2 * gate[..., None]
+    return torch.zeros_like(x).index_add(0, token.flatten(), results.flatten(0, 1))
+
+
+def int8_linear(x: Tensor, w: Tensor, ws: Tensor, bias: Tensor) -> Any:
+    rows = x.float()
+    scale = rows.abs().amax(1, keepdim=True).clamp(min=1e-5) / 127
+    return (torch._int_mm((rows / scale).round().to(torch.int8), w.T) * scale * ws + bias).to(x.dtype)
+
+
+def grouped_decode(q: Tensor, k: Tensor, v: Tensor, n: Tensor) -> Any:
+    seen = torch.arange(k.shape[2], device=q.device) < n[:, None]
+    groups = q.view(len(q), k.shape[1], -1, q.shape[2])
+    return F.scaled_dot_product_attention(groups, k, v, seen[:, None, None]).flatten(1, 2)
+
+
+def stick_breaking(q: Tensor, k: Tensor, v: Tensor) -> Any:
+    scores = (q @ k.mT * q.shape[-1] ** -0.5).to(torch.promote_types(q.dtype, torch.float32))
+    is_earlier = torch.ones(scores.shape[-2:], dtype=torch.bool, device=q.device).tril(-1)
+    used = (F.softplus(scores) * is_earlier).flip(-1).cumsum(-1).flip(-1)
+    return torch.where(is_earlier, (scores - used).exp(), 0).to(v.dtype) @ v

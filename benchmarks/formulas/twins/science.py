@@ -137,3 +137,14 @@ def frame_aligned_error(
     seen = (atom[:, None] - origin[:, :, None]) @ rotation
     truth = (true_atom[:, None] - true_origin[:, :, None]) @ true_rotation
     return ((seen - truth).square().sum(-1) + 1e-4).sqrt().clamp(max=10).mean((1, 2)) / 10
+
+
+def chebyshev_layer(x: Tensor, coef: Tensor, base: Tensor) -> Any:
+    angle = (0.999 * x.to(torch.promote_types(x.dtype, torch.float32)).tanh()).acos()
+    basis = (angle[..., None] * torch.arange(coef.shape[2], device=x.device)).cos().to(x.dtype)
+    return F.linear(basis.flatten(1), coef.flatten(1)) + F.linear(F.silu(x), base)
+
+
+def tensor_product(x: Tensor, sh: Tensor, radial: Tensor, cg: Tensor, src: Tensor, dst: Tensor) -> Any:
+    messages = radial[..., None] * (x[src] @ torch.einsum("ijk,ej->eik", cg, sh))
+    return x.new_zeros(len(x), *messages.shape[1:]).index_add(0, dst, messages)

@@ -185,3 +185,12 @@ def mask_matching_cost(x: Tensor, truth: Tensor) -> Any:
     p = x.sigmoid()
     area = p.sum(2)[:, :, None] + truth.sum(2)[:, None]
     return 5 * entropy + 5 * (1 - (2 * (p @ truth.mT) + 1) / (area + 1))
+
+
+def reflect_conv(x: Tensor, w: Tensor) -> Any:
+    return F.conv2d(F.pad(x, (1, 1, 1, 1), "reflect"), w)
+
+
+def causal_upsample(x: Tensor, w: Tensor, bias: Tensor) -> Any:
+    doubled = F.interpolate(x, scale_factor=(1.0, 2.0, 2.0))
+    return F.conv3d(F.pad(doubled, (0, 0, 0, 0, 2, 0), "replicate"), w, bias, padding=(0, 1, 1))
