@@ -630,20 +630,20 @@ __device__ __forceinline__ unsigned char* shared_memory() {
 }
 
 // The tiles of one tensor in shared memory, of which the latest are still being filled.
-template <typename T, int ROWS, int COLUMNS, int STAGES>
+template <typename T, int ROWS, int COLUMNS, int STAGES, int LAG = 0>
 struct Ring {
   unsigned char* memory;
   unsigned stage = 0;
 
   __device__ __forceinline__ void turn() { stage = stage + 1 == STAGES ? 0 : stage + 1; }
   template <bool ALONG_K>
-  __device__ __forceinline__ auto& tile() {
-    return reinterpret_cast<Factor<T, ALONG_K ? ROWS : COLUMNS, ALONG_K ? COLUMNS : ROWS, ALONG_K>*>(memory)[stage];
+  __device__ __forceinline__ auto& tile(bool before = false) {
+    return reinterpret_cast<Factor<T, ALONG_K ? ROWS : COLUMNS, ALONG_K ? COLUMNS : ROWS, ALONG_K>*>(memory)[before ? (stage ? stage : STAGES) - 1 : stage];
   }
   __device__ __forceinline__ T& at(unsigned row, unsigned column) {
     return ROWS == 1 ? tile<true>().elements[column] : tile<true>().further(row % 8, column, row & ~7u);
   }
-  __device__ __forceinline__ T& to_fill(unsigned row, unsigned column) { return tile<true>().at(row, column); }
+  __device__ __forceinline__ T& to_fill(unsigned row, unsigned column) { return tile<true>(LAG).at(row, column); }
 };
 
 // A left factor in registers, where it lies as the sums of a product do.
@@ -1819,17 +1819,18 @@ __global__ void __launch_bounds__(256) attention_no_causal_backward_d_q_raw_fini
 // d_k_raw[b, kh: KH, j, d] = sum((d_weight_raw[b, kh * G + h, i, j] * y_scale[b, kh * G + h, i] +
 //     d_weight_row[b, kh * G + h, i]) * exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
 //     s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * q[b, kh * G + h, i, d] for h in G for i in T if kh
-//     * G + h < H and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window))
+//     * G + h < H and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window) and j <
+//     min(max(lengths[b], 0), S))
 // d_k_scale[b, kh: KH, j: S] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
-//     0.6931471805599453 if min(G, H - kh * G) > 0 and (0 if window == 0 else max(j + T + 1 -
-//     min(max(lengths[b], 0), S) - window, 0)) < (T if window == 0 else min(T, j + T + window -
+//     0.6931471805599453 if j < min(max(lengths[b], 0), S) and min(G, H - kh * G) > 0 and (0 if window == 0 else
+//     max(j + T + 1 - min(max(lengths[b], 0), S) - window, 0)) < (T if window == 0 else min(T, j + T + window -
 //     min(max(lengths[b], 0), S))) else 0.0
 // d_k_sum[b, kh, j, d] = d_k_raw[b, kh, j, d] * d_k_scale[b, kh, j]
 // d_k[b, kh, j, d] = d_k_sum[b, kh, j, d] if E > 0 and j < min(max(lengths[b], 0), S) else 0.0
 // d_v_sum[b, kh: KH, j, e] = sum(y_scale[b, kh * G + h, i] * exp2(1.4426950408889634 * (scale if scale != 0.0
 //     else rsqrt(float(D))) * s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * d_y[b, kh * G + h, i, e]
 //     for h in G for i in T if kh * G + h < H and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) <
-//     window))
+//     window) and j < min(max(lengths[b], 0), S))
 // d_v[b, kh, j, e] = d_v_sum[b, kh, j, e] if j < min(max(lengths[b], 0), S) else 0.0
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
@@ -1896,7 +1897,8 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
     Index i_bound4[2];
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      i_bound4[j_slot] = maximum(minimum(static_cast<long long>(index5 < H ? T : 0), index9[j_slot]), 0);
+      const long long i_bound2 = maximum(minimum(minimum(static_cast<long long>(index5 < H ? T : 0), index9[j_slot]), static_cast<long long>(j + j_slot * (BLOCK_J / 2) < b_index2 ? T : 0)), 0);
+      i_bound4[j_slot] = i_bound2;
     }
     Index i_sure_start = ~greatest<Index>();
     #pragma unroll
@@ -2042,8 +2044,8 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
         const long long index_edge = static_cast<long long>(static_cast<unsigned long long>(b_index2) + (i_edge + i_slot));
         const long long index_edge6 = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index_edge + 1) - (static_cast<long long>(T)))) - (static_cast<long long>(window))), 0);
-        const bool test_edge = index_edge6 < (test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index_edge) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
-        mask_edge[i_slot] = i_edge + i_slot < T && test_edge;
+        const long long index_edge11 = minimum(test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index_edge) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))), static_cast<long long>(b_index2));
+        mask_edge[i_slot] = i_edge + i_slot < T && index_edge6 < index_edge11;
       }
       real d_y_edge[4][8];
       #pragma unroll
@@ -2166,7 +2168,7 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
   const Index d_k_raw_parts_stride2 = count * KH * S;
   const Index d_k_raw_parts_stride3 = count * S;
   const Index d_k_raw_parts_stride4 = count;
-  const bool test3 = E > 0;
+  const bool test4 = E > 0;
   if (parts > 1) {
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
@@ -2186,14 +2188,15 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
     real d_k_scale[2];
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      d_k_scale[j_slot] = minimum(G, H - kh_index) > 0 && index4[j_slot] < index9[j_slot] ? real(factor2) : real(0.0);
+      const bool test8 = j + j_slot * (BLOCK_J / 2) < b_index2 && minimum(G, H - kh_index) > 0 && index4[j_slot] < index9[j_slot];
+      d_k_scale[j_slot] = test8 ? real(factor2) : real(0.0);
     }
     real d_k_out[2][8];
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 8; ++d_slot) {
-        d_k_out[j_slot][d_slot] = test3 && j + j_slot * (BLOCK_J / 2) < b_index2 ? d_k_raw[j_slot][d_slot] * d_k_scale[j_slot] : real(0.0);
+        d_k_out[j_slot][d_slot] = test4 && j + j_slot * (BLOCK_J / 2) < b_index2 ? d_k_raw[j_slot][d_slot] * d_k_scale[j_slot] : real(0.0);
       }
     }
     #pragma unroll
@@ -2273,10 +2276,10 @@ __global__ void __launch_bounds__(256) attention_no_causal_backward_d_k_raw_fini
   d_k_raw = across_some_threads<Sum, 256>(d_k_raw_so_far, (BLOCK_PART - 1) * (BLOCK_D * BLOCK_J * BLOCK_KH * BLOCK_B));
   real d_v_sum;
   d_v_sum = across_some_threads<Sum, 256>(d_v_sum_so_far, (BLOCK_PART - 1) * (BLOCK_D * BLOCK_J * BLOCK_KH * BLOCK_B));
-  const bool test4 = window == 0;
+  const bool test5 = window == 0;
   const Index j_index = j + T;
-  const bool test5 = (test4 ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index + 1) - (b_index2))) - (static_cast<long long>(window))), 0)) < (test4 ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index + window) - (b_index2))));
-  const real d_k_scale = minimum(G, H - kh * G) > 0 && test5 ? real(factor) : real(0.0);
+  const bool test6 = (test5 ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index + 1) - (b_index2))) - (static_cast<long long>(window))), 0)) < (test5 ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index + window) - (b_index2))));
+  const real d_k_scale = test2 && minimum(G, H - kh * G) > 0 && test6 ? real(factor) : real(0.0);
   const bool mask3 = d_k_present && b_inside && kh_inside && j_inside && d_inside && d < D;
   store_one(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j * d_k_stride_2 + d * unit_stride<VECTOR>(d_k_stride_3)), E > 0 && test2 ? d_k_raw * d_k_scale : real(0.0), mask3 && part_lane == 0);
   const bool mask4 = d_v_present && b_inside && kh_inside && j_inside && d_inside && d < E;
@@ -2386,7 +2389,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
     }
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 16, e_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + e), mask[m_slot2]);
+      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 16, e_lane2 * 8), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + e), mask[m_slot2]);
     }
   }
   commit_copies();
@@ -2405,11 +2408,11 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
       const int j = j_start_ahead + j_lane2;
       #pragma unroll
       for (int j_slot = 0; j_slot < 4; ++j_slot) {
-        copy_async<8>(k_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + e), h_group_test);
+        copy_async<8>(k_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + e), h_group_test);
       }
       #pragma unroll
       for (int j_slot = 0; j_slot < 4; ++j_slot) {
-        copy_async<8>(v_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + e), h_group_test);
+        copy_async<8>(v_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + e), h_group_test);
       }
     }
     commit_copies(k_tile, v_tile);
@@ -2513,11 +2516,11 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
       }
       #pragma unroll
       for (int j_slot = 0; j_slot < 4; ++j_slot) {
-        copy_async<8>(k_edge_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + e), mask_edge2[j_slot]);
+        copy_async<8>(k_edge_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + e), mask_edge2[j_slot]);
       }
       #pragma unroll
       for (int j_slot = 0; j_slot < 4; ++j_slot) {
-        copy_async<8>(v_edge_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + e), mask_edge2[j_slot]);
+        copy_async<8>(v_edge_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + e), mask_edge2[j_slot]);
       }
     }
     commit_copies(k_edge_tile, v_edge_tile);
@@ -2732,7 +2735,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
     }
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 16, e_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + e), mask[m_slot2]);
+      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 16, e_lane2 * 8), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + e), mask[m_slot2]);
     }
   }
   commit_copies();
@@ -2751,11 +2754,11 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
       const int j = j_start_ahead + j_lane2;
       #pragma unroll
       for (int j_slot = 0; j_slot < 2; ++j_slot) {
-        copy_async<8>(k_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + e), h_group_test);
+        copy_async<8>(k_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + e), h_group_test);
       }
       #pragma unroll
       for (int j_slot = 0; j_slot < 2; ++j_slot) {
-        copy_async<8>(v_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + e), h_group_test);
+        copy_async<8>(v_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + e), h_group_test);
       }
     }
     commit_copies(k_tile, v_tile);
@@ -2859,11 +2862,11 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
       }
       #pragma unroll
       for (int j_slot = 0; j_slot < 2; ++j_slot) {
-        copy_async<8>(k_edge_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + e), mask_edge2[j_slot]);
+        copy_async<8>(k_edge_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + e), mask_edge2[j_slot]);
       }
       #pragma unroll
       for (int j_slot = 0; j_slot < 2; ++j_slot) {
-        copy_async<8>(v_edge_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + e), mask_edge2[j_slot]);
+        copy_async<8>(v_edge_tile.to_fill(j_lane2 + j_slot * 16, e_lane2 * 8), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + e), mask_edge2[j_slot]);
       }
     }
     commit_copies(k_edge_tile, v_edge_tile);
@@ -3676,7 +3679,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
     }
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      copy_async<8>(d_y_tile.to_fill(m_lane2 + m_slot2 * 16, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
+      copy_async<8>(d_y_tile.to_fill(m_lane2 + m_slot2 * 16, d_lane2 * 8), d_y_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
     }
   }
   commit_copies();
@@ -3697,7 +3700,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
     }
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 16, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
+      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 16, d_lane2 * 8), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
     }
   }
   commit_copies();
@@ -3716,11 +3719,11 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
       const int j = j_start_ahead + j_lane2;
       #pragma unroll
       for (int j_slot = 0; j_slot < 4; ++j_slot) {
-        copy_async<8>(v_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + d), h_group_test);
+        copy_async<8>(v_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + d), h_group_test);
       }
       #pragma unroll
       for (int j_slot = 0; j_slot < 4; ++j_slot) {
-        copy_async<8>(k_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + d), h_group_test);
+        copy_async<8>(k_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j + j_slot * 16) * 64 + d), h_group_test);
       }
     }
     commit_copies(v_tile, k_tile);
@@ -3776,11 +3779,11 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
       }
       #pragma unroll
       for (int j_slot = 0; j_slot < 4; ++j_slot) {
-        copy_async<8>(v_edge_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + d), mask_edge2[j_slot]);
+        copy_async<8>(v_edge_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + d), mask_edge2[j_slot]);
       }
       #pragma unroll
       for (int j_slot = 0; j_slot < 4; ++j_slot) {
-        copy_async<8>(k_edge_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + d), mask_edge2[j_slot]);
+        copy_async<8>(k_edge_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + (j_edge + j_slot * 16) * 64 + d), mask_edge2[j_slot]);
       }
     }
     commit_copies(v_edge_tile, k_edge_tile);
@@ -3826,17 +3829,17 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
 //     d_weight_row[b, kh * G + h, i]) * exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
 //     s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * q[b, kh * G + h, i, d] for h in G for i in T if kh
 //     * G + h < H and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0 or abs(min(max(lengths[b],
-//     0), S) + i - j - T) < window))
+//     0), S) + i - j - T) < window) and j < min(max(lengths[b], 0), S))
 // d_k_scale[b, kh: KH, j: S] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
-//     0.6931471805599453 if min(G, H - kh * G) > 0 and max(max(j + T - min(max(lengths[b], 0), S), 0), 0 if
-//     window == 0 else max(j + T + 1 - min(max(lengths[b], 0), S) - window, 0)) < (T if window == 0 else min(T,
-//     j + T + window - min(max(lengths[b], 0), S))) else 0.0
+//     0.6931471805599453 if j < min(max(lengths[b], 0), S) and min(G, H - kh * G) > 0 and max(max(j + T -
+//     min(max(lengths[b], 0), S), 0), 0 if window == 0 else max(j + T + 1 - min(max(lengths[b], 0), S) - window,
+//     0)) < (T if window == 0 else min(T, j + T + window - min(max(lengths[b], 0), S))) else 0.0
 // d_k_sum[b, kh, j, d] = d_k_raw[b, kh, j, d] * d_k_scale[b, kh, j]
 // d_k[b, kh, j, d] = d_k_sum[b, kh, j, d] if E > 0 and j < min(max(lengths[b], 0), S) else 0.0
 // d_v_sum[b, kh: KH, j, e] = sum(y_scale[b, kh * G + h, i] * exp2(1.4426950408889634 * (scale if scale != 0.0
 //     else rsqrt(float(D))) * s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * d_y[b, kh * G + h, i, e]
 //     for h in G for i in T if kh * G + h < H and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0
-//     or abs(min(max(lengths[b], 0), S) + i - j - T) < window))
+//     or abs(min(max(lengths[b], 0), S) + i - j - T) < window) and j < min(max(lengths[b], 0), S))
 // d_v[b, kh, j, e] = d_v_sum[b, kh, j, e] if j < min(max(lengths[b], 0), S) else 0.0
 template <typename Half>
 __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
@@ -3874,7 +3877,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
     const int j = in_band / band_size * 64 + j_lane2;
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      copy_async<8>(k_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot * 16) * 64 + d), j + j_slot * 16 < S);
+      copy_async<8>(k_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8), k_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot * 16) * 64 + d), j + j_slot * 16 < S);
     }
   }
   commit_copies();
@@ -3886,7 +3889,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
     const int j = in_band / band_size * 64 + j_lane2;
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      copy_async<8>(v_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot * 16) * 64 + d), j + j_slot * 16 < S);
+      copy_async<8>(v_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8), v_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot * 16) * 64 + d), j + j_slot * 16 < S);
     }
   }
   commit_copies();
@@ -3905,7 +3908,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
     int i_bound2[2];
     #pragma unroll
     for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
-      i_bound2[j_slot2] = maximum(minimum(index8 < H ? T : 0, index12[j_slot2]), 0);
+      i_bound2[j_slot2] = maximum(minimum(minimum(index8 < H ? T : 0, index12[j_slot2]), j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index2 ? T : 0), 0);
     }
     int i_sure_start = (-2147483647 - 1);
     #pragma unroll
@@ -3937,11 +3940,11 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
         const int i = i_start_ahead + i_lane2;
         #pragma unroll
         for (int i_slot = 0; i_slot < 4; ++i_slot) {
-          copy_async<8>(q_tile.to_fill(i_lane2 + i_slot * 16, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i + i_slot * 16) * 64 + d));
+          copy_async<8>(q_tile.to_fill(i_lane2 + i_slot * 16, d_lane2 * 8), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i + i_slot * 16) * 64 + d));
         }
         #pragma unroll
         for (int i_slot = 0; i_slot < 4; ++i_slot) {
-          copy_async<8>(d_y_tile.to_fill(i_lane2 + i_slot * 16, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i + i_slot * 16) * 64 + d));
+          copy_async<8>(d_y_tile.to_fill(i_lane2 + i_slot * 16, d_lane2 * 8), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i + i_slot * 16) * 64 + d));
         }
       }
       if (i_start_ahead < i_whole_stop && thread < 64) {
@@ -4040,11 +4043,11 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
         }
         #pragma unroll
         for (int i_slot = 0; i_slot < 4; ++i_slot) {
-          copy_async<8>(q_edge_tile.to_fill(i_lane2 + i_slot * 16, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i_edge + i_slot * 16) * 64 + d), mask_edge[i_slot]);
+          copy_async<8>(q_edge_tile.to_fill(i_lane2 + i_slot * 16, d_lane2 * 8), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i_edge + i_slot * 16) * 64 + d), mask_edge[i_slot]);
         }
         #pragma unroll
         for (int i_slot = 0; i_slot < 4; ++i_slot) {
-          copy_async<8>(d_y_edge_tile.to_fill(i_lane2 + i_slot * 16, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i_edge + i_slot * 16) * 64 + d), mask_edge[i_slot]);
+          copy_async<8>(d_y_edge_tile.to_fill(i_lane2 + i_slot * 16, d_lane2 * 8), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i_edge + i_slot * 16) * 64 + d), mask_edge[i_slot]);
         }
       }
       if (i_start_edge_ahead < i_stop_edge - i_gap_edge && thread < 64) {
@@ -4123,7 +4126,8 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
   float d_k_scale[2];
   #pragma unroll
   for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
-    d_k_scale[j_slot2] = minimum(G, H - kh_index) > 0 && index7[j_slot2] < index12[j_slot2] ? factor2 : 0.0f;
+    const bool test6 = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index2 && minimum(G, H - kh_index) > 0 && index7[j_slot2] < index12[j_slot2];
+    d_k_scale[j_slot2] = test6 ? factor2 : 0.0f;
   }
   float d_k[2][16];
   float d_v[2][16];
@@ -4253,7 +4257,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
     }
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      copy_async<8>(d_y_tile.to_fill(m_lane2 + m_slot2 * 16, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
+      copy_async<8>(d_y_tile.to_fill(m_lane2 + m_slot2 * 16, d_lane2 * 8), d_y_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
     }
   }
   commit_copies();
@@ -4274,7 +4278,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
     }
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 16, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
+      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 16, d_lane2 * 8), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
     }
   }
   commit_copies();
@@ -4291,8 +4295,8 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
       const int d_lane2 = thread % 8;
       const int d = d_lane2 * 8;
       const int j = j_start_ahead + j_lane2;
-      copy_async<8>(v_tile.to_fill(j_lane2, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j * 64 + d), h_group_test);
-      copy_async<8>(k_tile.to_fill(j_lane2, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j * 64 + d), h_group_test);
+      copy_async<8>(v_tile.to_fill(j_lane2, d_lane2 * 8), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j * 64 + d), h_group_test);
+      copy_async<8>(k_tile.to_fill(j_lane2, d_lane2 * 8), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j * 64 + d), h_group_test);
     }
     commit_copies(v_tile, k_tile);
     if (j_start >= j_whole_start) {
@@ -4341,8 +4345,8 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
       const int index_edge7 = maximum(maximum(j_index_edge - b_index2, 0), test ? 0 : maximum(j_index_edge + 1 - b_index2 - window, 0));
       const bool mask_edge = j_edge < S && j_edge < b_index2 && index_edge7 < (test ? T : minimum(T, j_index_edge + window - b_index2));
       const bool mask_edge2 = h_group_test && mask_edge;
-      copy_async<8>(v_edge_tile.to_fill(j_lane2, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j_edge * 64 + d), mask_edge2);
-      copy_async<8>(k_edge_tile.to_fill(j_lane2, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j_edge * 64 + d), mask_edge2);
+      copy_async<8>(v_edge_tile.to_fill(j_lane2, d_lane2 * 8), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j_edge * 64 + d), mask_edge2);
+      copy_async<8>(k_edge_tile.to_fill(j_lane2, d_lane2 * 8), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j_edge * 64 + d), mask_edge2);
     }
     commit_copies(v_edge_tile, k_edge_tile);
     if (j_start_edge >= j_first_edge / 16 * 16) {
@@ -4387,17 +4391,17 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
 //     d_weight_row[b, kh * G + h, i]) * exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
 //     s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * q[b, kh * G + h, i, d] for h in G for i in T if kh
 //     * G + h < H and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0 or abs(min(max(lengths[b],
-//     0), S) + i - j - T) < window))
+//     0), S) + i - j - T) < window) and j < min(max(lengths[b], 0), S))
 // d_k_scale[b, kh: KH, j: S] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
-//     0.6931471805599453 if min(G, H - kh * G) > 0 and max(max(j + T - min(max(lengths[b], 0), S), 0), 0 if
-//     window == 0 else max(j + T + 1 - min(max(lengths[b], 0), S) - window, 0)) < (T if window == 0 else min(T,
-//     j + T + window - min(max(lengths[b], 0), S))) else 0.0
+//     0.6931471805599453 if j < min(max(lengths[b], 0), S) and min(G, H - kh * G) > 0 and max(max(j + T -
+//     min(max(lengths[b], 0), S), 0), 0 if window == 0 else max(j + T + 1 - min(max(lengths[b], 0), S) - window,
+//     0)) < (T if window == 0 else min(T, j + T + window - min(max(lengths[b], 0), S))) else 0.0
 // d_k_sum[b, kh, j, d] = d_k_raw[b, kh, j, d] * d_k_scale[b, kh, j]
 // d_k[b, kh, j, d] = d_k_sum[b, kh, j, d] if E > 0 and j < min(max(lengths[b], 0), S) else 0.0
 // d_v_sum[b, kh: KH, j, e] = sum(y_scale[b, kh * G + h, i] * exp2(1.4426950408889634 * (scale if scale != 0.0
 //     else rsqrt(float(D))) * s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * d_y[b, kh * G + h, i, e]
 //     for h in G for i in T if kh * G + h < H and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0
-//     or abs(min(max(lengths[b], 0), S) + i - j - T) < window))
+//     or abs(min(max(lengths[b], 0), S) + i - j - T) < window) and j < min(max(lengths[b], 0), S))
 // d_v[b, kh, j, e] = d_v_sum[b, kh, j, e] if j < min(max(lengths[b], 0), S) else 0.0
 template <typename Half>
 __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2(
@@ -4435,7 +4439,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
     const int j = in_band / band_size * 64 + j_lane2;
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      copy_async<8>(k_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), k_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot * 16) * 64 + d), j + j_slot * 16 < S);
+      copy_async<8>(k_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8), k_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot * 16) * 64 + d), j + j_slot * 16 < S);
     }
   }
   commit_copies();
@@ -4447,7 +4451,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
     const int j = in_band / band_size * 64 + j_lane2;
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
-      copy_async<8>(v_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8 + 0), v_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot * 16) * 64 + d), j + j_slot * 16 < S);
+      copy_async<8>(v_tile.to_fill(j_lane2 + j_slot * 16, d_lane2 * 8), v_ptr + (b * (KH * S * 64) + kh * (S * 64) + (j + j_slot * 16) * 64 + d), j + j_slot * 16 < S);
     }
   }
   commit_copies();
@@ -4466,7 +4470,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
     int i_bound2[2];
     #pragma unroll
     for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
-      i_bound2[j_slot2] = maximum(minimum(index8 < H ? T : 0, index12[j_slot2]), 0);
+      i_bound2[j_slot2] = maximum(minimum(minimum(index8 < H ? T : 0, index12[j_slot2]), j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index2 ? T : 0), 0);
     }
     int i_sure_start = (-2147483647 - 1);
     #pragma unroll
@@ -4496,8 +4500,8 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
         const int d_lane2 = thread % 8;
         const int d = d_lane2 * 8;
         const int i = i_start_ahead + i_lane2;
-        copy_async<8>(q_tile.to_fill(i_lane2, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + i * 64 + d));
-        copy_async<8>(d_y_tile.to_fill(i_lane2, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + i * 64 + d));
+        copy_async<8>(q_tile.to_fill(i_lane2, d_lane2 * 8), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + i * 64 + d));
+        copy_async<8>(d_y_tile.to_fill(i_lane2, d_lane2 * 8), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + i * 64 + d));
       }
       if (i_start_ahead < i_whole_stop && thread < 16) {
         const int thread2 = thread;
@@ -4589,8 +4593,8 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
         const int index_edge3 = index_edge + 1 - T;
         const bool test_edge = (test2 ? 0 : maximum(index_edge3 - window, 0)) < minimum(index_edge3, test2 ? S : minimum(S, index_edge + window - T));
         const bool mask_edge = i_edge < T && test_edge;
-        copy_async<8>(q_edge_tile.to_fill(i_lane2, d_lane2 * 8 + 0), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + i_edge * 64 + d), mask_edge);
-        copy_async<8>(d_y_edge_tile.to_fill(i_lane2, d_lane2 * 8 + 0), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + i_edge * 64 + d), mask_edge);
+        copy_async<8>(q_edge_tile.to_fill(i_lane2, d_lane2 * 8), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + i_edge * 64 + d), mask_edge);
+        copy_async<8>(d_y_edge_tile.to_fill(i_lane2, d_lane2 * 8), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + i_edge * 64 + d), mask_edge);
       }
       if (i_start_edge_ahead < i_stop_edge - i_gap_edge && thread < 16) {
         const int thread2 = thread;
@@ -4668,7 +4672,8 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
   float d_k_scale[2];
   #pragma unroll
   for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
-    d_k_scale[j_slot2] = minimum(G, H - kh_index) > 0 && index7[j_slot2] < index12[j_slot2] ? factor2 : 0.0f;
+    const bool test6 = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index2 && minimum(G, H - kh_index) > 0 && index7[j_slot2] < index12[j_slot2];
+    d_k_scale[j_slot2] = test6 ? factor2 : 0.0f;
   }
   float d_k[2][16];
   float d_v[2][16];
@@ -5346,17 +5351,17 @@ __global__ void __launch_bounds__(256) attention_causal_backward_d_q_raw_finish(
 //     d_weight_row[b, kh * G + h, i]) * exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
 //     s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * q[b, kh * G + h, i, d] for h in G for i in T if kh
 //     * G + h < H and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0 or abs(min(max(lengths[b],
-//     0), S) + i - j - T) < window))
+//     0), S) + i - j - T) < window) and j < min(max(lengths[b], 0), S))
 // d_k_scale[b, kh: KH, j: S] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
-//     0.6931471805599453 if min(G, H - kh * G) > 0 and max(max(j + T - min(max(lengths[b], 0), S), 0), 0 if
-//     window == 0 else max(j + T + 1 - min(max(lengths[b], 0), S) - window, 0)) < (T if window == 0 else min(T,
-//     j + T + window - min(max(lengths[b], 0), S))) else 0.0
+//     0.6931471805599453 if j < min(max(lengths[b], 0), S) and min(G, H - kh * G) > 0 and max(max(j + T -
+//     min(max(lengths[b], 0), S), 0), 0 if window == 0 else max(j + T + 1 - min(max(lengths[b], 0), S) - window,
+//     0)) < (T if window == 0 else min(T, j + T + window - min(max(lengths[b], 0), S))) else 0.0
 // d_k_sum[b, kh, j, d] = d_k_raw[b, kh, j, d] * d_k_scale[b, kh, j]
 // d_k[b, kh, j, d] = d_k_sum[b, kh, j, d] if E > 0 and j < min(max(lengths[b], 0), S) else 0.0
 // d_v_sum[b, kh: KH, j, e] = sum(y_scale[b, kh * G + h, i] * exp2(1.4426950408889634 * (scale if scale != 0.0
 //     else rsqrt(float(D))) * s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * d_y[b, kh * G + h, i, e]
 //     for h in G for i in T if kh * G + h < H and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0
-//     or abs(min(max(lengths[b], 0), S) + i - j - T) < window))
+//     or abs(min(max(lengths[b], 0), S) + i - j - T) < window) and j < min(max(lengths[b], 0), S))
 // d_v[b, kh, j, e] = d_v_sum[b, kh, j, e] if j < min(max(lengths[b], 0), S) else 0.0
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
@@ -5423,7 +5428,8 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
     Index i_bound4[2];
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      i_bound4[j_slot] = maximum(minimum(static_cast<long long>(index8 < H ? T : 0), index12[j_slot]), 0);
+      const long long i_bound2 = maximum(minimum(minimum(static_cast<long long>(index8 < H ? T : 0), index12[j_slot]), static_cast<long long>(j + j_slot * (BLOCK_J / 2) < b_index2 ? T : 0)), 0);
+      i_bound4[j_slot] = i_bound2;
     }
     Index i_sure_start = ~greatest<Index>();
     #pragma unroll
@@ -5693,7 +5699,7 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
   const Index d_k_raw_parts_stride2 = count * KH * S;
   const Index d_k_raw_parts_stride3 = count * S;
   const Index d_k_raw_parts_stride4 = count;
-  const bool test3 = E > 0;
+  const bool test4 = E > 0;
   if (parts > 1) {
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
@@ -5713,14 +5719,15 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
     real d_k_scale[2];
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      d_k_scale[j_slot] = minimum(G, H - kh_index) > 0 && index7[j_slot] < index12[j_slot] ? real(factor2) : real(0.0);
+      const bool test8 = j + j_slot * (BLOCK_J / 2) < b_index2 && minimum(G, H - kh_index) > 0 && index7[j_slot] < index12[j_slot];
+      d_k_scale[j_slot] = test8 ? real(factor2) : real(0.0);
     }
     real d_k_out[2][8];
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 8; ++d_slot) {
-        d_k_out[j_slot][d_slot] = test3 && j + j_slot * (BLOCK_J / 2) < b_index2 ? d_k_raw[j_slot][d_slot] * d_k_scale[j_slot] : real(0.0);
+        d_k_out[j_slot][d_slot] = test4 && j + j_slot * (BLOCK_J / 2) < b_index2 ? d_k_raw[j_slot][d_slot] * d_k_scale[j_slot] : real(0.0);
       }
     }
     #pragma unroll
@@ -5800,11 +5807,11 @@ __global__ void __launch_bounds__(256) attention_causal_backward_d_k_raw_finish(
   d_k_raw = across_some_threads<Sum, 256>(d_k_raw_so_far, (BLOCK_PART - 1) * (BLOCK_D * BLOCK_J * BLOCK_KH * BLOCK_B));
   real d_v_sum;
   d_v_sum = across_some_threads<Sum, 256>(d_v_sum_so_far, (BLOCK_PART - 1) * (BLOCK_D * BLOCK_J * BLOCK_KH * BLOCK_B));
-  const bool test4 = window == 0;
+  const bool test5 = window == 0;
   const Index j_index = j + T;
-  const long long index7 = maximum(maximum(static_cast<long long>(static_cast<unsigned long long>(j_index) - (b_index2)), 0), test4 ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index + 1) - (b_index2))) - (static_cast<long long>(window))), 0));
-  const bool test6 = minimum(G, H - kh * G) > 0 && index7 < (test4 ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index + window) - (b_index2))));
-  const real d_k_scale = test6 ? real(factor) : real(0.0);
+  const long long index7 = maximum(maximum(static_cast<long long>(static_cast<unsigned long long>(j_index) - (b_index2)), 0), test5 ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index + 1) - (b_index2))) - (static_cast<long long>(window))), 0));
+  const bool test7 = test2 && minimum(G, H - kh * G) > 0 && index7 < (test5 ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index + window) - (b_index2))));
+  const real d_k_scale = test7 ? real(factor) : real(0.0);
   const bool mask3 = d_k_present && b_inside && kh_inside && j_inside && d_inside && d < D;
   store_one(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j * d_k_stride_2 + d * unit_stride<VECTOR>(d_k_stride_3)), E > 0 && test2 ? d_k_raw * d_k_scale : real(0.0), mask3 && part_lane == 0);
   const bool mask4 = d_v_present && b_inside && kh_inside && j_inside && d_inside && d < E;

@@ -681,17 +681,18 @@ def attention_no_causal_backward_d_k_raw(
     # d_k_raw[b, kh: KH, j, d] = sum((d_weight_raw[b, kh * G + h, i, j] * y_scale[b, kh * G + h, i] +
     #     d_weight_row[b, kh * G + h, i]) * exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
     #     s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * q[b, kh * G + h, i, d] for h in G for i in T if kh
-    #     * G + h < H and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window))
+    #     * G + h < H and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window) and j <
+    #     min(max(lengths[b], 0), S))
     # d_k_scale[b, kh: KH, j: S] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
-    #     0.6931471805599453 if min(G, H - kh * G) > 0 and (0 if window == 0 else max(j + T + 1 -
-    #     min(max(lengths[b], 0), S) - window, 0)) < (T if window == 0 else min(T, j + T + window -
+    #     0.6931471805599453 if j < min(max(lengths[b], 0), S) and min(G, H - kh * G) > 0 and (0 if window == 0 else
+    #     max(j + T + 1 - min(max(lengths[b], 0), S) - window, 0)) < (T if window == 0 else min(T, j + T + window -
     #     min(max(lengths[b], 0), S))) else 0.0
     # d_k_sum[b, kh, j, d] = d_k_raw[b, kh, j, d] * d_k_scale[b, kh, j]
     # d_k[b, kh, j, d] = d_k_sum[b, kh, j, d] if E > 0 and j < min(max(lengths[b], 0), S) else 0.0
     # d_v_sum[b, kh: KH, j, e] = sum(y_scale[b, kh * G + h, i] * exp2(1.4426950408889634 * (scale if scale != 0.0
     #     else rsqrt(float(D))) * s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * d_y[b, kh * G + h, i, e]
     #     for h in G for i in T if kh * G + h < H and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) <
-    #     window))
+    #     window) and j < min(max(lengths[b], 0), S))
     # d_v[b, kh, j, e] = d_v_sum[b, kh, j, e] if j < min(max(lengths[b], 0), S) else 0.0
     B, G, H, KH, S, T, d_k_stride_0 = [tl.cast(each, INDEX) for each in (B, G, H, KH, S, T, d_k_stride_0)]
     d_k_stride_1, d_v_stride_0 = [tl.cast(each, INDEX) for each in (d_k_stride_1, d_v_stride_0)]
@@ -742,9 +743,11 @@ def attention_no_causal_backward_d_k_raw(
     index4 = tl.where(test, 0, tl.maximum(j_index + 1 - b_index2 - window, 0))
     i_bound = tl.minimum(index4, T)
     index9 = tl.where(test, T, tl.minimum(T, j_index + window - b_index2))
+    test3 = j < b_index2
+    index11 = tl.where(test3, T, 0)
     for h in range(0, G):
         index5 = kh_index + h
-        i_bound2 = tl.maximum(tl.minimum(tl.where(index5 < H, T, 0), index9), 0)
+        i_bound2 = tl.maximum(tl.minimum(tl.minimum(tl.where(index5 < H, T, 0), index9), index11), 0)
         i_sure_start = tl.max(tl.where(j_inside, i_bound, 0))
         i_whole_start = (i_sure_start + BLOCK_I - 1) // BLOCK_I * BLOCK_I
         i_sure_stop = tl.min(tl.where(j_inside, i_bound2, T))
@@ -767,7 +770,7 @@ def attention_no_causal_backward_d_k_raw(
         for i_start_edge in range(i_first_edge // BLOCK_I * BLOCK_I + part * BLOCK_I, i_stop_edge - i_gap_edge, parts * BLOCK_I):
             i_edge = tl.where(i_start_edge < i_whole_start, i_start_edge, i_start_edge + i_gap_edge) + tl.arange(0, BLOCK_I)
             index_edge = b_index2 + i_edge
-            test_edge = tl.where(test, 0, tl.maximum(index_edge + 1 - T - window, 0)) < tl.where(test, S, tl.minimum(S, index_edge + window - T))
+            test_edge = tl.where(test, 0, tl.maximum(index_edge + 1 - T - window, 0)) < tl.minimum(tl.where(test, S, tl.minimum(S, index_edge + window - T)), b_index2)
             mask_edge = ((i_edge < T) | (BLOCK_I == 1)) & test_edge
             d_y_edge = tl.load(d_y_ptr + (b * d_y_stride_0 + index5 * d_y_stride_1 + i_edge[:, None] * d_y_stride_2 + e[None, :] * d_y_stride_3), mask=e_inside[None, :] & mask_edge[:, None], other=0)
             within_edge = (i_edge[None, :] >= i_bound[:, None]) & (i_edge[None, :] < i_bound2[:, None])
@@ -780,17 +783,17 @@ def attention_no_causal_backward_d_k_raw(
             exp2_value_edge = maybe_rough_exp2(factor * s_sum_edge - shift_edge[None, :], ROUGH)
             d_k_raw = tl.dot(as_factor(tl.where(within_edge, (d_weight_raw_edge * y_scale_edge[None, :] + d_weight_row_edge[None, :]) * exp2_value_edge, 0.0), FLOAT), as_factor(q_edge, FLOAT), d_k_raw, input_precision="bf16x6", out_dtype=real)
             d_v_sum = tl.dot(as_factor(tl.where(within_edge, y_scale_edge[None, :] * exp2_value_edge, 0.0), FLOAT), as_factor(d_y_edge, FLOAT), d_v_sum, input_precision="bf16x6", out_dtype=real)
-    test3 = E > 0
+    test4 = E > 0
     if parts > 1:
         tl.store(d_k_raw_parts_ptr + (part * (B * D * KH * S) + b * (D * KH * S) + kh * (D * S) + j[:, None] * D + d[None, :]), d_k_raw, mask=mask2)
         tl.store(d_v_sum_parts_ptr + (part * (B * E * KH * S) + b * (E * KH * S) + kh * (E * S) + j[:, None] * E + e[None, :]), d_v_sum, mask=mask)
     else:
-        test4 = j < b_index2
-        d_k_scale = tl.where((tl.minimum(G, H - kh_index) > 0) & (index4 < index9), factor2, 0.0)
+        test8 = test3 & (tl.minimum(G, H - kh_index) > 0) & (index4 < index9)
+        d_k_scale = tl.where(test8, factor2, 0.0)
         d_k_sum = d_k_raw * d_k_scale[:, None]
-        d_k = tl.where(test3 & test4[:, None], d_k_sum, 0.0)
+        d_k = tl.where(test4 & test3[:, None], d_k_sum, 0.0)
         tl.store(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j[:, None] * d_k_stride_2 + d[None, :] * d_k_stride_3), d_k, mask=d_k_present & d_inside[None, :] & j_inside[:, None])
-        d_v = tl.where(test4[:, None], d_v_sum, 0.0)
+        d_v = tl.where(test3[:, None], d_v_sum, 0.0)
         tl.store(d_v_ptr + (b * d_v_stride_0 + kh * d_v_stride_1 + j[:, None] * d_v_stride_2 + e[None, :] * d_v_stride_3), d_v, mask=d_v_present & e_inside[None, :] & j_inside[:, None])
 
 
@@ -839,10 +842,10 @@ def attention_no_causal_backward_d_k_raw_finish(
         d_v_sum_parts = tl.load(d_v_sum_parts_ptr + (part * (B * E * KH * S) + b * (E * KH * S) + kh * (E * S) + j * E + d), mask=b_inside & kh_inside & j_inside & d_inside & part_inside & d_test2, other=0)
         d_v_sum_so_far += d_v_sum_parts
     d_k_raw, d_v_sum = tl.reduce((d_k_raw_so_far, d_v_sum_so_far), 0, add_2, keep_dims=True)
-    test4 = window == 0
+    test5 = window == 0
     j_index = j + T
-    test5 = tl.where(test4, 0, tl.maximum(j_index + 1 - b_index2 - window, 0)) < tl.where(test4, T, tl.minimum(T, j_index + window - b_index2))
-    d_k_scale = tl.where((tl.minimum(G, H - kh * G) > 0) & test5, factor, 0.0)
+    test6 = tl.where(test5, 0, tl.maximum(j_index + 1 - b_index2 - window, 0)) < tl.where(test5, T, tl.minimum(T, j_index + window - b_index2))
+    d_k_scale = tl.where(test2 & (tl.minimum(G, H - kh * G) > 0) & test6, factor, 0.0)
     tl.store(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j * d_k_stride_2 + d * d_k_stride_3), tl.where((E > 0) & test2, d_k_raw * d_k_scale, 0.0), mask=d_k_present & b_inside & kh_inside & j_inside & d_inside & d_test)
     tl.store(d_v_ptr + (b * d_v_stride_0 + kh * d_v_stride_1 + j * d_v_stride_2 + d * d_v_stride_3), tl.where(test2, d_v_sum, 0.0), mask=d_v_present & b_inside & kh_inside & j_inside & d_inside & d_test2)
 
@@ -1451,17 +1454,17 @@ def attention_causal_backward_d_k_raw(
     #     d_weight_row[b, kh * G + h, i]) * exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
     #     s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * q[b, kh * G + h, i, d] for h in G for i in T if kh
     #     * G + h < H and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0 or abs(min(max(lengths[b],
-    #     0), S) + i - j - T) < window))
+    #     0), S) + i - j - T) < window) and j < min(max(lengths[b], 0), S))
     # d_k_scale[b, kh: KH, j: S] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
-    #     0.6931471805599453 if min(G, H - kh * G) > 0 and max(max(j + T - min(max(lengths[b], 0), S), 0), 0 if
-    #     window == 0 else max(j + T + 1 - min(max(lengths[b], 0), S) - window, 0)) < (T if window == 0 else min(T,
-    #     j + T + window - min(max(lengths[b], 0), S))) else 0.0
+    #     0.6931471805599453 if j < min(max(lengths[b], 0), S) and min(G, H - kh * G) > 0 and max(max(j + T -
+    #     min(max(lengths[b], 0), S), 0), 0 if window == 0 else max(j + T + 1 - min(max(lengths[b], 0), S) - window,
+    #     0)) < (T if window == 0 else min(T, j + T + window - min(max(lengths[b], 0), S))) else 0.0
     # d_k_sum[b, kh, j, d] = d_k_raw[b, kh, j, d] * d_k_scale[b, kh, j]
     # d_k[b, kh, j, d] = d_k_sum[b, kh, j, d] if E > 0 and j < min(max(lengths[b], 0), S) else 0.0
     # d_v_sum[b, kh: KH, j, e] = sum(y_scale[b, kh * G + h, i] * exp2(1.4426950408889634 * (scale if scale != 0.0
     #     else rsqrt(float(D))) * s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * d_y[b, kh * G + h, i, e]
     #     for h in G for i in T if kh * G + h < H and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0
-    #     or abs(min(max(lengths[b], 0), S) + i - j - T) < window))
+    #     or abs(min(max(lengths[b], 0), S) + i - j - T) < window) and j < min(max(lengths[b], 0), S))
     # d_v[b, kh, j, e] = d_v_sum[b, kh, j, e] if j < min(max(lengths[b], 0), S) else 0.0
     B, G, H, KH, S, T, d_k_stride_0 = [tl.cast(each, INDEX) for each in (B, G, H, KH, S, T, d_k_stride_0)]
     d_k_stride_1, d_v_stride_0 = [tl.cast(each, INDEX) for each in (d_k_stride_1, d_v_stride_0)]
@@ -1512,9 +1515,11 @@ def attention_causal_backward_d_k_raw(
     index7 = tl.maximum(tl.maximum(j_index - b_index2, 0), tl.where(test, 0, tl.maximum(j_index + 1 - b_index2 - window, 0)))
     i_bound = tl.minimum(index7, T)
     index12 = tl.where(test, T, tl.minimum(T, j_index + window - b_index2))
+    test3 = j < b_index2
+    index14 = tl.where(test3, T, 0)
     for h in range(0, G):
         index8 = kh_index + h
-        i_bound2 = tl.maximum(tl.minimum(tl.where(index8 < H, T, 0), index12), 0)
+        i_bound2 = tl.maximum(tl.minimum(tl.minimum(tl.where(index8 < H, T, 0), index12), index14), 0)
         i_sure_start = tl.max(tl.where(j_inside, i_bound, 0))
         i_whole_start = (i_sure_start + BLOCK_I - 1) // BLOCK_I * BLOCK_I
         i_sure_stop = tl.min(tl.where(j_inside, i_bound2, T))
@@ -1551,17 +1556,17 @@ def attention_causal_backward_d_k_raw(
             exp2_value_edge = maybe_rough_exp2(factor * s_sum_edge - shift_edge[None, :], ROUGH)
             d_k_raw = tl.dot(as_factor(tl.where(within_edge, (d_weight_raw_edge * y_scale_edge[None, :] + d_weight_row_edge[None, :]) * exp2_value_edge, 0.0), FLOAT), as_factor(q_edge, FLOAT), d_k_raw, input_precision="bf16x6", out_dtype=real)
             d_v_sum = tl.dot(as_factor(tl.where(within_edge, y_scale_edge[None, :] * exp2_value_edge, 0.0), FLOAT), as_factor(d_y_edge, FLOAT), d_v_sum, input_precision="bf16x6", out_dtype=real)
-    test3 = E > 0
+    test4 = E > 0
     if parts > 1:
         tl.store(d_k_raw_parts_ptr + (part * (B * D * KH * S) + b * (D * KH * S) + kh * (D * S) + j[:, None] * D + d[None, :]), d_k_raw, mask=mask2)
         tl.store(d_v_sum_parts_ptr + (part * (B * E * KH * S) + b * (E * KH * S) + kh * (E * S) + j[:, None] * E + e[None, :]), d_v_sum, mask=mask)
     else:
-        test4 = j < b_index2
-        d_k_scale = tl.where((tl.minimum(G, H - kh_index) > 0) & (index7 < index12), factor2, 0.0)
+        test8 = test3 & (tl.minimum(G, H - kh_index) > 0) & (index7 < index12)
+        d_k_scale = tl.where(test8, factor2, 0.0)
         d_k_sum = d_k_raw * d_k_scale[:, None]
-        d_k = tl.where(test3 & test4[:, None], d_k_sum, 0.0)
+        d_k = tl.where(test4 & test3[:, None], d_k_sum, 0.0)
         tl.store(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j[:, None] * d_k_stride_2 + d[None, :] * d_k_stride_3), d_k, mask=d_k_present & d_inside[None, :] & j_inside[:, None])
-        d_v = tl.where(test4[:, None], d_v_sum, 0.0)
+        d_v = tl.where(test3[:, None], d_v_sum, 0.0)
         tl.store(d_v_ptr + (b * d_v_stride_0 + kh * d_v_stride_1 + j[:, None] * d_v_stride_2 + e[None, :] * d_v_stride_3), d_v, mask=d_v_present & e_inside[None, :] & j_inside[:, None])
 
 
@@ -1610,11 +1615,11 @@ def attention_causal_backward_d_k_raw_finish(
         d_v_sum_parts = tl.load(d_v_sum_parts_ptr + (part * (B * E * KH * S) + b * (E * KH * S) + kh * (E * S) + j * E + d), mask=b_inside & kh_inside & j_inside & d_inside & part_inside & d_test2, other=0)
         d_v_sum_so_far += d_v_sum_parts
     d_k_raw, d_v_sum = tl.reduce((d_k_raw_so_far, d_v_sum_so_far), 0, add_2, keep_dims=True)
-    test4 = window == 0
+    test5 = window == 0
     j_index = j + T
-    index7 = tl.maximum(tl.maximum(j_index - b_index2, 0), tl.where(test4, 0, tl.maximum(j_index + 1 - b_index2 - window, 0)))
-    test6 = (tl.minimum(G, H - kh * G) > 0) & (index7 < tl.where(test4, T, tl.minimum(T, j_index + window - b_index2)))
-    d_k_scale = tl.where(test6, factor, 0.0)
+    index7 = tl.maximum(tl.maximum(j_index - b_index2, 0), tl.where(test5, 0, tl.maximum(j_index + 1 - b_index2 - window, 0)))
+    test7 = test2 & (tl.minimum(G, H - kh * G) > 0) & (index7 < tl.where(test5, T, tl.minimum(T, j_index + window - b_index2)))
+    d_k_scale = tl.where(test7, factor, 0.0)
     tl.store(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j * d_k_stride_2 + d * d_k_stride_3), tl.where((E > 0) & test2, d_k_raw * d_k_scale, 0.0), mask=d_k_present & b_inside & kh_inside & j_inside & d_inside & d_test)
     tl.store(d_v_ptr + (b * d_v_stride_0 + kh * d_v_stride_1 + j * d_v_stride_2 + d * d_v_stride_3), tl.where(test2, d_v_sum, 0.0), mask=d_v_present & b_inside & kh_inside & j_inside & d_inside & d_test2)
 
@@ -2935,7 +2940,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "7ae08114033e",
+    "e73abda4b571",
     Planner(check_params, bind),
     name="attention_4e57d75a45f6",
     inputs=("q", "k", "v", "lengths"),

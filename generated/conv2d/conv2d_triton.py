@@ -165,16 +165,11 @@ def conv2d_forward_y_sum_product(
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // CG
         index5 = o_outer_index + k_left % CG
-        k_right_index = k_right // CG
-        k_right_index2 = k_right_index // KW
-        k_right_index3 = k_right_index % KW
-        k_right_index4 = k_right % CG
         index2 = k_left_index // KW * dilation_0 + m_left_index4 - padding_0
         index4 = m_left_index6 + k_left_index % KW * dilation_1 - padding_1
         mask = m_left_inside & ((k_left < count4) | (count4 % BLOCK_K == 0)) & (index5 < C) & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
-        mask2 = o_inner_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & test6 & (k_right_index2 < KH) & (k_right_index3 < KW) & (k_right_index4 < CG)
         x_packed = tl.load(x_packed_ptr + (m_left_index2 * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
-        weight_packed = tl.load(weight_packed_ptr + (index6 * (CG * KH * KW) + k_right_index2 * (CG * KW) + k_right_index3 * CG + k_right_index4), mask=mask2, other=0)
+        weight_packed = tl.load(weight_packed_ptr + (index6 * (CG * KH * KW) + k_right), mask=o_inner_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & test6, other=0)
         y_sum_so_far = finished(tl.dot(x_packed.to(FLOAT), weight_packed.to(FLOAT), y_sum_so_far, input_precision="bf16x6"), x_packed.dtype != FLOAT)
     index7 = o_outer_index2 + o_inner
     test7 = index7 < O_
@@ -275,15 +270,11 @@ def conv2d_forward_y_sum_product2(
         k_left_index = k_left // KW
         index = o_outer_index + k_left_index // KH
         k_right_index = k_right // KW
-        k_right_index2 = k_right_index // KH
-        k_right_index3 = k_right_index % KH
-        k_right_index4 = k_right % KW
         index3 = k_left_index % KH * dilation_0 + m_left_index4 - padding_0
         index5 = m_left_index6 + k_left % KW * dilation_1 - padding_1
         mask = m_left_inside & ((k_left < count4) | (count4 % BLOCK_K == 0)) & (index < C) & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
-        mask2 = o_inner_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & test6 & (k_right_index2 < CG) & (k_right_index3 < KH) & (k_right_index4 < KW)
         x = tl.load(x_ptr + (m_left_index2 * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0)
-        weight = tl.load(weight_ptr + (index6 * weight_stride_0 + k_right_index2 * weight_stride_1 + k_right_index3 * weight_stride_2 + k_right_index4 * weight_stride_3), mask=mask2, other=0)
+        weight = tl.load(weight_ptr + (index6 * weight_stride_0 + k_right_index // KH * weight_stride_1 + k_right_index % KH * weight_stride_2 + k_right % KW * weight_stride_3), mask=o_inner_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & test6, other=0)
         y_sum_so_far = finished(tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     index7 = o_outer_index2 + o_inner
     test7 = index7 < O_
@@ -528,7 +519,6 @@ def conv2d_backward_d_x_sum_product(
     m_left_index2 = m_left_index // count
     m_left_index5 = m_left_index % count + count22 + 1
     m_left_index8 = m_left % count2 + count7 + 1
-    m_left_test = m_left_index2 < N
     n2_right_index = n2_right // CG_count
     n2_right_index2 = n2_right_index // stride_1
     n2_right_index3 = n2_right_index % stride_1
@@ -544,7 +534,7 @@ def conv2d_backward_d_x_sum_product(
         k_right_index2 = k_right // OG
         index = m_left_index5 - k_left_index // count21 * count34
         index2 = m_left_index8 - k_left_index % count21 * count19
-        mask = m_left_inside & ((k_left < count38) | (count38 % BLOCK_K == 0)) & m_left_test & (index3 < O_) & (index >= 0) & (index < OH) & (index2 >= 0) & (index2 < OW)
+        mask = m_left_inside & ((k_left < count38) | (count38 % BLOCK_K == 0)) & (index3 < O_) & (index >= 0) & (index < OH) & (index2 >= 0) & (index2 < OW)
         index7 = k_right_index2 // count21 * count34 * stride_0 + n2_right_index2 + padding_0 - count23
         index8 = index7 - stride_0
         index9 = floor_divide(index8, dilation_0)
@@ -556,15 +546,14 @@ def conv2d_backward_d_x_sum_product(
         weight_packed = tl.load(weight_packed_ptr + (index4 * (CG * KH * KW) + index9 * (CG * KW) + index14 * CG + n2_right_index4), mask=mask2, other=0)
         d_x_sum_so_far = finished(tl.dot(d_y_packed.to(FLOAT), weight_packed.to(FLOAT), d_x_sum_so_far, input_precision="bf16x6"), d_y_packed.dtype != FLOAT)
     n2_index = n2 % CG_count
-    tl.store(d_x_sum_parts_ptr + (part * (CG_count * count * tl.cdiv(C, CG_count) * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
+    tl.store(d_x_sum_parts_ptr + (part * (CG_count * count * tl.cdiv(C, CG_count) * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + n2 * (count * count2 * N) + m), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count2
-    m_index2 = m_index // count
     index17 = c2_outer * CG_count + n2_index
     n2_index2 = n2 // CG_count
     index18 = m_index % count * stride_0 + n2_index2 // stride_1
     index19 = m % count2 * stride_1 + n2_index2 % stride_1
-    mask4 = d_x_present & (parts == 1) & m_inside & n2_inside & (m_index2 < N) & (index17 < C) & (index18 < H) & (index19 < W)
-    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index17 * d_x_stride_1 + index18 * d_x_stride_2 + index19 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum_so_far, 0.0), mask=mask4)
+    mask4 = d_x_present & (parts == 1) & m_inside & n2_inside & (index17 < C) & (index18 < H) & (index19 < W)
+    tl.store(d_x_ptr + (m_index // count * d_x_stride_0 + index17 * d_x_stride_1 + index18 * d_x_stride_2 + index19 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum_so_far, 0.0), mask=mask4)
 
 
 @triton.jit
@@ -573,42 +562,42 @@ def conv2d_backward_d_x_sum_product_finish(
     BLOCK_M: tl.constexpr, BLOCK_N2: tl.constexpr, BLOCK_PART: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
     H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr, d_x_stride_1: tl.constexpr,
     d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr,
-    INDEX: tl.constexpr, real: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
     N, parts, C, CG, H, W, stride_0 = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, W, stride_0)]
     stride_1 = tl.cast(stride_1, INDEX)
+    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(H, stride_0)
-    count2 = tl.cdiv(W, stride_1)
-    count4 = count * count2 * N
-    m_tiles = tl.cdiv(count4, BLOCK_M)
     CG_count = tl.maximum(CG, 1)
-    count6 = CG_count * stride_0 * stride_1
-    n2_tiles = tl.cdiv(count6, BLOCK_N2)
-    c2_outer = program // n2_tiles // m_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None]
-    m = program // n2_tiles % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, :, None]
-    n2 = program % n2_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, None, None, :]
+    count2 = CG_count * stride_0 * stride_1
+    n2_tiles = tl.cdiv(count2, BLOCK_N2)
+    count3 = tl.cdiv(H, stride_0)
+    count4 = tl.cdiv(W, stride_1)
+    count6 = count3 * count4 * N
+    m_tiles = tl.cdiv(count6, BLOCK_M)
+    c2_outer = program // m_tiles // n2_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None]
+    n2 = program // m_tiles % n2_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, None, :, None]
+    m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :]
     count7 = tl.cdiv(C, CG_count)
     c2_outer_inside = (c2_outer < count7) | (count7 % BLOCK_C2_OUTER == 0)
-    m_inside = (m < count4) | (BLOCK_M == 1)
-    n2_inside = (n2 < count6) | (count6 % BLOCK_N2 == 0)
+    n2_inside = (n2 < count2) | (count2 % BLOCK_N2 == 0)
+    m_inside = (m < count6) | (BLOCK_M == 1)
     n2_index = n2 % CG_count
-    d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2], real)
+    d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_C2_OUTER, BLOCK_N2, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
-        mask = c2_outer_inside & m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (CG_count * count * count7 * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), mask=mask, other=0)
+        mask = c2_outer_inside & n2_inside & m_inside & ((part < parts) | (BLOCK_PART == 1))
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (CG_count * count3 * count7 * count4 * N * stride_0 * stride_1) + c2_outer * (CG_count * count3 * count4 * N * stride_0 * stride_1) + n2 * (count3 * count4 * N) + m), mask=mask, other=0)
         d_x_sum_so_far += d_x_sum_parts
     d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
-    m_index = m // count2
-    m_index2 = m_index // count
+    m_index = m // count4
     n2_index2 = n2 // CG_count
     index = c2_outer * CG_count + n2_index
-    index2 = m_index % count * stride_0 + n2_index2 // stride_1
-    index3 = m % count2 * stride_1 + n2_index2 % stride_1
-    mask2 = d_x_present & c2_outer_inside & m_inside & n2_inside & (m_index2 < N) & (index < C) & (index2 < H) & (index3 < W)
-    store_in_order(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum, 0.0), mask2)
+    index2 = m_index % count3 * stride_0 + n2_index2 // stride_1
+    index3 = m % count4 * stride_1 + n2_index2 % stride_1
+    mask2 = d_x_present & c2_outer_inside & n2_inside & m_inside & (index < C) & (index2 < H) & (index3 < W)
+    store_in_order(d_x_ptr + (m_index // count3 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum, 0.0), mask2)
 
 
 @triton.jit
@@ -671,7 +660,6 @@ def conv2d_backward_d_x_sum_product2(
     m_left_index2 = m_left_index // count
     m_left_index5 = m_left_index % count + count22 + 1
     m_left_index8 = m_left % count2 + count7 + 1
-    m_left_test = m_left_index2 < N
     n2_right_index = n2_right // stride_1
     n2_right_index2 = n2_right_index // stride_0
     n2_right_index3 = n2_right_index % stride_0
@@ -687,7 +675,7 @@ def conv2d_backward_d_x_sum_product2(
         k_right_index2 = k_right // OG
         index = m_left_index5 - k_left_index // count21 * count34
         index2 = m_left_index8 - k_left_index % count21 * count19
-        mask = m_left_inside & ((k_left < count38) | (count38 % BLOCK_K == 0)) & m_left_test & (index3 < O_) & (index >= 0) & (index < OH) & (index2 >= 0) & (index2 < OW)
+        mask = m_left_inside & ((k_left < count38) | (count38 % BLOCK_K == 0)) & (index3 < O_) & (index >= 0) & (index < OH) & (index2 >= 0) & (index2 < OW)
         index7 = k_right_index2 // count21 * count34 * stride_0 + n2_right_index3 + padding_0 - count23
         index8 = index7 - stride_0
         index9 = floor_divide(index8, dilation_0)
@@ -702,12 +690,11 @@ def conv2d_backward_d_x_sum_product2(
     n2_index2 = n2_index // stride_0
     tl.store(d_x_sum_parts_ptr + (part * (CG_count * count * tl.cdiv(C, CG_count) * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count2
-    m_index2 = m_index // count
     index17 = c2_outer * CG_count + n2_index2
     index18 = m_index % count * stride_0 + n2_index % stride_0
     index19 = m % count2 * stride_1 + n2 % stride_1
-    mask4 = d_x_present & (parts == 1) & m_inside & n2_inside & (m_index2 < N) & (index17 < C) & (index18 < H) & (index19 < W)
-    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index17 * d_x_stride_1 + index18 * d_x_stride_2 + index19 * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum_so_far, 0.0), mask=mask4)
+    mask4 = d_x_present & (parts == 1) & m_inside & n2_inside & (index17 < C) & (index18 < H) & (index19 < W)
+    tl.store(d_x_ptr + (m_index // count * d_x_stride_0 + index17 * d_x_stride_1 + index18 * d_x_stride_2 + index19 * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum_so_far, 0.0), mask=mask4)
 
 
 @triton.jit
@@ -746,12 +733,11 @@ def conv2d_backward_d_x_sum_product_finish2(
         d_x_sum_so_far += d_x_sum_parts
     d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
     m_index = m // count2
-    m_index2 = m_index // count
     index = c2_outer * CG_count + n2_index2
     index2 = m_index % count * stride_0 + n2_index % stride_0
     index3 = m % count2 * stride_1 + n2 % stride_1
-    mask2 = d_x_present & c2_outer_inside & m_inside & n2_inside & (m_index2 < N) & (index < C) & (index2 < H) & (index3 < W)
-    store_in_order(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum, 0.0), mask2)
+    mask2 = d_x_present & c2_outer_inside & m_inside & n2_inside & (index < C) & (index2 < H) & (index3 < W)
+    store_in_order(d_x_ptr + (m_index // count * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum, 0.0), mask2)
 
 
 @triton.jit
@@ -1029,21 +1015,17 @@ def conv2d_backward_d_weight_sum_product(
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // OW
-        k_right_index = k_right // OW
         index2 = k_left_index % OH * stride_0 + m_left_index3 - padding_0
         index4 = k_left % OW * stride_1 + m_left_index5 - padding_1
         mask = m_left_inside & ((k_left < count4) | (BLOCK_K == 1)) & test5 & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
         x_packed = tl.load(x_packed_ptr + (k_left_index // OH * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
-        d_y_packed = tl.load(d_y_packed_ptr + (k_right_index // OH * (O_ * OH * OW) + k_right_index % OH * (O_ * OW) + k_right % OW * O_ + index6), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)) & test6, other=0)
+        d_y_packed = tl.load(d_y_packed_ptr + (k_right * O_ + index6), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)) & test6, other=0)
         d_weight_so_far = finished(tl.dot(x_packed.to(FLOAT), d_y_packed.to(FLOAT), d_weight_so_far, input_precision="bf16x6"), x_packed.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     index7 = o_outer_index2 + o_inner
-    m_index = m % CG
     m_index2 = m // CG
-    m_index3 = m_index2 // KW
-    m_index4 = m_index2 % KW
-    mask4 = d_weight_present & (parts == 1) & m_inside & o_inner_inside & (index7 < O_) & (m_index < CG) & (m_index3 < KH) & (m_index4 < KW)
-    tl.store(d_weight_ptr + (index7 * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight_so_far, mask=mask4)
+    mask4 = d_weight_present & (parts == 1) & m_inside & o_inner_inside & (index7 < O_)
+    tl.store(d_weight_ptr + (index7 * d_weight_stride_0 + m % CG * d_weight_stride_1 + m_index2 // KW * d_weight_stride_2 + m_index2 % KW * d_weight_stride_3), d_weight_so_far, mask=mask4)
 
 
 @triton.jit
@@ -1074,13 +1056,9 @@ def conv2d_backward_d_weight_sum_product_finish(
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (count3 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=mask, other=0)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
-    m_index = m % CG
     m_index2 = m // CG
-    m_index3 = m_index2 // KW
-    m_index4 = m_index2 % KW
     index = o_outer * OG + o_inner
-    mask2 = d_weight_present & o_outer_inside & o_inner_inside & m_inside & (m_index < CG) & (m_index3 < KH) & (m_index4 < KW) & (index < O_)
-    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight, mask2)
+    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + m % CG * d_weight_stride_1 + m_index2 // KW * d_weight_stride_2 + m_index2 % KW * d_weight_stride_3), d_weight, d_weight_present & o_outer_inside & o_inner_inside & m_inside & (index < O_))
 
 
 @triton.jit
@@ -1137,21 +1115,17 @@ def conv2d_backward_d_weight_sum_product2(
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // OW
-        k_right_index = k_right // OW
         index3 = k_left_index % OH * stride_0 + m_left_index4 - padding_0
         index5 = k_left % OW * stride_1 + m_left_index6 - padding_1
         mask = m_left_inside & ((k_left < count4) | (BLOCK_K == 1)) & test & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
         x = tl.load(x_ptr + (k_left_index // OH * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0)
-        d_y_packed = tl.load(d_y_packed_ptr + (k_right_index // OH * (O_ * OH * OW) + k_right_index % OH * (O_ * OW) + k_right % OW * O_ + index6), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)) & test6, other=0)
+        d_y_packed = tl.load(d_y_packed_ptr + (k_right * O_ + index6), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)) & test6, other=0)
         d_weight_so_far = finished(tl.dot(x.to(FLOAT), d_y_packed.to(FLOAT), d_weight_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     index7 = o_outer_index2 + o_inner
     m_index = m // KW
-    m_index2 = m_index // KH
-    m_index3 = m_index % KH
-    m_index4 = m % KW
-    mask4 = d_weight_present & (parts == 1) & m_inside & o_inner_inside & (index7 < O_) & (m_index2 < CG) & (m_index3 < KH) & (m_index4 < KW)
-    tl.store(d_weight_ptr + (index7 * d_weight_stride_0 + m_index2 * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight_so_far, mask=mask4)
+    mask4 = d_weight_present & (parts == 1) & m_inside & o_inner_inside & (index7 < O_)
+    tl.store(d_weight_ptr + (index7 * d_weight_stride_0 + m_index // KH * d_weight_stride_1 + m_index % KH * d_weight_stride_2 + m % KW * d_weight_stride_3), d_weight_so_far, mask=mask4)
 
 
 @triton.jit
@@ -1183,12 +1157,8 @@ def conv2d_backward_d_weight_sum_product_finish2(
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     m_index = m // KW
-    m_index2 = m_index // KH
-    m_index3 = m_index % KH
-    m_index4 = m % KW
     index = o_outer * OG + o_inner
-    mask2 = d_weight_present & o_outer_inside & o_inner_inside & m_inside & (m_index2 < CG) & (m_index3 < KH) & (m_index4 < KW) & (index < O_)
-    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + m_index2 * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight, mask2)
+    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + m_index // KH * d_weight_stride_1 + m_index % KH * d_weight_stride_2 + m % KW * d_weight_stride_3), d_weight, d_weight_present & o_outer_inside & o_inner_inside & m_inside & (index < O_))
 
 
 @triton.jit
@@ -1998,7 +1968,7 @@ def plan_backward(call):
             if d_x_sum_parts > 1:
                 call.allocate(
                     "d_x_sum_parts",
-                    d_x_sum_parts * cdiv(C, max(CG, 1)) * (cdiv(H, stride[0]) * cdiv(W, stride[1]) * N) * (max(CG, 1) * stride[0] * stride[1]),
+                    d_x_sum_parts * cdiv(C, max(CG, 1)) * (max(CG, 1) * stride[0] * stride[1]) * (cdiv(H, stride[0]) * cdiv(W, stride[1]) * N),
                     call.wide,
                 )
             call.launch(
@@ -2011,10 +1981,10 @@ def plan_backward(call):
                 num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
-                VECTOR = math.gcd(8, max(CG, 1))
+                VECTOR = math.gcd(8, N)
                 count = cdiv(C, max(CG, 1))
-                count2 = cdiv(H, stride[0]) * cdiv(W, stride[1]) * N
-                count3 = max(CG, 1) * stride[0] * stride[1]
+                count2 = max(CG, 1) * stride[0] * stride[1]
+                count3 = cdiv(H, stride[0]) * cdiv(W, stride[1]) * N
                 count4 = count * count2 * count3
                 count5 = max(min(VECTOR, 4), 2)
                 test = count4 >= call.card.multiprocessors * (count5 * 128) * 4
@@ -2022,17 +1992,17 @@ def plan_backward(call):
                 wide = (128 if test else 32) * count5
                 wide2 = count5 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count5 * 32) else wide
                 fewer = max(count4 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = (
+                BLOCK_C2_OUTER, BLOCK_N2, BLOCK_M = (
                     fill(512 if is_short else min(wide2, power_below(fewer)), count, count2, count3)
                 )
-                elements = 1 if is_short else 1024 // (BLOCK_C2_OUTER * BLOCK_M * BLOCK_N2)
+                elements = 1 if is_short else 1024 // (BLOCK_C2_OUTER * BLOCK_N2 * BLOCK_M)
                 BLOCK_PART = fit(d_x_sum_parts, elements)
                 call.launch(
                     conv2d_backward_d_x_sum_product_finish,
                     cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2),
                     "d_x d_x_sum_parts", N, d_x_sum_parts, d_x.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART,
                     C, CG, H, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], stride[0], stride[1],
-                    INDEX, call.wide,
+                    VECTOR, INDEX, call.wide,
                 )
         if is_product2:
             VECTOR = math.gcd(8, O_, OG)
@@ -3198,7 +3168,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "87aae10316d4",
+    "14b2ca2114f6",
     Planner(check_params, bind),
     name="conv2d_7de4388d7294",
     inputs=("x", "weight", "bias"),

@@ -534,38 +534,6 @@ __device__ __forceinline__ void multiply_without_groups(float (&sums)[ROWS][COLU
   }
 }
 
-// As `multiply_in_warps`, with the factors rounded to TF32. A lane takes neighbours along k, so that no two hit one bank.
-template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, int N, int K, bool ALONG_K>
-__device__ __forceinline__ void multiply_in_tf32(float (&sums)[ROWS][COLUMNS], Left& left, Factor<float, N, K, ALONG_K>& right) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  const unsigned line = threadIdx.x % 32 / 4, m = threadIdx.x / 32 / ACROSS * 16 + line, n = threadIdx.x / 32 % ACROSS * 8 + line;
-  const auto rounded = [](float x) {
-    unsigned bits;
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
-    return bits;
-  };
-  #pragma unroll
-  for (int step = 0; step < K; step += 8) {
-    const unsigned k = step + threadIdx.x % 4 * 2;
-    unsigned a[ROWS][2];
-    #pragma unroll
-    for (int i = 0; i < 2 * ROWS; ++i) a[i / 2][i % 2] = rounded(left.further(m, k + i % 2, i / 4 * 16 * DOWN + i / 2 % 2 * 8));
-    #pragma unroll
-    for (int j = 0; j < COLUMNS; j += 2) {
-      const unsigned b[2] = {rounded(right.further(n, k, j * 4 * ACROSS)), rounded(right.further(n, k + 1, j * 4 * ACROSS))};
-      #pragma unroll
-      for (int i = 0; i < ROWS; i += 2) {
-        asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-            : "+f"(sums[i][j]), "+f"(sums[i][j + 1]), "+f"(sums[i + 1][j]), "+f"(sums[i + 1][j + 1])
-            : "r"(a[i][0]), "r"(a[i + 1][0]), "r"(a[i][1]), "r"(a[i + 1][1]), "r"(b[0]), "r"(b[1]));
-      }
-    }
-  }
-#else
-  multiply_without_groups<DOWN, ACROSS>(sums, left, right);
-#endif
-}
-
 // Only starts the product.
 template <int WARPS, bool ADDS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
@@ -652,16 +620,17 @@ __device__ __forceinline__ unsigned char* shared_memory() {
 }
 
 // A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
-template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES, bool TF32 = false>
+template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES>
 struct Pipeline {
   static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
-  static constexpr int running = in_groups && STAGES > 3;  // products that may go on into the next turn
-  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1 - running;
+  // A group's product goes on into the next turn. Its tile is then spared, or else filled after a second barrier.
+  static constexpr bool spares = in_groups && STAGES > 3;
+  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1 - spares;
   struct Stage {
     Factor<T, M, K, LEFT_ALONG_K> left;
     Factor<T, N, K, RIGHT_ALONG_K> right;
   };
-  unsigned filling = 0, oldest = 0, turns = 0;
+  unsigned filling = 0, oldest = 0, taken = 0, turns = 0;
 
   __device__ __forceinline__ static Stage& stage(unsigned number) {
     return reinterpret_cast<Stage*>(shared_memory<STAGES * sizeof(Stage)>())[number];
@@ -669,26 +638,50 @@ struct Pipeline {
   __device__ __forceinline__ T& left(unsigned m, unsigned k) { return stage(filling).left.at(m, k); }
   __device__ __forceinline__ T& right(unsigned k, unsigned n) { return stage(filling).right.at(n, k); }
 
-  // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups then start on the oldest.
+  // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups start on the oldest.
   __device__ __forceinline__ void begin(float (&sums)[rows][columns]) {
-    if constexpr (in_groups) await_products<running>();
+    if constexpr (spares) await_products<1>();
     await_copies<ahead - 1, in_groups && STORES>();
     if constexpr (in_groups) {
-      if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
+      if (turns < ahead) return;
+      multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
+      if constexpr (!spares) await_products<1>(), __syncthreads();
     }
   }
 
-  __device__ __forceinline__ void end(float (&sums)[rows][columns]) {
+  // Ends a turn, and says whether it had a tile to multiply. That is then `full`.
+  __device__ __forceinline__ bool turn() {
     commit_copies();
     filling = filling + 1 == STAGES ? 0 : filling + 1;
-    if (turns++ < ahead) return;
-    if constexpr (TF32) multiply_in_tf32<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
-    else if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
-    oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
+    if (turns++ < ahead) return false;
+    taken = oldest, oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
+    return true;
+  }
+  __device__ __forceinline__ Stage& full() { return stage(taken); }
+  __device__ __forceinline__ void end(float (&sums)[rows][columns]) {
+    if (!turn()) return;
+    if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, full().left, full().right);
   }
 
   __device__ __forceinline__ void finish(float (&sums)[rows][columns]) {
     if constexpr (in_groups) settle<DOWN>(sums);
+  }
+
+  // After the last turn the stages can hold the sums, from where any thread takes runs along n, or else along m.
+  __device__ __forceinline__ static float& total(unsigned m, unsigned n, bool along_n) {
+    return reinterpret_cast<float*>(&stage(0))[along_n ? m * (N + 8) + n : n * (M + 4) + m];
+  }
+  __device__ __forceinline__ void share(float (&sums)[rows][columns], bool along_n) {
+    const unsigned m = threadIdx.x / 32 / ACROSS * 16 + threadIdx.x % 32 / 4, n = threadIdx.x / 32 % ACROSS * 8 + threadIdx.x % 4 * 2;
+    __syncthreads();
+    #pragma unroll
+    for (int i = 0; i < rows * columns; i += 2) {
+      const unsigned row = m + i / columns / 2 * 16 * DOWN + i / columns % 2 * 8, column = n + i % columns * 4 * ACROSS;
+      const float* pair = &sums[i / columns][i % columns];
+      if (along_n) store<2>(&total(row, column, true), pair);
+      else total(row, column, false) = pair[0], total(row, column + 1, false) = pair[1];
+    }
+    __syncthreads();
   }
 };
 
@@ -747,11 +740,11 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8 + 0), x_ptr + (m_left_index2[m_left_slot] * 200704 + k_left % 64 + index2[m_left_slot][0] * 3584 + index4[m_left_slot][0] * 64), mask[m_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8), x_ptr + (m_left_index2[m_left_slot] * 200704 + k_left % 64 + index2[m_left_slot][0] * 3584 + index4[m_left_slot][0] * 64), mask[m_left_slot][0]);
       }
       #pragma unroll
       for (int o_right_slot = 0; o_right_slot < 2; ++o_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane * 8 + 0, o_right_lane + o_right_slot * 32), weight_ptr + ((o_right + o_right_slot * 32) * 576 + k_right % 64 + k_right / 64 / 3 * 192 + k_right / 64 % 3 * 64));
+        copy_async<8>(tiles.right(k_right_lane * 8, o_right_lane + o_right_slot * 32), weight_ptr + ((o_right + o_right_slot * 32) * 576 + k_right));
       }
     }
     tiles.end(features_sum_so_far);
@@ -767,14 +760,6 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
   for (int o_slot = 0; o_slot < 16; o_slot += 2) {
     load_halves<2>(&shift[o_slot], shift_ptr + (o + o_slot / 2 * 8));
   }
-  int m_index2[4];
-  int m_index3[4];
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
-    const int m_index = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / 56;
-    m_index2[m_slot] = m_index / 56;
-    m_index3[m_slot] = m_index % 56;
-  }
   float total[4][16];
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
@@ -787,7 +772,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_slot = 0; o_slot < 16; o_slot += 2) {
-      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < N_count) store<2>(features_sum_ptr + (m_index2[m_slot] * 200704 + (o + o_slot / 2 * 8) + m_index3[m_slot] * 3584 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % 56 * 64), &features_sum_so_far[m_slot][o_slot]);
+      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < N_count) store<2>(features_sum_ptr + (o + o_slot / 2 * 8 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) * 64), &features_sum_so_far[m_slot][o_slot]);
     }
   }
   float y_out[4][16];
@@ -802,7 +787,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_slot = 0; o_slot < 16; o_slot += 2) {
-      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < N_count) store<2>(y_ptr + (m_index2[m_slot] * 200704 + (o + o_slot / 2 * 8) + m_index3[m_slot] * 3584 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % 56 * 64), &y_out[m_slot][o_slot]);
+      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < N_count) store<2>(y_ptr + (o + o_slot / 2 * 8 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) * 64), &y_out[m_slot][o_slot]);
     }
   }
 }
@@ -945,14 +930,6 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_features_sum
       for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
         index5[k_left_slot] = o_outer_index + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) % by_CG;
       }
-      Index k_right_index2[8];
-      Index k_right_index3[8];
-      #pragma unroll
-      for (int k_right_slot = 0; k_right_slot < 8; ++k_right_slot) {
-        const Index k_right_index = (k_right + (k_right_slot / VECTOR * (VECTOR * 4) + k_right_slot % VECTOR)) / by_CG;
-        k_right_index2[k_right_slot] = k_right_index / by_KW;
-        k_right_index3[k_right_slot] = k_right_index % by_KW;
-      }
       Index index2[4][8];
       Index index4[4][8];
       bool mask[4][8];
@@ -965,26 +942,18 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_features_sum
           mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count2 && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count5 && index5[k_left_slot] < C && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < H && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < W;
         }
       }
-      bool mask2[2][8];
-      #pragma unroll
-      for (int o_inner_right_slot = 0; o_inner_right_slot < 2; ++o_inner_right_slot) {
-        #pragma unroll
-        for (int k_right_slot = 0; k_right_slot < 8; ++k_right_slot) {
-          mask2[o_inner_right_slot][k_right_slot] = o_inner_right + o_inner_right_slot * 32 < OG && k_right + (k_right_slot / VECTOR * (VECTOR * 4) + k_right_slot % VECTOR) < count5 && o_outer_index2 + (o_inner_right + o_inner_right_slot * 32) < O && k_right_index2[k_right_slot] < KH && k_right_index3[k_right_slot] < KW && (k_right + (k_right_slot / VECTOR * (VECTOR * 4) + k_right_slot % VECTOR)) % by_CG < CG;
-        }
-      }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 4) + 0)), x_packed_ptr + (m_left_index2[m_left_slot] * (C * H * W) + index2[m_left_slot][k_left_slot] * (C * W) + index4[m_left_slot][k_left_slot] * C + index5[k_left_slot]), mask[m_left_slot][k_left_slot]);
+          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), x_packed_ptr + (m_left_index2[m_left_slot] * (C * H * W) + index2[m_left_slot][k_left_slot] * (C * W) + index4[m_left_slot][k_left_slot] * C + index5[k_left_slot]), mask[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
       for (int o_inner_right_slot = 0; o_inner_right_slot < 2; ++o_inner_right_slot) {
         #pragma unroll
         for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 4) + 0), o_inner_right_lane + o_inner_right_slot * 32), weight_packed_ptr + ((o_outer_index2 + (o_inner_right + o_inner_right_slot * 32)) * (CG * KH * KW) + k_right_index2[k_right_slot] * (CG * KW) + k_right_index3[k_right_slot] * CG + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) % by_CG), mask2[o_inner_right_slot][k_right_slot]);
+          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 4), o_inner_right_lane + o_inner_right_slot * 32), weight_packed_ptr + ((o_outer_index2 + (o_inner_right + o_inner_right_slot * 32)) * (CG * KH * KW) + (k_right + k_right_slot / VECTOR * (VECTOR * 4))), o_inner_right + o_inner_right_slot * 32 < OG && k_right + k_right_slot / VECTOR * (VECTOR * 4) < count5 && o_outer_index2 + (o_inner_right + o_inner_right_slot * 32) < O);
         }
       }
     }
@@ -1368,7 +1337,7 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_factor_p
 //     // CG * OG + o, (h + padding[0] - kh) // stride[0], (w + padding[1] - kw) // stride[1]] != 0.0)
 // d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
 template <typename Half>
-__global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_sum(
+__global__ void __launch_bounds__(128, 4) conv2d_scale_silu_backward_res56_d_x_sum(
     const Half* __restrict__ weight_ptr, const Half* __restrict__ scale_ptr, const Half* __restrict__ shift_ptr,
     const Half* __restrict__ d_y_ptr, const float* __restrict__ features_sum_ptr, Half* __restrict__ d_x_ptr,
     const Half* __restrict__ factor_packed2_ptr, bool d_x_present, int N) {
@@ -1434,7 +1403,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, c2_right_lane * 8 + 0), weight_ptr + ((k_right + k_right_slot * 16) % 64 * 576 + c2_right + (k_right + k_right_slot * 16) / 64 / 3 * 192 + (k_right + k_right_slot * 16) / 64 % 3 * 64));
+        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, c2_right_lane * 8), weight_ptr + ((k_right + k_right_slot * 16) % 64 * 576 + c2_right + (k_right + k_right_slot * 16) / 64 * 64));
       }
       bool mask2[4][8];
       #pragma unroll
@@ -1456,10 +1425,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8 + k_left_slot) = factor_packed2[m_left_slot][k_left_slot];
-        }
+        store<8>(&tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8), &factor_packed2[m_left_slot][0]);
       }
     }
     tiles.end(d_x_so_far);
@@ -1469,7 +1435,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int c2_slot = 0; c2_slot < 16; c2_slot += 2) {
-      if (d_x_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < N_count) store<2>(d_x_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / 56 / 56 * 200704 + (c2 + c2_slot / 2 * 8) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / 56 % 56 * 3584 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % 56 * 64), &d_x_so_far[m_slot][c2_slot]);
+      if (d_x_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < N_count) store<2>(d_x_ptr + (c2 + c2_slot / 2 * 8 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) * 64), &d_x_so_far[m_slot][c2_slot]);
     }
   }
 }
@@ -1610,7 +1576,7 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_scale_
 //     ow] != 0.0)
 // d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 template <typename Half>
-__global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_weight_sum(
+__global__ void __launch_bounds__(128, 4) conv2d_scale_silu_backward_res56_d_weight_sum(
     const Half* __restrict__ x_ptr, const Half* __restrict__ factor_packed_ptr,
     float* __restrict__ d_weight_sum_parts_ptr, int N, int parts, long long parts_inverse) {
   const int program = blockIdx.x;
@@ -1658,11 +1624,11 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_wei
       }
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane * 8 + 0, k_left_lane + k_left_slot * 8), x_ptr + ((k_left + k_left_slot * 8) / 56 / 56 * 200704 + m_left % 64 + index2[k_left_slot][0] * 3584 + index4[k_left_slot][0] * 64), mask[k_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane * 8, k_left_lane + k_left_slot * 8), x_ptr + ((k_left + k_left_slot * 8) / 56 / 56 * 200704 + m_left % 64 + index2[k_left_slot][0] * 3584 + index4[k_left_slot][0] * 64), mask[k_left_slot][0]);
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, o_right_lane * 8 + 0), factor_packed_ptr + ((k_right + k_right_slot * 16) / 56 / 56 * 200704 + (k_right + k_right_slot * 16) / 56 % 56 * 3584 + (k_right + k_right_slot * 16) % 56 * 64 + o_right));
+        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, o_right_lane * 8), factor_packed_ptr + ((k_right + k_right_slot * 16) * 64 + o_right));
       }
     }
     tiles.end(d_weight_sum_so_far);
@@ -1707,7 +1673,7 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_weight
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     d_weight[m_slot] = across_threads<Sum, 96, 128>(d_weight_so_far[m_slot]);
   }
-  if (d_weight_present && m < 576 && part_lane == 0) store<4>(d_weight_ptr + (o * 576 + m % 64 + m / 64 / 3 * 192 + m / 64 % 3 * 64), &d_weight[0]);
+  if (d_weight_present && m < 576 && part_lane == 0) store<4>(d_weight_ptr + (o * 576 + m), &d_weight[0]);
 }
 
 // A factor of a product is computed once, not once for each tap.
@@ -1875,8 +1841,8 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
       for (int m_left_slot = 0; m_left_slot < 32; ++m_left_slot) {
         index[m_left_slot] = m_left_index5[m_left_slot] - k_left_index % by_count9;
         index2[m_left_slot] = m_left_index8[m_left_slot] - k_left % by_count8;
-        mask[m_left_slot] = m_left + m_left_slot * 4 < count4 && k_left_inside && m_left_index2[m_left_slot] < N && test5 && test6 && index[m_left_slot] >= 0 && index[m_left_slot] < OH && index2[m_left_slot] >= 0 && index2[m_left_slot] < OW;
-        mask2[m_left_slot] = m_left + m_left_slot * 4 < count4 && k_left_inside && m_left_index2[m_left_slot] < N && test5 && test6 && index[m_left_slot] >= 0 && index[m_left_slot] < OH2 && index2[m_left_slot] >= 0 && index2[m_left_slot] < OW2;
+        mask[m_left_slot] = m_left + m_left_slot * 4 < count4 && k_left_inside && test5 && test6 && index[m_left_slot] >= 0 && index[m_left_slot] < OH && index2[m_left_slot] >= 0 && index2[m_left_slot] < OW;
+        mask2[m_left_slot] = m_left + m_left_slot * 4 < count4 && k_left_inside && test5 && test6 && index[m_left_slot] >= 0 && index[m_left_slot] < OH2 && index2[m_left_slot] >= 0 && index2[m_left_slot] < OW2;
       }
       Index index8[2][8];
       Index index12[2][8];
@@ -1908,7 +1874,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
         for (int n2_right_slot = 0; n2_right_slot < 8; n2_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, n2_right_lane * VECTOR + (n2_right_slot / VECTOR * (VECTOR * 8) + 0)), weight_packed_ptr + (index4[k_right_slot] * (CG * KH * KW) + index8[k_right_slot][n2_right_slot] * (CG * KW) + index12[k_right_slot][n2_right_slot] * CG + (n2_right + n2_right_slot / VECTOR * (VECTOR * 8)) % by_CG_count), mask5[k_right_slot][n2_right_slot]);
+          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, n2_right_lane * VECTOR + n2_right_slot / VECTOR * (VECTOR * 8)), weight_packed_ptr + (index4[k_right_slot] * (CG * KH * KW) + index8[k_right_slot][n2_right_slot] * (CG * KW) + index12[k_right_slot][n2_right_slot] * CG + (n2_right + n2_right_slot / VECTOR * (VECTOR * 8)) % by_CG_count), mask5[k_right_slot][n2_right_slot]);
         }
       }
       bool mask4[32];
@@ -1917,7 +1883,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
         const float total = features_sum[m_left_slot] * scale + shift;
         const float quotient = fast_divide(1.0f, 1.0f + expf(-total));
         const float chosen = index[m_left_slot] < OH && index2[m_left_slot] < OW ? d_y[m_left_slot] * quotient + d_y[m_left_slot] * total * (quotient * (1.0f - quotient)) : 0.0f;
-        mask4[m_left_slot] = (m_left + m_left_slot * 4 < count4 && k_left_inside && m_left_index2[m_left_slot] < N && test5 && test6 && index[m_left_slot] >= 0 && index[m_left_slot] < OH && index2[m_left_slot] >= 0 && index2[m_left_slot] < OW && index[m_left_slot] < OH2 && index2[m_left_slot] < OW2) & (chosen != 0.0f);
+        mask4[m_left_slot] = (m_left + m_left_slot * 4 < count4 && k_left_inside && test5 && test6 && index[m_left_slot] >= 0 && index[m_left_slot] < OH && index2[m_left_slot] >= 0 && index2[m_left_slot] < OW && index[m_left_slot] < OH2 && index2[m_left_slot] < OW2) & (chosen != 0.0f);
       }
       float factor_packed[32];
       #pragma unroll
@@ -1937,7 +1903,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
-      store_one(d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) * (CG_count * stride_0 * stride_1) + (n2 + (n2_slot / 2 * 8 + n2_slot % 2))), d_x_sum_so_far[m_slot][n2_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count4 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count6);
+      store_one(d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) * (count * count2 * N) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), d_x_sum_so_far[m_slot][n2_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count4 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count6);
     }
   }
   Index index13[16];
@@ -1954,7 +1920,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
     for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
       index14[m_slot][n2_slot] = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count2 % by_count * stride_0 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_CG_count / by_stride_1;
       index15[m_slot][n2_slot] = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count2 * stride_1 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_CG_count % by_stride_1;
-      mask7[m_slot][n2_slot] = d_x_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count4 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count6 && (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count2 / by_count < N && index13[n2_slot] < C && index14[m_slot][n2_slot] < H && index15[m_slot][n2_slot] < W;
+      mask7[m_slot][n2_slot] = d_x_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count4 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count6 && index13[n2_slot] < C && index14[m_slot][n2_slot] < H && index15[m_slot][n2_slot] < W;
     }
   }
   #pragma unroll
@@ -1970,50 +1936,50 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_x_sum_product_finish(
     Data<Float> d_x_ptr, const real* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index BLOCK_C2_OUTER,
-    Index BLOCK_M, Index BLOCK_N2, Index BLOCK_PART, Index C, Index CG, Index CG_count, long long CG_count_inverse,
-    Index H, Index N, Index W, Index count, Index count2, long long count2_inverse, Index count3,
-    long long count3_inverse, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3,
-    Index m_tiles, long long m_tiles_inverse, Index n2_tiles, long long n2_tiles_inverse, Index parts, Index stride_0,
-    Index stride_1, long long stride_1_inverse) {
+    Index BLOCK_M, Index BLOCK_N2, Index BLOCK_PART, Index C, Index CG, long long CG_count_inverse, Index H, Index N,
+    Index W, Index count, Index count4, long long count4_inverse, Index count5, long long count5_inverse,
+    Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index m_tiles,
+    long long m_tiles_inverse, Index n2_tiles, long long n2_tiles_inverse, Index parts, Index stride_0, Index stride_1,
+    long long stride_1_inverse) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int part_lane = lane_of(thread, BLOCK_N2 * BLOCK_M * BLOCK_C2_OUTER, BLOCK_PART);
-  const int c2_outer_lane = lane_of(thread, BLOCK_N2 * BLOCK_M, BLOCK_C2_OUTER);
-  const int m_lane = lane_of(thread, BLOCK_N2, BLOCK_M);
-  const int n2_lane = lane_of(thread, 1, BLOCK_N2);
-  const Divisor<Index> by_m_tiles = {m_tiles, m_tiles_inverse};
+  const int part_lane = lane_of(thread, BLOCK_M * BLOCK_N2 * BLOCK_C2_OUTER, BLOCK_PART);
+  const int c2_outer_lane = lane_of(thread, BLOCK_M * BLOCK_N2, BLOCK_C2_OUTER);
+  const int n2_lane = lane_of(thread, BLOCK_M, BLOCK_N2);
+  const int m_lane = lane_of(thread, 1, BLOCK_M);
   const Divisor<Index> by_n2_tiles = {n2_tiles, n2_tiles_inverse};
-  const Index c2_outer = program / by_n2_tiles / by_m_tiles * BLOCK_C2_OUTER + c2_outer_lane;
-  const Index m = program / by_n2_tiles % by_m_tiles * BLOCK_M + m_lane;
-  const Index n2 = program % by_n2_tiles * BLOCK_N2 + n2_lane;
+  const Divisor<Index> by_m_tiles = {m_tiles, m_tiles_inverse};
+  const Index c2_outer = program / by_m_tiles / by_n2_tiles * BLOCK_C2_OUTER + c2_outer_lane;
+  const Index n2 = program / by_m_tiles % by_n2_tiles * BLOCK_N2 + n2_lane;
+  const Index m = program % by_m_tiles * BLOCK_M + m_lane;
+  const Index CG_count = maximum(CG, 1);
   const Divisor<Index> by_CG_count = {CG_count, CG_count_inverse};
   const bool c2_outer_inside = c2_outer < count;
-  const bool m_inside = m < count2 * count3 * N;
   const bool n2_inside = n2 < CG_count * stride_0 * stride_1;
+  const bool m_inside = m < count4 * count5 * N;
   const Index n2_index = n2 % by_CG_count;
   real d_x_sum_so_far = real(0.0);
-  const Index d_x_sum_parts_stride = CG_count * count2 * count * count3 * N * stride_0 * stride_1;
-  const Index d_x_sum_parts_stride2 = CG_count * count2 * count3 * N * stride_0 * stride_1;
-  const Index d_x_sum_parts_stride3 = CG_count * stride_0 * stride_1;
+  const Index d_x_sum_parts_stride = CG_count * count4 * count * count5 * N * stride_0 * stride_1;
+  const Index d_x_sum_parts_stride2 = CG_count * count4 * count5 * N * stride_0 * stride_1;
+  const Index d_x_sum_parts_stride3 = count4 * count5 * N;
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
     real d_x_sum_parts;
-    load<1>(&d_x_sum_parts, d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + c2_outer * d_x_sum_parts_stride2 + m * d_x_sum_parts_stride3 + n2), c2_outer_inside && m_inside && n2_inside && part < parts);
+    load<1>(&d_x_sum_parts, d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + c2_outer * d_x_sum_parts_stride2 + n2 * d_x_sum_parts_stride3 + m), c2_outer_inside && n2_inside && m_inside && part < parts);
     d_x_sum_so_far += d_x_sum_parts;
   }
   real d_x_sum;
-  d_x_sum = across_some_threads<Sum, 256>(d_x_sum_so_far, (BLOCK_PART - 1) * (BLOCK_N2 * BLOCK_M * BLOCK_C2_OUTER));
-  const Divisor<Index> by_count3 = {count3, count3_inverse};
-  const Divisor<Index> by_count2 = {count2, count2_inverse};
+  d_x_sum = across_some_threads<Sum, 256>(d_x_sum_so_far, (BLOCK_PART - 1) * (BLOCK_M * BLOCK_N2 * BLOCK_C2_OUTER));
+  const Divisor<Index> by_count5 = {count5, count5_inverse};
+  const Divisor<Index> by_count4 = {count4, count4_inverse};
   const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
-  const Index m_index = m / by_count3;
-  const Index m_index2 = m_index / by_count2;
+  const Index m_index = m / by_count5;
   const Index n2_index2 = n2 / by_CG_count;
   const Index index = c2_outer * CG_count + n2_index;
-  const Index index2 = m_index % by_count2 * stride_0 + n2_index2 / by_stride_1;
-  const Index index3 = m % by_count3 * stride_1 + n2_index2 % by_stride_1;
-  const bool mask2 = d_x_present && c2_outer_inside && m_inside && n2_inside && m_index2 < N && index < C && index2 < H && index3 < W;
-  store_one(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), n2_index < CG ? d_x_sum : real(0.0), mask2 && part_lane == 0);
+  const Index index2 = m_index % by_count4 * stride_0 + n2_index2 / by_stride_1;
+  const Index index3 = m % by_count5 * stride_1 + n2_index2 % by_stride_1;
+  const bool mask2 = d_x_present && c2_outer_inside && n2_inside && m_inside && index < C && index2 < H && index3 < W;
+  store_one(d_x_ptr + (m_index / by_count4 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), n2_index < CG ? d_x_sum : real(0.0), mask2 && part_lane == 0);
 }
 
 // features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
@@ -2376,10 +2342,10 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_weight_su
     Data<void> d_weight_ptr, Data<Float> x_packed_ptr, Data<Float> factor_packed2_ptr,
     float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index C, Index CG, long long CG_inverse, Index H,
     Index KH, Index KW, long long KW_inverse, Index N, Index O, Index OG, Index OH, Index OH2, long long OH2_inverse,
-    Index OW, Index OW2, long long OW2_inverse, Index W, Index count3, Index count6, Index d_weight_stride_0,
-    Index d_weight_stride_1, Index d_weight_stride_2, Index d_weight_stride_3, Index m_tiles, long long m_tiles_inverse,
-    Index o_inner_tiles, long long o_inner_tiles_inverse, Index padding_0, Index padding_1, Index parts,
-    long long parts_inverse, Index stride_0, Index stride_1) {
+    Index OW, Index OW2, long long OW2_inverse, Index W, Index count3, Index count6, long long count7_inverse,
+    Index d_weight_stride_0, Index d_weight_stride_1, Index d_weight_stride_2, Index d_weight_stride_3, Index m_tiles,
+    long long m_tiles_inverse, Index o_inner_tiles, long long o_inner_tiles_inverse, Index padding_0, Index padding_1,
+    Index parts, long long parts_inverse, Index stride_0, Index stride_1) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
@@ -2408,6 +2374,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_weight_su
   const Divisor<Index> by_CG = {CG, CG_inverse};
   const Divisor<Index> by_KW = {KW, KW_inverse};
   const Index factor_packed2_stride = count6 * OG * OH2 * OW2;
+  const Divisor<Index> by_count7 = {OH2 * OW2, count7_inverse};
   Index m_left_index2[8];
   Index m_left_index3[8];
   Index index5[8];
@@ -2441,14 +2408,14 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_weight_su
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
         #pragma unroll
         for (int m_left_slot = 0; m_left_slot < 8; m_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(m_left_lane * VECTOR + (m_left_slot / VECTOR * (VECTOR * 16) + 0), k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW2 / by_OH2 * (C * H * W) + index2[k_left_slot][m_left_slot] * (C * W) + index4[k_left_slot][m_left_slot] * C + index5[m_left_slot]), mask[k_left_slot][m_left_slot]);
+          copy_factor<VECTOR>(tiles.left(m_left_lane * VECTOR + m_left_slot / VECTOR * (VECTOR * 16), k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW2 / by_OH2 * (C * H * W) + index2[k_left_slot][m_left_slot] * (C * W) + index4[k_left_slot][m_left_slot] * C + index5[m_left_slot]), mask[k_left_slot][m_left_slot]);
         }
       }
       #pragma unroll
       for (int o_inner_right_slot = 0; o_inner_right_slot < 2; ++o_inner_right_slot) {
         #pragma unroll
         for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 4) + 0), o_inner_right_lane + o_inner_right_slot * 32), factor_packed2_ptr + ((k_right + k_right_slot / VECTOR * (VECTOR * 4)) / by_OW2 / by_OH2 * factor_packed2_stride + o_outer * (OG * OH2 * OW2) + (o_inner_right + o_inner_right_slot * 32) * (OH2 * OW2) + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) / by_OW2 % by_OH2 * OW2 + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) % by_OW2), o_inner_right + o_inner_right_slot * 32 < OG && k_right + k_right_slot / VECTOR * (VECTOR * 4) < count5);
+          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 4), o_inner_right_lane + o_inner_right_slot * 32), factor_packed2_ptr + ((k_right + k_right_slot / VECTOR * (VECTOR * 4)) / by_OW2 / by_OH2 * factor_packed2_stride + o_outer * (OG * OH2 * OW2) + (o_inner_right + o_inner_right_slot * 32) * (OH2 * OW2) + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) % by_count7), o_inner_right + o_inner_right_slot * 32 < OG && k_right + k_right_slot / VECTOR * (VECTOR * 4) < count5);
         }
       }
     }
@@ -2467,27 +2434,19 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_weight_su
   for (int o_inner_slot = 0; o_inner_slot < 16; ++o_inner_slot) {
     index6[o_inner_slot] = o_outer * OG + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2));
   }
-  Index m_index3[4];
-  Index m_index4[4];
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
-    const Index m_index2 = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_CG;
-    m_index3[m_slot] = m_index2 / by_KW;
-    m_index4[m_slot] = m_index2 % by_KW;
-  }
   bool mask4[4][16];
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 16; ++o_inner_slot) {
-      mask4[m_slot][o_inner_slot] = d_weight_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2 && o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2) < OG && index6[o_inner_slot] < O && (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_CG < CG && m_index3[m_slot] < KH && m_index4[m_slot] < KW;
+      mask4[m_slot][o_inner_slot] = d_weight_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2 && o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2) < OG && index6[o_inner_slot] < O;
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 16; ++o_inner_slot) {
-      store_one(d_weight_ptr + (index6[o_inner_slot] * d_weight_stride_0 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_CG * d_weight_stride_1 + m_index3[m_slot] * d_weight_stride_2 + m_index4[m_slot] * d_weight_stride_3), d_weight_so_far[m_slot][o_inner_slot], mask4[m_slot][o_inner_slot]);
+      store_one(d_weight_ptr + (index6[o_inner_slot] * d_weight_stride_0 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_CG * d_weight_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_CG / by_KW * d_weight_stride_2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_CG % by_KW * d_weight_stride_3), d_weight_so_far[m_slot][o_inner_slot], mask4[m_slot][o_inner_slot]);
     }
   }
 }
@@ -2526,13 +2485,9 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_p
   d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_M * BLOCK_O_INNER * BLOCK_O_OUTER));
   const Divisor<Index> by_CG = {CG, CG_inverse};
   const Divisor<Index> by_KW = {KW, KW_inverse};
-  const Index m_index = m % by_CG;
   const Index m_index2 = m / by_CG;
-  const Index m_index3 = m_index2 / by_KW;
-  const Index m_index4 = m_index2 % by_KW;
   const Index index = o_outer * OG + o_inner;
-  const bool mask2 = d_weight_present && o_outer_inside && o_inner_inside && m_inside && m_index < CG && m_index3 < KH && m_index4 < KW && index < O;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight, mask2 && part_lane == 0);
+  store_one(d_weight_ptr + (index * d_weight_stride_0 + m % by_CG * d_weight_stride_1 + m_index2 / by_KW * d_weight_stride_2 + m_index2 % by_KW * d_weight_stride_3), d_weight, d_weight_present && o_outer_inside && o_inner_inside && m_inside && index < O && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -3961,7 +3916,7 @@ struct Call {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, OW_block = 0, BLOCK_I1 = 0, BLOCK_I2 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0, programs = 0,
-            d_x_sum_parts = 0, count = 0, count2 = 0, count3 = 0, count4 = 0, count5 = 0, BLOCK_N2 = 0, BLOCK_M = 0,
+            d_x_sum_parts = 0, count = 0, count2 = 0, count3 = 0, count4 = 0, count5 = 0, BLOCK_M = 0, BLOCK_N2 = 0,
             BLOCK_PART = 0, BLOCK_C2_OUTER = 0, BLOCK_C2_INNER = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0,
             BLOCK_H_INNER = 0, BLOCK_H_OUTER = 0, BLOCK_N = 0, W_block = 0, OW2_block = 0, BLOCK_OH = 0,
             BLOCK_O_INNER = 0, BLOCK_O_OUTER = 0, BLOCK_OW = 0, d_weight_sum_parts = 0, BLOCK_C = 0, BLOCK_KW = 0,
@@ -4027,7 +3982,7 @@ struct Call {
         const auto term11 = most(floor_quotient(programs, most(cdiv(C, most(CG, 1)) * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64), 1)), 1);
         d_x_sum_parts = most(least(floor_quotient(term10 * OG + 31, 32), term11), 1);
         if (d_x_sum_parts > 1) {
-          d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * cdiv(C, most(CG, 1)) * (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N) * (most(CG, 1) * params.stride[0] * params.stride[1]),
+          d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * cdiv(C, most(CG, 1)) * (most(CG, 1) * params.stride[0] * params.stride[1]) * (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N),
                                                plan.real);
         }
         const auto term12 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
@@ -4057,21 +4012,21 @@ struct Call {
                        floor_quotient(4611686018427387904, d_x_sum_parts) + 1, scale.stride[0], shift.stride[0],
                        params.stride[0], params.stride[1], floor_quotient(4611686018427387904, params.stride[1]) + 1);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(8, most(CG, 1));
+          VECTOR_ = gcd(8, N);
           count = cdiv(C, most(CG, 1));
-          count2 = cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N;
-          count3 = most(CG, 1) * params.stride[0] * params.stride[1];
+          count2 = most(CG, 1) * params.stride[0] * params.stride[1];
+          count3 = cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N;
           count4 = floor_quotient(multiprocessors(plan) * 1024, most(count * count2 * count3, 1));
           count5 = count4 <= 1 ? 256 : count4 > 64 ? int64_t(4) : 32;
-          BLOCK_N2 = fit(count3, count5, 16);
-          BLOCK_M = fit(count2, floor_quotient(count5, BLOCK_N2), 16);
-          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(count, floor_quotient(floor_quotient(count5,
-                       BLOCK_N2), BLOCK_M), 16) * BLOCK_M * BLOCK_N2), 16);
-          BLOCK_C2_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_M * BLOCK_N2);
+          BLOCK_M = fit(count3, count5, 16);
+          BLOCK_N2 = fit(count2, floor_quotient(count5, BLOCK_M), 16);
+          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(count, floor_quotient(floor_quotient(count5, BLOCK_M),
+                       BLOCK_N2), 16) * BLOCK_N2 * BLOCK_M), 16);
+          BLOCK_C2_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_N2 * BLOCK_M);
           launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_x_sum_product_finish), VECTOR_,
                        cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M) * cdiv(most(CG, 1) * params.stride[0] * params.stride[1], BLOCK_N2),
                        256, d_x, d_x_sum_parts2, d_x.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART, C, CG,
-                       most(CG, 1), floor_quotient(4611686018427387904, most(CG, 1)) + 1, H, N, W, cdiv(C, most(CG, 1)),
+                       floor_quotient(4611686018427387904, most(CG, 1)) + 1, H, N, W, cdiv(C, most(CG, 1)),
                        cdiv(H, params.stride[0]), floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1,
                        cdiv(W, params.stride[1]), floor_quotient(4611686018427387904, cdiv(W, params.stride[1])) + 1,
                        d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3],
@@ -4227,11 +4182,12 @@ struct Call {
                        floor_quotient(4611686018427387904, KW) + 1, N, O, OG, OH, OH2,
                        floor_quotient(4611686018427387904, OH2) + 1, OW, OW2,
                        floor_quotient(4611686018427387904, OW2) + 1, W, (N * OH2 * OW2 + 31) / 32, cdiv(O, OG),
-                       d_weight.stride[0], d_weight.stride[1], d_weight.stride[2], d_weight.stride[3],
-                       (CG * KH * KW + 127) / 128, floor_quotient(4611686018427387904, (CG * KH * KW + 127) / 128) + 1,
-                       (OG + 63) / 64, floor_quotient(4611686018427387904, (OG + 63) / 64) + 1, params.padding[0],
-                       params.padding[1], d_weight_sum_parts,
-                       floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, params.stride[0], params.stride[1]);
+                       floor_quotient(4611686018427387904, OH2 * OW2) + 1, d_weight.stride[0], d_weight.stride[1],
+                       d_weight.stride[2], d_weight.stride[3], (CG * KH * KW + 127) / 128,
+                       floor_quotient(4611686018427387904, (CG * KH * KW + 127) / 128) + 1, (OG + 63) / 64,
+                       floor_quotient(4611686018427387904, (OG + 63) / 64) + 1, params.padding[0], params.padding[1],
+                       d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1,
+                       params.stride[0], params.stride[1]);
         if (d_weight_sum_parts > 1) {
           VECTOR_ = gcd(8, CG);
           count = CG * KH * KW;

@@ -179,16 +179,11 @@ def conv2d_scale_silu_forward_features_sum_product(
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // CG
         index5 = o_outer_index + k_left % CG
-        k_right_index = k_right // CG
-        k_right_index2 = k_right_index // KW
-        k_right_index3 = k_right_index % KW
-        k_right_index4 = k_right % CG
         index2 = m_left_index4 + k_left_index // KW - padding_0
         index4 = m_left_index6 + k_left_index % KW - padding_1
         mask = m_left_inside & ((k_left < count4) | (count4 % BLOCK_K == 0)) & (index5 < C) & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
-        mask2 = o_inner_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & test6 & (k_right_index2 < KH) & (k_right_index3 < KW) & (k_right_index4 < CG)
         x_packed = tl.load(x_packed_ptr + (m_left_index2 * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
-        weight_packed = tl.load(weight_packed_ptr + (index6 * (CG * KH * KW) + k_right_index2 * (CG * KW) + k_right_index3 * CG + k_right_index4), mask=mask2, other=0)
+        weight_packed = tl.load(weight_packed_ptr + (index6 * (CG * KH * KW) + k_right), mask=o_inner_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & test6, other=0)
         features_sum_so_far = finished(tl.dot(x_packed.to(FLOAT), weight_packed.to(FLOAT), features_sum_so_far, input_precision="bf16x6"), x_packed.dtype != FLOAT)
     tl.store(features_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + o_inner * (N * OH2 * OW2) + m), features_sum_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     m_index = m // OW2
@@ -282,15 +277,11 @@ def conv2d_scale_silu_forward_features_sum_product2(
         k_left_index = k_left // KW
         index = o_outer_index + k_left_index // KH
         k_right_index = k_right // KW
-        k_right_index2 = k_right_index // KH
-        k_right_index3 = k_right_index % KH
-        k_right_index4 = k_right % KW
         index3 = m_left_index4 + k_left_index % KH - padding_0
         index5 = m_left_index6 + k_left % KW - padding_1
         mask = m_left_inside & ((k_left < count4) | (count4 % BLOCK_K == 0)) & (index < C) & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
-        mask2 = o_inner_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & test6 & (k_right_index2 < CG) & (k_right_index3 < KH) & (k_right_index4 < KW)
         x = tl.load(x_ptr + (m_left_index2 * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0)
-        weight = tl.load(weight_ptr + (index6 * weight_stride_0 + k_right_index2 * weight_stride_1 + k_right_index3 * weight_stride_2 + k_right_index4 * weight_stride_3), mask=mask2, other=0)
+        weight = tl.load(weight_ptr + (index6 * weight_stride_0 + k_right_index // KH * weight_stride_1 + k_right_index % KH * weight_stride_2 + k_right % KW * weight_stride_3), mask=o_inner_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & test6, other=0)
         features_sum_so_far = finished(tl.dot(x.to(FLOAT), weight.to(FLOAT), features_sum_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     tl.store(features_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + o_inner * (N * OH2 * OW2) + m), features_sum_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     m_index = m // OW2
@@ -605,7 +596,6 @@ def conv2d_scale_silu_backward_d_x_sum_product(
     m_left_index2 = m_left_index // count
     m_left_index5 = m_left_index % count + count13 + 1
     m_left_index8 = m_left % count2 + count7 + 1
-    m_left_test = m_left_index2 < N
     n2_right_index = n2_right // CG_count
     n2_right_index2 = n2_right_index // stride_1
     n2_right_index3 = n2_right_index % stride_1
@@ -631,8 +621,8 @@ def conv2d_scale_silu_backward_d_x_sum_product(
         test4 = index2 < OW
         test7 = index < OH2
         test8 = index2 < OW2
-        mask = m_left_inside & k_left_inside & m_left_test & test5 & test6 & test & test2 & test3 & test4
-        mask2 = m_left_inside & k_left_inside & m_left_test & test5 & test6 & test & test7 & test3 & test8
+        mask = m_left_inside & k_left_inside & test5 & test6 & test & test2 & test3 & test4
+        mask2 = m_left_inside & k_left_inside & test5 & test6 & test & test7 & test3 & test8
         index8 = k_right_index % count18 * stride_0 + n2_right_index2 + padding_0 - count14 - stride_0
         index12 = k_right % count12 * stride_1 + n2_right_index3 + padding_1 - count8 - stride_1
         mask5 = n2_right_inside & ((k_right < count20) | (count20 % BLOCK_K == 0)) & (index4 >= 0) & (index4 < O_) & n2_right_test & (index8 >= 0) & (index8 < KH) & (index12 >= 0) & (index12 < KW)
@@ -644,19 +634,18 @@ def conv2d_scale_silu_backward_d_x_sum_product(
         total = features_sum * scale + shift
         quotient = 1.0 / (1.0 + maybe_rough_exp(-total, ROUGH))
         chosen = tl.where(test2 & test4, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
-        mask4 = m_left_inside & k_left_inside & m_left_test & test5 & test6 & test & test2 & test3 & test4 & test7 & test8 & (chosen != 0.0)
+        mask4 = m_left_inside & k_left_inside & test5 & test6 & test & test2 & test3 & test4 & test7 & test8 & (chosen != 0.0)
         factor_packed = tl.load(factor_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + index3), mask=mask4, other=0)
         d_x_sum_so_far = finished(tl.dot(factor_packed.to(FLOAT), weight_packed.to(FLOAT), d_x_sum_so_far, input_precision="tf32" if TF32 else "bf16x6"), factor_packed.dtype != FLOAT)
     n2_index = n2 % CG_count
-    tl.store(d_x_sum_parts_ptr + (part * (CG_count * count * tl.cdiv(C, CG_count) * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
+    tl.store(d_x_sum_parts_ptr + (part * (CG_count * count * tl.cdiv(C, CG_count) * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + n2 * (count * count2 * N) + m), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count2
-    m_index2 = m_index // count
     index13 = c2_outer * CG_count + n2_index
     n2_index2 = n2 // CG_count
     index14 = m_index % count * stride_0 + n2_index2 // stride_1
     index15 = m % count2 * stride_1 + n2_index2 % stride_1
-    mask7 = d_x_present & (parts == 1) & m_inside & n2_inside & (m_index2 < N) & (index13 < C) & (index14 < H) & (index15 < W)
-    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index13 * d_x_stride_1 + index14 * d_x_stride_2 + index15 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum_so_far, 0.0), mask=mask7)
+    mask7 = d_x_present & (parts == 1) & m_inside & n2_inside & (index13 < C) & (index14 < H) & (index15 < W)
+    tl.store(d_x_ptr + (m_index // count * d_x_stride_0 + index13 * d_x_stride_1 + index14 * d_x_stride_2 + index15 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum_so_far, 0.0), mask=mask7)
 
 
 @triton.jit
@@ -665,42 +654,42 @@ def conv2d_scale_silu_backward_d_x_sum_product_finish(
     BLOCK_M: tl.constexpr, BLOCK_N2: tl.constexpr, BLOCK_PART: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
     H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr, d_x_stride_1: tl.constexpr,
     d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr,
-    INDEX: tl.constexpr, real: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
     N, parts, C, CG, H, W, stride_0 = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, W, stride_0)]
     stride_1 = tl.cast(stride_1, INDEX)
+    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(H, stride_0)
-    count2 = tl.cdiv(W, stride_1)
-    count4 = count * count2 * N
-    m_tiles = tl.cdiv(count4, BLOCK_M)
     CG_count = tl.maximum(CG, 1)
-    count6 = CG_count * stride_0 * stride_1
-    n2_tiles = tl.cdiv(count6, BLOCK_N2)
-    c2_outer = program // n2_tiles // m_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None]
-    m = program // n2_tiles % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, :, None]
-    n2 = program % n2_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, None, None, :]
+    count2 = CG_count * stride_0 * stride_1
+    n2_tiles = tl.cdiv(count2, BLOCK_N2)
+    count3 = tl.cdiv(H, stride_0)
+    count4 = tl.cdiv(W, stride_1)
+    count6 = count3 * count4 * N
+    m_tiles = tl.cdiv(count6, BLOCK_M)
+    c2_outer = program // m_tiles // n2_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None]
+    n2 = program // m_tiles % n2_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, None, :, None]
+    m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :]
     count7 = tl.cdiv(C, CG_count)
     c2_outer_inside = (c2_outer < count7) | (count7 % BLOCK_C2_OUTER == 0)
-    m_inside = (m < count4) | (BLOCK_M == 1)
-    n2_inside = (n2 < count6) | (count6 % BLOCK_N2 == 0)
+    n2_inside = (n2 < count2) | (count2 % BLOCK_N2 == 0)
+    m_inside = (m < count6) | (BLOCK_M == 1)
     n2_index = n2 % CG_count
-    d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2], real)
+    d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_C2_OUTER, BLOCK_N2, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
-        mask = c2_outer_inside & m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (CG_count * count * count7 * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), mask=mask, other=0)
+        mask = c2_outer_inside & n2_inside & m_inside & ((part < parts) | (BLOCK_PART == 1))
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (CG_count * count3 * count7 * count4 * N * stride_0 * stride_1) + c2_outer * (CG_count * count3 * count4 * N * stride_0 * stride_1) + n2 * (count3 * count4 * N) + m), mask=mask, other=0)
         d_x_sum_so_far += d_x_sum_parts
     d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
-    m_index = m // count2
-    m_index2 = m_index // count
+    m_index = m // count4
     n2_index2 = n2 // CG_count
     index = c2_outer * CG_count + n2_index
-    index2 = m_index % count * stride_0 + n2_index2 // stride_1
-    index3 = m % count2 * stride_1 + n2_index2 % stride_1
-    mask2 = d_x_present & c2_outer_inside & m_inside & n2_inside & (m_index2 < N) & (index < C) & (index2 < H) & (index3 < W)
-    store_in_order(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum, 0.0), mask2)
+    index2 = m_index % count3 * stride_0 + n2_index2 // stride_1
+    index3 = m % count4 * stride_1 + n2_index2 % stride_1
+    mask2 = d_x_present & c2_outer_inside & n2_inside & m_inside & (index < C) & (index2 < H) & (index3 < W)
+    store_in_order(d_x_ptr + (m_index // count3 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum, 0.0), mask2)
 
 
 @triton.jit
@@ -768,7 +757,6 @@ def conv2d_scale_silu_backward_d_x_sum_product2(
     m_left_index2 = m_left_index // count
     m_left_index5 = m_left_index % count + count13 + 1
     m_left_index8 = m_left % count2 + count7 + 1
-    m_left_test = m_left_index2 < N
     n2_right_index = n2_right // stride_1
     n2_right_index2 = n2_right_index // stride_0
     n2_right_index3 = n2_right_index % stride_0
@@ -794,8 +782,8 @@ def conv2d_scale_silu_backward_d_x_sum_product2(
         test4 = index2 < OW
         test7 = index < OH2
         test8 = index2 < OW2
-        mask = m_left_inside & k_left_inside & m_left_test & test5 & test6 & test & test2 & test3 & test4
-        mask2 = m_left_inside & k_left_inside & m_left_test & test5 & test6 & test & test7 & test3 & test8
+        mask = m_left_inside & k_left_inside & test5 & test6 & test & test2 & test3 & test4
+        mask2 = m_left_inside & k_left_inside & test5 & test6 & test & test7 & test3 & test8
         index8 = k_right_index % count18 * stride_0 + n2_right_index3 + padding_0 - count14 - stride_0
         index12 = k_right % count12 * stride_1 + n2_right_index4 + padding_1 - count8 - stride_1
         mask5 = n2_right_inside & ((k_right < count20) | (count20 % BLOCK_K == 0)) & (index4 >= 0) & (index4 < O_) & n2_right_test & (index8 >= 0) & (index8 < KH) & (index12 >= 0) & (index12 < KW)
@@ -807,19 +795,18 @@ def conv2d_scale_silu_backward_d_x_sum_product2(
         total = features_sum * scale + shift
         quotient = 1.0 / (1.0 + maybe_rough_exp(-total, ROUGH))
         chosen = tl.where(test2 & test4, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
-        mask4 = m_left_inside & k_left_inside & m_left_test & test5 & test6 & test & test2 & test3 & test4 & test7 & test8 & (chosen != 0.0)
+        mask4 = m_left_inside & k_left_inside & test5 & test6 & test & test2 & test3 & test4 & test7 & test8 & (chosen != 0.0)
         factor_packed = tl.load(factor_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + index3), mask=mask4, other=0)
         d_x_sum_so_far = finished(tl.dot(factor_packed.to(FLOAT), weight.to(FLOAT), d_x_sum_so_far, input_precision="tf32" if TF32 else "bf16x6"), factor_packed.dtype != FLOAT)
     n2_index = n2 // stride_1
     n2_index2 = n2_index // stride_0
     tl.store(d_x_sum_parts_ptr + (part * (CG_count * count * tl.cdiv(C, CG_count) * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count2
-    m_index2 = m_index // count
     index13 = c2_outer * CG_count + n2_index2
     index14 = m_index % count * stride_0 + n2_index % stride_0
     index15 = m % count2 * stride_1 + n2 % stride_1
-    mask7 = d_x_present & (parts == 1) & m_inside & n2_inside & (m_index2 < N) & (index13 < C) & (index14 < H) & (index15 < W)
-    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index13 * d_x_stride_1 + index14 * d_x_stride_2 + index15 * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum_so_far, 0.0), mask=mask7)
+    mask7 = d_x_present & (parts == 1) & m_inside & n2_inside & (index13 < C) & (index14 < H) & (index15 < W)
+    tl.store(d_x_ptr + (m_index // count * d_x_stride_0 + index13 * d_x_stride_1 + index14 * d_x_stride_2 + index15 * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum_so_far, 0.0), mask=mask7)
 
 
 @triton.jit
@@ -858,12 +845,11 @@ def conv2d_scale_silu_backward_d_x_sum_product_finish2(
         d_x_sum_so_far += d_x_sum_parts
     d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
     m_index = m // count2
-    m_index2 = m_index // count
     index = c2_outer * CG_count + n2_index2
     index2 = m_index % count * stride_0 + n2_index % stride_0
     index3 = m % count2 * stride_1 + n2 % stride_1
-    mask2 = d_x_present & c2_outer_inside & m_inside & n2_inside & (m_index2 < N) & (index < C) & (index2 < H) & (index3 < W)
-    store_in_order(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum, 0.0), mask2)
+    mask2 = d_x_present & c2_outer_inside & m_inside & n2_inside & (index < C) & (index2 < H) & (index3 < W)
+    store_in_order(d_x_ptr + (m_index // count * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum, 0.0), mask2)
 
 
 @triton.jit
@@ -1213,6 +1199,7 @@ def conv2d_scale_silu_backward_d_weight_sum_product(
     d_weight_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
     count4 = N * OH2 * OW2
     count6 = tl.cdiv(O_, OG)
+    count7 = OH2 * OW2
     m_left_index = m_left // CG
     m_left_index2 = m_left_index // KW
     m_left_index3 = m_left_index % KW
@@ -1225,21 +1212,17 @@ def conv2d_scale_silu_backward_d_weight_sum_product(
         k_left_index = k_left // OW2
         k_left_index3 = k_left_index % OH2
         k_left_index5 = k_left % OW2
-        k_right_index = k_right // OW2
         index2 = k_left_index3 * stride_0 + m_left_index2 - padding_0
         index4 = k_left_index5 * stride_1 + m_left_index3 - padding_1
         mask = m_left_inside & ((k_left < count4) | (BLOCK_K == 1)) & test5 & (k_left_index3 < OH) & (k_left_index5 < OW) & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
         x_packed = tl.load(x_packed_ptr + (k_left_index // OH2 * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
-        factor_packed2 = tl.load(factor_packed2_ptr + (k_right_index // OH2 * (count6 * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner_right * (OH2 * OW2) + k_right_index % OH2 * OW2 + k_right % OW2), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)), other=0)
+        factor_packed2 = tl.load(factor_packed2_ptr + (k_right // OW2 // OH2 * (count6 * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner_right * (OH2 * OW2) + k_right % count7), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)), other=0)
         d_weight_so_far = finished(tl.dot(x_packed.to(FLOAT), factor_packed2.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6"), x_packed.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (count6 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     index6 = o_outer * OG + o_inner
-    m_index = m % CG
     m_index2 = m // CG
-    m_index3 = m_index2 // KW
-    m_index4 = m_index2 % KW
-    mask4 = d_weight_present & (parts == 1) & m_inside & o_inner_inside & (index6 < O_) & (m_index < CG) & (m_index3 < KH) & (m_index4 < KW)
-    tl.store(d_weight_ptr + (index6 * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight_so_far, mask=mask4)
+    mask4 = d_weight_present & (parts == 1) & m_inside & o_inner_inside & (index6 < O_)
+    tl.store(d_weight_ptr + (index6 * d_weight_stride_0 + m % CG * d_weight_stride_1 + m_index2 // KW * d_weight_stride_2 + m_index2 % KW * d_weight_stride_3), d_weight_so_far, mask=mask4)
 
 
 @triton.jit
@@ -1270,13 +1253,9 @@ def conv2d_scale_silu_backward_d_weight_sum_product_finish(
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (count3 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=mask, other=0)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
-    m_index = m % CG
     m_index2 = m // CG
-    m_index3 = m_index2 // KW
-    m_index4 = m_index2 % KW
     index = o_outer * OG + o_inner
-    mask2 = d_weight_present & o_outer_inside & o_inner_inside & m_inside & (m_index < CG) & (m_index3 < KH) & (m_index4 < KW) & (index < O_)
-    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight, mask2)
+    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + m % CG * d_weight_stride_1 + m_index2 // KW * d_weight_stride_2 + m_index2 % KW * d_weight_stride_3), d_weight, d_weight_present & o_outer_inside & o_inner_inside & m_inside & (index < O_))
 
 
 @triton.jit
@@ -1326,6 +1305,7 @@ def conv2d_scale_silu_backward_d_weight_sum_product2(
     d_weight_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
     count4 = N * OH2 * OW2
     count6 = tl.cdiv(O_, OG)
+    count7 = OH2 * OW2
     m_left_index = m_left // KW
     index = o_outer * CG + m_left_index // KH
     m_left_index3 = m_left_index % KH
@@ -1338,21 +1318,17 @@ def conv2d_scale_silu_backward_d_weight_sum_product2(
         k_left_index = k_left // OW2
         k_left_index3 = k_left_index % OH2
         k_left_index5 = k_left % OW2
-        k_right_index = k_right // OW2
         index3 = k_left_index3 * stride_0 + m_left_index3 - padding_0
         index5 = k_left_index5 * stride_1 + m_left_index4 - padding_1
         mask = m_left_inside & ((k_left < count4) | (BLOCK_K == 1)) & test & (k_left_index3 < OH) & (k_left_index5 < OW) & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
         x = tl.load(x_ptr + (k_left_index // OH2 * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0)
-        factor_packed2 = tl.load(factor_packed2_ptr + (k_right_index // OH2 * (count6 * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner_right * (OH2 * OW2) + k_right_index % OH2 * OW2 + k_right % OW2), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)), other=0)
+        factor_packed2 = tl.load(factor_packed2_ptr + (k_right // OW2 // OH2 * (count6 * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner_right * (OH2 * OW2) + k_right % count7), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)), other=0)
         d_weight_so_far = finished(tl.dot(x.to(FLOAT), factor_packed2.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6"), x.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (count6 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     index6 = o_outer * OG + o_inner
     m_index = m // KW
-    m_index2 = m_index // KH
-    m_index3 = m_index % KH
-    m_index4 = m % KW
-    mask4 = d_weight_present & (parts == 1) & m_inside & o_inner_inside & (index6 < O_) & (m_index2 < CG) & (m_index3 < KH) & (m_index4 < KW)
-    tl.store(d_weight_ptr + (index6 * d_weight_stride_0 + m_index2 * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight_so_far, mask=mask4)
+    mask4 = d_weight_present & (parts == 1) & m_inside & o_inner_inside & (index6 < O_)
+    tl.store(d_weight_ptr + (index6 * d_weight_stride_0 + m_index // KH * d_weight_stride_1 + m_index % KH * d_weight_stride_2 + m % KW * d_weight_stride_3), d_weight_so_far, mask=mask4)
 
 
 @triton.jit
@@ -1384,12 +1360,8 @@ def conv2d_scale_silu_backward_d_weight_sum_product_finish2(
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     m_index = m // KW
-    m_index2 = m_index // KH
-    m_index3 = m_index % KH
-    m_index4 = m % KW
     index = o_outer * OG + o_inner
-    mask2 = d_weight_present & o_outer_inside & o_inner_inside & m_inside & (m_index2 < CG) & (m_index3 < KH) & (m_index4 < KW) & (index < O_)
-    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + m_index2 * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight, mask2)
+    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + m_index // KH * d_weight_stride_1 + m_index % KH * d_weight_stride_2 + m % KW * d_weight_stride_3), d_weight, d_weight_present & o_outer_inside & o_inner_inside & m_inside & (index < O_))
 
 
 @triton.jit
@@ -2190,7 +2162,7 @@ def plan_backward(call):
             if d_x_sum_parts > 1:
                 call.allocate(
                     "d_x_sum_parts",
-                    d_x_sum_parts * cdiv(C, max(CG, 1)) * (cdiv(H, stride[0]) * cdiv(W, stride[1]) * N) * (max(CG, 1) * stride[0] * stride[1]),
+                    d_x_sum_parts * cdiv(C, max(CG, 1)) * (max(CG, 1) * stride[0] * stride[1]) * (cdiv(H, stride[0]) * cdiv(W, stride[1]) * N),
                     call.wide,
                 )
             call.launch(
@@ -2208,10 +2180,10 @@ def plan_backward(call):
                 num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
-                VECTOR = math.gcd(8, max(CG, 1))
+                VECTOR = math.gcd(8, N)
                 count = cdiv(C, max(CG, 1))
-                count2 = cdiv(H, stride[0]) * cdiv(W, stride[1]) * N
-                count3 = max(CG, 1) * stride[0] * stride[1]
+                count2 = max(CG, 1) * stride[0] * stride[1]
+                count3 = cdiv(H, stride[0]) * cdiv(W, stride[1]) * N
                 count4 = count * count2 * count3
                 count5 = max(min(VECTOR, 4), 2)
                 test = count4 >= call.card.multiprocessors * (count5 * 128) * 4
@@ -2219,17 +2191,17 @@ def plan_backward(call):
                 wide = (128 if test else 32) * count5
                 wide2 = count5 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count5 * 32) else wide
                 fewer = max(count4 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = (
+                BLOCK_C2_OUTER, BLOCK_N2, BLOCK_M = (
                     fill(512 if is_short else min(wide2, power_below(fewer)), count, count2, count3)
                 )
-                elements = 1 if is_short else 1024 // (BLOCK_C2_OUTER * BLOCK_M * BLOCK_N2)
+                elements = 1 if is_short else 1024 // (BLOCK_C2_OUTER * BLOCK_N2 * BLOCK_M)
                 BLOCK_PART = fit(d_x_sum_parts, elements)
                 call.launch(
                     conv2d_scale_silu_backward_d_x_sum_product_finish,
                     cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2),
                     "d_x d_x_sum_parts", N, d_x_sum_parts, d_x.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART,
                     C, CG, H, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], stride[0], stride[1],
-                    INDEX, call.wide,
+                    VECTOR, INDEX, call.wide,
                 )
         if is_product2:
             test = O_ % 4 == 0
@@ -3417,7 +3389,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "3115ee95958f",
+    "615b61c35aca",
     Planner(check_params, bind),
     name="conv2d_scale_silu_7240b627a78c",
     inputs=("x", "weight", "scale", "shift"),

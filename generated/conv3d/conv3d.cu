@@ -490,38 +490,6 @@ __device__ __forceinline__ void multiply_without_groups(float (&sums)[ROWS][COLU
   }
 }
 
-// As `multiply_in_warps`, with the factors rounded to TF32. A lane takes neighbours along k, so that no two hit one bank.
-template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, int N, int K, bool ALONG_K>
-__device__ __forceinline__ void multiply_in_tf32(float (&sums)[ROWS][COLUMNS], Left& left, Factor<float, N, K, ALONG_K>& right) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  const unsigned line = threadIdx.x % 32 / 4, m = threadIdx.x / 32 / ACROSS * 16 + line, n = threadIdx.x / 32 % ACROSS * 8 + line;
-  const auto rounded = [](float x) {
-    unsigned bits;
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
-    return bits;
-  };
-  #pragma unroll
-  for (int step = 0; step < K; step += 8) {
-    const unsigned k = step + threadIdx.x % 4 * 2;
-    unsigned a[ROWS][2];
-    #pragma unroll
-    for (int i = 0; i < 2 * ROWS; ++i) a[i / 2][i % 2] = rounded(left.further(m, k + i % 2, i / 4 * 16 * DOWN + i / 2 % 2 * 8));
-    #pragma unroll
-    for (int j = 0; j < COLUMNS; j += 2) {
-      const unsigned b[2] = {rounded(right.further(n, k, j * 4 * ACROSS)), rounded(right.further(n, k + 1, j * 4 * ACROSS))};
-      #pragma unroll
-      for (int i = 0; i < ROWS; i += 2) {
-        asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-            : "+f"(sums[i][j]), "+f"(sums[i][j + 1]), "+f"(sums[i + 1][j]), "+f"(sums[i + 1][j + 1])
-            : "r"(a[i][0]), "r"(a[i + 1][0]), "r"(a[i][1]), "r"(a[i + 1][1]), "r"(b[0]), "r"(b[1]));
-      }
-    }
-  }
-#else
-  multiply_without_groups<DOWN, ACROSS>(sums, left, right);
-#endif
-}
-
 // Only starts the product.
 template <int WARPS, bool ADDS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
@@ -608,16 +576,17 @@ __device__ __forceinline__ unsigned char* shared_memory() {
 }
 
 // A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
-template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES, bool TF32 = false>
+template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES>
 struct Pipeline {
   static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
-  static constexpr int running = in_groups && STAGES > 3;  // products that may go on into the next turn
-  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1 - running;
+  // A group's product goes on into the next turn. Its tile is then spared, or else filled after a second barrier.
+  static constexpr bool spares = in_groups && STAGES > 3;
+  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1 - spares;
   struct Stage {
     Factor<T, M, K, LEFT_ALONG_K> left;
     Factor<T, N, K, RIGHT_ALONG_K> right;
   };
-  unsigned filling = 0, oldest = 0, turns = 0;
+  unsigned filling = 0, oldest = 0, taken = 0, turns = 0;
 
   __device__ __forceinline__ static Stage& stage(unsigned number) {
     return reinterpret_cast<Stage*>(shared_memory<STAGES * sizeof(Stage)>())[number];
@@ -625,26 +594,50 @@ struct Pipeline {
   __device__ __forceinline__ T& left(unsigned m, unsigned k) { return stage(filling).left.at(m, k); }
   __device__ __forceinline__ T& right(unsigned k, unsigned n) { return stage(filling).right.at(n, k); }
 
-  // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups then start on the oldest.
+  // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups start on the oldest.
   __device__ __forceinline__ void begin(float (&sums)[rows][columns]) {
-    if constexpr (in_groups) await_products<running>();
+    if constexpr (spares) await_products<1>();
     await_copies<ahead - 1, in_groups && STORES>();
     if constexpr (in_groups) {
-      if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
+      if (turns < ahead) return;
+      multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
+      if constexpr (!spares) await_products<1>(), __syncthreads();
     }
   }
 
-  __device__ __forceinline__ void end(float (&sums)[rows][columns]) {
+  // Ends a turn, and says whether it had a tile to multiply. That is then `full`.
+  __device__ __forceinline__ bool turn() {
     commit_copies();
     filling = filling + 1 == STAGES ? 0 : filling + 1;
-    if (turns++ < ahead) return;
-    if constexpr (TF32) multiply_in_tf32<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
-    else if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
-    oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
+    if (turns++ < ahead) return false;
+    taken = oldest, oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
+    return true;
+  }
+  __device__ __forceinline__ Stage& full() { return stage(taken); }
+  __device__ __forceinline__ void end(float (&sums)[rows][columns]) {
+    if (!turn()) return;
+    if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, full().left, full().right);
   }
 
   __device__ __forceinline__ void finish(float (&sums)[rows][columns]) {
     if constexpr (in_groups) settle<DOWN>(sums);
+  }
+
+  // After the last turn the stages can hold the sums, from where any thread takes runs along n, or else along m.
+  __device__ __forceinline__ static float& total(unsigned m, unsigned n, bool along_n) {
+    return reinterpret_cast<float*>(&stage(0))[along_n ? m * (N + 8) + n : n * (M + 4) + m];
+  }
+  __device__ __forceinline__ void share(float (&sums)[rows][columns], bool along_n) {
+    const unsigned m = threadIdx.x / 32 / ACROSS * 16 + threadIdx.x % 32 / 4, n = threadIdx.x / 32 % ACROSS * 8 + threadIdx.x % 4 * 2;
+    __syncthreads();
+    #pragma unroll
+    for (int i = 0; i < rows * columns; i += 2) {
+      const unsigned row = m + i / columns / 2 * 16 * DOWN + i / columns % 2 * 8, column = n + i % columns * 4 * ACROSS;
+      const float* pair = &sums[i / columns][i % columns];
+      if (along_n) store<2>(&total(row, column, true), pair);
+      else total(row, column, false) = pair[0], total(row, column + 1, false) = pair[1];
+    }
+    __syncthreads();
   }
 };
 
@@ -708,28 +701,27 @@ __global__ void __launch_bounds__(128) conv3d_forward_model_weight_packed(
 //     c, kd, kh, kw] for c in C for kd in KD for kh in KH for kw in KW)
 // y[n, o, od, oh, ow] = bias[o] + y_sum[n, o, od, oh, ow]
 template <typename Half>
-__global__ void __launch_bounds__(128, 1) conv3d_forward_model_y_sum(
+__global__ void __launch_bounds__(128, 3) conv3d_forward_model_y_sum(
     const Half* __restrict__ bias_ptr, Half* __restrict__ y_ptr, const Half* __restrict__ x_packed_ptr,
     const Half* __restrict__ weight_packed_ptr, int D, int H, int N, int OD, long long OD_inverse, int OH,
-    long long OH_inverse, int OW, long long OW_inverse, int W) {
+    long long OH_inverse, int OW, long long OW_inverse, int W, long long count5_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int o_lane = thread % 4;
+  const int o_lane = thread / 16;
+  const int m_lane = thread % 16;
   const int m_left_lane = thread / 8;
   const int k_left_lane = thread % 8;
   const int o_right_lane = thread / 8;
   const int k_right_lane = thread % 8;
   const int m_start = program * 128;
   const int m_left = m_start + m_left_lane;
-  const int m = m_start + m_lane;
+  const int m = m_start + m_lane * 8;
   const int o_right = o_right_lane;
-  const int o = o_lane * 2;
-  float bias[16];
+  const int o = o_lane;
+  float bias[8];
   #pragma unroll
-  for (int o_slot = 0; o_slot < 16; o_slot += 2) load_halves<2>(&bias[o_slot], bias_ptr + (o + o_slot / 2 * 8));
+  for (int o_slot = 0; o_slot < 8; ++o_slot) load_halves<1>(&bias[o_slot], bias_ptr + (o + o_slot * 8));
   const int count3 = N * OD * OH * OW;
-  float sum_so_far[4][16] = {};
   const Divisor<int> by_OW = {OW, OW_inverse};
   const Divisor<int> by_OH = {OH, OH_inverse};
   const Divisor<int> by_OD = {OD, OD_inverse};
@@ -744,9 +736,10 @@ __global__ void __launch_bounds__(128, 1) conv3d_forward_model_y_sum(
     m_left_index4[m_left_slot] = m_left_index2 % by_OD;
     m_left_index5[m_left_slot] = m_left_index % by_OH;
   }
+  float sums[4][16] = {};
   Pipeline<Half, 128, 64, 64, true, true, 4, 1, 3, false> tiles;
   for (int k_start = 0; k_start < 1728 + 64 * tiles.ahead; k_start += 64) {
-    tiles.begin(sum_so_far);
+    tiles.begin(sums);
     if (k_start < 1728) {
       const int k_left = k_start + k_left_lane * 8;
       const int k_right = k_start + k_right_lane * 8;
@@ -766,22 +759,35 @@ __global__ void __launch_bounds__(128, 1) conv3d_forward_model_y_sum(
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * 8 + 0), x_packed_ptr + (m_left_index3[m_left_slot] * (D * H * W * 64) + index2[m_left_slot][0] * (H * W * 64) + index4[m_left_slot][0] * (W * 64) + index6[m_left_slot][0] * 64 + k_left % 64), mask[m_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * 8), x_packed_ptr + (m_left_index3[m_left_slot] * (D * H * W * 64) + index2[m_left_slot][0] * (H * W * 64) + index4[m_left_slot][0] * (W * 64) + index6[m_left_slot][0] * 64 + k_left % 64), mask[m_left_slot][0]);
       }
       #pragma unroll
       for (int o_right_slot = 0; o_right_slot < 4; ++o_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane * 8 + 0, o_right_lane + o_right_slot * 16), weight_packed_ptr + ((o_right + o_right_slot * 16) * 1728 + k_right / 64 / 3 / 3 * 576 + k_right / 64 / 3 % 3 * 192 + k_right / 64 % 3 * 64 + k_right % 64));
+        copy_async<8>(tiles.right(k_right_lane * 8, o_right_lane + o_right_slot * 16), weight_packed_ptr + ((o_right + o_right_slot * 16) * 1728 + k_right));
       }
     }
-    tiles.end(sum_so_far);
+    tiles.end(sums);
   }
-  tiles.finish(sum_so_far);
+  tiles.finish(sums);
+  tiles.share(sums, false);
+  float sum_so_far[8][8];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int o_slot = 0; o_slot < 8; ++o_slot) {
     #pragma unroll
-    for (int o_slot = 0; o_slot < 16; ++o_slot) {
-      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count3) y_ptr[(m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW / by_OH / by_OD * (OD * OH * OW * 64) + (o + (o_slot / 2 * 8 + o_slot % 2)) * (OD * OH * OW) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW / by_OH % by_OD * (OH * OW) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW % by_OH * OW + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_OW] = convert<Half>(bias[o_slot] + sum_so_far[m_slot][o_slot]);
+    for (int m_slot = 0; m_slot < 8; m_slot += 4) {
+      load<4>(&sum_so_far[o_slot][m_slot], &tiles.total(m_lane * 8 + m_slot, o_lane + o_slot * 8, false));
     }
+  }
+  const Divisor<int> by_count5 = {OD * OH * OW, count5_inverse};
+  float y_out[8][8];
+  #pragma unroll
+  for (int o_slot = 0; o_slot < 8; ++o_slot) {
+    #pragma unroll
+    for (int m_slot = 0; m_slot < 8; ++m_slot) y_out[o_slot][m_slot] = bias[o_slot] + sum_so_far[o_slot][m_slot];
+  }
+  #pragma unroll
+  for (int o_slot = 0; o_slot < 8; ++o_slot) {
+    if (m < count3) store<8>(y_ptr + (m / by_OW / by_OH / by_OD * (OD * OH * OW * 64) + (o + o_slot * 8) * (OD * OH * OW) + m % by_count5), &y_out[o_slot][0]);
   }
 }
 
@@ -795,7 +801,7 @@ template <typename Half>
 __global__ void __launch_bounds__(128, 1) conv3d_forward_model_y_sum2(
     const Half* __restrict__ bias_ptr, Half* __restrict__ y_ptr, const Half* __restrict__ x_packed_ptr,
     const Half* __restrict__ weight_packed_ptr, int D, int H, int N, int OD, long long OD_inverse, int OH,
-    long long OH_inverse, int OW, long long OW_inverse, int W) {
+    long long OH_inverse, int OW, long long OW_inverse, int W, long long count5_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
@@ -850,21 +856,22 @@ __global__ void __launch_bounds__(128, 1) conv3d_forward_model_y_sum2(
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8 + 0), x_packed_ptr + (m_left_index3[m_left_slot] * (D * H * W * 64) + index2[m_left_slot][0] * (H * W * 64) + index4[m_left_slot][0] * (W * 64) + index6[m_left_slot][0] * 64 + k_left % 64), mask[m_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8), x_packed_ptr + (m_left_index3[m_left_slot] * (D * H * W * 64) + index2[m_left_slot][0] * (H * W * 64) + index4[m_left_slot][0] * (W * 64) + index6[m_left_slot][0] * 64 + k_left % 64), mask[m_left_slot][0]);
       }
       #pragma unroll
       for (int o_right_slot = 0; o_right_slot < 2; ++o_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane * 8 + 0, o_right_lane + o_right_slot * 32), weight_packed_ptr + ((o_right + o_right_slot * 32) * 1728 + k_right / 64 / 3 / 3 * 576 + k_right / 64 / 3 % 3 * 192 + k_right / 64 % 3 * 64 + k_right % 64));
+        copy_async<8>(tiles.right(k_right_lane * 8, o_right_lane + o_right_slot * 32), weight_packed_ptr + ((o_right + o_right_slot * 32) * 1728 + k_right));
       }
     }
     tiles.end(sum_so_far);
   }
   tiles.finish(sum_so_far);
+  const Divisor<int> by_count5 = {OD * OH * OW, count5_inverse};
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_slot = 0; o_slot < 16; ++o_slot) {
-      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count3) y_ptr[(m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW / by_OH / by_OD * (OD * OH * OW * 64) + (o + (o_slot / 2 * 8 + o_slot % 2)) * (OD * OH * OW) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW / by_OH % by_OD * (OH * OW) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW % by_OH * OW + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_OW] = convert<Half>(bias[o_slot] + sum_so_far[m_slot][o_slot]);
+      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count3) y_ptr[(m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW / by_OH / by_OD * (OD * OH * OW * 64) + (o + (o_slot / 2 * 8 + o_slot % 2)) * (OD * OH * OW) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count5] = convert<Half>(bias[o_slot] + sum_so_far[m_slot][o_slot]);
     }
   }
 }
@@ -1012,17 +1019,6 @@ __global__ void __launch_bounds__(128, 1) conv3d_forward_y_sum_product(
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane * VECTOR;
       const Index k_right = k_start + k_right_lane * VECTOR;
-      Index k_right_index3[8];
-      Index k_right_index4[8];
-      Index k_right_index5[8];
-      #pragma unroll
-      for (int k_right_slot = 0; k_right_slot < 8; ++k_right_slot) {
-        const Index k_right_index = (k_right + (k_right_slot / VECTOR * (VECTOR * 4) + k_right_slot % VECTOR)) / by_C;
-        const Index k_right_index2 = k_right_index / by_KW;
-        k_right_index3[k_right_slot] = k_right_index2 / by_KH;
-        k_right_index4[k_right_slot] = k_right_index2 % by_KH;
-        k_right_index5[k_right_slot] = k_right_index % by_KW;
-      }
       Index index2[4][8];
       Index index4[4][8];
       Index index6[4][8];
@@ -1034,29 +1030,21 @@ __global__ void __launch_bounds__(128, 1) conv3d_forward_y_sum_product(
           index2[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_C / by_KW / by_KH - padding_0;
           index4[m_left_slot][k_left_slot] = m_left_index7[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_C / by_KW % by_KH - padding_1;
           index6[m_left_slot][k_left_slot] = m_left_index9[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_C % by_KW - padding_2;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count3 && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count7 && (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) % by_C < C && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < D && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < H && index6[m_left_slot][k_left_slot] >= 0 && index6[m_left_slot][k_left_slot] < W;
-        }
-      }
-      bool mask2[2][8];
-      #pragma unroll
-      for (int o_right_slot = 0; o_right_slot < 2; ++o_right_slot) {
-        #pragma unroll
-        for (int k_right_slot = 0; k_right_slot < 8; ++k_right_slot) {
-          mask2[o_right_slot][k_right_slot] = o_right + o_right_slot * 32 < O && k_right + (k_right_slot / VECTOR * (VECTOR * 4) + k_right_slot % VECTOR) < count7 && k_right_index3[k_right_slot] < KD && k_right_index4[k_right_slot] < KH && k_right_index5[k_right_slot] < KW && (k_right + (k_right_slot / VECTOR * (VECTOR * 4) + k_right_slot % VECTOR)) % by_C < C;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count3 && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count7 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < D && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < H && index6[m_left_slot][k_left_slot] >= 0 && index6[m_left_slot][k_left_slot] < W;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 4) + 0)), x_packed_ptr + (m_left_index3[m_left_slot] * (C * D * H * W) + index2[m_left_slot][k_left_slot] * (C * H * W) + index4[m_left_slot][k_left_slot] * (C * W) + index6[m_left_slot][k_left_slot] * C + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) % by_C), mask[m_left_slot][k_left_slot]);
+          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), x_packed_ptr + (m_left_index3[m_left_slot] * (C * D * H * W) + index2[m_left_slot][k_left_slot] * (C * H * W) + index4[m_left_slot][k_left_slot] * (C * W) + index6[m_left_slot][k_left_slot] * C + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) % by_C), mask[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
       for (int o_right_slot = 0; o_right_slot < 2; ++o_right_slot) {
         #pragma unroll
         for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 4) + 0), o_right_lane + o_right_slot * 32), weight_packed_ptr + ((o_right + o_right_slot * 32) * (C * KD * KH * KW) + k_right_index3[k_right_slot] * (C * KH * KW) + k_right_index4[k_right_slot] * (C * KW) + k_right_index5[k_right_slot] * C + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) % by_C), mask2[o_right_slot][k_right_slot]);
+          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 4), o_right_lane + o_right_slot * 32), weight_packed_ptr + ((o_right + o_right_slot * 32) * (C * KD * KH * KW) + (k_right + k_right_slot / VECTOR * (VECTOR * 4))), o_right + o_right_slot * 32 < O && k_right + k_right_slot / VECTOR * (VECTOR * 4) < count7);
         }
       }
     }
@@ -1311,25 +1299,25 @@ __global__ void __launch_bounds__(128) conv3d_backward_model_d_y_packed(
 //     == 0 and (w + padding[2] - kw) // stride[2] >= 0 and (w + padding[2] - kw) // stride[2] < OW)
 // d_x[n, c, d, h, w] = d_x_sum[n, c, d, h, w]
 template <typename Half>
-__global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_x_sum(
+__global__ void __launch_bounds__(128, 3) conv3d_backward_model_d_x_sum(
     Half* __restrict__ d_x_ptr, const Half* __restrict__ d_y_packed_ptr, const Half* __restrict__ weight_packed_ptr,
     bool d_x_present, int D, long long D_inverse, int H, long long H_inverse, int N, int OD, int OH, int OW, int W,
-    long long W_inverse) {
+    long long W_inverse, long long count4_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int c_lane = thread % 4;
+  const int c_lane = thread / 16;
+  const int m_lane = thread % 16;
   const int m_left_lane = thread / 8;
   const int k_left_lane = thread % 8;
   const int k_right_lane = thread / 8;
   const int c_right_lane = thread % 8;
   const int m_start = program * 128;
   const int m_left = m_start + m_left_lane;
-  const int m = m_start + m_lane;
+  const int m = m_start + m_lane * 8;
   const int c_right = c_right_lane * 8;
-  const int c = c_lane * 2;
-  const int count3 = D * H * N * W;
-  float d_x_so_far[4][16] = {};
+  const int c = c_lane;
+  const int count = D * H;
+  const int count3 = count * N * W;
   const Divisor<int> by_W = {W, W_inverse};
   const Divisor<int> by_H = {H, H_inverse};
   const Divisor<int> by_D = {D, D_inverse};
@@ -1346,9 +1334,10 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_x_sum(
     m_left_index7[m_left_slot] = m_left_index % by_H + 1;
     m_left_index9[m_left_slot] = (m_left + m_left_slot * 16) % by_W + 1;
   }
+  float sums[4][16] = {};
   Pipeline<Half, 128, 64, 64, true, false, 4, 1, 3, false> tiles;
   for (int k_start = 0; k_start < 1728 + 64 * tiles.ahead; k_start += 64) {
-    tiles.begin(d_x_so_far);
+    tiles.begin(sums);
     if (k_start < 1728) {
       const int k_left = k_start + k_left_lane * 8;
       const int k_right = k_start + k_right_lane;
@@ -1363,40 +1352,34 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_x_sum(
           index[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] - (k_left + k_left_slot) / 64 / 3 / 3;
           index2[m_left_slot][k_left_slot] = m_left_index7[m_left_slot] - (k_left + k_left_slot) / 64 / 3 % 3;
           index3[m_left_slot][k_left_slot] = m_left_index9[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 16 < count3 && m_left_index3[m_left_slot] < N && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < OD && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH && index3[m_left_slot][k_left_slot] >= 0 && index3[m_left_slot][k_left_slot] < OW;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 16 < count3 && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < OD && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH && index3[m_left_slot][k_left_slot] >= 0 && index3[m_left_slot][k_left_slot] < OW;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * 8 + 0), d_y_packed_ptr + (m_left_index3[m_left_slot] * (OD * OH * OW * 64) + index[m_left_slot][0] * (OH * OW * 64) + index2[m_left_slot][0] * (OW * 64) + index3[m_left_slot][0] * 64 + k_left % 64), mask[m_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * 8), d_y_packed_ptr + (m_left_index3[m_left_slot] * (OD * OH * OW * 64) + index[m_left_slot][0] * (OH * OW * 64) + index2[m_left_slot][0] * (OW * 64) + index3[m_left_slot][0] * 64 + k_left % 64), mask[m_left_slot][0]);
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, c_right_lane * 8 + 0), weight_packed_ptr + ((k_right + k_right_slot * 16) % 64 * 1728 + (k_right + k_right_slot * 16) / 64 / 3 / 3 * 576 + (k_right + k_right_slot * 16) / 64 / 3 % 3 * 192 + (k_right + k_right_slot * 16) / 64 % 3 * 64 + c_right));
+        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, c_right_lane * 8), weight_packed_ptr + ((k_right + k_right_slot * 16) % 64 * 1728 + (k_right + k_right_slot * 16) / 64 * 64 + c_right));
       }
     }
-    tiles.end(d_x_so_far);
+    tiles.end(sums);
   }
-  tiles.finish(d_x_so_far);
-  int m_index3[4];
-  int m_index4[4];
-  int m_index5[4];
-  bool mask2[4];
+  tiles.finish(sums);
+  tiles.share(sums, false);
+  float d_x_so_far[8][8];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
-    const int m_index = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_W;
-    const int m_index2 = m_index / by_H;
-    m_index3[m_slot] = m_index2 / by_D;
-    m_index4[m_slot] = m_index2 % by_D;
-    m_index5[m_slot] = m_index % by_H;
-    mask2[m_slot] = d_x_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count3 && m_index3[m_slot] < N && m_index4[m_slot] < D && m_index5[m_slot] < H && (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_W < W;
-  }
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+  for (int c_slot = 0; c_slot < 8; ++c_slot) {
     #pragma unroll
-    for (int c_slot = 0; c_slot < 16; ++c_slot) {
-      if (mask2[m_slot]) d_x_ptr[m_index3[m_slot] * (D * H * W * 64) + (c + (c_slot / 2 * 8 + c_slot % 2)) * (D * H * W) + m_index4[m_slot] * (H * W) + m_index5[m_slot] * W + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_W] = convert<Half>(d_x_so_far[m_slot][c_slot]);
+    for (int m_slot = 0; m_slot < 8; m_slot += 4) {
+      load<4>(&d_x_so_far[c_slot][m_slot], &tiles.total(m_lane * 8 + m_slot, c_lane + c_slot * 8, false));
     }
+  }
+  const Divisor<int> by_count4 = {count * W, count4_inverse};
+  #pragma unroll
+  for (int c_slot = 0; c_slot < 8; ++c_slot) {
+    if (d_x_present && m < count3) store<8>(d_x_ptr + (m / by_W / by_H / by_D * (D * H * W * 64) + (c + c_slot * 8) * (D * H * W) + m % by_count4), &d_x_so_far[c_slot][0]);
   }
 }
 
@@ -1408,10 +1391,10 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_x_sum(
 //     padding[2] < W else 0.0) for n in N for od in OD for oh in OH for ow in OW)
 // d_weight[o, c, kd, kh, kw] = d_weight_sum[o, c, kd, kh, kw]
 template <typename Half>
-__global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_weight_sum(
+__global__ void __launch_bounds__(128, 3) conv3d_backward_model_d_weight_sum(
     const Half* __restrict__ d_y_ptr, const Half* __restrict__ x_packed_ptr, float* __restrict__ d_weight_sum_parts_ptr,
     int D, int H, int N, int OD, long long OD_inverse, int OH, long long OH_inverse, int OW, long long OW_inverse,
-    int W, int parts, long long parts_inverse) {
+    int W, long long count7_inverse, int parts, long long parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
@@ -1432,6 +1415,7 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_weight_sum(
   const Divisor<int> by_OW = {OW, OW_inverse};
   const Divisor<int> by_OH = {OH, OH_inverse};
   const Divisor<int> by_OD = {OD, OD_inverse};
+  const Divisor<int> by_count7 = {OD * OH * OW, count7_inverse};
   int m_left_index3[8];
   int m_left_index4[8];
   int m_left_index5[8];
@@ -1466,11 +1450,11 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_weight_sum(
       }
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane * 8 + 0, k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW / by_OH / by_OD * (D * H * W * 64) + index2[k_left_slot][0] * (H * W * 64) + index4[k_left_slot][0] * (W * 64) + index6[k_left_slot][0] * 64 + m_left % 64), mask[k_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane * 8, k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW / by_OH / by_OD * (D * H * W * 64) + index2[k_left_slot][0] * (H * W * 64) + index4[k_left_slot][0] * (W * 64) + index6[k_left_slot][0] * 64 + m_left % 64), mask[k_left_slot][0]);
       }
       #pragma unroll
       for (int o_right_slot = 0; o_right_slot < 4; ++o_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane * 8 + 0, o_right_lane + o_right_slot * 16), d_y_ptr + (k_right / by_OW / by_OH / by_OD * (OD * OH * OW * 64) + (o_right + o_right_slot * 16) * (OD * OH * OW) + k_right / by_OW / by_OH % by_OD * (OH * OW) + k_right / by_OW % by_OH * OW + k_right % by_OW), k_right < count3);
+        copy_async<8>(tiles.right(k_right_lane * 8, o_right_lane + o_right_slot * 16), d_y_ptr + (k_right / by_OW / by_OH / by_OD * (OD * OH * OW * 64) + (o_right + o_right_slot * 16) * (OD * OH * OW) + k_right % by_count7), k_right < count3);
       }
     }
     tiles.end(d_weight_sum_so_far);
@@ -1517,7 +1501,7 @@ __global__ void __launch_bounds__(128) conv3d_backward_model_d_weight_sum_finish
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
-    if (d_weight_present && m < 1728 && part_lane == 0) d_weight_ptr[o * 1728 + (m + m_slot) % 64 * 27 + (m + m_slot) / 64 / 3 / 3 * 9 + (m + m_slot) / 64 / 3 % 3 * 3 + (m + m_slot) / 64 % 3] = convert<Half>(d_weight[m_slot]);
+    if (d_weight_present && m < 1728 && part_lane == 0) d_weight_ptr[o * 1728 + (m + m_slot) % 64 * 27 + (m + m_slot) / 64] = convert<Half>(d_weight[m_slot]);
   }
 }
 
@@ -1587,7 +1571,7 @@ template <typename Half>
 __global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_x_sum2(
     Half* __restrict__ d_x_ptr, const Half* __restrict__ d_y_packed_ptr, const Half* __restrict__ weight_packed_ptr,
     bool d_x_present, int D, long long D_inverse, int H, long long H_inverse, int N, int OD, int OH, int OW, int W,
-    long long W_inverse) {
+    long long W_inverse, long long count4_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
@@ -1601,7 +1585,8 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_x_sum2(
   const int m = m_start + m_lane;
   const int c_right = c_right_lane * 8;
   const int c = c_lane * 2;
-  const int count3 = D * H * N * W;
+  const int count = D * H;
+  const int count3 = count * N * W;
   float d_x_so_far[4][16] = {};
   const Divisor<int> by_W = {W, W_inverse};
   const Divisor<int> by_H = {H, H_inverse};
@@ -1636,39 +1621,27 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_x_sum2(
           index[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] - (k_left + k_left_slot) / 64 / 3 / 3;
           index2[m_left_slot][k_left_slot] = m_left_index7[m_left_slot] - (k_left + k_left_slot) / 64 / 3 % 3;
           index3[m_left_slot][k_left_slot] = m_left_index9[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count3 && m_left_index3[m_left_slot] < N && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < OD && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH && index3[m_left_slot][k_left_slot] >= 0 && index3[m_left_slot][k_left_slot] < OW;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count3 && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < OD && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH && index3[m_left_slot][k_left_slot] >= 0 && index3[m_left_slot][k_left_slot] < OW;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8 + 0), d_y_packed_ptr + (m_left_index3[m_left_slot] * (OD * OH * OW * 64) + index[m_left_slot][0] * (OH * OW * 64) + index2[m_left_slot][0] * (OW * 64) + index3[m_left_slot][0] * 64 + k_left % 64), mask[m_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8), d_y_packed_ptr + (m_left_index3[m_left_slot] * (OD * OH * OW * 64) + index[m_left_slot][0] * (OH * OW * 64) + index2[m_left_slot][0] * (OW * 64) + index3[m_left_slot][0] * 64 + k_left % 64), mask[m_left_slot][0]);
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, c_right_lane * 8 + 0), weight_packed_ptr + ((k_right + k_right_slot * 16) % 64 * 1728 + (k_right + k_right_slot * 16) / 64 / 3 / 3 * 576 + (k_right + k_right_slot * 16) / 64 / 3 % 3 * 192 + (k_right + k_right_slot * 16) / 64 % 3 * 64 + c_right));
+        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, c_right_lane * 8), weight_packed_ptr + ((k_right + k_right_slot * 16) % 64 * 1728 + (k_right + k_right_slot * 16) / 64 * 64 + c_right));
       }
     }
     tiles.end(d_x_so_far);
   }
   tiles.finish(d_x_so_far);
-  int m_index3[4];
-  int m_index4[4];
-  int m_index5[4];
-  bool mask2[4];
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
-    const int m_index = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_W;
-    const int m_index2 = m_index / by_H;
-    m_index3[m_slot] = m_index2 / by_D;
-    m_index4[m_slot] = m_index2 % by_D;
-    m_index5[m_slot] = m_index % by_H;
-    mask2[m_slot] = d_x_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count3 && m_index3[m_slot] < N && m_index4[m_slot] < D && m_index5[m_slot] < H && (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_W < W;
-  }
+  const Divisor<int> by_count4 = {count * W, count4_inverse};
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int c_slot = 0; c_slot < 16; ++c_slot) {
-      if (mask2[m_slot]) d_x_ptr[m_index3[m_slot] * (D * H * W * 64) + (c + (c_slot / 2 * 8 + c_slot % 2)) * (D * H * W) + m_index4[m_slot] * (H * W) + m_index5[m_slot] * W + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_W] = convert<Half>(d_x_so_far[m_slot][c_slot]);
+      if (d_x_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count3) d_x_ptr[(m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_W / by_H / by_D * (D * H * W * 64) + (c + (c_slot / 2 * 8 + c_slot % 2)) * (D * H * W) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count4] = convert<Half>(d_x_so_far[m_slot][c_slot]);
     }
   }
 }
@@ -1681,10 +1654,10 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_x_sum2(
 //     padding[2] < W else 0.0) for n in N for od in OD for oh in OH for ow in OW)
 // d_weight[o, c, kd, kh, kw] = d_weight_sum[o, c, kd, kh, kw]
 template <typename Half>
-__global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_weight_sum2(
+__global__ void __launch_bounds__(128, 4) conv3d_backward_model_d_weight_sum2(
     const Half* __restrict__ d_y_ptr, const Half* __restrict__ x_packed_ptr, float* __restrict__ d_weight_sum_parts_ptr,
     int D, int H, int N, int OD, long long OD_inverse, int OH, long long OH_inverse, int OW, long long OW_inverse,
-    int W, int parts, long long parts_inverse) {
+    int W, long long count7_inverse, int parts, long long parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
@@ -1705,6 +1678,7 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_weight_sum2(
   const Divisor<int> by_OW = {OW, OW_inverse};
   const Divisor<int> by_OH = {OH, OH_inverse};
   const Divisor<int> by_OD = {OD, OD_inverse};
+  const Divisor<int> by_count7 = {OD * OH * OW, count7_inverse};
   int m_left_index3[8];
   int m_left_index4[8];
   int m_left_index5[8];
@@ -1739,11 +1713,11 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_weight_sum2(
       }
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane * 8 + 0, k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW / by_OH / by_OD * (D * H * W * 64) + index2[k_left_slot][0] * (H * W * 64) + index4[k_left_slot][0] * (W * 64) + index6[k_left_slot][0] * 64 + m_left % 64), mask[k_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane * 8, k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW / by_OH / by_OD * (D * H * W * 64) + index2[k_left_slot][0] * (H * W * 64) + index4[k_left_slot][0] * (W * 64) + index6[k_left_slot][0] * 64 + m_left % 64), mask[k_left_slot][0]);
       }
       #pragma unroll
       for (int o_right_slot = 0; o_right_slot < 2; ++o_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane * 8 + 0, o_right_lane + o_right_slot * 32), d_y_ptr + (k_right / by_OW / by_OH / by_OD * (OD * OH * OW * 64) + (o_right + o_right_slot * 32) * (OD * OH * OW) + k_right / by_OW / by_OH % by_OD * (OH * OW) + k_right / by_OW % by_OH * OW + k_right % by_OW), k_right < count3);
+        copy_async<8>(tiles.right(k_right_lane * 8, o_right_lane + o_right_slot * 32), d_y_ptr + (k_right / by_OW / by_OH / by_OD * (OD * OH * OW * 64) + (o_right + o_right_slot * 32) * (OD * OH * OW) + k_right % by_count7), k_right < count3);
       }
     }
     tiles.end(d_weight_sum_so_far);
@@ -1812,11 +1786,12 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_d_x_sum_product(
     float* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index C, long long C_inverse, Index D, Index H, Index KD,
     Index KH, Index KW, Index N, Index O, Index OD, Index OH, Index OW, long long O_inverse, Index W, Index count,
     Index count10, Index count11, long long count11_inverse, Index count12, Index count14, long long count14_inverse,
-    Index count17, Index count18, Index count19, Index count2, long long count2_inverse, Index count4,
-    long long count4_inverse, long long count_inverse, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2,
-    Index d_x_stride_3, Index d_x_stride_4, Index n2_tiles, long long n2_tiles_inverse, Index padding_0,
-    Index padding_1, Index padding_2, Index parts, long long parts_inverse, Index stride_0, Index stride_1,
-    long long stride_1_inverse, Index stride_2, long long stride_2_inverse) {
+    Index count17, Index count18, Index count19, Index count2, Index count21, Index count22, Index count23,
+    Index count26, Index count27, Index count28, long long count2_inverse, Index count31, Index count32, Index count33,
+    Index count4, long long count4_inverse, long long count_inverse, Index d_x_stride_0, Index d_x_stride_1,
+    Index d_x_stride_2, Index d_x_stride_3, Index d_x_stride_4, Index n2_tiles, long long n2_tiles_inverse,
+    Index padding_0, Index padding_1, Index padding_2, Index parts, long long parts_inverse, Index stride_0,
+    Index stride_1, long long stride_1_inverse, Index stride_2, long long stride_2_inverse) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
@@ -1839,9 +1814,9 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_d_x_sum_product(
   const Index count9 = C * stride_0 * stride_1 * stride_2;
   float d_x_so_far[4][16] = {};
   const Index count16 = count11 * count12 * count14 * O;
-  const Divisor<Index> by_count = {count, count_inverse};
   const Divisor<Index> by_count4 = {count4, count4_inverse};
   const Divisor<Index> by_count2 = {count2, count2_inverse};
+  const Divisor<Index> by_count = {count, count_inverse};
   const Divisor<Index> by_O = {O, O_inverse};
   const Divisor<Index> by_count11 = {count11, count11_inverse};
   const Divisor<Index> by_count14 = {count14, count14_inverse};
@@ -1849,20 +1824,23 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_d_x_sum_product(
   const Divisor<Index> by_stride_2 = {stride_2, stride_2_inverse};
   const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
   const Index count20 = count17 * stride_0;
-  const Index count21 = count18 * stride_1;
-  const Index count22 = count19 * stride_2;
+  const Index count24 = count21 > count22 ? count23 : 0;
+  const Index count25 = count18 * stride_1;
+  const Index count29 = count26 > count27 ? count28 : 0;
+  const Index count30 = count19 * stride_2;
+  const Index count34 = count31 > count32 ? count33 : 0;
   Index m_left_index3[4];
   Index m_left_index6[4];
   Index m_left_index9[4];
   Index m_left_index12[4];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-    const Index m_left_index = (m_left + m_left_slot * 32) / by_count;
-    const Index m_left_index2 = m_left_index / by_count4;
-    m_left_index3[m_left_slot] = m_left_index2 / by_count2;
-    m_left_index6[m_left_slot] = m_left_index2 % by_count2 + count17 + 1;
-    m_left_index9[m_left_slot] = m_left_index % by_count4 + count18 + 1;
-    m_left_index12[m_left_slot] = (m_left + m_left_slot * 32) % by_count + count19 + 1;
+    const Index m_left_index = (m_left + m_left_slot * 32) / by_count4;
+    const Index m_left_index2 = m_left_index / by_count2;
+    m_left_index3[m_left_slot] = m_left_index2 / by_count;
+    m_left_index6[m_left_slot] = m_left_index2 % by_count + count17 + 1;
+    m_left_index9[m_left_slot] = m_left_index % by_count2 + count18 + 1;
+    m_left_index12[m_left_slot] = (m_left + m_left_slot * 32) % by_count4 + count19 + 1;
   }
   Index n2_right_index3[8];
   Index n2_right_index4[8];
@@ -1893,35 +1871,38 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_d_x_sum_product(
           index[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_O / by_count11 / by_count14;
           index2[m_left_slot][k_left_slot] = m_left_index9[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_O / by_count11 % by_count14;
           index3[m_left_slot][k_left_slot] = m_left_index12[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_O % by_count11;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count6 && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count16 && m_left_index3[m_left_slot] < N && (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) % by_O < O && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < OD && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH && index3[m_left_slot][k_left_slot] >= 0 && index3[m_left_slot][k_left_slot] < OW;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count6 && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count16 && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < OD && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH && index3[m_left_slot][k_left_slot] >= 0 && index3[m_left_slot][k_left_slot] < OW;
         }
       }
-      Index index7[2][8];
-      Index index11[2][8];
-      Index index15[2][8];
+      Index index8[2][8];
+      Index index13[2][8];
+      Index index18[2][8];
       bool mask2[2][8];
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
         for (int n2_right_slot = 0; n2_right_slot < 8; ++n2_right_slot) {
-          index7[k_right_slot][n2_right_slot] = (k_right + k_right_slot * 16) / by_O / by_count11 / by_count14 * stride_0 + n2_right_index3[n2_right_slot] + padding_0 - count20 - stride_0;
-          index11[k_right_slot][n2_right_slot] = (k_right + k_right_slot * 16) / by_O / by_count11 % by_count14 * stride_1 + n2_right_index4[n2_right_slot] + padding_1 - count21 - stride_1;
-          index15[k_right_slot][n2_right_slot] = (k_right + k_right_slot * 16) / by_O % by_count11 * stride_2 + n2_right_index5[n2_right_slot] + padding_2 - count22 - stride_2;
-          mask2[k_right_slot][n2_right_slot] = n2_right + n2_right_slot / VECTOR * (VECTOR * 8) < count9 && k_right + k_right_slot * 16 < count16 && (k_right + k_right_slot * 16) % by_O < O && (n2_right + (n2_right_slot / VECTOR * (VECTOR * 8) + n2_right_slot % VECTOR)) % by_C < C && index7[k_right_slot][n2_right_slot] >= 0 && index7[k_right_slot][n2_right_slot] < KD && index11[k_right_slot][n2_right_slot] >= 0 && index11[k_right_slot][n2_right_slot] < KH && index15[k_right_slot][n2_right_slot] >= 0 && index15[k_right_slot][n2_right_slot] < KW;
+          const Index index7 = (k_right + k_right_slot * 16) / by_O / by_count11 / by_count14 * stride_0 + n2_right_index3[n2_right_slot] + padding_0 - count20 - count24;
+          index8[k_right_slot][n2_right_slot] = index7 - stride_0;
+          const Index index12 = (k_right + k_right_slot * 16) / by_O / by_count11 % by_count14 * stride_1 + n2_right_index4[n2_right_slot] + padding_1 - count25 - count29;
+          index13[k_right_slot][n2_right_slot] = index12 - stride_1;
+          const Index index17 = (k_right + k_right_slot * 16) / by_O % by_count11 * stride_2 + n2_right_index5[n2_right_slot] + padding_2 - count30 - count34;
+          index18[k_right_slot][n2_right_slot] = index17 - stride_2;
+          mask2[k_right_slot][n2_right_slot] = n2_right + n2_right_slot / VECTOR * (VECTOR * 8) < count9 && k_right + k_right_slot * 16 < count16 && index8[k_right_slot][n2_right_slot] >= 0 && index8[k_right_slot][n2_right_slot] < KD && index13[k_right_slot][n2_right_slot] >= 0 && index13[k_right_slot][n2_right_slot] < KH && index18[k_right_slot][n2_right_slot] >= 0 && index18[k_right_slot][n2_right_slot] < KW;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 4) + 0)), d_y_packed_ptr + (m_left_index3[m_left_slot] * (O * OD * OH * OW) + index[m_left_slot][k_left_slot] * (O * OH * OW) + index2[m_left_slot][k_left_slot] * (O * OW) + index3[m_left_slot][k_left_slot] * O + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) % by_O), mask[m_left_slot][k_left_slot]);
+          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), d_y_packed_ptr + (m_left_index3[m_left_slot] * (O * OD * OH * OW) + index[m_left_slot][k_left_slot] * (O * OH * OW) + index2[m_left_slot][k_left_slot] * (O * OW) + index3[m_left_slot][k_left_slot] * O + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) % by_O), mask[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
         for (int n2_right_slot = 0; n2_right_slot < 8; n2_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, n2_right_lane * VECTOR + (n2_right_slot / VECTOR * (VECTOR * 8) + 0)), weight_packed_ptr + ((k_right + k_right_slot * 16) % by_O * (C * KD * KH * KW) + index7[k_right_slot][n2_right_slot] * (C * KH * KW) + index11[k_right_slot][n2_right_slot] * (C * KW) + index15[k_right_slot][n2_right_slot] * C + (n2_right + n2_right_slot / VECTOR * (VECTOR * 8)) % by_C), mask2[k_right_slot][n2_right_slot]);
+          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, n2_right_lane * VECTOR + n2_right_slot / VECTOR * (VECTOR * 8)), weight_packed_ptr + ((k_right + k_right_slot * 16) % by_O * (C * KD * KH * KW) + index8[k_right_slot][n2_right_slot] * (C * KH * KW) + index13[k_right_slot][n2_right_slot] * (C * KW) + index18[k_right_slot][n2_right_slot] * C + (n2_right + n2_right_slot / VECTOR * (VECTOR * 8)) % by_C), mask2[k_right_slot][n2_right_slot]);
         }
       }
     }
@@ -1933,28 +1914,31 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_d_x_sum_product(
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
-      store_one(d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) * (C * stride_0 * stride_1 * stride_2) + (n2 + (n2_slot / 2 * 8 + n2_slot % 2))), d_x_so_far[m_slot][n2_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count6 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count9);
+      store_one(d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) * (count * count2 * count4 * N) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), d_x_so_far[m_slot][n2_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count6 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count9);
     }
   }
-  Index index16[4][16];
-  Index index17[4][16];
-  Index index18[4][16];
+  Index index20[4][16];
+  Index index22[4][16];
+  Index index24[4][16];
   bool mask4[4][16];
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
-      index16[m_slot][n2_slot] = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count / by_count4 % by_count2 * stride_0 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_C / by_stride_2 / by_stride_1;
-      index17[m_slot][n2_slot] = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count % by_count4 * stride_1 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_C / by_stride_2 % by_stride_1;
-      index18[m_slot][n2_slot] = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count * stride_2 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_C % by_stride_2;
-      mask4[m_slot][n2_slot] = d_x_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count6 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count9 && (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count / by_count4 / by_count2 < N && (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_C < C && index16[m_slot][n2_slot] < D && index17[m_slot][n2_slot] < H && index18[m_slot][n2_slot] < W;
+      const Index index19 = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count4 / by_count2 % by_count * stride_0 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_C / by_stride_2 / by_stride_1;
+      index20[m_slot][n2_slot] = index19 - count24;
+      const Index index21 = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count4 % by_count2 * stride_1 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_C / by_stride_2 % by_stride_1;
+      index22[m_slot][n2_slot] = index21 - count29;
+      const Index index23 = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count4 * stride_2 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_C % by_stride_2;
+      index24[m_slot][n2_slot] = index23 - count34;
+      mask4[m_slot][n2_slot] = d_x_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count6 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count9 && index20[m_slot][n2_slot] >= 0 && index20[m_slot][n2_slot] < D && index22[m_slot][n2_slot] >= 0 && index22[m_slot][n2_slot] < H && index24[m_slot][n2_slot] >= 0 && index24[m_slot][n2_slot] < W && index19 < count24 + D && index21 < count29 + H && index23 < count34 + W;
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
-      store_one(d_x_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count / by_count4 / by_count2 * d_x_stride_0 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_C * d_x_stride_1 + index16[m_slot][n2_slot] * d_x_stride_2 + index17[m_slot][n2_slot] * d_x_stride_3 + index18[m_slot][n2_slot] * d_x_stride_4), d_x_so_far[m_slot][n2_slot], mask4[m_slot][n2_slot]);
+      store_one(d_x_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count4 / by_count2 / by_count * d_x_stride_0 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_C * d_x_stride_1 + index20[m_slot][n2_slot] * d_x_stride_2 + index22[m_slot][n2_slot] * d_x_stride_3 + index24[m_slot][n2_slot] * d_x_stride_4), d_x_so_far[m_slot][n2_slot], mask4[m_slot][n2_slot]);
     }
   }
 }
@@ -1963,48 +1947,54 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_d_x_sum_product(
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) conv3d_backward_d_x_sum_product_finish(
     Data<Float> d_x_ptr, const real* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index BLOCK_M, Index BLOCK_N2,
-    Index BLOCK_PART, Index C, long long C_inverse, Index D, Index H, Index N, Index W, Index count, Index count2,
-    long long count2_inverse, Index count4, long long count4_inverse, long long count_inverse, Index d_x_stride_0,
-    Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index d_x_stride_4, Index n2_tiles,
-    long long n2_tiles_inverse, Index parts, Index stride_0, Index stride_1, long long stride_1_inverse, Index stride_2,
-    long long stride_2_inverse) {
+    Index BLOCK_PART, Index C, long long C_inverse, Index D, Index H, Index N, Index W, Index count10, Index count11,
+    Index count12, Index count14, Index count15, Index count16, Index count18, Index count19, Index count20,
+    Index count4, long long count4_inverse, Index count5, long long count5_inverse, Index count7,
+    long long count7_inverse, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3,
+    Index d_x_stride_4, Index m_tiles, long long m_tiles_inverse, Index parts, Index stride_0, Index stride_1,
+    long long stride_1_inverse, Index stride_2, long long stride_2_inverse) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int part_lane = lane_of(thread, BLOCK_N2 * BLOCK_M, BLOCK_PART);
-  const int m_lane = lane_of(thread, BLOCK_N2, BLOCK_M);
-  const int n2_lane = lane_of(thread, 1, BLOCK_N2);
-  const Divisor<Index> by_n2_tiles = {n2_tiles, n2_tiles_inverse};
-  const Index m = program / by_n2_tiles * BLOCK_M + m_lane;
-  const Index n2 = program % by_n2_tiles * BLOCK_N2 + n2_lane;
-  const bool m_inside = m < count * count2 * count4 * N;
+  const int part_lane = lane_of(thread, BLOCK_M * BLOCK_N2, BLOCK_PART);
+  const int n2_lane = lane_of(thread, BLOCK_M, BLOCK_N2);
+  const int m_lane = lane_of(thread, 1, BLOCK_M);
+  const Divisor<Index> by_m_tiles = {m_tiles, m_tiles_inverse};
+  const Index n2 = program / by_m_tiles * BLOCK_N2 + n2_lane;
+  const Index m = program % by_m_tiles * BLOCK_M + m_lane;
   const bool n2_inside = n2 < C * stride_0 * stride_1 * stride_2;
+  const bool m_inside = m < count4 * count5 * count7 * N;
   real d_x_so_far = real(0.0);
-  const Index d_x_sum_parts_stride = count * count2 * count4 * C * N * stride_0 * stride_1 * stride_2;
+  const Index d_x_sum_parts_stride = count4 * count5 * count7 * C * N * stride_0 * stride_1 * stride_2;
+  const Index d_x_sum_parts_stride2 = count4 * count5 * count7 * N;
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
     real d_x_sum_parts;
-    load<1>(&d_x_sum_parts, d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + m * (C * stride_0 * stride_1 * stride_2) + n2), m_inside && n2_inside && part < parts);
+    load<1>(&d_x_sum_parts, d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + n2 * d_x_sum_parts_stride2 + m), n2_inside && m_inside && part < parts);
     d_x_so_far += d_x_sum_parts;
   }
   real d_x;
-  d_x = across_some_threads<Sum, 256>(d_x_so_far, (BLOCK_PART - 1) * (BLOCK_N2 * BLOCK_M));
-  const Divisor<Index> by_count = {count, count_inverse};
+  d_x = across_some_threads<Sum, 256>(d_x_so_far, (BLOCK_PART - 1) * (BLOCK_M * BLOCK_N2));
+  const Divisor<Index> by_count7 = {count7, count7_inverse};
+  const Divisor<Index> by_count5 = {count5, count5_inverse};
   const Divisor<Index> by_count4 = {count4, count4_inverse};
-  const Divisor<Index> by_count2 = {count2, count2_inverse};
   const Divisor<Index> by_C = {C, C_inverse};
   const Divisor<Index> by_stride_2 = {stride_2, stride_2_inverse};
   const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
-  const Index m_index = m / by_count;
-  const Index m_index2 = m_index / by_count4;
-  const Index m_index3 = m_index2 / by_count2;
-  const Index n2_index = n2 % by_C;
+  const Index count13 = count10 > count11 ? count12 : 0;
+  const Index count17 = count14 > count15 ? count16 : 0;
+  const Index count21 = count18 > count19 ? count20 : 0;
+  const Index m_index = m / by_count7;
+  const Index m_index2 = m_index / by_count5;
   const Index n2_index2 = n2 / by_C;
   const Index n2_index3 = n2_index2 / by_stride_2;
-  const Index index = m_index2 % by_count2 * stride_0 + n2_index3 / by_stride_1;
-  const Index index2 = m_index % by_count4 * stride_1 + n2_index3 % by_stride_1;
-  const Index index3 = m % by_count * stride_2 + n2_index2 % by_stride_2;
-  const bool mask2 = d_x_present && m_inside && n2_inside && m_index3 < N && n2_index < C && index < D && index2 < H && index3 < W;
-  store_one(d_x_ptr + (m_index3 * d_x_stride_0 + n2_index * d_x_stride_1 + index * d_x_stride_2 + index2 * d_x_stride_3 + index3 * d_x_stride_4), d_x, mask2 && part_lane == 0);
+  const Index index = m_index2 % by_count4 * stride_0 + n2_index3 / by_stride_1;
+  const Index index2 = index - count13;
+  const Index index3 = m_index % by_count5 * stride_1 + n2_index3 % by_stride_1;
+  const Index index4 = index3 - count17;
+  const Index index5 = m % by_count7 * stride_2 + n2_index2 % by_stride_2;
+  const Index index6 = index5 - count21;
+  const bool mask2 = d_x_present && n2_inside && m_inside && index2 >= 0 && index2 < D && index4 >= 0 && index4 < H && index6 >= 0 && index6 < W && index < count13 + D && index3 < count17 + H && index5 < count21 + W;
+  store_one(d_x_ptr + (m_index2 / by_count4 * d_x_stride_0 + n2 % by_C * d_x_stride_1 + index2 * d_x_stride_2 + index4 * d_x_stride_3 + index6 * d_x_stride_4), d_x, mask2 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2021,16 +2011,18 @@ __global__ void __launch_bounds__(256) conv3d_backward_d_x_sum(
     bool d_x_present, Index BLOCK_C, Index BLOCK_D_INNER, Index BLOCK_D_OUTER, Index BLOCK_H_INNER, Index BLOCK_H_OUTER,
     Index BLOCK_N, Index BLOCK_O, Index BLOCK_W_INNER, Index BLOCK_W_OUTER, Index C, Index D, Index H, Index KD,
     Index KH, Index KW, Index N, Index O, Index OD, Index OH, Index OW, Index W, Index c_tiles,
-    long long c_tiles_inverse, Index count, Index count11, Index count12, Index count13, Index count2, Index count3,
-    Index count4, Index count5, long long count5_inverse, Index count7, long long count7_inverse, Index count9,
-    long long count9_inverse, Index d_inner_tiles, long long d_inner_tiles_inverse, Index d_outer_tiles,
-    long long d_outer_tiles_inverse, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3,
-    Index d_x_stride_4, Index d_y_stride_0, Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3,
-    Index d_y_stride_4, Index h_inner_tiles, long long h_inner_tiles_inverse, Index h_outer_tiles,
-    long long h_outer_tiles_inverse, Index padding_0, Index padding_1, Index padding_2, Index parts,
-    long long parts_inverse, Index stride_0, Index stride_1, Index stride_2, Index w_inner_tiles,
-    long long w_inner_tiles_inverse, Index w_outer_tiles, long long w_outer_tiles_inverse, Index weight_stride_0,
-    Index weight_stride_1, Index weight_stride_2, Index weight_stride_3, Index weight_stride_4) {
+    long long c_tiles_inverse, Index count, Index count11, Index count12, Index count13, Index count15, Index count16,
+    Index count17, Index count2, Index count20, Index count21, Index count22, Index count25, Index count26,
+    Index count27, Index count3, Index count4, Index count5, long long count5_inverse, Index count7,
+    long long count7_inverse, Index count9, long long count9_inverse, Index d_inner_tiles,
+    long long d_inner_tiles_inverse, Index d_outer_tiles, long long d_outer_tiles_inverse, Index d_x_stride_0,
+    Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index d_x_stride_4, Index d_y_stride_0,
+    Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3, Index d_y_stride_4, Index h_inner_tiles,
+    long long h_inner_tiles_inverse, Index h_outer_tiles, long long h_outer_tiles_inverse, Index padding_0,
+    Index padding_1, Index padding_2, Index parts, long long parts_inverse, Index stride_0, Index stride_1,
+    Index stride_2, Index w_inner_tiles, long long w_inner_tiles_inverse, Index w_outer_tiles,
+    long long w_outer_tiles_inverse, Index weight_stride_0, Index weight_stride_1, Index weight_stride_2,
+    Index weight_stride_3, Index weight_stride_4) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int n_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER * BLOCK_H_OUTER * BLOCK_D_INNER * BLOCK_D_OUTER * BLOCK_C * BLOCK_O, BLOCK_N / 4);
@@ -2072,8 +2064,11 @@ __global__ void __launch_bounds__(256) conv3d_backward_d_x_sum(
   const Divisor<Index> by_count7 = {count7, count7_inverse};
   const Divisor<Index> by_count9 = {count9, count9_inverse};
   const Index count14 = count11 * stride_0;
-  const Index count15 = count12 * stride_1;
-  const Index count16 = count13 * stride_2;
+  const Index count18 = count15 > count16 ? count17 : 0;
+  const Index count19 = count12 * stride_1;
+  const Index count23 = count20 > count21 ? count22 : 0;
+  const Index count24 = count13 * stride_2;
+  const Index count28 = count25 > count26 ? count27 : 0;
   const Index d_outer_index2 = d_outer + count11 + 1;
   const Index h_outer_index2 = h_outer + count12 + 1;
   const Index w_outer_index2 = w_outer + count13 + 1;
@@ -2092,29 +2087,29 @@ __global__ void __launch_bounds__(256) conv3d_backward_d_x_sum(
     const bool test4 = index2 < OH;
     const bool test5 = index3 >= 0;
     const bool test6 = index3 < OW;
-    const Index index7 = kd * stride_0 + d_inner + padding_0 - count14 - stride_0;
-    const Index index11 = kh * stride_1 + h_inner + padding_1 - count15 - stride_1;
-    const Index index15 = kw * stride_2 + w_inner + padding_2 - count16 - stride_2;
-    const bool test7 = index7 >= 0;
-    const bool test8 = index7 < KD;
-    const bool test9 = index11 >= 0;
-    const bool test10 = index11 < KH;
-    const bool test11 = index15 >= 0;
-    const bool test12 = index15 < KW;
+    const Index index8 = kd * stride_0 + d_inner + padding_0 - count14 - count18 - stride_0;
+    const Index index13 = kh * stride_1 + h_inner + padding_1 - count19 - count23 - stride_1;
+    const Index index18 = kw * stride_2 + w_inner + padding_2 - count24 - count28 - stride_2;
+    const bool test10 = index8 >= 0;
+    const bool test11 = index8 < KD;
+    const bool test12 = index13 >= 0;
+    const bool test13 = index13 < KH;
+    const bool test14 = index18 >= 0;
+    const bool test15 = index18 < KW;
     bool mask[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && d_outer_inside && h_outer_inside && w_outer_inside && o_inside && test && test2 && test3 && test4 && test5 && test6;
     }
-    const bool mask2 = c_inside && d_inner_inside && h_inner_inside && w_inner_inside && o_inside && test7 && test8 && test9 && test10 && test11 && test12;
+    const bool mask2 = c_inside && d_inner_inside && h_inner_inside && w_inner_inside && o_inside && test10 && test11 && test12 && test13 && test14 && test15;
     real d_y[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + o * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3 + index3 * d_y_stride_4), mask[n_slot]);
     }
     real weight;
-    load_data<1>(&weight, weight_ptr + (o * weight_stride_0 + c * weight_stride_1 + index7 * weight_stride_2 + index11 * weight_stride_3 + index15 * weight_stride_4), mask2);
-    const bool mask3 = o_inside && test && test2 && test3 && test4 && test5 && test6 && test7 && test8 && test9 && test10 && test11 && test12;
+    load_data<1>(&weight, weight_ptr + (o * weight_stride_0 + c * weight_stride_1 + index8 * weight_stride_2 + index13 * weight_stride_3 + index18 * weight_stride_4), mask2);
+    const bool mask3 = o_inside && test && test2 && test3 && test4 && test5 && test6 && test10 && test11 && test12 && test13 && test14 && test15;
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       d_x_so_far[n_slot] = mask3 ? d_x_so_far[n_slot] + d_y[n_slot] * weight : d_x_so_far[n_slot];
@@ -2125,8 +2120,8 @@ __global__ void __launch_bounds__(256) conv3d_backward_d_x_sum(
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
     d_x[n_slot] = across_some_threads<Sum, 256>(d_x_so_far[n_slot], (BLOCK_O - 1) * (BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER * BLOCK_H_OUTER * BLOCK_D_INNER * BLOCK_D_OUTER * BLOCK_C));
   }
-  const Index d_x_sum_parts_stride = count3 * count * count2 * C * N * stride_0 * stride_1 * stride_2;
-  const Index d_x_sum_parts_stride2 = count3 * count * count2 * C * stride_0 * stride_1 * stride_2;
+  const Index d_x_sum_parts_stride = count * count2 * count3 * C * N * stride_0 * stride_1 * stride_2;
+  const Index d_x_sum_parts_stride2 = count * count2 * count3 * C * stride_0 * stride_1 * stride_2;
   bool mask4[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
@@ -2134,19 +2129,22 @@ __global__ void __launch_bounds__(256) conv3d_backward_d_x_sum(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + (n + n_slot * (BLOCK_N / 4)) * d_x_sum_parts_stride2 + c * (count3 * count * count2 * stride_0 * stride_1 * stride_2) + d_outer * (count3 * count2 * stride_0 * stride_1 * stride_2) + d_inner * (count3 * count2 * stride_1 * stride_2) + h_outer * (count3 * stride_1 * stride_2) + h_inner * (count3 * stride_2) + w_outer * stride_2 + w_inner), d_x[n_slot], mask4[n_slot] && o_lane == 0);
+    store_one(d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + (n + n_slot * (BLOCK_N / 4)) * d_x_sum_parts_stride2 + c * (count * count2 * count3 * stride_0 * stride_1 * stride_2) + d_outer * (count2 * count3 * stride_0 * stride_1 * stride_2) + d_inner * (count2 * count3 * stride_1 * stride_2) + h_outer * (count3 * stride_1 * stride_2) + h_inner * (count3 * stride_2) + w_outer * stride_2 + w_inner), d_x[n_slot], mask4[n_slot] && o_lane == 0);
   }
-  const Index index16 = d_outer * stride_0 + d_inner;
-  const Index index17 = h_outer * stride_1 + h_inner;
-  const Index index18 = w_outer * stride_2 + w_inner;
+  const Index index19 = d_outer * stride_0 + d_inner;
+  const Index index20 = index19 - count18;
+  const Index index21 = h_outer * stride_1 + h_inner;
+  const Index index22 = index21 - count23;
+  const Index index23 = w_outer * stride_2 + w_inner;
+  const Index index24 = index23 - count28;
   bool mask5[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask5[n_slot] = d_x_present && parts == 1 && n + n_slot * (BLOCK_N / 4) < N && c_inside && d_outer_inside && d_inner_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && index16 < D && index17 < H && index18 < W;
+    mask5[n_slot] = d_x_present && parts == 1 && n + n_slot * (BLOCK_N / 4) < N && c_inside && d_outer_inside && d_inner_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && index20 >= 0 && index20 < D && index22 >= 0 && index22 < H && index24 >= 0 && index24 < W && index19 < count18 + D && index21 < count23 + H && index23 < count28 + W;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * d_x_stride_1 + index16 * d_x_stride_2 + index17 * d_x_stride_3 + index18 * d_x_stride_4), d_x[n_slot], mask5[n_slot] && o_lane == 0);
+    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * d_x_stride_1 + index20 * d_x_stride_2 + index22 * d_x_stride_3 + index24 * d_x_stride_4), d_x[n_slot], mask5[n_slot] && o_lane == 0);
   }
 }
 
@@ -2156,7 +2154,8 @@ __global__ void __launch_bounds__(256) conv3d_backward_d_x_sum_finish(
     Data<Float> d_x_ptr, const real* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index BLOCK_C,
     Index BLOCK_D_INNER, Index BLOCK_D_OUTER, Index BLOCK_H_INNER, Index BLOCK_H_OUTER, Index BLOCK_N, Index BLOCK_PART,
     Index BLOCK_W_INNER, Index BLOCK_W_OUTER, Index C, Index D, Index H, Index N, Index W, Index c_tiles,
-    long long c_tiles_inverse, Index count, Index count2, Index count3, Index d_inner_tiles,
+    long long c_tiles_inverse, Index count, Index count10, Index count12, Index count13, Index count14, Index count2,
+    Index count3, Index count4, Index count5, Index count6, Index count8, Index count9, Index d_inner_tiles,
     long long d_inner_tiles_inverse, Index d_outer_tiles, long long d_outer_tiles_inverse, Index d_x_stride_0,
     Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index d_x_stride_4, Index h_inner_tiles,
     long long h_inner_tiles_inverse, Index h_outer_tiles, long long h_outer_tiles_inverse, Index parts, Index stride_0,
@@ -2197,11 +2196,11 @@ __global__ void __launch_bounds__(256) conv3d_backward_d_x_sum_finish(
   const bool w_outer_inside = w_outer < count3;
   const bool w_inner_inside = w_inner < stride_2;
   real d_x_so_far = real(0.0);
-  const Index d_x_sum_parts_stride = count3 * count * count2 * C * N * stride_0 * stride_1 * stride_2;
-  const Index d_x_sum_parts_stride2 = count3 * count * count2 * C * stride_0 * stride_1 * stride_2;
-  const Index d_x_sum_parts_stride3 = count3 * count * count2 * stride_0 * stride_1 * stride_2;
-  const Index d_x_sum_parts_stride4 = count3 * count2 * stride_0 * stride_1 * stride_2;
-  const Index d_x_sum_parts_stride5 = count3 * count2 * stride_1 * stride_2;
+  const Index d_x_sum_parts_stride = count * count2 * count3 * C * N * stride_0 * stride_1 * stride_2;
+  const Index d_x_sum_parts_stride2 = count * count2 * count3 * C * stride_0 * stride_1 * stride_2;
+  const Index d_x_sum_parts_stride3 = count * count2 * count3 * stride_0 * stride_1 * stride_2;
+  const Index d_x_sum_parts_stride4 = count2 * count3 * stride_0 * stride_1 * stride_2;
+  const Index d_x_sum_parts_stride5 = count2 * count3 * stride_1 * stride_2;
   const Index d_x_sum_parts_stride6 = count3 * stride_1 * stride_2;
   const Index d_x_sum_parts_stride7 = count3 * stride_2;
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
@@ -2213,11 +2212,17 @@ __global__ void __launch_bounds__(256) conv3d_backward_d_x_sum_finish(
   }
   real d_x;
   d_x = across_some_threads<Sum, 256>(d_x_so_far, (BLOCK_PART - 1) * (BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER * BLOCK_H_OUTER * BLOCK_D_INNER * BLOCK_D_OUTER * BLOCK_C * BLOCK_N));
+  const Index count7 = count4 > count5 ? count6 : 0;
+  const Index count11 = count8 > count9 ? count10 : 0;
+  const Index count15 = count12 > count13 ? count14 : 0;
   const Index index = d_outer * stride_0 + d_inner;
-  const Index index2 = h_outer * stride_1 + h_inner;
-  const Index index3 = w_outer * stride_2 + w_inner;
-  const bool mask2 = d_x_present && n_inside && c_inside && d_outer_inside && d_inner_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && index < D && index2 < H && index3 < W;
-  store_one(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index * d_x_stride_2 + index2 * d_x_stride_3 + index3 * d_x_stride_4), d_x, mask2 && part_lane == 0);
+  const Index index2 = index - count7;
+  const Index index3 = h_outer * stride_1 + h_inner;
+  const Index index4 = index3 - count11;
+  const Index index5 = w_outer * stride_2 + w_inner;
+  const Index index6 = index5 - count15;
+  const bool mask2 = d_x_present && n_inside && c_inside && d_outer_inside && d_inner_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && index2 >= 0 && index2 < D && index4 >= 0 && index4 < H && index6 >= 0 && index6 < W && index < count7 + D && index3 < count11 + H && index5 < count15 + W;
+  store_one(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index2 * d_x_stride_2 + index4 * d_x_stride_3 + index6 * d_x_stride_4), d_x, mask2 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2292,21 +2297,21 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_d_weight_sum_product(
           index2[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) / by_OW / by_OH % by_OD * stride_0 + m_left_index3[m_left_slot] - padding_0;
           index4[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) / by_OW % by_OH * stride_1 + m_left_index4[m_left_slot] - padding_1;
           index6[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) % by_OW * stride_2 + m_left_index5[m_left_slot] - padding_2;
-          mask[k_left_slot][m_left_slot] = m_left + m_left_slot / VECTOR * (VECTOR * 16) < count3 && k_left + k_left_slot * 8 < count7 && (m_left + (m_left_slot / VECTOR * (VECTOR * 16) + m_left_slot % VECTOR)) % by_C < C && index2[k_left_slot][m_left_slot] >= 0 && index2[k_left_slot][m_left_slot] < D && index4[k_left_slot][m_left_slot] >= 0 && index4[k_left_slot][m_left_slot] < H && index6[k_left_slot][m_left_slot] >= 0 && index6[k_left_slot][m_left_slot] < W;
+          mask[k_left_slot][m_left_slot] = m_left + m_left_slot / VECTOR * (VECTOR * 16) < count3 && k_left + k_left_slot * 8 < count7 && index2[k_left_slot][m_left_slot] >= 0 && index2[k_left_slot][m_left_slot] < D && index4[k_left_slot][m_left_slot] >= 0 && index4[k_left_slot][m_left_slot] < H && index6[k_left_slot][m_left_slot] >= 0 && index6[k_left_slot][m_left_slot] < W;
         }
       }
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
         #pragma unroll
         for (int m_left_slot = 0; m_left_slot < 8; m_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(m_left_lane * VECTOR + (m_left_slot / VECTOR * (VECTOR * 16) + 0), k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW / by_OH / by_OD * (C * D * H * W) + index2[k_left_slot][m_left_slot] * (C * H * W) + index4[k_left_slot][m_left_slot] * (C * W) + index6[k_left_slot][m_left_slot] * C + (m_left + m_left_slot / VECTOR * (VECTOR * 16)) % by_C), mask[k_left_slot][m_left_slot]);
+          copy_factor<VECTOR>(tiles.left(m_left_lane * VECTOR + m_left_slot / VECTOR * (VECTOR * 16), k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW / by_OH / by_OD * (C * D * H * W) + index2[k_left_slot][m_left_slot] * (C * H * W) + index4[k_left_slot][m_left_slot] * (C * W) + index6[k_left_slot][m_left_slot] * C + (m_left + m_left_slot / VECTOR * (VECTOR * 16)) % by_C), mask[k_left_slot][m_left_slot]);
         }
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
         for (int o_right_slot = 0; o_right_slot < 8; o_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, o_right_lane * VECTOR + (o_right_slot / VECTOR * (VECTOR * 8) + 0)), d_y_packed_ptr + ((k_right + k_right_slot * 16) / by_OW / by_OH / by_OD * (O * OD * OH * OW) + (k_right + k_right_slot * 16) / by_OW / by_OH % by_OD * (O * OH * OW) + (k_right + k_right_slot * 16) / by_OW % by_OH * (O * OW) + (k_right + k_right_slot * 16) % by_OW * O + (o_right + o_right_slot / VECTOR * (VECTOR * 8))), o_right + o_right_slot / VECTOR * (VECTOR * 8) < O && k_right + k_right_slot * 16 < count7);
+          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, o_right_lane * VECTOR + o_right_slot / VECTOR * (VECTOR * 8)), d_y_packed_ptr + ((k_right + k_right_slot * 16) * O + (o_right + o_right_slot / VECTOR * (VECTOR * 8))), o_right + o_right_slot / VECTOR * (VECTOR * 8) < O && k_right + k_right_slot * 16 < count7);
         }
       }
     }
@@ -2320,30 +2325,11 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_d_weight_sum_product(
       store_one(d_weight_sum_parts_ptr + (part * (C * KD * KH * KW * O) + (o + (o_slot / 2 * 8 + o_slot % 2)) * (C * KD * KH * KW) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), d_weight_so_far[m_slot][o_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count3 && o + (o_slot / 2 * 8 + o_slot % 2) < O);
     }
   }
-  Index m_index4[4];
-  Index m_index5[4];
-  Index m_index6[4];
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
-    const Index m_index2 = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_C;
-    const Index m_index3 = m_index2 / by_KW;
-    m_index4[m_slot] = m_index3 / by_KH;
-    m_index5[m_slot] = m_index3 % by_KH;
-    m_index6[m_slot] = m_index2 % by_KW;
-  }
-  bool mask4[4][16];
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_slot = 0; o_slot < 16; ++o_slot) {
-      mask4[m_slot][o_slot] = d_weight_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count3 && o + (o_slot / 2 * 8 + o_slot % 2) < O && (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_C < C && m_index4[m_slot] < KD && m_index5[m_slot] < KH && m_index6[m_slot] < KW;
-    }
-  }
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
-    #pragma unroll
-    for (int o_slot = 0; o_slot < 16; ++o_slot) {
-      store_one(d_weight_ptr + ((o + (o_slot / 2 * 8 + o_slot % 2)) * d_weight_stride_0 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_C * d_weight_stride_1 + m_index4[m_slot] * d_weight_stride_2 + m_index5[m_slot] * d_weight_stride_3 + m_index6[m_slot] * d_weight_stride_4), d_weight_so_far[m_slot][o_slot], mask4[m_slot][o_slot]);
+      store_one(d_weight_ptr + ((o + (o_slot / 2 * 8 + o_slot % 2)) * d_weight_stride_0 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_C * d_weight_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_C / by_KW / by_KH * d_weight_stride_2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_C / by_KW % by_KH * d_weight_stride_3 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_C % by_KW * d_weight_stride_4), d_weight_so_far[m_slot][o_slot], d_weight_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count3 && o + (o_slot / 2 * 8 + o_slot % 2) < O);
     }
   }
 }
@@ -2377,14 +2363,9 @@ __global__ void __launch_bounds__(256) conv3d_backward_d_weight_sum_product_fini
   const Divisor<Index> by_C = {C, C_inverse};
   const Divisor<Index> by_KW = {KW, KW_inverse};
   const Divisor<Index> by_KH = {KH, KH_inverse};
-  const Index m_index = m % by_C;
   const Index m_index2 = m / by_C;
   const Index m_index3 = m_index2 / by_KW;
-  const Index m_index4 = m_index3 / by_KH;
-  const Index m_index5 = m_index3 % by_KH;
-  const Index m_index6 = m_index2 % by_KW;
-  const bool mask2 = d_weight_present && o_inside && m_inside && m_index < C && m_index4 < KD && m_index5 < KH && m_index6 < KW;
-  store_one(d_weight_ptr + (o * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index4 * d_weight_stride_2 + m_index5 * d_weight_stride_3 + m_index6 * d_weight_stride_4), d_weight, mask2 && part_lane == 0);
+  store_one(d_weight_ptr + (o * d_weight_stride_0 + m % by_C * d_weight_stride_1 + m_index3 / by_KH * d_weight_stride_2 + m_index3 % by_KH * d_weight_stride_3 + m_index2 % by_KW * d_weight_stride_4), d_weight, d_weight_present && o_inside && m_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -3210,8 +3191,8 @@ struct Call {
                              OD <= 1073741824 && OH <= 1073741824 && OW <= 1073741824 && x.span < 2147483647 &&
                              weight.span < 2147483647 && bias.span < 2147483647 && y.span < 2147483647 &&
                              D * H * N * W * 64 <= 1073741824 && N * OD * OH * OW <= 1073741824 &&
-                             D * H * W <= 1073741824 && D * H <= 1073741824 && D * H * W >= 32 &&
-                             N * OD * OH * OW >= 32;
+                             OD * OH * OW <= 1073741824 && D * H * W <= 1073741824 && D * H <= 1073741824 &&
+                             D * H * W >= 32 && N * OD * OH * OW >= 32;
 
     // model
     if (may_be_fast && shared_bytes(plan) >= 73728) {
@@ -3223,7 +3204,8 @@ struct Call {
       launch(plan, conv3d_forward_model_weight_packed<__nv_bfloat16>, int64_t(64) * 2 * 2, 128, weight, weight_packed);
       launch<73728>(plan, conv3d_forward_model_y_sum<__nv_bfloat16>, (N * OD * OH * OW + 127) / 128, 128, bias, y,
                     x_packed, weight_packed, D, H, N, OD, floor_quotient(4611686018427387904, OD) + 1, OH,
-                    floor_quotient(4611686018427387904, OH) + 1, OW, floor_quotient(4611686018427387904, OW) + 1, W);
+                    floor_quotient(4611686018427387904, OH) + 1, OW, floor_quotient(4611686018427387904, OW) + 1, W,
+                    floor_quotient(4611686018427387904, OD * OH * OW) + 1);
       return;
     }
 
@@ -3237,7 +3219,8 @@ struct Call {
       launch(plan, conv3d_forward_model_weight_packed<__nv_bfloat16>, int64_t(64) * 2 * 2, 128, weight, weight_packed);
       launch(plan, conv3d_forward_model_y_sum2<__nv_bfloat16>, (N * OD * OH * OW + 127) / 128, 128, bias, y, x_packed,
              weight_packed, D, H, N, OD, floor_quotient(4611686018427387904, OD) + 1, OH,
-             floor_quotient(4611686018427387904, OH) + 1, OW, floor_quotient(4611686018427387904, OW) + 1, W);
+             floor_quotient(4611686018427387904, OH) + 1, OW, floor_quotient(4611686018427387904, OW) + 1, W,
+             floor_quotient(4611686018427387904, OD * OH * OW) + 1);
       return;
     }
 
@@ -3456,7 +3439,7 @@ struct Call {
         launch<73728>(plan, conv3d_backward_model_d_x_sum<__nv_bfloat16>, (D * H * N * W + 127) / 128, 128, d_x,
                       d_y_packed, weight_packed, d_x.present, D, floor_quotient(4611686018427387904, D) + 1, H,
                       floor_quotient(4611686018427387904, H) + 1, N, OD, OH, OW, W,
-                      floor_quotient(4611686018427387904, W) + 1);
+                      floor_quotient(4611686018427387904, W) + 1, floor_quotient(4611686018427387904, D * H * W) + 1);
       }
       x_packed = plan.workspace.take(N * D * H * W * 64, CODEGEN_BFLOAT16);
       if (d_weight.present) {
@@ -3469,7 +3452,8 @@ struct Call {
         launch<73728>(plan, conv3d_backward_model_d_weight_sum<__nv_bfloat16>, 14 * d_weight_sum_parts, 128, d_y,
                       x_packed, d_weight_sum_parts2, D, H, N, OD, floor_quotient(4611686018427387904, OD) + 1, OH,
                       floor_quotient(4611686018427387904, OH) + 1, OW, floor_quotient(4611686018427387904, OW) + 1, W,
-                      d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
+                      floor_quotient(4611686018427387904, OD * OH * OW) + 1, d_weight_sum_parts,
+                      floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
         launch(plan, conv3d_backward_model_d_weight_sum_finish<__nv_bfloat16>, int64_t(14) * 64, 128, d_weight,
                d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
       }
@@ -3501,7 +3485,8 @@ struct Call {
         launch(plan, conv3d_forward_model_weight_packed<__nv_bfloat16>, int64_t(64) * 2 * 2, 128, weight, weight_packed);
         launch(plan, conv3d_backward_model_d_x_sum2<__nv_bfloat16>, (D * H * N * W + 127) / 128, 128, d_x, d_y_packed,
                weight_packed, d_x.present, D, floor_quotient(4611686018427387904, D) + 1, H,
-               floor_quotient(4611686018427387904, H) + 1, N, OD, OH, OW, W, floor_quotient(4611686018427387904, W) + 1);
+               floor_quotient(4611686018427387904, H) + 1, N, OD, OH, OW, W, floor_quotient(4611686018427387904, W) + 1,
+               floor_quotient(4611686018427387904, D * H * W) + 1);
       }
       x_packed = plan.workspace.take(N * D * H * W * 64, CODEGEN_BFLOAT16);
       if (d_weight.present) {
@@ -3514,7 +3499,8 @@ struct Call {
         launch(plan, conv3d_backward_model_d_weight_sum2<__nv_bfloat16>, 14 * d_weight_sum_parts, 128, d_y, x_packed,
                d_weight_sum_parts2, D, H, N, OD, floor_quotient(4611686018427387904, OD) + 1, OH,
                floor_quotient(4611686018427387904, OH) + 1, OW, floor_quotient(4611686018427387904, OW) + 1, W,
-               d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
+               floor_quotient(4611686018427387904, OD * OH * OW) + 1, d_weight_sum_parts,
+               floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
         launch(plan, conv3d_backward_model_d_weight_sum_finish<__nv_bfloat16>, int64_t(14) * 64, 128, d_weight,
                d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
       }
@@ -3532,54 +3518,52 @@ struct Call {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, OW_block = 0, BLOCK_I1 = 0, count = 0, BLOCK_I3 = 0, BLOCK_I2 = 0, BLOCK_I0 = 0,
-            BLOCK_I4 = 0, programs = 0, d_x_sum_parts = 0, count2 = 0, count3 = 0, count4 = 0, BLOCK_N2 = 0,
-            BLOCK_PART = 0, BLOCK_M = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0, BLOCK_H_INNER = 0, BLOCK_H_OUTER = 0,
-            BLOCK_D_INNER = 0, BLOCK_D_OUTER = 0, BLOCK_C = 0, BLOCK_O = 0, BLOCK_N = 0, count5 = 0, W_block = 0,
-            d_weight_sum_parts = 0, BLOCK_KW = 0, BLOCK_KH = 0, BLOCK_KD = 0, BLOCK_OW = 0, BLOCK_OH = 0, BLOCK_OD = 0,
-            d_bias_sum_parts = 0;
+            BLOCK_I4 = 0, count2 = 0, count3 = 0, programs = 0, d_x_sum_parts = 0, count4 = 0, BLOCK_M = 0,
+            BLOCK_PART = 0, BLOCK_N2 = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0, count5 = 0, BLOCK_H_INNER = 0,
+            BLOCK_H_OUTER = 0, count6 = 0, BLOCK_D_INNER = 0, BLOCK_D_OUTER = 0, count7 = 0, BLOCK_C = 0, BLOCK_O = 0,
+            BLOCK_N = 0, count8 = 0, W_block = 0, d_weight_sum_parts = 0, BLOCK_KW = 0, BLOCK_KH = 0, BLOCK_KD = 0,
+            BLOCK_OW = 0, BLOCK_OH = 0, BLOCK_OD = 0, d_bias_sum_parts = 0;
     bool is_product = 0, is_product2 = 0;
     Buffer d_y_packed, weight_packed, d_x_sum_parts2, x_packed, d_weight_sum_parts2, d_bias_sum_parts2;
-    const auto term2 = floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(KW + params.padding[2], params.stride[2]) * O * params.stride[0] + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(params.padding[2] + 1, params.stride[2]) * O * params.stride[0];
-    const auto term3 = term2 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * O * params.stride[0] * 3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(KW + params.padding[2], params.stride[2]) * floor_quotient(KD + params.padding[0], params.stride[0]) * O * params.stride[0];
-    const auto term4 = term3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(KW + params.padding[2], params.stride[2]) * O * params.stride[0] * 3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[2] + 1, params.stride[2]) * floor_quotient(KD + params.padding[0], params.stride[0]) * O * params.stride[0];
-    const auto term5 = term4 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[2] + 1, params.stride[2]) * O * params.stride[0] * 3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(KD + params.padding[0], params.stride[0]) * O * params.stride[0] * 3;
-    const auto term6 = term5 + floor_quotient(params.padding[1] + 1, params.stride[1]) * O * params.stride[0] * 9 + floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(KW + params.padding[2], params.stride[2]) * floor_quotient(KH + params.padding[1], params.stride[1]) * O * params.stride[0];
-    const auto term7 = term6 + floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(KW + params.padding[2], params.stride[2]) * O * params.stride[0] * 3 + floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(params.padding[2] + 1, params.stride[2]) * floor_quotient(KH + params.padding[1], params.stride[1]) * O * params.stride[0];
-    const auto term8 = term7 + floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(params.padding[2] + 1, params.stride[2]) * O * params.stride[0] * 3 + floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(KH + params.padding[1], params.stride[1]) * O * params.stride[0] * 3;
-    const auto term9 = term8 + floor_quotient(params.padding[0] + 1, params.stride[0]) * O * params.stride[0] * 9 + floor_quotient(params.padding[0] + 1, params.stride[0]) * params.stride[0] + floor_quotient(KW + params.padding[2], params.stride[2]) * floor_quotient(KH + params.padding[1], params.stride[1]) * floor_quotient(KD + params.padding[0], params.stride[0]) * O * params.stride[0];
-    const auto term10 = term9 + floor_quotient(KW + params.padding[2], params.stride[2]) * floor_quotient(KH + params.padding[1], params.stride[1]) * O * params.stride[0] * 3 + floor_quotient(KW + params.padding[2], params.stride[2]) * floor_quotient(KD + params.padding[0], params.stride[0]) * O * params.stride[0] * 3;
-    const auto term11 = term10 + floor_quotient(KW + params.padding[2], params.stride[2]) * O * params.stride[0] * 9 + floor_quotient(params.padding[2] + 1, params.stride[2]) * floor_quotient(KH + params.padding[1], params.stride[1]) * floor_quotient(KD + params.padding[0], params.stride[0]) * O * params.stride[0];
-    const auto term12 = term11 + floor_quotient(params.padding[2] + 1, params.stride[2]) * floor_quotient(KH + params.padding[1], params.stride[1]) * O * params.stride[0] * 3 + floor_quotient(params.padding[2] + 1, params.stride[2]) * floor_quotient(KD + params.padding[0], params.stride[0]) * O * params.stride[0] * 3;
-    const auto term13 = term12 + floor_quotient(params.padding[2] + 1, params.stride[2]) * O * params.stride[0] * 9 + floor_quotient(KH + params.padding[1], params.stride[1]) * floor_quotient(KD + params.padding[0], params.stride[0]) * O * params.stride[0] * 3;
-    const auto term14 = term13 + floor_quotient(KH + params.padding[1], params.stride[1]) * O * params.stride[0] * 9 + floor_quotient(KD + params.padding[0], params.stride[0]) * O * params.stride[0] * 9 + C * params.stride[0];
-    const auto term15 = floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(KW + params.padding[2], params.stride[2]) * O + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(params.padding[2] + 1, params.stride[2]) * O;
-    const auto term16 = term15 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * O * 3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(KW + params.padding[2], params.stride[2]) * floor_quotient(KD + params.padding[0], params.stride[0]) * O;
-    const auto term17 = term16 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(KW + params.padding[2], params.stride[2]) * O * 3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[2] + 1, params.stride[2]) * floor_quotient(KD + params.padding[0], params.stride[0]) * O;
-    const auto term18 = term17 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[2] + 1, params.stride[2]) * O * 3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(KD + params.padding[0], params.stride[0]) * O * 3;
-    const auto term19 = term18 + floor_quotient(params.padding[1] + 1, params.stride[1]) * O * 9 + floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(KW + params.padding[2], params.stride[2]) * floor_quotient(KH + params.padding[1], params.stride[1]) * O;
-    const auto term20 = term19 + floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(KW + params.padding[2], params.stride[2]) * O * 3 + floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(params.padding[2] + 1, params.stride[2]) * floor_quotient(KH + params.padding[1], params.stride[1]) * O;
-    const auto term21 = term20 + floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(params.padding[2] + 1, params.stride[2]) * O * 3 + floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(KH + params.padding[1], params.stride[1]) * O * 3;
-    const auto term22 = term21 + floor_quotient(params.padding[0] + 1, params.stride[0]) * O * 9 + floor_quotient(KW + params.padding[2], params.stride[2]) * floor_quotient(KH + params.padding[1], params.stride[1]) * floor_quotient(KD + params.padding[0], params.stride[0]) * O;
-    const auto term23 = term22 + floor_quotient(KW + params.padding[2], params.stride[2]) * floor_quotient(KH + params.padding[1], params.stride[1]) * O * 3 + floor_quotient(KW + params.padding[2], params.stride[2]) * floor_quotient(KD + params.padding[0], params.stride[0]) * O * 3;
-    const auto term24 = term23 + floor_quotient(KW + params.padding[2], params.stride[2]) * O * 9 + floor_quotient(params.padding[2] + 1, params.stride[2]) * floor_quotient(KH + params.padding[1], params.stride[1]) * floor_quotient(KD + params.padding[0], params.stride[0]) * O;
-    const auto term25 = term24 + floor_quotient(params.padding[2] + 1, params.stride[2]) * floor_quotient(KH + params.padding[1], params.stride[1]) * O * 3 + floor_quotient(params.padding[2] + 1, params.stride[2]) * floor_quotient(KD + params.padding[0], params.stride[0]) * O * 3;
-    const auto term26 = term25 + floor_quotient(params.padding[2] + 1, params.stride[2]) * O * 9 + floor_quotient(KH + params.padding[1], params.stride[1]) * floor_quotient(KD + params.padding[0], params.stride[0]) * O * 3 + floor_quotient(KH + params.padding[1], params.stride[1]) * O * 9;
-    const auto term27 = floor_quotient(params.padding[1] + 1, params.stride[1]) * 9 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * 3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(KW + params.padding[2], params.stride[2]);
-    const auto term28 = term27 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(params.padding[2] + 1, params.stride[2]) + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(KW + params.padding[2], params.stride[2]) * 3;
-    const auto term29 = term28 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(KW + params.padding[2], params.stride[2]) * floor_quotient(KD + params.padding[0], params.stride[0]) + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[2] + 1, params.stride[2]) * 3;
-    const auto term30 = term29 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[2] + 1, params.stride[2]) * floor_quotient(KD + params.padding[0], params.stride[0]) + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(KD + params.padding[0], params.stride[0]) * 3;
-    const auto term31 = term30 + floor_quotient(params.padding[0] + 1, params.stride[0]) * 9 + floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(KW + params.padding[2], params.stride[2]) * 3 + floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(KW + params.padding[2], params.stride[2]) * floor_quotient(KH + params.padding[1], params.stride[1]);
-    const auto term32 = term31 + floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(params.padding[2] + 1, params.stride[2]) * 3 + floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(params.padding[2] + 1, params.stride[2]) * floor_quotient(KH + params.padding[1], params.stride[1]);
-    const auto term33 = term32 + floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(KH + params.padding[1], params.stride[1]) * 3 + floor_quotient(KW + params.padding[2], params.stride[2]) * 9 + floor_quotient(KW + params.padding[2], params.stride[2]) * floor_quotient(KH + params.padding[1], params.stride[1]) * 3;
-    const auto term34 = term33 + floor_quotient(KW + params.padding[2], params.stride[2]) * floor_quotient(KH + params.padding[1], params.stride[1]) * floor_quotient(KD + params.padding[0], params.stride[0]) + floor_quotient(KW + params.padding[2], params.stride[2]) * floor_quotient(KD + params.padding[0], params.stride[0]) * 3;
-    const auto term35 = term34 + floor_quotient(params.padding[2] + 1, params.stride[2]) * 9 + floor_quotient(params.padding[2] + 1, params.stride[2]) * floor_quotient(KH + params.padding[1], params.stride[1]) * 3 + floor_quotient(params.padding[2] + 1, params.stride[2]) * floor_quotient(KH + params.padding[1], params.stride[1]) * floor_quotient(KD + params.padding[0], params.stride[0]);
-    const auto term36 = term35 + floor_quotient(params.padding[2] + 1, params.stride[2]) * floor_quotient(KD + params.padding[0], params.stride[0]) * 3 + floor_quotient(KH + params.padding[1], params.stride[1]) * 9 + floor_quotient(KH + params.padding[1], params.stride[1]) * floor_quotient(KD + params.padding[0], params.stride[0]) * 3;
-    const auto term37 = largest({plan.reach, term14 + O * params.stride[0] * 27 + params.stride[0] * 2 + params.padding[0], term26 + floor_quotient(KD + params.padding[0], params.stride[0]) * O * 9 + O * 27 + floor_quotient(params.padding[0] + 1, params.stride[0]) + cdiv(D, params.stride[0]), term36 + floor_quotient(KD + params.padding[0], params.stride[0]) * 9, floor_quotient(params.padding[0] + 1, params.stride[0]) * params.stride[0] * 2 + floor_quotient(KD + params.padding[0], params.stride[0]) * params.stride[0] + params.stride[0] * 6 + params.padding[0], floor_quotient(KW + params.padding[2], params.stride[2]) * params.stride[2] + floor_quotient(params.padding[2] + 1, params.stride[2]) * params.stride[2] * 2 + params.stride[2] * 6 + params.padding[2], floor_quotient(params.padding[1] + 1, params.stride[1]) * params.stride[1] * 2 + floor_quotient(KH + params.padding[1], params.stride[1]) * params.stride[1] + params.stride[1] * 6 + params.padding[1], cdiv(W, params.stride[2]) * cdiv(D, params.stride[0]) * cdiv(H, params.stride[1]) * C * N * params.stride[0] * params.stride[1] * params.stride[2], C * KD * KH * KW + OD * params.stride[0], cdiv(D, params.stride[0]) * params.stride[0] + C * params.stride[0], cdiv(W, params.stride[2]) * params.stride[2] + params.stride[2], C * params.stride[0] * params.stride[1] * params.stride[2], cdiv(H, params.stride[1]) * params.stride[1] + params.stride[1], cdiv(W, params.stride[2]) * cdiv(D, params.stride[0]) * cdiv(H, params.stride[1]) * N, cdiv(D, params.stride[0]) * params.stride[0] + params.stride[0], OD * params.stride[0] + KD, OH * params.stride[1] + KH, OW * params.stride[2] + KW, cdiv(W, params.stride[2]) + floor_quotient(params.padding[2] + 1, params.stride[2]), floor_quotient(params.padding[1] + 1, params.stride[1]) + cdiv(H, params.stride[1]), cdiv(W, params.stride[2]) * cdiv(D, params.stride[0]) * cdiv(H, params.stride[1]), cdiv(W, params.stride[2]) * cdiv(D, params.stride[0]), (term26 + floor_quotient(KD + params.padding[0], params.stride[0]) * O * 9 + O * 27 + 31) / 32, (O + 63) / 64, (C * params.stride[0] * params.stride[1] * params.stride[2] + 63) / 64, (N * OD * OH * OW + 31) / 32}) <= 1073741824;
-    INDEX = term37 ? CODEGEN_INT32 : CODEGEN_INT64;
-    const auto term38 = cdiv(floor_quotient(params.padding[2] - 1, params.stride[2]) * params.stride[2] + KW + params.stride[2] - params.padding[2], params.stride[2]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KD + params.stride[0] - params.padding[0], params.stride[0]);
-    const auto term39 = C * params.stride[0] * params.stride[1] * params.stride[2] >= 16 && term38 * cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KH + params.stride[1] - params.padding[1], params.stride[1]) * O >= 16;
-    const auto term40 = term38 * cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KH + params.stride[1] - params.padding[1], params.stride[1]) * O >= 256 && C * params.stride[0] * params.stride[1] * params.stride[2] > 1;
-    is_product = plan.real == CODEGEN_FLOAT32 && (term39 || term40);
+    const auto term2 = floor_quotient((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + params.padding[0] + 1, params.stride[0]);
+    const auto term3 = floor_quotient((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KH + params.padding[1], params.stride[1]);
+    const auto term4 = floor_quotient((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + KW + params.padding[2], params.stride[2]);
+    const auto term5 = floor_quotient((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + params.padding[2] + 1, params.stride[2]);
+    const auto term6 = floor_quotient((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + params.padding[1] + 1, params.stride[1]);
+    const auto term7 = term2 * term3 * term4 * O * params.stride[0] + term2 * term3 * term5 * O * params.stride[0] + term2 * term3 * O * params.stride[0] * 3 + term2 * term4 * term6 * O * params.stride[0] + term2 * term4 * O * params.stride[0] * 3;
+    const auto term8 = floor_quotient((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KD + params.padding[0], params.stride[0]);
+    const auto term9 = term7 + term2 * term6 * term5 * O * params.stride[0] + term2 * term6 * O * params.stride[0] * 3 + term2 * term5 * O * params.stride[0] * 3 + term2 * O * params.stride[0] * 9 + term2 * params.stride[0] + term3 * term8 * term4 * O * params.stride[0];
+    const auto term10 = term9 + term3 * term8 * term5 * O * params.stride[0] + term3 * term8 * O * params.stride[0] * 3 + term3 * term4 * O * params.stride[0] * 3 + term3 * term5 * O * params.stride[0] * 3 + term3 * O * params.stride[0] * 9;
+    const auto term11 = term10 + term8 * term4 * term6 * O * params.stride[0] + term8 * term4 * O * params.stride[0] * 3 + term8 * term6 * term5 * O * params.stride[0] + term8 * term6 * O * params.stride[0] * 3 + term8 * term5 * O * params.stride[0] * 3;
+    const auto term12 = term11 + term8 * O * params.stride[0] * 9 + term4 * term6 * O * params.stride[0] * 3 + term4 * O * params.stride[0] * 9 + term6 * term5 * O * params.stride[0] * 3 + term6 * O * params.stride[0] * 9 + term5 * O * params.stride[0] * 9;
+    const auto term13 = term12 + C * params.stride[0] + O * params.stride[0] * 27 + params.stride[0] * 2 + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0);
+    const auto term14 = term2 * term3 * term4 * O + term2 * term3 * term5 * O + term2 * term3 * O * 3 + term2 * term4 * term6 * O + term2 * term4 * O * 3 + term2 * term6 * term5 * O + term2 * term6 * O * 3 + term2 * term5 * O * 3;
+    const auto term15 = term14 + term2 * O * 9 + term3 * term8 * term4 * O + term3 * term8 * term5 * O + term3 * term8 * O * 3 + term3 * term4 * O * 3 + term3 * term5 * O * 3 + term3 * O * 9 + term8 * term4 * term6 * O + term8 * term4 * O * 3;
+    const auto term16 = term15 + term8 * term6 * term5 * O + term8 * term6 * O * 3 + term8 * term5 * O * 3 + term8 * O * 9 + term4 * term6 * O * 3 + term4 * O * 9 + term6 * term5 * O * 3 + term6 * O * 9 + term5 * O * 9 + O * 27;
+    const auto term17 = term2 * 9 + term2 * term3 * 3 + term2 * term3 * term4 + term2 * term3 * term5 + term2 * term4 * 3 + term2 * term4 * term6 + term2 * term6 * 3 + term2 * term6 * term5 + term2 * term5 * 3 + term3 * 9 + term3 * term8 * 3;
+    const auto term18 = term17 + term3 * term8 * term4 + term3 * term8 * term5 + term3 * term4 * 3 + term3 * term5 * 3 + term8 * 9 + term8 * term4 * 3 + term8 * term4 * term6 + term8 * term6 * 3 + term8 * term6 * term5 + term8 * term5 * 3;
+    const auto term19 = term4 * params.stride[2] + term5 * params.stride[2] * 2 + params.stride[2] * 6 + (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0);
+    const auto term20 = term3 * params.stride[1] + term6 * params.stride[1] * 2 + params.stride[1] * 6 + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0);
+    const auto term21 = term2 * params.stride[0] * 2 + term8 * params.stride[0] + params.stride[0] * 6 + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0);
+    const auto term22 = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]) * cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
+    const auto term23 = term22 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]) * C * N * params.stride[0];
+    const auto term24 = term6 * 2 + cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]) + term3;
+    const auto term25 = term2 * 2 + cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]) + term8;
+    const auto term26 = term5 * 2 + term4 + cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]);
+    const auto term27 = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]) * params.stride[0];
+    const auto term28 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]) * params.stride[1];
+    const auto term29 = cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]) * params.stride[2];
+    const auto term30 = largest({plan.reach, term13 + params.padding[0], term16 + cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]) + term2, term18 + term4 * 9 + term4 * term6 * 3 + term6 * 9 + term6 * term5 * 3 + term5 * 9, term19 + params.padding[2], term20 + params.padding[1], term21 + params.padding[0], term23 * params.stride[1] * params.stride[2], C * KD * KH * KW + OD * params.stride[0], term24, term25, term26, term27 + C * params.stride[0], term28 + params.stride[1], term27 + params.stride[0], C * params.stride[0] * params.stride[1] * params.stride[2], term22 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]) * N, OD * params.stride[0] + KD, OH * params.stride[1] + KH, term29 + params.stride[2], OW * params.stride[2] + KW, (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, term22 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]), (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, term22, floor_remainder(-params.padding[1], params.stride[1]), floor_remainder(params.padding[0], params.stride[0]), floor_remainder(params.padding[2], params.stride[2]), floor_remainder(-params.padding[2], params.stride[2]), floor_remainder(-KH, params.stride[1]), floor_remainder(-KW, params.stride[2]), floor_remainder(-KD, params.stride[0]), floor_remainder(-params.padding[0], params.stride[0]), (O + 63) / 64, (C * params.stride[0] * params.stride[1] * params.stride[2] + 63) / 64, (term16 + 31) / 32, (N * OD * OH * OW + 31) / 32, floor_remainder(params.padding[1], params.stride[1])}) <= 1073741824;
+    INDEX = term30 ? CODEGEN_INT32 : CODEGEN_INT64;
+    const auto term31 = floor_quotient(params.padding[2] - (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) - 1, params.stride[2]);
+    const auto term32 = term31 * params.stride[2] + (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + KW + params.stride[2];
+    const auto term33 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]);
+    const auto term34 = term33 * params.stride[0] + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KD + params.stride[0];
+    const auto term35 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]);
+    const auto term36 = term35 * params.stride[1] + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KH + params.stride[1];
+    const auto term37 = C * params.stride[0] * params.stride[1] * params.stride[2] >= 16 && cdiv(term32 - params.padding[2], params.stride[2]) * cdiv(term34 - params.padding[0], params.stride[0]) * cdiv(term36 - params.padding[1], params.stride[1]) * O >= 16;
+    const auto term38 = cdiv(term32 - params.padding[2], params.stride[2]) * cdiv(term34 - params.padding[0], params.stride[0]) * cdiv(term36 - params.padding[1], params.stride[1]) * O >= 256 && C * params.stride[0] * params.stride[1] * params.stride[2] > 1;
+    is_product = plan.real == CODEGEN_FLOAT32 && (term37 || term38);
     is_product2 = plan.real == CODEGEN_FLOAT32 && ((C * KD * KH * KW >= 16 && O >= 16) || (C * KD * KH * KW > 1 && O > 1
                   && (C * KD * KH * KW >= 256 || O >= 256)));
     if ((d_weight.present || d_x.present) && (is_product || is_product2)) {
@@ -3632,173 +3616,267 @@ struct Call {
                           weight.stride[0], weight.stride[1], weight.stride[2], weight.stride[3], weight.stride[4]);
         }
         VECTOR_ = gcd(gcd(8, O), C);
-        const auto term41 = cdiv(floor_quotient(params.padding[2] - 1, params.stride[2]) * params.stride[2] + KW + params.stride[2] - params.padding[2], params.stride[2]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KD + params.stride[0] - params.padding[0], params.stride[0]);
-        const auto term42 = cdiv(cdiv(W, params.stride[2]) * cdiv(D, params.stride[0]) * cdiv(H, params.stride[1]) * N, 128) * cdiv(C * params.stride[0] * params.stride[1] * params.stride[2], 64) < multiprocessors(plan) && term41 * cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KH + params.stride[1] - params.padding[1], params.stride[1]) * O > 1024;
-        programs = term42 ? multiprocessors(plan) * 4 : 0;
-        const auto term43 = cdiv(floor_quotient(params.padding[2] - 1, params.stride[2]) * params.stride[2] + KW + params.stride[2] - params.padding[2], params.stride[2]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KD + params.stride[0] - params.padding[0], params.stride[0]);
-        const auto term44 = floor_quotient(programs, most((cdiv(W, params.stride[2]) * cdiv(D, params.stride[0]) * cdiv(H, params.stride[1]) * N + 127) / 128 * ((C * params.stride[0] * params.stride[1] * params.stride[2] + 63) / 64), 1));
-        const auto term45 = least(floor_quotient(term43 * cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KH + params.stride[1] - params.padding[1], params.stride[1]) * O + 31, 32), most(term44, 1));
-        d_x_sum_parts = most(term45, 1);
+        count = floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ?
+                floor_remainder(params.padding[0], params.stride[0]) : 0;
+        count2 = floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ?
+                 floor_remainder(params.padding[1], params.stride[1]) : 0;
+        count3 = floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ?
+                 floor_remainder(params.padding[2], params.stride[2]) : 0;
+        const auto term39 = cdiv(cdiv(count + D, params.stride[0]) * cdiv(count2 + H, params.stride[1]) * cdiv(count3 + W, params.stride[2]) * N, 128) * cdiv(C * params.stride[0] * params.stride[1] * params.stride[2], 64) < multiprocessors(plan);
+        const auto term40 = cdiv(floor_quotient(params.padding[2] - count3 - 1, params.stride[2]) * params.stride[2] + count3 + KW + params.stride[2] - params.padding[2], params.stride[2]) * cdiv(floor_quotient(params.padding[0] - count - 1, params.stride[0]) * params.stride[0] + count + KD + params.stride[0] - params.padding[0], params.stride[0]);
+        programs = term39 && term40 * cdiv(floor_quotient(params.padding[1] - count2 - 1, params.stride[1]) *
+                   params.stride[1] + count2 + KH + params.stride[1] - params.padding[1], params.stride[1]) * O > 1024 ?
+                   multiprocessors(plan) * 4 : 0;
+        const auto term41 = floor_quotient(params.padding[2] - (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) - 1, params.stride[2]);
+        const auto term42 = term41 * params.stride[2] + (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + KW + params.stride[2];
+        const auto term43 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]);
+        const auto term44 = term43 * params.stride[0] + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KD + params.stride[0];
+        const auto term45 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]);
+        const auto term46 = term45 * params.stride[1] + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KH + params.stride[1];
+        const auto term47 = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]) * cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
+        const auto term48 = term47 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]) * N + 127;
+        const auto term49 = least(floor_quotient(cdiv(term42 - params.padding[2], params.stride[2]) * cdiv(term44 - params.padding[0], params.stride[0]) * cdiv(term46 - params.padding[1], params.stride[1]) * O + 31, 32), most(floor_quotient(programs, most(term48 / 128 * ((C * params.stride[0] * params.stride[1] * params.stride[2] + 63) / 64), 1)), 1));
+        d_x_sum_parts = most(term49, 1);
         if (d_x_sum_parts > 1) {
-          d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * (cdiv(W, params.stride[2]) * cdiv(D, params.stride[0]) * cdiv(H, params.stride[1]) * N) * (C * params.stride[0] * params.stride[1] * params.stride[2]),
+          const auto term50 = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]) * cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
+          d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * (C * params.stride[0] * params.stride[1] * params.stride[2]) * (term50 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]) * N),
                                                plan.real);
         }
-        const auto term46 = cdiv(floor_quotient(params.padding[2] - 1, params.stride[2]) * params.stride[2] + KW + params.stride[2] - params.padding[2], params.stride[2]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KD + params.stride[0] - params.padding[0], params.stride[0]);
+        const auto term51 = floor_quotient(params.padding[2] - (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) - 1, params.stride[2]);
+        const auto term52 = term51 * params.stride[2] + (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + KW + params.stride[2];
+        const auto term53 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]);
+        const auto term54 = term53 * params.stride[0] + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KD + params.stride[0];
+        const auto term55 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]);
+        const auto term56 = term55 * params.stride[1] + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KH + params.stride[1];
+        const auto term57 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]));
+        const auto term58 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]));
+        const auto term59 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]));
+        const auto term60 = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]) * cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
+        const auto term61 = term60 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]) * N + 127;
         launch_product(plan, CODEGEN_TEMPLATE(conv3d_backward_d_x_sum_product),
                        shared_with(kItemBytes[weight.view.dtype] == 2 && x.view.dtype == weight.view.dtype ? weight.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {d_y_packed, weight_packed}),
                        VECTOR_, INDEX,
-                       (cdiv(W, params.stride[2]) * cdiv(D, params.stride[0]) * cdiv(H, params.stride[1]) * N + 127) / 128 * ((C * params.stride[0] * params.stride[1] * params.stride[2] + 63) / 64) * d_x_sum_parts,
+                       term61 / 128 * ((C * params.stride[0] * params.stride[1] * params.stride[2] + 63) / 64) * d_x_sum_parts,
                        128, d_x, d_y_packed, weight_packed, d_x_sum_parts2, d_x.present, C,
                        floor_quotient(4611686018427387904, C) + 1, D, H, KD, KH, KW, N, O, OD, OH, OW,
-                       floor_quotient(4611686018427387904, O) + 1, W, cdiv(W, params.stride[2]),
-                       floor_quotient(term46 * cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KH + params.stride[1] - params.padding[1], params.stride[1]) * O + 31, 32),
-                       cdiv(floor_quotient(params.padding[2] - 1, params.stride[2]) * params.stride[2] + KW + params.stride[2] - params.padding[2], params.stride[2]),
-                       floor_quotient(4611686018427387904, cdiv(floor_quotient(params.padding[2] - 1, params.stride[2]) * params.stride[2] + KW + params.stride[2] - params.padding[2], params.stride[2])) + 1,
-                       cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KD + params.stride[0] - params.padding[0], params.stride[0]),
-                       cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KH + params.stride[1] - params.padding[1], params.stride[1]),
-                       floor_quotient(4611686018427387904, cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KH + params.stride[1] - params.padding[1], params.stride[1])) + 1,
-                       floor_quotient(params.padding[0] - 1, params.stride[0]),
-                       floor_quotient(params.padding[1] - 1, params.stride[1]),
-                       floor_quotient(params.padding[2] - 1, params.stride[2]), cdiv(D, params.stride[0]),
-                       floor_quotient(4611686018427387904, cdiv(D, params.stride[0])) + 1, cdiv(H, params.stride[1]),
-                       floor_quotient(4611686018427387904, cdiv(H, params.stride[1])) + 1,
-                       floor_quotient(4611686018427387904, cdiv(W, params.stride[2])) + 1, d_x.stride[0], d_x.stride[1],
-                       d_x.stride[2], d_x.stride[3], d_x.stride[4],
-                       (C * params.stride[0] * params.stride[1] * params.stride[2] + 63) / 64,
+                       floor_quotient(4611686018427387904, O) + 1, W,
+                       cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]),
+                       floor_quotient(cdiv(term52 - params.padding[2], params.stride[2]) * cdiv(term54 - params.padding[0], params.stride[0]) * cdiv(term56 - params.padding[1], params.stride[1]) * O + 31, 32),
+                       cdiv(term52 - params.padding[2], params.stride[2]),
+                       floor_quotient(4611686018427387904, cdiv(term52 - params.padding[2], params.stride[2])) + 1,
+                       cdiv(term54 - params.padding[0], params.stride[0]),
+                       cdiv(term56 - params.padding[1], params.stride[1]),
+                       floor_quotient(4611686018427387904, cdiv(term56 - params.padding[1], params.stride[1])) + 1,
+                       term53, term55, term51,
+                       cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]),
+                       floor_remainder(-params.padding[0], params.stride[0]), floor_remainder(-KD, params.stride[0]),
+                       floor_remainder(params.padding[0], params.stride[0]),
+                       floor_remainder(-params.padding[1], params.stride[1]), floor_remainder(-KH, params.stride[1]),
+                       floor_remainder(params.padding[1], params.stride[1]), term57 + 1,
+                       floor_remainder(-params.padding[2], params.stride[2]), floor_remainder(-KW, params.stride[2]),
+                       floor_remainder(params.padding[2], params.stride[2]),
+                       cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]),
+                       term58 + 1, term59 + 1, d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3],
+                       d_x.stride[4], (C * params.stride[0] * params.stride[1] * params.stride[2] + 63) / 64,
                        floor_quotient(4611686018427387904, (C * params.stride[0] * params.stride[1] * params.stride[2] + 63) / 64) + 1,
                        params.padding[0], params.padding[1], params.padding[2], d_x_sum_parts,
                        floor_quotient(4611686018427387904, d_x_sum_parts) + 1, params.stride[0], params.stride[1],
                        floor_quotient(4611686018427387904, params.stride[1]) + 1, params.stride[2],
                        floor_quotient(4611686018427387904, params.stride[2]) + 1);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(8, C);
-          count = cdiv(W, params.stride[2]) * cdiv(D, params.stride[0]) * cdiv(H, params.stride[1]) * N;
-          count2 = C * params.stride[0] * params.stride[1] * params.stride[2];
+          VECTOR_ = gcd(8, N);
+          count = C * params.stride[0] * params.stride[1] * params.stride[2];
+          const auto term62 = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]) * cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
+          count2 = term62 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW,
+                   params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2])
+                   * N;
           count3 = floor_quotient(multiprocessors(plan) * 1024, most(count * count2, 1));
           count4 = count3 <= 1 ? 256 : count3 > 64 ? int64_t(4) : 32;
-          BLOCK_N2 = fit(count2, count4, 16);
-          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(count, floor_quotient(count4, BLOCK_N2), 16) *
-                       BLOCK_N2), 16);
-          BLOCK_M = floor_quotient(256, BLOCK_PART * BLOCK_N2);
+          BLOCK_M = fit(count2, count4, 16);
+          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(count, floor_quotient(count4, BLOCK_M), 16) *
+                       BLOCK_M), 16);
+          BLOCK_N2 = floor_quotient(256, BLOCK_PART * BLOCK_M);
+          const auto term63 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]));
+          const auto term64 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]));
+          const auto term65 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]));
+          const auto term66 = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]) * cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
+          const auto term67 = floor_quotient(4611686018427387904, cdiv(term66 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]) * N, BLOCK_M));
           launch_plain(plan, CODEGEN_TEMPLATE(conv3d_backward_d_x_sum_product_finish), VECTOR_,
-                       cdiv(cdiv(W, params.stride[2]) * cdiv(D, params.stride[0]) * cdiv(H, params.stride[1]) * N, BLOCK_M) * cdiv(C * params.stride[0] * params.stride[1] * params.stride[2], BLOCK_N2),
+                       cdiv(term66 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]) * N, BLOCK_M) * cdiv(C * params.stride[0] * params.stride[1] * params.stride[2], BLOCK_N2),
                        256, d_x, d_x_sum_parts2, d_x.present, BLOCK_M, BLOCK_N2, BLOCK_PART, C,
-                       floor_quotient(4611686018427387904, C) + 1, D, H, N, W, cdiv(W, params.stride[2]),
-                       cdiv(D, params.stride[0]), floor_quotient(4611686018427387904, cdiv(D, params.stride[0])) + 1,
-                       cdiv(H, params.stride[1]), floor_quotient(4611686018427387904, cdiv(H, params.stride[1])) + 1,
-                       floor_quotient(4611686018427387904, cdiv(W, params.stride[2])) + 1, d_x.stride[0], d_x.stride[1],
-                       d_x.stride[2], d_x.stride[3], d_x.stride[4],
-                       cdiv(C * params.stride[0] * params.stride[1] * params.stride[2], BLOCK_N2),
-                       floor_quotient(4611686018427387904, cdiv(C * params.stride[0] * params.stride[1] * params.stride[2], BLOCK_N2)) + 1,
-                       d_x_sum_parts, params.stride[0], params.stride[1],
+                       floor_quotient(4611686018427387904, C) + 1, D, H, N, W,
+                       floor_remainder(-params.padding[0], params.stride[0]), floor_remainder(-KD, params.stride[0]),
+                       floor_remainder(params.padding[0], params.stride[0]),
+                       floor_remainder(-params.padding[1], params.stride[1]), floor_remainder(-KH, params.stride[1]),
+                       floor_remainder(params.padding[1], params.stride[1]),
+                       floor_remainder(-params.padding[2], params.stride[2]), floor_remainder(-KW, params.stride[2]),
+                       floor_remainder(params.padding[2], params.stride[2]),
+                       cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]),
+                       term63 + 1,
+                       cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]),
+                       term64 + 1,
+                       cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]),
+                       term65 + 1, d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_x.stride[4],
+                       cdiv(term66 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]) * N, BLOCK_M),
+                       term67 + 1, d_x_sum_parts, params.stride[0], params.stride[1],
                        floor_quotient(4611686018427387904, params.stride[1]) + 1, params.stride[2],
                        floor_quotient(4611686018427387904, params.stride[2]) + 1);
         }
       } else {
         VECTOR_ = 8;
-        const auto term47 = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 4) * C * cdiv(D, params.stride[0]) * params.stride[0] * cdiv(H, params.stride[1]) * params.stride[1] * cdiv(W, params.stride[2]) * params.stride[2], 1));
-        count = term47 <= 1 ? int64_t(256) : 32;
-        BLOCK_W_INNER = fit(params.stride[2], count, 16);
-        BLOCK_W_OUTER = fit(cdiv(W, params.stride[2]), floor_quotient(count, BLOCK_W_INNER), 16);
-        count2 = floor_quotient(floor_quotient(count, BLOCK_W_INNER), BLOCK_W_OUTER);
-        BLOCK_H_INNER = fit(params.stride[1], count2, 16);
-        BLOCK_H_OUTER = fit(cdiv(H, params.stride[1]), floor_quotient(count2, BLOCK_H_INNER), 16);
-        count3 = floor_quotient(floor_quotient(count2, BLOCK_H_INNER), BLOCK_H_OUTER);
-        BLOCK_D_INNER = fit(params.stride[0], count3, 16);
-        BLOCK_D_OUTER = fit(cdiv(D, params.stride[0]), floor_quotient(count3, BLOCK_D_INNER), 16);
-        count4 = floor_quotient(floor_quotient(count3, BLOCK_D_INNER), BLOCK_D_OUTER);
-        BLOCK_C = fit(C, count4, 16);
-        BLOCK_O = fit(O, floor_quotient(256, fit(cdiv(N, 4), floor_quotient(count4, BLOCK_C), 16) * BLOCK_C *
+        count = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ?
+                floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]);
+        count2 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ?
+                 floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
+        count3 = cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ?
+                 floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]);
+        count4 = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 4) * C * count * params.stride[0] * count2 *
+                 params.stride[1] * count3 * params.stride[2], 1)) <= 1 ? int64_t(256) : 32;
+        BLOCK_W_INNER = fit(params.stride[2], count4, 16);
+        BLOCK_W_OUTER = fit(count3, floor_quotient(count4, BLOCK_W_INNER), 16);
+        count5 = floor_quotient(floor_quotient(count4, BLOCK_W_INNER), BLOCK_W_OUTER);
+        BLOCK_H_INNER = fit(params.stride[1], count5, 16);
+        BLOCK_H_OUTER = fit(count2, floor_quotient(count5, BLOCK_H_INNER), 16);
+        count6 = floor_quotient(floor_quotient(count5, BLOCK_H_INNER), BLOCK_H_OUTER);
+        BLOCK_D_INNER = fit(params.stride[0], count6, 16);
+        BLOCK_D_OUTER = fit(count, floor_quotient(count6, BLOCK_D_INNER), 16);
+        count7 = floor_quotient(floor_quotient(count6, BLOCK_D_INNER), BLOCK_D_OUTER);
+        BLOCK_C = fit(C, count7, 16);
+        BLOCK_O = fit(O, floor_quotient(256, fit(cdiv(N, 4), floor_quotient(count7, BLOCK_C), 16) * BLOCK_C *
                   BLOCK_D_OUTER * BLOCK_D_INNER * BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER), 16);
         BLOCK_N = floor_quotient(256, BLOCK_O * BLOCK_C * BLOCK_D_OUTER * BLOCK_D_INNER * BLOCK_H_OUTER * BLOCK_H_INNER
                   * BLOCK_W_OUTER * BLOCK_W_INNER) * 4;
-        const auto term48 = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(D, params.stride[0]), BLOCK_D_OUTER) * cdiv(params.stride[0], BLOCK_D_INNER) * cdiv(cdiv(H, params.stride[1]), BLOCK_H_OUTER) * cdiv(params.stride[1], BLOCK_H_INNER);
-        programs = term48 * cdiv(cdiv(W, params.stride[2]), BLOCK_W_OUTER) * cdiv(params.stride[2], BLOCK_W_INNER) <
-                   multiprocessors(plan) * 4 && cdiv(O, BLOCK_O) > 4 ? multiprocessors(plan) * 8 : 0;
-        const auto term49 = cdiv(O, BLOCK_O) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KD + params.stride[0] - params.padding[0], params.stride[0]) * cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KH + params.stride[1] - params.padding[1], params.stride[1]);
-        const auto term50 = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(D, params.stride[0]), BLOCK_D_OUTER) * cdiv(params.stride[0], BLOCK_D_INNER) * cdiv(cdiv(H, params.stride[1]), BLOCK_H_OUTER) * cdiv(params.stride[1], BLOCK_H_INNER);
-        const auto term51 = least(term49 * cdiv(floor_quotient(params.padding[2] - 1, params.stride[2]) * params.stride[2] + KW + params.stride[2] - params.padding[2], params.stride[2]), most(floor_quotient(programs, most(term50 * cdiv(cdiv(W, params.stride[2]), BLOCK_W_OUTER) * cdiv(params.stride[2], BLOCK_W_INNER), 1)), 1));
-        d_x_sum_parts = most(term51, 1);
+        const auto term68 = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(count, BLOCK_D_OUTER) * cdiv(params.stride[0], BLOCK_D_INNER) * cdiv(count2, BLOCK_H_OUTER) * cdiv(params.stride[1], BLOCK_H_INNER) * cdiv(count3, BLOCK_W_OUTER);
+        programs = term68 * cdiv(params.stride[2], BLOCK_W_INNER) < multiprocessors(plan) * 4 && cdiv(O, BLOCK_O) > 4 ?
+                   multiprocessors(plan) * 8 : 0;
+        const auto term69 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]);
+        const auto term70 = term69 * params.stride[0] + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KD + params.stride[0];
+        const auto term71 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]);
+        const auto term72 = term71 * params.stride[1] + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KH + params.stride[1];
+        const auto term73 = floor_quotient(params.padding[2] - (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) - 1, params.stride[2]);
+        const auto term74 = term73 * params.stride[2] + (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + KW + params.stride[2];
+        const auto term75 = cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]), BLOCK_D_OUTER);
+        const auto term76 = cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]), BLOCK_H_OUTER);
+        const auto term77 = cdiv(cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]), BLOCK_W_OUTER);
+        const auto term78 = floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * term75 * cdiv(params.stride[0], BLOCK_D_INNER) * term76 * cdiv(params.stride[1], BLOCK_H_INNER) * term77 * cdiv(params.stride[2], BLOCK_W_INNER), 1));
+        d_x_sum_parts = most(least(cdiv(O, BLOCK_O) * cdiv(term70 - params.padding[0], params.stride[0]) * cdiv(term72 -
+                        params.padding[1], params.stride[1]) * cdiv(term74 - params.padding[2], params.stride[2]),
+                        most(term78, 1)), 1);
         if (d_x_sum_parts > 1) {
-          d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * N * C * cdiv(D, params.stride[0]) * params.stride[0] * cdiv(H, params.stride[1]) * params.stride[1] * cdiv(W, params.stride[2]) * params.stride[2],
-                                               plan.real);
+          const auto term79 = d_x_sum_parts * N * C * cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]);
+          const auto term80 = term79 * params.stride[0] * cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
+          const auto term81 = term80 * params.stride[1] * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]);
+          d_x_sum_parts2 = plan.workspace.take(term81 * params.stride[2], plan.real);
         }
-        const auto term52 = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(D, params.stride[0]), BLOCK_D_OUTER) * cdiv(params.stride[0], BLOCK_D_INNER) * cdiv(cdiv(H, params.stride[1]), BLOCK_H_OUTER) * cdiv(params.stride[1], BLOCK_H_INNER);
+        const auto term82 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]) * params.stride[0];
+        const auto term83 = term82 + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KD + params.stride[0] - params.padding[0];
+        const auto term84 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]) * params.stride[1];
+        const auto term85 = term84 + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KH + params.stride[1] - params.padding[1];
+        const auto term86 = floor_quotient(params.padding[2] - (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) - 1, params.stride[2]) * params.stride[2];
+        const auto term87 = term86 + (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + KW + params.stride[2] - params.padding[2];
+        const auto term88 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]), BLOCK_D_OUTER));
+        const auto term89 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]), BLOCK_H_OUTER));
+        const auto term90 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]), BLOCK_W_OUTER));
+        const auto term91 = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]), BLOCK_D_OUTER);
+        const auto term92 = term91 * cdiv(params.stride[0], BLOCK_D_INNER) * cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]), BLOCK_H_OUTER);
+        const auto term93 = term92 * cdiv(params.stride[1], BLOCK_H_INNER) * cdiv(cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]), BLOCK_W_OUTER);
         launch_instance(plan, CODEGEN_TEMPLATE(conv3d_backward_d_x_sum),
                         shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                        term52 * cdiv(cdiv(W, params.stride[2]), BLOCK_W_OUTER) * cdiv(params.stride[2], BLOCK_W_INNER) * d_x_sum_parts,
-                        256, weight, d_y, d_x, d_x_sum_parts2, d_x.present, BLOCK_C, BLOCK_D_INNER, BLOCK_D_OUTER,
-                        BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, D, H, KD, KH,
-                        KW, N, O, OD, OH, OW, W, cdiv(C, BLOCK_C),
-                        floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(D, params.stride[0]),
-                        floor_quotient(params.padding[0] - 1, params.stride[0]),
-                        floor_quotient(params.padding[1] - 1, params.stride[1]),
-                        floor_quotient(params.padding[2] - 1, params.stride[2]), cdiv(H, params.stride[1]),
-                        cdiv(W, params.stride[2]), cdiv(O, BLOCK_O),
-                        cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KD + params.stride[0] - params.padding[0], params.stride[0]),
-                        floor_quotient(4611686018427387904, cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KD + params.stride[0] - params.padding[0], params.stride[0])) + 1,
-                        cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KH + params.stride[1] - params.padding[1], params.stride[1]),
-                        floor_quotient(4611686018427387904, cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KH + params.stride[1] - params.padding[1], params.stride[1])) + 1,
-                        cdiv(floor_quotient(params.padding[2] - 1, params.stride[2]) * params.stride[2] + KW + params.stride[2] - params.padding[2], params.stride[2]),
-                        floor_quotient(4611686018427387904, cdiv(floor_quotient(params.padding[2] - 1, params.stride[2]) * params.stride[2] + KW + params.stride[2] - params.padding[2], params.stride[2])) + 1,
+                        term93 * cdiv(params.stride[2], BLOCK_W_INNER) * d_x_sum_parts, 256, weight, d_y, d_x,
+                        d_x_sum_parts2, d_x.present, BLOCK_C, BLOCK_D_INNER, BLOCK_D_OUTER, BLOCK_H_INNER,
+                        BLOCK_H_OUTER, BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, D, H, KD, KH, KW, N, O, OD,
+                        OH, OW, W, cdiv(C, BLOCK_C), floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1,
+                        cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]),
+                        floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]),
+                        floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]),
+                        floor_quotient(params.padding[2] - (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) - 1, params.stride[2]),
+                        floor_remainder(-params.padding[0], params.stride[0]), floor_remainder(-KD, params.stride[0]),
+                        floor_remainder(params.padding[0], params.stride[0]),
+                        cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]),
+                        floor_remainder(-params.padding[1], params.stride[1]), floor_remainder(-KH, params.stride[1]),
+                        floor_remainder(params.padding[1], params.stride[1]),
+                        floor_remainder(-params.padding[2], params.stride[2]), floor_remainder(-KW, params.stride[2]),
+                        floor_remainder(params.padding[2], params.stride[2]),
+                        cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]),
+                        cdiv(O, BLOCK_O), cdiv(term83, params.stride[0]),
+                        floor_quotient(4611686018427387904, cdiv(term83, params.stride[0])) + 1,
+                        cdiv(term85, params.stride[1]),
+                        floor_quotient(4611686018427387904, cdiv(term85, params.stride[1])) + 1,
+                        cdiv(term87, params.stride[2]),
+                        floor_quotient(4611686018427387904, cdiv(term87, params.stride[2])) + 1,
                         cdiv(params.stride[0], BLOCK_D_INNER),
                         floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_D_INNER)) + 1,
-                        cdiv(cdiv(D, params.stride[0]), BLOCK_D_OUTER),
-                        floor_quotient(4611686018427387904, cdiv(cdiv(D, params.stride[0]), BLOCK_D_OUTER)) + 1,
-                        d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_x.stride[4], d_y.stride[0],
-                        d_y.stride[1], d_y.stride[2], d_y.stride[3], d_y.stride[4],
+                        cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]), BLOCK_D_OUTER),
+                        term88 + 1, d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_x.stride[4],
+                        d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3], d_y.stride[4],
                         cdiv(params.stride[1], BLOCK_H_INNER),
                         floor_quotient(4611686018427387904, cdiv(params.stride[1], BLOCK_H_INNER)) + 1,
-                        cdiv(cdiv(H, params.stride[1]), BLOCK_H_OUTER),
-                        floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[1]), BLOCK_H_OUTER)) + 1,
-                        params.padding[0], params.padding[1], params.padding[2], d_x_sum_parts,
+                        cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]), BLOCK_H_OUTER),
+                        term89 + 1, params.padding[0], params.padding[1], params.padding[2], d_x_sum_parts,
                         floor_quotient(4611686018427387904, d_x_sum_parts) + 1, params.stride[0], params.stride[1],
                         params.stride[2], cdiv(params.stride[2], BLOCK_W_INNER),
                         floor_quotient(4611686018427387904, cdiv(params.stride[2], BLOCK_W_INNER)) + 1,
-                        cdiv(cdiv(W, params.stride[2]), BLOCK_W_OUTER),
-                        floor_quotient(4611686018427387904, cdiv(cdiv(W, params.stride[2]), BLOCK_W_OUTER)) + 1,
-                        weight.stride[0], weight.stride[1], weight.stride[2], weight.stride[3], weight.stride[4]);
+                        cdiv(cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]), BLOCK_W_OUTER),
+                        term90 + 1, weight.stride[0], weight.stride[1], weight.stride[2], weight.stride[3],
+                        weight.stride[4]);
         if (d_x_sum_parts > 1) {
           VECTOR_ = 8;
-          count = floor_quotient(multiprocessors(plan) * 1024, most(N * C * cdiv(D, params.stride[0]) * params.stride[0]
-                  * cdiv(H, params.stride[1]) * params.stride[1] * cdiv(W, params.stride[2]) * params.stride[2], 1));
-          count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
-          BLOCK_W_INNER = fit(params.stride[2], count2, 16);
-          BLOCK_W_OUTER = fit(cdiv(W, params.stride[2]), floor_quotient(count2, BLOCK_W_INNER), 16);
-          count3 = floor_quotient(floor_quotient(count2, BLOCK_W_INNER), BLOCK_W_OUTER);
-          BLOCK_H_INNER = fit(params.stride[1], count3, 16);
-          BLOCK_H_OUTER = fit(cdiv(H, params.stride[1]), floor_quotient(count3, BLOCK_H_INNER), 16);
-          count4 = floor_quotient(floor_quotient(count3, BLOCK_H_INNER), BLOCK_H_OUTER);
-          BLOCK_D_INNER = fit(params.stride[0], count4, 16);
-          BLOCK_D_OUTER = fit(cdiv(D, params.stride[0]), floor_quotient(count4, BLOCK_D_INNER), 16);
-          count5 = floor_quotient(floor_quotient(count4, BLOCK_D_INNER), BLOCK_D_OUTER);
-          BLOCK_C = fit(C, count5, 16);
-          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(N, floor_quotient(count5, BLOCK_C), 16) * BLOCK_C *
+          count = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ?
+                  floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]);
+          count2 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1])
+                   ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
+          count3 = cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2])
+                   ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]);
+          count4 = floor_quotient(multiprocessors(plan) * 1024, most(N * C * count * params.stride[0] * count2 *
+                   params.stride[1] * count3 * params.stride[2], 1));
+          count5 = count4 <= 1 ? 256 : count4 > 64 ? int64_t(4) : 32;
+          BLOCK_W_INNER = fit(params.stride[2], count5, 16);
+          BLOCK_W_OUTER = fit(count3, floor_quotient(count5, BLOCK_W_INNER), 16);
+          count6 = floor_quotient(floor_quotient(count5, BLOCK_W_INNER), BLOCK_W_OUTER);
+          BLOCK_H_INNER = fit(params.stride[1], count6, 16);
+          BLOCK_H_OUTER = fit(count2, floor_quotient(count6, BLOCK_H_INNER), 16);
+          count7 = floor_quotient(floor_quotient(count6, BLOCK_H_INNER), BLOCK_H_OUTER);
+          BLOCK_D_INNER = fit(params.stride[0], count7, 16);
+          BLOCK_D_OUTER = fit(count, floor_quotient(count7, BLOCK_D_INNER), 16);
+          count8 = floor_quotient(floor_quotient(count7, BLOCK_D_INNER), BLOCK_D_OUTER);
+          BLOCK_C = fit(C, count8, 16);
+          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(N, floor_quotient(count8, BLOCK_C), 16) * BLOCK_C *
                        BLOCK_D_OUTER * BLOCK_D_INNER * BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER),
                        16);
           BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_C * BLOCK_D_OUTER * BLOCK_D_INNER * BLOCK_H_OUTER *
                     BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER);
-          const auto term53 = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(D, params.stride[0]), BLOCK_D_OUTER) * cdiv(params.stride[0], BLOCK_D_INNER) * cdiv(cdiv(H, params.stride[1]), BLOCK_H_OUTER) * cdiv(params.stride[1], BLOCK_H_INNER);
+          const auto term94 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]), BLOCK_D_OUTER));
+          const auto term95 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]), BLOCK_H_OUTER));
+          const auto term96 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]), BLOCK_W_OUTER));
+          const auto term97 = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]), BLOCK_D_OUTER);
+          const auto term98 = term97 * cdiv(params.stride[0], BLOCK_D_INNER) * cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]), BLOCK_H_OUTER);
+          const auto term99 = term98 * cdiv(params.stride[1], BLOCK_H_INNER) * cdiv(cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]), BLOCK_W_OUTER);
           launch_plain(plan, CODEGEN_TEMPLATE(conv3d_backward_d_x_sum_finish), VECTOR_,
-                       term53 * cdiv(cdiv(W, params.stride[2]), BLOCK_W_OUTER) * cdiv(params.stride[2], BLOCK_W_INNER),
-                       256, d_x, d_x_sum_parts2, d_x.present, BLOCK_C, BLOCK_D_INNER, BLOCK_D_OUTER, BLOCK_H_INNER,
-                       BLOCK_H_OUTER, BLOCK_N, BLOCK_PART, BLOCK_W_INNER, BLOCK_W_OUTER, C, D, H, N, W,
-                       cdiv(C, BLOCK_C), floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1,
-                       cdiv(D, params.stride[0]), cdiv(H, params.stride[1]), cdiv(W, params.stride[2]),
+                       term99 * cdiv(params.stride[2], BLOCK_W_INNER), 256, d_x, d_x_sum_parts2, d_x.present, BLOCK_C,
+                       BLOCK_D_INNER, BLOCK_D_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_PART, BLOCK_W_INNER,
+                       BLOCK_W_OUTER, C, D, H, N, W, cdiv(C, BLOCK_C),
+                       floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1,
+                       cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]),
+                       floor_remainder(params.padding[1], params.stride[1]),
+                       floor_remainder(-params.padding[2], params.stride[2]), floor_remainder(-KW, params.stride[2]),
+                       floor_remainder(params.padding[2], params.stride[2]),
+                       cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]),
+                       cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]),
+                       floor_remainder(-params.padding[0], params.stride[0]), floor_remainder(-KD, params.stride[0]),
+                       floor_remainder(params.padding[0], params.stride[0]),
+                       floor_remainder(-params.padding[1], params.stride[1]), floor_remainder(-KH, params.stride[1]),
                        cdiv(params.stride[0], BLOCK_D_INNER),
                        floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_D_INNER)) + 1,
-                       cdiv(cdiv(D, params.stride[0]), BLOCK_D_OUTER),
-                       floor_quotient(4611686018427387904, cdiv(cdiv(D, params.stride[0]), BLOCK_D_OUTER)) + 1,
-                       d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_x.stride[4],
+                       cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]), BLOCK_D_OUTER),
+                       term94 + 1, d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_x.stride[4],
                        cdiv(params.stride[1], BLOCK_H_INNER),
                        floor_quotient(4611686018427387904, cdiv(params.stride[1], BLOCK_H_INNER)) + 1,
-                       cdiv(cdiv(H, params.stride[1]), BLOCK_H_OUTER),
-                       floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[1]), BLOCK_H_OUTER)) + 1,
-                       d_x_sum_parts, params.stride[0], params.stride[1], params.stride[2],
+                       cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]), BLOCK_H_OUTER),
+                       term95 + 1, d_x_sum_parts, params.stride[0], params.stride[1], params.stride[2],
                        cdiv(params.stride[2], BLOCK_W_INNER),
                        floor_quotient(4611686018427387904, cdiv(params.stride[2], BLOCK_W_INNER)) + 1,
-                       cdiv(cdiv(W, params.stride[2]), BLOCK_W_OUTER),
-                       floor_quotient(4611686018427387904, cdiv(cdiv(W, params.stride[2]), BLOCK_W_OUTER)) + 1);
+                       cdiv(cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]), BLOCK_W_OUTER),
+                       term96 + 1);
         }
       }
     }
@@ -3884,10 +3962,10 @@ struct Call {
         BLOCK_N = fit(N, floor_quotient(count4, BLOCK_OD), 16);
         BLOCK_O = floor_quotient(256, BLOCK_N * BLOCK_C * BLOCK_OD * BLOCK_KD * BLOCK_OH * BLOCK_KH * BLOCK_OW *
                   BLOCK_KW) * 4;
-        const auto term54 = cdiv(O, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW) > 4;
-        programs = term54 ? multiprocessors(plan) * 8 : 0;
-        const auto term55 = least(cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), most(floor_quotient(programs, most(cdiv(O, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
-        d_weight_sum_parts = most(term55, 1);
+        const auto term100 = cdiv(O, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW) > 4;
+        programs = term100 ? multiprocessors(plan) * 8 : 0;
+        const auto term101 = least(cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), most(floor_quotient(programs, most(cdiv(O, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
+        d_weight_sum_parts = most(term101, 1);
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * O * C * KD * KH * KW, plan.real);
         }

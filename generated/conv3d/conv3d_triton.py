@@ -45,6 +45,11 @@ def floor_divide(a, b):
 
 
 @triton.jit
+def floor_modulo(a, b):
+    return tl.where(b == 0, 0, a - floor_divide(a, b) * b)
+
+
+@triton.jit
 def load_in_order(pointers, mask):
     """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
     pointers, mask = tl.broadcast(pointers, mask)
@@ -163,20 +168,12 @@ def conv3d_forward_y_sum_product(
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // C
         k_left_index2 = k_left_index // KW
-        k_left_index6 = k_left % C
-        k_right_index = k_right // C
-        k_right_index2 = k_right_index // KW
-        k_right_index3 = k_right_index2 // KH
-        k_right_index4 = k_right_index2 % KH
-        k_right_index5 = k_right_index % KW
-        k_right_index6 = k_right % C
         index2 = m_left_index5 + k_left_index2 // KH - padding_0
         index4 = m_left_index7 + k_left_index2 % KH - padding_1
         index6 = m_left_index9 + k_left_index % KW - padding_2
-        mask = m_left_inside & ((k_left < count6) | (count6 % BLOCK_K == 0)) & (k_left_index6 < C) & (index2 >= 0) & (index2 < D) & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
-        mask2 = o_right_inside & ((k_right < count6) | (count6 % BLOCK_K == 0)) & (k_right_index3 < KD) & (k_right_index4 < KH) & (k_right_index5 < KW) & (k_right_index6 < C)
-        x_packed = tl.load(x_packed_ptr + (m_left_index3 * (C * D * H * W) + index2 * (C * H * W) + index4 * (C * W) + index6 * C + k_left_index6), mask=mask, other=0)
-        weight_packed = tl.load(weight_packed_ptr + (o_right * (C * KD * KH * KW) + k_right_index3 * (C * KH * KW) + k_right_index4 * (C * KW) + k_right_index5 * C + k_right_index6), mask=mask2, other=0)
+        mask = m_left_inside & ((k_left < count6) | (count6 % BLOCK_K == 0)) & (index2 >= 0) & (index2 < D) & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
+        x_packed = tl.load(x_packed_ptr + (m_left_index3 * (C * D * H * W) + index2 * (C * H * W) + index4 * (C * W) + index6 * C + k_left % C), mask=mask, other=0)
+        weight_packed = tl.load(weight_packed_ptr + (o_right * (C * KD * KH * KW) + k_right), mask=o_right_inside & ((k_right < count6) | (count6 % BLOCK_K == 0)), other=0)
         y_sum_so_far = finished(tl.dot(x_packed.to(FLOAT), weight_packed.to(FLOAT), y_sum_so_far, input_precision="bf16x6"), x_packed.dtype != FLOAT)
     bias = tl.load(bias_ptr + o * bias_stride_0, mask=o_inside, other=0).to(tl.float32)
     tl.store(y_sum_parts_ptr + (part * (N * O_ * OD * OH * OW) + o * (N * OD * OH * OW) + m), y_sum_so_far, mask=(parts > 1) & m_inside & o_inside)
@@ -263,20 +260,14 @@ def conv3d_forward_y_sum_product2(
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // KW
         k_left_index2 = k_left_index // KH
-        k_left_index3 = k_left_index2 // KD
         k_right_index = k_right // KW
         k_right_index2 = k_right_index // KH
-        k_right_index3 = k_right_index2 // KD
-        k_right_index4 = k_right_index2 % KD
-        k_right_index5 = k_right_index % KH
-        k_right_index6 = k_right % KW
         index2 = m_left_index5 + k_left_index2 % KD - padding_0
         index4 = m_left_index7 + k_left_index % KH - padding_1
         index6 = m_left_index9 + k_left % KW - padding_2
-        mask = m_left_inside & ((k_left < count6) | (count6 % BLOCK_K == 0)) & (k_left_index3 < C) & (index2 >= 0) & (index2 < D) & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
-        mask2 = o_right_inside & ((k_right < count6) | (count6 % BLOCK_K == 0)) & (k_right_index3 < C) & (k_right_index4 < KD) & (k_right_index5 < KH) & (k_right_index6 < KW)
-        x = tl.load(x_ptr + (m_left_index3 * x_stride_0 + k_left_index3 * x_stride_1 + index2 * x_stride_2 + index4 * x_stride_3 + index6 * x_stride_4), mask=mask, other=0)
-        weight = tl.load(weight_ptr + (o_right * weight_stride_0 + k_right_index3 * weight_stride_1 + k_right_index4 * weight_stride_2 + k_right_index5 * weight_stride_3 + k_right_index6 * weight_stride_4), mask=mask2, other=0)
+        mask = m_left_inside & ((k_left < count6) | (count6 % BLOCK_K == 0)) & (index2 >= 0) & (index2 < D) & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
+        x = tl.load(x_ptr + (m_left_index3 * x_stride_0 + k_left_index2 // KD * x_stride_1 + index2 * x_stride_2 + index4 * x_stride_3 + index6 * x_stride_4), mask=mask, other=0)
+        weight = tl.load(weight_ptr + (o_right * weight_stride_0 + k_right_index2 // KD * weight_stride_1 + k_right_index2 % KD * weight_stride_2 + k_right_index % KH * weight_stride_3 + k_right % KW * weight_stride_4), mask=o_right_inside & ((k_right < count6) | (count6 % BLOCK_K == 0)), other=0)
         y_sum_so_far = finished(tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     bias = tl.load(bias_ptr + o * bias_stride_0, mask=o_inside, other=0).to(tl.float32)
     tl.store(y_sum_parts_ptr + (part * (N * O_ * OD * OH * OW) + o * (N * OD * OH * OW) + m), y_sum_so_far, mask=(parts > 1) & m_inside & o_inside)
@@ -409,15 +400,21 @@ def conv3d_backward_d_x_sum_product(
     padding_2, stride_0, stride_1, stride_2 = [tl.cast(each, INDEX) for each in (padding_2, stride_0, stride_1, stride_2)]
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
-    count = tl.cdiv(W, stride_2)
-    count2 = tl.cdiv(D, stride_0)
-    count4 = tl.cdiv(H, stride_1)
-    count6 = count * count2 * count4 * N
-    count9 = C * stride_0 * stride_1 * stride_2
-    n2_tiles = tl.cdiv(count9, BLOCK_N2)
+    count4 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KD, stride_0), padding_0 % stride_0, 0)
+    count5 = count4 + D
+    count6 = tl.cdiv(count5, stride_0)
+    count10 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KH, stride_1), padding_1 % stride_1, 0)
+    count11 = count10 + H
+    count12 = tl.cdiv(count11, stride_1)
+    count17 = tl.where(floor_modulo(-padding_2, stride_2) > floor_modulo(-KW, stride_2), padding_2 % stride_2, 0)
+    count18 = count17 + W
+    count19 = tl.cdiv(count18, stride_2)
+    count21 = count6 * count12 * count19 * N
+    count24 = C * stride_0 * stride_1 * stride_2
+    n2_tiles = tl.cdiv(count24, BLOCK_N2)
     band_start = cell // (n2_tiles * 8) * 8
     in_band = cell % (n2_tiles * 8)
-    band_size = tl.minimum(tl.cdiv(count6, BLOCK_M) - band_start, 8)
+    band_size = tl.minimum(tl.cdiv(count21, BLOCK_M) - band_start, 8)
     m_start = (band_start + in_band % band_size) * BLOCK_M
     n2_start = in_band // band_size * BLOCK_N2
     m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
@@ -425,105 +422,118 @@ def conv3d_backward_d_x_sum_product(
     n2_right = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     n2 = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     part = program % parts
-    m_left_inside = (m_left < count6) | (BLOCK_M == 1)
-    m_inside = (m < count6) | (BLOCK_M == 1)
-    n2_right_inside = (n2_right < count9) | (count9 % BLOCK_N2 == 0)
-    n2_inside = (n2 < count9) | (count9 % BLOCK_N2 == 0)
+    m_left_inside = (m_left < count21) | (BLOCK_M == 1)
+    m_inside = (m < count21) | (BLOCK_M == 1)
+    n2_right_inside = (n2_right < count24) | (count24 % BLOCK_N2 == 0)
+    n2_inside = (n2 < count24) | (count24 % BLOCK_N2 == 0)
     d_x_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
-    count10 = floor_divide(padding_2 - 1, stride_2)
-    count11 = count10 * stride_2
-    count15 = tl.cdiv(count11 + KW + stride_2 - padding_2, stride_2)
-    count16 = floor_divide(padding_0 - 1, stride_0)
-    count17 = count16 * stride_0
-    count23 = floor_divide(padding_1 - 1, stride_1)
-    count24 = count23 * stride_1
-    count28 = tl.cdiv(count24 + KH + stride_1 - padding_1, stride_1)
-    count30 = count15 * tl.cdiv(count17 + KD + stride_0 - padding_0, stride_0) * count28 * O_
-    m_left_index = m_left // count
-    m_left_index2 = m_left_index // count4
-    m_left_index3 = m_left_index2 // count2
-    m_left_index6 = m_left_index2 % count2 + count16 + 1
-    m_left_index9 = m_left_index % count4 + count23 + 1
-    m_left_index12 = m_left % count + count10 + 1
-    m_left_test = m_left_index3 < N
+    count27 = floor_divide(padding_2 - count17 - 1, stride_2)
+    count28 = count27 * stride_2
+    count33 = tl.cdiv(count28 + count17 + KW + stride_2 - padding_2, stride_2)
+    count36 = floor_divide(padding_0 - count4 - 1, stride_0)
+    count37 = count36 * stride_0
+    count46 = floor_divide(padding_1 - count10 - 1, stride_1)
+    count47 = count46 * stride_1
+    count52 = tl.cdiv(count47 + count10 + KH + stride_1 - padding_1, stride_1)
+    count53 = count33 * tl.cdiv(count37 + count4 + KD + stride_0 - padding_0, stride_0) * count52
+    count54 = count53 * O_
+    m_left_index = m_left // count19
+    m_left_index2 = m_left_index // count12
+    m_left_index3 = m_left_index2 // count6
+    m_left_index6 = m_left_index2 % count6 + count36 + 1
+    m_left_index9 = m_left_index % count12 + count46 + 1
+    m_left_index12 = m_left % count19 + count27 + 1
     n2_right_index = n2_right // C
     n2_right_index2 = n2_right_index // stride_2
     n2_right_index3 = n2_right_index2 // stride_1
     n2_right_index4 = n2_right_index2 % stride_1
     n2_right_index5 = n2_right_index % stride_2
     n2_right_index6 = n2_right % C
-    n2_right_test = n2_right_index6 < C
-    for tile in range(part, tl.cdiv(count30, BLOCK_K), parts):
+    for tile in range(part, tl.cdiv(count54, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // O_
-        k_left_index2 = k_left_index // count15
-        k_left_index6 = k_left % O_
-        k_right_index = k_right % O_
+        k_left_index2 = k_left_index // count33
         k_right_index2 = k_right // O_
-        k_right_index3 = k_right_index2 // count15
-        index = m_left_index6 - k_left_index2 // count28
-        index2 = m_left_index9 - k_left_index2 % count28
-        index3 = m_left_index12 - k_left_index % count15
-        mask = m_left_inside & ((k_left < count30) | (count30 % BLOCK_K == 0)) & m_left_test & (k_left_index6 < O_) & (index >= 0) & (index < OD) & (index2 >= 0) & (index2 < OH) & (index3 >= 0) & (index3 < OW)
-        index7 = k_right_index3 // count28 * stride_0 + n2_right_index3 + padding_0 - count17 - stride_0
-        index11 = k_right_index3 % count28 * stride_1 + n2_right_index4 + padding_1 - count24 - stride_1
-        index15 = k_right_index2 % count15 * stride_2 + n2_right_index5 + padding_2 - count11 - stride_2
-        mask2 = n2_right_inside & ((k_right < count30) | (count30 % BLOCK_K == 0)) & (k_right_index < O_) & n2_right_test & (index7 >= 0) & (index7 < KD) & (index11 >= 0) & (index11 < KH) & (index15 >= 0) & (index15 < KW)
-        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index3 * (O_ * OD * OH * OW) + index * (O_ * OH * OW) + index2 * (O_ * OW) + index3 * O_ + k_left_index6), mask=mask, other=0)
-        weight_packed = tl.load(weight_packed_ptr + (k_right_index * (C * KD * KH * KW) + index7 * (C * KH * KW) + index11 * (C * KW) + index15 * C + n2_right_index6), mask=mask2, other=0)
+        k_right_index3 = k_right_index2 // count33
+        index = m_left_index6 - k_left_index2 // count52
+        index2 = m_left_index9 - k_left_index2 % count52
+        index3 = m_left_index12 - k_left_index % count33
+        mask = m_left_inside & ((k_left < count54) | (count54 % BLOCK_K == 0)) & (index >= 0) & (index < OD) & (index2 >= 0) & (index2 < OH) & (index3 >= 0) & (index3 < OW)
+        index7 = k_right_index3 // count52 * stride_0 + n2_right_index3 + padding_0 - count37 - count4
+        index8 = index7 - stride_0
+        index12 = k_right_index3 % count52 * stride_1 + n2_right_index4 + padding_1 - count47 - count10
+        index13 = index12 - stride_1
+        index17 = k_right_index2 % count33 * stride_2 + n2_right_index5 + padding_2 - count28 - count17
+        index18 = index17 - stride_2
+        mask2 = n2_right_inside & ((k_right < count54) | (count54 % BLOCK_K == 0)) & (index8 >= 0) & (index8 < KD) & (index13 >= 0) & (index13 < KH) & (index18 >= 0) & (index18 < KW)
+        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index3 * (O_ * OD * OH * OW) + index * (O_ * OH * OW) + index2 * (O_ * OW) + index3 * O_ + k_left % O_), mask=mask, other=0)
+        weight_packed = tl.load(weight_packed_ptr + (k_right % O_ * (C * KD * KH * KW) + index8 * (C * KH * KW) + index13 * (C * KW) + index18 * C + n2_right_index6), mask=mask2, other=0)
         d_x_so_far = finished(tl.dot(d_y_packed.to(FLOAT), weight_packed.to(FLOAT), d_x_so_far, input_precision="bf16x6"), d_y_packed.dtype != FLOAT)
-    tl.store(d_x_sum_parts_ptr + (part * (count * count2 * count4 * C * N * stride_0 * stride_1 * stride_2) + m * (C * stride_0 * stride_1 * stride_2) + n2), d_x_so_far, mask=(parts > 1) & m_inside & n2_inside)
-    m_index = m // count
-    m_index2 = m_index // count4
-    m_index3 = m_index2 // count2
-    n2_index = n2 % C
+    tl.store(d_x_sum_parts_ptr + (part * (count6 * count12 * count19 * C * N * stride_0 * stride_1 * stride_2) + n2 * (count6 * count12 * count19 * N) + m), d_x_so_far, mask=(parts > 1) & m_inside & n2_inside)
+    m_index = m // count19
+    m_index2 = m_index // count12
     n2_index2 = n2 // C
     n2_index3 = n2_index2 // stride_2
-    index16 = m_index2 % count2 * stride_0 + n2_index3 // stride_1
-    index17 = m_index % count4 * stride_1 + n2_index3 % stride_1
-    index18 = m % count * stride_2 + n2_index2 % stride_2
-    mask4 = d_x_present & (parts == 1) & m_inside & n2_inside & (m_index3 < N) & (n2_index < C) & (index16 < D) & (index17 < H) & (index18 < W)
-    tl.store(d_x_ptr + (m_index3 * d_x_stride_0 + n2_index * d_x_stride_1 + index16 * d_x_stride_2 + index17 * d_x_stride_3 + index18 * d_x_stride_4), d_x_so_far, mask=mask4)
+    index19 = m_index2 % count6 * stride_0 + n2_index3 // stride_1
+    index20 = index19 - count4
+    index21 = m_index % count12 * stride_1 + n2_index3 % stride_1
+    index22 = index21 - count10
+    index23 = m % count19 * stride_2 + n2_index2 % stride_2
+    index24 = index23 - count17
+    mask4 = d_x_present & (parts == 1) & m_inside & n2_inside & (index20 >= 0) & (index20 < D) & (index22 >= 0) & (index22 < H) & (index24 >= 0) & (index24 < W) & (index19 < count5) & (index21 < count11) & (index23 < count18)
+    tl.store(d_x_ptr + (m_index2 // count6 * d_x_stride_0 + n2 % C * d_x_stride_1 + index20 * d_x_stride_2 + index22 * d_x_stride_3 + index24 * d_x_stride_4), d_x_so_far, mask=mask4)
 
 
 @triton.jit
 def conv3d_backward_d_x_sum_product_finish(
     d_x_ptr, d_x_sum_parts_ptr, D, H, N, W, d_x_stride_0, d_x_stride_1, d_x_stride_2, d_x_stride_3, d_x_stride_4, parts,
     d_x_present: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N2: tl.constexpr, BLOCK_PART: tl.constexpr, C: tl.constexpr,
-    stride_0: tl.constexpr, stride_1: tl.constexpr, stride_2: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    KD: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr,
+    padding_2: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr, stride_2: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
-    D, H, N, W, parts, C, stride_0 = [tl.cast(each, INDEX) for each in (D, H, N, W, parts, C, stride_0)]
-    stride_1, stride_2 = [tl.cast(each, INDEX) for each in (stride_1, stride_2)]
+    D, H, N, W, parts, C, KD, KH, KW = [tl.cast(each, INDEX) for each in (D, H, N, W, parts, C, KD, KH, KW)]
+    padding_0, padding_1, padding_2 = [tl.cast(each, INDEX) for each in (padding_0, padding_1, padding_2)]
+    stride_0, stride_1, stride_2 = [tl.cast(each, INDEX) for each in (stride_0, stride_1, stride_2)]
+    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count3 = C * stride_0 * stride_1 * stride_2
-    n2_tiles = tl.cdiv(count3, BLOCK_N2)
-    m = program // n2_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, :, None]
-    n2 = program % n2_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, None, :]
-    count4 = tl.cdiv(W, stride_2)
-    count5 = tl.cdiv(D, stride_0)
-    count7 = tl.cdiv(H, stride_1)
-    m_inside = (m < count4 * count5 * count7 * N) | (BLOCK_M == 1)
-    n2_inside = (n2 < count3) | (count3 % BLOCK_N2 == 0)
-    d_x_so_far = tl.zeros([BLOCK_PART, BLOCK_M, BLOCK_N2], real)
+    count4 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KD, stride_0), padding_0 % stride_0, 0)
+    count5 = count4 + D
+    count6 = tl.cdiv(count5, stride_0)
+    count10 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KH, stride_1), padding_1 % stride_1, 0)
+    count11 = count10 + H
+    count12 = tl.cdiv(count11, stride_1)
+    count17 = tl.where(floor_modulo(-padding_2, stride_2) > floor_modulo(-KW, stride_2), padding_2 % stride_2, 0)
+    count18 = count17 + W
+    count19 = tl.cdiv(count18, stride_2)
+    count21 = count6 * count12 * count19 * N
+    m_tiles = tl.cdiv(count21, BLOCK_M)
+    n2 = program // m_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, :, None]
+    m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, :]
+    count24 = C * stride_0 * stride_1 * stride_2
+    n2_inside = (n2 < count24) | (count24 % BLOCK_N2 == 0)
+    m_inside = (m < count21) | (BLOCK_M == 1)
+    d_x_so_far = tl.zeros([BLOCK_PART, BLOCK_N2, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (count4 * count5 * count7 * C * N * stride_0 * stride_1 * stride_2) + m * (C * stride_0 * stride_1 * stride_2) + n2), mask=m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (count6 * count12 * count19 * C * N * stride_0 * stride_1 * stride_2) + n2 * (count6 * count12 * count19 * N) + m), mask=n2_inside & m_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         d_x_so_far += d_x_sum_parts
     d_x = tl.sum(d_x_so_far, 0, keep_dims=True)
-    m_index = m // count4
-    m_index2 = m_index // count7
-    m_index3 = m_index2 // count5
-    n2_index = n2 % C
+    m_index = m // count19
+    m_index2 = m_index // count12
     n2_index2 = n2 // C
     n2_index3 = n2_index2 // stride_2
-    index = m_index2 % count5 * stride_0 + n2_index3 // stride_1
-    index2 = m_index % count7 * stride_1 + n2_index3 % stride_1
-    index3 = m % count4 * stride_2 + n2_index2 % stride_2
-    mask2 = d_x_present & m_inside & n2_inside & (m_index3 < N) & (n2_index < C) & (index < D) & (index2 < H) & (index3 < W)
-    store_in_order(d_x_ptr + (m_index3 * d_x_stride_0 + n2_index * d_x_stride_1 + index * d_x_stride_2 + index2 * d_x_stride_3 + index3 * d_x_stride_4), d_x, mask2)
+    index = m_index2 % count6 * stride_0 + n2_index3 // stride_1
+    index2 = index - count4
+    index3 = m_index % count12 * stride_1 + n2_index3 % stride_1
+    index4 = index3 - count10
+    index5 = m % count19 * stride_2 + n2_index2 % stride_2
+    index6 = index5 - count17
+    mask2 = d_x_present & n2_inside & m_inside & (index2 >= 0) & (index2 < D) & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W) & (index < count5) & (index3 < count11) & (index5 < count18)
+    store_in_order(d_x_ptr + (m_index2 // count6 * d_x_stride_0 + n2 % C * d_x_stride_1 + index2 * d_x_stride_2 + index4 * d_x_stride_3 + index6 * d_x_stride_4), d_x, mask2)
 
 
 @triton.jit
@@ -549,15 +559,21 @@ def conv3d_backward_d_x_sum_product2(
     padding_2, stride_0, stride_1, stride_2 = [tl.cast(each, INDEX) for each in (padding_2, stride_0, stride_1, stride_2)]
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
-    count = tl.cdiv(W, stride_2)
-    count2 = tl.cdiv(D, stride_0)
-    count4 = tl.cdiv(H, stride_1)
-    count6 = count * count2 * count4 * N
-    count9 = C * stride_0 * stride_1 * stride_2
-    n2_tiles = tl.cdiv(count9, BLOCK_N2)
+    count4 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KD, stride_0), padding_0 % stride_0, 0)
+    count5 = count4 + D
+    count6 = tl.cdiv(count5, stride_0)
+    count10 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KH, stride_1), padding_1 % stride_1, 0)
+    count11 = count10 + H
+    count12 = tl.cdiv(count11, stride_1)
+    count17 = tl.where(floor_modulo(-padding_2, stride_2) > floor_modulo(-KW, stride_2), padding_2 % stride_2, 0)
+    count18 = count17 + W
+    count19 = tl.cdiv(count18, stride_2)
+    count21 = count6 * count12 * count19 * N
+    count24 = C * stride_0 * stride_1 * stride_2
+    n2_tiles = tl.cdiv(count24, BLOCK_N2)
     band_start = cell // (n2_tiles * 8) * 8
     in_band = cell % (n2_tiles * 8)
-    band_size = tl.minimum(tl.cdiv(count6, BLOCK_M) - band_start, 8)
+    band_size = tl.minimum(tl.cdiv(count21, BLOCK_M) - band_start, 8)
     m_start = (band_start + in_band % band_size) * BLOCK_M
     n2_start = in_band // band_size * BLOCK_N2
     m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
@@ -565,102 +581,116 @@ def conv3d_backward_d_x_sum_product2(
     n2_right = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     n2 = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     part = program % parts
-    m_left_inside = (m_left < count6) | (BLOCK_M == 1)
-    m_inside = (m < count6) | (BLOCK_M == 1)
-    n2_right_inside = (n2_right < count9) | (count9 % BLOCK_N2 == 0)
-    n2_inside = (n2 < count9) | (count9 % BLOCK_N2 == 0)
+    m_left_inside = (m_left < count21) | (BLOCK_M == 1)
+    m_inside = (m < count21) | (BLOCK_M == 1)
+    n2_right_inside = (n2_right < count24) | (count24 % BLOCK_N2 == 0)
+    n2_inside = (n2 < count24) | (count24 % BLOCK_N2 == 0)
     d_x_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
-    count10 = floor_divide(padding_2 - 1, stride_2)
-    count11 = count10 * stride_2
-    count15 = tl.cdiv(count11 + KW + stride_2 - padding_2, stride_2)
-    count16 = floor_divide(padding_0 - 1, stride_0)
-    count17 = count16 * stride_0
-    count23 = floor_divide(padding_1 - 1, stride_1)
-    count24 = count23 * stride_1
-    count28 = tl.cdiv(count24 + KH + stride_1 - padding_1, stride_1)
-    count30 = count15 * tl.cdiv(count17 + KD + stride_0 - padding_0, stride_0) * count28 * O_
-    m_left_index = m_left // count
-    m_left_index2 = m_left_index // count4
-    m_left_index3 = m_left_index2 // count2
-    m_left_index6 = m_left_index2 % count2 + count16 + 1
-    m_left_index9 = m_left_index % count4 + count23 + 1
-    m_left_index12 = m_left % count + count10 + 1
-    m_left_test = m_left_index3 < N
+    count27 = floor_divide(padding_2 - count17 - 1, stride_2)
+    count28 = count27 * stride_2
+    count33 = tl.cdiv(count28 + count17 + KW + stride_2 - padding_2, stride_2)
+    count36 = floor_divide(padding_0 - count4 - 1, stride_0)
+    count37 = count36 * stride_0
+    count46 = floor_divide(padding_1 - count10 - 1, stride_1)
+    count47 = count46 * stride_1
+    count52 = tl.cdiv(count47 + count10 + KH + stride_1 - padding_1, stride_1)
+    count53 = count33 * tl.cdiv(count37 + count4 + KD + stride_0 - padding_0, stride_0) * count52
+    count54 = count53 * O_
+    m_left_index = m_left // count19
+    m_left_index2 = m_left_index // count12
+    m_left_index3 = m_left_index2 // count6
+    m_left_index6 = m_left_index2 % count6 + count36 + 1
+    m_left_index9 = m_left_index % count12 + count46 + 1
+    m_left_index12 = m_left % count19 + count27 + 1
     n2_right_index = n2_right // stride_2
     n2_right_index2 = n2_right_index // stride_1
     n2_right_index3 = n2_right_index2 // stride_0
     n2_right_index4 = n2_right_index2 % stride_0
     n2_right_index5 = n2_right_index % stride_1
     n2_right_index6 = n2_right % stride_2
-    for tile in range(part, tl.cdiv(count30, BLOCK_K), parts):
+    for tile in range(part, tl.cdiv(count54, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // O_
-        k_left_index2 = k_left_index // count15
-        k_left_index6 = k_left % O_
-        k_right_index = k_right % O_
+        k_left_index2 = k_left_index // count33
         k_right_index2 = k_right // O_
-        k_right_index3 = k_right_index2 // count15
-        index = m_left_index6 - k_left_index2 // count28
-        index2 = m_left_index9 - k_left_index2 % count28
-        index3 = m_left_index12 - k_left_index % count15
-        mask = m_left_inside & ((k_left < count30) | (count30 % BLOCK_K == 0)) & m_left_test & (k_left_index6 < O_) & (index >= 0) & (index < OD) & (index2 >= 0) & (index2 < OH) & (index3 >= 0) & (index3 < OW)
-        index7 = k_right_index3 // count28 * stride_0 + n2_right_index4 + padding_0 - count17 - stride_0
-        index11 = k_right_index3 % count28 * stride_1 + n2_right_index5 + padding_1 - count24 - stride_1
-        index15 = k_right_index2 % count15 * stride_2 + n2_right_index6 + padding_2 - count11 - stride_2
-        mask2 = n2_right_inside & ((k_right < count30) | (count30 % BLOCK_K == 0)) & (k_right_index < O_) & (index7 >= 0) & (index7 < KD) & (index11 >= 0) & (index11 < KH) & (index15 >= 0) & (index15 < KW)
-        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index3 * (O_ * OD * OH * OW) + index * (O_ * OH * OW) + index2 * (O_ * OW) + index3 * O_ + k_left_index6), mask=mask, other=0)
-        weight = tl.load(weight_ptr + (k_right_index * weight_stride_0 + n2_right_index3 * weight_stride_1 + index7 * weight_stride_2 + index11 * weight_stride_3 + index15 * weight_stride_4), mask=mask2, other=0)
+        k_right_index3 = k_right_index2 // count33
+        index = m_left_index6 - k_left_index2 // count52
+        index2 = m_left_index9 - k_left_index2 % count52
+        index3 = m_left_index12 - k_left_index % count33
+        mask = m_left_inside & ((k_left < count54) | (count54 % BLOCK_K == 0)) & (index >= 0) & (index < OD) & (index2 >= 0) & (index2 < OH) & (index3 >= 0) & (index3 < OW)
+        index7 = k_right_index3 // count52 * stride_0 + n2_right_index4 + padding_0 - count37 - count4
+        index8 = index7 - stride_0
+        index12 = k_right_index3 % count52 * stride_1 + n2_right_index5 + padding_1 - count47 - count10
+        index13 = index12 - stride_1
+        index17 = k_right_index2 % count33 * stride_2 + n2_right_index6 + padding_2 - count28 - count17
+        index18 = index17 - stride_2
+        mask2 = n2_right_inside & ((k_right < count54) | (count54 % BLOCK_K == 0)) & (index8 >= 0) & (index8 < KD) & (index13 >= 0) & (index13 < KH) & (index18 >= 0) & (index18 < KW)
+        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index3 * (O_ * OD * OH * OW) + index * (O_ * OH * OW) + index2 * (O_ * OW) + index3 * O_ + k_left % O_), mask=mask, other=0)
+        weight = tl.load(weight_ptr + (k_right % O_ * weight_stride_0 + n2_right_index3 * weight_stride_1 + index8 * weight_stride_2 + index13 * weight_stride_3 + index18 * weight_stride_4), mask=mask2, other=0)
         d_x_so_far = finished(tl.dot(d_y_packed.to(FLOAT), weight.to(FLOAT), d_x_so_far, input_precision="bf16x6"), d_y_packed.dtype != FLOAT)
-    tl.store(d_x_sum_parts_ptr + (part * (count * count2 * count4 * C * N * stride_0 * stride_1 * stride_2) + m * (C * stride_0 * stride_1 * stride_2) + n2), d_x_so_far, mask=(parts > 1) & m_inside & n2_inside)
-    m_index = m // count
-    m_index2 = m_index // count4
-    m_index3 = m_index2 // count2
+    tl.store(d_x_sum_parts_ptr + (part * (count6 * count12 * count19 * C * N * stride_0 * stride_1 * stride_2) + m * (C * stride_0 * stride_1 * stride_2) + n2), d_x_so_far, mask=(parts > 1) & m_inside & n2_inside)
+    m_index = m // count19
+    m_index2 = m_index // count12
     n2_index = n2 // stride_2
     n2_index2 = n2_index // stride_1
-    index16 = m_index2 % count2 * stride_0 + n2_index2 % stride_0
-    index17 = m_index % count4 * stride_1 + n2_index % stride_1
-    index18 = m % count * stride_2 + n2 % stride_2
-    mask4 = d_x_present & (parts == 1) & m_inside & n2_inside & (m_index3 < N) & (index16 < D) & (index17 < H) & (index18 < W)
-    tl.store(d_x_ptr + (m_index3 * d_x_stride_0 + n2_index2 // stride_0 * d_x_stride_1 + index16 * d_x_stride_2 + index17 * d_x_stride_3 + index18 * d_x_stride_4), d_x_so_far, mask=mask4)
+    index19 = m_index2 % count6 * stride_0 + n2_index2 % stride_0
+    index20 = index19 - count4
+    index21 = m_index % count12 * stride_1 + n2_index % stride_1
+    index22 = index21 - count10
+    index23 = m % count19 * stride_2 + n2 % stride_2
+    index24 = index23 - count17
+    mask4 = d_x_present & (parts == 1) & m_inside & n2_inside & (index20 >= 0) & (index20 < D) & (index22 >= 0) & (index22 < H) & (index24 >= 0) & (index24 < W) & (index19 < count5) & (index21 < count11) & (index23 < count18)
+    tl.store(d_x_ptr + (m_index2 // count6 * d_x_stride_0 + n2_index2 // stride_0 * d_x_stride_1 + index20 * d_x_stride_2 + index22 * d_x_stride_3 + index24 * d_x_stride_4), d_x_so_far, mask=mask4)
 
 
 @triton.jit
 def conv3d_backward_d_x_sum_product_finish2(
     d_x_ptr, d_x_sum_parts_ptr, D, H, N, W, d_x_stride_0, d_x_stride_1, d_x_stride_2, d_x_stride_3, d_x_stride_4, parts,
     d_x_present: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N2: tl.constexpr, BLOCK_PART: tl.constexpr, C: tl.constexpr,
-    stride_0: tl.constexpr, stride_1: tl.constexpr, stride_2: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    KD: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr,
+    padding_2: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr, stride_2: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
-    D, H, N, W, parts, C, stride_0 = [tl.cast(each, INDEX) for each in (D, H, N, W, parts, C, stride_0)]
-    stride_1, stride_2 = [tl.cast(each, INDEX) for each in (stride_1, stride_2)]
+    D, H, N, W, parts, C, KD, KH, KW = [tl.cast(each, INDEX) for each in (D, H, N, W, parts, C, KD, KH, KW)]
+    padding_0, padding_1, padding_2 = [tl.cast(each, INDEX) for each in (padding_0, padding_1, padding_2)]
+    stride_0, stride_1, stride_2 = [tl.cast(each, INDEX) for each in (stride_0, stride_1, stride_2)]
     program = tl.program_id(0).to(INDEX)
     count3 = C * stride_0 * stride_1 * stride_2
     n2_tiles = tl.cdiv(count3, BLOCK_N2)
     m = program // n2_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, :, None]
     n2 = program % n2_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, None, :]
-    count4 = tl.cdiv(W, stride_2)
-    count5 = tl.cdiv(D, stride_0)
-    count7 = tl.cdiv(H, stride_1)
-    m_inside = (m < count4 * count5 * count7 * N) | (BLOCK_M == 1)
+    count7 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KD, stride_0), padding_0 % stride_0, 0)
+    count8 = count7 + D
+    count9 = tl.cdiv(count8, stride_0)
+    count13 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KH, stride_1), padding_1 % stride_1, 0)
+    count14 = count13 + H
+    count15 = tl.cdiv(count14, stride_1)
+    count20 = tl.where(floor_modulo(-padding_2, stride_2) > floor_modulo(-KW, stride_2), padding_2 % stride_2, 0)
+    count21 = count20 + W
+    count22 = tl.cdiv(count21, stride_2)
+    m_inside = (m < count9 * count15 * count22 * N) | (BLOCK_M == 1)
     n2_inside = (n2 < count3) | (count3 % BLOCK_N2 == 0)
     d_x_so_far = tl.zeros([BLOCK_PART, BLOCK_M, BLOCK_N2], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (count4 * count5 * count7 * C * N * stride_0 * stride_1 * stride_2) + m * (C * stride_0 * stride_1 * stride_2) + n2), mask=m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (count9 * count15 * count22 * C * N * stride_0 * stride_1 * stride_2) + m * (C * stride_0 * stride_1 * stride_2) + n2), mask=m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         d_x_so_far += d_x_sum_parts
     d_x = tl.sum(d_x_so_far, 0, keep_dims=True)
-    m_index = m // count4
-    m_index2 = m_index // count7
-    m_index3 = m_index2 // count5
+    m_index = m // count22
+    m_index2 = m_index // count15
     n2_index = n2 // stride_2
     n2_index2 = n2_index // stride_1
-    index = m_index2 % count5 * stride_0 + n2_index2 % stride_0
-    index2 = m_index % count7 * stride_1 + n2_index % stride_1
-    index3 = m % count4 * stride_2 + n2 % stride_2
-    mask2 = d_x_present & m_inside & n2_inside & (m_index3 < N) & (index < D) & (index2 < H) & (index3 < W)
-    store_in_order(d_x_ptr + (m_index3 * d_x_stride_0 + n2_index2 // stride_0 * d_x_stride_1 + index * d_x_stride_2 + index2 * d_x_stride_3 + index3 * d_x_stride_4), d_x, mask2)
+    index = m_index2 % count9 * stride_0 + n2_index2 % stride_0
+    index2 = index - count7
+    index3 = m_index % count15 * stride_1 + n2_index % stride_1
+    index4 = index3 - count13
+    index5 = m % count22 * stride_2 + n2 % stride_2
+    index6 = index5 - count20
+    mask2 = d_x_present & m_inside & n2_inside & (index2 >= 0) & (index2 < D) & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W) & (index < count8) & (index3 < count14) & (index5 < count21)
+    store_in_order(d_x_ptr + (m_index2 // count9 * d_x_stride_0 + n2_index2 // stride_0 * d_x_stride_1 + index2 * d_x_stride_2 + index4 * d_x_stride_3 + index6 * d_x_stride_4), d_x, mask2)
 
 
 @triton.jit
@@ -691,14 +721,20 @@ def conv3d_backward_d_x_sum(
     weight_stride_3, weight_stride_4 = [tl.cast(each, INDEX) for each in (weight_stride_3, weight_stride_4)]
     program = tl.program_id(0).to(INDEX)
     c_tiles = tl.cdiv(C, BLOCK_C)
-    count = tl.cdiv(D, stride_0)
-    d_outer_tiles = tl.cdiv(count, BLOCK_D_OUTER)
+    count4 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KD, stride_0), padding_0 % stride_0, 0)
+    count5 = count4 + D
+    count6 = tl.cdiv(count5, stride_0)
+    d_outer_tiles = tl.cdiv(count6, BLOCK_D_OUTER)
     d_inner_tiles = tl.cdiv(stride_0, BLOCK_D_INNER)
-    count2 = tl.cdiv(H, stride_1)
-    h_outer_tiles = tl.cdiv(count2, BLOCK_H_OUTER)
+    count10 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KH, stride_1), padding_1 % stride_1, 0)
+    count11 = count10 + H
+    count12 = tl.cdiv(count11, stride_1)
+    h_outer_tiles = tl.cdiv(count12, BLOCK_H_OUTER)
     h_inner_tiles = tl.cdiv(stride_1, BLOCK_H_INNER)
-    count3 = tl.cdiv(W, stride_2)
-    w_outer_tiles = tl.cdiv(count3, BLOCK_W_OUTER)
+    count16 = tl.where(floor_modulo(-padding_2, stride_2) > floor_modulo(-KW, stride_2), padding_2 % stride_2, 0)
+    count17 = count16 + W
+    count18 = tl.cdiv(count17, stride_2)
+    w_outer_tiles = tl.cdiv(count18, BLOCK_W_OUTER)
     w_inner_tiles = tl.cdiv(stride_2, BLOCK_W_INNER)
     n = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // d_inner_tiles // d_outer_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
     c = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // d_inner_tiles // d_outer_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None, None, None, None, None]
@@ -710,78 +746,81 @@ def conv3d_backward_d_x_sum(
     w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, None, :]
     n_inside = (n < N) | (BLOCK_N == 1)
     c_inside = (c < C) | (C % BLOCK_C == 0)
-    d_outer_inside = (d_outer < count) | (BLOCK_D_OUTER == 1)
+    d_outer_inside = (d_outer < count6) | (BLOCK_D_OUTER == 1)
     d_inner_inside = (d_inner < stride_0) | (stride_0 % BLOCK_D_INNER == 0)
-    h_outer_inside = (h_outer < count2) | (BLOCK_H_OUTER == 1)
+    h_outer_inside = (h_outer < count12) | (BLOCK_H_OUTER == 1)
     h_inner_inside = (h_inner < stride_1) | (stride_1 % BLOCK_H_INNER == 0)
-    w_outer_inside = (w_outer < count3) | (BLOCK_W_OUTER == 1)
+    w_outer_inside = (w_outer < count18) | (BLOCK_W_OUTER == 1)
     w_inner_inside = (w_inner < stride_2) | (stride_2 % BLOCK_W_INNER == 0)
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_D_OUTER, BLOCK_D_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER], real)
-    count4 = floor_divide(padding_0 - 1, stride_0)
-    count5 = count4 * stride_0
-    count9 = tl.cdiv(count5 + KD + stride_0 - padding_0, stride_0)
-    count10 = floor_divide(padding_1 - 1, stride_1)
-    count11 = count10 * stride_1
-    count15 = tl.cdiv(count11 + KH + stride_1 - padding_1, stride_1)
-    count16 = floor_divide(padding_2 - 1, stride_2)
-    count17 = count16 * stride_2
-    count21 = tl.cdiv(count17 + KW + stride_2 - padding_2, stride_2)
-    d_outer_index2 = d_outer + count4 + 1
-    h_outer_index2 = h_outer + count10 + 1
-    w_outer_index2 = w_outer + count16 + 1
-    d_inner_index3 = d_inner + padding_0 - count5 - stride_0
-    h_inner_index3 = h_inner + padding_1 - count11 - stride_1
-    w_inner_index3 = w_inner + padding_2 - count17 - stride_2
+    count21 = floor_divide(padding_0 - count4 - 1, stride_0)
+    count22 = count21 * stride_0
+    count27 = tl.cdiv(count22 + count4 + KD + stride_0 - padding_0, stride_0)
+    count30 = floor_divide(padding_1 - count10 - 1, stride_1)
+    count31 = count30 * stride_1
+    count36 = tl.cdiv(count31 + count10 + KH + stride_1 - padding_1, stride_1)
+    count39 = floor_divide(padding_2 - count16 - 1, stride_2)
+    count40 = count39 * stride_2
+    count45 = tl.cdiv(count40 + count16 + KW + stride_2 - padding_2, stride_2)
+    d_outer_index2 = d_outer + count21 + 1
+    h_outer_index2 = h_outer + count30 + 1
+    w_outer_index2 = w_outer + count39 + 1
+    d_inner_index4 = d_inner + padding_0 - count22 - count4 - stride_0
+    h_inner_index4 = h_inner + padding_1 - count31 - count10 - stride_1
+    w_inner_index4 = w_inner + padding_2 - count40 - count16 - stride_2
     for o_start in range(0, O_, BLOCK_O):
         for o_turn in tl.static_range(BLOCK_O):
             o = o_start + o_turn
             o_inside = (o < O_) | (O_ % BLOCK_O == 0)
-            for kd_start in range(0, count9, BLOCK_KD):
+            for kd_start in range(0, count27, BLOCK_KD):
                 for kd_turn in tl.static_range(BLOCK_KD):
                     kd = kd_start + kd_turn
-                    kd_inside = (kd < count9) | (count9 % BLOCK_KD == 0)
+                    kd_inside = (kd < count27) | (count27 % BLOCK_KD == 0)
                     kd_index = -kd
                     kd_index2 = kd * stride_0
                     index = d_outer_index2 - kd
-                    test = index >= 0
-                    test2 = index < OD
-                    index7 = kd_index2 + d_inner + padding_0 - count5 - stride_0
-                    test7 = index7 >= 0
-                    test8 = index7 < KD
-                    for kh_start in range(0, count15, BLOCK_KH):
+                    test4 = index >= 0
+                    test5 = index < OD
+                    index8 = kd_index2 + d_inner + padding_0 - count22 - count4 - stride_0
+                    test10 = index8 >= 0
+                    test11 = index8 < KD
+                    for kh_start in range(0, count36, BLOCK_KH):
                         for kh_turn in tl.static_range(BLOCK_KH):
                             kh = kh_start + kh_turn
-                            kh_inside = (kh < count15) | (count15 % BLOCK_KH == 0)
+                            kh_inside = (kh < count36) | (count36 % BLOCK_KH == 0)
                             kh_index = -kh
                             kh_index2 = kh * stride_1
                             index2 = h_outer_index2 - kh
-                            test3 = index2 >= 0
-                            test4 = index2 < OH
-                            index11 = kh_index2 + h_inner + padding_1 - count11 - stride_1
-                            test9 = index11 >= 0
-                            test10 = index11 < KH
-                            for kw_start in range(0, count21, BLOCK_KW):
+                            test6 = index2 >= 0
+                            test7 = index2 < OH
+                            index13 = kh_index2 + h_inner + padding_1 - count31 - count10 - stride_1
+                            test12 = index13 >= 0
+                            test13 = index13 < KH
+                            for kw_start in range(0, count45, BLOCK_KW):
                                 for kw_turn in tl.static_range(BLOCK_KW):
                                     kw = kw_start + kw_turn
-                                    kw_inside = (kw < count21) | (count21 % BLOCK_KW == 0)
+                                    kw_inside = (kw < count45) | (count45 % BLOCK_KW == 0)
                                     kw_index2 = kw * stride_2
                                     index3 = w_outer_index2 - kw
-                                    test5 = index3 >= 0
-                                    test6 = index3 < OW
-                                    index15 = kw_index2 + w_inner + padding_2 - count17 - stride_2
-                                    test11 = index15 >= 0
-                                    test12 = index15 < KW
-                                    mask = o_inside & kd_inside & kh_inside & kw_inside & n_inside & d_outer_inside & h_outer_inside & w_outer_inside & test & test2 & test3 & test4 & test5 & test6
-                                    mask2 = o_inside & kd_inside & kh_inside & kw_inside & c_inside & d_inner_inside & h_inner_inside & w_inner_inside & test7 & test8 & test9 & test10 & test11 & test12
+                                    test8 = index3 >= 0
+                                    test9 = index3 < OW
+                                    index18 = kw_index2 + w_inner + padding_2 - count40 - count16 - stride_2
+                                    test14 = index18 >= 0
+                                    test15 = index18 < KW
+                                    mask = o_inside & kd_inside & kh_inside & kw_inside & n_inside & d_outer_inside & h_outer_inside & w_outer_inside & test4 & test5 & test6 & test7 & test8 & test9
+                                    mask2 = o_inside & kd_inside & kh_inside & kw_inside & c_inside & d_inner_inside & h_inner_inside & w_inner_inside & test10 & test11 & test12 & test13 & test14 & test15
                                     d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + d_outer_index2 * d_y_stride_2 + h_outer_index2 * d_y_stride_3 + w_outer_index2 * d_y_stride_4) + o * d_y_stride_1 + kd_index * d_y_stride_2 + kh_index * d_y_stride_3 + -kw * d_y_stride_4, mask=mask, other=0).to(real)
-                                    weight = load_in_order(weight_ptr + (c * weight_stride_1 + d_inner_index3 * weight_stride_2 + h_inner_index3 * weight_stride_3 + w_inner_index3 * weight_stride_4) + o * weight_stride_0 + kd_index2 * weight_stride_2 + kh_index2 * weight_stride_3 + kw_index2 * weight_stride_4, mask2).to(real)
-                                    mask3 = o_inside & kd_inside & kh_inside & kw_inside & test & test2 & test3 & test4 & test5 & test6 & test7 & test8 & test9 & test10 & test11 & test12
+                                    weight = load_in_order(weight_ptr + (c * weight_stride_1 + d_inner_index4 * weight_stride_2 + h_inner_index4 * weight_stride_3 + w_inner_index4 * weight_stride_4) + o * weight_stride_0 + kd_index2 * weight_stride_2 + kh_index2 * weight_stride_3 + kw_index2 * weight_stride_4, mask2).to(real)
+                                    mask3 = o_inside & kd_inside & kh_inside & kw_inside & test4 & test5 & test6 & test7 & test8 & test9 & test10 & test11 & test12 & test13 & test14 & test15
                                     d_x_so_far = tl.where(mask3, d_x_so_far + d_y * weight, d_x_so_far)
-    index16 = d_outer * stride_0 + d_inner
-    index17 = h_outer * stride_1 + h_inner
-    index18 = w_outer * stride_2 + w_inner
-    mask4 = d_x_present & n_inside & c_inside & d_outer_inside & d_inner_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index16 < D) & (index17 < H) & (index18 < W)
-    store_in_order(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index16 * d_x_stride_2 + index17 * d_x_stride_3 + index18 * d_x_stride_4), d_x_so_far, mask4)
+    index19 = d_outer * stride_0 + d_inner
+    index20 = index19 - count4
+    index21 = h_outer * stride_1 + h_inner
+    index22 = index21 - count10
+    index23 = w_outer * stride_2 + w_inner
+    index24 = index23 - count16
+    mask4 = d_x_present & n_inside & c_inside & d_outer_inside & d_inner_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index20 >= 0) & (index20 < D) & (index22 >= 0) & (index22 < H) & (index24 >= 0) & (index24 < W) & (index19 < count5) & (index21 < count11) & (index23 < count17)
+    store_in_order(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index20 * d_x_stride_2 + index22 * d_x_stride_3 + index24 * d_x_stride_4), d_x_so_far, mask4)
 
 
 @triton.jit
@@ -827,31 +866,23 @@ def conv3d_backward_d_weight_sum_product(
     m_left_index4 = m_left_index2 % KH
     m_left_index5 = m_left_index % KW
     m_left_index6 = m_left % C
-    m_left_test = m_left_index6 < C
     for tile in range(part, tl.cdiv(count6, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // OW
         k_left_index2 = k_left_index // OH
-        k_right_index = k_right // OW
-        k_right_index2 = k_right_index // OH
         index2 = k_left_index2 % OD * stride_0 + m_left_index3 - padding_0
         index4 = k_left_index % OH * stride_1 + m_left_index4 - padding_1
         index6 = k_left % OW * stride_2 + m_left_index5 - padding_2
-        mask = m_left_inside & ((k_left < count6) | (BLOCK_K == 1)) & m_left_test & (index2 >= 0) & (index2 < D) & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
+        mask = m_left_inside & ((k_left < count6) | (BLOCK_K == 1)) & (index2 >= 0) & (index2 < D) & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
         x_packed = tl.load(x_packed_ptr + (k_left_index2 // OD * (C * D * H * W) + index2 * (C * H * W) + index4 * (C * W) + index6 * C + m_left_index6), mask=mask, other=0)
-        d_y_packed = tl.load(d_y_packed_ptr + (k_right_index2 // OD * (O_ * OD * OH * OW) + k_right_index2 % OD * (O_ * OH * OW) + k_right_index % OH * (O_ * OW) + k_right % OW * O_ + o_right), mask=o_right_inside & ((k_right < count6) | (BLOCK_K == 1)), other=0)
+        d_y_packed = tl.load(d_y_packed_ptr + (k_right * O_ + o_right), mask=o_right_inside & ((k_right < count6) | (BLOCK_K == 1)), other=0)
         d_weight_so_far = finished(tl.dot(x_packed.to(FLOAT), d_y_packed.to(FLOAT), d_weight_so_far, input_precision="bf16x6"), x_packed.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (C * KD * KH * KW * O_) + o * (C * KD * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inside)
-    m_index = m % C
     m_index2 = m // C
     m_index3 = m_index2 // KW
-    m_index4 = m_index3 // KH
-    m_index5 = m_index3 % KH
-    m_index6 = m_index2 % KW
-    mask4 = d_weight_present & (parts == 1) & m_inside & o_inside & (m_index < C) & (m_index4 < KD) & (m_index5 < KH) & (m_index6 < KW)
-    tl.store(d_weight_ptr + (o * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index4 * d_weight_stride_2 + m_index5 * d_weight_stride_3 + m_index6 * d_weight_stride_4), d_weight_so_far, mask=mask4)
+    tl.store(d_weight_ptr + (o * d_weight_stride_0 + m % C * d_weight_stride_1 + m_index3 // KH * d_weight_stride_2 + m_index3 % KH * d_weight_stride_3 + m_index2 % KW * d_weight_stride_4), d_weight_so_far, mask=d_weight_present & (parts == 1) & m_inside & o_inside)
 
 
 @triton.jit
@@ -877,14 +908,9 @@ def conv3d_backward_d_weight_sum_product_finish(
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (C * KD * KH * KW * O_) + o * (C * KD * KH * KW) + m), mask=o_inside & m_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
-    m_index = m % C
     m_index2 = m // C
     m_index3 = m_index2 // KW
-    m_index4 = m_index3 // KH
-    m_index5 = m_index3 % KH
-    m_index6 = m_index2 % KW
-    mask2 = d_weight_present & o_inside & m_inside & (m_index < C) & (m_index4 < KD) & (m_index5 < KH) & (m_index6 < KW)
-    store_in_order(d_weight_ptr + (o * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index4 * d_weight_stride_2 + m_index5 * d_weight_stride_3 + m_index6 * d_weight_stride_4), d_weight, mask2)
+    store_in_order(d_weight_ptr + (o * d_weight_stride_0 + m % C * d_weight_stride_1 + m_index3 // KH * d_weight_stride_2 + m_index3 % KH * d_weight_stride_3 + m_index2 % KW * d_weight_stride_4), d_weight, d_weight_present & o_inside & m_inside)
 
 
 @triton.jit
@@ -930,31 +956,23 @@ def conv3d_backward_d_weight_sum_product2(
     m_left_index4 = m_left_index2 % KD
     m_left_index5 = m_left_index % KH
     m_left_index6 = m_left % KW
-    m_left_test = m_left_index3 < C
     for tile in range(part, tl.cdiv(count6, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // OW
         k_left_index2 = k_left_index // OH
-        k_right_index = k_right // OW
-        k_right_index2 = k_right_index // OH
         index2 = k_left_index2 % OD * stride_0 + m_left_index4 - padding_0
         index4 = k_left_index % OH * stride_1 + m_left_index5 - padding_1
         index6 = k_left % OW * stride_2 + m_left_index6 - padding_2
-        mask = m_left_inside & ((k_left < count6) | (BLOCK_K == 1)) & m_left_test & (index2 >= 0) & (index2 < D) & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
+        mask = m_left_inside & ((k_left < count6) | (BLOCK_K == 1)) & (index2 >= 0) & (index2 < D) & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
         x = tl.load(x_ptr + (k_left_index2 // OD * x_stride_0 + m_left_index3 * x_stride_1 + index2 * x_stride_2 + index4 * x_stride_3 + index6 * x_stride_4), mask=mask, other=0)
-        d_y_packed = tl.load(d_y_packed_ptr + (k_right_index2 // OD * (O_ * OD * OH * OW) + k_right_index2 % OD * (O_ * OH * OW) + k_right_index % OH * (O_ * OW) + k_right % OW * O_ + o_right), mask=o_right_inside & ((k_right < count6) | (BLOCK_K == 1)), other=0)
+        d_y_packed = tl.load(d_y_packed_ptr + (k_right * O_ + o_right), mask=o_right_inside & ((k_right < count6) | (BLOCK_K == 1)), other=0)
         d_weight_so_far = finished(tl.dot(x.to(FLOAT), d_y_packed.to(FLOAT), d_weight_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (C * KD * KH * KW * O_) + o * (C * KD * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inside)
     m_index = m // KW
     m_index2 = m_index // KH
-    m_index3 = m_index2 // KD
-    m_index4 = m_index2 % KD
-    m_index5 = m_index % KH
-    m_index6 = m % KW
-    mask4 = d_weight_present & (parts == 1) & m_inside & o_inside & (m_index3 < C) & (m_index4 < KD) & (m_index5 < KH) & (m_index6 < KW)
-    tl.store(d_weight_ptr + (o * d_weight_stride_0 + m_index3 * d_weight_stride_1 + m_index4 * d_weight_stride_2 + m_index5 * d_weight_stride_3 + m_index6 * d_weight_stride_4), d_weight_so_far, mask=mask4)
+    tl.store(d_weight_ptr + (o * d_weight_stride_0 + m_index2 // KD * d_weight_stride_1 + m_index2 % KD * d_weight_stride_2 + m_index % KH * d_weight_stride_3 + m % KW * d_weight_stride_4), d_weight_so_far, mask=d_weight_present & (parts == 1) & m_inside & o_inside)
 
 
 @triton.jit
@@ -982,12 +1000,7 @@ def conv3d_backward_d_weight_sum_product_finish2(
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     m_index = m // KW
     m_index2 = m_index // KH
-    m_index3 = m_index2 // KD
-    m_index4 = m_index2 % KD
-    m_index5 = m_index % KH
-    m_index6 = m % KW
-    mask2 = d_weight_present & o_inside & m_inside & (m_index3 < C) & (m_index4 < KD) & (m_index5 < KH) & (m_index6 < KW)
-    store_in_order(d_weight_ptr + (o * d_weight_stride_0 + m_index3 * d_weight_stride_1 + m_index4 * d_weight_stride_2 + m_index5 * d_weight_stride_3 + m_index6 * d_weight_stride_4), d_weight, mask2)
+    store_in_order(d_weight_ptr + (o * d_weight_stride_0 + m_index2 // KD * d_weight_stride_1 + m_index2 % KD * d_weight_stride_2 + m_index % KH * d_weight_stride_3 + m % KW * d_weight_stride_4), d_weight, d_weight_present & o_inside & m_inside)
 
 
 @triton.jit
@@ -1387,55 +1400,96 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    padding, stride, KW, O_, KD, KH, C, D, weight, d_y, W, H, N, OD, x, OW, OH, d_weight, d_x, d_bias = call[
-        "padding stride KW O KD KH C D weight d_y W H N OD x OW OH d_weight d_x d_bias"
+    padding, stride, KD, KH, KW, O_, C, D, weight, d_y, W, H, N, OD, x, OW, OH, d_weight, d_x, d_bias = call[
+        "padding stride KD KH KW O C D weight d_y W H N OD x OW OH d_weight d_x d_bias"
     ]
-    part = floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * floordiv(KW + padding[2], stride[2]) * O_ * stride[0] + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * floordiv(padding[2] + 1, stride[2]) * O_ * stride[0]
-    part2 = part + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * O_ * stride[0] * 3 + floordiv(padding[1] + 1, stride[1]) * floordiv(KW + padding[2], stride[2]) * floordiv(KD + padding[0], stride[0]) * O_ * stride[0]
-    part3 = part2 + floordiv(padding[1] + 1, stride[1]) * floordiv(KW + padding[2], stride[2]) * O_ * stride[0] * 3 + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[2] + 1, stride[2]) * floordiv(KD + padding[0], stride[0]) * O_ * stride[0]
-    part4 = part3 + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[2] + 1, stride[2]) * O_ * stride[0] * 3 + floordiv(padding[1] + 1, stride[1]) * floordiv(KD + padding[0], stride[0]) * O_ * stride[0] * 3 + floordiv(padding[1] + 1, stride[1]) * O_ * stride[0] * 9
-    part5 = part4 + floordiv(padding[0] + 1, stride[0]) * floordiv(KW + padding[2], stride[2]) * floordiv(KH + padding[1], stride[1]) * O_ * stride[0] + floordiv(padding[0] + 1, stride[0]) * floordiv(KW + padding[2], stride[2]) * O_ * stride[0] * 3
-    part6 = part5 + floordiv(padding[0] + 1, stride[0]) * floordiv(padding[2] + 1, stride[2]) * floordiv(KH + padding[1], stride[1]) * O_ * stride[0] + floordiv(padding[0] + 1, stride[0]) * floordiv(padding[2] + 1, stride[2]) * O_ * stride[0] * 3
-    part7 = part6 + floordiv(padding[0] + 1, stride[0]) * floordiv(KH + padding[1], stride[1]) * O_ * stride[0] * 3 + floordiv(padding[0] + 1, stride[0]) * O_ * stride[0] * 9 + floordiv(padding[0] + 1, stride[0]) * stride[0]
-    part8 = part7 + floordiv(KW + padding[2], stride[2]) * floordiv(KH + padding[1], stride[1]) * floordiv(KD + padding[0], stride[0]) * O_ * stride[0] + floordiv(KW + padding[2], stride[2]) * floordiv(KH + padding[1], stride[1]) * O_ * stride[0] * 3
-    part9 = part8 + floordiv(KW + padding[2], stride[2]) * floordiv(KD + padding[0], stride[0]) * O_ * stride[0] * 3 + floordiv(KW + padding[2], stride[2]) * O_ * stride[0] * 9 + floordiv(padding[2] + 1, stride[2]) * floordiv(KH + padding[1], stride[1]) * floordiv(KD + padding[0], stride[0]) * O_ * stride[0]
-    part10 = part9 + floordiv(padding[2] + 1, stride[2]) * floordiv(KH + padding[1], stride[1]) * O_ * stride[0] * 3 + floordiv(padding[2] + 1, stride[2]) * floordiv(KD + padding[0], stride[0]) * O_ * stride[0] * 3
-    part11 = part10 + floordiv(padding[2] + 1, stride[2]) * O_ * stride[0] * 9 + floordiv(KH + padding[1], stride[1]) * floordiv(KD + padding[0], stride[0]) * O_ * stride[0] * 3 + floordiv(KH + padding[1], stride[1]) * O_ * stride[0] * 9
-    part12 = floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * floordiv(KW + padding[2], stride[2]) * O_ + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * floordiv(padding[2] + 1, stride[2]) * O_
-    part13 = part12 + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * O_ * 3 + floordiv(padding[1] + 1, stride[1]) * floordiv(KW + padding[2], stride[2]) * floordiv(KD + padding[0], stride[0]) * O_
-    part14 = part13 + floordiv(padding[1] + 1, stride[1]) * floordiv(KW + padding[2], stride[2]) * O_ * 3 + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[2] + 1, stride[2]) * floordiv(KD + padding[0], stride[0]) * O_
-    part15 = part14 + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[2] + 1, stride[2]) * O_ * 3 + floordiv(padding[1] + 1, stride[1]) * floordiv(KD + padding[0], stride[0]) * O_ * 3 + floordiv(padding[1] + 1, stride[1]) * O_ * 9
-    part16 = part15 + floordiv(padding[0] + 1, stride[0]) * floordiv(KW + padding[2], stride[2]) * floordiv(KH + padding[1], stride[1]) * O_ + floordiv(padding[0] + 1, stride[0]) * floordiv(KW + padding[2], stride[2]) * O_ * 3
-    part17 = part16 + floordiv(padding[0] + 1, stride[0]) * floordiv(padding[2] + 1, stride[2]) * floordiv(KH + padding[1], stride[1]) * O_ + floordiv(padding[0] + 1, stride[0]) * floordiv(padding[2] + 1, stride[2]) * O_ * 3
-    part18 = part17 + floordiv(padding[0] + 1, stride[0]) * floordiv(KH + padding[1], stride[1]) * O_ * 3 + floordiv(padding[0] + 1, stride[0]) * O_ * 9 + floordiv(KW + padding[2], stride[2]) * floordiv(KH + padding[1], stride[1]) * floordiv(KD + padding[0], stride[0]) * O_
-    part19 = part18 + floordiv(KW + padding[2], stride[2]) * floordiv(KH + padding[1], stride[1]) * O_ * 3 + floordiv(KW + padding[2], stride[2]) * floordiv(KD + padding[0], stride[0]) * O_ * 3 + floordiv(KW + padding[2], stride[2]) * O_ * 9
-    part20 = part19 + floordiv(padding[2] + 1, stride[2]) * floordiv(KH + padding[1], stride[1]) * floordiv(KD + padding[0], stride[0]) * O_ + floordiv(padding[2] + 1, stride[2]) * floordiv(KH + padding[1], stride[1]) * O_ * 3
-    part21 = part20 + floordiv(padding[2] + 1, stride[2]) * floordiv(KD + padding[0], stride[0]) * O_ * 3 + floordiv(padding[2] + 1, stride[2]) * O_ * 9 + floordiv(KH + padding[1], stride[1]) * floordiv(KD + padding[0], stride[0]) * O_ * 3
-    part22 = floordiv(padding[1] + 1, stride[1]) * 9 + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * 3 + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * floordiv(KW + padding[2], stride[2])
-    part23 = part22 + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * floordiv(padding[2] + 1, stride[2]) + floordiv(padding[1] + 1, stride[1]) * floordiv(KW + padding[2], stride[2]) * 3
-    part24 = part23 + floordiv(padding[1] + 1, stride[1]) * floordiv(KW + padding[2], stride[2]) * floordiv(KD + padding[0], stride[0]) + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[2] + 1, stride[2]) * 3
-    part25 = part24 + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[2] + 1, stride[2]) * floordiv(KD + padding[0], stride[0]) + floordiv(padding[1] + 1, stride[1]) * floordiv(KD + padding[0], stride[0]) * 3
-    part26 = part25 + floordiv(padding[0] + 1, stride[0]) * 9 + floordiv(padding[0] + 1, stride[0]) * floordiv(KW + padding[2], stride[2]) * 3 + floordiv(padding[0] + 1, stride[0]) * floordiv(KW + padding[2], stride[2]) * floordiv(KH + padding[1], stride[1])
-    part27 = part26 + floordiv(padding[0] + 1, stride[0]) * floordiv(padding[2] + 1, stride[2]) * 3 + floordiv(padding[0] + 1, stride[0]) * floordiv(padding[2] + 1, stride[2]) * floordiv(KH + padding[1], stride[1])
-    part28 = part27 + floordiv(padding[0] + 1, stride[0]) * floordiv(KH + padding[1], stride[1]) * 3 + floordiv(KW + padding[2], stride[2]) * 9 + floordiv(KW + padding[2], stride[2]) * floordiv(KH + padding[1], stride[1]) * 3
-    part29 = part28 + floordiv(KW + padding[2], stride[2]) * floordiv(KH + padding[1], stride[1]) * floordiv(KD + padding[0], stride[0]) + floordiv(KW + padding[2], stride[2]) * floordiv(KD + padding[0], stride[0]) * 3
-    part30 = part29 + floordiv(padding[2] + 1, stride[2]) * 9 + floordiv(padding[2] + 1, stride[2]) * floordiv(KH + padding[1], stride[1]) * 3 + floordiv(padding[2] + 1, stride[2]) * floordiv(KH + padding[1], stride[1]) * floordiv(KD + padding[0], stride[0])
-    part31 = part30 + floordiv(padding[2] + 1, stride[2]) * floordiv(KD + padding[0], stride[0]) * 3 + floordiv(KH + padding[1], stride[1]) * 9 + floordiv(KH + padding[1], stride[1]) * floordiv(KD + padding[0], stride[0]) * 3
-    part32 = max(call.reach, part11 + floordiv(KD + padding[0], stride[0]) * O_ * stride[0] * 9 + C * stride[0] + O_ * stride[0] * 27 + stride[0] * 2 + padding[0], part11 + floordiv(KD + padding[0], stride[0]) * O_ * stride[0] * 9 + O_ * stride[0] * 27 + stride[0] * 3 + padding[0], part21 + floordiv(KH + padding[1], stride[1]) * O_ * 9 + floordiv(KD + padding[0], stride[0]) * O_ * 9 + O_ * 27 + floordiv(padding[0] + 1, stride[0]) + cdiv(D, stride[0]), part31 + floordiv(KD + padding[0], stride[0]) * 9, floordiv(padding[0] + 1, stride[0]) * stride[0] * 2 + floordiv(KD + padding[0], stride[0]) * stride[0] + stride[0] * 6 + padding[0], floordiv(KW + padding[2], stride[2]) * stride[2] + floordiv(padding[2] + 1, stride[2]) * stride[2] * 2 + stride[2] * 6 + padding[2], floordiv(padding[1] + 1, stride[1]) * stride[1] * 2 + floordiv(KH + padding[1], stride[1]) * stride[1] + stride[1] * 6 + padding[1], abs(weight.strides[4]) * floordiv(KW + padding[2], stride[2]) * stride[2] + abs(weight.strides[4]) * floordiv(padding[2] + 1, stride[2]) * stride[2] + abs(weight.strides[4]) * stride[2] * 3, abs(weight.strides[2]) * floordiv(padding[0] + 1, stride[0]) * stride[0] + abs(weight.strides[2]) * floordiv(KD + padding[0], stride[0]) * stride[0] + abs(weight.strides[2]) * stride[0] * 3, floordiv(padding[1] + 1, stride[1]) * abs(weight.strides[3]) * stride[1] + abs(weight.strides[3]) * floordiv(KH + padding[1], stride[1]) * stride[1] + abs(weight.strides[3]) * stride[1] * 3, floordiv(padding[1] + 1, stride[1]) * abs(weight.strides[3]) * stride[1] + abs(weight.strides[3]) * padding[1] + abs(weight.strides[3]) * stride[1] * 3, abs(weight.strides[4]) * floordiv(padding[2] + 1, stride[2]) * stride[2] + abs(weight.strides[4]) * padding[2] + abs(weight.strides[4]) * stride[2] * 3, abs(weight.strides[2]) * floordiv(padding[0] + 1, stride[0]) * stride[0] + abs(weight.strides[2]) * padding[0] + abs(weight.strides[2]) * stride[0] * 3, abs(d_y.strides[4]) * 3 + abs(d_y.strides[4]) * floordiv(KW + padding[2], stride[2]) + abs(d_y.strides[4]) * floordiv(padding[2] + 1, stride[2]), floordiv(padding[2] + 1, stride[2]) * stride[2] + stride[2] * 2 + KW + padding[2], floordiv(padding[1] + 1, stride[1]) * stride[1] + stride[1] * 2 + KH + padding[1], abs(d_y.strides[3]) * 3 + abs(d_y.strides[3]) * floordiv(padding[1] + 1, stride[1]) + abs(d_y.strides[3]) * floordiv(KH + padding[1], stride[1]), floordiv(padding[0] + 1, stride[0]) * abs(d_y.strides[2]) + abs(d_y.strides[2]) * 3 + abs(d_y.strides[2]) * floordiv(KD + padding[0], stride[0]), floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 2 + KD + padding[0], floordiv(padding[0] + 1, stride[0]) * abs(d_y.strides[2]) + cdiv(D, stride[0]) * abs(d_y.strides[2]) + abs(d_y.strides[2]) * 2, abs(d_y.strides[4]) * 2 + abs(d_y.strides[4]) * cdiv(W, stride[2]) + abs(d_y.strides[4]) * floordiv(padding[2] + 1, stride[2]), abs(d_y.strides[3]) * 2 + abs(d_y.strides[3]) * floordiv(padding[1] + 1, stride[1]) + abs(d_y.strides[3]) * cdiv(H, stride[1]), cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]) * C * N * stride[0] * stride[1] * stride[2], C * KD * KH * KW + OD * stride[0], abs(x.strides[2]) * OD * stride[0] + abs(x.strides[2]) * padding[0], abs(x.strides[4]) * OW * stride[2] + abs(x.strides[4]) * padding[2], abs(x.strides[3]) * OH * stride[1] + abs(x.strides[3]) * padding[1], cdiv(D, stride[0]) * stride[0] + C * stride[0], cdiv(W, stride[2]) * stride[2] + stride[2], C * stride[0] * stride[1] * stride[2], cdiv(H, stride[1]) * stride[1] + stride[1], cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]) * N, cdiv(D, stride[0]) * stride[0] + stride[0], OD * stride[0] + KD, OH * stride[1] + KH, OW * stride[2] + KW, cdiv(W, stride[2]) + floordiv(padding[2] + 1, stride[2]), floordiv(padding[1] + 1, stride[1]) + cdiv(H, stride[1]), cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]), abs(x.strides[4]) * KW, abs(x.strides[2]) * KD, abs(x.strides[3]) * KH, cdiv(W, stride[2]) * cdiv(D, stride[0])) <= 1073741824
-    INDEX = "int32" if part32 else "int64"
-    part33 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
-    part34 = (stride[2] == 1 and cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) % 4 == 0) or (stride[2] % 4 == 0 and (cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) == 1 or stride[2] % 4 == 0))
-    part35 = not is_packed(weight, (0, 2, 3, 4, 1)) and (C % 4 != 0 or (is_packed(weight, (0, 1, 2, 3, 4)) and KW % 4 == 0 and ((padding[2] - floordiv(padding[2] - 1, stride[2]) * stride[2] - stride[2]) % 4 == 0 and part34)))
+    part = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + KH + padding[1], stride[1])
+    part2 = part * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) * O_ * stride[0] + part * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * O_ * stride[0]
+    part3 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2])
+    part4 = part2 + part * O_ * stride[0] * 3 + part3 * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * O_ * stride[0]
+    part5 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1])
+    part6 = part4 + part3 * O_ * stride[0] * 3 + part5 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * O_ * stride[0]
+    part7 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2])
+    part8 = part6 + part5 * O_ * stride[0] * 3 + part7 * O_ * stride[0] * 3 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * O_ * stride[0] * 9
+    part9 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + KH + padding[1], stride[1]) * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + KD + padding[0], stride[0])
+    part10 = part8 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * stride[0] + part9 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) * O_ * stride[0]
+    part11 = part10 + part9 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * O_ * stride[0] + part9 * O_ * stride[0] * 3
+    part12 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + KH + padding[1], stride[1]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2])
+    part13 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + KH + padding[1], stride[1]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2])
+    part14 = part11 + part12 * O_ * stride[0] * 3 + part13 * O_ * stride[0] * 3 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + KH + padding[1], stride[1]) * O_ * stride[0] * 9
+    part15 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + KD + padding[0], stride[0]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2])
+    part16 = part14 + part15 * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * O_ * stride[0] + part15 * O_ * stride[0] * 3
+    part17 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + KD + padding[0], stride[0]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1])
+    part18 = part16 + part17 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * O_ * stride[0] + part17 * O_ * stride[0] * 3
+    part19 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + KD + padding[0], stride[0]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2])
+    part20 = part18 + part19 * O_ * stride[0] * 3 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + KD + padding[0], stride[0]) * O_ * stride[0] * 9
+    part21 = floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1])
+    part22 = part20 + part21 * O_ * stride[0] * 3 + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) * O_ * stride[0] * 9
+    part23 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2])
+    part24 = part22 + part23 * O_ * stride[0] * 3 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * O_ * stride[0] * 9
+    part25 = part24 + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * O_ * stride[0] * 9 + C * stride[0] + O_ * stride[0] * 27
+    part26 = part24 + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * O_ * stride[0] * 9 + O_ * stride[0] * 27 + stride[0] * 3
+    part27 = part * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) * O_ + part * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * O_
+    part28 = part27 + part * O_ * 3 + part3 * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * O_ + part3 * O_ * 3 + part5 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * O_
+    part29 = part28 + part5 * O_ * 3 + part7 * O_ * 3 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * O_ * 9 + part9 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) * O_
+    part30 = part29 + part9 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * O_ + part9 * O_ * 3 + part12 * O_ * 3
+    part31 = part30 + part13 * O_ * 3 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + KH + padding[1], stride[1]) * O_ * 9 + part15 * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * O_
+    part32 = part31 + part15 * O_ * 3 + part17 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * O_ + part17 * O_ * 3
+    part33 = part32 + part19 * O_ * 3 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + KD + padding[0], stride[0]) * O_ * 9 + part21 * O_ * 3 + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) * O_ * 9
+    part34 = part33 + part23 * O_ * 3 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * O_ * 9 + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * O_ * 9
+    part35 = part34 + O_ * 27 + cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0])
+    part36 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * 9 + part * 3 + part * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2])
+    part37 = part36 + part * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) + part3 * 3 + part3 * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1])
+    part38 = part37 + part5 * 3 + part5 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) + part7 * 3 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + KH + padding[1], stride[1]) * 9
+    part39 = part38 + part9 * 3 + part9 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) + part9 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2])
+    part40 = part39 + part12 * 3 + part13 * 3 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + KD + padding[0], stride[0]) * 9 + part15 * 3 + part15 * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1])
+    part41 = part40 + part17 * 3 + part17 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) + part19 * 3 + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) * 9
+    part42 = part41 + part21 * 3 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * 9 + part23 * 3 + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * 9
+    part43 = floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) * stride[2] + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * stride[2] * 2
+    part44 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + KH + padding[1], stride[1]) * stride[1] + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * stride[1] * 2
+    part45 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * stride[0] * 2 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + KD + padding[0], stride[0]) * stride[0]
+    part46 = (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) * abs(weight.strides[4]) + abs(weight.strides[4]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * stride[2]
+    part47 = abs(weight.strides[3]) * (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + abs(weight.strides[3]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * stride[1]
+    part48 = (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) * abs(weight.strides[2]) + abs(weight.strides[2]) * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * stride[0]
+    part49 = abs(weight.strides[2]) * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * stride[0] + abs(weight.strides[2]) * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + KD + padding[0], stride[0]) * stride[0]
+    part50 = abs(weight.strides[3]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + KH + padding[1], stride[1]) * stride[1] + abs(weight.strides[3]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * stride[1]
+    part51 = abs(weight.strides[4]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) * stride[2] + abs(weight.strides[4]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * stride[2]
+    part52 = floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * stride[2] + stride[2] * 2 + (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
+    part53 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * stride[1] + stride[1] * 2 + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0)
+    part54 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * stride[0] + stride[0] * 2 + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
+    part55 = abs(d_y.strides[3]) * 3 + abs(d_y.strides[3]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + KH + padding[1], stride[1]) + abs(d_y.strides[3]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1])
+    part56 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * abs(d_y.strides[2]) + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + KD + padding[0], stride[0]) * abs(d_y.strides[2])
+    part57 = abs(d_y.strides[4]) * 3 + abs(d_y.strides[4]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) + abs(d_y.strides[4]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2])
+    part58 = abs(d_y.strides[4]) * 2 + abs(d_y.strides[4]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) + abs(d_y.strides[4]) * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2])
+    part59 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
+    part60 = abs(d_y.strides[3]) * 2 + abs(d_y.strides[3]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1]) + abs(d_y.strides[3]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1])
+    part61 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * abs(d_y.strides[2]) + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * abs(d_y.strides[2])
+    part62 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * 2 + cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
+    part63 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * 2 + cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0])
+    part64 = floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * 2 + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2])
+    part65 = max(call.reach, part25 + stride[0] * 2 + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0], part26 + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0], part35, part42, part43 + stride[2] * 6 + (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2], part44 + stride[1] * 6 + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1], part45 + stride[0] * 6 + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0], part46 + abs(weight.strides[4]) * padding[2] + abs(weight.strides[4]) * stride[2] * 3, part47 + abs(weight.strides[3]) * padding[1] + abs(weight.strides[3]) * stride[1] * 3, part48 + abs(weight.strides[2]) * padding[0] + abs(weight.strides[2]) * stride[0] * 3, part49 + abs(weight.strides[2]) * stride[0] * 3, part50 + abs(weight.strides[3]) * stride[1] * 3, part51 + abs(weight.strides[4]) * stride[2] * 3, part52 + KW + padding[2], part53 + KH + padding[1], part54 + KD + padding[0], part55, part56 + abs(d_y.strides[2]) * 3, part57, part58, part59 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * C * N * stride[0] * stride[1] * stride[2], part60, part61 + abs(d_y.strides[2]) * 2, C * KD * KH * KW + OD * stride[0], part62 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + KH + padding[1], stride[1]), abs(x.strides[2]) * OD * stride[0] + abs(x.strides[2]) * padding[0], abs(x.strides[4]) * OW * stride[2] + abs(x.strides[4]) * padding[2], part63 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + KD + padding[0], stride[0]), part64 + cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]), abs(x.strides[3]) * OH * stride[1] + abs(x.strides[3]) * padding[1], cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * stride[0] + C * stride[0], cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1]) * stride[1] + stride[1], cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * stride[0] + stride[0], C * stride[0] * stride[1] * stride[2], part59 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * N, OD * stride[0] + KD, OH * stride[1] + KH, cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * stride[2] + stride[2], OW * stride[2] + KW, (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, part59 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]), (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, abs(x.strides[4]) * KW, abs(x.strides[2]) * KD, abs(x.strides[3]) * KH, part59) <= 1073741824
+    INDEX = "int32" if part65 else "int64"
+    part66 = floordiv(padding[2] - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) - 1, stride[2]) * stride[2] + (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
+    part67 = floordiv(padding[0] - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) - 1, stride[0]) * stride[0] + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
+    part68 = floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) - 1, stride[1]) * stride[1] + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0)
+    part69 = C * stride[0] * stride[1] * stride[2] >= 16 and cdiv(part66 + KW + stride[2] - padding[2], stride[2]) * cdiv(part67 + KD + stride[0] - padding[0], stride[0]) * cdiv(part68 + KH + stride[1] - padding[1], stride[1]) * O_ >= 16
+    part70 = cdiv(part66 + KW + stride[2] - padding[2], stride[2]) * cdiv(part67 + KD + stride[0] - padding[0], stride[0]) * cdiv(part68 + KH + stride[1] - padding[1], stride[1]) * O_ >= 256 and C * stride[0] * stride[1] * stride[2] > 1
+    part71 = padding[2] - floordiv(padding[2] - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) - 1, stride[2]) * stride[2] - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
+    part72 = (part71 - stride[2]) % 4 == 0 and ((stride[2] == 1 and cdiv(part66 + KW + stride[2] - padding[2], stride[2]) % 4 == 0) or (stride[2] % 4 == 0 and (cdiv(part66 + KW + stride[2] - padding[2], stride[2]) == 1 or stride[2] % 4 == 0)))
     is_product = (
-        call.wide == "float32" and ((C * stride[0] * stride[1] * stride[2] >= 16 and part33 * O_ >= 16) or (part33 * O_
-        >= 256 and C * stride[0] * stride[1] * stride[2] > 1)) and not part35
+        call.wide == "float32" and (part69 or part70) and not (not is_packed(weight, (0, 2, 3, 4, 1)) and (C % 4 != 0 or
+        (is_packed(weight, (0, 1, 2, 3, 4)) and KW % 4 == 0 and part72)))
     )
-    part36 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
-    part37 = (stride[2] == 1 and cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) % 4 == 0) or (stride[2] % 4 == 0 and (cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) == 1 or stride[2] % 4 == 0))
-    part38 = not is_packed(weight, (0, 2, 3, 4, 1)) and (C % 4 != 0 or (is_packed(weight, (0, 1, 2, 3, 4)) and KW % 4 == 0 and ((padding[2] - floordiv(padding[2] - 1, stride[2]) * stride[2] - stride[2]) % 4 == 0 and part37)))
+    part73 = floordiv(padding[2] - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) - 1, stride[2]) * stride[2] + (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
+    part74 = floordiv(padding[0] - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) - 1, stride[0]) * stride[0] + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
+    part75 = floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) - 1, stride[1]) * stride[1] + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0)
+    part76 = C * stride[0] * stride[1] * stride[2] >= 16 and cdiv(part73 + KW + stride[2] - padding[2], stride[2]) * cdiv(part74 + KD + stride[0] - padding[0], stride[0]) * cdiv(part75 + KH + stride[1] - padding[1], stride[1]) * O_ >= 16
+    part77 = cdiv(part73 + KW + stride[2] - padding[2], stride[2]) * cdiv(part74 + KD + stride[0] - padding[0], stride[0]) * cdiv(part75 + KH + stride[1] - padding[1], stride[1]) * O_ >= 256 and C * stride[0] * stride[1] * stride[2] > 1
+    part78 = padding[2] - floordiv(padding[2] - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) - 1, stride[2]) * stride[2] - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
+    part79 = (part78 - stride[2]) % 4 == 0 and ((stride[2] == 1 and cdiv(part73 + KW + stride[2] - padding[2], stride[2]) % 4 == 0) or (stride[2] % 4 == 0 and (cdiv(part73 + KW + stride[2] - padding[2], stride[2]) == 1 or stride[2] % 4 == 0)))
     is_product2 = (
-        call.wide == "float32" and ((C * stride[0] * stride[1] * stride[2] >= 16 and part36 * O_ >= 16) or (part36 * O_
-        >= 256 and C * stride[0] * stride[1] * stride[2] > 1)) and part38
+        call.wide == "float32" and (part76 or part77) and (not is_packed(weight, (0, 2, 3, 4, 1)) and (C % 4 != 0 or
+        (is_packed(weight, (0, 1, 2, 3, 4)) and KW % 4 == 0 and part79)))
     )
     is_product3 = (
         call.wide == "float32" and ((C * KD * KH * KW >= 16 and O_ >= 16) or (C * KD * KH * KW > 1 and O_ > 1 and (C *
@@ -1479,153 +1533,189 @@ def plan_backward(call):
                 )
             VECTOR = math.gcd(8, O_, C)
             in_vectors = VECTOR > 1
-            count = cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]) * N
-            m_most = min(128 if in_vectors else 64, max(power_above(count), 64))
-            part39 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
-            count2 = part39 * O_
+            count = (
+                remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0
+            )
+            count2 = (
+                remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0
+            )
+            count3 = (
+                remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0
+            )
+            count4 = cdiv(count + D, stride[0]) * cdiv(count2 + H, stride[1]) * cdiv(count3 + W, stride[2]) * N
+            m_most = min(128 if in_vectors else 64, max(power_above(count4), 64))
+            part80 = cdiv(floordiv(padding[2] - count3 - 1, stride[2]) * stride[2] + count3 + KW + stride[2] - padding[2], stride[2]) * cdiv(floordiv(padding[0] - count - 1, stride[0]) * stride[0] + count + KD + stride[0] - padding[0], stride[0])
+            count5 = (
+                part80 * cdiv(floordiv(padding[1] - count2 - 1, stride[1]) * stride[1] + count2 + KH + stride[1] -
+                padding[1], stride[1]) * O_
+            )
             factors = weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32"
             is_single = factors == "float32"
-            BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
-            is_long = count2 > BLOCK_K * 32
-            count3 = C * stride[0] * stride[1] * stride[2]
-            area = count * count3
+            BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count5)), 16)
+            is_long = count5 > BLOCK_K * 32
+            count6 = C * stride[0] * stride[1] * stride[2]
+            area = count4 * count6
             n_most = (
-                min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(count3)), 16),
-                max(power_above(count3), 64))
+                min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(count6)), 16),
+                max(power_above(count6), 64))
             )
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
             )
-            count4 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_M = min(m_most, count4)
-            BLOCK_N2 = min(n_most, count4)
-            tiles = cdiv(count, BLOCK_M) * cdiv(count3, BLOCK_N2)
+            count7 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_M = min(m_most, count7)
+            BLOCK_N2 = min(n_most, count7)
+            tiles = cdiv(count4, BLOCK_M) * cdiv(count6, BLOCK_N2)
             is_slight = BLOCK_M * BLOCK_N2 <= (8192 if is_single else 4096)
-            count5 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count5 * 7
+            count8 = call.card.multiprocessors * (4 if is_slight else 2)
+            splits = is_long and tiles * 20 < count8 * 7
             is_heavy = (
                 ((factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
                 (is_single and BLOCK_M * BLOCK_N2 > 4096)) and not (splits and factors != "float32")
             )
-            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
+            is_one_turn = BLOCK_K <= 16 and count5 <= BLOCK_K
             warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N2 // (1024 if is_one_turn else 256), 1), 4)
             STAGES = (
                 2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <=
                 call.card.shared_bytes else 2
             )
-            programs = count5 if splits else 0
-            part40 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
-            d_x_sum_parts = (
-                max(min(cdiv(part40 * O_, BLOCK_K), max(programs // max(cdiv(cdiv(W, stride[2]) * cdiv(D, stride[0]) *
-                cdiv(H, stride[1]) * N, BLOCK_M) * cdiv(C * stride[0] * stride[1] * stride[2], BLOCK_N2), 1), 1)), 1)
-            )
+            programs = count8 if splits else 0
+            part81 = floordiv(padding[2] - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) - 1, stride[2]) * stride[2] + (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
+            part82 = floordiv(padding[0] - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) - 1, stride[0]) * stride[0] + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
+            part83 = floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) - 1, stride[1]) * stride[1] + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0)
+            part84 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
+            part85 = cdiv(part84 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * N, BLOCK_M) * cdiv(C * stride[0] * stride[1] * stride[2], BLOCK_N2)
+            part86 = min(cdiv(cdiv(part81 + KW + stride[2] - padding[2], stride[2]) * cdiv(part82 + KD + stride[0] - padding[0], stride[0]) * cdiv(part83 + KH + stride[1] - padding[1], stride[1]) * O_, BLOCK_K), max(programs // max(part85, 1), 1))
+            d_x_sum_parts = max(part86, 1)
             if d_x_sum_parts > 1:
+                part87 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
                 call.allocate(
                     "d_x_sum_parts",
-                    d_x_sum_parts * (cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]) * N) * (C * stride[0] * stride[1] * stride[2]),
+                    d_x_sum_parts * (C * stride[0] * stride[1] * stride[2]) * (part87 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * N),
                     call.wide,
                 )
+            part88 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
+            part89 = cdiv(part88 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * N, BLOCK_M) * cdiv(C * stride[0] * stride[1] * stride[2], BLOCK_N2)
             call.launch(
-                conv3d_backward_d_x_sum_product,
-                cdiv(cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]) * N, BLOCK_M) * cdiv(C * stride[0] * stride[1] * stride[2], BLOCK_N2) * d_x_sum_parts,
-                "d_x d_y_packed weight_packed d_x_sum_parts", D, H, N, OD, OH, OW, W, d_x.strides[0], d_x.strides[1],
-                d_x.strides[2], d_x.strides[3], d_x.strides[4], d_x_sum_parts, d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2,
-                C, KD, KH, KW, O_, padding[0], padding[1], padding[2], stride[0], stride[1], stride[2],
+                conv3d_backward_d_x_sum_product, part89 * d_x_sum_parts, "d_x d_y_packed weight_packed d_x_sum_parts",
+                D, H, N, OD, OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_x.strides[4],
+                d_x_sum_parts, d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2, C, KD, KH, KW, O_, padding[0], padding[1],
+                padding[2], stride[0], stride[1], stride[2],
                 weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32", INDEX,
                 num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
-                VECTOR = math.gcd(8, C)
-                count = cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]) * N
-                count2 = C * stride[0] * stride[1] * stride[2]
+                VECTOR = math.gcd(8, N)
+                count = C * stride[0] * stride[1] * stride[2]
+                part90 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
+                count2 = (
+                    part90 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) >
+                    remainder(-KW, stride[2]) else 0) + W, stride[2]) * N
+                )
                 count3 = max(min(VECTOR, 4), 2)
                 test = count * count2 >= call.card.multiprocessors * (count3 * 128) * 4
                 is_short = d_x_sum_parts <= 16 and test
                 wide = (128 if test else 32) * count3
                 wide2 = count3 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count3 * 32) else wide
                 fewer = max(count * count2 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_M, BLOCK_N2 = fill(512 if is_short else min(wide2, power_below(fewer)), count, count2)
-                elements = 1 if is_short else 1024 // (BLOCK_M * BLOCK_N2)
+                BLOCK_N2, BLOCK_M = fill(512 if is_short else min(wide2, power_below(fewer)), count, count2)
+                elements = 1 if is_short else 1024 // (BLOCK_N2 * BLOCK_M)
                 BLOCK_PART = fit(d_x_sum_parts, elements)
+                part91 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
                 call.launch(
                     conv3d_backward_d_x_sum_product_finish,
-                    cdiv(cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]) * N, BLOCK_M) * cdiv(C * stride[0] * stride[1] * stride[2], BLOCK_N2),
+                    cdiv(part91 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * N, BLOCK_M) * cdiv(C * stride[0] * stride[1] * stride[2], BLOCK_N2),
                     "d_x d_x_sum_parts", D, H, N, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
-                    d_x.strides[4], d_x_sum_parts, d_x.present, BLOCK_M, BLOCK_N2, BLOCK_PART, C, stride[0], stride[1],
-                    stride[2], INDEX, call.wide,
+                    d_x.strides[4], d_x_sum_parts, d_x.present, BLOCK_M, BLOCK_N2, BLOCK_PART, C, KD, KH, KW,
+                    padding[0], padding[1], padding[2], stride[0], stride[1], stride[2], VECTOR, INDEX, call.wide,
                 )
         if is_product2:
             VECTOR = math.gcd(8, O_)
-            count = floordiv(padding[2] - 1, stride[2]) * stride[2]
-            count2 = cdiv(count + KW + stride[2] - padding[2], stride[2])
+            count = (
+                remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0
+            )
+            count2 = floordiv(padding[2] - count - 1, stride[2]) * stride[2]
+            count3 = cdiv(count2 + count + KW + stride[2] - padding[2], stride[2])
             test = stride[2] % 4 == 0
             in_vectors = (
-                is_packed(weight, (0, 1, 2, 3, 4)) and KW % 4 == 0 and ((padding[2] - count - stride[2]) % 4 == 0 and
-                ((stride[2] == 1 and count2 % 4 == 0) or (test and (count2 == 1 or test)))) and VECTOR > 1
+                is_packed(weight, (0, 1, 2, 3, 4)) and KW % 4 == 0 and ((padding[2] - count2 - count - stride[2]) % 4 ==
+                0 and ((stride[2] == 1 and count3 % 4 == 0) or (test and (count3 == 1 or test)))) and VECTOR > 1
             )
-            count3 = cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]) * N
-            m_most = min(128 if in_vectors else 64, max(power_above(count3), 64))
             count4 = (
-                count2 * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0])
-                * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1]) * O_
+                remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0
             )
+            count5 = (
+                remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0
+            )
+            count6 = cdiv(count4 + D, stride[0]) * cdiv(count5 + H, stride[1]) * cdiv(count + W, stride[2]) * N
+            m_most = min(128 if in_vectors else 64, max(power_above(count6), 64))
+            part92 = count3 * cdiv(floordiv(padding[0] - count4 - 1, stride[0]) * stride[0] + count4 + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - count5 - 1, stride[1]) * stride[1] + count5 + KH + stride[1] - padding[1], stride[1])
+            count7 = part92 * O_
             factors = weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32"
             is_single = factors == "float32"
-            BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count4)), 16)
-            is_long = count4 > BLOCK_K * 32
-            count5 = C * stride[0] * stride[1] * stride[2]
-            area = count3 * count5
+            BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count7)), 16)
+            is_long = count7 > BLOCK_K * 32
+            count8 = C * stride[0] * stride[1] * stride[2]
+            area = count6 * count8
             n_most = (
-                min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(count5)), 16),
-                max(power_above(count5), 64))
+                min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(count8)), 16),
+                max(power_above(count8), 64))
             )
             side = (
                 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
                 call.card.multiprocessors // 4 * 4096 else 32
             )
-            count6 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_M = min(m_most, count6)
-            BLOCK_N2 = min(n_most, count6)
-            tiles = cdiv(count3, BLOCK_M) * cdiv(count5, BLOCK_N2)
+            count9 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+            BLOCK_M = min(m_most, count9)
+            BLOCK_N2 = min(n_most, count9)
+            tiles = cdiv(count6, BLOCK_M) * cdiv(count8, BLOCK_N2)
             is_slight = BLOCK_M * BLOCK_N2 <= (8192 if is_single else 4096)
-            count7 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count7 * 7
+            count10 = call.card.multiprocessors * (4 if is_slight else 2)
+            splits = is_long and tiles * 20 < count10 * 7
             is_heavy = (
                 ((factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
                 (is_single and BLOCK_M * BLOCK_N2 > 4096)) and not (splits and factors != "float32")
             )
-            is_one_turn = BLOCK_K <= 16 and count4 <= BLOCK_K
+            is_one_turn = BLOCK_K <= 16 and count7 <= BLOCK_K
             warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N2 // (1024 if is_one_turn else 256), 1), 4)
             STAGES = (
                 2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <=
                 call.card.shared_bytes else 2
             )
-            programs = count7 if splits else 0
-            part41 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
-            d_x_sum_parts = (
-                max(min(cdiv(part41 * O_, BLOCK_K), max(programs // max(cdiv(cdiv(W, stride[2]) * cdiv(D, stride[0]) *
-                cdiv(H, stride[1]) * N, BLOCK_M) * cdiv(C * stride[0] * stride[1] * stride[2], BLOCK_N2), 1), 1)), 1)
-            )
+            programs = count10 if splits else 0
+            part93 = floordiv(padding[2] - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) - 1, stride[2]) * stride[2] + (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
+            part94 = floordiv(padding[0] - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) - 1, stride[0]) * stride[0] + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
+            part95 = floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) - 1, stride[1]) * stride[1] + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0)
+            part96 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
+            part97 = cdiv(part96 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * N, BLOCK_M) * cdiv(C * stride[0] * stride[1] * stride[2], BLOCK_N2)
+            part98 = min(cdiv(cdiv(part93 + KW + stride[2] - padding[2], stride[2]) * cdiv(part94 + KD + stride[0] - padding[0], stride[0]) * cdiv(part95 + KH + stride[1] - padding[1], stride[1]) * O_, BLOCK_K), max(programs // max(part97, 1), 1))
+            d_x_sum_parts = max(part98, 1)
             if d_x_sum_parts > 1:
+                part99 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
                 call.allocate(
                     "d_x_sum_parts",
-                    d_x_sum_parts * (cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]) * N) * (C * stride[0] * stride[1] * stride[2]),
+                    d_x_sum_parts * (part99 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * N) * (C * stride[0] * stride[1] * stride[2]),
                     call.wide,
                 )
+            part100 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
+            part101 = cdiv(part100 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * N, BLOCK_M) * cdiv(C * stride[0] * stride[1] * stride[2], BLOCK_N2)
             call.launch(
-                conv3d_backward_d_x_sum_product2,
-                cdiv(cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]) * N, BLOCK_M) * cdiv(C * stride[0] * stride[1] * stride[2], BLOCK_N2) * d_x_sum_parts,
-                "weight d_x d_y_packed d_x_sum_parts", D, H, N, OD, OH, OW, W, d_x.strides[0], d_x.strides[1],
-                d_x.strides[2], d_x.strides[3], d_x.strides[4], d_x_sum_parts, d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2,
-                C, KD, KH, KW, O_, padding[0], padding[1], padding[2], stride[0], stride[1], stride[2],
-                weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], weight.strides[4],
+                conv3d_backward_d_x_sum_product2, part101 * d_x_sum_parts, "weight d_x d_y_packed d_x_sum_parts", D, H,
+                N, OD, OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_x.strides[4],
+                d_x_sum_parts, d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2, C, KD, KH, KW, O_, padding[0], padding[1],
+                padding[2], stride[0], stride[1], stride[2], weight.strides[0], weight.strides[1], weight.strides[2],
+                weight.strides[3], weight.strides[4],
                 weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32", INDEX,
                 num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, C)
-                count = cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]) * N
+                part102 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
+                count = (
+                    part102 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) >
+                    remainder(-KW, stride[2]) else 0) + W, stride[2]) * N
+                )
                 count2 = C * stride[0] * stride[1] * stride[2]
                 count3 = max(min(VECTOR, 4), 2)
                 test = count * count2 >= call.card.multiprocessors * (count3 * 128) * 4
@@ -1636,49 +1726,74 @@ def plan_backward(call):
                 BLOCK_M, BLOCK_N2 = fill(512 if is_short else min(wide2, power_below(fewer)), count, count2)
                 elements = 1 if is_short else 1024 // (BLOCK_M * BLOCK_N2)
                 BLOCK_PART = fit(d_x_sum_parts, elements)
+                part103 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
                 call.launch(
                     conv3d_backward_d_x_sum_product_finish2,
-                    cdiv(cdiv(W, stride[2]) * cdiv(D, stride[0]) * cdiv(H, stride[1]) * N, BLOCK_M) * cdiv(C * stride[0] * stride[1] * stride[2], BLOCK_N2),
+                    cdiv(part103 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * N, BLOCK_M) * cdiv(C * stride[0] * stride[1] * stride[2], BLOCK_N2),
                     "d_x d_x_sum_parts", D, H, N, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
-                    d_x.strides[4], d_x_sum_parts, d_x.present, BLOCK_M, BLOCK_N2, BLOCK_PART, C, stride[0], stride[1],
-                    stride[2], INDEX, call.wide,
+                    d_x.strides[4], d_x_sum_parts, d_x.present, BLOCK_M, BLOCK_N2, BLOCK_PART, C, KD, KH, KW,
+                    padding[0], padding[1], padding[2], stride[0], stride[1], stride[2], INDEX, call.wide,
                 )
         else:
-            part42 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
-            if (
-                not (call.wide == "float32" and ((C * stride[0] * stride[1] * stride[2] >= 16 and part42 * O_ >= 16) or
-                (part42 * O_ >= 256 and C * stride[0] * stride[1] * stride[2] > 1)))
-            ):
-                count = cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KD + stride[0] - padding[0], stride[0])
-                count2 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KH + stride[1] - padding[1], stride[1])
-                count3 = cdiv(floordiv(padding[2] - 1, stride[2]) * stride[2] + KW + stride[2] - padding[2], stride[2])
+            part104 = floordiv(padding[2] - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) - 1, stride[2]) * stride[2] + (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
+            part105 = floordiv(padding[0] - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) - 1, stride[0]) * stride[0] + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
+            part106 = floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) - 1, stride[1]) * stride[1] + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0)
+            part107 = C * stride[0] * stride[1] * stride[2] >= 16 and cdiv(part104 + KW + stride[2] - padding[2], stride[2]) * cdiv(part105 + KD + stride[0] - padding[0], stride[0]) * cdiv(part106 + KH + stride[1] - padding[1], stride[1]) * O_ >= 16
+            part108 = cdiv(part104 + KW + stride[2] - padding[2], stride[2]) * cdiv(part105 + KD + stride[0] - padding[0], stride[0]) * cdiv(part106 + KH + stride[1] - padding[1], stride[1]) * O_ >= 256 and C * stride[0] * stride[1] * stride[2] > 1
+            if not (call.wide == "float32" and (part107 or part108)):
+                count = (
+                    remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+                    else 0
+                )
+                count2 = cdiv(count + D, stride[0])
+                count3 = (
+                    cdiv(floordiv(padding[0] - count - 1, stride[0]) * stride[0] + count + KD + stride[0] - padding[0],
+                    stride[0])
+                )
                 count4 = (
-                    N * O_ * C * cdiv(D, stride[0]) * count * stride[0] * cdiv(H, stride[1]) * count2 * stride[1] *
-                    cdiv(W, stride[2]) * count3 * stride[2]
+                    remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+                    else 0
                 )
-                is_small = count4 < 1048576
+                count5 = cdiv(count4 + H, stride[1])
+                count6 = (
+                    cdiv(floordiv(padding[1] - count4 - 1, stride[1]) * stride[1] + count4 + KH + stride[1] -
+                    padding[1], stride[1])
+                )
+                count7 = (
+                    remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+                    else 0
+                )
+                count8 = cdiv(count7 + W, stride[2])
+                count9 = (
+                    cdiv(floordiv(padding[2] - count7 - 1, stride[2]) * stride[2] + count7 + KW + stride[2] -
+                    padding[2], stride[2])
+                )
+                count10 = (
+                    N * O_ * C * count2 * count3 * stride[0] * count5 * count6 * stride[1] * count8 * count9 * stride[2]
+                )
+                is_small = count10 < 1048576
                 BLOCK_N, BLOCK_C, BLOCK_D_OUTER, BLOCK_D_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = (
-                    fill((4 if is_small else 16) * 32, N, C, cdiv(D, stride[0]), stride[0], cdiv(H, stride[1]),
-                    stride[1], cdiv(W, stride[2]), stride[2])
+                    fill((4 if is_small else 16) * 32, N, C, count2, stride[0], count5, stride[1], count8, stride[2])
                 )
-                count5 = 9 if is_small and count4 < 524288 else 64
+                count11 = 9 if is_small and count10 < 524288 else 64
                 BLOCK_KW = (
-                    max(count3, 1) if max(count3, 1) <= count5 else cdiv(max(count3, 1), cdiv(max(count3, 1), count5))
+                    max(count9, 1) if max(count9, 1) <= count11 else cdiv(max(count9, 1), cdiv(max(count9, 1), count11))
                 )
-                count6 = max(count5 // BLOCK_KW, 1)
+                count12 = max(count11 // BLOCK_KW, 1)
                 BLOCK_KH = (
-                    max(count2, 1) if max(count2, 1) <= count6 else cdiv(max(count2, 1), cdiv(max(count2, 1), count6))
+                    max(count6, 1) if max(count6, 1) <= count12 else cdiv(max(count6, 1), cdiv(max(count6, 1), count12))
                 )
-                count7 = max(count6 // BLOCK_KH, 1)
+                count13 = max(count12 // BLOCK_KH, 1)
                 BLOCK_KD = (
-                    max(count, 1) if max(count, 1) <= count7 else cdiv(max(count, 1), cdiv(max(count, 1), count7))
+                    max(count3, 1) if max(count3, 1) <= count13 else cdiv(max(count3, 1), cdiv(max(count3, 1), count13))
                 )
-                count8 = max(count7 // BLOCK_KD, 1)
-                BLOCK_O = max(O_, 1) if max(O_, 1) <= count8 else cdiv(max(O_, 1), cdiv(max(O_, 1), count8))
-                part43 = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(D, stride[0]), BLOCK_D_OUTER) * cdiv(stride[0], BLOCK_D_INNER) * cdiv(cdiv(H, stride[1]), BLOCK_H_OUTER) * cdiv(stride[1], BLOCK_H_INNER) * cdiv(cdiv(W, stride[2]), BLOCK_W_OUTER)
+                count14 = max(count13 // BLOCK_KD, 1)
+                BLOCK_O = max(O_, 1) if max(O_, 1) <= count14 else cdiv(max(O_, 1), cdiv(max(O_, 1), count14))
+                part109 = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]), BLOCK_D_OUTER) * cdiv(stride[0], BLOCK_D_INNER)
+                part110 = part109 * cdiv(cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1]), BLOCK_H_OUTER) * cdiv(stride[1], BLOCK_H_INNER) * cdiv(cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]), BLOCK_W_OUTER)
                 call.launch(
-                    conv3d_backward_d_x_sum, part43 * cdiv(stride[2], BLOCK_W_INNER), "weight d_y d_x", D, H, N, OD, OH,
-                    OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_x.strides[4],
+                    conv3d_backward_d_x_sum, part110 * cdiv(stride[2], BLOCK_W_INNER), "weight d_y d_x", D, H, N, OD,
+                    OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_x.strides[4],
                     known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]),
                     known(d_y.strides[4]), d_x.present, BLOCK_C, BLOCK_D_INNER, BLOCK_D_OUTER, BLOCK_H_INNER,
                     BLOCK_H_OUTER, BLOCK_KD, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, KD,
@@ -1860,8 +1975,8 @@ def plan_backward(call):
                 cdiv(OW, BLOCK_OW) > 16
             )
             programs = call.card.multiprocessors * 32 if is_shared else 0
-            part44 = min(cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
-            d_weight_sum_parts = max(part44, 1)
+            part111 = min(cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
+            d_weight_sum_parts = max(part111, 1)
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * O_ * C * KD * KH * KW, call.wide)
             call.launch(
@@ -2077,6 +2192,10 @@ def cdiv(top, by):
 
 def floordiv(a, b):
     return a // b if b != 0 else 0
+
+
+def remainder(a, b):
+    return a % b if b != 0 else 0
 
 
 FLOAT_OUTPUTS = "float outputs"  # among the params, where no spec can have that name
@@ -2459,7 +2578,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "43bb652495a8",
+    "0e310e1fde44",
     Planner(check_params, bind),
     name="conv3d_1f6a2d4f0637",
     inputs=("x", "weight", "bias"),

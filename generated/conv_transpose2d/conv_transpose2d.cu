@@ -490,38 +490,6 @@ __device__ __forceinline__ void multiply_without_groups(float (&sums)[ROWS][COLU
   }
 }
 
-// As `multiply_in_warps`, with the factors rounded to TF32. A lane takes neighbours along k, so that no two hit one bank.
-template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, int N, int K, bool ALONG_K>
-__device__ __forceinline__ void multiply_in_tf32(float (&sums)[ROWS][COLUMNS], Left& left, Factor<float, N, K, ALONG_K>& right) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  const unsigned line = threadIdx.x % 32 / 4, m = threadIdx.x / 32 / ACROSS * 16 + line, n = threadIdx.x / 32 % ACROSS * 8 + line;
-  const auto rounded = [](float x) {
-    unsigned bits;
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
-    return bits;
-  };
-  #pragma unroll
-  for (int step = 0; step < K; step += 8) {
-    const unsigned k = step + threadIdx.x % 4 * 2;
-    unsigned a[ROWS][2];
-    #pragma unroll
-    for (int i = 0; i < 2 * ROWS; ++i) a[i / 2][i % 2] = rounded(left.further(m, k + i % 2, i / 4 * 16 * DOWN + i / 2 % 2 * 8));
-    #pragma unroll
-    for (int j = 0; j < COLUMNS; j += 2) {
-      const unsigned b[2] = {rounded(right.further(n, k, j * 4 * ACROSS)), rounded(right.further(n, k + 1, j * 4 * ACROSS))};
-      #pragma unroll
-      for (int i = 0; i < ROWS; i += 2) {
-        asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-            : "+f"(sums[i][j]), "+f"(sums[i][j + 1]), "+f"(sums[i + 1][j]), "+f"(sums[i + 1][j + 1])
-            : "r"(a[i][0]), "r"(a[i + 1][0]), "r"(a[i][1]), "r"(a[i + 1][1]), "r"(b[0]), "r"(b[1]));
-      }
-    }
-  }
-#else
-  multiply_without_groups<DOWN, ACROSS>(sums, left, right);
-#endif
-}
-
 // Only starts the product.
 template <int WARPS, bool ADDS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
@@ -608,16 +576,17 @@ __device__ __forceinline__ unsigned char* shared_memory() {
 }
 
 // A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
-template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES, bool TF32 = false>
+template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES>
 struct Pipeline {
   static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
-  static constexpr int running = in_groups && STAGES > 3;  // products that may go on into the next turn
-  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1 - running;
+  // A group's product goes on into the next turn. Its tile is then spared, or else filled after a second barrier.
+  static constexpr bool spares = in_groups && STAGES > 3;
+  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1 - spares;
   struct Stage {
     Factor<T, M, K, LEFT_ALONG_K> left;
     Factor<T, N, K, RIGHT_ALONG_K> right;
   };
-  unsigned filling = 0, oldest = 0, turns = 0;
+  unsigned filling = 0, oldest = 0, taken = 0, turns = 0;
 
   __device__ __forceinline__ static Stage& stage(unsigned number) {
     return reinterpret_cast<Stage*>(shared_memory<STAGES * sizeof(Stage)>())[number];
@@ -625,26 +594,50 @@ struct Pipeline {
   __device__ __forceinline__ T& left(unsigned m, unsigned k) { return stage(filling).left.at(m, k); }
   __device__ __forceinline__ T& right(unsigned k, unsigned n) { return stage(filling).right.at(n, k); }
 
-  // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups then start on the oldest.
+  // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups start on the oldest.
   __device__ __forceinline__ void begin(float (&sums)[rows][columns]) {
-    if constexpr (in_groups) await_products<running>();
+    if constexpr (spares) await_products<1>();
     await_copies<ahead - 1, in_groups && STORES>();
     if constexpr (in_groups) {
-      if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
+      if (turns < ahead) return;
+      multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
+      if constexpr (!spares) await_products<1>(), __syncthreads();
     }
   }
 
-  __device__ __forceinline__ void end(float (&sums)[rows][columns]) {
+  // Ends a turn, and says whether it had a tile to multiply. That is then `full`.
+  __device__ __forceinline__ bool turn() {
     commit_copies();
     filling = filling + 1 == STAGES ? 0 : filling + 1;
-    if (turns++ < ahead) return;
-    if constexpr (TF32) multiply_in_tf32<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
-    else if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
-    oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
+    if (turns++ < ahead) return false;
+    taken = oldest, oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
+    return true;
+  }
+  __device__ __forceinline__ Stage& full() { return stage(taken); }
+  __device__ __forceinline__ void end(float (&sums)[rows][columns]) {
+    if (!turn()) return;
+    if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, full().left, full().right);
   }
 
   __device__ __forceinline__ void finish(float (&sums)[rows][columns]) {
     if constexpr (in_groups) settle<DOWN>(sums);
+  }
+
+  // After the last turn the stages can hold the sums, from where any thread takes runs along n, or else along m.
+  __device__ __forceinline__ static float& total(unsigned m, unsigned n, bool along_n) {
+    return reinterpret_cast<float*>(&stage(0))[along_n ? m * (N + 8) + n : n * (M + 4) + m];
+  }
+  __device__ __forceinline__ void share(float (&sums)[rows][columns], bool along_n) {
+    const unsigned m = threadIdx.x / 32 / ACROSS * 16 + threadIdx.x % 32 / 4, n = threadIdx.x / 32 % ACROSS * 8 + threadIdx.x % 4 * 2;
+    __syncthreads();
+    #pragma unroll
+    for (int i = 0; i < rows * columns; i += 2) {
+      const unsigned row = m + i / columns / 2 * 16 * DOWN + i / columns % 2 * 8, column = n + i % columns * 4 * ACROSS;
+      const float* pair = &sums[i / columns][i % columns];
+      if (along_n) store<2>(&total(row, column, true), pair);
+      else total(row, column, false) = pair[0], total(row, column + 1, false) = pair[1];
+    }
+    __syncthreads();
   }
 };
 
@@ -722,8 +715,6 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_model_y_sum(
     long long OW_count2_inverse, int W) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int n2_lane = thread % 4;
   const int m_left_lane = thread / 8;
   const int k_left_lane = thread % 8;
   const int k_right_lane = thread / 16;
@@ -731,29 +722,26 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_model_y_sum(
   const int m_start = program / 4 * 128;
   const int n2_start = program % 4 * 128;
   const int m_left = m_start + m_left_lane;
-  const int m = m_start + m_lane;
+  const int m = m_start + thread;
   const int n2_right = n2_start + n2_right_lane * 8;
-  const int n2 = n2_start + n2_lane * 2;
-  float bias[32];
+  const int n2 = n2_start;
+  float bias[128];
   #pragma unroll
-  for (int n2_slot = 0; n2_slot < 32; n2_slot += 2) {
-    load_halves<2>(&bias[n2_slot], bias_ptr + (n2 + n2_slot / 2 * 8) % 128);
+  for (int n2_slot = 0; n2_slot < 128; n2_slot += 8) {
+    load_halves<8>(&bias[n2_slot], bias_ptr + (n2 + n2_slot) % 128);
   }
-  const int OW_count2 = (OW + 1) >> 1;
-  const int OH_count2 = (OH + 1) >> 1;
-  const int count2 = OW_count2 * OH_count2 * N;
-  float sum_so_far[4][32] = {};
-  const Divisor<int> by_OW_count2 = {OW_count2, OW_count2_inverse};
-  const Divisor<int> by_OH_count2 = {OH_count2, OH_count2_inverse};
+  const int OW_count = OW >> 1;
+  const int OH_count = OH >> 1;
+  const int count7 = OW_count * OH_count * N + OW_count * N + OH_count * N + N;
+  const Divisor<int> by_OW_count2 = {OW_count + 1, OW_count2_inverse};
+  const Divisor<int> by_OH_count2 = {OH_count + 1, OH_count2_inverse};
   int m_left_index2[8];
-  int m_left_index4[8];
-  int m_left_index6[8];
+  int m_left_index3[8];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
     const int m_left_index = (m_left + m_left_slot * 16) / by_OW_count2;
     m_left_index2[m_left_slot] = m_left_index / by_OH_count2;
-    m_left_index4[m_left_slot] = m_left_index % by_OH_count2 + 1;
-    m_left_index6[m_left_slot] = (m_left + m_left_slot * 16) % by_OW_count2 + 1;
+    m_left_index3[m_left_slot] = m_left_index % by_OH_count2;
   }
   int n2_right_index2[8];
   int n2_right_index3[8];
@@ -763,10 +751,11 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_model_y_sum(
     n2_right_index2[n2_right_slot] = n2_right_index / 2;
     n2_right_index3[n2_right_slot] = n2_right_index % 2;
   }
+  float sums[4][32] = {};
   Pipeline<Half, 128, 128, 64, true, false, 4, 1, 3, false> tiles;
-  for (int k_start = 0; k_start < 2304 + 64 * tiles.ahead; k_start += 64) {
-    tiles.begin(sum_so_far);
-    if (k_start < 2304) {
+  for (int k_start = 0; k_start < 1024 + 64 * tiles.ahead; k_start += 64) {
+    tiles.begin(sums);
+    if (k_start < 1024) {
       const int k_left = k_start + k_left_lane * 8;
       const int k_right = k_start + k_right_lane;
       int index[8][8];
@@ -776,49 +765,45 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_model_y_sum(
       for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] - (k_left + k_left_slot) / 256 / 3;
-          index2[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] - (k_left + k_left_slot) / 256 % 3;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 16 < count2 && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < H && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < W;
-        }
-      }
-      int index4[8][8];
-      int index6[8][8];
-      #pragma unroll
-      for (int k_right_slot = 0; k_right_slot < 8; ++k_right_slot) {
-        #pragma unroll
-        for (int n2_right_slot = 0; n2_right_slot < 8; ++n2_right_slot) {
-          index4[k_right_slot][n2_right_slot] = (k_right + k_right_slot * 8) / 256 / 3 * 2 + n2_right_index2[n2_right_slot] - 1;
-          index6[k_right_slot][n2_right_slot] = (k_right + k_right_slot * 8) / 256 % 3 * 2 + n2_right_index3[n2_right_slot] - 1;
+          index[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] - (k_left + k_left_slot) / 256 / 2;
+          index2[m_left_slot][k_left_slot] = (m_left + m_left_slot * 16) % by_OW_count2 - (k_left + k_left_slot) / 256 % 2;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 16 < count7 && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < H && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < W;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * 8 + 0), x_packed_ptr + (m_left_index2[m_left_slot] * (H * W * 256) + index[m_left_slot][0] * (W * 256) + index2[m_left_slot][0] * 256 + k_left % 256), mask[m_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * 8), x_packed_ptr + (m_left_index2[m_left_slot] * (H * W * 256) + index[m_left_slot][0] * (W * 256) + index2[m_left_slot][0] * 256 + k_left % 256), mask[m_left_slot][0]);
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 8; ++k_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 8, n2_right_lane * 8 + 0), weight_packed_ptr + ((k_right + k_right_slot * 8) % 256 * 2048 + index4[k_right_slot][0] * 512 + index6[k_right_slot][0] * 128 + n2_right % 128), index4[k_right_slot][0] >= 0 && index4[k_right_slot][0] < 4 && index6[k_right_slot][0] >= 0 && index6[k_right_slot][0] < 4);
+        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 8, n2_right_lane * 8), weight_packed_ptr + ((k_right + k_right_slot * 8) % 256 * 2048 + ((k_right + k_right_slot * 8) / 256 / 2 * 2 + n2_right_index2[0]) * 512 + ((k_right + k_right_slot * 8) / 256 % 2 * 2 + n2_right_index3[0]) * 128 + n2_right % 128));
       }
     }
-    tiles.end(sum_so_far);
+    tiles.end(sums);
   }
-  tiles.finish(sum_so_far);
-  int index7[4][32];
-  int index8[4][32];
+  tiles.finish(sums);
+  tiles.share(sums, false);
+  float sum_so_far[128];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
-    #pragma unroll
-    for (int n2_slot = 0; n2_slot < 32; ++n2_slot) {
-      index7[m_slot][n2_slot] = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW_count2 % by_OH_count2 * 2 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / 128 / 2;
-      index8[m_slot][n2_slot] = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_OW_count2 * 2 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / 128 % 2;
-    }
+  for (int n2_slot = 0; n2_slot < 128; ++n2_slot) {
+    load<1>(&sum_so_far[n2_slot], &tiles.total(thread, n2_slot, false));
+  }
+  const int m_index = m / by_OW_count2;
+  int index6[128];
+  int index8[128];
+  bool mask2[128];
+  #pragma unroll
+  for (int n2_slot = 0; n2_slot < 128; ++n2_slot) {
+    const int n2_index2 = (n2 + n2_slot) / 128;
+    const int index5 = m_index % by_OH_count2 * 2 + n2_index2 / 2;
+    index6[n2_slot] = index5 - 1;
+    const int index7 = m % by_OW_count2 * 2 + n2_index2 % 2;
+    index8[n2_slot] = index7 - 1;
+    mask2[n2_slot] = m < count7 && index6[n2_slot] >= 0 && index6[n2_slot] < OH && index8[n2_slot] >= 0 && index8[n2_slot] < OW && index5 < OH + 1 && index7 < OW + 1;
   }
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
-    #pragma unroll
-    for (int n2_slot = 0; n2_slot < 32; ++n2_slot) {
-      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2 && index7[m_slot][n2_slot] < OH && index8[m_slot][n2_slot] < OW) y_ptr[(m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW_count2 / by_OH_count2 * (OH * OW * 128) + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % 128 * (OH * OW) + index7[m_slot][n2_slot] * OW + index8[m_slot][n2_slot]] = convert<Half>(bias[n2_slot] + sum_so_far[m_slot][n2_slot]);
-    }
+  for (int n2_slot = 0; n2_slot < 128; ++n2_slot) {
+    if (mask2[n2_slot]) y_ptr[m_index / by_OH_count2 * (OH * OW * 128) + (n2 + n2_slot) % 128 * (OH * OW) + index6[n2_slot] * OW + index8[n2_slot]] = convert<Half>(bias[n2_slot] + sum_so_far[n2_slot]);
   }
 }
 
@@ -852,21 +837,19 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_model_y_sum2(
   for (int n2_slot = 0; n2_slot < 32; n2_slot += 2) {
     load_halves<2>(&bias[n2_slot], bias_ptr + (n2 + n2_slot / 2 * 8) % 128);
   }
-  const int OW_count2 = (OW + 1) >> 1;
-  const int OH_count2 = (OH + 1) >> 1;
-  const int count2 = OW_count2 * OH_count2 * N;
+  const int OW_count = OW >> 1;
+  const int OH_count = OH >> 1;
+  const int count7 = OW_count * OH_count * N + OW_count * N + OH_count * N + N;
   float sum_so_far[4][32] = {};
-  const Divisor<int> by_OW_count2 = {OW_count2, OW_count2_inverse};
-  const Divisor<int> by_OH_count2 = {OH_count2, OH_count2_inverse};
+  const Divisor<int> by_OW_count2 = {OW_count + 1, OW_count2_inverse};
+  const Divisor<int> by_OH_count2 = {OH_count + 1, OH_count2_inverse};
   int m_left_index2[4];
-  int m_left_index4[4];
-  int m_left_index6[4];
+  int m_left_index3[4];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
     const int m_left_index = (m_left + m_left_slot * 32) / by_OW_count2;
     m_left_index2[m_left_slot] = m_left_index / by_OH_count2;
-    m_left_index4[m_left_slot] = m_left_index % by_OH_count2 + 1;
-    m_left_index6[m_left_slot] = (m_left + m_left_slot * 32) % by_OW_count2 + 1;
+    m_left_index3[m_left_slot] = m_left_index % by_OH_count2;
   }
   int n2_right_index2[8];
   int n2_right_index3[8];
@@ -877,9 +860,9 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_model_y_sum2(
     n2_right_index3[n2_right_slot] = n2_right_index % 2;
   }
   Pipeline<Half, 128, 128, 32, true, false, 4, 1, 3, false> tiles;
-  for (int k_start = 0; k_start < 2304 + 32 * tiles.ahead; k_start += 32) {
+  for (int k_start = 0; k_start < 1024 + 32 * tiles.ahead; k_start += 32) {
     tiles.begin(sum_so_far);
-    if (k_start < 2304) {
+    if (k_start < 1024) {
       const int k_left = k_start + k_left_lane * 8;
       const int k_right = k_start + k_right_lane;
       int index[4][8];
@@ -889,48 +872,42 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_model_y_sum2(
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] - (k_left + k_left_slot) / 256 / 3;
-          index2[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] - (k_left + k_left_slot) / 256 % 3;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count2 && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < H && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < W;
-        }
-      }
-      int index4[4][8];
-      int index6[4][8];
-      #pragma unroll
-      for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
-        #pragma unroll
-        for (int n2_right_slot = 0; n2_right_slot < 8; ++n2_right_slot) {
-          index4[k_right_slot][n2_right_slot] = (k_right + k_right_slot * 8) / 256 / 3 * 2 + n2_right_index2[n2_right_slot] - 1;
-          index6[k_right_slot][n2_right_slot] = (k_right + k_right_slot * 8) / 256 % 3 * 2 + n2_right_index3[n2_right_slot] - 1;
+          index[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] - (k_left + k_left_slot) / 256 / 2;
+          index2[m_left_slot][k_left_slot] = (m_left + m_left_slot * 32) % by_OW_count2 - (k_left + k_left_slot) / 256 % 2;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count7 && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < H && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < W;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8 + 0), x_packed_ptr + (m_left_index2[m_left_slot] * (H * W * 256) + index[m_left_slot][0] * (W * 256) + index2[m_left_slot][0] * 256 + k_left % 256), mask[m_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8), x_packed_ptr + (m_left_index2[m_left_slot] * (H * W * 256) + index[m_left_slot][0] * (W * 256) + index2[m_left_slot][0] * 256 + k_left % 256), mask[m_left_slot][0]);
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 8, n2_right_lane * 8 + 0), weight_packed_ptr + ((k_right + k_right_slot * 8) % 256 * 2048 + index4[k_right_slot][0] * 512 + index6[k_right_slot][0] * 128 + n2_right % 128), index4[k_right_slot][0] >= 0 && index4[k_right_slot][0] < 4 && index6[k_right_slot][0] >= 0 && index6[k_right_slot][0] < 4);
+        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 8, n2_right_lane * 8), weight_packed_ptr + ((k_right + k_right_slot * 8) % 256 * 2048 + ((k_right + k_right_slot * 8) / 256 / 2 * 2 + n2_right_index2[0]) * 512 + ((k_right + k_right_slot * 8) / 256 % 2 * 2 + n2_right_index3[0]) * 128 + n2_right % 128));
       }
     }
     tiles.end(sum_so_far);
   }
   tiles.finish(sum_so_far);
-  int index7[4][32];
+  int index6[4][32];
   int index8[4][32];
+  bool mask2[4][32];
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 32; ++n2_slot) {
-      index7[m_slot][n2_slot] = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW_count2 % by_OH_count2 * 2 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / 128 / 2;
-      index8[m_slot][n2_slot] = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_OW_count2 * 2 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / 128 % 2;
+      const int index5 = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW_count2 % by_OH_count2 * 2 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / 128 / 2;
+      index6[m_slot][n2_slot] = index5 - 1;
+      const int index7 = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_OW_count2 * 2 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / 128 % 2;
+      index8[m_slot][n2_slot] = index7 - 1;
+      mask2[m_slot][n2_slot] = m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count7 && index6[m_slot][n2_slot] >= 0 && index6[m_slot][n2_slot] < OH && index8[m_slot][n2_slot] >= 0 && index8[m_slot][n2_slot] < OW && index5 < OH + 1 && index7 < OW + 1;
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 32; ++n2_slot) {
-      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2 && index7[m_slot][n2_slot] < OH && index8[m_slot][n2_slot] < OW) y_ptr[(m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW_count2 / by_OH_count2 * (OH * OW * 128) + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % 128 * (OH * OW) + index7[m_slot][n2_slot] * OW + index8[m_slot][n2_slot]] = convert<Half>(bias[n2_slot] + sum_so_far[m_slot][n2_slot]);
+      if (mask2[m_slot][n2_slot]) y_ptr[(m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW_count2 / by_OH_count2 * (OH * OW * 128) + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % 128 * (OH * OW) + index6[m_slot][n2_slot] * OW + index8[m_slot][n2_slot]] = convert<Half>(bias[n2_slot] + sum_so_far[m_slot][n2_slot]);
     }
   }
 }
@@ -1019,7 +996,8 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_y_sum_product
     Data<void> bias_ptr, Data<void> y_ptr, Data<Float> x_packed_ptr, Data<Float> weight_packed_ptr,
     float* __restrict__ y_sum_parts_ptr, Index C, long long C_inverse, Index H, Index KH, Index KW, Index N, Index O,
     Index OH, Index OW, long long O_inverse, Index W, Index bias_stride_0, Index count, Index count12, Index count13,
-    Index count2, long long count2_inverse, Index count7, Index count8, Index count9, long long count9_inverse,
+    Index count15, Index count16, Index count17, Index count2, Index count20, Index count21, Index count22,
+    long long count2_inverse, Index count7, Index count8, long long count8_inverse, Index count9,
     long long count_inverse, Index n2_tiles, long long n2_tiles_inverse, Index padding_0, Index padding_1, Index parts,
     long long parts_inverse, Index stride_0, Index stride_1, long long stride_1_inverse, Index y_stride_0,
     Index y_stride_1, Index y_stride_2, Index y_stride_3) {
@@ -1045,23 +1023,25 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_y_sum_product
   const Index count6 = O * stride_0 * stride_1;
   float y_sum_so_far[4][16] = {};
   const Index count11 = count8 * count9 * C;
-  const Divisor<Index> by_count2 = {count2, count2_inverse};
   const Divisor<Index> by_count = {count, count_inverse};
+  const Divisor<Index> by_count2 = {count2, count2_inverse};
   const Divisor<Index> by_C = {C, C_inverse};
-  const Divisor<Index> by_count9 = {count9, count9_inverse};
+  const Divisor<Index> by_count8 = {count8, count8_inverse};
   const Divisor<Index> by_O = {O, O_inverse};
   const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
   const Index count14 = count12 * stride_0;
-  const Index count15 = count13 * stride_1;
+  const Index count18 = count15 > count16 ? count17 : 0;
+  const Index count19 = count13 * stride_1;
+  const Index count23 = count20 > count21 ? count22 : 0;
   Index m_left_index2[4];
   Index m_left_index5[4];
   Index m_left_index8[4];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-    const Index m_left_index = (m_left + m_left_slot * 32) / by_count2;
-    m_left_index2[m_left_slot] = m_left_index / by_count;
-    m_left_index5[m_left_slot] = m_left_index % by_count + count12 + 1;
-    m_left_index8[m_left_slot] = (m_left + m_left_slot * 32) % by_count2 + count13 + 1;
+    const Index m_left_index = (m_left + m_left_slot * 32) / by_count;
+    m_left_index2[m_left_slot] = m_left_index / by_count2;
+    m_left_index5[m_left_slot] = m_left_index % by_count2 + count12 + 1;
+    m_left_index8[m_left_slot] = (m_left + m_left_slot * 32) % by_count + count13 + 1;
   }
   Index n2_right_index2[8];
   Index n2_right_index3[8];
@@ -1085,35 +1065,37 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_y_sum_product
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_C / by_count9;
-          index2[m_left_slot][k_left_slot] = m_left_index8[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_C % by_count9;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count4 && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count11 && (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) % by_C < C && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < H && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < W;
+          index[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_C / by_count8;
+          index2[m_left_slot][k_left_slot] = m_left_index8[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_C % by_count8;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count4 && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count11 && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < H && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < W;
         }
       }
-      Index index6[2][8];
-      Index index10[2][8];
+      Index index7[2][8];
+      Index index12[2][8];
       bool mask2[2][8];
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
         for (int n2_right_slot = 0; n2_right_slot < 8; ++n2_right_slot) {
-          index6[k_right_slot][n2_right_slot] = (k_right + k_right_slot * 16) / by_C / by_count9 * stride_0 + n2_right_index2[n2_right_slot] + padding_0 - count14 - stride_0;
-          index10[k_right_slot][n2_right_slot] = (k_right + k_right_slot * 16) / by_C % by_count9 * stride_1 + n2_right_index3[n2_right_slot] + padding_1 - count15 - stride_1;
-          mask2[k_right_slot][n2_right_slot] = n2_right + n2_right_slot / VECTOR * (VECTOR * 8) < count6 && k_right + k_right_slot * 16 < count11 && (k_right + k_right_slot * 16) % by_C < C && (n2_right + (n2_right_slot / VECTOR * (VECTOR * 8) + n2_right_slot % VECTOR)) % by_O < O && index6[k_right_slot][n2_right_slot] >= 0 && index6[k_right_slot][n2_right_slot] < KH && index10[k_right_slot][n2_right_slot] >= 0 && index10[k_right_slot][n2_right_slot] < KW;
+          const Index index6 = (k_right + k_right_slot * 16) / by_C / by_count8 * stride_0 + n2_right_index2[n2_right_slot] + padding_0 - count14 - count18;
+          index7[k_right_slot][n2_right_slot] = index6 - stride_0;
+          const Index index11 = (k_right + k_right_slot * 16) / by_C % by_count8 * stride_1 + n2_right_index3[n2_right_slot] + padding_1 - count19 - count23;
+          index12[k_right_slot][n2_right_slot] = index11 - stride_1;
+          mask2[k_right_slot][n2_right_slot] = n2_right + n2_right_slot / VECTOR * (VECTOR * 8) < count6 && k_right + k_right_slot * 16 < count11 && index7[k_right_slot][n2_right_slot] >= 0 && index7[k_right_slot][n2_right_slot] < KH && index12[k_right_slot][n2_right_slot] >= 0 && index12[k_right_slot][n2_right_slot] < KW;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 4) + 0)), x_packed_ptr + (m_left_index2[m_left_slot] * (C * H * W) + index[m_left_slot][k_left_slot] * (C * W) + index2[m_left_slot][k_left_slot] * C + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) % by_C), mask[m_left_slot][k_left_slot]);
+          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), x_packed_ptr + (m_left_index2[m_left_slot] * (C * H * W) + index[m_left_slot][k_left_slot] * (C * W) + index2[m_left_slot][k_left_slot] * C + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) % by_C), mask[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
         for (int n2_right_slot = 0; n2_right_slot < 8; n2_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, n2_right_lane * VECTOR + (n2_right_slot / VECTOR * (VECTOR * 8) + 0)), weight_packed_ptr + ((k_right + k_right_slot * 16) % by_C * (KH * KW * O) + index6[k_right_slot][n2_right_slot] * (KW * O) + index10[k_right_slot][n2_right_slot] * O + (n2_right + n2_right_slot / VECTOR * (VECTOR * 8)) % by_O), mask2[k_right_slot][n2_right_slot]);
+          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, n2_right_lane * VECTOR + n2_right_slot / VECTOR * (VECTOR * 8)), weight_packed_ptr + ((k_right + k_right_slot * 16) % by_C * (KH * KW * O) + index7[k_right_slot][n2_right_slot] * (KW * O) + index12[k_right_slot][n2_right_slot] * O + (n2_right + n2_right_slot / VECTOR * (VECTOR * 8)) % by_O), mask2[k_right_slot][n2_right_slot]);
         }
       }
     }
@@ -1123,32 +1105,34 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_y_sum_product
   float bias[16];
   #pragma unroll
   for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
-    load_data<1>(&bias[n2_slot], bias_ptr + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_O * bias_stride_0, n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count6 && (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_O < O);
+    load_data<1>(&bias[n2_slot], bias_ptr + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_O * bias_stride_0, n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count6);
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
-      store_one(y_sum_parts_ptr + (part * (count * count2 * N * O * stride_0 * stride_1) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) * (O * stride_0 * stride_1) + (n2 + (n2_slot / 2 * 8 + n2_slot % 2))), y_sum_so_far[m_slot][n2_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count4 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count6);
+      store_one(y_sum_parts_ptr + (part * (count * count2 * N * O * stride_0 * stride_1) + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) * (count * count2 * N) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), y_sum_so_far[m_slot][n2_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count4 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count6);
     }
   }
-  Index index11[4][16];
-  Index index12[4][16];
-  bool mask5[4][16];
+  Index index14[4][16];
+  Index index16[4][16];
+  bool mask4[4][16];
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
-      index11[m_slot][n2_slot] = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count2 % by_count * stride_0 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_O / by_stride_1;
-      index12[m_slot][n2_slot] = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count2 * stride_1 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_O % by_stride_1;
-      mask5[m_slot][n2_slot] = parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count4 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count6 && (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_O < O && index11[m_slot][n2_slot] < OH && index12[m_slot][n2_slot] < OW;
+      const Index index13 = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count % by_count2 * stride_0 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_O / by_stride_1;
+      index14[m_slot][n2_slot] = index13 - count18;
+      const Index index15 = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count * stride_1 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_O % by_stride_1;
+      index16[m_slot][n2_slot] = index15 - count23;
+      mask4[m_slot][n2_slot] = parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count4 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count6 && index14[m_slot][n2_slot] >= 0 && index14[m_slot][n2_slot] < OH && index16[m_slot][n2_slot] >= 0 && index16[m_slot][n2_slot] < OW && index13 < count18 + OH && index15 < count23 + OW;
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
-      store_one(y_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count2 / by_count * y_stride_0 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_O * y_stride_1 + index11[m_slot][n2_slot] * y_stride_2 + index12[m_slot][n2_slot] * y_stride_3), bias[n2_slot] + y_sum_so_far[m_slot][n2_slot], mask5[m_slot][n2_slot]);
+      store_one(y_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count / by_count2 * y_stride_0 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_O * y_stride_1 + index14[m_slot][n2_slot] * y_stride_2 + index16[m_slot][n2_slot] * y_stride_3), bias[n2_slot] + y_sum_so_far[m_slot][n2_slot], mask4[m_slot][n2_slot]);
     }
   }
 }
@@ -1157,44 +1141,49 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_y_sum_product
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) conv_transpose2d_forward_y_sum_product_finish(
     Data<Float> bias_ptr, Data<Float> y_ptr, const real* __restrict__ y_sum_parts_ptr, Index BLOCK_M, Index BLOCK_N2,
-    Index BLOCK_PART, Index N, Index O, Index OH, Index OW, long long O_inverse, Index bias_stride_0, Index count,
-    Index count2, long long count2_inverse, long long count_inverse, Index n2_tiles, long long n2_tiles_inverse,
-    Index parts, Index stride_0, Index stride_1, long long stride_1_inverse, Index y_stride_0, Index y_stride_1,
-    Index y_stride_2, Index y_stride_3) {
+    Index BLOCK_PART, Index N, Index O, Index OH, Index OW, long long O_inverse, Index bias_stride_0, Index count11,
+    Index count12, Index count13, Index count3, long long count3_inverse, Index count4, long long count4_inverse,
+    Index count7, Index count8, Index count9, Index m_tiles, long long m_tiles_inverse, Index parts, Index stride_0,
+    Index stride_1, long long stride_1_inverse, Index y_stride_0, Index y_stride_1, Index y_stride_2,
+    Index y_stride_3) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int part_lane = lane_of(thread, BLOCK_N2 * BLOCK_M, BLOCK_PART);
-  const int m_lane = lane_of(thread, BLOCK_N2, BLOCK_M);
-  const int n2_lane = lane_of(thread, 1, BLOCK_N2);
-  const Divisor<Index> by_n2_tiles = {n2_tiles, n2_tiles_inverse};
+  const int part_lane = lane_of(thread, BLOCK_M * BLOCK_N2, BLOCK_PART);
+  const int n2_lane = lane_of(thread, BLOCK_M, BLOCK_N2);
+  const int m_lane = lane_of(thread, 1, BLOCK_M);
+  const Divisor<Index> by_m_tiles = {m_tiles, m_tiles_inverse};
   const Divisor<Index> by_O = {O, O_inverse};
-  const Index m = program / by_n2_tiles * BLOCK_M + m_lane;
-  const Index n2 = program % by_n2_tiles * BLOCK_N2 + n2_lane;
+  const Index n2 = program / by_m_tiles * BLOCK_N2 + n2_lane;
   const bool n2_inside = n2 < O * stride_0 * stride_1;
+  const Index m = program % by_m_tiles * BLOCK_M + m_lane;
   const Index n2_index = n2 % by_O;
-  const bool n2_test = n2_index < O;
   real bias;
-  load_data<1>(&bias, bias_ptr + n2_index * unit_stride<VECTOR>(bias_stride_0), n2_inside && n2_test);
-  const bool m_inside = m < count * count2 * N;
+  load_data<1>(&bias, bias_ptr + n2_index * bias_stride_0, n2_inside);
+  const bool m_inside = m < count3 * count4 * N;
   real y_sum_so_far = real(0.0);
-  const Index y_sum_parts_stride = count * count2 * N * O * stride_0 * stride_1;
+  const Index y_sum_parts_stride = count3 * count4 * N * O * stride_0 * stride_1;
+  const Index y_sum_parts_stride2 = count3 * count4 * N;
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
     real y_sum_parts;
-    load<1>(&y_sum_parts, y_sum_parts_ptr + (part * y_sum_parts_stride + m * (O * stride_0 * stride_1) + n2), m_inside && n2_inside && part < parts);
+    load<1>(&y_sum_parts, y_sum_parts_ptr + (part * y_sum_parts_stride + n2 * y_sum_parts_stride2 + m), n2_inside && m_inside && part < parts);
     y_sum_so_far += y_sum_parts;
   }
   real y_sum;
-  y_sum = across_some_threads<Sum, 256>(y_sum_so_far, (BLOCK_PART - 1) * (BLOCK_N2 * BLOCK_M));
-  const Divisor<Index> by_count2 = {count2, count2_inverse};
-  const Divisor<Index> by_count = {count, count_inverse};
+  y_sum = across_some_threads<Sum, 256>(y_sum_so_far, (BLOCK_PART - 1) * (BLOCK_M * BLOCK_N2));
+  const Divisor<Index> by_count3 = {count3, count3_inverse};
+  const Divisor<Index> by_count4 = {count4, count4_inverse};
   const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
-  const Index m_index = m / by_count2;
+  const Index count10 = count7 > count8 ? count9 : 0;
+  const Index count14 = count11 > count12 ? count13 : 0;
+  const Index m_index = m / by_count3;
   const Index n2_index2 = n2 / by_O;
-  const Index index = m_index % by_count * stride_0 + n2_index2 / by_stride_1;
-  const Index index2 = m % by_count2 * stride_1 + n2_index2 % by_stride_1;
-  const bool mask3 = m_inside && n2_inside && n2_test && index < OH && index2 < OW;
-  store_one(y_ptr + (m_index / by_count * y_stride_0 + n2_index * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), bias + y_sum, mask3 && part_lane == 0);
+  const Index index = m_index % by_count4 * stride_0 + n2_index2 / by_stride_1;
+  const Index index2 = index - count10;
+  const Index index3 = m % by_count3 * stride_1 + n2_index2 % by_stride_1;
+  const Index index4 = index3 - count14;
+  const bool mask2 = n2_inside && m_inside && index2 >= 0 && index2 < OH && index4 >= 0 && index4 < OW && index < count10 + OH && index3 < count14 + OW;
+  store_one(y_ptr + (m_index / by_count4 * y_stride_0 + n2_index * y_stride_1 + index2 * y_stride_2 + index4 * y_stride_3), bias + y_sum, mask2 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1210,14 +1199,14 @@ __global__ void __launch_bounds__(256) conv_transpose2d_forward_y_sum(
     real* __restrict__ y_sum_parts_ptr, Index BLOCK_C, Index BLOCK_KH, Index BLOCK_KW, Index BLOCK_N, Index BLOCK_O,
     Index BLOCK_OH_INNER, Index BLOCK_OH_OUTER, Index BLOCK_OW_INNER, Index BLOCK_OW_OUTER, Index C, Index H, Index KH,
     Index KW, Index N, Index O, Index OH, Index OW, Index W, Index bias_stride_0, Index count, Index count10,
-    Index count11, Index count2, Index count3, Index count4, long long count4_inverse, Index count6,
-    long long count6_inverse, Index count8, Index count9, Index o_tiles, long long o_tiles_inverse,
-    Index oh_inner_tiles, long long oh_inner_tiles_inverse, Index oh_outer_tiles, long long oh_outer_tiles_inverse,
-    Index ow_inner_tiles, long long ow_inner_tiles_inverse, Index ow_outer_tiles, long long ow_outer_tiles_inverse,
-    Index padding_0, Index padding_1, Index parts, long long parts_inverse, Index stride_0, Index stride_1,
-    Index weight_stride_0, Index weight_stride_1, Index weight_stride_2, Index weight_stride_3, Index x_stride_0,
-    Index x_stride_1, Index x_stride_2, Index x_stride_3, Index y_stride_0, Index y_stride_1, Index y_stride_2,
-    Index y_stride_3) {
+    Index count11, Index count13, Index count14, Index count15, Index count18, Index count19, Index count2,
+    Index count20, Index count3, Index count4, long long count4_inverse, Index count6, long long count6_inverse,
+    Index count8, Index count9, Index o_tiles, long long o_tiles_inverse, Index oh_inner_tiles,
+    long long oh_inner_tiles_inverse, Index oh_outer_tiles, long long oh_outer_tiles_inverse, Index ow_inner_tiles,
+    long long ow_inner_tiles_inverse, Index ow_outer_tiles, long long ow_outer_tiles_inverse, Index padding_0,
+    Index padding_1, Index parts, long long parts_inverse, Index stride_0, Index stride_1, Index weight_stride_0,
+    Index weight_stride_1, Index weight_stride_2, Index weight_stride_3, Index x_stride_0, Index x_stride_1,
+    Index x_stride_2, Index x_stride_3, Index y_stride_0, Index y_stride_1, Index y_stride_2, Index y_stride_3) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int n_lane = lane_of(thread, BLOCK_OW_INNER * BLOCK_KW * BLOCK_OW_OUTER * BLOCK_OH_INNER * BLOCK_KH * BLOCK_OH_OUTER * BLOCK_O * BLOCK_C, BLOCK_N / 4);
@@ -1252,7 +1241,9 @@ __global__ void __launch_bounds__(256) conv_transpose2d_forward_y_sum(
   const Divisor<Index> by_count4 = {count4, count4_inverse};
   const Divisor<Index> by_count6 = {count6, count6_inverse};
   const Index count12 = count10 * stride_0;
-  const Index count13 = count11 * stride_1;
+  const Index count16 = count13 > count14 ? count15 : 0;
+  const Index count17 = count11 * stride_1;
+  const Index count21 = count18 > count19 ? count20 : 0;
   const Index oh_outer_index2 = oh_outer + count10 + 1;
   const Index ow_outer_index2 = ow_outer + count11 + 1;
   for (Index tile = part; tile < count3 * count4 * count6; tile += parts) {
@@ -1264,26 +1255,26 @@ __global__ void __launch_bounds__(256) conv_transpose2d_forward_y_sum(
     const bool kw_inside = kw < count9;
     const Index index = oh_outer_index2 - kh;
     const Index index2 = ow_outer_index2 - kw;
-    const Index index6 = kh * stride_0 + oh_inner + padding_0 - count12 - stride_0;
-    const Index index10 = kw * stride_1 + ow_inner + padding_1 - count13 - stride_1;
-    const bool test5 = index6 >= 0;
-    const bool test6 = index6 < KH;
-    const bool test7 = index10 >= 0;
-    const bool test8 = index10 < KW;
+    const Index index7 = kh * stride_0 + oh_inner + padding_0 - count12 - count16 - stride_0;
+    const Index index12 = kw * stride_1 + ow_inner + padding_1 - count17 - count21 - stride_1;
+    const bool test7 = index7 >= 0;
+    const bool test8 = index7 < KH;
+    const bool test9 = index12 >= 0;
+    const bool test10 = index12 < KW;
     bool mask[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && oh_outer_inside && ow_outer_inside && c_inside && kh_inside && kw_inside && index >= 0 && index < H && index2 >= 0 && index2 < W;
     }
-    const bool mask2 = o_inside && oh_inner_inside && ow_inner_inside && c_inside && kh_inside && kw_inside && test5 && test6 && test7 && test8;
+    const bool mask2 = o_inside && oh_inner_inside && ow_inner_inside && c_inside && kh_inside && kw_inside && test7 && test8 && test9 && test10;
     real x[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + index * x_stride_2 + index2 * x_stride_3), mask[n_slot]);
     }
     real weight;
-    load_data<1>(&weight, weight_ptr + (c * weight_stride_0 + o * weight_stride_1 + index6 * weight_stride_2 + index10 * weight_stride_3), mask2);
-    const bool mask3 = c_inside && kh_inside && kw_inside && test5 && test6 && test7 && test8;
+    load_data<1>(&weight, weight_ptr + (c * weight_stride_0 + o * weight_stride_1 + index7 * weight_stride_2 + index12 * weight_stride_3), mask2);
+    const bool mask3 = c_inside && kh_inside && kw_inside && test7 && test8 && test9 && test10;
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       y_sum_so_far[n_slot] = mask3 ? y_sum_so_far[n_slot] + x[n_slot] * weight : y_sum_so_far[n_slot];
@@ -1303,18 +1294,20 @@ __global__ void __launch_bounds__(256) conv_transpose2d_forward_y_sum(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(y_sum_parts_ptr + (part * (count * count2 * N * O * stride_0 * stride_1) + (n + n_slot * (BLOCK_N / 4)) * (count * count2 * O * stride_0 * stride_1) + o * (count * count2 * stride_0 * stride_1) + oh_outer * (count2 * stride_0 * stride_1) + oh_inner * (count2 * stride_1) + ow_outer * stride_1 + ow_inner), y_sum[n_slot], mask4[n_slot] && c_lane == 0 && kh_lane == 0 && kw_lane == 0);
+    store_one(y_sum_parts_ptr + (part * (count2 * count * N * O * stride_0 * stride_1) + (n + n_slot * (BLOCK_N / 4)) * (count2 * count * O * stride_0 * stride_1) + o * (count2 * count * stride_0 * stride_1) + oh_outer * (count2 * stride_0 * stride_1) + oh_inner * (count2 * stride_1) + ow_outer * stride_1 + ow_inner), y_sum[n_slot], mask4[n_slot] && c_lane == 0 && kh_lane == 0 && kw_lane == 0);
   }
-  const Index index11 = oh_outer * stride_0 + oh_inner;
-  const Index index12 = ow_outer * stride_1 + ow_inner;
+  const Index index13 = oh_outer * stride_0 + oh_inner;
+  const Index index14 = index13 - count16;
+  const Index index15 = ow_outer * stride_1 + ow_inner;
+  const Index index16 = index15 - count21;
   bool mask5[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask5[n_slot] = parts == 1 && n + n_slot * (BLOCK_N / 4) < N && o_inside && oh_outer_inside && oh_inner_inside && ow_outer_inside && ow_inner_inside && index11 < OH && index12 < OW;
+    mask5[n_slot] = parts == 1 && n + n_slot * (BLOCK_N / 4) < N && o_inside && oh_outer_inside && oh_inner_inside && ow_outer_inside && ow_inner_inside && index14 >= 0 && index14 < OH && index16 >= 0 && index16 < OW && index13 < count16 + OH && index15 < count21 + OW;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + o * y_stride_1 + index11 * y_stride_2 + index12 * y_stride_3), bias + y_sum[n_slot], mask5[n_slot] && c_lane == 0 && kh_lane == 0 && kw_lane == 0);
+    store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + o * y_stride_1 + index14 * y_stride_2 + index16 * y_stride_3), bias + y_sum[n_slot], mask5[n_slot] && c_lane == 0 && kh_lane == 0 && kw_lane == 0);
   }
 }
 
@@ -1323,11 +1316,12 @@ template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) conv_transpose2d_forward_y_sum_finish(
     Data<Float> bias_ptr, Data<Float> y_ptr, const real* __restrict__ y_sum_parts_ptr, Index BLOCK_N, Index BLOCK_O,
     Index BLOCK_OH_INNER, Index BLOCK_OH_OUTER, Index BLOCK_OW_INNER, Index BLOCK_OW_OUTER, Index BLOCK_PART, Index N,
-    Index O, Index OH, Index OW, Index bias_stride_0, Index count, Index count2, Index o_tiles,
-    long long o_tiles_inverse, Index oh_inner_tiles, long long oh_inner_tiles_inverse, Index oh_outer_tiles,
-    long long oh_outer_tiles_inverse, Index ow_inner_tiles, long long ow_inner_tiles_inverse, Index ow_outer_tiles,
-    long long ow_outer_tiles_inverse, Index parts, Index stride_0, Index stride_1, Index y_stride_0, Index y_stride_1,
-    Index y_stride_2, Index y_stride_3) {
+    Index O, Index OH, Index OW, Index bias_stride_0, Index count, Index count2, Index count3, Index count4,
+    Index count5, Index count7, Index count8, Index count9, Index o_tiles, long long o_tiles_inverse,
+    Index oh_inner_tiles, long long oh_inner_tiles_inverse, Index oh_outer_tiles, long long oh_outer_tiles_inverse,
+    Index ow_inner_tiles, long long ow_inner_tiles_inverse, Index ow_outer_tiles, long long ow_outer_tiles_inverse,
+    Index parts, Index stride_0, Index stride_1, Index y_stride_0, Index y_stride_1, Index y_stride_2,
+    Index y_stride_3) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int part_lane = lane_of(thread, BLOCK_OW_INNER * BLOCK_OW_OUTER * BLOCK_OH_INNER * BLOCK_OH_OUTER * BLOCK_O * BLOCK_N, BLOCK_PART);
@@ -1357,9 +1351,9 @@ __global__ void __launch_bounds__(256) conv_transpose2d_forward_y_sum_finish(
   const bool ow_outer_inside = ow_outer < count2;
   const bool ow_inner_inside = ow_inner < stride_1;
   real y_sum_so_far = real(0.0);
-  const Index y_sum_parts_stride = count * count2 * N * O * stride_0 * stride_1;
-  const Index y_sum_parts_stride2 = count * count2 * O * stride_0 * stride_1;
-  const Index y_sum_parts_stride3 = count * count2 * stride_0 * stride_1;
+  const Index y_sum_parts_stride = count2 * count * N * O * stride_0 * stride_1;
+  const Index y_sum_parts_stride2 = count2 * count * O * stride_0 * stride_1;
+  const Index y_sum_parts_stride3 = count2 * count * stride_0 * stride_1;
   const Index y_sum_parts_stride4 = count2 * stride_0 * stride_1;
   const Index y_sum_parts_stride5 = count2 * stride_1;
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
@@ -1371,10 +1365,14 @@ __global__ void __launch_bounds__(256) conv_transpose2d_forward_y_sum_finish(
   }
   real y_sum;
   y_sum = across_some_threads<Sum, 256>(y_sum_so_far, (BLOCK_PART - 1) * (BLOCK_OW_INNER * BLOCK_OW_OUTER * BLOCK_OH_INNER * BLOCK_OH_OUTER * BLOCK_O * BLOCK_N));
+  const Index count6 = count3 > count4 ? count5 : 0;
+  const Index count10 = count7 > count8 ? count9 : 0;
   const Index index = oh_outer * stride_0 + oh_inner;
-  const Index index2 = ow_outer * stride_1 + ow_inner;
-  const bool mask2 = n_inside && o_inside && oh_outer_inside && oh_inner_inside && ow_outer_inside && ow_inner_inside && index < OH && index2 < OW;
-  store_one(y_ptr + (n * y_stride_0 + o * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), bias + y_sum, mask2 && part_lane == 0);
+  const Index index2 = index - count6;
+  const Index index3 = ow_outer * stride_1 + ow_inner;
+  const Index index4 = index3 - count10;
+  const bool mask2 = n_inside && o_inside && oh_outer_inside && oh_inner_inside && ow_outer_inside && ow_inner_inside && index2 >= 0 && index2 < OH && index4 >= 0 && index4 < OW && index < count6 + OH && index3 < count10 + OW;
+  store_one(y_ptr + (n * y_stride_0 + o * y_stride_1 + index2 * y_stride_2 + index4 * y_stride_3), bias + y_sum, mask2 && part_lane == 0);
 }
 
 // A factor of a product is copied into an order in which it is read in vectors.
@@ -1414,13 +1412,14 @@ __global__ void __launch_bounds__(128) conv_transpose2d_backward_model_d_y_packe
 //     padding[1] < OW)
 // d_x[n, c, h, w] = d_x_sum[n, c, h, w]
 template <typename Half>
-__global__ void __launch_bounds__(256, 1) conv_transpose2d_backward_model_d_x_sum(
+__global__ void __launch_bounds__(256, 2) conv_transpose2d_backward_model_d_x_sum(
     Half* __restrict__ d_x_ptr, const Half* __restrict__ d_y_packed_ptr, const Half* __restrict__ weight_packed_ptr,
-    bool d_x_present, int H, long long H_inverse, int N, int OH, int OW, int W, long long W_inverse) {
+    bool d_x_present, int H, long long H_inverse, int N, int OH, int OW, int W, long long W_inverse,
+    long long count3_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int c_lane = thread % 4;
+  const int c_lane = thread / 16;
+  const int m_lane = thread % 16;
   const int m_left_lane = thread / 8;
   const int k_left_lane = thread % 8;
   const int c_right_lane = thread / 8;
@@ -1428,11 +1427,10 @@ __global__ void __launch_bounds__(256, 1) conv_transpose2d_backward_model_d_x_su
   const int m_start = program / 2 * 128;
   const int c_start = program % 2 * 128;
   const int m_left = m_start + m_left_lane;
-  const int m = m_start + m_lane;
+  const int m = m_start + m_lane * 8;
   const int c_right = c_start + c_right_lane;
-  const int c = c_start + c_lane * 2;
+  const int c = c_start + c_lane;
   const int count2 = H * N * W;
-  float d_x_so_far[2][32] = {};
   const Divisor<int> by_W = {W, W_inverse};
   const Divisor<int> by_H = {H, H_inverse};
   int m_left_index2[4];
@@ -1445,9 +1443,10 @@ __global__ void __launch_bounds__(256, 1) conv_transpose2d_backward_model_d_x_su
     m_left_index4[m_left_slot] = m_left_index % by_H * 2;
     m_left_index6[m_left_slot] = (m_left + m_left_slot * 32) % by_W * 2;
   }
+  float sums[2][32] = {};
   Pipeline<Half, 128, 128, 64, true, true, 8, 1, 3, false> tiles;
   for (int k_start = 0; k_start < 2048 + 64 * tiles.ahead; k_start += 64) {
-    tiles.begin(d_x_so_far);
+    tiles.begin(sums);
     if (k_start < 2048) {
       const int k_left = k_start + k_left_lane * 8;
       const int k_right = k_start + k_right_lane * 8;
@@ -1460,37 +1459,34 @@ __global__ void __launch_bounds__(256, 1) conv_transpose2d_backward_model_d_x_su
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
           index2[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] + (k_left + k_left_slot) / 128 / 4 - 1;
           index4[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] + (k_left + k_left_slot) / 128 % 4 - 1;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count2 && m_left_index2[m_left_slot] < N && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < OW;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count2 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < OW;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8 + 0), d_y_packed_ptr + (m_left_index2[m_left_slot] * (OH * OW * 128) + index2[m_left_slot][0] * (OW * 128) + index4[m_left_slot][0] * 128 + k_left % 128), mask[m_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8), d_y_packed_ptr + (m_left_index2[m_left_slot] * (OH * OW * 128) + index2[m_left_slot][0] * (OW * 128) + index4[m_left_slot][0] * 128 + k_left % 128), mask[m_left_slot][0]);
       }
       #pragma unroll
       for (int c_right_slot = 0; c_right_slot < 4; ++c_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane * 8 + 0, c_right_lane + c_right_slot * 32), weight_packed_ptr + ((c_right + c_right_slot * 32) * 2048 + k_right / 128 / 4 * 512 + k_right / 128 % 4 * 128 + k_right % 128));
+        copy_async<8>(tiles.right(k_right_lane * 8, c_right_lane + c_right_slot * 32), weight_packed_ptr + ((c_right + c_right_slot * 32) * 2048 + k_right));
       }
     }
-    tiles.end(d_x_so_far);
+    tiles.end(sums);
   }
-  tiles.finish(d_x_so_far);
-  int m_index2[2];
-  int m_index3[2];
-  bool mask2[2];
+  tiles.finish(sums);
+  tiles.share(sums, false);
+  float d_x_so_far[8][8];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    const int m_index = (m + (m_slot / 2 * 128 + m_slot % 2 * 8)) / by_W;
-    m_index2[m_slot] = m_index / by_H;
-    m_index3[m_slot] = m_index % by_H;
-    mask2[m_slot] = d_x_present && m + (m_slot / 2 * 128 + m_slot % 2 * 8) < count2 && m_index2[m_slot] < N && m_index3[m_slot] < H && (m + (m_slot / 2 * 128 + m_slot % 2 * 8)) % by_W < W;
-  }
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+  for (int c_slot = 0; c_slot < 8; ++c_slot) {
     #pragma unroll
-    for (int c_slot = 0; c_slot < 32; ++c_slot) {
-      if (mask2[m_slot]) d_x_ptr[m_index2[m_slot] * (H * W * 256) + (c + (c_slot / 2 * 8 + c_slot % 2)) * (H * W) + m_index3[m_slot] * W + (m + (m_slot / 2 * 128 + m_slot % 2 * 8)) % by_W] = convert<Half>(d_x_so_far[m_slot][c_slot]);
+    for (int m_slot = 0; m_slot < 8; m_slot += 4) {
+      load<4>(&d_x_so_far[c_slot][m_slot], &tiles.total(m_lane * 8 + m_slot, c_lane + c_slot * 16, false));
     }
+  }
+  const Divisor<int> by_count3 = {H * W, count3_inverse};
+  #pragma unroll
+  for (int c_slot = 0; c_slot < 8; ++c_slot) {
+    if (d_x_present && m < count2) store<8>(d_x_ptr + (m / by_W / by_H * (H * W * 256) + (c + c_slot * 16) * (H * W) + m % by_count3), &d_x_so_far[c_slot][0]);
   }
 }
 
@@ -1502,7 +1498,7 @@ __global__ void __launch_bounds__(256, 1) conv_transpose2d_backward_model_d_x_su
 //     padding[1] - kw) % stride[1] == 0)
 // d_weight[c, o, kh, kw] = d_weight_sum[c, o, kh, kw]
 template <typename Half>
-__global__ void __launch_bounds__(256, 1) conv_transpose2d_backward_model_d_weight_sum(
+__global__ void __launch_bounds__(256, 2) conv_transpose2d_backward_model_d_weight_sum(
     const Half* __restrict__ d_y_packed_ptr, const Half* __restrict__ x_packed_ptr,
     float* __restrict__ d_weight_sum_parts_ptr, int H, int N, int OH, long long OH_count2_inverse, int OW,
     long long OW_count2_inverse, int W, int parts, long long parts_inverse) {
@@ -1561,11 +1557,11 @@ __global__ void __launch_bounds__(256, 1) conv_transpose2d_backward_model_d_weig
       }
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-        copy_async<8>(tiles.left(c_left_lane * 8 + 0, k_left_lane + k_left_slot * 16), x_packed_ptr + ((k_left + k_left_slot * 16) / by_OW_count2 / by_OH_count2 * (H * W * 256) + index[k_left_slot] * (W * 256) + index2[k_left_slot] * 256 + c_left), mask[k_left_slot]);
+        copy_async<8>(tiles.left(c_left_lane * 8, k_left_lane + k_left_slot * 16), x_packed_ptr + ((k_left + k_left_slot * 16) / by_OW_count2 / by_OH_count2 * (H * W * 256) + index[k_left_slot] * (W * 256) + index2[k_left_slot] * 256 + c_left), mask[k_left_slot]);
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, o_right_lane * 8 + 0), d_y_packed_ptr + ((k_right + k_right_slot * 16) / by_OW_count2 / by_OH_count2 * (OH * OW * 128) + index5[k_right_slot] * (OW * 128) + index6[k_right_slot] * 128 + o_right), k_right + k_right_slot * 16 < count2 && index5[k_right_slot] < OH && index6[k_right_slot] < OW);
+        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, o_right_lane * 8), d_y_packed_ptr + ((k_right + k_right_slot * 16) / by_OW_count2 / by_OH_count2 * (OH * OW * 128) + index5[k_right_slot] * (OW * 128) + index6[k_right_slot] * 128 + o_right), k_right + k_right_slot * 16 < count2 && index5[k_right_slot] < OH && index6[k_right_slot] < OW);
       }
     }
     tiles.end(d_weight_sum_so_far);
@@ -1679,7 +1675,8 @@ __global__ void __launch_bounds__(128) conv_transpose2d_backward_model_d_bias_su
 template <typename Half>
 __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_model_d_x_sum2(
     Half* __restrict__ d_x_ptr, const Half* __restrict__ d_y_packed_ptr, const Half* __restrict__ weight_packed_ptr,
-    bool d_x_present, int H, long long H_inverse, int N, int OH, int OW, int W, long long W_inverse) {
+    bool d_x_present, int H, long long H_inverse, int N, int OH, int OW, int W, long long W_inverse,
+    long long count3_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
@@ -1723,36 +1720,27 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_model_d_x_su
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
           index2[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] + (k_left + k_left_slot) / 128 / 4 - 1;
           index4[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] + (k_left + k_left_slot) / 128 % 4 - 1;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count2 && m_left_index2[m_left_slot] < N && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < OW;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count2 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < OW;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8 + 0), d_y_packed_ptr + (m_left_index2[m_left_slot] * (OH * OW * 128) + index2[m_left_slot][0] * (OW * 128) + index4[m_left_slot][0] * 128 + k_left % 128), mask[m_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8), d_y_packed_ptr + (m_left_index2[m_left_slot] * (OH * OW * 128) + index2[m_left_slot][0] * (OW * 128) + index4[m_left_slot][0] * 128 + k_left % 128), mask[m_left_slot][0]);
       }
       #pragma unroll
       for (int c_right_slot = 0; c_right_slot < 4; ++c_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane * 8 + 0, c_right_lane + c_right_slot * 32), weight_packed_ptr + ((c_right + c_right_slot * 32) * 2048 + k_right / 128 / 4 * 512 + k_right / 128 % 4 * 128 + k_right % 128));
+        copy_async<8>(tiles.right(k_right_lane * 8, c_right_lane + c_right_slot * 32), weight_packed_ptr + ((c_right + c_right_slot * 32) * 2048 + k_right));
       }
     }
     tiles.end(d_x_so_far);
   }
   tiles.finish(d_x_so_far);
-  int m_index2[4];
-  int m_index3[4];
-  bool mask2[4];
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
-    const int m_index = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_W;
-    m_index2[m_slot] = m_index / by_H;
-    m_index3[m_slot] = m_index % by_H;
-    mask2[m_slot] = d_x_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2 && m_index2[m_slot] < N && m_index3[m_slot] < H && (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_W < W;
-  }
+  const Divisor<int> by_count3 = {H * W, count3_inverse};
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int c_slot = 0; c_slot < 32; ++c_slot) {
-      if (mask2[m_slot]) d_x_ptr[m_index2[m_slot] * (H * W * 256) + (c + (c_slot / 2 * 8 + c_slot % 2)) * (H * W) + m_index3[m_slot] * W + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_W] = convert<Half>(d_x_so_far[m_slot][c_slot]);
+      if (d_x_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2) d_x_ptr[(m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_W / by_H * (H * W * 256) + (c + (c_slot / 2 * 8 + c_slot % 2)) * (H * W) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count3] = convert<Half>(d_x_so_far[m_slot][c_slot]);
     }
   }
 }
@@ -1765,7 +1753,7 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_model_d_x_su
 //     padding[1] - kw) % stride[1] == 0)
 // d_weight[c, o, kh, kw] = d_weight_sum[c, o, kh, kw]
 template <typename Half>
-__global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_model_d_weight_sum2(
+__global__ void __launch_bounds__(128, 2) conv_transpose2d_backward_model_d_weight_sum2(
     const Half* __restrict__ d_y_packed_ptr, const Half* __restrict__ x_packed_ptr,
     float* __restrict__ d_weight_sum_parts_ptr, int H, int N, int OH, long long OH_count2_inverse, int OW,
     long long OW_count2_inverse, int W, int parts, long long parts_inverse) {
@@ -1824,11 +1812,11 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_model_d_weig
       }
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-        copy_async<8>(tiles.left(c_left_lane * 8 + 0, k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW_count2 / by_OH_count2 * (H * W * 256) + index[k_left_slot] * (W * 256) + index2[k_left_slot] * 256 + c_left), mask[k_left_slot]);
+        copy_async<8>(tiles.left(c_left_lane * 8, k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW_count2 / by_OH_count2 * (H * W * 256) + index[k_left_slot] * (W * 256) + index2[k_left_slot] * 256 + c_left), mask[k_left_slot]);
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 8, o_right_lane * 8 + 0), d_y_packed_ptr + ((k_right + k_right_slot * 8) / by_OW_count2 / by_OH_count2 * (OH * OW * 128) + index5[k_right_slot] * (OW * 128) + index6[k_right_slot] * 128 + o_right), k_right + k_right_slot * 8 < count2 && index5[k_right_slot] < OH && index6[k_right_slot] < OW);
+        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 8, o_right_lane * 8), d_y_packed_ptr + ((k_right + k_right_slot * 8) / by_OW_count2 / by_OH_count2 * (OH * OW * 128) + index5[k_right_slot] * (OW * 128) + index6[k_right_slot] * 128 + o_right), k_right + k_right_slot * 8 < count2 && index5[k_right_slot] < OH && index6[k_right_slot] < OW);
       }
     }
     tiles.end(d_weight_sum_so_far);
@@ -1935,14 +1923,6 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_d_x_sum_prod
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane * VECTOR;
       const Index k_right = k_start + k_right_lane * VECTOR;
-      Index k_right_index2[8];
-      Index k_right_index3[8];
-      #pragma unroll
-      for (int k_right_slot = 0; k_right_slot < 8; ++k_right_slot) {
-        const Index k_right_index = (k_right + (k_right_slot / VECTOR * (VECTOR * 4) + k_right_slot % VECTOR)) / by_O;
-        k_right_index2[k_right_slot] = k_right_index / by_KW;
-        k_right_index3[k_right_slot] = k_right_index % by_KW;
-      }
       Index index2[4][8];
       Index index4[4][8];
       bool mask[4][8];
@@ -1952,29 +1932,21 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_d_x_sum_prod
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
           index2[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_O / by_KW - padding_0;
           index4[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_O % by_KW - padding_1;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count2 && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count5 && m_left_index2[m_left_slot] < N && (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) % by_O < O && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < OW;
-        }
-      }
-      bool mask2[2][8];
-      #pragma unroll
-      for (int c_right_slot = 0; c_right_slot < 2; ++c_right_slot) {
-        #pragma unroll
-        for (int k_right_slot = 0; k_right_slot < 8; ++k_right_slot) {
-          mask2[c_right_slot][k_right_slot] = c_right + c_right_slot * 32 < C && k_right + (k_right_slot / VECTOR * (VECTOR * 4) + k_right_slot % VECTOR) < count5 && k_right_index2[k_right_slot] < KH && k_right_index3[k_right_slot] < KW && (k_right + (k_right_slot / VECTOR * (VECTOR * 4) + k_right_slot % VECTOR)) % by_O < O;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count2 && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count5 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < OW;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 4) + 0)), d_y_packed_ptr + (m_left_index2[m_left_slot] * (O * OH * OW) + index2[m_left_slot][k_left_slot] * (O * OW) + index4[m_left_slot][k_left_slot] * O + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) % by_O), mask[m_left_slot][k_left_slot]);
+          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), d_y_packed_ptr + (m_left_index2[m_left_slot] * (O * OH * OW) + index2[m_left_slot][k_left_slot] * (O * OW) + index4[m_left_slot][k_left_slot] * O + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) % by_O), mask[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
       for (int c_right_slot = 0; c_right_slot < 2; ++c_right_slot) {
         #pragma unroll
         for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 4) + 0), c_right_lane + c_right_slot * 32), weight_packed_ptr + ((c_right + c_right_slot * 32) * (KH * KW * O) + k_right_index2[k_right_slot] * (KW * O) + k_right_index3[k_right_slot] * O + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) % by_O), mask2[c_right_slot][k_right_slot]);
+          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 4), c_right_lane + c_right_slot * 32), weight_packed_ptr + ((c_right + c_right_slot * 32) * (KH * KW * O) + (k_right + k_right_slot / VECTOR * (VECTOR * 4))), c_right + c_right_slot * 32 < C && k_right + k_right_slot / VECTOR * (VECTOR * 4) < count5);
         }
       }
     }
@@ -1988,27 +1960,11 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_d_x_sum_prod
       store_one(d_x_sum_parts_ptr + (part * (C * H * N * W) + (c + (c_slot / 2 * 8 + c_slot % 2)) * (H * N * W) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), d_x_so_far[m_slot][c_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2 && c + (c_slot / 2 * 8 + c_slot % 2) < C);
     }
   }
-  Index m_index2[4];
-  Index m_index3[4];
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
-    const Index m_index = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_W;
-    m_index2[m_slot] = m_index / by_H;
-    m_index3[m_slot] = m_index % by_H;
-  }
-  bool mask4[4][16];
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int c_slot = 0; c_slot < 16; ++c_slot) {
-      mask4[m_slot][c_slot] = d_x_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2 && c + (c_slot / 2 * 8 + c_slot % 2) < C && m_index2[m_slot] < N && m_index3[m_slot] < H && (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_W < W;
-    }
-  }
-  #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) {
-    #pragma unroll
-    for (int c_slot = 0; c_slot < 16; ++c_slot) {
-      store_one(d_x_ptr + (m_index2[m_slot] * d_x_stride_0 + (c + (c_slot / 2 * 8 + c_slot % 2)) * d_x_stride_1 + m_index3[m_slot] * d_x_stride_2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_W * d_x_stride_3), d_x_so_far[m_slot][c_slot], mask4[m_slot][c_slot]);
+      store_one(d_x_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_W / by_H * d_x_stride_0 + (c + (c_slot / 2 * 8 + c_slot % 2)) * d_x_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_W % by_H * d_x_stride_2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_W * d_x_stride_3), d_x_so_far[m_slot][c_slot], d_x_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2 && c + (c_slot / 2 * 8 + c_slot % 2) < C);
     }
   }
 }
@@ -2041,11 +1997,7 @@ __global__ void __launch_bounds__(256) conv_transpose2d_backward_d_x_sum_product
   const Divisor<Index> by_W = {W, W_inverse};
   const Divisor<Index> by_H = {H, H_inverse};
   const Index m_index = m / by_W;
-  const Index m_index2 = m_index / by_H;
-  const Index m_index3 = m_index % by_H;
-  const Index m_index4 = m % by_W;
-  const bool mask2 = d_x_present && c_inside && m_inside && m_index2 < N && m_index3 < H && m_index4 < W;
-  store_one(d_x_ptr + (m_index2 * d_x_stride_0 + c * d_x_stride_1 + m_index3 * d_x_stride_2 + m_index4 * unit_stride<VECTOR>(d_x_stride_3)), d_x, mask2 && part_lane == 0);
+  store_one(d_x_ptr + (m_index / by_H * d_x_stride_0 + c * d_x_stride_1 + m_index % by_H * d_x_stride_2 + m % by_W * unit_stride<VECTOR>(d_x_stride_3)), d_x, d_x_present && c_inside && m_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2252,14 +2204,14 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_d_weight_sum
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
         #pragma unroll
         for (int o_left_slot = 0; o_left_slot < 8; o_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(o_left_lane * VECTOR + (o_left_slot / VECTOR * (VECTOR * 16) + 0), k_left_lane + k_left_slot * 8), d_y_packed_ptr + ((k_left + k_left_slot * 8) / by_count3 / by_count2 * (O * OH * OW) + index[k_left_slot] * (O * OW) + index2[k_left_slot] * O + (o_left + o_left_slot / VECTOR * (VECTOR * 16))), mask[k_left_slot][o_left_slot]);
+          copy_factor<VECTOR>(tiles.left(o_left_lane * VECTOR + o_left_slot / VECTOR * (VECTOR * 16), k_left_lane + k_left_slot * 8), d_y_packed_ptr + ((k_left + k_left_slot * 8) / by_count3 / by_count2 * (O * OH * OW) + index[k_left_slot] * (O * OW) + index2[k_left_slot] * O + (o_left + o_left_slot / VECTOR * (VECTOR * 16))), mask[k_left_slot][o_left_slot]);
         }
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
         for (int c_right_slot = 0; c_right_slot < 8; c_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, c_right_lane * VECTOR + (c_right_slot / VECTOR * (VECTOR * 8) + 0)), x_packed_ptr + ((k_right + k_right_slot * 16) / by_count3 / by_count2 * (C * H * W) + ((k_right + k_right_slot * 16) / by_count3 % by_count2 + kh_index7) * (C * W) + ((k_right + k_right_slot * 16) % by_count3 + kw_index7) * C + (c_right + c_right_slot / VECTOR * (VECTOR * 8))), mask2[k_right_slot][c_right_slot]);
+          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, c_right_lane * VECTOR + c_right_slot / VECTOR * (VECTOR * 8)), x_packed_ptr + ((k_right + k_right_slot * 16) / by_count3 / by_count2 * (C * H * W) + ((k_right + k_right_slot * 16) / by_count3 % by_count2 + kh_index7) * (C * W) + ((k_right + k_right_slot * 16) % by_count3 + kw_index7) * C + (c_right + c_right_slot / VECTOR * (VECTOR * 8))), mask2[k_right_slot][c_right_slot]);
         }
       }
     }
@@ -3177,9 +3129,9 @@ struct Call {
                              H <= 1073741824 && W <= 1073741824 && OH <= 1073741824 && OW <= 1073741824 &&
                              x.span < 2147483647 && weight.span < 2147483647 && bias.span < 2147483647 &&
                              y.span < 2147483647 && H * N * W * 256 <= 1073741824 &&
-                             (OW + 1) / 2 * ((OH + 1) / 2) * N <= 1073741824 && H * W <= 1073741824 &&
-                             (OW + 1) / 2 * ((OH + 1) / 2) <= 1073741824 && H * W >= 8 &&
-                             (OW + 1) / 2 * ((OH + 1) / 2) * N >= 32;
+                             OW / 2 * (OH / 2) * N + OW / 2 * N + OH / 2 * N + N <= 1073741824 && H * W <= 1073741824 &&
+                             OW / 2 * (OH / 2) <= 1073741824 && H * W >= 8 &&
+                             OW / 2 * (OH / 2) * N + OW / 2 * N + OH / 2 * N + N >= 32;
 
     // model
     if (may_be_fast && shared_bytes(plan) >= 98304) {
@@ -3190,9 +3142,9 @@ struct Call {
       weight_packed = plan.workspace.take(int64_t(256) * 4 * 4 * 128, CODEGEN_BFLOAT16);
       launch(plan, conv_transpose2d_forward_model_weight_packed<__nv_bfloat16>, 64, 128, weight, weight_packed);
       launch<98304>(plan, conv_transpose2d_forward_model_y_sum<__nv_bfloat16>,
-                    ((OW + 1) / 2 * ((OH + 1) / 2) * N + 127) / 128 * 4, 128, bias, y, x_packed, weight_packed, H, N, OH,
-                    floor_quotient(4611686018427387904, (OH + 1) / 2) + 1, OW,
-                    floor_quotient(4611686018427387904, (OW + 1) / 2) + 1, W);
+                    (OW / 2 * (OH / 2) * N + OW / 2 * N + OH / 2 * N + N + 127) / 128 * 4, 128, bias, y, x_packed,
+                    weight_packed, H, N, OH, floor_quotient(4611686018427387904, OH / 2 + 1) + 1, OW,
+                    floor_quotient(4611686018427387904, OW / 2 + 1) + 1, W);
       return;
     }
 
@@ -3205,34 +3157,42 @@ struct Call {
       weight_packed = plan.workspace.take(int64_t(256) * 4 * 4 * 128, CODEGEN_BFLOAT16);
       launch(plan, conv_transpose2d_forward_model_weight_packed<__nv_bfloat16>, 64, 128, weight, weight_packed);
       launch(plan, conv_transpose2d_forward_model_y_sum2<__nv_bfloat16>,
-             ((OW + 1) / 2 * ((OH + 1) / 2) * N + 127) / 128 * 4, 128, bias, y, x_packed, weight_packed, H, N, OH,
-             floor_quotient(4611686018427387904, (OH + 1) / 2) + 1, OW,
-             floor_quotient(4611686018427387904, (OW + 1) / 2) + 1, W);
+             (OW / 2 * (OH / 2) * N + OW / 2 * N + OH / 2 * N + N + 127) / 128 * 4, 128, bias, y, x_packed, weight_packed,
+             H, N, OH, floor_quotient(4611686018427387904, OH / 2 + 1) + 1, OW,
+             floor_quotient(4611686018427387904, OW / 2 + 1) + 1, W);
       return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, W_block = 0, BLOCK_I1 = 0, BLOCK_I2 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0, KW_block = 0,
-            programs = 0, y_sum_parts = 0, count = 0, count2 = 0, count3 = 0, count4 = 0, BLOCK_N2 = 0, BLOCK_PART = 0,
-            BLOCK_M = 0, BLOCK_OW_INNER = 0, BLOCK_OW_OUTER = 0, BLOCK_OH_INNER = 0, BLOCK_OH_OUTER = 0, BLOCK_O = 0,
-            count5 = 0, BLOCK_KW = 0, count6 = 0, BLOCK_KH = 0, BLOCK_C = 0, BLOCK_N = 0;
+            count = 0, count2 = 0, programs = 0, y_sum_parts = 0, count3 = 0, count4 = 0, BLOCK_M = 0, BLOCK_PART = 0,
+            BLOCK_N2 = 0, count5 = 0, BLOCK_OW_INNER = 0, BLOCK_OW_OUTER = 0, count6 = 0, BLOCK_OH_INNER = 0,
+            BLOCK_OH_OUTER = 0, count7 = 0, BLOCK_O = 0, count8 = 0, count9 = 0, BLOCK_KW = 0, count10 = 0,
+            BLOCK_KH = 0, BLOCK_C = 0, BLOCK_N = 0;
     bool is_product = 0;
     Buffer x_packed, weight_packed, y_sum_parts2;
-    const auto term = floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]) * C * params.stride[0] + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * C * params.stride[0];
-    const auto term2 = term + floor_quotient(params.padding[1] + 1, params.stride[1]) * C * params.stride[0] * 3 + floor_quotient(KH + params.padding[0], params.stride[0]) * floor_quotient(KW + params.padding[1], params.stride[1]) * C * params.stride[0];
-    const auto term3 = term2 + floor_quotient(KH + params.padding[0], params.stride[0]) * C * params.stride[0] * 3 + floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(KW + params.padding[1], params.stride[1]) * C * params.stride[0];
-    const auto term4 = term3 + floor_quotient(params.padding[0] + 1, params.stride[0]) * C * params.stride[0] * 3 + floor_quotient(params.padding[0] + 1, params.stride[0]) * params.stride[0] + floor_quotient(KW + params.padding[1], params.stride[1]) * C * params.stride[0] * 3;
-    const auto term5 = floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]) * C + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * C;
-    const auto term6 = term5 + floor_quotient(params.padding[1] + 1, params.stride[1]) * C * 3 + floor_quotient(KH + params.padding[0], params.stride[0]) * floor_quotient(KW + params.padding[1], params.stride[1]) * C + floor_quotient(KH + params.padding[0], params.stride[0]) * C * 3;
-    const auto term7 = term6 + floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(KW + params.padding[1], params.stride[1]) * C + floor_quotient(params.padding[0] + 1, params.stride[0]) * C * 3 + floor_quotient(KW + params.padding[1], params.stride[1]) * C * 3;
-    const auto term8 = floor_quotient(params.padding[1] + 1, params.stride[1]) * 3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]) + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]);
-    const auto term9 = term8 + floor_quotient(KH + params.padding[0], params.stride[0]) * 3 + floor_quotient(KH + params.padding[0], params.stride[0]) * floor_quotient(KW + params.padding[1], params.stride[1]) + floor_quotient(params.padding[0] + 1, params.stride[0]) * 3;
-    const auto term10 = cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]) * cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]);
-    const auto term11 = largest({plan.reach, term4 + C * params.stride[0] * 9 + O * params.stride[0] + params.stride[0] * 2 + params.padding[0], term7 + C * 9 + cdiv(OH, params.stride[0]) + floor_quotient(params.padding[0] + 1, params.stride[0]), term9 + floor_quotient(params.padding[0] + 1, params.stride[0]) * floor_quotient(KW + params.padding[1], params.stride[1]) + floor_quotient(KW + params.padding[1], params.stride[1]) * 3, floor_quotient(KH + params.padding[0], params.stride[0]) * params.stride[0] + floor_quotient(params.padding[0] + 1, params.stride[0]) * params.stride[0] * 2 + params.stride[0] * 6 + params.padding[0], floor_quotient(params.padding[1] + 1, params.stride[1]) * params.stride[1] * 2 + floor_quotient(KW + params.padding[1], params.stride[1]) * params.stride[1] + params.stride[1] * 6 + params.padding[1], cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]) * N * O * params.stride[0] * params.stride[1], cdiv(OH, params.stride[0]) * params.stride[0] + O * params.stride[0], cdiv(OH, params.stride[0]) * params.stride[0] + params.stride[0], cdiv(OW, params.stride[1]) * params.stride[1] + params.stride[1], term10 * C, floor_quotient(params.padding[1] + 1, params.stride[1]) + cdiv(OW, params.stride[1]), cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]) * N, O * params.stride[0] * params.stride[1], cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]), cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]) * C, (O * params.stride[0] * params.stride[1] + 63) / 64, (term7 + C * 9 + 31) / 32, cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]), cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1])}) <= 1073741824;
-    INDEX = term11 ? CODEGEN_INT32 : CODEGEN_INT64;
-    const auto term12 = cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]) * cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]);
-    is_product = plan.real == CODEGEN_FLOAT32 && ((O * params.stride[0] * params.stride[1] >= 16 && term12 * C >= 16) ||
-                 (term12 * C >= 256 && O * params.stride[0] * params.stride[1] > 1));
+    const auto term = floor_quotient((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + params.padding[0] + 1, params.stride[0]);
+    const auto term2 = floor_quotient((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KW + params.padding[1], params.stride[1]);
+    const auto term3 = floor_quotient((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + params.padding[1] + 1, params.stride[1]);
+    const auto term4 = floor_quotient((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KH + params.padding[0], params.stride[0]);
+    const auto term5 = term * term2 * C * params.stride[0] + term * term3 * C * params.stride[0] + term * C * params.stride[0] * 3 + term * params.stride[0] + term2 * term4 * C * params.stride[0] + term2 * C * params.stride[0] * 3;
+    const auto term6 = term5 + term4 * term3 * C * params.stride[0] + term4 * C * params.stride[0] * 3 + term3 * C * params.stride[0] * 3 + C * params.stride[0] * 9 + O * params.stride[0] + params.stride[0] * 2 + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0);
+    const auto term7 = term * term2 * C + term * term3 * C + term * C * 3 + term2 * term4 * C + term2 * C * 3 + term4 * term3 * C + term4 * C * 3 + term3 * C * 3 + C * 9 + term + cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]);
+    const auto term8 = term * params.stride[0] * 2 + term4 * params.stride[0] + params.stride[0] * 6 + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0);
+    const auto term9 = term2 * params.stride[1] + term3 * params.stride[1] * 2 + params.stride[1] * 6 + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0);
+    const auto term10 = term * 2 + term4 + cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]);
+    const auto term11 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]) * cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]);
+    const auto term12 = term3 * 2 + term2 + cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]);
+    const auto term13 = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]) * params.stride[0];
+    const auto term14 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]) * params.stride[1];
+    const auto term15 = largest({plan.reach, term6 + params.padding[0], term * term2 * C + term * term3 * C + term * C * 4 + term2 * term4 * C + term2 * C * 4 + term4 * term3 * C + term4 * C * 4 + term3 * C * 4 + C * 16, term7, term * 3 + term * term2 + term * term3 + term2 * 3 + term2 * term4 + term4 * 3 + term4 * term3 + term3 * 3, term8 + params.padding[0], term9 + params.padding[1], term10, term11 * N * O * params.stride[0] * params.stride[1], term12, term13 + O * params.stride[0], term13 + params.stride[0], term14 + params.stride[1], (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, term11 * N, (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, O * params.stride[0] * params.stride[1], term11, (O * params.stride[0] * params.stride[1] + 63) / 64, floor_remainder(-params.padding[1], params.stride[1]), floor_remainder(params.padding[0], params.stride[0]), floor_remainder(-KW, params.stride[1]), floor_remainder(-KH, params.stride[0]), floor_remainder(-params.padding[0], params.stride[0]), (term * term2 * C + term * term3 * C + term * C * 3 + term2 * term4 * C + term2 * C * 3 + term4 * term3 * C + term4 * C * 3 + term3 * C * 3 + C * 9 + 31) / 32, floor_remainder(params.padding[1], params.stride[1])}) <= 1073741824;
+    INDEX = term15 ? CODEGEN_INT32 : CODEGEN_INT64;
+    const auto term16 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]);
+    const auto term17 = term16 * params.stride[1] + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KW + params.stride[1];
+    const auto term18 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]);
+    const auto term19 = term18 * params.stride[0] + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KH + params.stride[0];
+    const auto term20 = (O * params.stride[0] * params.stride[1] >= 16 && cdiv(term17 - params.padding[1], params.stride[1]) * cdiv(term19 - params.padding[0], params.stride[0]) * C >= 16) || (cdiv(term17 - params.padding[1], params.stride[1]) * cdiv(term19 - params.padding[0], params.stride[0]) * C >= 256 && O * params.stride[0] * params.stride[1] > 1);
+    is_product = plan.real == CODEGEN_FLOAT32 && term20;
     if (is_product) {
       if (is_packed(x, {0, 2, 3, 1})) {
         x_packed = {x.view.data, x.view.dtype};
@@ -3273,148 +3233,206 @@ struct Call {
                         weight.stride[2], weight.stride[3]);
       }
       VECTOR_ = gcd(gcd(8, C), O);
-      const auto term13 = cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]) * cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]);
-      programs = cdiv(cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]) * N, 128) * cdiv(O * params.stride[0] *
-                 params.stride[1], 64) < multiprocessors(plan) && term13 * C > 1024 ? multiprocessors(plan) * 4 : 0;
-      const auto term14 = cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]) * cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]);
-      const auto term15 = least(floor_quotient(term14 * C + 31, 32), most(floor_quotient(programs, most((cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]) * N + 127) / 128 * ((O * params.stride[0] * params.stride[1] + 63) / 64), 1)), 1));
-      y_sum_parts = most(term15, 1);
+      count = floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ?
+              floor_remainder(params.padding[1], params.stride[1]) : 0;
+      count2 = floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ?
+               floor_remainder(params.padding[0], params.stride[0]) : 0;
+      const auto term21 = cdiv(floor_quotient(params.padding[1] - count - 1, params.stride[1]) * params.stride[1] + count + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - count2 - 1, params.stride[0]) * params.stride[0] + count2 + KH + params.stride[0] - params.padding[0], params.stride[0]);
+      programs = cdiv(cdiv(count + OW, params.stride[1]) * cdiv(count2 + OH, params.stride[0]) * N, 128) * cdiv(O *
+                 params.stride[0] * params.stride[1], 64) < multiprocessors(plan) && term21 * C > 1024 ?
+                 multiprocessors(plan) * 4 : 0;
+      const auto term22 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]);
+      const auto term23 = term22 * params.stride[1] + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KW + params.stride[1];
+      const auto term24 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]);
+      const auto term25 = term24 * params.stride[0] + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KH + params.stride[0];
+      const auto term26 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]) * cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]);
+      const auto term27 = least(floor_quotient(cdiv(term23 - params.padding[1], params.stride[1]) * cdiv(term25 - params.padding[0], params.stride[0]) * C + 31, 32), most(floor_quotient(programs, most((term26 * N + 127) / 128 * ((O * params.stride[0] * params.stride[1] + 63) / 64), 1)), 1));
+      y_sum_parts = most(term27, 1);
       if (y_sum_parts > 1) {
-        y_sum_parts2 = plan.workspace.take(y_sum_parts * (cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]) * N) * (O * params.stride[0] * params.stride[1]),
+        const auto term28 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]) * cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]);
+        y_sum_parts2 = plan.workspace.take(y_sum_parts * (O * params.stride[0] * params.stride[1]) * (term28 * N),
                                            plan.real);
       }
-      const auto term16 = cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]) * cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]);
+      const auto term29 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]));
+      const auto term30 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]) * params.stride[1];
+      const auto term31 = term30 + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KW + params.stride[1] - params.padding[1];
+      const auto term32 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]) * params.stride[0];
+      const auto term33 = term32 + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KH + params.stride[0] - params.padding[0];
+      const auto term34 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]));
+      const auto term35 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]) * cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]);
       launch_product(plan, CODEGEN_TEMPLATE(conv_transpose2d_forward_y_sum_product),
                      shared_with(kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &bias, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {x_packed, weight_packed}),
                      VECTOR_, INDEX,
-                     (cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]) * N + 127) / 128 * ((O * params.stride[0] * params.stride[1] + 63) / 64) * y_sum_parts,
+                     (term35 * N + 127) / 128 * ((O * params.stride[0] * params.stride[1] + 63) / 64) * y_sum_parts,
                      128, bias, y, x_packed, weight_packed, y_sum_parts2, C, floor_quotient(4611686018427387904, C) + 1,
                      H, KH, KW, N, O, OH, OW, floor_quotient(4611686018427387904, O) + 1, W, bias.stride[0],
-                     cdiv(OH, params.stride[0]), floor_quotient(params.padding[0] - 1, params.stride[0]),
-                     floor_quotient(params.padding[1] - 1, params.stride[1]), cdiv(OW, params.stride[1]),
-                     floor_quotient(4611686018427387904, cdiv(OW, params.stride[1])) + 1,
-                     floor_quotient(term16 * C + 31, 32),
-                     cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]),
-                     cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]),
-                     floor_quotient(4611686018427387904, cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1])) + 1,
-                     floor_quotient(4611686018427387904, cdiv(OH, params.stride[0])) + 1,
-                     (O * params.stride[0] * params.stride[1] + 63) / 64,
+                     cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]),
+                     floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]),
+                     floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]),
+                     floor_remainder(-params.padding[0], params.stride[0]), floor_remainder(-KH, params.stride[0]),
+                     floor_remainder(params.padding[0], params.stride[0]),
+                     cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]),
+                     floor_remainder(-params.padding[1], params.stride[1]), floor_remainder(-KW, params.stride[1]),
+                     floor_remainder(params.padding[1], params.stride[1]), term29 + 1,
+                     floor_quotient(cdiv(term31, params.stride[1]) * cdiv(term33, params.stride[0]) * C + 31, 32),
+                     cdiv(term31, params.stride[1]),
+                     floor_quotient(4611686018427387904, cdiv(term31, params.stride[1])) + 1,
+                     cdiv(term33, params.stride[0]), term34 + 1, (O * params.stride[0] * params.stride[1] + 63) / 64,
                      floor_quotient(4611686018427387904, (O * params.stride[0] * params.stride[1] + 63) / 64) + 1,
                      params.padding[0], params.padding[1], y_sum_parts,
                      floor_quotient(4611686018427387904, y_sum_parts) + 1, params.stride[0], params.stride[1],
                      floor_quotient(4611686018427387904, params.stride[1]) + 1, y.stride[0], y.stride[1], y.stride[2],
                      y.stride[3]);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(8, O), vector_of(bias, 0));
-        count = cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]) * N;
-        count2 = O * params.stride[0] * params.stride[1];
+        VECTOR_ = gcd(8, N);
+        count = O * params.stride[0] * params.stride[1];
+        const auto term36 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]) * cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]);
+        count2 = term36 * N;
         count3 = floor_quotient(multiprocessors(plan) * 1024, most(count * count2, 1));
         count4 = count3 <= 1 ? 256 : count3 > 64 ? int64_t(4) : 32;
-        BLOCK_N2 = fit(count2, count4, 16);
-        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(count, floor_quotient(count4, BLOCK_N2), 16) * BLOCK_N2),
+        BLOCK_M = fit(count2, count4, 16);
+        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(count, floor_quotient(count4, BLOCK_M), 16) * BLOCK_M),
                      16);
-        BLOCK_M = floor_quotient(256, BLOCK_PART * BLOCK_N2);
+        BLOCK_N2 = floor_quotient(256, BLOCK_PART * BLOCK_M);
+        const auto term37 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]));
+        const auto term38 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]));
+        const auto term39 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]) * cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]);
         launch_plain(plan, CODEGEN_TEMPLATE(conv_transpose2d_forward_y_sum_product_finish), VECTOR_,
-                     cdiv(cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]) * N, BLOCK_M) * cdiv(O * params.stride[0] * params.stride[1], BLOCK_N2),
-                     256, bias, y, y_sum_parts2, BLOCK_M, BLOCK_N2, BLOCK_PART, N, O, OH, OW,
-                     floor_quotient(4611686018427387904, O) + 1, bias.stride[0], cdiv(OH, params.stride[0]),
-                     cdiv(OW, params.stride[1]), floor_quotient(4611686018427387904, cdiv(OW, params.stride[1])) + 1,
-                     floor_quotient(4611686018427387904, cdiv(OH, params.stride[0])) + 1,
-                     cdiv(O * params.stride[0] * params.stride[1], BLOCK_N2),
-                     floor_quotient(4611686018427387904, cdiv(O * params.stride[0] * params.stride[1], BLOCK_N2)) + 1,
+                     cdiv(term39 * N, BLOCK_M) * cdiv(O * params.stride[0] * params.stride[1], BLOCK_N2), 256, bias, y,
+                     y_sum_parts2, BLOCK_M, BLOCK_N2, BLOCK_PART, N, O, OH, OW,
+                     floor_quotient(4611686018427387904, O) + 1, bias.stride[0],
+                     floor_remainder(-params.padding[1], params.stride[1]), floor_remainder(-KW, params.stride[1]),
+                     floor_remainder(params.padding[1], params.stride[1]),
+                     cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]),
+                     term37 + 1,
+                     cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]),
+                     term38 + 1, floor_remainder(-params.padding[0], params.stride[0]),
+                     floor_remainder(-KH, params.stride[0]), floor_remainder(params.padding[0], params.stride[0]),
+                     cdiv(term39 * N, BLOCK_M), floor_quotient(4611686018427387904, cdiv(term39 * N, BLOCK_M)) + 1,
                      y_sum_parts, params.stride[0], params.stride[1],
                      floor_quotient(4611686018427387904, params.stride[1]) + 1, y.stride[0], y.stride[1], y.stride[2],
                      y.stride[3]);
       }
     } else {
       VECTOR_ = 8;
-      count = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 4) * O * cdiv(OH, params.stride[0]) *
-              params.stride[0] * cdiv(OW, params.stride[1]) * params.stride[1], 1)) <= 1 ? int64_t(256) : 32;
-      BLOCK_OW_INNER = fit(params.stride[1], count, 16);
-      BLOCK_OW_OUTER = fit(cdiv(OW, params.stride[1]), floor_quotient(count, BLOCK_OW_INNER), 16);
-      count2 = floor_quotient(floor_quotient(count, BLOCK_OW_INNER), BLOCK_OW_OUTER);
-      BLOCK_OH_INNER = fit(params.stride[0], count2, 16);
-      BLOCK_OH_OUTER = fit(cdiv(OH, params.stride[0]), floor_quotient(count2, BLOCK_OH_INNER), 16);
-      count3 = floor_quotient(floor_quotient(count2, BLOCK_OH_INNER), BLOCK_OH_OUTER);
-      BLOCK_O = fit(O, count3, 16);
-      count4 = floor_quotient(256, fit(cdiv(N, 4), floor_quotient(count3, BLOCK_O), 16) * BLOCK_O * BLOCK_OH_OUTER *
+      count = floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ?
+              floor_remainder(params.padding[0], params.stride[0]) : 0;
+      count2 = cdiv(count + OH, params.stride[0]);
+      count3 = floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ?
+               floor_remainder(params.padding[1], params.stride[1]) : 0;
+      count4 = cdiv(count3 + OW, params.stride[1]);
+      count5 = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 4) * O * count2 * params.stride[0] * count4 *
+               params.stride[1], 1)) <= 1 ? int64_t(256) : 32;
+      BLOCK_OW_INNER = fit(params.stride[1], count5, 16);
+      BLOCK_OW_OUTER = fit(count4, floor_quotient(count5, BLOCK_OW_INNER), 16);
+      count6 = floor_quotient(floor_quotient(count5, BLOCK_OW_INNER), BLOCK_OW_OUTER);
+      BLOCK_OH_INNER = fit(params.stride[0], count6, 16);
+      BLOCK_OH_OUTER = fit(count2, floor_quotient(count6, BLOCK_OH_INNER), 16);
+      count7 = floor_quotient(floor_quotient(count6, BLOCK_OH_INNER), BLOCK_OH_OUTER);
+      BLOCK_O = fit(O, count7, 16);
+      count8 = floor_quotient(256, fit(cdiv(N, 4), floor_quotient(count7, BLOCK_O), 16) * BLOCK_O * BLOCK_OH_OUTER *
                BLOCK_OH_INNER * BLOCK_OW_OUTER * BLOCK_OW_INNER);
-      count5 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] -
-               params.padding[1], params.stride[1]);
-      BLOCK_KW = fit(count5, count4, 16);
-      count6 = cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] -
-               params.padding[0], params.stride[0]);
-      BLOCK_KH = fit(count6, floor_quotient(count4, BLOCK_KW), 16);
-      BLOCK_C = fit(C, floor_quotient(floor_quotient(count4, BLOCK_KW), BLOCK_KH), 16);
+      count9 = cdiv(floor_quotient(params.padding[1] - count3 - 1, params.stride[1]) * params.stride[1] + count3 + KW +
+               params.stride[1] - params.padding[1], params.stride[1]);
+      BLOCK_KW = fit(count9, count8, 16);
+      count10 = cdiv(floor_quotient(params.padding[0] - count - 1, params.stride[0]) * params.stride[0] + count + KH +
+                params.stride[0] - params.padding[0], params.stride[0]);
+      BLOCK_KH = fit(count10, floor_quotient(count8, BLOCK_KW), 16);
+      BLOCK_C = fit(C, floor_quotient(floor_quotient(count8, BLOCK_KW), BLOCK_KH), 16);
       BLOCK_N = floor_quotient(256, BLOCK_C * BLOCK_O * BLOCK_OH_OUTER * BLOCK_KH * BLOCK_OH_INNER * BLOCK_OW_OUTER *
                 BLOCK_KW * BLOCK_OW_INNER) * 4;
-      const auto term17 = cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(cdiv(OH, params.stride[0]), BLOCK_OH_OUTER) * cdiv(params.stride[0], BLOCK_OH_INNER) * cdiv(cdiv(OW, params.stride[1]), BLOCK_OW_OUTER) * cdiv(params.stride[1], BLOCK_OW_INNER);
-      programs = term17 < multiprocessors(plan) * 4 && cdiv(C, BLOCK_C) * cdiv(count6, BLOCK_KH) * cdiv(count5,
-                 BLOCK_KW) > 4 ? multiprocessors(plan) * 8 : 0;
-      const auto term18 = cdiv(C, BLOCK_C) * cdiv(cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]), BLOCK_KH) * cdiv(cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]), BLOCK_KW);
-      const auto term19 = cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(cdiv(OH, params.stride[0]), BLOCK_OH_OUTER) * cdiv(params.stride[0], BLOCK_OH_INNER) * cdiv(cdiv(OW, params.stride[1]), BLOCK_OW_OUTER) * cdiv(params.stride[1], BLOCK_OW_INNER);
-      y_sum_parts = most(least(term18, most(floor_quotient(programs, most(term19, 1)), 1)), 1);
+      const auto term40 = cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(count2, BLOCK_OH_OUTER) * cdiv(params.stride[0], BLOCK_OH_INNER) * cdiv(count4, BLOCK_OW_OUTER) * cdiv(params.stride[1], BLOCK_OW_INNER) < multiprocessors(plan) * 4;
+      programs = term40 && cdiv(C, BLOCK_C) * cdiv(count10, BLOCK_KH) * cdiv(count9, BLOCK_KW) > 4 ?
+                 multiprocessors(plan) * 8 : 0;
+      const auto term41 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]);
+      const auto term42 = term41 * params.stride[0] + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KH + params.stride[0];
+      const auto term43 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]);
+      const auto term44 = term43 * params.stride[1] + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KW + params.stride[1];
+      const auto term45 = cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]), BLOCK_OH_OUTER);
+      const auto term46 = cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]), BLOCK_OW_OUTER);
+      const auto term47 = least(cdiv(C, BLOCK_C) * cdiv(cdiv(term42 - params.padding[0], params.stride[0]), BLOCK_KH) * cdiv(cdiv(term44 - params.padding[1], params.stride[1]), BLOCK_KW), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * term45 * cdiv(params.stride[0], BLOCK_OH_INNER) * term46 * cdiv(params.stride[1], BLOCK_OW_INNER), 1)), 1));
+      y_sum_parts = most(term47, 1);
       if (y_sum_parts > 1) {
-        y_sum_parts2 = plan.workspace.take(y_sum_parts * N * O * cdiv(OH, params.stride[0]) * params.stride[0] * cdiv(OW, params.stride[1]) * params.stride[1],
-                                           plan.real);
+        const auto term48 = y_sum_parts * N * O * cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]);
+        const auto term49 = term48 * params.stride[0] * cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]);
+        y_sum_parts2 = plan.workspace.take(term49 * params.stride[1], plan.real);
       }
-      const auto term20 = cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(cdiv(OH, params.stride[0]), BLOCK_OH_OUTER) * cdiv(params.stride[0], BLOCK_OH_INNER) * cdiv(cdiv(OW, params.stride[1]), BLOCK_OW_OUTER) * cdiv(params.stride[1], BLOCK_OW_INNER);
+      const auto term50 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]) * params.stride[0];
+      const auto term51 = term50 + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KH + params.stride[0] - params.padding[0];
+      const auto term52 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]) * params.stride[1];
+      const auto term53 = term52 + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KW + params.stride[1] - params.padding[1];
+      const auto term54 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]), BLOCK_OH_OUTER));
+      const auto term55 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]), BLOCK_OW_OUTER));
+      const auto term56 = cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]), BLOCK_OH_OUTER);
+      const auto term57 = term56 * cdiv(params.stride[0], BLOCK_OH_INNER) * cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]), BLOCK_OW_OUTER);
       launch_instance(plan, CODEGEN_TEMPLATE(conv_transpose2d_forward_y_sum), shared_dtype({&x, &weight, &bias, &y}),
-                      VECTOR_, INDEX, term20 * y_sum_parts, 256, x, weight, bias, y, y_sum_parts2, BLOCK_C, BLOCK_KH,
-                      BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_OH_INNER, BLOCK_OH_OUTER, BLOCK_OW_INNER, BLOCK_OW_OUTER, C, H,
-                      KH, KW, N, O, OH, OW, W, bias.stride[0], cdiv(OH, params.stride[0]),
-                      floor_quotient(params.padding[0] - 1, params.stride[0]),
-                      floor_quotient(params.padding[1] - 1, params.stride[1]), cdiv(OW, params.stride[1]),
-                      cdiv(C, BLOCK_C),
-                      cdiv(cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]), BLOCK_KH),
-                      floor_quotient(4611686018427387904, cdiv(cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]), BLOCK_KH)) + 1,
-                      cdiv(cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]), BLOCK_KW),
-                      floor_quotient(4611686018427387904, cdiv(cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]), BLOCK_KW)) + 1,
-                      cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]),
-                      cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]),
-                      cdiv(O, BLOCK_O), floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1,
-                      cdiv(params.stride[0], BLOCK_OH_INNER),
+                      VECTOR_, INDEX, term57 * cdiv(params.stride[1], BLOCK_OW_INNER) * y_sum_parts, 256, x, weight,
+                      bias, y, y_sum_parts2, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_OH_INNER,
+                      BLOCK_OH_OUTER, BLOCK_OW_INNER, BLOCK_OW_OUTER, C, H, KH, KW, N, O, OH, OW, W, bias.stride[0],
+                      cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]),
+                      floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]),
+                      floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]),
+                      floor_remainder(-params.padding[0], params.stride[0]), floor_remainder(-KH, params.stride[0]),
+                      floor_remainder(params.padding[0], params.stride[0]),
+                      floor_remainder(-params.padding[1], params.stride[1]), floor_remainder(-KW, params.stride[1]),
+                      cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]),
+                      floor_remainder(params.padding[1], params.stride[1]), cdiv(C, BLOCK_C),
+                      cdiv(cdiv(term51, params.stride[0]), BLOCK_KH),
+                      floor_quotient(4611686018427387904, cdiv(cdiv(term51, params.stride[0]), BLOCK_KH)) + 1,
+                      cdiv(cdiv(term53, params.stride[1]), BLOCK_KW),
+                      floor_quotient(4611686018427387904, cdiv(cdiv(term53, params.stride[1]), BLOCK_KW)) + 1,
+                      cdiv(term51, params.stride[0]), cdiv(term53, params.stride[1]), cdiv(O, BLOCK_O),
+                      floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1, cdiv(params.stride[0], BLOCK_OH_INNER),
                       floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_OH_INNER)) + 1,
-                      cdiv(cdiv(OH, params.stride[0]), BLOCK_OH_OUTER),
-                      floor_quotient(4611686018427387904, cdiv(cdiv(OH, params.stride[0]), BLOCK_OH_OUTER)) + 1,
-                      cdiv(params.stride[1], BLOCK_OW_INNER),
+                      cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]), BLOCK_OH_OUTER),
+                      term54 + 1, cdiv(params.stride[1], BLOCK_OW_INNER),
                       floor_quotient(4611686018427387904, cdiv(params.stride[1], BLOCK_OW_INNER)) + 1,
-                      cdiv(cdiv(OW, params.stride[1]), BLOCK_OW_OUTER),
-                      floor_quotient(4611686018427387904, cdiv(cdiv(OW, params.stride[1]), BLOCK_OW_OUTER)) + 1,
-                      params.padding[0], params.padding[1], y_sum_parts,
+                      cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]), BLOCK_OW_OUTER),
+                      term55 + 1, params.padding[0], params.padding[1], y_sum_parts,
                       floor_quotient(4611686018427387904, y_sum_parts) + 1, params.stride[0], params.stride[1],
                       weight.stride[0], weight.stride[1], weight.stride[2], weight.stride[3], x.stride[0], x.stride[1],
                       x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
       if (y_sum_parts > 1) {
         VECTOR_ = 8;
-        count = floor_quotient(multiprocessors(plan) * 1024, most(N * O * cdiv(OH, params.stride[0]) * params.stride[0]
-                * cdiv(OW, params.stride[1]) * params.stride[1], 1));
-        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
-        BLOCK_OW_INNER = fit(params.stride[1], count2, 16);
-        BLOCK_OW_OUTER = fit(cdiv(OW, params.stride[1]), floor_quotient(count2, BLOCK_OW_INNER), 16);
-        count3 = floor_quotient(floor_quotient(count2, BLOCK_OW_INNER), BLOCK_OW_OUTER);
-        BLOCK_OH_INNER = fit(params.stride[0], count3, 16);
-        BLOCK_OH_OUTER = fit(cdiv(OH, params.stride[0]), floor_quotient(count3, BLOCK_OH_INNER), 16);
-        count4 = floor_quotient(floor_quotient(count3, BLOCK_OH_INNER), BLOCK_OH_OUTER);
-        BLOCK_O = fit(O, count4, 16);
-        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(N, floor_quotient(count4, BLOCK_O), 16) * BLOCK_O *
+        count = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ?
+                floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]);
+        count2 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ?
+                 floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]);
+        count3 = floor_quotient(multiprocessors(plan) * 1024, most(N * O * count * params.stride[0] * count2 *
+                 params.stride[1], 1));
+        count4 = count3 <= 1 ? 256 : count3 > 64 ? int64_t(4) : 32;
+        BLOCK_OW_INNER = fit(params.stride[1], count4, 16);
+        BLOCK_OW_OUTER = fit(count2, floor_quotient(count4, BLOCK_OW_INNER), 16);
+        count5 = floor_quotient(floor_quotient(count4, BLOCK_OW_INNER), BLOCK_OW_OUTER);
+        BLOCK_OH_INNER = fit(params.stride[0], count5, 16);
+        BLOCK_OH_OUTER = fit(count, floor_quotient(count5, BLOCK_OH_INNER), 16);
+        count6 = floor_quotient(floor_quotient(count5, BLOCK_OH_INNER), BLOCK_OH_OUTER);
+        BLOCK_O = fit(O, count6, 16);
+        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(N, floor_quotient(count6, BLOCK_O), 16) * BLOCK_O *
                      BLOCK_OH_OUTER * BLOCK_OH_INNER * BLOCK_OW_OUTER * BLOCK_OW_INNER), 16);
         BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_O * BLOCK_OH_OUTER * BLOCK_OH_INNER * BLOCK_OW_OUTER *
                   BLOCK_OW_INNER);
+        const auto term58 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]), BLOCK_OH_OUTER));
+        const auto term59 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]), BLOCK_OW_OUTER));
+        const auto term60 = cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]), BLOCK_OH_OUTER);
+        const auto term61 = term60 * cdiv(params.stride[0], BLOCK_OH_INNER) * cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]), BLOCK_OW_OUTER);
         launch_plain(plan, CODEGEN_TEMPLATE(conv_transpose2d_forward_y_sum_finish), VECTOR_,
-                     cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(cdiv(OH, params.stride[0]), BLOCK_OH_OUTER) * cdiv(params.stride[0], BLOCK_OH_INNER) * cdiv(cdiv(OW, params.stride[1]), BLOCK_OW_OUTER) * cdiv(params.stride[1], BLOCK_OW_INNER),
-                     256, bias, y, y_sum_parts2, BLOCK_N, BLOCK_O, BLOCK_OH_INNER, BLOCK_OH_OUTER, BLOCK_OW_INNER,
-                     BLOCK_OW_OUTER, BLOCK_PART, N, O, OH, OW, bias.stride[0], cdiv(OH, params.stride[0]),
-                     cdiv(OW, params.stride[1]), cdiv(O, BLOCK_O),
+                     term61 * cdiv(params.stride[1], BLOCK_OW_INNER), 256, bias, y, y_sum_parts2, BLOCK_N, BLOCK_O,
+                     BLOCK_OH_INNER, BLOCK_OH_OUTER, BLOCK_OW_INNER, BLOCK_OW_OUTER, BLOCK_PART, N, O, OH, OW,
+                     bias.stride[0],
+                     cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]),
+                     cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]),
+                     floor_remainder(-params.padding[0], params.stride[0]), floor_remainder(-KH, params.stride[0]),
+                     floor_remainder(params.padding[0], params.stride[0]),
+                     floor_remainder(-params.padding[1], params.stride[1]), floor_remainder(-KW, params.stride[1]),
+                     floor_remainder(params.padding[1], params.stride[1]), cdiv(O, BLOCK_O),
                      floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1, cdiv(params.stride[0], BLOCK_OH_INNER),
                      floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_OH_INNER)) + 1,
-                     cdiv(cdiv(OH, params.stride[0]), BLOCK_OH_OUTER),
-                     floor_quotient(4611686018427387904, cdiv(cdiv(OH, params.stride[0]), BLOCK_OH_OUTER)) + 1,
-                     cdiv(params.stride[1], BLOCK_OW_INNER),
+                     cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]), BLOCK_OH_OUTER),
+                     term58 + 1, cdiv(params.stride[1], BLOCK_OW_INNER),
                      floor_quotient(4611686018427387904, cdiv(params.stride[1], BLOCK_OW_INNER)) + 1,
-                     cdiv(cdiv(OW, params.stride[1]), BLOCK_OW_OUTER),
-                     floor_quotient(4611686018427387904, cdiv(cdiv(OW, params.stride[1]), BLOCK_OW_OUTER)) + 1,
-                     y_sum_parts, params.stride[0], params.stride[1], y.stride[0], y.stride[1], y.stride[2],
+                     cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]), BLOCK_OW_OUTER),
+                     term59 + 1, y_sum_parts, params.stride[0], params.stride[1], y.stride[0], y.stride[1], y.stride[2],
                      y.stride[3]);
       }
     }
@@ -3483,7 +3501,7 @@ struct Call {
         launch(plan, conv_transpose2d_forward_model_weight_packed<__nv_bfloat16>, 64, 128, weight, weight_packed);
         launch<98304>(plan, conv_transpose2d_backward_model_d_x_sum<__nv_bfloat16>, (H * N * W + 127) / 128 * 2, 256, d_x,
                       d_y_packed, weight_packed, d_x.present, H, floor_quotient(4611686018427387904, H) + 1, N, OH, OW, W,
-                      floor_quotient(4611686018427387904, W) + 1);
+                      floor_quotient(4611686018427387904, W) + 1, floor_quotient(4611686018427387904, H * W) + 1);
       }
       x_packed = plan.workspace.take(N * H * W * 256, CODEGEN_BFLOAT16);
       if (d_weight.present) {
@@ -3530,7 +3548,7 @@ struct Call {
         launch(plan, conv_transpose2d_forward_model_weight_packed<__nv_bfloat16>, 64, 128, weight, weight_packed);
         launch(plan, conv_transpose2d_backward_model_d_x_sum2<__nv_bfloat16>, (H * N * W + 127) / 128 * 2, 128, d_x,
                d_y_packed, weight_packed, d_x.present, H, floor_quotient(4611686018427387904, H) + 1, N, OH, OW, W,
-               floor_quotient(4611686018427387904, W) + 1);
+               floor_quotient(4611686018427387904, W) + 1, floor_quotient(4611686018427387904, H * W) + 1);
       }
       x_packed = plan.workspace.take(N * H * W * 256, CODEGEN_BFLOAT16);
       if (d_weight.present) {
@@ -3569,8 +3587,8 @@ struct Call {
     bool is_product = 0, is_product2 = 0;
     Buffer d_y_packed, weight_packed, d_x_sum_parts2, x_packed, d_weight_sum_parts2, d_weight_sum_matrices,
            d_bias_sum_parts2;
-    const auto term21 = largest({plan.reach, H * params.stride[0] + KH * KW * O, cdiv(OH, params.stride[0]) * params.stride[0] + params.stride[0], H * params.stride[0] + KH, cdiv(OW, params.stride[1]) * params.stride[1] + params.stride[1], W * params.stride[1] + KW, params.padding[0] + params.stride[0], cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]) * N, cdiv(OH, params.stride[0]) + floor_quotient(KH + params.padding[0], params.stride[0]), params.padding[1] + params.stride[1], cdiv(OW, params.stride[1]) + floor_quotient(KW + params.padding[1], params.stride[1]), cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]), modular_inverse(-1, params.stride[0]) * params.stride[0], modular_inverse(-1, params.stride[1]) * params.stride[1], (cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]) * N + 31) / 32, (O + 127) / 128, (C + 63) / 64, (KH * KW * O + 31) / 32}) <= 1073741824;
-    INDEX = term21 ? CODEGEN_INT32 : CODEGEN_INT64;
+    const auto term62 = largest({plan.reach, H * params.stride[0] + KH * KW * O, cdiv(OH, params.stride[0]) * params.stride[0] + params.stride[0], H * params.stride[0] + KH, cdiv(OW, params.stride[1]) * params.stride[1] + params.stride[1], W * params.stride[1] + KW, params.padding[0] + params.stride[0], cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]) * N, cdiv(OH, params.stride[0]) + floor_quotient(KH + params.padding[0], params.stride[0]), params.padding[1] + params.stride[1], cdiv(OW, params.stride[1]) + floor_quotient(KW + params.padding[1], params.stride[1]), cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]), modular_inverse(-1, params.stride[0]) * params.stride[0], modular_inverse(-1, params.stride[1]) * params.stride[1], (cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]) * N + 31) / 32, (O + 127) / 128, (C + 63) / 64, (KH * KW * O + 31) / 32}) <= 1073741824;
+    INDEX = term62 ? CODEGEN_INT32 : CODEGEN_INT64;
     is_product = plan.real == CODEGEN_FLOAT32 && ((C >= 16 && KH * KW * O >= 16) || (KH * KW * O >= 256 && C > 1));
     is_product2 = plan.real == CODEGEN_FLOAT32 && ((O >= 16 && C >= 16) || (O > 1 && C > 1 && (O >= 256 || C >= 256)));
     if ((d_weight.present || d_x.present) && (is_product || is_product2)) {
@@ -3784,10 +3802,10 @@ struct Call {
         BLOCK_N = fit(N, floor_quotient(floor_quotient(count3, BLOCK_OW), BLOCK_OH), 16);
         BLOCK_C = floor_quotient(256, BLOCK_N * BLOCK_O * BLOCK_OH * BLOCK_KH * BLOCK_OW * KW_block);
         BLOCK_KW = KW_block * 8;
-        const auto term22 = cdiv(C, BLOCK_C) * cdiv(O, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(cdiv(OH, params.stride[0]), BLOCK_OH) * cdiv(cdiv(OW, params.stride[1]), BLOCK_OW) > 4;
-        programs = term22 ? multiprocessors(plan) * 8 : 0;
-        const auto term23 = least(cdiv(N, BLOCK_N) * cdiv(cdiv(OH, params.stride[0]), BLOCK_OH) * cdiv(cdiv(OW, params.stride[1]), BLOCK_OW), most(floor_quotient(programs, most(cdiv(C, BLOCK_C) * cdiv(O, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
-        d_weight_sum_parts = most(term23, 1);
+        const auto term63 = cdiv(C, BLOCK_C) * cdiv(O, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(cdiv(OH, params.stride[0]), BLOCK_OH) * cdiv(cdiv(OW, params.stride[1]), BLOCK_OW) > 4;
+        programs = term63 ? multiprocessors(plan) * 8 : 0;
+        const auto term64 = least(cdiv(N, BLOCK_N) * cdiv(cdiv(OH, params.stride[0]), BLOCK_OH) * cdiv(cdiv(OW, params.stride[1]), BLOCK_OW), most(floor_quotient(programs, most(cdiv(C, BLOCK_C) * cdiv(O, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
+        d_weight_sum_parts = most(term64, 1);
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * C * O * KH * KW, plan.real);
         }

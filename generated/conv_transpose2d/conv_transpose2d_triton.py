@@ -134,14 +134,18 @@ def conv_transpose2d_forward_y_sum_product(
     stride_1 = tl.cast(stride_1, INDEX)
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
-    count = tl.cdiv(OH, stride_0)
-    count2 = tl.cdiv(OW, stride_1)
-    count4 = count * count2 * N
-    count6 = O_ * stride_0 * stride_1
-    n2_tiles = tl.cdiv(count6, BLOCK_N2)
+    count4 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KW, stride_1), padding_1 % stride_1, 0)
+    count5 = count4 + OW
+    count6 = tl.cdiv(count5, stride_1)
+    count10 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KH, stride_0), padding_0 % stride_0, 0)
+    count11 = count10 + OH
+    count12 = tl.cdiv(count11, stride_0)
+    count14 = count6 * count12 * N
+    count16 = O_ * stride_0 * stride_1
+    n2_tiles = tl.cdiv(count16, BLOCK_N2)
     band_start = cell // (n2_tiles * 8) * 8
     in_band = cell % (n2_tiles * 8)
-    band_size = tl.minimum(tl.cdiv(count4, BLOCK_M) - band_start, 8)
+    band_size = tl.minimum(tl.cdiv(count14, BLOCK_M) - band_start, 8)
     m_start = (band_start + in_band % band_size) * BLOCK_M
     n2_start = in_band // band_size * BLOCK_N2
     m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
@@ -149,88 +153,97 @@ def conv_transpose2d_forward_y_sum_product(
     n2_right = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     n2 = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     part = program % parts
-    m_left_inside = (m_left < count4) | (BLOCK_M == 1)
-    m_inside = (m < count4) | (BLOCK_M == 1)
-    n2_right_inside = (n2_right < count6) | (count6 % BLOCK_N2 == 0)
-    n2_inside = (n2 < count6) | (count6 % BLOCK_N2 == 0)
+    m_left_inside = (m_left < count14) | (BLOCK_M == 1)
+    m_inside = (m < count14) | (BLOCK_M == 1)
+    n2_right_inside = (n2_right < count16) | (count16 % BLOCK_N2 == 0)
+    n2_inside = (n2 < count16) | (count16 % BLOCK_N2 == 0)
     y_sum_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
-    count7 = floor_divide(padding_0 - 1, stride_0)
-    count8 = count7 * stride_0
-    count13 = floor_divide(padding_1 - 1, stride_1)
-    count14 = count13 * stride_1
-    count18 = tl.cdiv(count14 + KW + stride_1 - padding_1, stride_1)
-    count20 = tl.cdiv(count8 + KH + stride_0 - padding_0, stride_0) * count18 * C
-    m_left_index = m_left // count2
-    m_left_index2 = m_left_index // count
-    m_left_index5 = m_left_index % count + count7 + 1
-    m_left_index8 = m_left % count2 + count13 + 1
+    count19 = floor_divide(padding_1 - count4 - 1, stride_1)
+    count20 = count19 * stride_1
+    count25 = tl.cdiv(count20 + count4 + KW + stride_1 - padding_1, stride_1)
+    count28 = floor_divide(padding_0 - count10 - 1, stride_0)
+    count29 = count28 * stride_0
+    count36 = count25 * tl.cdiv(count29 + count10 + KH + stride_0 - padding_0, stride_0) * C
+    m_left_index = m_left // count6
+    m_left_index2 = m_left_index // count12
+    m_left_index5 = m_left_index % count12 + count28 + 1
+    m_left_index8 = m_left % count6 + count19 + 1
     n2_right_index = n2_right // O_
     n2_right_index2 = n2_right_index // stride_1
     n2_right_index3 = n2_right_index % stride_1
     n2_right_index4 = n2_right % O_
-    n2_right_test = n2_right_index4 < O_
-    for tile in range(part, tl.cdiv(count20, BLOCK_K), parts):
+    for tile in range(part, tl.cdiv(count36, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // C
-        k_left_index4 = k_left % C
-        k_right_index = k_right % C
         k_right_index2 = k_right // C
-        index = m_left_index5 - k_left_index // count18
-        index2 = m_left_index8 - k_left_index % count18
-        mask = m_left_inside & ((k_left < count20) | (count20 % BLOCK_K == 0)) & (k_left_index4 < C) & (index >= 0) & (index < H) & (index2 >= 0) & (index2 < W)
-        index6 = k_right_index2 // count18 * stride_0 + n2_right_index2 + padding_0 - count8 - stride_0
-        index10 = k_right_index2 % count18 * stride_1 + n2_right_index3 + padding_1 - count14 - stride_1
-        mask2 = n2_right_inside & ((k_right < count20) | (count20 % BLOCK_K == 0)) & (k_right_index < C) & n2_right_test & (index6 >= 0) & (index6 < KH) & (index10 >= 0) & (index10 < KW)
-        x_packed = tl.load(x_packed_ptr + (m_left_index2 * (C * H * W) + index * (C * W) + index2 * C + k_left_index4), mask=mask, other=0)
-        weight_packed = tl.load(weight_packed_ptr + (k_right_index * (KH * KW * O_) + index6 * (KW * O_) + index10 * O_ + n2_right_index4), mask=mask2, other=0)
+        index = m_left_index5 - k_left_index // count25
+        index2 = m_left_index8 - k_left_index % count25
+        mask = m_left_inside & ((k_left < count36) | (count36 % BLOCK_K == 0)) & (index >= 0) & (index < H) & (index2 >= 0) & (index2 < W)
+        index6 = k_right_index2 // count25 * stride_0 + n2_right_index2 + padding_0 - count29 - count10
+        index7 = index6 - stride_0
+        index11 = k_right_index2 % count25 * stride_1 + n2_right_index3 + padding_1 - count20 - count4
+        index12 = index11 - stride_1
+        mask2 = n2_right_inside & ((k_right < count36) | (count36 % BLOCK_K == 0)) & (index7 >= 0) & (index7 < KH) & (index12 >= 0) & (index12 < KW)
+        x_packed = tl.load(x_packed_ptr + (m_left_index2 * (C * H * W) + index * (C * W) + index2 * C + k_left % C), mask=mask, other=0)
+        weight_packed = tl.load(weight_packed_ptr + (k_right % C * (KH * KW * O_) + index7 * (KW * O_) + index12 * O_ + n2_right_index4), mask=mask2, other=0)
         y_sum_so_far = finished(tl.dot(x_packed.to(FLOAT), weight_packed.to(FLOAT), y_sum_so_far, input_precision="bf16x6"), x_packed.dtype != FLOAT)
     n2_index = n2 % O_
-    n2_test = n2_index < O_
-    bias = tl.load(bias_ptr + n2_index * bias_stride_0, mask=n2_inside & n2_test, other=0).to(tl.float32)
-    tl.store(y_sum_parts_ptr + (part * (count * count2 * N * O_ * stride_0 * stride_1) + m * (O_ * stride_0 * stride_1) + n2), y_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
-    m_index = m // count2
+    bias = tl.load(bias_ptr + n2_index * bias_stride_0, mask=n2_inside, other=0).to(tl.float32)
+    tl.store(y_sum_parts_ptr + (part * (count6 * count12 * N * O_ * stride_0 * stride_1) + n2 * (count6 * count12 * N) + m), y_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
+    m_index = m // count6
     n2_index2 = n2 // O_
-    index11 = m_index % count * stride_0 + n2_index2 // stride_1
-    index12 = m % count2 * stride_1 + n2_index2 % stride_1
-    mask5 = (parts == 1) & m_inside & n2_inside & n2_test & (index11 < OH) & (index12 < OW)
-    tl.store(y_ptr + (m_index // count * y_stride_0 + n2_index * y_stride_1 + index11 * y_stride_2 + index12 * y_stride_3), bias + y_sum_so_far, mask=mask5)
+    index13 = m_index % count12 * stride_0 + n2_index2 // stride_1
+    index14 = index13 - count10
+    index15 = m % count6 * stride_1 + n2_index2 % stride_1
+    index16 = index15 - count4
+    mask4 = (parts == 1) & m_inside & n2_inside & (index14 >= 0) & (index14 < OH) & (index16 >= 0) & (index16 < OW) & (index13 < count11) & (index15 < count5)
+    tl.store(y_ptr + (m_index // count12 * y_stride_0 + n2_index * y_stride_1 + index14 * y_stride_2 + index16 * y_stride_3), bias + y_sum_so_far, mask=mask4)
 
 
 @triton.jit
 def conv_transpose2d_forward_y_sum_product_finish(
     bias_ptr, y_ptr, y_sum_parts_ptr, N, OH, OW, bias_stride_0, parts, y_stride_0, y_stride_1, y_stride_2, y_stride_3,
-    BLOCK_M: tl.constexpr, BLOCK_N2: tl.constexpr, BLOCK_PART: tl.constexpr, O_: tl.constexpr, stride_0: tl.constexpr,
-    stride_1: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N2: tl.constexpr, BLOCK_PART: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
+    O_: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
-    N, OH, OW, parts, O_, stride_0 = [tl.cast(each, INDEX) for each in (N, OH, OW, parts, O_, stride_0)]
+    N, OH, OW, parts, KH, KW, O_ = [tl.cast(each, INDEX) for each in (N, OH, OW, parts, KH, KW, O_)]
+    padding_0, padding_1, stride_0 = [tl.cast(each, INDEX) for each in (padding_0, padding_1, stride_0)]
     stride_1 = tl.cast(stride_1, INDEX)
+    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count2 = O_ * stride_0 * stride_1
-    n2_tiles = tl.cdiv(count2, BLOCK_N2)
-    m = program // n2_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, :, None]
-    n2 = program % n2_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, None, :]
-    n2_inside = (n2 < count2) | (count2 % BLOCK_N2 == 0)
+    count4 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KW, stride_1), padding_1 % stride_1, 0)
+    count5 = count4 + OW
+    count6 = tl.cdiv(count5, stride_1)
+    count10 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KH, stride_0), padding_0 % stride_0, 0)
+    count11 = count10 + OH
+    count12 = tl.cdiv(count11, stride_0)
+    count14 = count6 * count12 * N
+    m_tiles = tl.cdiv(count14, BLOCK_M)
+    count16 = O_ * stride_0 * stride_1
+    n2 = program // m_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, :, None]
+    n2_inside = (n2 < count16) | (count16 % BLOCK_N2 == 0)
+    m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, :]
     n2_index = n2 % O_
-    n2_test = n2_index < O_
-    bias = tl.load(bias_ptr + n2_index * bias_stride_0, mask=n2_inside & n2_test, other=0).to(real)
-    count3 = tl.cdiv(OH, stride_0)
-    count4 = tl.cdiv(OW, stride_1)
-    m_inside = (m < count3 * count4 * N) | (BLOCK_M == 1)
-    y_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_M, BLOCK_N2], real)
+    bias = tl.load(bias_ptr + n2_index * bias_stride_0, mask=n2_inside, other=0).to(real)
+    m_inside = (m < count14) | (BLOCK_M == 1)
+    y_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N2, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (count3 * count4 * N * O_ * stride_0 * stride_1) + m * (O_ * stride_0 * stride_1) + n2), mask=m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
+        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (count6 * count12 * N * O_ * stride_0 * stride_1) + n2 * (count6 * count12 * N) + m), mask=n2_inside & m_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         y_sum_so_far += y_sum_parts
     y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
-    m_index = m // count4
+    m_index = m // count6
     n2_index2 = n2 // O_
-    index = m_index % count3 * stride_0 + n2_index2 // stride_1
-    index2 = m % count4 * stride_1 + n2_index2 % stride_1
-    mask3 = m_inside & n2_inside & n2_test & (index < OH) & (index2 < OW)
-    store_in_order(y_ptr + (m_index // count3 * y_stride_0 + n2_index * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), bias + y_sum, mask3)
+    index = m_index % count12 * stride_0 + n2_index2 // stride_1
+    index2 = index - count10
+    index3 = m % count6 * stride_1 + n2_index2 % stride_1
+    index4 = index3 - count4
+    mask2 = n2_inside & m_inside & (index2 >= 0) & (index2 < OH) & (index4 >= 0) & (index4 < OW) & (index < count11) & (index3 < count5)
+    store_in_order(y_ptr + (m_index // count12 * y_stride_0 + n2_index * y_stride_1 + index2 * y_stride_2 + index4 * y_stride_3), bias + y_sum, mask2)
 
 
 @triton.jit
@@ -254,14 +267,18 @@ def conv_transpose2d_forward_y_sum_product2(
     stride_1 = tl.cast(stride_1, INDEX)
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
-    count = tl.cdiv(OH, stride_0)
-    count2 = tl.cdiv(OW, stride_1)
-    count4 = count * count2 * N
-    count6 = O_ * stride_0 * stride_1
-    n2_tiles = tl.cdiv(count6, BLOCK_N2)
+    count4 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KW, stride_1), padding_1 % stride_1, 0)
+    count5 = count4 + OW
+    count6 = tl.cdiv(count5, stride_1)
+    count10 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KH, stride_0), padding_0 % stride_0, 0)
+    count11 = count10 + OH
+    count12 = tl.cdiv(count11, stride_0)
+    count14 = count6 * count12 * N
+    count16 = O_ * stride_0 * stride_1
+    n2_tiles = tl.cdiv(count16, BLOCK_N2)
     band_start = cell // (n2_tiles * 8) * 8
     in_band = cell % (n2_tiles * 8)
-    band_size = tl.minimum(tl.cdiv(count4, BLOCK_M) - band_start, 8)
+    band_size = tl.minimum(tl.cdiv(count14, BLOCK_M) - band_start, 8)
     m_start = (band_start + in_band % band_size) * BLOCK_M
     n2_start = in_band // band_size * BLOCK_N2
     m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
@@ -269,62 +286,68 @@ def conv_transpose2d_forward_y_sum_product2(
     n2_right = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     n2 = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     part = program % parts
-    m_left_inside = (m_left < count4) | (BLOCK_M == 1)
-    m_inside = (m < count4) | (BLOCK_M == 1)
-    n2_right_inside = (n2_right < count6) | (count6 % BLOCK_N2 == 0)
-    n2_inside = (n2 < count6) | (count6 % BLOCK_N2 == 0)
+    m_left_inside = (m_left < count14) | (BLOCK_M == 1)
+    m_inside = (m < count14) | (BLOCK_M == 1)
+    n2_right_inside = (n2_right < count16) | (count16 % BLOCK_N2 == 0)
+    n2_inside = (n2 < count16) | (count16 % BLOCK_N2 == 0)
     y_sum_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
-    count7 = floor_divide(padding_0 - 1, stride_0)
-    count8 = count7 * stride_0
-    count12 = tl.cdiv(count8 + KH + stride_0 - padding_0, stride_0)
-    count13 = floor_divide(padding_1 - 1, stride_1)
-    count14 = count13 * stride_1
-    count18 = tl.cdiv(count14 + KW + stride_1 - padding_1, stride_1)
-    count20 = count12 * count18 * C
-    m_left_index = m_left // count2
-    m_left_index2 = m_left_index // count
-    m_left_index5 = m_left_index % count + count7 + 1
-    m_left_index8 = m_left % count2 + count13 + 1
+    count19 = floor_divide(padding_1 - count4 - 1, stride_1)
+    count20 = count19 * stride_1
+    count25 = tl.cdiv(count20 + count4 + KW + stride_1 - padding_1, stride_1)
+    count28 = floor_divide(padding_0 - count10 - 1, stride_0)
+    count29 = count28 * stride_0
+    count34 = tl.cdiv(count29 + count10 + KH + stride_0 - padding_0, stride_0)
+    count36 = count25 * count34 * C
+    m_left_index = m_left // count6
+    m_left_index2 = m_left_index // count12
+    m_left_index5 = m_left_index % count12 + count28 + 1
+    m_left_index8 = m_left % count6 + count19 + 1
     n2_right_index = n2_right // stride_1
     n2_right_index2 = n2_right_index // stride_0
     n2_right_index3 = n2_right_index % stride_0
     n2_right_index4 = n2_right % stride_1
-    for tile in range(part, tl.cdiv(count20, BLOCK_K), parts):
+    for tile in range(part, tl.cdiv(count36, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
-        k_left_index = k_left // count18
-        k_left_index2 = k_left_index // count12
-        k_right_index = k_right // count18
-        k_right_index2 = k_right_index // count12
-        index = m_left_index5 - k_left_index % count12
-        index2 = m_left_index8 - k_left % count18
-        mask = m_left_inside & ((k_left < count20) | (count20 % BLOCK_K == 0)) & (k_left_index2 >= 0) & (k_left_index2 < C) & (index >= 0) & (index < H) & (index2 >= 0) & (index2 < W)
-        index6 = k_right_index % count12 * stride_0 + n2_right_index3 + padding_0 - count8 - stride_0
-        index10 = k_right % count18 * stride_1 + n2_right_index4 + padding_1 - count14 - stride_1
-        mask2 = n2_right_inside & ((k_right < count20) | (count20 % BLOCK_K == 0)) & (k_right_index2 >= 0) & (k_right_index2 < C) & (index6 >= 0) & (index6 < KH) & (index10 >= 0) & (index10 < KW)
+        k_left_index = k_left // count25
+        k_left_index2 = k_left_index // count34
+        k_right_index = k_right // count25
+        k_right_index2 = k_right_index // count34
+        index = m_left_index5 - k_left_index % count34
+        index2 = m_left_index8 - k_left % count25
+        mask = m_left_inside & ((k_left < count36) | (count36 % BLOCK_K == 0)) & (k_left_index2 >= 0) & (k_left_index2 < C) & (index >= 0) & (index < H) & (index2 >= 0) & (index2 < W)
+        index6 = k_right_index % count34 * stride_0 + n2_right_index3 + padding_0 - count29 - count10
+        index7 = index6 - stride_0
+        index11 = k_right % count25 * stride_1 + n2_right_index4 + padding_1 - count20 - count4
+        index12 = index11 - stride_1
+        mask2 = n2_right_inside & ((k_right < count36) | (count36 % BLOCK_K == 0)) & (k_right_index2 >= 0) & (k_right_index2 < C) & (index7 >= 0) & (index7 < KH) & (index12 >= 0) & (index12 < KW)
         x = tl.load(x_ptr + (m_left_index2 * x_stride_0 + k_left_index2 * x_stride_1 + index * x_stride_2 + index2 * x_stride_3), mask=mask, other=0)
-        weight = tl.load(weight_ptr + (k_right_index2 * weight_stride_0 + n2_right_index2 * weight_stride_1 + index6 * weight_stride_2 + index10 * weight_stride_3), mask=mask2, other=0)
+        weight = tl.load(weight_ptr + (k_right_index2 * weight_stride_0 + n2_right_index2 * weight_stride_1 + index7 * weight_stride_2 + index12 * weight_stride_3), mask=mask2, other=0)
         y_sum_so_far = finished(tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     n2_index = n2 // stride_1
     n2_index2 = n2_index // stride_0
     bias = tl.load(bias_ptr + n2_index2 * bias_stride_0, mask=n2_inside, other=0).to(tl.float32)
-    tl.store(y_sum_parts_ptr + (part * (count * count2 * N * O_ * stride_0 * stride_1) + m * (O_ * stride_0 * stride_1) + n2), y_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
-    m_index = m // count2
-    index11 = m_index % count * stride_0 + n2_index % stride_0
-    index12 = m % count2 * stride_1 + n2 % stride_1
-    mask4 = (parts == 1) & m_inside & n2_inside & (index11 < OH) & (index12 < OW)
-    tl.store(y_ptr + (m_index // count * y_stride_0 + n2_index2 * y_stride_1 + index11 * y_stride_2 + index12 * y_stride_3), bias + y_sum_so_far, mask=mask4)
+    tl.store(y_sum_parts_ptr + (part * (count6 * count12 * N * O_ * stride_0 * stride_1) + m * (O_ * stride_0 * stride_1) + n2), y_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
+    m_index = m // count6
+    index13 = m_index % count12 * stride_0 + n2_index % stride_0
+    index14 = index13 - count10
+    index15 = m % count6 * stride_1 + n2 % stride_1
+    index16 = index15 - count4
+    mask4 = (parts == 1) & m_inside & n2_inside & (index14 >= 0) & (index14 < OH) & (index16 >= 0) & (index16 < OW) & (index13 < count11) & (index15 < count5)
+    tl.store(y_ptr + (m_index // count12 * y_stride_0 + n2_index2 * y_stride_1 + index14 * y_stride_2 + index16 * y_stride_3), bias + y_sum_so_far, mask=mask4)
 
 
 @triton.jit
 def conv_transpose2d_forward_y_sum_product_finish2(
     bias_ptr, y_ptr, y_sum_parts_ptr, N, OH, OW, bias_stride_0, parts, y_stride_0, y_stride_1, y_stride_2, y_stride_3,
-    BLOCK_M: tl.constexpr, BLOCK_N2: tl.constexpr, BLOCK_PART: tl.constexpr, O_: tl.constexpr, stride_0: tl.constexpr,
-    stride_1: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N2: tl.constexpr, BLOCK_PART: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
+    O_: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
-    N, OH, OW, parts, O_, stride_0 = [tl.cast(each, INDEX) for each in (N, OH, OW, parts, O_, stride_0)]
+    N, OH, OW, parts, KH, KW, O_ = [tl.cast(each, INDEX) for each in (N, OH, OW, parts, KH, KW, O_)]
+    padding_0, padding_1, stride_0 = [tl.cast(each, INDEX) for each in (padding_0, padding_1, stride_0)]
     stride_1 = tl.cast(stride_1, INDEX)
     program = tl.program_id(0).to(INDEX)
     count2 = O_ * stride_0 * stride_1
@@ -335,19 +358,26 @@ def conv_transpose2d_forward_y_sum_product_finish2(
     n2_index = n2 // stride_1
     n2_index2 = n2_index // stride_0
     bias = tl.load(bias_ptr + n2_index2 * bias_stride_0, mask=n2_inside, other=0).to(real)
-    count3 = tl.cdiv(OH, stride_0)
-    count4 = tl.cdiv(OW, stride_1)
-    m_inside = (m < count3 * count4 * N) | (BLOCK_M == 1)
+    count6 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KW, stride_1), padding_1 % stride_1, 0)
+    count7 = count6 + OW
+    count8 = tl.cdiv(count7, stride_1)
+    count12 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KH, stride_0), padding_0 % stride_0, 0)
+    count13 = count12 + OH
+    count14 = tl.cdiv(count13, stride_0)
+    m_inside = (m < count8 * count14 * N) | (BLOCK_M == 1)
     y_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_M, BLOCK_N2], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (count3 * count4 * N * O_ * stride_0 * stride_1) + m * (O_ * stride_0 * stride_1) + n2), mask=m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
+        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (count8 * count14 * N * O_ * stride_0 * stride_1) + m * (O_ * stride_0 * stride_1) + n2), mask=m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         y_sum_so_far += y_sum_parts
     y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
-    m_index = m // count4
-    index = m_index % count3 * stride_0 + n2_index % stride_0
-    index2 = m % count4 * stride_1 + n2 % stride_1
-    store_in_order(y_ptr + (m_index // count3 * y_stride_0 + n2_index2 * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), bias + y_sum, m_inside & n2_inside & (index < OH) & (index2 < OW))
+    m_index = m // count8
+    index = m_index % count14 * stride_0 + n2_index % stride_0
+    index2 = index - count12
+    index3 = m % count8 * stride_1 + n2 % stride_1
+    index4 = index3 - count6
+    mask2 = m_inside & n2_inside & (index2 >= 0) & (index2 < OH) & (index4 >= 0) & (index4 < OW) & (index < count13) & (index3 < count7)
+    store_in_order(y_ptr + (m_index // count14 * y_stride_0 + n2_index2 * y_stride_1 + index2 * y_stride_2 + index4 * y_stride_3), bias + y_sum, mask2)
 
 
 @triton.jit
@@ -373,11 +403,15 @@ def conv_transpose2d_forward_y_sum(
     weight_stride_2, weight_stride_3 = [tl.cast(each, INDEX) for each in (weight_stride_2, weight_stride_3)]
     program = tl.program_id(0).to(INDEX)
     o_tiles = tl.cdiv(O_, BLOCK_O)
-    count = tl.cdiv(OH, stride_0)
-    oh_outer_tiles = tl.cdiv(count, BLOCK_OH_OUTER)
+    count4 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KH, stride_0), padding_0 % stride_0, 0)
+    count5 = count4 + OH
+    count6 = tl.cdiv(count5, stride_0)
+    oh_outer_tiles = tl.cdiv(count6, BLOCK_OH_OUTER)
     oh_inner_tiles = tl.cdiv(stride_0, BLOCK_OH_INNER)
-    count2 = tl.cdiv(OW, stride_1)
-    ow_outer_tiles = tl.cdiv(count2, BLOCK_OW_OUTER)
+    count10 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KW, stride_1), padding_1 % stride_1, 0)
+    count11 = count10 + OW
+    count12 = tl.cdiv(count11, stride_1)
+    ow_outer_tiles = tl.cdiv(count12, BLOCK_OW_OUTER)
     ow_inner_tiles = tl.cdiv(stride_1, BLOCK_OW_INNER)
     n = program // ow_inner_tiles // ow_outer_tiles // oh_inner_tiles // oh_outer_tiles // o_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
     o = program // ow_inner_tiles // ow_outer_tiles // oh_inner_tiles // oh_outer_tiles % o_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None, None, None, None]
@@ -388,56 +422,58 @@ def conv_transpose2d_forward_y_sum(
     ow_inner = program % ow_inner_tiles * BLOCK_OW_INNER + tl.arange(0, BLOCK_OW_INNER)[None, None, None, None, None, :]
     bias = tl.load(bias_ptr + o * bias_stride_0, mask=o_inside, other=0).to(real)
     n_inside = (n < N) | (BLOCK_N == 1)
-    oh_outer_inside = (oh_outer < count) | (BLOCK_OH_OUTER == 1)
+    oh_outer_inside = (oh_outer < count6) | (BLOCK_OH_OUTER == 1)
     oh_inner_inside = (oh_inner < stride_0) | (stride_0 % BLOCK_OH_INNER == 0)
-    ow_outer_inside = (ow_outer < count2) | (BLOCK_OW_OUTER == 1)
+    ow_outer_inside = (ow_outer < count12) | (BLOCK_OW_OUTER == 1)
     ow_inner_inside = (ow_inner < stride_1) | (stride_1 % BLOCK_OW_INNER == 0)
     sum_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH_OUTER, BLOCK_OH_INNER, BLOCK_OW_OUTER, BLOCK_OW_INNER], real)
-    count3 = floor_divide(padding_0 - 1, stride_0)
-    count4 = count3 * stride_0
-    count8 = tl.cdiv(count4 + KH + stride_0 - padding_0, stride_0)
-    count9 = floor_divide(padding_1 - 1, stride_1)
-    count10 = count9 * stride_1
-    count14 = tl.cdiv(count10 + KW + stride_1 - padding_1, stride_1)
-    oh_outer_index2 = oh_outer + count3 + 1
-    ow_outer_index2 = ow_outer + count9 + 1
-    oh_inner_index3 = oh_inner + padding_0 - count4 - stride_0
-    ow_inner_index3 = ow_inner + padding_1 - count10 - stride_1
+    count15 = floor_divide(padding_0 - count4 - 1, stride_0)
+    count16 = count15 * stride_0
+    count21 = tl.cdiv(count16 + count4 + KH + stride_0 - padding_0, stride_0)
+    count24 = floor_divide(padding_1 - count10 - 1, stride_1)
+    count25 = count24 * stride_1
+    count30 = tl.cdiv(count25 + count10 + KW + stride_1 - padding_1, stride_1)
+    oh_outer_index2 = oh_outer + count15 + 1
+    ow_outer_index2 = ow_outer + count24 + 1
+    oh_inner_index4 = oh_inner + padding_0 - count16 - count4 - stride_0
+    ow_inner_index4 = ow_inner + padding_1 - count25 - count10 - stride_1
     for c_start in range(0, C, BLOCK_C):
         for c_turn in tl.static_range(BLOCK_C):
             c = c_start + c_turn
             c_inside = (c < C) | (C % BLOCK_C == 0)
-            for kh_start in range(0, count8, BLOCK_KH):
+            for kh_start in range(0, count21, BLOCK_KH):
                 for kh_turn in tl.static_range(BLOCK_KH):
                     kh = kh_start + kh_turn
-                    kh_inside = (kh < count8) | (count8 % BLOCK_KH == 0)
+                    kh_inside = (kh < count21) | (count21 % BLOCK_KH == 0)
                     kh_index = -kh
                     kh_index2 = kh * stride_0
                     index = oh_outer_index2 - kh
-                    test = index >= 0
-                    test2 = index < H
-                    index6 = kh_index2 + oh_inner + padding_0 - count4 - stride_0
-                    test5 = index6 >= 0
-                    test6 = index6 < KH
-                    for kw_start in range(0, count14, BLOCK_KW):
+                    test3 = index >= 0
+                    test4 = index < H
+                    index7 = kh_index2 + oh_inner + padding_0 - count16 - count4 - stride_0
+                    test7 = index7 >= 0
+                    test8 = index7 < KH
+                    for kw_start in range(0, count30, BLOCK_KW):
                         for kw_turn in tl.static_range(BLOCK_KW):
                             kw = kw_start + kw_turn
-                            kw_inside = (kw < count14) | (count14 % BLOCK_KW == 0)
+                            kw_inside = (kw < count30) | (count30 % BLOCK_KW == 0)
                             kw_index2 = kw * stride_1
                             index2 = ow_outer_index2 - kw
-                            index10 = kw_index2 + ow_inner + padding_1 - count10 - stride_1
-                            test7 = index10 >= 0
-                            test8 = index10 < KW
-                            mask = c_inside & kh_inside & kw_inside & n_inside & oh_outer_inside & ow_outer_inside & test & test2 & (index2 >= 0) & (index2 < W)
-                            mask2 = c_inside & kh_inside & kw_inside & o_inside & oh_inner_inside & ow_inner_inside & test5 & test6 & test7 & test8
+                            index12 = kw_index2 + ow_inner + padding_1 - count25 - count10 - stride_1
+                            test9 = index12 >= 0
+                            test10 = index12 < KW
+                            mask = c_inside & kh_inside & kw_inside & n_inside & oh_outer_inside & ow_outer_inside & test3 & test4 & (index2 >= 0) & (index2 < W)
+                            mask2 = c_inside & kh_inside & kw_inside & o_inside & oh_inner_inside & ow_inner_inside & test7 & test8 & test9 & test10
                             x = tl.load(x_ptr + (n * x_stride_0 + oh_outer_index2 * x_stride_2 + ow_outer_index2 * x_stride_3) + c * x_stride_1 + kh_index * x_stride_2 + -kw * x_stride_3, mask=mask, other=0).to(real)
-                            weight = load_in_order(weight_ptr + (o * weight_stride_1 + oh_inner_index3 * weight_stride_2 + ow_inner_index3 * weight_stride_3) + c * weight_stride_0 + kh_index2 * weight_stride_2 + kw_index2 * weight_stride_3, mask2).to(real)
-                            mask3 = c_inside & kh_inside & kw_inside & test5 & test6 & test7 & test8
+                            weight = load_in_order(weight_ptr + (o * weight_stride_1 + oh_inner_index4 * weight_stride_2 + ow_inner_index4 * weight_stride_3) + c * weight_stride_0 + kh_index2 * weight_stride_2 + kw_index2 * weight_stride_3, mask2).to(real)
+                            mask3 = c_inside & kh_inside & kw_inside & test7 & test8 & test9 & test10
                             sum_so_far = tl.where(mask3, sum_so_far + x * weight, sum_so_far)
-    index11 = oh_outer * stride_0 + oh_inner
-    index12 = ow_outer * stride_1 + ow_inner
-    mask4 = n_inside & o_inside & oh_outer_inside & oh_inner_inside & ow_outer_inside & ow_inner_inside & (index11 < OH) & (index12 < OW)
-    store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + index11 * y_stride_2 + index12 * y_stride_3), bias + sum_so_far, mask4)
+    index13 = oh_outer * stride_0 + oh_inner
+    index14 = index13 - count4
+    index15 = ow_outer * stride_1 + ow_inner
+    index16 = index15 - count10
+    mask4 = n_inside & o_inside & oh_outer_inside & oh_inner_inside & ow_outer_inside & ow_inner_inside & (index14 >= 0) & (index14 < OH) & (index16 >= 0) & (index16 < OW) & (index13 < count5) & (index15 < count11)
+    store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + index14 * y_stride_2 + index16 * y_stride_3), bias + sum_so_far, mask4)
 
 
 @triton.jit
@@ -501,31 +537,20 @@ def conv_transpose2d_backward_d_x_sum_product(
     m_left_index2 = m_left_index // H
     m_left_index4 = m_left_index % H * stride_0
     m_left_index6 = m_left % W * stride_1
-    m_left_test = m_left_index2 < N
     for tile in range(part, tl.cdiv(count4, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // O_
-        k_left_index4 = k_left % O_
-        k_right_index = k_right // O_
-        k_right_index2 = k_right_index // KW
-        k_right_index3 = k_right_index % KW
-        k_right_index4 = k_right % O_
         index2 = m_left_index4 + k_left_index // KW - padding_0
         index4 = m_left_index6 + k_left_index % KW - padding_1
-        mask = m_left_inside & ((k_left < count4) | (count4 % BLOCK_K == 0)) & m_left_test & (k_left_index4 < O_) & (index2 >= 0) & (index2 < OH) & (index4 >= 0) & (index4 < OW)
-        mask2 = c_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & (k_right_index2 < KH) & (k_right_index3 < KW) & (k_right_index4 < O_)
-        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index2 * (O_ * OW) + index4 * O_ + k_left_index4), mask=mask, other=0)
-        weight_packed = tl.load(weight_packed_ptr + (c_right * (KH * KW * O_) + k_right_index2 * (KW * O_) + k_right_index3 * O_ + k_right_index4), mask=mask2, other=0)
+        mask = m_left_inside & ((k_left < count4) | (count4 % BLOCK_K == 0)) & (index2 >= 0) & (index2 < OH) & (index4 >= 0) & (index4 < OW)
+        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index2 * (O_ * OW) + index4 * O_ + k_left % O_), mask=mask, other=0)
+        weight_packed = tl.load(weight_packed_ptr + (c_right * (KH * KW * O_) + k_right), mask=c_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)), other=0)
         d_x_so_far = finished(tl.dot(d_y_packed.to(FLOAT), weight_packed.to(FLOAT), d_x_so_far, input_precision="bf16x6"), d_y_packed.dtype != FLOAT)
     tl.store(d_x_sum_parts_ptr + (part * (C * H * N * W) + c * (H * N * W) + m), d_x_so_far, mask=(parts > 1) & m_inside & c_inside)
     m_index = m // W
-    m_index2 = m_index // H
-    m_index3 = m_index % H
-    m_index4 = m % W
-    mask4 = d_x_present & (parts == 1) & m_inside & c_inside & (m_index2 < N) & (m_index3 < H) & (m_index4 < W)
-    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + c * d_x_stride_1 + m_index3 * d_x_stride_2 + m_index4 * d_x_stride_3), d_x_so_far, mask=mask4)
+    tl.store(d_x_ptr + (m_index // H * d_x_stride_0 + c * d_x_stride_1 + m_index % H * d_x_stride_2 + m % W * d_x_stride_3), d_x_so_far, mask=d_x_present & (parts == 1) & m_inside & c_inside)
 
 
 @triton.jit
@@ -552,11 +577,7 @@ def conv_transpose2d_backward_d_x_sum_product_finish(
         d_x_so_far += d_x_sum_parts
     d_x = tl.sum(d_x_so_far, 0, keep_dims=True)
     m_index = m // W
-    m_index2 = m_index // H
-    m_index3 = m_index % H
-    m_index4 = m % W
-    mask2 = d_x_present & c_inside & m_inside & (m_index2 < N) & (m_index3 < H) & (m_index4 < W)
-    store_in_order(d_x_ptr + (m_index2 * d_x_stride_0 + c * d_x_stride_1 + m_index3 * d_x_stride_2 + m_index4 * d_x_stride_3), d_x, mask2)
+    store_in_order(d_x_ptr + (m_index // H * d_x_stride_0 + c * d_x_stride_1 + m_index % H * d_x_stride_2 + m % W * d_x_stride_3), d_x, d_x_present & c_inside & m_inside)
 
 
 @triton.jit
@@ -598,31 +619,21 @@ def conv_transpose2d_backward_d_x_sum_product2(
     m_left_index2 = m_left_index // H
     m_left_index4 = m_left_index % H * stride_0
     m_left_index6 = m_left % W * stride_1
-    m_left_test = m_left_index2 < N
     for tile in range(part, tl.cdiv(count4, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // O_
-        k_left_index4 = k_left % O_
-        k_right_index = k_right % O_
         k_right_index2 = k_right // O_
-        k_right_index3 = k_right_index2 // KW
-        k_right_index4 = k_right_index2 % KW
         index2 = m_left_index4 + k_left_index // KW - padding_0
         index4 = m_left_index6 + k_left_index % KW - padding_1
-        mask = m_left_inside & ((k_left < count4) | (count4 % BLOCK_K == 0)) & m_left_test & (k_left_index4 < O_) & (index2 >= 0) & (index2 < OH) & (index4 >= 0) & (index4 < OW)
-        mask2 = c_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & (k_right_index < O_) & (k_right_index3 < KH) & (k_right_index4 < KW)
-        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index2 * (O_ * OW) + index4 * O_ + k_left_index4), mask=mask, other=0)
-        weight = tl.load(weight_ptr + (c_right * weight_stride_0 + k_right_index * weight_stride_1 + k_right_index3 * weight_stride_2 + k_right_index4 * weight_stride_3), mask=mask2, other=0)
+        mask = m_left_inside & ((k_left < count4) | (count4 % BLOCK_K == 0)) & (index2 >= 0) & (index2 < OH) & (index4 >= 0) & (index4 < OW)
+        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index2 * (O_ * OW) + index4 * O_ + k_left % O_), mask=mask, other=0)
+        weight = tl.load(weight_ptr + (c_right * weight_stride_0 + k_right % O_ * weight_stride_1 + k_right_index2 // KW * weight_stride_2 + k_right_index2 % KW * weight_stride_3), mask=c_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)), other=0)
         d_x_so_far = finished(tl.dot(d_y_packed.to(FLOAT), weight.to(FLOAT), d_x_so_far, input_precision="bf16x6"), d_y_packed.dtype != FLOAT)
     tl.store(d_x_sum_parts_ptr + (part * (C * H * N * W) + c * (H * N * W) + m), d_x_so_far, mask=(parts > 1) & m_inside & c_inside)
     m_index = m // W
-    m_index2 = m_index // H
-    m_index3 = m_index % H
-    m_index4 = m % W
-    mask4 = d_x_present & (parts == 1) & m_inside & c_inside & (m_index2 < N) & (m_index3 < H) & (m_index4 < W)
-    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + c * d_x_stride_1 + m_index3 * d_x_stride_2 + m_index4 * d_x_stride_3), d_x_so_far, mask=mask4)
+    tl.store(d_x_ptr + (m_index // H * d_x_stride_0 + c * d_x_stride_1 + m_index % H * d_x_stride_2 + m % W * d_x_stride_3), d_x_so_far, mask=d_x_present & (parts == 1) & m_inside & c_inside)
 
 
 @triton.jit
@@ -1157,25 +1168,47 @@ def check_params(params):
 
 
 def plan_forward(call):
-    padding, stride, KH, C, KW, O_, OH, weight, x, OW, N, W, H, bias, y = call[
-        "padding stride KH C KW O OH weight x OW N W H bias y"
+    padding, stride, KH, KW, C, O_, OH, weight, x, OW, N, W, H, bias, y = call[
+        "padding stride KH KW C O OH weight x OW N W H bias y"
     ]
-    part = floordiv(padding[1] + 1, stride[1]) * floordiv(KH + padding[0], stride[0]) * C * stride[0] + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * C * stride[0] + floordiv(padding[1] + 1, stride[1]) * C * stride[0] * 3
-    part2 = part + floordiv(KH + padding[0], stride[0]) * floordiv(KW + padding[1], stride[1]) * C * stride[0] + floordiv(KH + padding[0], stride[0]) * C * stride[0] * 3 + floordiv(padding[0] + 1, stride[0]) * floordiv(KW + padding[1], stride[1]) * C * stride[0]
-    part3 = part2 + floordiv(padding[0] + 1, stride[0]) * C * stride[0] * 3 + floordiv(padding[0] + 1, stride[0]) * stride[0] + floordiv(KW + padding[1], stride[1]) * C * stride[0] * 3 + C * stride[0] * 9 + O_ * stride[0]
-    part4 = floordiv(padding[1] + 1, stride[1]) * floordiv(KH + padding[0], stride[0]) * C + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * C + floordiv(padding[1] + 1, stride[1]) * C * 3
-    part5 = part4 + floordiv(KH + padding[0], stride[0]) * floordiv(KW + padding[1], stride[1]) * C + floordiv(KH + padding[0], stride[0]) * C * 3 + floordiv(padding[0] + 1, stride[0]) * floordiv(KW + padding[1], stride[1]) * C
-    part6 = floordiv(padding[1] + 1, stride[1]) * 3 + floordiv(padding[1] + 1, stride[1]) * floordiv(KH + padding[0], stride[0]) + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) + floordiv(KH + padding[0], stride[0]) * 3
-    part7 = part6 + floordiv(KH + padding[0], stride[0]) * floordiv(KW + padding[1], stride[1]) + floordiv(padding[0] + 1, stride[0]) * 3 + floordiv(padding[0] + 1, stride[0]) * floordiv(KW + padding[1], stride[1])
-    part8 = max(call.reach, part3 + stride[0] * 2 + padding[0], part5 + floordiv(padding[0] + 1, stride[0]) * C * 3 + floordiv(KW + padding[1], stride[1]) * C * 3 + C * 9 + cdiv(OH, stride[0]) + floordiv(padding[0] + 1, stride[0]), part7 + floordiv(KW + padding[1], stride[1]) * 3, floordiv(KH + padding[0], stride[0]) * stride[0] + floordiv(padding[0] + 1, stride[0]) * stride[0] * 2 + stride[0] * 6 + padding[0], floordiv(padding[1] + 1, stride[1]) * stride[1] * 2 + floordiv(KW + padding[1], stride[1]) * stride[1] + stride[1] * 6 + padding[1], floordiv(padding[1] + 1, stride[1]) * abs(weight.strides[3]) * stride[1] + abs(weight.strides[3]) * floordiv(KW + padding[1], stride[1]) * stride[1] + abs(weight.strides[3]) * stride[1] * 3, abs(weight.strides[2]) * floordiv(KH + padding[0], stride[0]) * stride[0] + abs(weight.strides[2]) * floordiv(padding[0] + 1, stride[0]) * stride[0] + abs(weight.strides[2]) * stride[0] * 3, floordiv(padding[1] + 1, stride[1]) * abs(weight.strides[3]) * stride[1] + abs(weight.strides[3]) * padding[1] + abs(weight.strides[3]) * stride[1] * 3, abs(weight.strides[2]) * floordiv(padding[0] + 1, stride[0]) * stride[0] + abs(weight.strides[2]) * padding[0] + abs(weight.strides[2]) * stride[0] * 3, floordiv(padding[1] + 1, stride[1]) * stride[1] + stride[1] * 2 + KW + padding[1], floordiv(padding[1] + 1, stride[1]) * abs(x.strides[3]) + abs(x.strides[3]) * 3 + abs(x.strides[3]) * floordiv(KW + padding[1], stride[1]), abs(x.strides[2]) * 3 + abs(x.strides[2]) * floordiv(KH + padding[0], stride[0]) + abs(x.strides[2]) * floordiv(padding[0] + 1, stride[0]), floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 2 + KH + padding[0], abs(x.strides[2]) * 2 + abs(x.strides[2]) * cdiv(OH, stride[0]) + abs(x.strides[2]) * floordiv(padding[0] + 1, stride[0]), floordiv(padding[1] + 1, stride[1]) * abs(x.strides[3]) + abs(x.strides[3]) * 2 + abs(x.strides[3]) * cdiv(OW, stride[1]), cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N * O_ * stride[0] * stride[1], cdiv(OH, stride[0]) * stride[0] + O_ * stride[0], cdiv(OH, stride[0]) * stride[0] + stride[0], cdiv(OW, stride[1]) * stride[1] + stride[1], floordiv(padding[1] + 1, stride[1]) + cdiv(OW, stride[1]), cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, O_ * stride[0] * stride[1], cdiv(OH, stride[0]) * cdiv(OW, stride[1])) <= 1073741824
-    INDEX = "int32" if part8 else "int64"
-    part9 = cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * C >= 16
-    part10 = cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * C >= 256
-    part11 = (stride[1] == 1 and cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) % 4 == 0) or (stride[1] % 4 == 0 and (cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) == 1 or stride[1] % 4 == 0))
-    part12 = not is_packed(weight, (0, 2, 3, 1)) and (O_ % 4 != 0 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - floordiv(padding[1] - 1, stride[1]) * stride[1] - stride[1]) % 4 == 0 and part11)))
+    part = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + KW + padding[1], stride[1])
+    part2 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1])
+    part3 = part * C * stride[0] + part2 * C * stride[0] + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) * C * stride[0] * 3
+    part4 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + KW + padding[1], stride[1]) * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + KH + padding[0], stride[0])
+    part5 = part3 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) * stride[0] + part4 * C * stride[0] + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + KW + padding[1], stride[1]) * C * stride[0] * 3
+    part6 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + KH + padding[0], stride[0]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1])
+    part7 = part5 + part6 * C * stride[0] + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + KH + padding[0], stride[0]) * C * stride[0] * 3 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1]) * C * stride[0] * 3
+    part8 = part * C + part2 * C + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) * C * 3 + part4 * C + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + KW + padding[1], stride[1]) * C * 3
+    part9 = part8 + part6 * C + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + KH + padding[0], stride[0]) * C * 3 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1]) * C * 3
+    part10 = part9 + C * 9 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) + cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
+    part11 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) * 3 + part + part2 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + KW + padding[1], stride[1]) * 3
+    part12 = part11 + part4 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + KH + padding[0], stride[0]) * 3 + part6 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1]) * 3
+    part13 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) * stride[0] * 2 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + KH + padding[0], stride[0]) * stride[0]
+    part14 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + KW + padding[1], stride[1]) * stride[1] + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1]) * stride[1] * 2
+    part15 = abs(weight.strides[3]) * (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + abs(weight.strides[3]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1]) * stride[1]
+    part16 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) * abs(weight.strides[2]) * stride[0] + abs(weight.strides[2]) * (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
+    part17 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + KW + padding[1], stride[1]) * abs(weight.strides[3]) * stride[1] + abs(weight.strides[3]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1]) * stride[1]
+    part18 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) * abs(weight.strides[2]) * stride[0] + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + KH + padding[0], stride[0]) * abs(weight.strides[2]) * stride[0]
+    part19 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) * stride[0] + stride[0] * 2 + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
+    part20 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1]) * stride[1] + stride[1] * 2 + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+    part21 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + KW + padding[1], stride[1]) * abs(x.strides[3]) + abs(x.strides[3]) * 3 + abs(x.strides[3]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1])
+    part22 = abs(x.strides[2]) * 3 + abs(x.strides[2]) * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) + abs(x.strides[2]) * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + KH + padding[0], stride[0])
+    part23 = abs(x.strides[3]) * 2 + abs(x.strides[3]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) + abs(x.strides[3]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1])
+    part24 = abs(x.strides[2]) * 2 + abs(x.strides[2]) * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) + abs(x.strides[2]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
+    part25 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) * 2 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + KH + padding[0], stride[0])
+    part26 = cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
+    part27 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1]) * 2 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + KW + padding[1], stride[1])
+    part28 = max(call.reach, part7 + C * stride[0] * 9 + O_ * stride[0] + stride[0] * 2 + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0], part10, part12, part13 + stride[0] * 6 + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0], part14 + stride[1] * 6 + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1], part15 + abs(weight.strides[3]) * padding[1] + abs(weight.strides[3]) * stride[1] * 3, part16 + abs(weight.strides[2]) * padding[0] + abs(weight.strides[2]) * stride[0] * 3, part17 + abs(weight.strides[3]) * stride[1] * 3, part18 + abs(weight.strides[2]) * stride[0] * 3, part19 + KH + padding[0], part20 + KW + padding[1], part21, part22, part23, part24, part25 + cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0]), part26 * N * O_ * stride[0] * stride[1], part27 + cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]), cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0]) * stride[0] + O_ * stride[0], cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0]) * stride[0] + stride[0], cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * stride[1] + stride[1], (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, part26 * N, (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, O_ * stride[0] * stride[1], part26) <= 1073741824
+    INDEX = "int32" if part28 else "int64"
+    part29 = floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) - 1, stride[1]) * stride[1] + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+    part30 = floordiv(padding[0] - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) - 1, stride[0]) * stride[0] + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
+    part31 = (O_ * stride[0] * stride[1] >= 16 and cdiv(part29 + KW + stride[1] - padding[1], stride[1]) * cdiv(part30 + KH + stride[0] - padding[0], stride[0]) * C >= 16) or (cdiv(part29 + KW + stride[1] - padding[1], stride[1]) * cdiv(part30 + KH + stride[0] - padding[0], stride[0]) * C >= 256 and O_ * stride[0] * stride[1] > 1)
+    part32 = padding[1] - floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) - 1, stride[1]) * stride[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+    part33 = (part32 - stride[1]) % 4 == 0 and ((stride[1] == 1 and cdiv(part29 + KW + stride[1] - padding[1], stride[1]) % 4 == 0) or (stride[1] % 4 == 0 and (cdiv(part29 + KW + stride[1] - padding[1], stride[1]) == 1 or stride[1] % 4 == 0)))
     is_product = (
-        call.wide == "float32" and ((O_ * stride[0] * stride[1] >= 16 and part9) or (part10 and O_ * stride[0] *
-        stride[1] > 1)) and not ((not is_packed(x, (0, 2, 3, 1)) and C % 4 != 0) or part12)
+        call.wide == "float32" and part31 and not ((not is_packed(x, (0, 2, 3, 1)) and C % 4 != 0) or (not
+        is_packed(weight, (0, 2, 3, 1)) and (O_ % 4 != 0 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and
+        part33))))
     )
     if is_product:
         if is_packed(x, (0, 2, 3, 1)):
@@ -1210,102 +1243,14 @@ def plan_forward(call):
             )
         VECTOR = math.gcd(8, C, O_)
         in_vectors = VECTOR > 1
-        count = cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N
-        m_most = min(128 if in_vectors else 64, max(power_above(count), 64))
+        count = remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0
         count2 = (
-            cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) *
-            cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * C
+            remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0
         )
-        factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-        is_single = factors == "float32"
-        BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
-        is_long = count2 > BLOCK_K * 32
-        count3 = O_ * stride[0] * stride[1]
-        area = count * count3
-        n_most = (
-            min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(count3)), 16),
-            max(power_above(count3), 64))
-        )
-        side = (
-            128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-            call.card.multiprocessors // 4 * 4096 else 32
-        )
-        count4 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-        BLOCK_M = min(m_most, count4)
-        BLOCK_N2 = min(n_most, count4)
-        tiles = cdiv(count, BLOCK_M) * cdiv(count3, BLOCK_N2)
-        is_slight = BLOCK_M * BLOCK_N2 <= (8192 if is_single else 4096)
-        count5 = call.card.multiprocessors * (4 if is_slight else 2)
-        splits = is_long and tiles * 20 < count5 * 7
-        is_heavy = (
-            ((factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
-            (is_single and BLOCK_M * BLOCK_N2 > 4096)) and not (splits and factors != "float32")
-        )
-        is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
-        warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N2 // (1024 if is_one_turn else 256), 1), 4)
-        STAGES = (
-            2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <=
-            call.card.shared_bytes else 2
-        )
-        programs = count5 if splits else 0
-        part13 = cdiv(cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * C, BLOCK_K)
-        y_sum_parts = (
-            max(min(part13, max(programs // max(cdiv(cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, BLOCK_M) * cdiv(O_ *
-            stride[0] * stride[1], BLOCK_N2), 1), 1)), 1)
-        )
-        if y_sum_parts > 1:
-            call.allocate(
-                "y_sum_parts",
-                y_sum_parts * (cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N) * (O_ * stride[0] * stride[1]), call.wide,
-            )
-        call.launch(
-            conv_transpose2d_forward_y_sum_product,
-            cdiv(cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, BLOCK_M) * cdiv(O_ * stride[0] * stride[1], BLOCK_N2) * y_sum_parts,
-            "bias y x_packed weight_packed y_sum_parts", H, N, OH, OW, W, bias.strides[0], y_sum_parts, y.strides[0],
-            y.strides[1], y.strides[2], y.strides[3], BLOCK_K, BLOCK_M, BLOCK_N2, C, KH, KW, O_, padding[0], padding[1],
-            stride[0], stride[1], x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", INDEX,
-            num_warps=warps, num_stages=STAGES,
-        )
-        if y_sum_parts > 1:
-            VECTOR = math.gcd(8, O_)
-            count = cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N
-            count2 = O_ * stride[0] * stride[1]
-            count3 = max(min(VECTOR, 4), 2)
-            test = count * count2 >= call.card.multiprocessors * (count3 * 128) * 4
-            is_short = y_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count3
-            wide2 = count3 * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count3 * 32) else wide
-            fewer = max(count * count2 // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_M, BLOCK_N2 = fill(512 if is_short else min(wide2, power_below(fewer)), count, count2)
-            elements = 1 if is_short else 1024 // (BLOCK_M * BLOCK_N2)
-            BLOCK_PART = fit(y_sum_parts, elements)
-            call.launch(
-                conv_transpose2d_forward_y_sum_product_finish,
-                cdiv(cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, BLOCK_M) * cdiv(O_ * stride[0] * stride[1], BLOCK_N2),
-                "bias y y_sum_parts", N, OH, OW, bias.strides[0], y_sum_parts, y.strides[0], y.strides[1], y.strides[2],
-                y.strides[3], BLOCK_M, BLOCK_N2, BLOCK_PART, O_, stride[0], stride[1], INDEX, call.wide,
-            )
-    part14 = cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * C >= 16
-    part15 = cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * C >= 256
-    part16 = (stride[1] == 1 and cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) % 4 == 0) or (stride[1] % 4 == 0 and (cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) == 1 or stride[1] % 4 == 0))
-    part17 = not is_packed(weight, (0, 2, 3, 1)) and (O_ % 4 != 0 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - floordiv(padding[1] - 1, stride[1]) * stride[1] - stride[1]) % 4 == 0 and part16)))
-    if (
-        call.wide == "float32"
-        and ((O_ * stride[0] * stride[1] >= 16 and part14) or (part15 and O_ * stride[0] * stride[1] > 1))
-        and ((not is_packed(x, (0, 2, 3, 1)) and C % 4 != 0) or part17)
-    ):
-        count = floordiv(padding[1] - 1, stride[1]) * stride[1]
-        count2 = cdiv(count + KW + stride[1] - padding[1], stride[1])
-        test = stride[1] % 4 == 0
-        in_vectors = (
-            is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - count - stride[1]) % 4 == 0 and
-            ((stride[1] == 1 and count2 % 4 == 0) or (test and (count2 == 1 or test))))
-        )
-        count3 = cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N
+        count3 = cdiv(count + OW, stride[1]) * cdiv(count2 + OH, stride[0]) * N
         m_most = min(128 if in_vectors else 64, max(power_above(count3), 64))
-        count4 = (
-            cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * count2 * C
-        )
+        part34 = cdiv(floordiv(padding[1] - count - 1, stride[1]) * stride[1] + count + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - count2 - 1, stride[0]) * stride[0] + count2 + KH + stride[0] - padding[0], stride[0])
+        count4 = part34 * C
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
         is_single = factors == "float32"
         BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count4)), 16)
@@ -1338,19 +1283,114 @@ def plan_forward(call):
             call.card.shared_bytes else 2
         )
         programs = count7 if splits else 0
-        part18 = cdiv(cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * C, BLOCK_K)
-        y_sum_parts = (
-            max(min(part18, max(programs // max(cdiv(cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, BLOCK_M) * cdiv(O_ *
-            stride[0] * stride[1], BLOCK_N2), 1), 1)), 1)
+        part35 = floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) - 1, stride[1]) * stride[1] + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+        part36 = floordiv(padding[0] - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) - 1, stride[0]) * stride[0] + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
+        part37 = cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
+        part38 = min(cdiv(cdiv(part35 + KW + stride[1] - padding[1], stride[1]) * cdiv(part36 + KH + stride[0] - padding[0], stride[0]) * C, BLOCK_K), max(programs // max(cdiv(part37 * N, BLOCK_M) * cdiv(O_ * stride[0] * stride[1], BLOCK_N2), 1), 1))
+        y_sum_parts = max(part38, 1)
+        if y_sum_parts > 1:
+            part39 = cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
+            call.allocate("y_sum_parts", y_sum_parts * (O_ * stride[0] * stride[1]) * (part39 * N), call.wide)
+        part40 = cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
+        call.launch(
+            conv_transpose2d_forward_y_sum_product,
+            cdiv(part40 * N, BLOCK_M) * cdiv(O_ * stride[0] * stride[1], BLOCK_N2) * y_sum_parts,
+            "bias y x_packed weight_packed y_sum_parts", H, N, OH, OW, W, bias.strides[0], y_sum_parts, y.strides[0],
+            y.strides[1], y.strides[2], y.strides[3], BLOCK_K, BLOCK_M, BLOCK_N2, C, KH, KW, O_, padding[0], padding[1],
+            stride[0], stride[1], x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", INDEX,
+            num_warps=warps, num_stages=STAGES,
         )
         if y_sum_parts > 1:
-            call.allocate(
-                "y_sum_parts",
-                y_sum_parts * (cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N) * (O_ * stride[0] * stride[1]), call.wide,
+            VECTOR = math.gcd(8, N)
+            count = O_ * stride[0] * stride[1]
+            part41 = cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
+            count2 = part41 * N
+            count3 = max(min(VECTOR, 4), 2)
+            test = count * count2 >= call.card.multiprocessors * (count3 * 128) * 4
+            is_short = y_sum_parts <= 16 and test
+            wide = (128 if test else 32) * count3
+            wide2 = count3 * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count3 * 32) else wide
+            fewer = max(count * count2 // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
+            BLOCK_N2, BLOCK_M = fill(512 if is_short else min(wide2, power_below(fewer)), count, count2)
+            elements = 1 if is_short else 1024 // (BLOCK_N2 * BLOCK_M)
+            BLOCK_PART = fit(y_sum_parts, elements)
+            part42 = cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
+            call.launch(
+                conv_transpose2d_forward_y_sum_product_finish,
+                cdiv(part42 * N, BLOCK_M) * cdiv(O_ * stride[0] * stride[1], BLOCK_N2), "bias y y_sum_parts", N, OH, OW,
+                bias.strides[0], y_sum_parts, y.strides[0], y.strides[1], y.strides[2], y.strides[3], BLOCK_M, BLOCK_N2,
+                BLOCK_PART, KH, KW, O_, padding[0], padding[1], stride[0], stride[1], VECTOR, INDEX, call.wide,
             )
+    part43 = floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) - 1, stride[1]) * stride[1] + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+    part44 = floordiv(padding[0] - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) - 1, stride[0]) * stride[0] + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
+    part45 = padding[1] - floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) - 1, stride[1]) * stride[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+    part46 = (part45 - stride[1]) % 4 == 0 and ((stride[1] == 1 and cdiv(part43 + KW + stride[1] - padding[1], stride[1]) % 4 == 0) or (stride[1] % 4 == 0 and (cdiv(part43 + KW + stride[1] - padding[1], stride[1]) == 1 or stride[1] % 4 == 0)))
+    if (
+        call.wide == "float32"
+        and ((O_ * stride[0] * stride[1] >= 16 and cdiv(part43 + KW + stride[1] - padding[1], stride[1]) * cdiv(part44 + KH + stride[0] - padding[0], stride[0]) * C >= 16) or (cdiv(part43 + KW + stride[1] - padding[1], stride[1]) * cdiv(part44 + KH + stride[0] - padding[0], stride[0]) * C >= 256 and O_ * stride[0] * stride[1] > 1))
+        and ((not is_packed(x, (0, 2, 3, 1)) and C % 4 != 0) or (not is_packed(weight, (0, 2, 3, 1)) and (O_ % 4 != 0 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and part46))))
+    ):
+        count = remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0
+        count2 = floordiv(padding[1] - count - 1, stride[1]) * stride[1]
+        count3 = cdiv(count2 + count + KW + stride[1] - padding[1], stride[1])
+        test = stride[1] % 4 == 0
+        in_vectors = (
+            is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - count2 - count - stride[1]) % 4 == 0 and
+            ((stride[1] == 1 and count3 % 4 == 0) or (test and (count3 == 1 or test))))
+        )
+        count4 = (
+            remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0
+        )
+        count5 = cdiv(count + OW, stride[1]) * cdiv(count4 + OH, stride[0]) * N
+        m_most = min(128 if in_vectors else 64, max(power_above(count5), 64))
+        count6 = (
+            count3 * cdiv(floordiv(padding[0] - count4 - 1, stride[0]) * stride[0] + count4 + KH + stride[0] -
+            padding[0], stride[0]) * C
+        )
+        factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
+        is_single = factors == "float32"
+        BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count6)), 16)
+        is_long = count6 > BLOCK_K * 32
+        count7 = O_ * stride[0] * stride[1]
+        area = count5 * count7
+        n_most = (
+            min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(count7)), 16),
+            max(power_above(count7), 64))
+        )
+        side = (
+            128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+            call.card.multiprocessors // 4 * 4096 else 32
+        )
+        count8 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
+        BLOCK_M = min(m_most, count8)
+        BLOCK_N2 = min(n_most, count8)
+        tiles = cdiv(count5, BLOCK_M) * cdiv(count7, BLOCK_N2)
+        is_slight = BLOCK_M * BLOCK_N2 <= (8192 if is_single else 4096)
+        count9 = call.card.multiprocessors * (4 if is_slight else 2)
+        splits = is_long and tiles * 20 < count9 * 7
+        is_heavy = (
+            ((factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
+            (is_single and BLOCK_M * BLOCK_N2 > 4096)) and not (splits and factors != "float32")
+        )
+        is_one_turn = BLOCK_K <= 16 and count6 <= BLOCK_K
+        warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N2 // (1024 if is_one_turn else 256), 1), 4)
+        STAGES = (
+            2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <=
+            call.card.shared_bytes else 2
+        )
+        programs = count9 if splits else 0
+        part47 = floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) - 1, stride[1]) * stride[1] + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+        part48 = floordiv(padding[0] - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) - 1, stride[0]) * stride[0] + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
+        part49 = cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
+        part50 = min(cdiv(cdiv(part47 + KW + stride[1] - padding[1], stride[1]) * cdiv(part48 + KH + stride[0] - padding[0], stride[0]) * C, BLOCK_K), max(programs // max(cdiv(part49 * N, BLOCK_M) * cdiv(O_ * stride[0] * stride[1], BLOCK_N2), 1), 1))
+        y_sum_parts = max(part50, 1)
+        if y_sum_parts > 1:
+            part51 = cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
+            call.allocate("y_sum_parts", y_sum_parts * (part51 * N) * (O_ * stride[0] * stride[1]), call.wide)
+        part52 = cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
         call.launch(
             conv_transpose2d_forward_y_sum_product2,
-            cdiv(cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, BLOCK_M) * cdiv(O_ * stride[0] * stride[1], BLOCK_N2) * y_sum_parts,
+            cdiv(part52 * N, BLOCK_M) * cdiv(O_ * stride[0] * stride[1], BLOCK_N2) * y_sum_parts,
             "x weight bias y y_sum_parts", H, N, OH, OW, W, bias.strides[0], y_sum_parts, x.strides[0], x.strides[1],
             x.strides[2], x.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3], BLOCK_K, BLOCK_M,
             BLOCK_N2, C, KH, KW, O_, padding[0], padding[1], stride[0], stride[1], weight.strides[0], weight.strides[1],
@@ -1360,7 +1400,8 @@ def plan_forward(call):
         )
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, O_)
-            count = cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N
+            part53 = cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
+            count = part53 * N
             count2 = O_ * stride[0] * stride[1]
             count3 = max(min(VECTOR, 4), 2)
             test = count * count2 >= call.card.multiprocessors * (count3 * 128) * 4
@@ -1371,38 +1412,53 @@ def plan_forward(call):
             BLOCK_M, BLOCK_N2 = fill(512 if is_short else min(wide2, power_below(fewer)), count, count2)
             elements = 1 if is_short else 1024 // (BLOCK_M * BLOCK_N2)
             BLOCK_PART = fit(y_sum_parts, elements)
+            part54 = cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
             call.launch(
                 conv_transpose2d_forward_y_sum_product_finish2,
-                cdiv(cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, BLOCK_M) * cdiv(O_ * stride[0] * stride[1], BLOCK_N2),
-                "bias y y_sum_parts", N, OH, OW, bias.strides[0], y_sum_parts, y.strides[0], y.strides[1], y.strides[2],
-                y.strides[3], BLOCK_M, BLOCK_N2, BLOCK_PART, O_, stride[0], stride[1], INDEX, call.wide,
+                cdiv(part54 * N, BLOCK_M) * cdiv(O_ * stride[0] * stride[1], BLOCK_N2), "bias y y_sum_parts", N, OH, OW,
+                bias.strides[0], y_sum_parts, y.strides[0], y.strides[1], y.strides[2], y.strides[3], BLOCK_M, BLOCK_N2,
+                BLOCK_PART, KH, KW, O_, padding[0], padding[1], stride[0], stride[1], INDEX, call.wide,
             )
     else:
-        part19 = cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * C >= 16
-        part20 = cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * C >= 256
-        if (
-            not (call.wide == "float32" and ((O_ * stride[0] * stride[1] >= 16 and part19) or (part20 and O_ * stride[0]
-            * stride[1] > 1)))
-        ):
-            count = cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0])
-            count2 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1])
-            count3 = N * C * O_ * cdiv(OH, stride[0]) * count * stride[0] * cdiv(OW, stride[1]) * count2 * stride[1]
-            is_small = count3 < 1048576
-            BLOCK_N, BLOCK_O, BLOCK_OH_OUTER, BLOCK_OH_INNER, BLOCK_OW_OUTER, BLOCK_OW_INNER = (
-                fill((4 if is_small else 16) * 32, N, O_, cdiv(OH, stride[0]), stride[0], cdiv(OW, stride[1]),
+        part55 = floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) - 1, stride[1]) * stride[1] + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+        part56 = floordiv(padding[0] - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) - 1, stride[0]) * stride[0] + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
+        part57 = (O_ * stride[0] * stride[1] >= 16 and cdiv(part55 + KW + stride[1] - padding[1], stride[1]) * cdiv(part56 + KH + stride[0] - padding[0], stride[0]) * C >= 16) or (cdiv(part55 + KW + stride[1] - padding[1], stride[1]) * cdiv(part56 + KH + stride[0] - padding[0], stride[0]) * C >= 256 and O_ * stride[0] * stride[1] > 1)
+        if not (call.wide == "float32" and part57):
+            count = (
+                remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0
+            )
+            count2 = cdiv(count + OH, stride[0])
+            count3 = (
+                cdiv(floordiv(padding[0] - count - 1, stride[0]) * stride[0] + count + KH + stride[0] - padding[0],
+                stride[0])
+            )
+            count4 = (
+                remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0
+            )
+            count5 = cdiv(count4 + OW, stride[1])
+            count6 = (
+                cdiv(floordiv(padding[1] - count4 - 1, stride[1]) * stride[1] + count4 + KW + stride[1] - padding[1],
                 stride[1])
             )
-            count4 = 9 if is_small and count3 < 524288 else 64
-            BLOCK_KW = (
-                max(count2, 1) if max(count2, 1) <= count4 else cdiv(max(count2, 1), cdiv(max(count2, 1), count4))
+            count7 = N * C * O_ * count2 * count3 * stride[0] * count5 * count6 * stride[1]
+            is_small = count7 < 1048576
+            BLOCK_N, BLOCK_O, BLOCK_OH_OUTER, BLOCK_OH_INNER, BLOCK_OW_OUTER, BLOCK_OW_INNER = (
+                fill((4 if is_small else 16) * 32, N, O_, count2, stride[0], count5, stride[1])
             )
-            count5 = max(count4 // BLOCK_KW, 1)
-            BLOCK_KH = max(count, 1) if max(count, 1) <= count5 else cdiv(max(count, 1), cdiv(max(count, 1), count5))
-            count6 = max(count5 // BLOCK_KH, 1)
-            BLOCK_C = max(C, 1) if max(C, 1) <= count6 else cdiv(max(C, 1), cdiv(max(C, 1), count6))
+            count8 = 9 if is_small and count7 < 524288 else 64
+            BLOCK_KW = (
+                max(count6, 1) if max(count6, 1) <= count8 else cdiv(max(count6, 1), cdiv(max(count6, 1), count8))
+            )
+            count9 = max(count8 // BLOCK_KW, 1)
+            BLOCK_KH = (
+                max(count3, 1) if max(count3, 1) <= count9 else cdiv(max(count3, 1), cdiv(max(count3, 1), count9))
+            )
+            count10 = max(count9 // BLOCK_KH, 1)
+            BLOCK_C = max(C, 1) if max(C, 1) <= count10 else cdiv(max(C, 1), cdiv(max(C, 1), count10))
+            part58 = cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0]), BLOCK_OH_OUTER) * cdiv(stride[0], BLOCK_OH_INNER)
             call.launch(
                 conv_transpose2d_forward_y_sum,
-                cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(cdiv(OH, stride[0]), BLOCK_OH_OUTER) * cdiv(stride[0], BLOCK_OH_INNER) * cdiv(cdiv(OW, stride[1]), BLOCK_OW_OUTER) * cdiv(stride[1], BLOCK_OW_INNER),
+                part58 * cdiv(cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]), BLOCK_OW_OUTER) * cdiv(stride[1], BLOCK_OW_INNER),
                 "x weight bias y", H, N, OH, OW, W, bias.strides[0], x.strides[0], x.strides[1], x.strides[2],
                 x.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3], BLOCK_C, BLOCK_KH, BLOCK_KW,
                 BLOCK_N, BLOCK_O, BLOCK_OH_INNER, BLOCK_OH_OUTER, BLOCK_OW_INNER, BLOCK_OW_OUTER, C, KH, KW, O_,
@@ -2089,6 +2145,10 @@ def floordiv(a, b):
     return a // b if b != 0 else 0
 
 
+def remainder(a, b):
+    return a % b if b != 0 else 0
+
+
 FLOAT_OUTPUTS = "float outputs"  # among the params, where no spec can have that name
 
 
@@ -2469,7 +2529,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "154502827a83",
+    "122715188a00",
     Planner(check_params, bind),
     name="conv_transpose2d_cd10ca7f7a41",
     inputs=("x", "weight", "bias"),

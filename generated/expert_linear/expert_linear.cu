@@ -569,38 +569,6 @@ __device__ __forceinline__ void multiply_without_groups(float (&sums)[ROWS][COLU
   }
 }
 
-// As `multiply_in_warps`, with the factors rounded to TF32. A lane takes neighbours along k, so that no two hit one bank.
-template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, int N, int K, bool ALONG_K>
-__device__ __forceinline__ void multiply_in_tf32(float (&sums)[ROWS][COLUMNS], Left& left, Factor<float, N, K, ALONG_K>& right) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  const unsigned line = threadIdx.x % 32 / 4, m = threadIdx.x / 32 / ACROSS * 16 + line, n = threadIdx.x / 32 % ACROSS * 8 + line;
-  const auto rounded = [](float x) {
-    unsigned bits;
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
-    return bits;
-  };
-  #pragma unroll
-  for (int step = 0; step < K; step += 8) {
-    const unsigned k = step + threadIdx.x % 4 * 2;
-    unsigned a[ROWS][2];
-    #pragma unroll
-    for (int i = 0; i < 2 * ROWS; ++i) a[i / 2][i % 2] = rounded(left.further(m, k + i % 2, i / 4 * 16 * DOWN + i / 2 % 2 * 8));
-    #pragma unroll
-    for (int j = 0; j < COLUMNS; j += 2) {
-      const unsigned b[2] = {rounded(right.further(n, k, j * 4 * ACROSS)), rounded(right.further(n, k + 1, j * 4 * ACROSS))};
-      #pragma unroll
-      for (int i = 0; i < ROWS; i += 2) {
-        asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-            : "+f"(sums[i][j]), "+f"(sums[i][j + 1]), "+f"(sums[i + 1][j]), "+f"(sums[i + 1][j + 1])
-            : "r"(a[i][0]), "r"(a[i + 1][0]), "r"(a[i][1]), "r"(a[i + 1][1]), "r"(b[0]), "r"(b[1]));
-      }
-    }
-  }
-#else
-  multiply_without_groups<DOWN, ACROSS>(sums, left, right);
-#endif
-}
-
 // Only starts the product.
 template <int WARPS, bool ADDS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
@@ -687,16 +655,17 @@ __device__ __forceinline__ unsigned char* shared_memory() {
 }
 
 // A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
-template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES, bool TF32 = false>
+template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES>
 struct Pipeline {
   static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
-  static constexpr int running = in_groups && STAGES > 3;  // products that may go on into the next turn
-  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1 - running;
+  // A group's product goes on into the next turn. Its tile is then spared, or else filled after a second barrier.
+  static constexpr bool spares = in_groups && STAGES > 3;
+  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1 - spares;
   struct Stage {
     Factor<T, M, K, LEFT_ALONG_K> left;
     Factor<T, N, K, RIGHT_ALONG_K> right;
   };
-  unsigned filling = 0, oldest = 0, turns = 0;
+  unsigned filling = 0, oldest = 0, taken = 0, turns = 0;
 
   __device__ __forceinline__ static Stage& stage(unsigned number) {
     return reinterpret_cast<Stage*>(shared_memory<STAGES * sizeof(Stage)>())[number];
@@ -704,44 +673,68 @@ struct Pipeline {
   __device__ __forceinline__ T& left(unsigned m, unsigned k) { return stage(filling).left.at(m, k); }
   __device__ __forceinline__ T& right(unsigned k, unsigned n) { return stage(filling).right.at(n, k); }
 
-  // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups then start on the oldest.
+  // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups start on the oldest.
   __device__ __forceinline__ void begin(float (&sums)[rows][columns]) {
-    if constexpr (in_groups) await_products<running>();
+    if constexpr (spares) await_products<1>();
     await_copies<ahead - 1, in_groups && STORES>();
     if constexpr (in_groups) {
-      if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
+      if (turns < ahead) return;
+      multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
+      if constexpr (!spares) await_products<1>(), __syncthreads();
     }
   }
 
-  __device__ __forceinline__ void end(float (&sums)[rows][columns]) {
+  // Ends a turn, and says whether it had a tile to multiply. That is then `full`.
+  __device__ __forceinline__ bool turn() {
     commit_copies();
     filling = filling + 1 == STAGES ? 0 : filling + 1;
-    if (turns++ < ahead) return;
-    if constexpr (TF32) multiply_in_tf32<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
-    else if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
-    oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
+    if (turns++ < ahead) return false;
+    taken = oldest, oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
+    return true;
+  }
+  __device__ __forceinline__ Stage& full() { return stage(taken); }
+  __device__ __forceinline__ void end(float (&sums)[rows][columns]) {
+    if (!turn()) return;
+    if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, full().left, full().right);
   }
 
   __device__ __forceinline__ void finish(float (&sums)[rows][columns]) {
     if constexpr (in_groups) settle<DOWN>(sums);
   }
+
+  // After the last turn the stages can hold the sums, from where any thread takes runs along n, or else along m.
+  __device__ __forceinline__ static float& total(unsigned m, unsigned n, bool along_n) {
+    return reinterpret_cast<float*>(&stage(0))[along_n ? m * (N + 8) + n : n * (M + 4) + m];
+  }
+  __device__ __forceinline__ void share(float (&sums)[rows][columns], bool along_n) {
+    const unsigned m = threadIdx.x / 32 / ACROSS * 16 + threadIdx.x % 32 / 4, n = threadIdx.x / 32 % ACROSS * 8 + threadIdx.x % 4 * 2;
+    __syncthreads();
+    #pragma unroll
+    for (int i = 0; i < rows * columns; i += 2) {
+      const unsigned row = m + i / columns / 2 * 16 * DOWN + i / columns % 2 * 8, column = n + i % columns * 4 * ACROSS;
+      const float* pair = &sums[i / columns][i % columns];
+      if (along_n) store<2>(&total(row, column, true), pair);
+      else total(row, column, false) = pair[0], total(row, column + 1, false) = pair[1];
+    }
+    __syncthreads();
+  }
 };
 
 // The tiles of one tensor in shared memory, of which the latest are still being filled.
-template <typename T, int ROWS, int COLUMNS, int STAGES>
+template <typename T, int ROWS, int COLUMNS, int STAGES, int LAG = 0>
 struct Ring {
   unsigned char* memory;
   unsigned stage = 0;
 
   __device__ __forceinline__ void turn() { stage = stage + 1 == STAGES ? 0 : stage + 1; }
   template <bool ALONG_K>
-  __device__ __forceinline__ auto& tile() {
-    return reinterpret_cast<Factor<T, ALONG_K ? ROWS : COLUMNS, ALONG_K ? COLUMNS : ROWS, ALONG_K>*>(memory)[stage];
+  __device__ __forceinline__ auto& tile(bool before = false) {
+    return reinterpret_cast<Factor<T, ALONG_K ? ROWS : COLUMNS, ALONG_K ? COLUMNS : ROWS, ALONG_K>*>(memory)[before ? (stage ? stage : STAGES) - 1 : stage];
   }
   __device__ __forceinline__ T& at(unsigned row, unsigned column) {
     return ROWS == 1 ? tile<true>().elements[column] : tile<true>().further(row % 8, column, row & ~7u);
   }
-  __device__ __forceinline__ T& to_fill(unsigned row, unsigned column) { return tile<true>().at(row, column); }
+  __device__ __forceinline__ T& to_fill(unsigned row, unsigned column) { return tile<true>(LAG).at(row, column); }
 };
 
 // A left factor in registers, where it lies as the sums of a product do.
@@ -839,11 +832,16 @@ __global__ void __launch_bounds__(256, 1) expert_linear_forward_model(
       #pragma unroll
       for (int n_slot = 0; n_slot < 32; ++n_slot) y_before[t_slot][n_slot] = y[t_slot][n_slot];
     }
-    Ring<Half, 128, 64, 4> x_tile{shared + 0};
-    Ring<Half, 128, 64, 4> weight_tile{shared + 65536};
+    Ring<Half, 128, 64, 4, 1> x_tile{shared + 0};
+    Ring<Half, 128, 64, 4, 1> weight_tile{shared + 65536};
     #pragma unroll 1
     for (int k_start = 0 - 64 * 3; k_start < k_whole_stop; k_start += 64) {
       await_copies<2, true>();
+      if (k_start >= 0) {
+        multiply<8, true, true, true>(y, x_tile, weight_tile);
+        await_products<1>();
+        __syncthreads();
+      }
       const int k_start_ahead = k_start + 64 * 3;
       if (k_start_ahead < k_whole_stop) {
         const int t_lane2 = thread / 8;
@@ -852,7 +850,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_forward_model(
         const int k = k_start_ahead + k_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(x_tile.to_fill(t_lane2 + t_slot2 * 32, k_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * K + k), t + t_slot2 * 32 < T);
+          copy_async<8>(x_tile.to_fill(t_lane2 + t_slot2 * 32, k_lane2 * 8), x_ptr + ((t + t_slot2 * 32) * K + k), t + t_slot2 * 32 < T);
         }
       }
       if (k_start_ahead < k_whole_stop) {
@@ -862,15 +860,12 @@ __global__ void __launch_bounds__(256, 1) expert_linear_forward_model(
         const int k = k_start_ahead + k_lane2 * 8;
         #pragma unroll
         for (int n_slot2 = 0; n_slot2 < 4; ++n_slot2) {
-          copy_async<8>(weight_tile.to_fill(n_lane2 + n_slot2 * 32, k_lane2 * 8 + 0), weight_ptr + (choice * (K * N) + (n + n_slot2 * 32) * K + k), n + n_slot2 * 32 < N);
+          copy_async<8>(weight_tile.to_fill(n_lane2 + n_slot2 * 32, k_lane2 * 8), weight_ptr + (choice * (K * N) + (n + n_slot2 * 32) * K + k), n + n_slot2 * 32 < N);
         }
       }
       commit_copies(x_tile, weight_tile);
-      if (k_start >= 0) {
-        multiply<8, true, true, true>(y, x_tile, weight_tile);
-        settle<8>(y);
-      }
     }
+    settle<8>(y);
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
@@ -922,12 +917,17 @@ __global__ void __launch_bounds__(256, 1) expert_linear_forward_model(
         for (int n_slot2 = 0; n_slot2 < 4; ++n_slot2) {
           load_halves<8>(&weight_edge[n_slot2][0], weight_ptr + (choice * (K * N) + (n + n_slot2 * 32) * K + k_edge), n + n_slot2 * 32 < N && k_edge < K);
         }
+        float factor_out[4][8];
         #pragma unroll
         for (int n_slot2 = 0; n_slot2 < 4; ++n_slot2) {
           #pragma unroll
           for (int k_slot2 = 0; k_slot2 < 8; ++k_slot2) {
-            factor_tile.to_fill(n_lane2 + n_slot2 * 32, k_lane2 * 8 + k_slot2) = is_read_edge_shared[k_lane2 * 8 + k_slot2] != 0 ? weight_edge[n_slot2][k_slot2] : 0.0f;
+            factor_out[n_slot2][k_slot2] = is_read_edge_shared[k_lane2 * 8 + k_slot2] != 0 ? weight_edge[n_slot2][k_slot2] : 0.0f;
           }
+        }
+        #pragma unroll
+        for (int n_slot2 = 0; n_slot2 < 4; ++n_slot2) {
+          store<8>(&factor_tile.to_fill(n_lane2 + n_slot2 * 32, k_lane2 * 8), &factor_out[n_slot2][0]);
         }
       }
       commit_copies();
@@ -1011,11 +1011,16 @@ __global__ void __launch_bounds__(256, 1) expert_linear_forward_model2(
       #pragma unroll
       for (int n_slot = 0; n_slot < 32; ++n_slot) y_before[t_slot][n_slot] = y[t_slot][n_slot];
     }
-    Ring<Half, 128, 64, 2> x_tile{shared + 0};
-    Ring<Half, 128, 64, 2> weight_tile{shared + 32768};
+    Ring<Half, 128, 64, 2, 1> x_tile{shared + 0};
+    Ring<Half, 128, 64, 2, 1> weight_tile{shared + 32768};
     #pragma unroll 1
     for (int k_start = 0 - 64 * 1; k_start < k_whole_stop; k_start += 64) {
       await_copies<0, true>();
+      if (k_start >= 0) {
+        multiply<8, true, true, true>(y, x_tile, weight_tile);
+        await_products<1>();
+        __syncthreads();
+      }
       const int k_start_ahead = k_start + 64 * 1;
       if (k_start_ahead < k_whole_stop) {
         const int t_lane2 = thread / 8;
@@ -1024,7 +1029,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_forward_model2(
         const int k = k_start_ahead + k_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(x_tile.to_fill(t_lane2 + t_slot2 * 32, k_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * K + k), t + t_slot2 * 32 < T);
+          copy_async<8>(x_tile.to_fill(t_lane2 + t_slot2 * 32, k_lane2 * 8), x_ptr + ((t + t_slot2 * 32) * K + k), t + t_slot2 * 32 < T);
         }
       }
       if (k_start_ahead < k_whole_stop) {
@@ -1034,15 +1039,12 @@ __global__ void __launch_bounds__(256, 1) expert_linear_forward_model2(
         const int k = k_start_ahead + k_lane2 * 8;
         #pragma unroll
         for (int n_slot2 = 0; n_slot2 < 4; ++n_slot2) {
-          copy_async<8>(weight_tile.to_fill(n_lane2 + n_slot2 * 32, k_lane2 * 8 + 0), weight_ptr + (choice * (K * N) + (n + n_slot2 * 32) * K + k), n + n_slot2 * 32 < N);
+          copy_async<8>(weight_tile.to_fill(n_lane2 + n_slot2 * 32, k_lane2 * 8), weight_ptr + (choice * (K * N) + (n + n_slot2 * 32) * K + k), n + n_slot2 * 32 < N);
         }
       }
       commit_copies(x_tile, weight_tile);
-      if (k_start >= 0) {
-        multiply<8, true, true, true>(y, x_tile, weight_tile);
-        settle<8>(y);
-      }
     }
+    settle<8>(y);
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
@@ -1094,12 +1096,17 @@ __global__ void __launch_bounds__(256, 1) expert_linear_forward_model2(
         for (int n_slot2 = 0; n_slot2 < 4; ++n_slot2) {
           load_halves<8>(&weight_edge[n_slot2][0], weight_ptr + (choice * (K * N) + (n + n_slot2 * 32) * K + k_edge), n + n_slot2 * 32 < N && k_edge < K);
         }
+        float factor_out[4][8];
         #pragma unroll
         for (int n_slot2 = 0; n_slot2 < 4; ++n_slot2) {
           #pragma unroll
           for (int k_slot2 = 0; k_slot2 < 8; ++k_slot2) {
-            factor_tile.to_fill(n_lane2 + n_slot2 * 32, k_lane2 * 8 + k_slot2) = is_read_edge_shared[k_lane2 * 8 + k_slot2] != 0 ? weight_edge[n_slot2][k_slot2] : 0.0f;
+            factor_out[n_slot2][k_slot2] = is_read_edge_shared[k_lane2 * 8 + k_slot2] != 0 ? weight_edge[n_slot2][k_slot2] : 0.0f;
           }
+        }
+        #pragma unroll
+        for (int n_slot2 = 0; n_slot2 < 4; ++n_slot2) {
+          store<8>(&factor_tile.to_fill(n_lane2 + n_slot2 * 32, k_lane2 * 8), &factor_out[n_slot2][0]);
         }
       }
       commit_copies();
@@ -1249,8 +1256,6 @@ __global__ void __launch_bounds__(128, 1) expert_linear_forward_y_sum_product(
   const int thread = threadIdx.x;
   const int t_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
   const int n_lane = thread % 4;
-  const int k2_left_lane = thread / 16;
-  const int t_left_lane = thread % 16;
   const int n_right_lane = thread / 4;
   const int k2_right_lane = thread % 4;
   const Divisor<Index> by_parts = {parts, parts_inverse};
@@ -1258,17 +1263,15 @@ __global__ void __launch_bounds__(128, 1) expert_linear_forward_y_sum_product(
   const Divisor<Index> by_n_tiles = {n_tiles, n_tiles_inverse};
   const Index t_start = cell / by_n_tiles * 128;
   const Index n_start = cell % by_n_tiles * 64;
-  const Index t_left = t_start + t_left_lane * VECTOR;
+  const Index t_left = t_start + thread;
   const Index t = t_start + t_lane;
   const Index n_right = n_start + n_right_lane;
   const Index n = n_start + n_lane * 2;
   const Index part = program % by_parts;
+  const bool t_left_inside = t_left < T;
   float y_so_far[4][16] = {};
-  long long expert[8];
-  #pragma unroll
-  for (int t_left_slot = 0; t_left_slot < 8; t_left_slot += VECTOR) {
-    load_integers<VECTOR>(&expert[t_left_slot], expert_ptr + (t_left + t_left_slot / VECTOR * (VECTOR * 16)) * unit_stride<VECTOR>(expert_stride_0), t_left + t_left_slot / VECTOR * (VECTOR * 16) < T);
-  }
+  long long expert;
+  load_integers<1>(&expert, expert_ptr + t_left * unit_stride<VECTOR>(expert_stride_0), t_left_inside);
   const Index count2 = E * K;
   const Divisor<Index> by_K = {K, K_inverse};
   Pipeline<Operand<Float>, 128, 64, 32, false, true, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
@@ -1276,45 +1279,23 @@ __global__ void __launch_bounds__(128, 1) expert_linear_forward_y_sum_product(
     tiles.begin(y_so_far);
     if (tile < count) {
       const Index k2_start = tile * 32;
-      const Index k2_left = k2_start + k2_left_lane;
+      const Index k2_left = k2_start;
       const Index k2_right = k2_start + k2_right_lane * VECTOR;
-      bool mask[4][8];
+      float x[32];
       #pragma unroll
-      for (int k2_left_slot = 0; k2_left_slot < 4; ++k2_left_slot) {
-        #pragma unroll
-        for (int t_left_slot = 0; t_left_slot < 8; ++t_left_slot) {
-          mask[k2_left_slot][t_left_slot] = t_left + t_left_slot / VECTOR * (VECTOR * 16) < T && k2_left + k2_left_slot * 8 < count2 && (k2_left + k2_left_slot * 8) % by_K < K && expert[t_left_slot] == static_cast<long long>((k2_left + k2_left_slot * 8) / by_K);
-        }
-      }
-      bool mask2[2][8];
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
-        #pragma unroll
-        for (int k2_right_slot = 0; k2_right_slot < 8; ++k2_right_slot) {
-          mask2[n_right_slot][k2_right_slot] = n_right + n_right_slot * 32 < N && k2_right + (k2_right_slot / VECTOR * (VECTOR * 4) + k2_right_slot % VECTOR) < count2 && (k2_right + (k2_right_slot / VECTOR * (VECTOR * 4) + k2_right_slot % VECTOR)) / by_K < E && (k2_right + (k2_right_slot / VECTOR * (VECTOR * 4) + k2_right_slot % VECTOR)) % by_K < K;
-        }
-      }
-      float x[4][8];
-      #pragma unroll
-      for (int k2_left_slot = 0; k2_left_slot < 4; ++k2_left_slot) {
-        #pragma unroll
-        for (int t_left_slot = 0; t_left_slot < 8; ++t_left_slot) {
-          load_data<1>(&x[k2_left_slot][t_left_slot], x_ptr + ((t_left + (t_left_slot / VECTOR * (VECTOR * 16) + t_left_slot % VECTOR)) * x_stride_0 + (k2_left + k2_left_slot * 8) % by_K * unit_stride<VECTOR>(x_stride_1)), mask[k2_left_slot][t_left_slot]);
-        }
+      for (int k2_left_slot = 0; k2_left_slot < 32; ++k2_left_slot) {
+        load_data<1>(&x[k2_left_slot], x_ptr + (t_left * x_stride_0 + (k2_left + k2_left_slot) % by_K * unit_stride<VECTOR>(x_stride_1)), t_left_inside && k2_left + k2_left_slot < count2 && expert == static_cast<long long>((k2_left + k2_left_slot) / by_K));
       }
       #pragma unroll
       for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
         #pragma unroll
         for (int k2_right_slot = 0; k2_right_slot < 8; k2_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k2_right_lane * VECTOR + (k2_right_slot / VECTOR * (VECTOR * 4) + 0), n_right_lane + n_right_slot * 32), factor_packed_ptr + ((k2_right + k2_right_slot / VECTOR * (VECTOR * 4)) / by_K * (K * N) + (n_right + n_right_slot * 32) * K + (k2_right + k2_right_slot / VECTOR * (VECTOR * 4)) % by_K), mask2[n_right_slot][k2_right_slot]);
+          copy_factor<VECTOR>(tiles.right(k2_right_lane * VECTOR + k2_right_slot / VECTOR * (VECTOR * 4), n_right_lane + n_right_slot * 32), factor_packed_ptr + ((k2_right + k2_right_slot / VECTOR * (VECTOR * 4)) / by_K * (K * N) + (n_right + n_right_slot * 32) * K + (k2_right + k2_right_slot / VECTOR * (VECTOR * 4)) % by_K), n_right + n_right_slot * 32 < N && k2_right + k2_right_slot / VECTOR * (VECTOR * 4) < count2);
         }
       }
       #pragma unroll
-      for (int k2_left_slot = 0; k2_left_slot < 4; ++k2_left_slot) {
-        #pragma unroll
-        for (int t_left_slot = 0; t_left_slot < 8; ++t_left_slot) {
-          tiles.left(t_left_lane * VECTOR + (t_left_slot / VECTOR * (VECTOR * 16) + t_left_slot % VECTOR), k2_left_lane + k2_left_slot * 8) = x[k2_left_slot][t_left_slot];
-        }
+      for (int k2_left_slot = 0; k2_left_slot < 32; ++k2_left_slot) {
+        tiles.left(thread, k2_left_slot) = x[k2_left_slot];
       }
     }
     tiles.end(y_so_far);
@@ -1528,11 +1509,16 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_x_sum(
       #pragma unroll
       for (int k_slot = 0; k_slot < 32; ++k_slot) d_x_sum_before[t_slot][k_slot] = d_x_sum[t_slot][k_slot];
     }
-    Ring<Half, 128, 64, 4> d_y_tile{shared + 0};
-    Ring<Half, 64, 128, 4> weight_tile{shared + 65536};
+    Ring<Half, 128, 64, 4, 1> d_y_tile{shared + 0};
+    Ring<Half, 64, 128, 4, 1> weight_tile{shared + 65536};
     #pragma unroll 1
     for (int n_start = 0 - 64 * 3; n_start < n_whole_stop; n_start += 64) {
       await_copies<2, true>();
+      if (n_start >= 0) {
+        multiply<8, true, true, false>(d_x_sum, d_y_tile, weight_tile);
+        await_products<1>();
+        __syncthreads();
+      }
       const int n_start_ahead = n_start + 64 * 3;
       if (n_start_ahead < n_whole_stop) {
         const int t_lane2 = thread / 8;
@@ -1541,7 +1527,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_x_sum(
         const int n = n_start_ahead + n_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(d_y_tile.to_fill(t_lane2 + t_slot2 * 32, n_lane2 * 8 + 0), d_y_ptr + ((t + t_slot2 * 32) * N + n), t + t_slot2 * 32 < T);
+          copy_async<8>(d_y_tile.to_fill(t_lane2 + t_slot2 * 32, n_lane2 * 8), d_y_ptr + ((t + t_slot2 * 32) * N + n), t + t_slot2 * 32 < T);
         }
       }
       if (n_start_ahead < n_whole_stop) {
@@ -1551,15 +1537,12 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_x_sum(
         const int n = n_start_ahead + n_lane3;
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          copy_async<8>(weight_tile.to_fill(n_lane3 + n_slot * 16, k_lane2 * 8 + 0), weight_ptr + (choice * (K * N) + (n + n_slot * 16) * K + k), k < K);
+          copy_async<8>(weight_tile.to_fill(n_lane3 + n_slot * 16, k_lane2 * 8), weight_ptr + (choice * (K * N) + (n + n_slot * 16) * K + k), k < K);
         }
       }
       commit_copies(d_y_tile, weight_tile);
-      if (n_start >= 0) {
-        multiply<8, true, true, false>(d_x_sum, d_y_tile, weight_tile);
-        settle<8>(d_x_sum);
-      }
     }
+    settle<8>(d_x_sum);
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
@@ -1611,12 +1594,17 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_x_sum(
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
           load_halves<8>(&weight_edge[n_slot][0], weight_ptr + (choice * (K * N) + (n_edge + n_slot * 16) * K + k), k < K && n_edge + n_slot * 16 < N);
         }
+        float factor_out[4][8];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
           #pragma unroll
           for (int k_slot2 = 0; k_slot2 < 8; ++k_slot2) {
-            factor_tile.to_fill(n_lane3 + n_slot * 16, k_lane2 * 8 + k_slot2) = is_read_edge_shared[n_lane3 + n_slot * 16] != 0 ? weight_edge[n_slot][k_slot2] : 0.0f;
+            factor_out[n_slot][k_slot2] = is_read_edge_shared[n_lane3 + n_slot * 16] != 0 ? weight_edge[n_slot][k_slot2] : 0.0f;
           }
+        }
+        #pragma unroll
+        for (int n_slot = 0; n_slot < 4; ++n_slot) {
+          store<8>(&factor_tile.to_fill(n_lane3 + n_slot * 16, k_lane2 * 8), &factor_out[n_slot][0]);
         }
       }
       commit_copies();
@@ -1740,11 +1728,16 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
   const int t_bound5 = maximum(e_index5, 0);
   const int t_whole_start = (t_bound + 64 - 1) / 64 * 64;
   const int t_whole_stop = maximum(t_bound5 / 64 * 64, t_whole_start);
-  Ring<Half, 64, 128, 3> d_y_tile{shared + 0};
-  Ring<Half, 64, 128, 3> x_tile{shared + 49152};
+  Ring<Half, 64, 128, 3, 1> d_y_tile{shared + 0};
+  Ring<Half, 64, 128, 3, 1> x_tile{shared + 49152};
   #pragma unroll 1
   for (int t_start = t_whole_start - 64 * 2; t_start < t_whole_stop; t_start += 64) {
     await_copies<1, false>();
+    if (t_start >= t_whole_start) {
+      multiply<8, true, false, false>(d_weight, d_y_tile, x_tile);
+      await_products<1>();
+      __syncthreads();
+    }
     const int t_start_ahead = t_start + 64 * 2;
     if (t_start_ahead < t_whole_stop) {
       const int t_lane2 = thread / 16;
@@ -1753,7 +1746,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
       const int t = t_start_ahead + t_lane2;
       #pragma unroll
       for (int t_slot = 0; t_slot < 4; ++t_slot) {
-        copy_async<8>(d_y_tile.to_fill(t_lane2 + t_slot * 16, n_lane2 * 8 + 0), d_y_ptr + ((t + t_slot * 16) * N + n), n < N);
+        copy_async<8>(d_y_tile.to_fill(t_lane2 + t_slot * 16, n_lane2 * 8), d_y_ptr + ((t + t_slot * 16) * N + n), n < N);
       }
     }
     if (t_start_ahead < t_whole_stop) {
@@ -1763,21 +1756,23 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
       const int t = t_start_ahead + t_lane2;
       #pragma unroll
       for (int t_slot = 0; t_slot < 4; ++t_slot) {
-        copy_async<8>(x_tile.to_fill(t_lane2 + t_slot * 16, k_lane2 * 8 + 0), x_ptr + ((t + t_slot * 16) * K + k), k < K);
+        copy_async<8>(x_tile.to_fill(t_lane2 + t_slot * 16, k_lane2 * 8), x_ptr + ((t + t_slot * 16) * K + k), k < K);
       }
     }
     commit_copies(d_y_tile, x_tile);
-    if (t_start >= t_whole_start) {
-      multiply<8, true, false, false>(d_weight, d_y_tile, x_tile);
-      settle<8>(d_weight);
-    }
   }
+  settle<8>(d_weight);
   const int t_gap_edge = t_whole_stop - t_whole_start;
-  Ring<Half, 64, 128, 3> d_y_edge_tile{shared + 0};
-  Ring<Half, 64, 128, 3> x_edge_tile{shared + 49152};
+  Ring<Half, 64, 128, 3, 1> d_y_edge_tile{shared + 0};
+  Ring<Half, 64, 128, 3, 1> x_edge_tile{shared + 49152};
   #pragma unroll 1
   for (int t_start_edge = (t_bound < t_bound3 ? t_bound : T) / 64 * 64 - 64 * 2; t_start_edge < (t_bound < t_bound3 ? t_bound3 : 0) - t_gap_edge; t_start_edge += 64) {
     await_copies<1, false>();
+    if (t_start_edge >= (t_bound < t_bound3 ? t_bound : T) / 64 * 64) {
+      multiply<8, true, false, false>(d_weight, d_y_edge_tile, x_edge_tile);
+      await_products<1>();
+      __syncthreads();
+    }
     const int t_start_edge_ahead = t_start_edge + 64 * 2;
     if (t_start_edge_ahead < (t_bound < t_bound3 ? t_bound3 : 0) - t_gap_edge) {
       const int t_lane2 = thread / 16;
@@ -1796,7 +1791,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
       }
       #pragma unroll
       for (int t_slot = 0; t_slot < 4; ++t_slot) {
-        copy_async<8>(d_y_edge_tile.to_fill(t_lane2 + t_slot * 16, n_lane2 * 8 + 0), d_y_ptr + ((t_edge + t_slot * 16) * N + n), n < N && mask_edge[t_slot]);
+        copy_async<8>(d_y_edge_tile.to_fill(t_lane2 + t_slot * 16, n_lane2 * 8), d_y_ptr + ((t_edge + t_slot * 16) * N + n), n < N && mask_edge[t_slot]);
       }
     }
     if (t_start_edge_ahead < (t_bound < t_bound3 ? t_bound3 : 0) - t_gap_edge) {
@@ -1816,15 +1811,12 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
       }
       #pragma unroll
       for (int t_slot = 0; t_slot < 4; ++t_slot) {
-        copy_async<8>(x_edge_tile.to_fill(t_lane2 + t_slot * 16, k_lane2 * 8 + 0), x_ptr + ((t_edge + t_slot * 16) * K + k), k < K && mask_edge[t_slot]);
+        copy_async<8>(x_edge_tile.to_fill(t_lane2 + t_slot * 16, k_lane2 * 8), x_ptr + ((t_edge + t_slot * 16) * K + k), k < K && mask_edge[t_slot]);
       }
     }
     commit_copies(d_y_edge_tile, x_edge_tile);
-    if (t_start_edge >= (t_bound < t_bound3 ? t_bound : T) / 64 * 64) {
-      multiply<8, true, false, false>(d_weight, d_y_edge_tile, x_edge_tile);
-      settle<8>(d_weight);
-    }
   }
+  settle<8>(d_weight);
   #pragma unroll
   for (int n_slot = 0; n_slot < 2; ++n_slot) {
     #pragma unroll
@@ -1892,11 +1884,16 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_x_sum2(
       #pragma unroll
       for (int k_slot = 0; k_slot < 32; ++k_slot) d_x_sum_before[t_slot][k_slot] = d_x_sum[t_slot][k_slot];
     }
-    Ring<Half, 128, 64, 2> d_y_tile{shared + 0};
-    Ring<Half, 64, 128, 2> weight_tile{shared + 32768};
+    Ring<Half, 128, 64, 2, 1> d_y_tile{shared + 0};
+    Ring<Half, 64, 128, 2, 1> weight_tile{shared + 32768};
     #pragma unroll 1
     for (int n_start = 0 - 64 * 1; n_start < n_whole_stop; n_start += 64) {
       await_copies<0, true>();
+      if (n_start >= 0) {
+        multiply<8, true, true, false>(d_x_sum, d_y_tile, weight_tile);
+        await_products<1>();
+        __syncthreads();
+      }
       const int n_start_ahead = n_start + 64 * 1;
       if (n_start_ahead < n_whole_stop) {
         const int t_lane2 = thread / 8;
@@ -1905,7 +1902,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_x_sum2(
         const int n = n_start_ahead + n_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(d_y_tile.to_fill(t_lane2 + t_slot2 * 32, n_lane2 * 8 + 0), d_y_ptr + ((t + t_slot2 * 32) * N + n), t + t_slot2 * 32 < T);
+          copy_async<8>(d_y_tile.to_fill(t_lane2 + t_slot2 * 32, n_lane2 * 8), d_y_ptr + ((t + t_slot2 * 32) * N + n), t + t_slot2 * 32 < T);
         }
       }
       if (n_start_ahead < n_whole_stop) {
@@ -1915,15 +1912,12 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_x_sum2(
         const int n = n_start_ahead + n_lane3;
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          copy_async<8>(weight_tile.to_fill(n_lane3 + n_slot * 16, k_lane2 * 8 + 0), weight_ptr + (choice * (K * N) + (n + n_slot * 16) * K + k), k < K);
+          copy_async<8>(weight_tile.to_fill(n_lane3 + n_slot * 16, k_lane2 * 8), weight_ptr + (choice * (K * N) + (n + n_slot * 16) * K + k), k < K);
         }
       }
       commit_copies(d_y_tile, weight_tile);
-      if (n_start >= 0) {
-        multiply<8, true, true, false>(d_x_sum, d_y_tile, weight_tile);
-        settle<8>(d_x_sum);
-      }
     }
+    settle<8>(d_x_sum);
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
@@ -1975,12 +1969,17 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_x_sum2(
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
           load_halves<8>(&weight_edge[n_slot][0], weight_ptr + (choice * (K * N) + (n_edge + n_slot * 16) * K + k), k < K && n_edge + n_slot * 16 < N);
         }
+        float factor_out[4][8];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
           #pragma unroll
           for (int k_slot2 = 0; k_slot2 < 8; ++k_slot2) {
-            factor_tile.to_fill(n_lane3 + n_slot * 16, k_lane2 * 8 + k_slot2) = is_read_edge_shared[n_lane3 + n_slot * 16] != 0 ? weight_edge[n_slot][k_slot2] : 0.0f;
+            factor_out[n_slot][k_slot2] = is_read_edge_shared[n_lane3 + n_slot * 16] != 0 ? weight_edge[n_slot][k_slot2] : 0.0f;
           }
+        }
+        #pragma unroll
+        for (int n_slot = 0; n_slot < 4; ++n_slot) {
+          store<8>(&factor_tile.to_fill(n_lane3 + n_slot * 16, k_lane2 * 8), &factor_out[n_slot][0]);
         }
       }
       commit_copies();
@@ -2046,11 +2045,16 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
   const int t_bound5 = maximum(e_index5, 0);
   const int t_whole_start = (t_bound + 64 - 1) / 64 * 64;
   const int t_whole_stop = maximum(t_bound5 / 64 * 64, t_whole_start);
-  Ring<Half, 64, 128, 2> d_y_tile{shared + 0};
-  Ring<Half, 64, 128, 2> x_tile{shared + 32768};
+  Ring<Half, 64, 128, 2, 1> d_y_tile{shared + 0};
+  Ring<Half, 64, 128, 2, 1> x_tile{shared + 32768};
   #pragma unroll 1
   for (int t_start = t_whole_start - 64 * 1; t_start < t_whole_stop; t_start += 64) {
     await_copies<0, false>();
+    if (t_start >= t_whole_start) {
+      multiply<8, true, false, false>(d_weight, d_y_tile, x_tile);
+      await_products<1>();
+      __syncthreads();
+    }
     const int t_start_ahead = t_start + 64 * 1;
     if (t_start_ahead < t_whole_stop) {
       const int t_lane2 = thread / 16;
@@ -2059,7 +2063,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
       const int t = t_start_ahead + t_lane2;
       #pragma unroll
       for (int t_slot = 0; t_slot < 4; ++t_slot) {
-        copy_async<8>(d_y_tile.to_fill(t_lane2 + t_slot * 16, n_lane2 * 8 + 0), d_y_ptr + ((t + t_slot * 16) * N + n), n < N);
+        copy_async<8>(d_y_tile.to_fill(t_lane2 + t_slot * 16, n_lane2 * 8), d_y_ptr + ((t + t_slot * 16) * N + n), n < N);
       }
     }
     if (t_start_ahead < t_whole_stop) {
@@ -2069,21 +2073,23 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
       const int t = t_start_ahead + t_lane2;
       #pragma unroll
       for (int t_slot = 0; t_slot < 4; ++t_slot) {
-        copy_async<8>(x_tile.to_fill(t_lane2 + t_slot * 16, k_lane2 * 8 + 0), x_ptr + ((t + t_slot * 16) * K + k), k < K);
+        copy_async<8>(x_tile.to_fill(t_lane2 + t_slot * 16, k_lane2 * 8), x_ptr + ((t + t_slot * 16) * K + k), k < K);
       }
     }
     commit_copies(d_y_tile, x_tile);
-    if (t_start >= t_whole_start) {
-      multiply<8, true, false, false>(d_weight, d_y_tile, x_tile);
-      settle<8>(d_weight);
-    }
   }
+  settle<8>(d_weight);
   const int t_gap_edge = t_whole_stop - t_whole_start;
-  Ring<Half, 64, 128, 2> d_y_edge_tile{shared + 0};
-  Ring<Half, 64, 128, 2> x_edge_tile{shared + 32768};
+  Ring<Half, 64, 128, 2, 1> d_y_edge_tile{shared + 0};
+  Ring<Half, 64, 128, 2, 1> x_edge_tile{shared + 32768};
   #pragma unroll 1
   for (int t_start_edge = (t_bound < t_bound3 ? t_bound : T) / 64 * 64 - 64 * 1; t_start_edge < (t_bound < t_bound3 ? t_bound3 : 0) - t_gap_edge; t_start_edge += 64) {
     await_copies<0, false>();
+    if (t_start_edge >= (t_bound < t_bound3 ? t_bound : T) / 64 * 64) {
+      multiply<8, true, false, false>(d_weight, d_y_edge_tile, x_edge_tile);
+      await_products<1>();
+      __syncthreads();
+    }
     const int t_start_edge_ahead = t_start_edge + 64 * 1;
     if (t_start_edge_ahead < (t_bound < t_bound3 ? t_bound3 : 0) - t_gap_edge) {
       const int t_lane2 = thread / 16;
@@ -2102,7 +2108,7 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
       }
       #pragma unroll
       for (int t_slot = 0; t_slot < 4; ++t_slot) {
-        copy_async<8>(d_y_edge_tile.to_fill(t_lane2 + t_slot * 16, n_lane2 * 8 + 0), d_y_ptr + ((t_edge + t_slot * 16) * N + n), n < N && mask_edge[t_slot]);
+        copy_async<8>(d_y_edge_tile.to_fill(t_lane2 + t_slot * 16, n_lane2 * 8), d_y_ptr + ((t_edge + t_slot * 16) * N + n), n < N && mask_edge[t_slot]);
       }
     }
     if (t_start_edge_ahead < (t_bound < t_bound3 ? t_bound3 : 0) - t_gap_edge) {
@@ -2122,15 +2128,12 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
       }
       #pragma unroll
       for (int t_slot = 0; t_slot < 4; ++t_slot) {
-        copy_async<8>(x_edge_tile.to_fill(t_lane2 + t_slot * 16, k_lane2 * 8 + 0), x_ptr + ((t_edge + t_slot * 16) * K + k), k < K && mask_edge[t_slot]);
+        copy_async<8>(x_edge_tile.to_fill(t_lane2 + t_slot * 16, k_lane2 * 8), x_ptr + ((t_edge + t_slot * 16) * K + k), k < K && mask_edge[t_slot]);
       }
     }
     commit_copies(d_y_edge_tile, x_edge_tile);
-    if (t_start_edge >= (t_bound < t_bound3 ? t_bound : T) / 64 * 64) {
-      multiply<8, true, false, false>(d_weight, d_y_edge_tile, x_edge_tile);
-      settle<8>(d_weight);
-    }
   }
+  settle<8>(d_weight);
   #pragma unroll
   for (int n_slot = 0; n_slot < 2; ++n_slot) {
     #pragma unroll
@@ -2154,8 +2157,6 @@ __global__ void __launch_bounds__(128, 1) expert_linear_backward_d_x_sum_product
   const int thread = threadIdx.x;
   const int t_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
   const int k_lane = thread % 4;
-  const int k2_left_lane = thread / 16;
-  const int t_left_lane = thread % 16;
   const int k2_right_lane = thread / 8;
   const int k_right_lane = thread % 8;
   const Divisor<Index> by_parts = {parts, parts_inverse};
@@ -2163,17 +2164,15 @@ __global__ void __launch_bounds__(128, 1) expert_linear_backward_d_x_sum_product
   const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
   const Index t_start = cell / by_k_tiles * 128;
   const Index k_start = cell % by_k_tiles * 64;
-  const Index t_left = t_start + t_left_lane * VECTOR;
+  const Index t_left = t_start + thread;
   const Index t = t_start + t_lane;
   const Index k_right = k_start + k_right_lane * VECTOR;
   const Index k = k_start + k_lane * 2;
   const Index part = program % by_parts;
+  const bool t_left_inside = t_left < T;
   float d_x_sum_so_far[4][16] = {};
-  long long expert[8];
-  #pragma unroll
-  for (int t_left_slot = 0; t_left_slot < 8; t_left_slot += VECTOR) {
-    load_integers<VECTOR>(&expert[t_left_slot], expert_ptr + (t_left + t_left_slot / VECTOR * (VECTOR * 16)) * unit_stride<VECTOR>(expert_stride_0), t_left + t_left_slot / VECTOR * (VECTOR * 16) < T);
-  }
+  long long expert;
+  load_integers<1>(&expert, expert_ptr + t_left * unit_stride<VECTOR>(expert_stride_0), t_left_inside);
   const Index count2 = E * N;
   const Divisor<Index> by_N = {N, N_inverse};
   Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
@@ -2181,45 +2180,23 @@ __global__ void __launch_bounds__(128, 1) expert_linear_backward_d_x_sum_product
     tiles.begin(d_x_sum_so_far);
     if (tile < count) {
       const Index k2_start = tile * 32;
-      const Index k2_left = k2_start + k2_left_lane;
+      const Index k2_left = k2_start;
       const Index k2_right = k2_start + k2_right_lane;
-      bool mask[4][8];
+      float d_y[32];
       #pragma unroll
-      for (int k2_left_slot = 0; k2_left_slot < 4; ++k2_left_slot) {
-        #pragma unroll
-        for (int t_left_slot = 0; t_left_slot < 8; ++t_left_slot) {
-          mask[k2_left_slot][t_left_slot] = t_left + t_left_slot / VECTOR * (VECTOR * 16) < T && k2_left + k2_left_slot * 8 < count2 && (k2_left + k2_left_slot * 8) % by_N < N && expert[t_left_slot] == static_cast<long long>((k2_left + k2_left_slot * 8) / by_N);
-        }
-      }
-      bool mask2[2][8];
-      #pragma unroll
-      for (int k2_right_slot = 0; k2_right_slot < 2; ++k2_right_slot) {
-        #pragma unroll
-        for (int k_right_slot = 0; k_right_slot < 8; ++k_right_slot) {
-          mask2[k2_right_slot][k_right_slot] = k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && k2_right + k2_right_slot * 16 < count2 && (k2_right + k2_right_slot * 16) / by_N < E && (k2_right + k2_right_slot * 16) % by_N < N;
-        }
-      }
-      float d_y[4][8];
-      #pragma unroll
-      for (int k2_left_slot = 0; k2_left_slot < 4; ++k2_left_slot) {
-        #pragma unroll
-        for (int t_left_slot = 0; t_left_slot < 8; ++t_left_slot) {
-          load_data<1>(&d_y[k2_left_slot][t_left_slot], d_y_ptr + ((t_left + (t_left_slot / VECTOR * (VECTOR * 16) + t_left_slot % VECTOR)) * d_y_stride_0 + (k2_left + k2_left_slot * 8) % by_N * unit_stride<VECTOR>(d_y_stride_1)), mask[k2_left_slot][t_left_slot]);
-        }
+      for (int k2_left_slot = 0; k2_left_slot < 32; ++k2_left_slot) {
+        load_data<1>(&d_y[k2_left_slot], d_y_ptr + (t_left * d_y_stride_0 + (k2_left + k2_left_slot) % by_N * unit_stride<VECTOR>(d_y_stride_1)), t_left_inside && k2_left + k2_left_slot < count2 && expert == static_cast<long long>((k2_left + k2_left_slot) / by_N));
       }
       #pragma unroll
       for (int k2_right_slot = 0; k2_right_slot < 2; ++k2_right_slot) {
         #pragma unroll
         for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k2_right_lane + k2_right_slot * 16, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 8) + 0)), factor_packed_ptr + ((k2_right + k2_right_slot * 16) / by_N * (K * N) + (k2_right + k2_right_slot * 16) % by_N * K + (k_right + k_right_slot / VECTOR * (VECTOR * 8))), mask2[k2_right_slot][k_right_slot]);
+          copy_factor<VECTOR>(tiles.right(k2_right_lane + k2_right_slot * 16, k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 8)), factor_packed_ptr + ((k2_right + k2_right_slot * 16) * K + (k_right + k_right_slot / VECTOR * (VECTOR * 8))), k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && k2_right + k2_right_slot * 16 < count2);
         }
       }
       #pragma unroll
-      for (int k2_left_slot = 0; k2_left_slot < 4; ++k2_left_slot) {
-        #pragma unroll
-        for (int t_left_slot = 0; t_left_slot < 8; ++t_left_slot) {
-          tiles.left(t_left_lane * VECTOR + (t_left_slot / VECTOR * (VECTOR * 16) + t_left_slot % VECTOR), k2_left_lane + k2_left_slot * 8) = d_y[k2_left_slot][t_left_slot];
-        }
+      for (int k2_left_slot = 0; k2_left_slot < 32; ++k2_left_slot) {
+        tiles.left(thread, k2_left_slot) = d_y[k2_left_slot];
       }
     }
     tiles.end(d_x_sum_so_far);
@@ -2356,10 +2333,10 @@ __global__ void __launch_bounds__(128, 1) expert_linear_backward_d_weight_sum_pr
   const int thread = threadIdx.x;
   const int n_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
   const int k_lane = thread % 4;
-  const int n_left_lane = thread / 4;
-  const int t_left_lane = thread % 4;
-  const int k_right_lane = thread / 4;
-  const int t_right_lane = thread % 4;
+  const int n_left_lane = thread / 32;
+  const int t_left_lane = thread % 32;
+  const int k_right_lane = thread / 32;
+  const int t_right_lane = thread % 32;
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
   const Divisor<Index> by_n_tiles = {n_tiles, n_tiles_inverse};
@@ -2378,47 +2355,31 @@ __global__ void __launch_bounds__(128, 1) expert_linear_backward_d_weight_sum_pr
     tiles.begin(d_weight_so_far);
     if (tile < T_count) {
       const Index t_start = tile * 32;
-      const Index t_left = t_start + t_left_lane * VECTOR;
-      const Index t_right = t_start + t_right_lane * VECTOR;
-      long long expert[8];
+      const Index t_left = t_start + t_left_lane;
+      const bool t_left_inside = t_left < T;
+      const Index t_right = t_start + t_right_lane;
+      const bool t_right_inside = t_right < T;
+      long long expert;
+      load_integers<1>(&expert, expert_ptr + t_left * unit_stride<VECTOR>(expert_stride_0), t_left_inside);
+      long long expert2;
+      load_integers<1>(&expert2, expert_ptr + t_right * unit_stride<VECTOR>(expert_stride_0), t_right_inside);
+      float d_y[32];
       #pragma unroll
-      for (int t_left_slot = 0; t_left_slot < 8; t_left_slot += VECTOR) {
-        load_integers<VECTOR>(&expert[t_left_slot], expert_ptr + (t_left + t_left_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(expert_stride_0), t_left + t_left_slot / VECTOR * (VECTOR * 4) < T);
+      for (int n_left_slot = 0; n_left_slot < 32; ++n_left_slot) {
+        load_data<1>(&d_y[n_left_slot], d_y_ptr + (t_left * d_y_stride_0 + (n_left + n_left_slot * 4) * unit_stride<VECTOR>(d_y_stride_1)), n_left + n_left_slot * 4 < N && t_left_inside && expert == static_cast<long long>(e));
       }
-      long long expert2[8];
+      float x[16];
       #pragma unroll
-      for (int t_right_slot = 0; t_right_slot < 8; t_right_slot += VECTOR) {
-        load_integers<VECTOR>(&expert2[t_right_slot], expert_ptr + (t_right + t_right_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(expert_stride_0), t_right + t_right_slot / VECTOR * (VECTOR * 4) < T);
-      }
-      float d_y[4][8];
-      #pragma unroll
-      for (int n_left_slot = 0; n_left_slot < 4; ++n_left_slot) {
-        #pragma unroll
-        for (int t_left_slot = 0; t_left_slot < 8; ++t_left_slot) {
-          load_data<1>(&d_y[n_left_slot][t_left_slot], d_y_ptr + ((t_left + (t_left_slot / VECTOR * (VECTOR * 4) + t_left_slot % VECTOR)) * d_y_stride_0 + (n_left + n_left_slot * 32) * unit_stride<VECTOR>(d_y_stride_1)), n_left + n_left_slot * 32 < N && t_left + t_left_slot / VECTOR * (VECTOR * 4) < T && expert[t_left_slot] == static_cast<long long>(e));
-        }
-      }
-      float x[2][8];
-      #pragma unroll
-      for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
-        #pragma unroll
-        for (int t_right_slot = 0; t_right_slot < 8; ++t_right_slot) {
-          load_data<1>(&x[k_right_slot][t_right_slot], x_ptr + ((t_right + (t_right_slot / VECTOR * (VECTOR * 4) + t_right_slot % VECTOR)) * x_stride_0 + (k_right + k_right_slot * 32) * unit_stride<VECTOR>(x_stride_1)), k_right + k_right_slot * 32 < K && t_right + t_right_slot / VECTOR * (VECTOR * 4) < T && expert2[t_right_slot] == static_cast<long long>(e));
-        }
+      for (int k_right_slot = 0; k_right_slot < 16; ++k_right_slot) {
+        load_data<1>(&x[k_right_slot], x_ptr + (t_right * x_stride_0 + (k_right + k_right_slot * 4) * unit_stride<VECTOR>(x_stride_1)), k_right + k_right_slot * 4 < K && t_right_inside && expert2 == static_cast<long long>(e));
       }
       #pragma unroll
-      for (int n_left_slot = 0; n_left_slot < 4; ++n_left_slot) {
-        #pragma unroll
-        for (int t_left_slot = 0; t_left_slot < 8; ++t_left_slot) {
-          tiles.left(n_left_lane + n_left_slot * 32, t_left_lane * VECTOR + (t_left_slot / VECTOR * (VECTOR * 4) + t_left_slot % VECTOR)) = d_y[n_left_slot][t_left_slot];
-        }
+      for (int n_left_slot = 0; n_left_slot < 32; ++n_left_slot) {
+        tiles.left(n_left_lane + n_left_slot * 4, t_left_lane) = d_y[n_left_slot];
       }
       #pragma unroll
-      for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
-        #pragma unroll
-        for (int t_right_slot = 0; t_right_slot < 8; ++t_right_slot) {
-          tiles.right(t_right_lane * VECTOR + (t_right_slot / VECTOR * (VECTOR * 4) + t_right_slot % VECTOR), k_right_lane + k_right_slot * 32) = x[k_right_slot][t_right_slot];
-        }
+      for (int k_right_slot = 0; k_right_slot < 16; ++k_right_slot) {
+        tiles.right(t_right_lane, k_right_lane + k_right_slot * 4) = x[k_right_slot];
       }
     }
     tiles.end(d_weight_so_far);

@@ -526,38 +526,6 @@ __device__ __forceinline__ void multiply_without_groups(float (&sums)[ROWS][COLU
   }
 }
 
-// As `multiply_in_warps`, with the factors rounded to TF32. A lane takes neighbours along k, so that no two hit one bank.
-template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, int N, int K, bool ALONG_K>
-__device__ __forceinline__ void multiply_in_tf32(float (&sums)[ROWS][COLUMNS], Left& left, Factor<float, N, K, ALONG_K>& right) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  const unsigned line = threadIdx.x % 32 / 4, m = threadIdx.x / 32 / ACROSS * 16 + line, n = threadIdx.x / 32 % ACROSS * 8 + line;
-  const auto rounded = [](float x) {
-    unsigned bits;
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
-    return bits;
-  };
-  #pragma unroll
-  for (int step = 0; step < K; step += 8) {
-    const unsigned k = step + threadIdx.x % 4 * 2;
-    unsigned a[ROWS][2];
-    #pragma unroll
-    for (int i = 0; i < 2 * ROWS; ++i) a[i / 2][i % 2] = rounded(left.further(m, k + i % 2, i / 4 * 16 * DOWN + i / 2 % 2 * 8));
-    #pragma unroll
-    for (int j = 0; j < COLUMNS; j += 2) {
-      const unsigned b[2] = {rounded(right.further(n, k, j * 4 * ACROSS)), rounded(right.further(n, k + 1, j * 4 * ACROSS))};
-      #pragma unroll
-      for (int i = 0; i < ROWS; i += 2) {
-        asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-            : "+f"(sums[i][j]), "+f"(sums[i][j + 1]), "+f"(sums[i + 1][j]), "+f"(sums[i + 1][j + 1])
-            : "r"(a[i][0]), "r"(a[i + 1][0]), "r"(a[i][1]), "r"(a[i + 1][1]), "r"(b[0]), "r"(b[1]));
-      }
-    }
-  }
-#else
-  multiply_without_groups<DOWN, ACROSS>(sums, left, right);
-#endif
-}
-
 // Only starts the product.
 template <int WARPS, bool ADDS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
@@ -644,16 +612,17 @@ __device__ __forceinline__ unsigned char* shared_memory() {
 }
 
 // A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
-template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES, bool TF32 = false>
+template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES>
 struct Pipeline {
   static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
-  static constexpr int running = in_groups && STAGES > 3;  // products that may go on into the next turn
-  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1 - running;
+  // A group's product goes on into the next turn. Its tile is then spared, or else filled after a second barrier.
+  static constexpr bool spares = in_groups && STAGES > 3;
+  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1 - spares;
   struct Stage {
     Factor<T, M, K, LEFT_ALONG_K> left;
     Factor<T, N, K, RIGHT_ALONG_K> right;
   };
-  unsigned filling = 0, oldest = 0, turns = 0;
+  unsigned filling = 0, oldest = 0, taken = 0, turns = 0;
 
   __device__ __forceinline__ static Stage& stage(unsigned number) {
     return reinterpret_cast<Stage*>(shared_memory<STAGES * sizeof(Stage)>())[number];
@@ -661,183 +630,168 @@ struct Pipeline {
   __device__ __forceinline__ T& left(unsigned m, unsigned k) { return stage(filling).left.at(m, k); }
   __device__ __forceinline__ T& right(unsigned k, unsigned n) { return stage(filling).right.at(n, k); }
 
-  // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups then start on the oldest.
+  // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups start on the oldest.
   __device__ __forceinline__ void begin(float (&sums)[rows][columns]) {
-    if constexpr (in_groups) await_products<running>();
+    if constexpr (spares) await_products<1>();
     await_copies<ahead - 1, in_groups && STORES>();
     if constexpr (in_groups) {
-      if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
+      if (turns < ahead) return;
+      multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
+      if constexpr (!spares) await_products<1>(), __syncthreads();
     }
   }
 
-  __device__ __forceinline__ void end(float (&sums)[rows][columns]) {
+  // Ends a turn, and says whether it had a tile to multiply. That is then `full`.
+  __device__ __forceinline__ bool turn() {
     commit_copies();
     filling = filling + 1 == STAGES ? 0 : filling + 1;
-    if (turns++ < ahead) return;
-    if constexpr (TF32) multiply_in_tf32<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
-    else if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
-    oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
+    if (turns++ < ahead) return false;
+    taken = oldest, oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
+    return true;
+  }
+  __device__ __forceinline__ Stage& full() { return stage(taken); }
+  __device__ __forceinline__ void end(float (&sums)[rows][columns]) {
+    if (!turn()) return;
+    if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, full().left, full().right);
   }
 
   __device__ __forceinline__ void finish(float (&sums)[rows][columns]) {
     if constexpr (in_groups) settle<DOWN>(sums);
   }
+
+  // After the last turn the stages can hold the sums, from where any thread takes runs along n, or else along m.
+  __device__ __forceinline__ static float& total(unsigned m, unsigned n, bool along_n) {
+    return reinterpret_cast<float*>(&stage(0))[along_n ? m * (N + 8) + n : n * (M + 4) + m];
+  }
+  __device__ __forceinline__ void share(float (&sums)[rows][columns], bool along_n) {
+    const unsigned m = threadIdx.x / 32 / ACROSS * 16 + threadIdx.x % 32 / 4, n = threadIdx.x / 32 % ACROSS * 8 + threadIdx.x % 4 * 2;
+    __syncthreads();
+    #pragma unroll
+    for (int i = 0; i < rows * columns; i += 2) {
+      const unsigned row = m + i / columns / 2 * 16 * DOWN + i / columns % 2 * 8, column = n + i % columns * 4 * ACROSS;
+      const float* pair = &sums[i / columns][i % columns];
+      if (along_n) store<2>(&total(row, column, true), pair);
+      else total(row, column, false) = pair[0], total(row, column + 1, false) = pair[1];
+    }
+    __syncthreads();
+  }
 };
 
-// A factor of a product is computed once, not once for each tile.
-template <typename Half>
-__global__ void __launch_bounds__(128) int4_linear_forward_rows16_factor_packed(
-    const unsigned char* __restrict__ packed_ptr, const Half* __restrict__ scale_ptr, const Half* __restrict__ zero_ptr,
-    Half* __restrict__ factor_packed_ptr, int K, long long k_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor<int> by_k_tiles = {(K + 1023) >> 10, k_tiles_inverse};
-  const int K_count2 = K >> 1;
-  const int K_count3 = K >> 7;
-  const int n = program / by_k_tiles * 2;
-  const int k = program % by_k_tiles * 1024 + thread * 8;
-  bool mask2[8];
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 8; ++k_slot) mask2[k_slot] = k < K && ((k + k_slot) >> 7) < K_count3;
-  int packed[2][8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 2; ++n_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      load<1>(&packed[n_slot][k_slot], packed_ptr + ((n + n_slot) * K_count2 + ((k + k_slot) >> 1)), k < K && ((k + k_slot) >> 1) < K_count2);
-    }
-  }
-  float zero[2][8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 2; ++n_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      load_halves<1>(&zero[n_slot][k_slot], zero_ptr + ((n + n_slot) * K_count3 + ((k + k_slot) >> 7)), mask2[k_slot]);
-    }
-  }
-  float scale[2][8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 2; ++n_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      load_halves<1>(&scale[n_slot][k_slot], scale_ptr + ((n + n_slot) * K_count3 + ((k + k_slot) >> 7)), mask2[k_slot]);
-    }
-  }
-  float weight[2][8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 2; ++n_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const int code = shift_right(packed[n_slot][k_slot], ((k + k_slot) & 1) * 4) & 15;
-      weight[n_slot][k_slot] = (float(code) - zero[n_slot][k_slot]) * scale[n_slot][k_slot];
-    }
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 2; ++n_slot) {
-    if (k < K) store<8>(factor_packed_ptr + ((n + n_slot) * K + k), &weight[n_slot][0]);
-  }
-}
-
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // code[n, k: K] = packed[n, k // 2] >> 4 * (k % 2) & 15
 // weight[n, k] = (float(code[n, k]) - zero[n, k // group]) * scale[n, k // group]
 // y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
 // y[*b, n] = y_sum[*b, n]
 template <typename Half>
-__global__ void __launch_bounds__(128, 1) int4_linear_forward_rows16_y_sum(
-    const Half* __restrict__ x_ptr, Half* __restrict__ y_ptr, const Half* __restrict__ factor_packed_ptr, int B, int K,
-    int N, long long n_tiles_inverse) {
+__global__ void __launch_bounds__(128, 4) int4_linear_forward_rows16_y_sum(
+    const Half* __restrict__ x_ptr, const unsigned char* __restrict__ packed_ptr, const Half* __restrict__ scale_ptr,
+    const Half* __restrict__ zero_ptr, float* __restrict__ y_sum_parts_ptr, int B, int K, int N,
+    long long b_tiles_inverse, int parts, long long parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = thread / 4 % 8;
-  const int n_lane = thread / 4 / 8 * 4 + thread % 4;
-  const int b_left_lane = thread / 16;
+  const int n_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int b_lane = thread % 4;
+  const int n_left_lane = thread / 16;
   const int k_left_lane = thread % 16;
-  const int n_right_lane = thread / 16;
+  const int b_right_lane = thread / 16;
   const int k_right_lane = thread % 16;
-  const Divisor<int> by_n_tiles = {(N + 63) >> 6, n_tiles_inverse};
-  const int b_start = program / by_n_tiles * 16;
-  const int n_start = program % by_n_tiles * 64;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int n_right = n_start + n_right_lane;
-  const int n = n_start + n_lane * 2;
-  float y_so_far[2][4] = {};
-  Pipeline<Half, 16, 64, 128, true, true, 1, 4, 4, false> tiles;
-  for (int k_start = 0; k_start < K + 128 * tiles.ahead; k_start += 128) {
-    tiles.begin(y_so_far);
-    if (k_start < K) {
+  const Divisor<int> by_parts = {parts, parts_inverse};
+  const int cell = program / by_parts;
+  const Divisor<int> by_b_tiles = {(B + 15) >> 4, b_tiles_inverse};
+  const int n_start = cell / by_b_tiles * 64;
+  const int b_start = cell % by_b_tiles * 16;
+  const int n_left = n_start + n_left_lane;
+  const int n = n_start + n_lane;
+  const int b_right = b_start + b_right_lane;
+  const int b = b_start + b_lane * 2;
+  const int part = program % by_parts;
+  float y_sum_so_far[2][4] = {};
+  const int K_count3 = K >> 1;
+  const int K_count4 = K >> 7;
+  Pipeline<Half, 64, 16, 128, true, true, 4, 1, 2, true> tiles;
+  for (int tile = part; tile < ((K + 127) >> 7) + parts * tiles.ahead; tile += parts) {
+    tiles.begin(y_sum_so_far);
+    if (tile < ((K + 127) >> 7)) {
+      const int k_start = tile * 128;
       const int k_left = k_start + k_left_lane * 8;
       const int k_right = k_start + k_right_lane * 8;
+      bool mask2[8][8];
       #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 2; ++b_left_slot) {
-        copy_async<8>(tiles.left(b_left_lane + b_left_slot * 8, k_left_lane * 8 + 0), x_ptr + ((b_left + b_left_slot * 8) * K + k_left), b_left + b_left_slot * 8 < B);
+      for (int n_left_slot = 0; n_left_slot < 8; ++n_left_slot) {
+        #pragma unroll
+        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+          mask2[n_left_slot][k_left_slot] = n_left + n_left_slot * 8 < N && ((k_left + k_left_slot) >> 7) < K_count4;
+        }
+      }
+      int packed[8][4];
+      #pragma unroll
+      for (int n_left_slot = 0; n_left_slot < 8; ++n_left_slot) {
+        load<4>(&packed[n_left_slot][0], packed_ptr + ((n_left + n_left_slot * 8) * K_count3 + (k_left >> 1)), n_left + n_left_slot * 8 < N && (k_left >> 1) < K_count3);
+      }
+      float zero[8][1];
+      #pragma unroll
+      for (int n_left_slot = 0; n_left_slot < 8; ++n_left_slot) {
+        load_halves<1>(&zero[n_left_slot][0], zero_ptr + ((n_left + n_left_slot * 8) * K_count4 + (k_left >> 7)), mask2[n_left_slot][0]);
+      }
+      float scale[8][1];
+      #pragma unroll
+      for (int n_left_slot = 0; n_left_slot < 8; ++n_left_slot) {
+        load_halves<1>(&scale[n_left_slot][0], scale_ptr + ((n_left + n_left_slot * 8) * K_count4 + (k_left >> 7)), mask2[n_left_slot][0]);
       }
       #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 8; ++n_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane * 8 + 0, n_right_lane + n_right_slot * 8), factor_packed_ptr + ((n_right + n_right_slot * 8) * K + k_right), n_right + n_right_slot * 8 < N);
+      for (int b_right_slot = 0; b_right_slot < 2; ++b_right_slot) {
+        copy_async<8>(tiles.right(k_right_lane * 8, b_right_lane + b_right_slot * 8), x_ptr + ((b_right + b_right_slot * 8) * K + k_right), b_right + b_right_slot * 8 < B);
+      }
+      float weight[8][8];
+      #pragma unroll
+      for (int n_left_slot = 0; n_left_slot < 8; ++n_left_slot) {
+        #pragma unroll
+        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+          const int code = shift_right(packed[n_left_slot][k_left_slot / 2], ((k_left + k_left_slot) & 1) * 4) & 15;
+          weight[n_left_slot][k_left_slot] = (float(code) - zero[n_left_slot][0]) * scale[n_left_slot][0];
+        }
+      }
+      #pragma unroll
+      for (int n_left_slot = 0; n_left_slot < 8; ++n_left_slot) {
+        store<8>(&tiles.left(n_left_lane + n_left_slot * 8, k_left_lane * 8), &weight[n_left_slot][0]);
       }
     }
-    tiles.end(y_so_far);
+    tiles.end(y_sum_so_far);
   }
-  tiles.finish(y_so_far);
+  tiles.finish(y_sum_so_far);
   #pragma unroll
-  for (int b_slot = 0; b_slot < 2; ++b_slot) {
+  for (int n_slot = 0; n_slot < 2; ++n_slot) {
     #pragma unroll
-    for (int n_slot = 0; n_slot < 4; n_slot += 2) {
-      if (b + (b_slot / 2 * 16 + b_slot % 2 * 8) < B && n + n_slot / 2 * 32 < N) store<2>(y_ptr + ((b + (b_slot / 2 * 16 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 32)), &y_so_far[b_slot][n_slot]);
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      if (n + (n_slot / 2 * 64 + n_slot % 2 * 8) < N && b + (b_slot / 2 * 8 + b_slot % 2) < B) y_sum_parts_ptr[part * (B * N) + (b + (b_slot / 2 * 8 + b_slot % 2)) * N + (n + (n_slot / 2 * 64 + n_slot % 2 * 8))] = y_sum_so_far[n_slot][b_slot];
     }
   }
 }
 
-// code[n, k: K] = packed[n, k // 2] >> 4 * (k % 2) & 15
-// weight[n, k] = (float(code[n, k]) - zero[n, k // group]) * scale[n, k // group]
-// y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-// y[*b, n] = y_sum[*b, n]
+// Combines the partial results in a fixed order.
 template <typename Half>
-__global__ void __launch_bounds__(128, 1) int4_linear_forward_rows16_y_sum2(
-    const Half* __restrict__ x_ptr, Half* __restrict__ y_ptr, const Half* __restrict__ factor_packed_ptr, int B, int K,
-    int N, long long n_tiles_inverse) {
+__global__ void __launch_bounds__(128) int4_linear_forward_rows16_y_sum_finish(
+    Half* __restrict__ y_ptr, const float* __restrict__ y_sum_parts_ptr, int B, int N, long long n_tiles_inverse,
+    int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int n_lane = thread % 4;
-  const int b_left_lane = thread / 4;
-  const int k_left_lane = thread % 4;
-  const int n_right_lane = thread / 4;
-  const int k_right_lane = thread % 4;
+  const int part_lane = thread / 32;
+  const int n_lane = thread % 32;
   const Divisor<int> by_n_tiles = {(N + 127) >> 7, n_tiles_inverse};
-  const int b_start = program / by_n_tiles * 128;
-  const int n_start = program % by_n_tiles * 128;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int n_right = n_start + n_right_lane;
-  const int n = n_start + n_lane * 2;
-  float y_so_far[4][32] = {};
-  Pipeline<Half, 128, 128, 32, true, true, 4, 1, 3, false> tiles;
-  for (int k_start = 0; k_start < K + 32 * tiles.ahead; k_start += 32) {
-    tiles.begin(y_so_far);
-    if (k_start < K) {
-      const int k_left = k_start + k_left_lane * 8;
-      const int k_right = k_start + k_right_lane * 8;
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<8>(tiles.left(b_left_lane + b_left_slot * 32, k_left_lane * 8 + 0), x_ptr + ((b_left + b_left_slot * 32) * K + k_left), b_left + b_left_slot * 32 < B);
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 4; ++n_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane * 8 + 0, n_right_lane + n_right_slot * 32), factor_packed_ptr + ((n_right + n_right_slot * 32) * K + k_right), n_right + n_right_slot * 32 < N);
-      }
-    }
-    tiles.end(y_so_far);
-  }
-  tiles.finish(y_so_far);
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+  const int n = program % by_n_tiles * 128 + n_lane * 4;
+  const int b = program / by_n_tiles;
+  float y_so_far[4] = {};
+  for (int part_start = 0; part_start < parts; part_start += 4) {
+    const int part = part_start + part_lane;
+    float y_sum_parts[4];
+    load<4>(&y_sum_parts[0], y_sum_parts_ptr + (part * (B * N) + b * N + n), n < N && part < parts);
     #pragma unroll
-    for (int n_slot = 0; n_slot < 32; n_slot += 2) {
-      if (b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && n + n_slot / 2 * 8 < N) store<2>(y_ptr + ((b + (b_slot / 2 * 64 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 8)), &y_so_far[b_slot][n_slot]);
-    }
+    for (int n_slot = 0; n_slot < 4; ++n_slot) y_so_far[n_slot] += y_sum_parts[n_slot];
   }
+  float y[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) y[n_slot] = across_threads<Sum, 96, 128>(y_so_far[n_slot]);
+  if (n < N && part_lane == 0) store<4>(y_ptr + (b * N + n), &y[0]);
 }
 
 // A factor of a product is computed once, not once for each tile.
@@ -934,14 +888,14 @@ __global__ void __launch_bounds__(128, 1) int4_linear_forward_y_sum_product(
       for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 32, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 4) + 0)), x_ptr + (x_offset[b_left_slot] + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(x_stride_1)), b_left + b_left_slot * 32 < B && k_left + k_left_slot / VECTOR * (VECTOR * 4) < K);
+          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), x_ptr + (x_offset[b_left_slot] + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(x_stride_1)), b_left + b_left_slot * 32 < B && k_left + k_left_slot / VECTOR * (VECTOR * 4) < K);
         }
       }
       #pragma unroll
       for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
         #pragma unroll
         for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 4) + 0), n_right_lane + n_right_slot * 32), factor_packed_ptr + ((n_right + n_right_slot * 32) * K + (k_right + k_right_slot / VECTOR * (VECTOR * 4))), n_right + n_right_slot * 32 < N && k_right + k_right_slot / VECTOR * (VECTOR * 4) < K);
+          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 4), n_right_lane + n_right_slot * 32), factor_packed_ptr + ((n_right + n_right_slot * 32) * K + (k_right + k_right_slot / VECTOR * (VECTOR * 4))), n_right + n_right_slot * 32 < N && k_right + k_right_slot / VECTOR * (VECTOR * 4) < K);
         }
       }
     }
@@ -1115,7 +1069,7 @@ __global__ void __launch_bounds__(128) int4_linear_backward_rows16_scale_packed(
 // d_x_sum[*b, k] = sum(d_y[*b, n] * weight[n, k] for n in N)
 // d_x[*b, k] = d_x_sum[*b, k]
 template <typename Half>
-__global__ void __launch_bounds__(128, 1) int4_linear_backward_rows16_d_x_sum(
+__global__ void __launch_bounds__(128, 4) int4_linear_backward_rows16_d_x_sum(
     const unsigned char* __restrict__ packed_ptr, const Half* __restrict__ d_y_ptr,
     const Half* __restrict__ zero_packed_ptr, const Half* __restrict__ scale_packed_ptr,
     float* __restrict__ d_x_sum_parts_ptr, int B, int K, long long K_count2_inverse, int N, long long b_tiles_inverse,
@@ -1179,7 +1133,7 @@ __global__ void __launch_bounds__(128, 1) int4_linear_backward_rows16_d_x_sum(
       }
       #pragma unroll
       for (int b_right_slot = 0; b_right_slot < 2; ++b_right_slot) {
-        copy_async<8>(tiles.right(n_right_lane * 8 + 0, b_right_lane + b_right_slot * 32), d_y_ptr + ((b_right + b_right_slot * 32) * N + n_right), b_right + b_right_slot * 32 < B && n_right < N);
+        copy_async<8>(tiles.right(n_right_lane * 8, b_right_lane + b_right_slot * 32), d_y_ptr + ((b_right + b_right_slot * 32) * N + n_right), b_right + b_right_slot * 32 < B && n_right < N);
       }
       int index2[16];
       #pragma unroll
@@ -1218,12 +1172,18 @@ __global__ void __launch_bounds__(128) int4_linear_backward_rows16_d_x_sum_finis
   const int m = program % by_m_tiles * 64 + m_lane * 2;
   const int b = program / by_m_tiles;
   float d_x_so_far[2] = {};
-  for (int part_start = 0; part_start < parts; part_start += 4) {
+  for (int part_start = 0; part_start < parts; part_start += 8) {
     const int part = part_start + part_lane;
-    float d_x_sum_parts[2];
-    load<2>(&d_x_sum_parts[0], d_x_sum_parts_ptr + (part * (K_count2 * B * 2) + b * (K_count2 * 2) + m), m < K_count3 && part < parts);
+    float d_x_sum_parts[2][2];
     #pragma unroll
-    for (int m_slot = 0; m_slot < 2; ++m_slot) d_x_so_far[m_slot] += d_x_sum_parts[m_slot];
+    for (int part_slot = 0; part_slot < 2; ++part_slot) {
+      load<2>(&d_x_sum_parts[part_slot][0], d_x_sum_parts_ptr + ((part + part_slot * 4) * (K_count2 * B * 2) + b * (K_count2 * 2) + m), m < K_count3 && part + part_slot * 4 < parts);
+    }
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 2; ++part_slot) {
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) d_x_so_far[m_slot] += d_x_sum_parts[part_slot][m_slot];
+    }
   }
   float d_x[2];
   #pragma unroll
@@ -1383,7 +1343,7 @@ __global__ void __launch_bounds__(128, 1) int4_linear_backward_d_x_sum_product(
       for (int b_right_slot = 0; b_right_slot < 2; ++b_right_slot) {
         #pragma unroll
         for (int n_right_slot = 0; n_right_slot < 8; n_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(n_right_lane * VECTOR + (n_right_slot / VECTOR * (VECTOR * 4) + 0), b_right_lane + b_right_slot * 32), d_y_ptr + (d_y_offset[b_right_slot] + (n_right + n_right_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(d_y_stride_1)), b_right + b_right_slot * 32 < B && n_right + n_right_slot / VECTOR * (VECTOR * 4) < N);
+          copy_factor<VECTOR>(tiles.right(n_right_lane * VECTOR + n_right_slot / VECTOR * (VECTOR * 4), b_right_lane + b_right_slot * 32), d_y_ptr + (d_y_offset[b_right_slot] + (n_right + n_right_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(d_y_stride_1)), b_right + b_right_slot * 32 < B && n_right + n_right_slot / VECTOR * (VECTOR * 4) < N);
         }
       }
       Index index2[4][8];
@@ -1994,8 +1954,6 @@ inline int64_t of_the_card(Plan& plan, cudaDeviceAttr attribute) {
 
 inline int64_t multiprocessors(Plan& plan) { return of_the_card(plan, cudaDevAttrMultiProcessorCount); }
 
-inline int64_t shared_bytes(Plan& plan) { return of_the_card(plan, cudaDevAttrMaxSharedMemoryPerBlockOptin); }
-
 inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
@@ -2194,38 +2152,28 @@ struct Call {
     take_result(plan, y, call.y);
     merge(B, {&x, &y});
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_BFLOAT16, {&x, &scale, &zero, &y}) && B.rank == 1 && params.group == 128 &&
-                             x.address % 16 == 0 && (x.group_stride[0] == K || B <= 1) &&
-                             (x.stride[1] == 1 || K <= 1) && packed.address % 16 == 0 &&
-                             (packed.stride[0] == K / 2 || N <= 1) && (packed.stride[1] == 1 || K / 2 <= 1) &&
-                             scale.address % 16 == 0 && (scale.stride[0] == K / 128 || N <= 1) &&
-                             (scale.stride[1] == 1 || K / 128 <= 1) && zero.address % 16 == 0 &&
-                             (zero.stride[0] == K / 128 || N <= 1) && (zero.stride[1] == 1 || K / 128 <= 1) &&
-                             y.address % 16 == 0 && (y.group_stride[0] == N || B <= 1) &&
-                             (y.stride[1] == 1 || N <= 1) && K % 128 == 0 && N % 8 == 0 && B <= 1073741824 &&
-                             K <= 1073741824 && N <= 1073741824 && x.span < 2147483647 && packed.span < 2147483647 &&
-                             scale.span < 2147483647 && zero.span < 2147483647 && y.span < 2147483647 &&
-                             K * N <= 1073741824 && K >= 256;
 
     // rows16
-    if (may_be_fast && N >= 16 && B >= 4 && shared_bytes(plan) >= 81920) {
-      Buffer factor_packed;
-      factor_packed = plan.workspace.take(N * K, CODEGEN_BFLOAT16);
-      launch(plan, int4_linear_forward_rows16_factor_packed<__nv_bfloat16>, (N + 1) / 2 * ((K + 1023) / 1024), 128,
-             packed, scale, zero, factor_packed, K, floor_quotient(4611686018427387904, (K + 1023) / 1024) + 1);
-      launch<81920>(plan, int4_linear_forward_rows16_y_sum<__nv_bfloat16>, (B + 15) / 16 * ((N + 63) / 64), 128, x, y,
-                    factor_packed, B, K, N, floor_quotient(4611686018427387904, (N + 63) / 64) + 1);
-      return;
-    }
-
-    // rows16
-    if (may_be_fast && N >= 32) {
-      Buffer factor_packed;
-      factor_packed = plan.workspace.take(N * K, CODEGEN_BFLOAT16);
-      launch(plan, int4_linear_forward_rows16_factor_packed<__nv_bfloat16>, (N + 1) / 2 * ((K + 1023) / 1024), 128,
-             packed, scale, zero, factor_packed, K, floor_quotient(4611686018427387904, (K + 1023) / 1024) + 1);
-      launch(plan, int4_linear_forward_rows16_y_sum2<__nv_bfloat16>, (B + 127) / 128 * ((N + 127) / 128), 128, x, y,
-             factor_packed, B, K, N, floor_quotient(4611686018427387904, (N + 127) / 128) + 1);
+    if (all_are(CODEGEN_BFLOAT16, {&x, &scale, &zero, &y}) && B.rank == 1 && params.group == 128 &&
+        x.address % 16 == 0 && (x.group_stride[0] == K || B <= 1) && (x.stride[1] == 1 || K <= 1) &&
+        packed.address % 16 == 0 && (packed.stride[0] == K / 2 || N <= 1) && (packed.stride[1] == 1 || K / 2 <= 1) &&
+        scale.address % 16 == 0 && (scale.stride[0] == K / 128 || N <= 1) && (scale.stride[1] == 1 || K / 128 <= 1) &&
+        zero.address % 16 == 0 && (zero.stride[0] == K / 128 || N <= 1) && (zero.stride[1] == 1 || K / 128 <= 1) &&
+        y.address % 16 == 0 && (y.group_stride[0] == N || B <= 1) && (y.stride[1] == 1 || N <= 1) && K % 128 == 0 &&
+        N % 8 == 0 && B <= 1073741824 && K <= 1073741824 && N <= 1073741824 && x.span < 2147483647 &&
+        packed.span < 2147483647 && scale.span < 2147483647 && zero.span < 2147483647 && y.span < 2147483647 &&
+        most(least((K + 127) / 128, most(floor_quotient(multiprocessors(plan) * 8, most((N + 63) / 64 * ((B + 15) / 16), 1)), 1)), 1) * B * N <= 1073741824 &&
+        N >= 32 && B >= 4 && K >= 32) {
+      int64_t y_sum_parts = 0;
+      Buffer y_sum_parts2;
+      y_sum_parts = most(least((K + 127) / 128, most(floor_quotient(multiprocessors(plan) * 8, most((N + 63) / 64 * ((B +
+                    15) / 16), 1)), 1)), 1);
+      y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, CODEGEN_FLOAT32);
+      launch(plan, int4_linear_forward_rows16_y_sum<__nv_bfloat16>, (N + 63) / 64 * ((B + 15) / 16) * y_sum_parts, 128, x,
+             packed, scale, zero, y_sum_parts2, B, K, N, floor_quotient(4611686018427387904, (B + 15) / 16) + 1,
+             y_sum_parts, floor_quotient(4611686018427387904, y_sum_parts) + 1);
+      launch(plan, int4_linear_forward_rows16_y_sum_finish<__nv_bfloat16>, (N + 127) / 128 * B, 128, y, y_sum_parts2, B,
+             N, floor_quotient(4611686018427387904, (N + 127) / 128) + 1, y_sum_parts);
       return;
     }
 
@@ -2336,7 +2284,7 @@ struct Call {
         K % 128 == 0 && N % 8 == 0 && B <= 1073741824 && K <= 1073741824 && N <= 1073741824 && x.span < 2147483647 &&
         packed.span < 2147483647 && scale.span < 2147483647 && zero.span < 2147483647 && d_y.span < 2147483647 &&
         d_x.span < 2147483647 && (K + 1) / 2 * 8 <= 1073741824 &&
-        most(least((N + 31) / 32, most(floor_quotient(multiprocessors(plan) * 2, most(((K + 1) / 2 * 2 + 63) / 64 * ((B + 63) / 64), 1)), 1)), 1) * ((K + 1) / 2) * B * 2 <= 1073741824 &&
+        (K + 1) / 2 * most(least((N + 31) / 32, most(floor_quotient(multiprocessors(plan) * 4, most(((K + 1) / 2 * 2 + 63) / 64 * ((B + 63) / 64), 1)), 1)), 1) * B * 2 <= 1073741824 &&
         K / 128 * N <= 1073741824 && N >= 8 && K / 128 >= 4 && (K + 1) / 2 * 2 >= 16 && B >= 16) {
       Buffer zero_packed, scale_packed, d_x_sum_parts2;
       int64_t d_x_sum_parts = 0;
@@ -2346,7 +2294,7 @@ struct Call {
       scale_packed = plan.workspace.take(K / 128 * N, CODEGEN_BFLOAT16);
       launch(plan, int4_linear_backward_rows16_scale_packed<__nv_bfloat16>, (K / 128 + 15) / 16 * ((N + 31) / 32), 128,
              scale, scale_packed, K, N, floor_quotient(4611686018427387904, (K / 128 + 15) / 16) + 1);
-      d_x_sum_parts = most(least((N + 31) / 32, most(floor_quotient(multiprocessors(plan) * 2, most(((K + 1) / 2 * 2 + 63)
+      d_x_sum_parts = most(least((N + 31) / 32, most(floor_quotient(multiprocessors(plan) * 4, most(((K + 1) / 2 * 2 + 63)
                       / 64 * ((B + 63) / 64), 1)), 1)), 1);
       d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * ((K + 1) / 2 * 2), CODEGEN_FLOAT32);
       launch(plan, int4_linear_backward_rows16_d_x_sum<__nv_bfloat16>,

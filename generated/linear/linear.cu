@@ -565,38 +565,6 @@ __device__ __forceinline__ void multiply_without_groups(float (&sums)[ROWS][COLU
   }
 }
 
-// As `multiply_in_warps`, with the factors rounded to TF32. A lane takes neighbours along k, so that no two hit one bank.
-template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, int N, int K, bool ALONG_K>
-__device__ __forceinline__ void multiply_in_tf32(float (&sums)[ROWS][COLUMNS], Left& left, Factor<float, N, K, ALONG_K>& right) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  const unsigned line = threadIdx.x % 32 / 4, m = threadIdx.x / 32 / ACROSS * 16 + line, n = threadIdx.x / 32 % ACROSS * 8 + line;
-  const auto rounded = [](float x) {
-    unsigned bits;
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
-    return bits;
-  };
-  #pragma unroll
-  for (int step = 0; step < K; step += 8) {
-    const unsigned k = step + threadIdx.x % 4 * 2;
-    unsigned a[ROWS][2];
-    #pragma unroll
-    for (int i = 0; i < 2 * ROWS; ++i) a[i / 2][i % 2] = rounded(left.further(m, k + i % 2, i / 4 * 16 * DOWN + i / 2 % 2 * 8));
-    #pragma unroll
-    for (int j = 0; j < COLUMNS; j += 2) {
-      const unsigned b[2] = {rounded(right.further(n, k, j * 4 * ACROSS)), rounded(right.further(n, k + 1, j * 4 * ACROSS))};
-      #pragma unroll
-      for (int i = 0; i < ROWS; i += 2) {
-        asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-            : "+f"(sums[i][j]), "+f"(sums[i][j + 1]), "+f"(sums[i + 1][j]), "+f"(sums[i + 1][j + 1])
-            : "r"(a[i][0]), "r"(a[i + 1][0]), "r"(a[i][1]), "r"(a[i + 1][1]), "r"(b[0]), "r"(b[1]));
-      }
-    }
-  }
-#else
-  multiply_without_groups<DOWN, ACROSS>(sums, left, right);
-#endif
-}
-
 // Only starts the product.
 template <int WARPS, bool ADDS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
@@ -683,16 +651,17 @@ __device__ __forceinline__ unsigned char* shared_memory() {
 }
 
 // A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
-template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES, bool TF32 = false>
+template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES>
 struct Pipeline {
   static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
-  static constexpr int running = in_groups && STAGES > 3;  // products that may go on into the next turn
-  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1 - running;
+  // A group's product goes on into the next turn. Its tile is then spared, or else filled after a second barrier.
+  static constexpr bool spares = in_groups && STAGES > 3;
+  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1 - spares;
   struct Stage {
     Factor<T, M, K, LEFT_ALONG_K> left;
     Factor<T, N, K, RIGHT_ALONG_K> right;
   };
-  unsigned filling = 0, oldest = 0, turns = 0;
+  unsigned filling = 0, oldest = 0, taken = 0, turns = 0;
 
   __device__ __forceinline__ static Stage& stage(unsigned number) {
     return reinterpret_cast<Stage*>(shared_memory<STAGES * sizeof(Stage)>())[number];
@@ -700,26 +669,50 @@ struct Pipeline {
   __device__ __forceinline__ T& left(unsigned m, unsigned k) { return stage(filling).left.at(m, k); }
   __device__ __forceinline__ T& right(unsigned k, unsigned n) { return stage(filling).right.at(n, k); }
 
-  // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups then start on the oldest.
+  // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups start on the oldest.
   __device__ __forceinline__ void begin(float (&sums)[rows][columns]) {
-    if constexpr (in_groups) await_products<running>();
+    if constexpr (spares) await_products<1>();
     await_copies<ahead - 1, in_groups && STORES>();
     if constexpr (in_groups) {
-      if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
+      if (turns < ahead) return;
+      multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
+      if constexpr (!spares) await_products<1>(), __syncthreads();
     }
   }
 
-  __device__ __forceinline__ void end(float (&sums)[rows][columns]) {
+  // Ends a turn, and says whether it had a tile to multiply. That is then `full`.
+  __device__ __forceinline__ bool turn() {
     commit_copies();
     filling = filling + 1 == STAGES ? 0 : filling + 1;
-    if (turns++ < ahead) return;
-    if constexpr (TF32) multiply_in_tf32<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
-    else if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
-    oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
+    if (turns++ < ahead) return false;
+    taken = oldest, oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
+    return true;
+  }
+  __device__ __forceinline__ Stage& full() { return stage(taken); }
+  __device__ __forceinline__ void end(float (&sums)[rows][columns]) {
+    if (!turn()) return;
+    if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, full().left, full().right);
   }
 
   __device__ __forceinline__ void finish(float (&sums)[rows][columns]) {
     if constexpr (in_groups) settle<DOWN>(sums);
+  }
+
+  // After the last turn the stages can hold the sums, from where any thread takes runs along n, or else along m.
+  __device__ __forceinline__ static float& total(unsigned m, unsigned n, bool along_n) {
+    return reinterpret_cast<float*>(&stage(0))[along_n ? m * (N + 8) + n : n * (M + 4) + m];
+  }
+  __device__ __forceinline__ void share(float (&sums)[rows][columns], bool along_n) {
+    const unsigned m = threadIdx.x / 32 / ACROSS * 16 + threadIdx.x % 32 / 4, n = threadIdx.x / 32 % ACROSS * 8 + threadIdx.x % 4 * 2;
+    __syncthreads();
+    #pragma unroll
+    for (int i = 0; i < rows * columns; i += 2) {
+      const unsigned row = m + i / columns / 2 * 16 * DOWN + i / columns % 2 * 8, column = n + i % columns * 4 * ACROSS;
+      const float* pair = &sums[i / columns][i % columns];
+      if (along_n) store<2>(&total(row, column, true), pair);
+      else total(row, column, false) = pair[0], total(row, column + 1, false) = pair[1];
+    }
+    __syncthreads();
   }
 };
 
@@ -768,14 +761,14 @@ __global__ void __launch_bounds__(128, 1) linear_none_forward_y_sum_product(
       for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 32, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 4) + 0)), x_ptr + (x_offset[b_left_slot] + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(x_stride_1)), b_left + b_left_slot * 32 < B && k_left + k_left_slot / VECTOR * (VECTOR * 4) < K);
+          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), x_ptr + (x_offset[b_left_slot] + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(x_stride_1)), b_left + b_left_slot * 32 < B && k_left + k_left_slot / VECTOR * (VECTOR * 4) < K);
         }
       }
       #pragma unroll
       for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
         #pragma unroll
         for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 4) + 0), n_right_lane + n_right_slot * 32), weight_ptr + ((n_right + n_right_slot * 32) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(weight_stride_1)), n_right + n_right_slot * 32 < N && k_right + k_right_slot / VECTOR * (VECTOR * 4) < K);
+          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 4), n_right_lane + n_right_slot * 32), weight_ptr + ((n_right + n_right_slot * 32) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(weight_stride_1)), n_right + n_right_slot * 32 < N && k_right + k_right_slot / VECTOR * (VECTOR * 4) < K);
         }
       }
     }
@@ -937,14 +930,14 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_d_x_sum_product(
       for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
         #pragma unroll
         for (int n_left_slot = 0; n_left_slot < 8; n_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 32, n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 4) + 0)), d_y_ptr + (d_y_offset[b_left_slot] + (n_left + n_left_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(d_y_stride_1)), b_left + b_left_slot * 32 < B && n_left + n_left_slot / VECTOR * (VECTOR * 4) < N);
+          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 32, n_left_lane * VECTOR + n_left_slot / VECTOR * (VECTOR * 4)), d_y_ptr + (d_y_offset[b_left_slot] + (n_left + n_left_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(d_y_stride_1)), b_left + b_left_slot * 32 < B && n_left + n_left_slot / VECTOR * (VECTOR * 4) < N);
         }
       }
       #pragma unroll
       for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
         #pragma unroll
         for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(n_right_lane + n_right_slot * 16, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 8) + 0)), weight_ptr + ((n_right + n_right_slot * 16) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(weight_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && n_right + n_right_slot * 16 < N);
+          copy_factor<VECTOR>(tiles.right(n_right_lane + n_right_slot * 16, k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 8)), weight_ptr + ((n_right + n_right_slot * 16) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(weight_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && n_right + n_right_slot * 16 < N);
         }
       }
     }
@@ -1098,14 +1091,14 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_d_weight_sum_prod
       for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
         #pragma unroll
         for (int n_left_slot = 0; n_left_slot < 8; n_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 16) + 0), b_left_lane + b_left_slot * 8), d_y_ptr + (d_y_offset[b_left_slot] + (n_left + n_left_slot / VECTOR * (VECTOR * 16)) * unit_stride<VECTOR>(d_y_stride_1)), n_left + n_left_slot / VECTOR * (VECTOR * 16) < N && b_left + b_left_slot * 8 < B);
+          copy_factor<VECTOR>(tiles.left(n_left_lane * VECTOR + n_left_slot / VECTOR * (VECTOR * 16), b_left_lane + b_left_slot * 8), d_y_ptr + (d_y_offset[b_left_slot] + (n_left + n_left_slot / VECTOR * (VECTOR * 16)) * unit_stride<VECTOR>(d_y_stride_1)), n_left + n_left_slot / VECTOR * (VECTOR * 16) < N && b_left + b_left_slot * 8 < B);
         }
       }
       #pragma unroll
       for (int b_right_slot = 0; b_right_slot < 2; ++b_right_slot) {
         #pragma unroll
         for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(b_right_lane + b_right_slot * 16, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 8) + 0)), x_ptr + (x_offset[b_right_slot] + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(x_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && b_right + b_right_slot * 16 < B);
+          copy_factor<VECTOR>(tiles.right(b_right_lane + b_right_slot * 16, k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 8)), x_ptr + (x_offset[b_right_slot] + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(x_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && b_right + b_right_slot * 16 < B);
         }
       }
     }
@@ -1312,11 +1305,11 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_square(
       const int k_right = k_start + k_right_lane * 4;
       #pragma unroll
       for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<4>(tiles.left(b_left_lane + b_left_slot * 32, k_left_lane * 4 + 0), x_ptr + ((b_left + b_left_slot * 32) * K + k_left), b_left + b_left_slot * 32 < B && k_left < K);
+        copy_async<4>(tiles.left(b_left_lane + b_left_slot * 32, k_left_lane * 4), x_ptr + ((b_left + b_left_slot * 32) * K + k_left), b_left + b_left_slot * 32 < B && k_left < K);
       }
       #pragma unroll
       for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
-        copy_async<4>(tiles.right(k_right_lane * 4 + 0, n_right_lane + n_right_slot * 32), weight_ptr + ((n_right + n_right_slot * 32) * K + k_right), n_right + n_right_slot * 32 < N && k_right < K);
+        copy_async<4>(tiles.right(k_right_lane * 4, n_right_lane + n_right_slot * 32), weight_ptr + ((n_right + n_right_slot * 32) * K + k_right), n_right + n_right_slot * 32 < N && k_right < K);
       }
     }
     tiles.end(y_sum_so_far);
@@ -1398,14 +1391,14 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_y_sum_product(
       for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 32, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 4) + 0)), x_ptr + (x_offset[b_left_slot] + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(x_stride_1)), b_left + b_left_slot * 32 < B && k_left + k_left_slot / VECTOR * (VECTOR * 4) < K);
+          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), x_ptr + (x_offset[b_left_slot] + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(x_stride_1)), b_left + b_left_slot * 32 < B && k_left + k_left_slot / VECTOR * (VECTOR * 4) < K);
         }
       }
       #pragma unroll
       for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
         #pragma unroll
         for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 4) + 0), n_right_lane + n_right_slot * 32), weight_ptr + ((n_right + n_right_slot * 32) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(weight_stride_1)), n_right + n_right_slot * 32 < N && k_right + k_right_slot / VECTOR * (VECTOR * 4) < K);
+          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 4), n_right_lane + n_right_slot * 32), weight_ptr + ((n_right + n_right_slot * 32) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(weight_stride_1)), n_right + n_right_slot * 32 < N && k_right + k_right_slot / VECTOR * (VECTOR * 4) < K);
         }
       }
     }
@@ -1665,11 +1658,11 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_x_sum(
       const int n_right = n_start + n_right_lane;
       #pragma unroll
       for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<4>(tiles.left(b_left_lane + b_left_slot * 32, n_left_lane * 4 + 0), factor_packed_ptr + ((b_left + b_left_slot * 32) * N + n_left), b_left + b_left_slot * 32 < B && n_left < N);
+        copy_async<4>(tiles.left(b_left_lane + b_left_slot * 32, n_left_lane * 4), factor_packed_ptr + ((b_left + b_left_slot * 32) * N + n_left), b_left + b_left_slot * 32 < B && n_left < N);
       }
       #pragma unroll
       for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
-        copy_async<4>(tiles.right(n_right_lane + n_right_slot * 8, k_right_lane * 4 + 0), weight_ptr + ((n_right + n_right_slot * 8) * K + k_right), k_right < K && n_right + n_right_slot * 8 < N);
+        copy_async<4>(tiles.right(n_right_lane + n_right_slot * 8, k_right_lane * 4), weight_ptr + ((n_right + n_right_slot * 8) * K + k_right), k_right < K && n_right + n_right_slot * 8 < N);
       }
     }
     tiles.end(d_x_so_far);
@@ -1714,11 +1707,11 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_weight_s
       const int b_right = b_start + b_right_lane;
       #pragma unroll
       for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<4>(tiles.left(n_left_lane * 4 + 0, b_left_lane + b_left_slot * 4), factor_packed_ptr + ((b_left + b_left_slot * 4) * N + n_left), n_left < N && b_left + b_left_slot * 4 < B);
+        copy_async<4>(tiles.left(n_left_lane * 4, b_left_lane + b_left_slot * 4), factor_packed_ptr + ((b_left + b_left_slot * 4) * N + n_left), n_left < N && b_left + b_left_slot * 4 < B);
       }
       #pragma unroll
       for (int b_right_slot = 0; b_right_slot < 2; ++b_right_slot) {
-        copy_async<4>(tiles.right(b_right_lane + b_right_slot * 8, k_right_lane * 4 + 0), x_ptr + ((b_right + b_right_slot * 8) * K + k_right), k_right < K && b_right + b_right_slot * 8 < B);
+        copy_async<4>(tiles.right(b_right_lane + b_right_slot * 8, k_right_lane * 4), x_ptr + ((b_right + b_right_slot * 8) * K + k_right), k_right < K && b_right + b_right_slot * 8 < B);
       }
     }
     tiles.end(d_weight_so_far);
@@ -1836,14 +1829,14 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_d_x_sum_product(
       for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
         #pragma unroll
         for (int n_left_slot = 0; n_left_slot < 8; n_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 32, n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 4) + 0)), factor_packed_ptr + ((b_left + b_left_slot * 32) * N + (n_left + n_left_slot / VECTOR * (VECTOR * 4))), b_left + b_left_slot * 32 < B && n_left + n_left_slot / VECTOR * (VECTOR * 4) < N);
+          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 32, n_left_lane * VECTOR + n_left_slot / VECTOR * (VECTOR * 4)), factor_packed_ptr + ((b_left + b_left_slot * 32) * N + (n_left + n_left_slot / VECTOR * (VECTOR * 4))), b_left + b_left_slot * 32 < B && n_left + n_left_slot / VECTOR * (VECTOR * 4) < N);
         }
       }
       #pragma unroll
       for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
         #pragma unroll
         for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(n_right_lane + n_right_slot * 16, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 8) + 0)), weight_ptr + ((n_right + n_right_slot * 16) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(weight_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && n_right + n_right_slot * 16 < N);
+          copy_factor<VECTOR>(tiles.right(n_right_lane + n_right_slot * 16, k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 8)), weight_ptr + ((n_right + n_right_slot * 16) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(weight_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && n_right + n_right_slot * 16 < N);
         }
       }
     }
@@ -1964,14 +1957,14 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_d_weight_sum_prod
       for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
         #pragma unroll
         for (int n_left_slot = 0; n_left_slot < 8; n_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 16) + 0), b_left_lane + b_left_slot * 8), factor_packed_ptr + ((b_left + b_left_slot * 8) * N + (n_left + n_left_slot / VECTOR * (VECTOR * 16))), n_left + n_left_slot / VECTOR * (VECTOR * 16) < N && b_left + b_left_slot * 8 < B);
+          copy_factor<VECTOR>(tiles.left(n_left_lane * VECTOR + n_left_slot / VECTOR * (VECTOR * 16), b_left_lane + b_left_slot * 8), factor_packed_ptr + ((b_left + b_left_slot * 8) * N + (n_left + n_left_slot / VECTOR * (VECTOR * 16))), n_left + n_left_slot / VECTOR * (VECTOR * 16) < N && b_left + b_left_slot * 8 < B);
         }
       }
       #pragma unroll
       for (int b_right_slot = 0; b_right_slot < 2; ++b_right_slot) {
         #pragma unroll
         for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(b_right_lane + b_right_slot * 16, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 8) + 0)), x_ptr + (x_offset[b_right_slot] + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(x_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && b_right + b_right_slot * 16 < B);
+          copy_factor<VECTOR>(tiles.right(b_right_lane + b_right_slot * 16, k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 8)), x_ptr + (x_offset[b_right_slot] + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(x_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && b_right + b_right_slot * 16 < B);
         }
       }
     }
@@ -2095,14 +2088,14 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_y_sum_product(
       for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 32, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 4) + 0)), x_ptr + (x_offset[b_left_slot] + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(x_stride_1)), b_left + b_left_slot * 32 < B && k_left + k_left_slot / VECTOR * (VECTOR * 4) < K);
+          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), x_ptr + (x_offset[b_left_slot] + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(x_stride_1)), b_left + b_left_slot * 32 < B && k_left + k_left_slot / VECTOR * (VECTOR * 4) < K);
         }
       }
       #pragma unroll
       for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
         #pragma unroll
         for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 4) + 0), n_right_lane + n_right_slot * 32), weight_ptr + ((n_right + n_right_slot * 32) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(weight_stride_1)), n_right + n_right_slot * 32 < N && k_right + k_right_slot / VECTOR * (VECTOR * 4) < K);
+          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 4), n_right_lane + n_right_slot * 32), weight_ptr + ((n_right + n_right_slot * 32) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(weight_stride_1)), n_right + n_right_slot * 32 < N && k_right + k_right_slot / VECTOR * (VECTOR * 4) < K);
         }
       }
     }
@@ -2356,14 +2349,14 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_d_x_sum_produc
       for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
         #pragma unroll
         for (int n_left_slot = 0; n_left_slot < 8; n_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 32, n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 4) + 0)), factor_packed_ptr + ((b_left + b_left_slot * 32) * N + (n_left + n_left_slot / VECTOR * (VECTOR * 4))), b_left + b_left_slot * 32 < B && n_left + n_left_slot / VECTOR * (VECTOR * 4) < N);
+          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 32, n_left_lane * VECTOR + n_left_slot / VECTOR * (VECTOR * 4)), factor_packed_ptr + ((b_left + b_left_slot * 32) * N + (n_left + n_left_slot / VECTOR * (VECTOR * 4))), b_left + b_left_slot * 32 < B && n_left + n_left_slot / VECTOR * (VECTOR * 4) < N);
         }
       }
       #pragma unroll
       for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
         #pragma unroll
         for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(n_right_lane + n_right_slot * 16, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 8) + 0)), weight_ptr + ((n_right + n_right_slot * 16) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(weight_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && n_right + n_right_slot * 16 < N);
+          copy_factor<VECTOR>(tiles.right(n_right_lane + n_right_slot * 16, k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 8)), weight_ptr + ((n_right + n_right_slot * 16) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(weight_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && n_right + n_right_slot * 16 < N);
         }
       }
     }
@@ -2486,14 +2479,14 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_d_weight_sum_p
       for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
         #pragma unroll
         for (int n_left_slot = 0; n_left_slot < 8; n_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 16) + 0), b_left_lane + b_left_slot * 8), factor_packed_ptr + ((b_left + b_left_slot * 8) * N + (n_left + n_left_slot / VECTOR * (VECTOR * 16))), n_left + n_left_slot / VECTOR * (VECTOR * 16) < N && b_left + b_left_slot * 8 < B);
+          copy_factor<VECTOR>(tiles.left(n_left_lane * VECTOR + n_left_slot / VECTOR * (VECTOR * 16), b_left_lane + b_left_slot * 8), factor_packed_ptr + ((b_left + b_left_slot * 8) * N + (n_left + n_left_slot / VECTOR * (VECTOR * 16))), n_left + n_left_slot / VECTOR * (VECTOR * 16) < N && b_left + b_left_slot * 8 < B);
         }
       }
       #pragma unroll
       for (int b_right_slot = 0; b_right_slot < 2; ++b_right_slot) {
         #pragma unroll
         for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(b_right_lane + b_right_slot * 16, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 8) + 0)), x_ptr + (x_offset[b_right_slot] + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(x_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && b_right + b_right_slot * 16 < B);
+          copy_factor<VECTOR>(tiles.right(b_right_lane + b_right_slot * 16, k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 8)), x_ptr + (x_offset[b_right_slot] + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(x_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && b_right + b_right_slot * 16 < B);
         }
       }
     }

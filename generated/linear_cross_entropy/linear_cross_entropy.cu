@@ -657,38 +657,6 @@ __device__ __forceinline__ void multiply_without_groups(float (&sums)[ROWS][COLU
   }
 }
 
-// As `multiply_in_warps`, with the factors rounded to TF32. A lane takes neighbours along k, so that no two hit one bank.
-template <int DOWN, int ACROSS, int ROWS, int COLUMNS, typename Left, int N, int K, bool ALONG_K>
-__device__ __forceinline__ void multiply_in_tf32(float (&sums)[ROWS][COLUMNS], Left& left, Factor<float, N, K, ALONG_K>& right) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  const unsigned line = threadIdx.x % 32 / 4, m = threadIdx.x / 32 / ACROSS * 16 + line, n = threadIdx.x / 32 % ACROSS * 8 + line;
-  const auto rounded = [](float x) {
-    unsigned bits;
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
-    return bits;
-  };
-  #pragma unroll
-  for (int step = 0; step < K; step += 8) {
-    const unsigned k = step + threadIdx.x % 4 * 2;
-    unsigned a[ROWS][2];
-    #pragma unroll
-    for (int i = 0; i < 2 * ROWS; ++i) a[i / 2][i % 2] = rounded(left.further(m, k + i % 2, i / 4 * 16 * DOWN + i / 2 % 2 * 8));
-    #pragma unroll
-    for (int j = 0; j < COLUMNS; j += 2) {
-      const unsigned b[2] = {rounded(right.further(n, k, j * 4 * ACROSS)), rounded(right.further(n, k + 1, j * 4 * ACROSS))};
-      #pragma unroll
-      for (int i = 0; i < ROWS; i += 2) {
-        asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-            : "+f"(sums[i][j]), "+f"(sums[i][j + 1]), "+f"(sums[i + 1][j]), "+f"(sums[i + 1][j + 1])
-            : "r"(a[i][0]), "r"(a[i + 1][0]), "r"(a[i][1]), "r"(a[i + 1][1]), "r"(b[0]), "r"(b[1]));
-      }
-    }
-  }
-#else
-  multiply_without_groups<DOWN, ACROSS>(sums, left, right);
-#endif
-}
-
 // Only starts the product.
 template <int WARPS, bool ADDS, int ROWS, int COLUMNS, typename Left, typename T, int N, int K, bool ALONG_K>
 __device__ __forceinline__ void multiply_in_groups(float (&sums)[ROWS][COLUMNS], Left& left, Factor<T, N, K, ALONG_K>& right) {
@@ -775,16 +743,17 @@ __device__ __forceinline__ unsigned char* shared_memory() {
 }
 
 // A product whose factors pass through STAGES tiles of shared memory: each turn fills one and multiplies the oldest.
-template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES, bool TF32 = false>
+template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES, bool STORES>
 struct Pipeline {
   static constexpr bool in_groups = has_warp_groups && has_tensor_cores<T> && ACROSS == 1 && DOWN % 4 == 0 && N >= 32;
-  static constexpr int running = in_groups && STAGES > 3;  // products that may go on into the next turn
-  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1 - running;
+  // A group's product goes on into the next turn. Its tile is then spared, or else filled after a second barrier.
+  static constexpr bool spares = in_groups && STAGES > 3;
+  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1 - spares;
   struct Stage {
     Factor<T, M, K, LEFT_ALONG_K> left;
     Factor<T, N, K, RIGHT_ALONG_K> right;
   };
-  unsigned filling = 0, oldest = 0, turns = 0;
+  unsigned filling = 0, oldest = 0, taken = 0, turns = 0;
 
   __device__ __forceinline__ static Stage& stage(unsigned number) {
     return reinterpret_cast<Stage*>(shared_memory<STAGES * sizeof(Stage)>())[number];
@@ -792,44 +761,68 @@ struct Pipeline {
   __device__ __forceinline__ T& left(unsigned m, unsigned k) { return stage(filling).left.at(m, k); }
   __device__ __forceinline__ T& right(unsigned k, unsigned n) { return stage(filling).right.at(n, k); }
 
-  // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups then start on the oldest.
+  // Waits until the oldest tile has arrived, and nobody reads the one to be filled. Groups start on the oldest.
   __device__ __forceinline__ void begin(float (&sums)[rows][columns]) {
-    if constexpr (in_groups) await_products<running>();
+    if constexpr (spares) await_products<1>();
     await_copies<ahead - 1, in_groups && STORES>();
     if constexpr (in_groups) {
-      if (turns >= ahead) multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
+      if (turns < ahead) return;
+      multiply_in_groups<DOWN, true>(sums, stage(oldest).left, stage(oldest).right);
+      if constexpr (!spares) await_products<1>(), __syncthreads();
     }
   }
 
-  __device__ __forceinline__ void end(float (&sums)[rows][columns]) {
+  // Ends a turn, and says whether it had a tile to multiply. That is then `full`.
+  __device__ __forceinline__ bool turn() {
     commit_copies();
     filling = filling + 1 == STAGES ? 0 : filling + 1;
-    if (turns++ < ahead) return;
-    if constexpr (TF32) multiply_in_tf32<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
-    else if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, stage(oldest).left, stage(oldest).right);
-    oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
+    if (turns++ < ahead) return false;
+    taken = oldest, oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
+    return true;
+  }
+  __device__ __forceinline__ Stage& full() { return stage(taken); }
+  __device__ __forceinline__ void end(float (&sums)[rows][columns]) {
+    if (!turn()) return;
+    if constexpr (!in_groups) multiply_without_groups<DOWN, ACROSS>(sums, full().left, full().right);
   }
 
   __device__ __forceinline__ void finish(float (&sums)[rows][columns]) {
     if constexpr (in_groups) settle<DOWN>(sums);
   }
+
+  // After the last turn the stages can hold the sums, from where any thread takes runs along n, or else along m.
+  __device__ __forceinline__ static float& total(unsigned m, unsigned n, bool along_n) {
+    return reinterpret_cast<float*>(&stage(0))[along_n ? m * (N + 8) + n : n * (M + 4) + m];
+  }
+  __device__ __forceinline__ void share(float (&sums)[rows][columns], bool along_n) {
+    const unsigned m = threadIdx.x / 32 / ACROSS * 16 + threadIdx.x % 32 / 4, n = threadIdx.x / 32 % ACROSS * 8 + threadIdx.x % 4 * 2;
+    __syncthreads();
+    #pragma unroll
+    for (int i = 0; i < rows * columns; i += 2) {
+      const unsigned row = m + i / columns / 2 * 16 * DOWN + i / columns % 2 * 8, column = n + i % columns * 4 * ACROSS;
+      const float* pair = &sums[i / columns][i % columns];
+      if (along_n) store<2>(&total(row, column, true), pair);
+      else total(row, column, false) = pair[0], total(row, column + 1, false) = pair[1];
+    }
+    __syncthreads();
+  }
 };
 
 // The tiles of one tensor in shared memory, of which the latest are still being filled.
-template <typename T, int ROWS, int COLUMNS, int STAGES>
+template <typename T, int ROWS, int COLUMNS, int STAGES, int LAG = 0>
 struct Ring {
   unsigned char* memory;
   unsigned stage = 0;
 
   __device__ __forceinline__ void turn() { stage = stage + 1 == STAGES ? 0 : stage + 1; }
   template <bool ALONG_K>
-  __device__ __forceinline__ auto& tile() {
-    return reinterpret_cast<Factor<T, ALONG_K ? ROWS : COLUMNS, ALONG_K ? COLUMNS : ROWS, ALONG_K>*>(memory)[stage];
+  __device__ __forceinline__ auto& tile(bool before = false) {
+    return reinterpret_cast<Factor<T, ALONG_K ? ROWS : COLUMNS, ALONG_K ? COLUMNS : ROWS, ALONG_K>*>(memory)[before ? (stage ? stage : STAGES) - 1 : stage];
   }
   __device__ __forceinline__ T& at(unsigned row, unsigned column) {
     return ROWS == 1 ? tile<true>().elements[column] : tile<true>().further(row % 8, column, row & ~7u);
   }
-  __device__ __forceinline__ T& to_fill(unsigned row, unsigned column) { return tile<true>().at(row, column); }
+  __device__ __forceinline__ T& to_fill(unsigned row, unsigned column) { return tile<true>(LAG).at(row, column); }
 };
 
 // A left factor in registers, where it lies as the sums of a product do.
@@ -1203,11 +1196,16 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
   const int v_whole_stop = V / 256 * 256;
   for (int v_start = 0 + part * 256; v_start < v_whole_stop; v_start += parts * 256) {
     float raw[2][64] = {};
-    Ring<Half, 128, 64, 3> x_tile{shared + 0};
-    Ring<Half, 256, 64, 3> weight_tile{shared + 49152};
+    Ring<Half, 128, 64, 3, 1> x_tile{shared + 0};
+    Ring<Half, 256, 64, 3, 1> weight_tile{shared + 49152};
     #pragma unroll 1
     for (int d_start = 0 - 64 * 2; d_start < 2048; d_start += 64) {
       await_copies<1, false>();
+      if (d_start >= 0) {
+        multiply<8, true, true, true>(raw, x_tile, weight_tile);
+        await_products<1>();
+        __syncthreads();
+      }
       const int d_start_ahead = d_start + 64 * 2;
       if (d_start_ahead < 2048) {
         const int t_lane2 = thread / 8;
@@ -1216,7 +1214,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
         const int d = d_start_ahead + d_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(x_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d), t + t_slot2 * 32 < T);
+          copy_async<8>(x_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8), x_ptr + ((t + t_slot2 * 32) * 2048 + d), t + t_slot2 * 32 < T);
         }
       }
       if (d_start_ahead < 2048) {
@@ -1226,15 +1224,12 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
         const int d = d_start_ahead + d_lane2 * 8;
         #pragma unroll
         for (int v_slot = 0; v_slot < 8; ++v_slot) {
-          copy_async<8>(weight_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v + v_slot * 32) * 2048 + d));
+          copy_async<8>(weight_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8), weight_ptr + ((v + v_slot * 32) * 2048 + d));
         }
       }
       commit_copies(x_tile, weight_tile);
-      if (d_start >= 0) {
-        multiply<8, true, true, true>(raw, x_tile, weight_tile);
-        settle<8>(raw);
-      }
     }
+    settle<8>(raw);
     float aim_sum_tile[2];
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) aim_sum_tile[t_slot] = -infinity();
@@ -1296,11 +1291,16 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
   for (int v_start_edge = v_whole_stop + part * 256; v_start_edge < V; v_start_edge += parts * 256) {
     const int v_edge = v_start_edge + v_lane * 2;
     float raw_edge[2][64] = {};
-    Ring<Half, 128, 64, 3> x_edge_tile{shared + 0};
-    Ring<Half, 256, 64, 3> weight_edge_tile{shared + 49152};
+    Ring<Half, 128, 64, 3, 1> x_edge_tile{shared + 0};
+    Ring<Half, 256, 64, 3, 1> weight_edge_tile{shared + 49152};
     #pragma unroll 1
     for (int d_start_edge = 0 - 64 * 2; d_start_edge < 2048; d_start_edge += 64) {
       await_copies<1, false>();
+      if (d_start_edge >= 0) {
+        multiply<8, true, true, true>(raw_edge, x_edge_tile, weight_edge_tile);
+        await_products<1>();
+        __syncthreads();
+      }
       const int d_start_edge_ahead = d_start_edge + 64 * 2;
       if (d_start_edge_ahead < 2048) {
         const int t_lane2 = thread / 8;
@@ -1309,7 +1309,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
         const int d_edge = d_start_edge_ahead + d_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(x_edge_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d_edge), t + t_slot2 * 32 < T);
+          copy_async<8>(x_edge_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8), x_ptr + ((t + t_slot2 * 32) * 2048 + d_edge), t + t_slot2 * 32 < T);
         }
       }
       if (d_start_edge_ahead < 2048) {
@@ -1319,15 +1319,12 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
         const int d_edge = d_start_edge_ahead + d_lane2 * 8;
         #pragma unroll
         for (int v_slot = 0; v_slot < 8; ++v_slot) {
-          copy_async<8>(weight_edge_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v_edge + v_slot * 32) * 2048 + d_edge), v_edge + v_slot * 32 < V);
+          copy_async<8>(weight_edge_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8), weight_ptr + ((v_edge + v_slot * 32) * 2048 + d_edge), v_edge + v_slot * 32 < V);
         }
       }
       commit_copies(x_edge_tile, weight_edge_tile);
-      if (d_start_edge >= 0) {
-        multiply<8, true, true, true>(raw_edge, x_edge_tile, weight_edge_tile);
-        settle<8>(raw_edge);
-      }
     }
+    settle<8>(raw_edge);
     float aim_sum_tile_edge[2];
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) aim_sum_tile_edge[t_slot] = -infinity();
@@ -1593,11 +1590,16 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
   const int v_whole_stop = V / 128 * 128;
   for (int v_start = 0 + part * 128; v_start < v_whole_stop; v_start += parts * 128) {
     float raw[2][32] = {};
-    Ring<Half, 128, 64, 2> x_tile{shared + 0};
-    Ring<Half, 128, 64, 2> weight_tile{shared + 32768};
+    Ring<Half, 128, 64, 2, 1> x_tile{shared + 0};
+    Ring<Half, 128, 64, 2, 1> weight_tile{shared + 32768};
     #pragma unroll 1
     for (int d_start = 0 - 64 * 1; d_start < 2048; d_start += 64) {
       await_copies<0, false>();
+      if (d_start >= 0) {
+        multiply<8, true, true, true>(raw, x_tile, weight_tile);
+        await_products<1>();
+        __syncthreads();
+      }
       const int d_start_ahead = d_start + 64 * 1;
       if (d_start_ahead < 2048) {
         const int t_lane2 = thread / 8;
@@ -1606,7 +1608,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
         const int d = d_start_ahead + d_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(x_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d), t + t_slot2 * 32 < T);
+          copy_async<8>(x_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8), x_ptr + ((t + t_slot2 * 32) * 2048 + d), t + t_slot2 * 32 < T);
         }
       }
       if (d_start_ahead < 2048) {
@@ -1616,15 +1618,12 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
         const int d = d_start_ahead + d_lane2 * 8;
         #pragma unroll
         for (int v_slot = 0; v_slot < 4; ++v_slot) {
-          copy_async<8>(weight_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v + v_slot * 32) * 2048 + d));
+          copy_async<8>(weight_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8), weight_ptr + ((v + v_slot * 32) * 2048 + d));
         }
       }
       commit_copies(x_tile, weight_tile);
-      if (d_start >= 0) {
-        multiply<8, true, true, true>(raw, x_tile, weight_tile);
-        settle<8>(raw);
-      }
     }
+    settle<8>(raw);
     float aim_sum_tile[2];
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) aim_sum_tile[t_slot] = -infinity();
@@ -1686,11 +1685,16 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
   for (int v_start_edge = v_whole_stop + part * 128; v_start_edge < V; v_start_edge += parts * 128) {
     const int v_edge = v_start_edge + v_lane * 2;
     float raw_edge[2][32] = {};
-    Ring<Half, 128, 64, 2> x_edge_tile{shared + 0};
-    Ring<Half, 128, 64, 2> weight_edge_tile{shared + 32768};
+    Ring<Half, 128, 64, 2, 1> x_edge_tile{shared + 0};
+    Ring<Half, 128, 64, 2, 1> weight_edge_tile{shared + 32768};
     #pragma unroll 1
     for (int d_start_edge = 0 - 64 * 1; d_start_edge < 2048; d_start_edge += 64) {
       await_copies<0, false>();
+      if (d_start_edge >= 0) {
+        multiply<8, true, true, true>(raw_edge, x_edge_tile, weight_edge_tile);
+        await_products<1>();
+        __syncthreads();
+      }
       const int d_start_edge_ahead = d_start_edge + 64 * 1;
       if (d_start_edge_ahead < 2048) {
         const int t_lane2 = thread / 8;
@@ -1699,7 +1703,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
         const int d_edge = d_start_edge_ahead + d_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(x_edge_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d_edge), t + t_slot2 * 32 < T);
+          copy_async<8>(x_edge_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8), x_ptr + ((t + t_slot2 * 32) * 2048 + d_edge), t + t_slot2 * 32 < T);
         }
       }
       if (d_start_edge_ahead < 2048) {
@@ -1709,15 +1713,12 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_mode
         const int d_edge = d_start_edge_ahead + d_lane2 * 8;
         #pragma unroll
         for (int v_slot = 0; v_slot < 4; ++v_slot) {
-          copy_async<8>(weight_edge_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v_edge + v_slot * 32) * 2048 + d_edge), v_edge + v_slot * 32 < V);
+          copy_async<8>(weight_edge_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8), weight_ptr + ((v_edge + v_slot * 32) * 2048 + d_edge), v_edge + v_slot * 32 < V);
         }
       }
       commit_copies(x_edge_tile, weight_edge_tile);
-      if (d_start_edge >= 0) {
-        multiply<8, true, true, true>(raw_edge, x_edge_tile, weight_edge_tile);
-        settle<8>(raw_edge);
-      }
     }
+    settle<8>(raw_edge);
     float aim_sum_tile_edge[2];
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) aim_sum_tile_edge[t_slot] = -infinity();
@@ -1823,11 +1824,16 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
   const int v_whole_stop = V / 256 * 256;
   for (int v_start = 0 + part * 256; v_start < v_whole_stop; v_start += parts * 256) {
     float raw[2][64] = {};
-    Ring<Half, 128, 64, 3> x_tile{shared + 0};
-    Ring<Half, 256, 64, 3> weight_tile{shared + 49152};
+    Ring<Half, 128, 64, 3, 1> x_tile{shared + 0};
+    Ring<Half, 256, 64, 3, 1> weight_tile{shared + 49152};
     #pragma unroll 1
     for (int d_start = 0 - 64 * 2; d_start < 2048; d_start += 64) {
       await_copies<1, false>();
+      if (d_start >= 0) {
+        multiply<8, true, true, true>(raw, x_tile, weight_tile);
+        await_products<1>();
+        __syncthreads();
+      }
       const int d_start_ahead = d_start + 64 * 2;
       if (d_start_ahead < 2048) {
         const int t_lane2 = thread / 8;
@@ -1836,7 +1842,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
         const int d = d_start_ahead + d_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(x_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d), t + t_slot2 * 32 < T);
+          copy_async<8>(x_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8), x_ptr + ((t + t_slot2 * 32) * 2048 + d), t + t_slot2 * 32 < T);
         }
       }
       if (d_start_ahead < 2048) {
@@ -1846,15 +1852,12 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
         const int d = d_start_ahead + d_lane2 * 8;
         #pragma unroll
         for (int v_slot = 0; v_slot < 8; ++v_slot) {
-          copy_async<8>(weight_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v + v_slot * 32) * 2048 + d));
+          copy_async<8>(weight_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8), weight_ptr + ((v + v_slot * 32) * 2048 + d));
         }
       }
       commit_copies(x_tile, weight_tile);
-      if (d_start >= 0) {
-        multiply<8, true, true, true>(raw, x_tile, weight_tile);
-        settle<8>(raw);
-      }
     }
+    settle<8>(raw);
     float product2[2][64];
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
@@ -1918,11 +1921,16 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
   for (int v_start_edge = v_whole_stop + part * 256; v_start_edge < V; v_start_edge += parts * 256) {
     const int v_edge = v_start_edge + v_lane * 2;
     float raw_edge[2][64] = {};
-    Ring<Half, 128, 64, 3> x_edge_tile{shared + 0};
-    Ring<Half, 256, 64, 3> weight_edge_tile{shared + 49152};
+    Ring<Half, 128, 64, 3, 1> x_edge_tile{shared + 0};
+    Ring<Half, 256, 64, 3, 1> weight_edge_tile{shared + 49152};
     #pragma unroll 1
     for (int d_start_edge = 0 - 64 * 2; d_start_edge < 2048; d_start_edge += 64) {
       await_copies<1, false>();
+      if (d_start_edge >= 0) {
+        multiply<8, true, true, true>(raw_edge, x_edge_tile, weight_edge_tile);
+        await_products<1>();
+        __syncthreads();
+      }
       const int d_start_edge_ahead = d_start_edge + 64 * 2;
       if (d_start_edge_ahead < 2048) {
         const int t_lane2 = thread / 8;
@@ -1931,7 +1939,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
         const int d_edge = d_start_edge_ahead + d_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(x_edge_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d_edge), t + t_slot2 * 32 < T);
+          copy_async<8>(x_edge_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8), x_ptr + ((t + t_slot2 * 32) * 2048 + d_edge), t + t_slot2 * 32 < T);
         }
       }
       if (d_start_edge_ahead < 2048) {
@@ -1941,15 +1949,12 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
         const int d_edge = d_start_edge_ahead + d_lane2 * 8;
         #pragma unroll
         for (int v_slot = 0; v_slot < 8; ++v_slot) {
-          copy_async<8>(weight_edge_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v_edge + v_slot * 32) * 2048 + d_edge), v_edge + v_slot * 32 < V);
+          copy_async<8>(weight_edge_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8), weight_ptr + ((v_edge + v_slot * 32) * 2048 + d_edge), v_edge + v_slot * 32 < V);
         }
       }
       commit_copies(x_edge_tile, weight_edge_tile);
-      if (d_start_edge >= 0) {
-        multiply<8, true, true, true>(raw_edge, x_edge_tile, weight_edge_tile);
-        settle<8>(raw_edge);
-      }
     }
+    settle<8>(raw_edge);
     float product_edge2[2][64];
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
@@ -2117,11 +2122,16 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
   const int v_whole_stop = V / 128 * 128;
   for (int v_start = 0 + part * 128; v_start < v_whole_stop; v_start += parts * 128) {
     float raw[2][32] = {};
-    Ring<Half, 128, 64, 2> x_tile{shared + 0};
-    Ring<Half, 128, 64, 2> weight_tile{shared + 32768};
+    Ring<Half, 128, 64, 2, 1> x_tile{shared + 0};
+    Ring<Half, 128, 64, 2, 1> weight_tile{shared + 32768};
     #pragma unroll 1
     for (int d_start = 0 - 64 * 1; d_start < 2048; d_start += 64) {
       await_copies<0, false>();
+      if (d_start >= 0) {
+        multiply<8, true, true, true>(raw, x_tile, weight_tile);
+        await_products<1>();
+        __syncthreads();
+      }
       const int d_start_ahead = d_start + 64 * 1;
       if (d_start_ahead < 2048) {
         const int t_lane2 = thread / 8;
@@ -2130,7 +2140,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
         const int d = d_start_ahead + d_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(x_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d), t + t_slot2 * 32 < T);
+          copy_async<8>(x_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8), x_ptr + ((t + t_slot2 * 32) * 2048 + d), t + t_slot2 * 32 < T);
         }
       }
       if (d_start_ahead < 2048) {
@@ -2140,15 +2150,12 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
         const int d = d_start_ahead + d_lane2 * 8;
         #pragma unroll
         for (int v_slot = 0; v_slot < 4; ++v_slot) {
-          copy_async<8>(weight_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v + v_slot * 32) * 2048 + d));
+          copy_async<8>(weight_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8), weight_ptr + ((v + v_slot * 32) * 2048 + d));
         }
       }
       commit_copies(x_tile, weight_tile);
-      if (d_start >= 0) {
-        multiply<8, true, true, true>(raw, x_tile, weight_tile);
-        settle<8>(raw);
-      }
     }
+    settle<8>(raw);
     float product2[2][32];
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
@@ -2212,11 +2219,16 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
   for (int v_start_edge = v_whole_stop + part * 128; v_start_edge < V; v_start_edge += parts * 128) {
     const int v_edge = v_start_edge + v_lane * 2;
     float raw_edge[2][32] = {};
-    Ring<Half, 128, 64, 2> x_edge_tile{shared + 0};
-    Ring<Half, 128, 64, 2> weight_edge_tile{shared + 32768};
+    Ring<Half, 128, 64, 2, 1> x_edge_tile{shared + 0};
+    Ring<Half, 128, 64, 2, 1> weight_edge_tile{shared + 32768};
     #pragma unroll 1
     for (int d_start_edge = 0 - 64 * 1; d_start_edge < 2048; d_start_edge += 64) {
       await_copies<0, false>();
+      if (d_start_edge >= 0) {
+        multiply<8, true, true, true>(raw_edge, x_edge_tile, weight_edge_tile);
+        await_products<1>();
+        __syncthreads();
+      }
       const int d_start_edge_ahead = d_start_edge + 64 * 1;
       if (d_start_edge_ahead < 2048) {
         const int t_lane2 = thread / 8;
@@ -2225,7 +2237,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
         const int d_edge = d_start_edge_ahead + d_lane2 * 8;
         #pragma unroll
         for (int t_slot2 = 0; t_slot2 < 4; ++t_slot2) {
-          copy_async<8>(x_edge_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8 + 0), x_ptr + ((t + t_slot2 * 32) * 2048 + d_edge), t + t_slot2 * 32 < T);
+          copy_async<8>(x_edge_tile.to_fill(t_lane2 + t_slot2 * 32, d_lane2 * 8), x_ptr + ((t + t_slot2 * 32) * 2048 + d_edge), t + t_slot2 * 32 < T);
         }
       }
       if (d_start_edge_ahead < 2048) {
@@ -2235,15 +2247,12 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
         const int d_edge = d_start_edge_ahead + d_lane2 * 8;
         #pragma unroll
         for (int v_slot = 0; v_slot < 4; ++v_slot) {
-          copy_async<8>(weight_edge_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8 + 0), weight_ptr + ((v_edge + v_slot * 32) * 2048 + d_edge), v_edge + v_slot * 32 < V);
+          copy_async<8>(weight_edge_tile.to_fill(v_lane2 + v_slot * 32, d_lane2 * 8), weight_ptr + ((v_edge + v_slot * 32) * 2048 + d_edge), v_edge + v_slot * 32 < V);
         }
       }
       commit_copies(x_edge_tile, weight_edge_tile);
-      if (d_start_edge >= 0) {
-        multiply<8, true, true, true>(raw_edge, x_edge_tile, weight_edge_tile);
-        settle<8>(raw_edge);
-      }
     }
+    settle<8>(raw_edge);
     float product_edge2[2][32];
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
@@ -2952,14 +2961,14 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_forward_raw_
       for (int t_left_slot = 0; t_left_slot < 4; ++t_left_slot) {
         #pragma unroll
         for (int d_left_slot = 0; d_left_slot < 8; d_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(t_left_lane + t_left_slot * 32, d_left_lane * VECTOR + (d_left_slot / VECTOR * (VECTOR * 4) + 0)), x_ptr + ((t_left + t_left_slot * 32) * x_stride_0 + (d_left + d_left_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(x_stride_1)), t_left + t_left_slot * 32 < T && d_left + d_left_slot / VECTOR * (VECTOR * 4) < D);
+          copy_factor<VECTOR>(tiles.left(t_left_lane + t_left_slot * 32, d_left_lane * VECTOR + d_left_slot / VECTOR * (VECTOR * 4)), x_ptr + ((t_left + t_left_slot * 32) * x_stride_0 + (d_left + d_left_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(x_stride_1)), t_left + t_left_slot * 32 < T && d_left + d_left_slot / VECTOR * (VECTOR * 4) < D);
         }
       }
       #pragma unroll
       for (int v_right_slot = 0; v_right_slot < 2; ++v_right_slot) {
         #pragma unroll
         for (int d_right_slot = 0; d_right_slot < 8; d_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(d_right_lane * VECTOR + (d_right_slot / VECTOR * (VECTOR * 4) + 0), v_right_lane + v_right_slot * 32), weight_ptr + ((v_right + v_right_slot * 32) * weight_stride_0 + (d_right + d_right_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(weight_stride_1)), v_right + v_right_slot * 32 < V && d_right + d_right_slot / VECTOR * (VECTOR * 4) < D);
+          copy_factor<VECTOR>(tiles.right(d_right_lane * VECTOR + d_right_slot / VECTOR * (VECTOR * 4), v_right_lane + v_right_slot * 32), weight_ptr + ((v_right + v_right_slot * 32) * weight_stride_0 + (d_right + d_right_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(weight_stride_1)), v_right + v_right_slot * 32 < V && d_right + d_right_slot / VECTOR * (VECTOR * 4) < D);
         }
       }
     }
@@ -3816,7 +3825,7 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_mod
 // weights[t, v] = (d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap
 // ...
 template <typename Half>
-__global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_model_weights2(
+__global__ void __launch_bounds__(128, 2) linear_cross_entropy_mean_backward_model_weights2(
     const Half* __restrict__ x_ptr, const Half* __restrict__ weight_ptr, const long long* __restrict__ label_ptr,
     const Half* __restrict__ d_loss_ptr, const float* __restrict__ peak_ptr, const float* __restrict__ total_raw_ptr,
     const long long* __restrict__ loss_sum_ptr, Half* __restrict__ weights_ptr, int T, int V, int chunk,
@@ -3888,11 +3897,11 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_mod
       const int d_right = d_start + d_right_lane * 8;
       #pragma unroll
       for (int t_left_slot = 0; t_left_slot < 4; ++t_left_slot) {
-        copy_async<8>(tiles.left(t_left_lane + t_left_slot * 32, d_left_lane * 8 + 0), x_ptr + ((t_left + t_left_slot * 32) * 2048 + d_left), t_left + t_left_slot * 32 < T);
+        copy_async<8>(tiles.left(t_left_lane + t_left_slot * 32, d_left_lane * 8), x_ptr + ((t_left + t_left_slot * 32) * 2048 + d_left), t_left + t_left_slot * 32 < T);
       }
       #pragma unroll
       for (int v_right_slot = 0; v_right_slot < 4; ++v_right_slot) {
-        copy_async<8>(tiles.right(d_right_lane * 8 + 0, v_right_lane + v_right_slot * 32), weight_ptr + ((v_right + v_right_slot * 32 + chunk_start) * 2048 + d_right), v_right + v_right_slot * 32 + chunk_start < V);
+        copy_async<8>(tiles.right(d_right_lane * 8, v_right_lane + v_right_slot * 32), weight_ptr + ((v_right + v_right_slot * 32 + chunk_start) * 2048 + d_right), v_right + v_right_slot * 32 + chunk_start < V);
       }
     }
     tiles.end(sum_so_far);
@@ -3966,11 +3975,11 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_mod
       const int v_right = v_start + v_right_lane;
       #pragma unroll
       for (int t_left_slot = 0; t_left_slot < 4; ++t_left_slot) {
-        copy_async<8>(tiles.left(t_left_lane + t_left_slot * 32, v_left_lane * 8 + 0), weights_ptr + ((t_left + t_left_slot * 32) * chunk + v_left), t_left + t_left_slot * 32 < T);
+        copy_async<8>(tiles.left(t_left_lane + t_left_slot * 32, v_left_lane * 8), weights_ptr + ((t_left + t_left_slot * 32) * chunk + v_left), t_left + t_left_slot * 32 < T);
       }
       #pragma unroll
       for (int v_right_slot = 0; v_right_slot < 4; ++v_right_slot) {
-        copy_async<8>(tiles.right(v_right_lane + v_right_slot * 8, d_right_lane * 8 + 0), weight_ptr + ((v_right + v_right_slot * 8 + chunk_start) * 2048 + d_right), v_right + v_right_slot * 8 + chunk_start < V);
+        copy_async<8>(tiles.right(v_right_lane + v_right_slot * 8, d_right_lane * 8), weight_ptr + ((v_right + v_right_slot * 8 + chunk_start) * 2048 + d_right), v_right + v_right_slot * 8 + chunk_start < V);
       }
     }
     tiles.end(sum_so_far);
@@ -4042,7 +4051,7 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_mod
 //     label[t] < V and cap > 0.0 else 0.0) for t in T)
 // d_weight[v, d] = d_weight_sum[v, d]
 template <typename Half>
-__global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_model_d_weight_sum2(
+__global__ void __launch_bounds__(128, 2) linear_cross_entropy_mean_backward_model_d_weight_sum2(
     Half* __restrict__ d_weight_ptr, const Half* __restrict__ weights_ptr, const Half* __restrict__ factor_packed_ptr,
     bool d_weight_present, int T, int V, int chunk, int chunk_start) {
   const int program = blockIdx.x;
@@ -4068,11 +4077,11 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_mod
       const int t_right = t_start + t_right_lane;
       #pragma unroll
       for (int t_left_slot = 0; t_left_slot < 4; ++t_left_slot) {
-        copy_async<8>(tiles.left(v_left_lane * 8 + 0, t_left_lane + t_left_slot * 8), weights_ptr + ((t_left + t_left_slot * 8) * chunk + v_left), t_left + t_left_slot * 8 < T);
+        copy_async<8>(tiles.left(v_left_lane * 8, t_left_lane + t_left_slot * 8), weights_ptr + ((t_left + t_left_slot * 8) * chunk + v_left), t_left + t_left_slot * 8 < T);
       }
       #pragma unroll
       for (int t_right_slot = 0; t_right_slot < 4; ++t_right_slot) {
-        copy_async<8>(tiles.right(t_right_lane + t_right_slot * 8, d_right_lane * 8 + 0), factor_packed_ptr + ((t_right + t_right_slot * 8) * 2048 + d_right), t_right + t_right_slot * 8 < T);
+        copy_async<8>(tiles.right(t_right_lane + t_right_slot * 8, d_right_lane * 8), factor_packed_ptr + ((t_right + t_right_slot * 8) * 2048 + d_right), t_right + t_right_slot * 8 < T);
       }
     }
     tiles.end(d_weight_so_far);
@@ -4256,7 +4265,7 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_opt
 // weights[t, v] = (d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap
 // ...
 template <typename Half>
-__global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_options_weights2(
+__global__ void __launch_bounds__(128, 2) linear_cross_entropy_mean_backward_options_weights2(
     const Half* __restrict__ x_ptr, const Half* __restrict__ weight_ptr, const long long* __restrict__ label_ptr,
     const Half* __restrict__ d_loss_ptr, const float* __restrict__ peak_ptr, const float* __restrict__ total_raw_ptr,
     const long long* __restrict__ loss_sum_ptr, Half* __restrict__ weights_ptr, int T, int V, int chunk,
@@ -4312,11 +4321,11 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_opt
       const int d_right = d_start + d_right_lane * 8;
       #pragma unroll
       for (int t_left_slot = 0; t_left_slot < 4; ++t_left_slot) {
-        copy_async<8>(tiles.left(t_left_lane + t_left_slot * 32, d_left_lane * 8 + 0), x_ptr + ((t_left + t_left_slot * 32) * 2048 + d_left), t_left + t_left_slot * 32 < T);
+        copy_async<8>(tiles.left(t_left_lane + t_left_slot * 32, d_left_lane * 8), x_ptr + ((t_left + t_left_slot * 32) * 2048 + d_left), t_left + t_left_slot * 32 < T);
       }
       #pragma unroll
       for (int v_right_slot = 0; v_right_slot < 4; ++v_right_slot) {
-        copy_async<8>(tiles.right(d_right_lane * 8 + 0, v_right_lane + v_right_slot * 32), weight_ptr + ((v_right + v_right_slot * 32 + chunk_start) * 2048 + d_right), v_right + v_right_slot * 32 + chunk_start < V);
+        copy_async<8>(tiles.right(d_right_lane * 8, v_right_lane + v_right_slot * 32), weight_ptr + ((v_right + v_right_slot * 32 + chunk_start) * 2048 + d_right), v_right + v_right_slot * 32 + chunk_start < V);
       }
     }
     tiles.end(sum_so_far);
@@ -5317,14 +5326,14 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_raw
       for (int t_left_slot = 0; t_left_slot < 4; ++t_left_slot) {
         #pragma unroll
         for (int d_left_slot = 0; d_left_slot < 8; d_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(t_left_lane + t_left_slot * 32, d_left_lane * VECTOR + (d_left_slot / VECTOR * (VECTOR * 4) + 0)), x_ptr + ((t_left + t_left_slot * 32) * x_stride_0 + (d_left + d_left_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(x_stride_1)), t_left + t_left_slot * 32 < T && d_left + d_left_slot / VECTOR * (VECTOR * 4) < D);
+          copy_factor<VECTOR>(tiles.left(t_left_lane + t_left_slot * 32, d_left_lane * VECTOR + d_left_slot / VECTOR * (VECTOR * 4)), x_ptr + ((t_left + t_left_slot * 32) * x_stride_0 + (d_left + d_left_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(x_stride_1)), t_left + t_left_slot * 32 < T && d_left + d_left_slot / VECTOR * (VECTOR * 4) < D);
         }
       }
       #pragma unroll
       for (int v_right_slot = 0; v_right_slot < 2; ++v_right_slot) {
         #pragma unroll
         for (int d_right_slot = 0; d_right_slot < 8; d_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(d_right_lane * VECTOR + (d_right_slot / VECTOR * (VECTOR * 4) + 0), v_right_lane + v_right_slot * 32), weight_ptr + ((v_right + v_right_slot * 32) * weight_stride_0 + (d_right + d_right_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(weight_stride_1)), v_right + v_right_slot * 32 < V && d_right + d_right_slot / VECTOR * (VECTOR * 4) < D);
+          copy_factor<VECTOR>(tiles.right(d_right_lane * VECTOR + d_right_slot / VECTOR * (VECTOR * 4), v_right_lane + v_right_slot * 32), weight_ptr + ((v_right + v_right_slot * 32) * weight_stride_0 + (d_right + d_right_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(weight_stride_1)), v_right + v_right_slot * 32 < V && d_right + d_right_slot / VECTOR * (VECTOR * 4) < D);
         }
       }
     }
@@ -5709,14 +5718,14 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_d_x
       for (int t_left_slot = 0; t_left_slot < 4; ++t_left_slot) {
         #pragma unroll
         for (int v_left_slot = 0; v_left_slot < 8; v_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(t_left_lane + t_left_slot * 32, v_left_lane * VECTOR + (v_left_slot / VECTOR * (VECTOR * 4) + 0)), factor_packed_ptr + ((t_left + t_left_slot * 32) * V + (v_left + v_left_slot / VECTOR * (VECTOR * 4))), t_left + t_left_slot * 32 < T && v_left + v_left_slot / VECTOR * (VECTOR * 4) < V);
+          copy_factor<VECTOR>(tiles.left(t_left_lane + t_left_slot * 32, v_left_lane * VECTOR + v_left_slot / VECTOR * (VECTOR * 4)), factor_packed_ptr + ((t_left + t_left_slot * 32) * V + (v_left + v_left_slot / VECTOR * (VECTOR * 4))), t_left + t_left_slot * 32 < T && v_left + v_left_slot / VECTOR * (VECTOR * 4) < V);
         }
       }
       #pragma unroll
       for (int v_right_slot = 0; v_right_slot < 2; ++v_right_slot) {
         #pragma unroll
         for (int d_right_slot = 0; d_right_slot < 8; d_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(v_right_lane + v_right_slot * 16, d_right_lane * VECTOR + (d_right_slot / VECTOR * (VECTOR * 8) + 0)), weight_ptr + ((v_right + v_right_slot * 16) * weight_stride_0 + (d_right + d_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(weight_stride_1)), d_right + d_right_slot / VECTOR * (VECTOR * 8) < D && v_right + v_right_slot * 16 < V);
+          copy_factor<VECTOR>(tiles.right(v_right_lane + v_right_slot * 16, d_right_lane * VECTOR + d_right_slot / VECTOR * (VECTOR * 8)), weight_ptr + ((v_right + v_right_slot * 16) * weight_stride_0 + (d_right + d_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(weight_stride_1)), d_right + d_right_slot / VECTOR * (VECTOR * 8) < D && v_right + v_right_slot * 16 < V);
         }
       }
     }
@@ -5965,14 +5974,14 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_d_w
       for (int t_left_slot = 0; t_left_slot < 4; ++t_left_slot) {
         #pragma unroll
         for (int v_left_slot = 0; v_left_slot < 8; v_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(v_left_lane * VECTOR + (v_left_slot / VECTOR * (VECTOR * 16) + 0), t_left_lane + t_left_slot * 8), factor_packed2_ptr + ((t_left + t_left_slot * 8) * V + (v_left + v_left_slot / VECTOR * (VECTOR * 16))), v_left + v_left_slot / VECTOR * (VECTOR * 16) < V && t_left + t_left_slot * 8 < T);
+          copy_factor<VECTOR>(tiles.left(v_left_lane * VECTOR + v_left_slot / VECTOR * (VECTOR * 16), t_left_lane + t_left_slot * 8), factor_packed2_ptr + ((t_left + t_left_slot * 8) * V + (v_left + v_left_slot / VECTOR * (VECTOR * 16))), v_left + v_left_slot / VECTOR * (VECTOR * 16) < V && t_left + t_left_slot * 8 < T);
         }
       }
       #pragma unroll
       for (int t_right_slot = 0; t_right_slot < 2; ++t_right_slot) {
         #pragma unroll
         for (int d_right_slot = 0; d_right_slot < 8; d_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(t_right_lane + t_right_slot * 16, d_right_lane * VECTOR + (d_right_slot / VECTOR * (VECTOR * 8) + 0)), factor_packed3_ptr + ((t_right + t_right_slot * 16) * D + (d_right + d_right_slot / VECTOR * (VECTOR * 8))), d_right + d_right_slot / VECTOR * (VECTOR * 8) < D && t_right + t_right_slot * 16 < T);
+          copy_factor<VECTOR>(tiles.right(t_right_lane + t_right_slot * 16, d_right_lane * VECTOR + d_right_slot / VECTOR * (VECTOR * 8)), factor_packed3_ptr + ((t_right + t_right_slot * 16) * D + (d_right + d_right_slot / VECTOR * (VECTOR * 8))), d_right + d_right_slot / VECTOR * (VECTOR * 8) < D && t_right + t_right_slot * 16 < T);
         }
       }
     }
@@ -7111,14 +7120,14 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_sum_backward_raw_
       for (int t_left_slot = 0; t_left_slot < 4; ++t_left_slot) {
         #pragma unroll
         for (int d_left_slot = 0; d_left_slot < 8; d_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(t_left_lane + t_left_slot * 32, d_left_lane * VECTOR + (d_left_slot / VECTOR * (VECTOR * 4) + 0)), x_ptr + ((t_left + t_left_slot * 32) * x_stride_0 + (d_left + d_left_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(x_stride_1)), t_left + t_left_slot * 32 < T && d_left + d_left_slot / VECTOR * (VECTOR * 4) < D);
+          copy_factor<VECTOR>(tiles.left(t_left_lane + t_left_slot * 32, d_left_lane * VECTOR + d_left_slot / VECTOR * (VECTOR * 4)), x_ptr + ((t_left + t_left_slot * 32) * x_stride_0 + (d_left + d_left_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(x_stride_1)), t_left + t_left_slot * 32 < T && d_left + d_left_slot / VECTOR * (VECTOR * 4) < D);
         }
       }
       #pragma unroll
       for (int v_right_slot = 0; v_right_slot < 2; ++v_right_slot) {
         #pragma unroll
         for (int d_right_slot = 0; d_right_slot < 8; d_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(d_right_lane * VECTOR + (d_right_slot / VECTOR * (VECTOR * 4) + 0), v_right_lane + v_right_slot * 32), weight_ptr + ((v_right + v_right_slot * 32) * weight_stride_0 + (d_right + d_right_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(weight_stride_1)), v_right + v_right_slot * 32 < V && d_right + d_right_slot / VECTOR * (VECTOR * 4) < D);
+          copy_factor<VECTOR>(tiles.right(d_right_lane * VECTOR + d_right_slot / VECTOR * (VECTOR * 4), v_right_lane + v_right_slot * 32), weight_ptr + ((v_right + v_right_slot * 32) * weight_stride_0 + (d_right + d_right_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(weight_stride_1)), v_right + v_right_slot * 32 < V && d_right + d_right_slot / VECTOR * (VECTOR * 4) < D);
         }
       }
     }
@@ -7493,14 +7502,14 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_sum_backward_d_x_
       for (int t_left_slot = 0; t_left_slot < 4; ++t_left_slot) {
         #pragma unroll
         for (int v_left_slot = 0; v_left_slot < 8; v_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(t_left_lane + t_left_slot * 32, v_left_lane * VECTOR + (v_left_slot / VECTOR * (VECTOR * 4) + 0)), factor_packed_ptr + ((t_left + t_left_slot * 32) * V + (v_left + v_left_slot / VECTOR * (VECTOR * 4))), t_left + t_left_slot * 32 < T && v_left + v_left_slot / VECTOR * (VECTOR * 4) < V);
+          copy_factor<VECTOR>(tiles.left(t_left_lane + t_left_slot * 32, v_left_lane * VECTOR + v_left_slot / VECTOR * (VECTOR * 4)), factor_packed_ptr + ((t_left + t_left_slot * 32) * V + (v_left + v_left_slot / VECTOR * (VECTOR * 4))), t_left + t_left_slot * 32 < T && v_left + v_left_slot / VECTOR * (VECTOR * 4) < V);
         }
       }
       #pragma unroll
       for (int v_right_slot = 0; v_right_slot < 2; ++v_right_slot) {
         #pragma unroll
         for (int d_right_slot = 0; d_right_slot < 8; d_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(v_right_lane + v_right_slot * 16, d_right_lane * VECTOR + (d_right_slot / VECTOR * (VECTOR * 8) + 0)), weight_ptr + ((v_right + v_right_slot * 16) * weight_stride_0 + (d_right + d_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(weight_stride_1)), d_right + d_right_slot / VECTOR * (VECTOR * 8) < D && v_right + v_right_slot * 16 < V);
+          copy_factor<VECTOR>(tiles.right(v_right_lane + v_right_slot * 16, d_right_lane * VECTOR + d_right_slot / VECTOR * (VECTOR * 8)), weight_ptr + ((v_right + v_right_slot * 16) * weight_stride_0 + (d_right + d_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(weight_stride_1)), d_right + d_right_slot / VECTOR * (VECTOR * 8) < D && v_right + v_right_slot * 16 < V);
         }
       }
     }
@@ -7701,14 +7710,14 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_sum_backward_d_we
       for (int t_left_slot = 0; t_left_slot < 4; ++t_left_slot) {
         #pragma unroll
         for (int v_left_slot = 0; v_left_slot < 8; v_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(v_left_lane * VECTOR + (v_left_slot / VECTOR * (VECTOR * 16) + 0), t_left_lane + t_left_slot * 8), factor_packed2_ptr + ((t_left + t_left_slot * 8) * V + (v_left + v_left_slot / VECTOR * (VECTOR * 16))), v_left + v_left_slot / VECTOR * (VECTOR * 16) < V && t_left + t_left_slot * 8 < T);
+          copy_factor<VECTOR>(tiles.left(v_left_lane * VECTOR + v_left_slot / VECTOR * (VECTOR * 16), t_left_lane + t_left_slot * 8), factor_packed2_ptr + ((t_left + t_left_slot * 8) * V + (v_left + v_left_slot / VECTOR * (VECTOR * 16))), v_left + v_left_slot / VECTOR * (VECTOR * 16) < V && t_left + t_left_slot * 8 < T);
         }
       }
       #pragma unroll
       for (int t_right_slot = 0; t_right_slot < 2; ++t_right_slot) {
         #pragma unroll
         for (int d_right_slot = 0; d_right_slot < 8; d_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(t_right_lane + t_right_slot * 16, d_right_lane * VECTOR + (d_right_slot / VECTOR * (VECTOR * 8) + 0)), factor_packed3_ptr + ((t_right + t_right_slot * 16) * D + (d_right + d_right_slot / VECTOR * (VECTOR * 8))), d_right + d_right_slot / VECTOR * (VECTOR * 8) < D && t_right + t_right_slot * 16 < T);
+          copy_factor<VECTOR>(tiles.right(t_right_lane + t_right_slot * 16, d_right_lane * VECTOR + d_right_slot / VECTOR * (VECTOR * 8)), factor_packed3_ptr + ((t_right + t_right_slot * 16) * D + (d_right + d_right_slot / VECTOR * (VECTOR * 8))), d_right + d_right_slot / VECTOR * (VECTOR * 8) < D && t_right + t_right_slot * 16 < T);
         }
       }
     }

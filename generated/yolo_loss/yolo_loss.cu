@@ -494,12 +494,12 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_normalizer_max(
 //     - true_box[b, g, 1] + 1e-07)) - atan((box[b, a, 2] - box[b, a, 0]) / (box[b, a, 3] - box[b, a, 1] +
 //     1e-07)))) ** 2.0
 // pick[b, g, k: top] = argsort((sigmoid(classes[b, a, labels[b, g]] if 0 <= labels[b, g] and labels[b, g] < C
-//     else -inf) ** alpha * (relu(part2[b, g, a] - ((box[b, a, 0] + box[b, a, 2] - true_box[b, g, 0] -
+//     else -inf) ** alpha * relu(part2[b, g, a] - ((box[b, a, 0] + box[b, a, 2] - true_box[b, g, 0] -
 //     true_box[b, g, 2]) ** 2.0 + (box[b, a, 1] + box[b, a, 3] - true_box[b, g, 1] - true_box[b, g, 3]) ** 2.0)
 //     / 4.0 / ((max(box[b, a, 2], true_box[b, g, 2]) - min(box[b, a, 0], true_box[b, g, 0])) ** 2.0 +
 //     (max(box[b, a, 3], true_box[b, g, 3]) - min(box[b, a, 1], true_box[b, g, 1])) ** 2.0 + 1e-07) - part3[b,
-//     g, a] * detach(part3[b, g, a] / (1.0 - part2[b, g, a] + part3[b, g, a] + 1e-07))) if g < count[b] and
-//     abs(poi...
+//     g, a] * detach(part3[b, g, a] / (1.0 - part2[b, g, a] + part3[b, g, a] + 1e-07))) ** beta if g < count[b]
+//     and ...
 template <typename Half>
 __global__ void __launch_bounds__(128) yolo_loss_forward_coco_pick_runs(
     const Half* __restrict__ classes_ptr, const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr,
@@ -520,125 +520,133 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_pick_runs(
   const int a_inner = program / by_g_tiles % 8 * 4 + a_inner_lane;
   const int g = program % by_g_tiles * 64 + g_lane * 2;
   const int index = a_outer_index + a_inner;
-  const bool test4 = index < A;
+  const bool test2 = index < A;
   long long count;
   load<1>(&count, count_ptr + b);
-  long long labels[2];
-  load<2>(&labels[0], labels_ptr + (b * G + g), g < G);
   float points[2];
-  load<2>(&points[0], points_ptr + index * 2, test4);
+  load<2>(&points[0], points_ptr + index * 2, test2);
   float truth[2][4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
     load<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot) * 4), g < G);
   }
-  float strides;
-  load<1>(&strides, strides_ptr + index, test4);
-  float reach_sum[4];
-  load<4>(&reach_sum[0], reach_sum_ptr + (b * (A * 4) + index * 4), test4);
-  bool test3[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    test3[g_slot] = labels[g_slot] >= 0 && labels[g_slot] < static_cast<long long>(C);
-  }
-  float classes[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load_halves<1>(&classes[g_slot], classes_ptr + (b * (A * C) + index * C + labels[g_slot]), g < G && test3[g_slot] && test4);
-  }
-  const int A_count3 = minimum(a_outer_tiles * 10, A);
+  long long labels[2];
+  load<2>(&labels[0], labels_ptr + (b * G + g), g < G);
   float product[2];
   float product2[2];
+  bool test9[2];
+  float true_box[2];
+  float true_box2[2];
+  float true_box3[2];
+  float true_box4[2];
+  float product17[2];
+  float atan_value[2];
+  bool test6[2];
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
     product[g_slot] = exact_product(maximum(truth[g_slot][2], least_size), 0.5f);
     product2[g_slot] = exact_product(maximum(truth[g_slot][3], least_size), 0.5f);
-  }
-  const float total2 = points[0] + exact_product(strides, reach_sum[2]);
-  float true_box[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
+    test9[g_slot] = labels[g_slot] >= 0 && labels[g_slot] < static_cast<long long>(C);
     true_box[g_slot] = truth[g_slot][0] + exact_product(truth[g_slot][2], 0.5f);
-  }
-  const float total3 = points[0] + exact_product(-1.0f, exact_product(strides, reach_sum[0]));
-  float true_box2[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
     true_box2[g_slot] = truth[g_slot][0] + exact_product(exact_product(-1.0f, truth[g_slot][2]), 0.5f);
-  }
-  const float total4 = points[1] + exact_product(strides, reach_sum[3]);
-  float true_box3[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
     true_box3[g_slot] = truth[g_slot][1] + exact_product(truth[g_slot][3], 0.5f);
-  }
-  const float total5 = points[1] + exact_product(-1.0f, exact_product(strides, reach_sum[1]));
-  float true_box4[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
     true_box4[g_slot] = truth[g_slot][1] + exact_product(exact_product(-1.0f, truth[g_slot][3]), 0.5f);
-  }
-  const float difference5 = total2 - total3;
-  const float difference6 = total4 - total5;
-  float product17[2];
-  float atan_value[2];
-  int index4[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
     const float difference7 = true_box[g_slot] - true_box2[g_slot];
     const float difference8 = true_box3[g_slot] - true_box4[g_slot];
     product17[g_slot] = exact_product(difference7, difference8);
     atan_value[g_slot] = atanf(sparse_divide(difference7, difference8 + 1e-07f));
-    const bool test9 = ((static_cast<long long>(g + g_slot) < count) & (fabsf(points[0] - truth[g_slot][0]) < product[g_slot])) & (fabsf(points[1] - truth[g_slot][1]) < product2[g_slot]);
-    const float product15 = exact_product(maximum(minimum(total2, true_box[g_slot]) - maximum(total3, true_box2[g_slot]), 0.0f), maximum(minimum(total4, true_box3[g_slot]) - maximum(total5, true_box4[g_slot]), 0.0f));
-    const float quotient2 = sparse_divide(product15, exact_product(difference5, difference6) + product17[g_slot] - product15 + 1e-07f);
-    const float difference11 = total3 + total2 - true_box2[g_slot] - true_box[g_slot];
-    const float difference13 = total5 + total4 - true_box4[g_slot] - true_box3[g_slot];
-    const float difference14 = maximum(total2, true_box[g_slot]) - minimum(total3, true_box2[g_slot]);
-    const float difference15 = maximum(total4, true_box3[g_slot]) - minimum(total5, true_box4[g_slot]);
-    const float quotient3 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), 0.25f), exact_product(difference14, difference14) + exact_product(difference15, difference15) + 1e-07f);
-    const float product23 = exact_product(0.63661975f, atan_value[g_slot] - atanf(difference5 / (difference6 + 1e-07f)));
-    const float product24 = exact_product(product23, product23);
-    const float max_value9 = maximum(quotient2 - quotient3 - exact_product(product24, sparse_divide(product24, 1.0f - quotient2 + product24 + 1e-07f)), 0.0f);
-    const float product26 = exact_product(param_power(1.0f / (1.0f + expf(-(test3[g_slot] ? classes[g_slot] : -infinity()))), alpha), param_power(test9 ? max_value9 : 0.0f, beta));
-    index4[g_slot] = -ordinal(product26) - 1;
+    test6[g_slot] = ((static_cast<long long>(g + g_slot) < count) & (fabsf(points[0] - truth[g_slot][0]) < product[g_slot])) & (fabsf(points[1] - truth[g_slot][1]) < product2[g_slot]);
   }
+  float chosen2[2] = {};
+  bool is_taken = false;
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 2; ++g_slot) is_taken = is_taken || test6[g_slot];
+  if (is_taken) {
+    float strides;
+    load<1>(&strides, strides_ptr + index, test2);
+    float reach_sum[4];
+    load<4>(&reach_sum[0], reach_sum_ptr + (b * (A * 4) + index * 4), test2);
+    float classes[2];
+    #pragma unroll
+    for (int g_slot = 0; g_slot < 2; ++g_slot) {
+      load_halves<1>(&classes[g_slot], classes_ptr + (b * (A * C) + index * C + labels[g_slot]), g < G && test9[g_slot] && test2);
+    }
+    const float total2 = points[0] + exact_product(strides, reach_sum[2]);
+    const float total3 = points[0] + exact_product(-1.0f, exact_product(strides, reach_sum[0]));
+    const float total4 = points[1] + exact_product(strides, reach_sum[3]);
+    const float total5 = points[1] + exact_product(-1.0f, exact_product(strides, reach_sum[1]));
+    const float difference5 = total2 - total3;
+    const float difference6 = total4 - total5;
+    #pragma unroll
+    for (int g_slot = 0; g_slot < 2; ++g_slot) {
+      const float product15 = exact_product(maximum(minimum(total2, true_box[g_slot]) - maximum(total3, true_box2[g_slot]), 0.0f), maximum(minimum(total4, true_box3[g_slot]) - maximum(total5, true_box4[g_slot]), 0.0f));
+      const float quotient2 = sparse_divide(product15, exact_product(difference5, difference6) + product17[g_slot] - product15 + 1e-07f);
+      const float difference11 = total3 + total2 - true_box2[g_slot] - true_box[g_slot];
+      const float difference13 = total5 + total4 - true_box4[g_slot] - true_box3[g_slot];
+      const float difference14 = maximum(total2, true_box[g_slot]) - minimum(total3, true_box2[g_slot]);
+      const float difference15 = maximum(total4, true_box3[g_slot]) - minimum(total5, true_box4[g_slot]);
+      const float quotient3 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), 0.25f), exact_product(difference14, difference14) + exact_product(difference15, difference15) + 1e-07f);
+      const float product23 = exact_product(0.63661975f, atan_value[g_slot] - atanf(difference5 / (difference6 + 1e-07f)));
+      const float product24 = exact_product(product23, product23);
+      const float max_value9 = maximum(quotient2 - quotient3 - exact_product(product24, sparse_divide(product24, 1.0f - quotient2 + product24 + 1e-07f)), 0.0f);
+      const float product26 = exact_product(param_power(1.0f / (1.0f + expf(-(test9[g_slot] ? classes[g_slot] : -infinity()))), alpha), param_power(max_value9, beta));
+      chosen2[g_slot] = test6[g_slot] ? product26 : chosen2[g_slot];
+    }
+  }
+  const int A_count3 = minimum(a_outer_tiles * 10, A);
+  int index4[2];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 2; ++g_slot) index4[g_slot] = -ordinal(chosen2[g_slot]) - 1;
   long long sum_so_far[2] = {};
   for (int rival = 0; rival < 32; ++rival) {
     const int index5 = a_outer_index + rival;
     const bool test10 = index5 < A;
     float points_0_2[2];
     load<2>(&points_0_2[0], points_ptr + index5 * 2, test10);
-    float strides2;
-    load<1>(&strides2, strides_ptr + index5, test10);
-    float reach_sum_0_2[4];
-    load<4>(&reach_sum_0_2[0], reach_sum_ptr + (b * (A * 4) + index5 * 4), test10);
-    float classes2[2];
+    bool test14[2];
     #pragma unroll
     for (int g_slot = 0; g_slot < 2; ++g_slot) {
-      load_halves<1>(&classes2[g_slot], classes_ptr + (b * (A * C) + index5 * C + labels[g_slot]), test10 && g < G && test3[g_slot]);
+      test14[g_slot] = ((static_cast<long long>(g + g_slot) < count) & (fabsf(points_0_2[0] - truth[g_slot][0]) < product[g_slot])) & (fabsf(points_0_2[1] - truth[g_slot][1]) < product2[g_slot]);
     }
-    const float total18 = points_0_2[0] + exact_product(strides2, reach_sum_0_2[2]);
-    const float total19 = points_0_2[0] + exact_product(-1.0f, exact_product(strides2, reach_sum_0_2[0]));
-    const float total20 = points_0_2[1] + exact_product(strides2, reach_sum_0_2[3]);
-    const float total21 = points_0_2[1] + exact_product(-1.0f, exact_product(strides2, reach_sum_0_2[1]));
-    const float difference24 = total18 - total19;
-    const float difference25 = total20 - total21;
+    float chosen4[2] = {};
+    bool is_taken2 = false;
+    #pragma unroll
+    for (int g_slot = 0; g_slot < 2; ++g_slot) is_taken2 = is_taken2 || test14[g_slot];
+    if (is_taken2) {
+      float strides2;
+      load<1>(&strides2, strides_ptr + index5, test10);
+      float reach_sum_0_2[4];
+      load<4>(&reach_sum_0_2[0], reach_sum_ptr + (b * (A * 4) + index5 * 4), test10);
+      float classes2[2];
+      #pragma unroll
+      for (int g_slot = 0; g_slot < 2; ++g_slot) {
+        load_halves<1>(&classes2[g_slot], classes_ptr + (b * (A * C) + index5 * C + labels[g_slot]), test10 && g < G && test9[g_slot]);
+      }
+      const float total18 = points_0_2[0] + exact_product(strides2, reach_sum_0_2[2]);
+      const float total19 = points_0_2[0] + exact_product(-1.0f, exact_product(strides2, reach_sum_0_2[0]));
+      const float total20 = points_0_2[1] + exact_product(strides2, reach_sum_0_2[3]);
+      const float total21 = points_0_2[1] + exact_product(-1.0f, exact_product(strides2, reach_sum_0_2[1]));
+      const float difference24 = total18 - total19;
+      const float difference25 = total20 - total21;
+      #pragma unroll
+      for (int g_slot = 0; g_slot < 2; ++g_slot) {
+        const float product33 = exact_product(maximum(minimum(total18, true_box[g_slot]) - maximum(total19, true_box2[g_slot]), 0.0f), maximum(minimum(total20, true_box3[g_slot]) - maximum(total21, true_box4[g_slot]), 0.0f));
+        const float quotient8 = sparse_divide(product33, exact_product(difference24, difference25) + product17[g_slot] - product33 + 1e-07f);
+        const float difference28 = total19 + total18 - true_box2[g_slot] - true_box[g_slot];
+        const float difference30 = total21 + total20 - true_box4[g_slot] - true_box3[g_slot];
+        const float difference31 = maximum(total18, true_box[g_slot]) - minimum(total19, true_box2[g_slot]);
+        const float difference32 = maximum(total20, true_box3[g_slot]) - minimum(total21, true_box4[g_slot]);
+        const float quotient9 = sparse_divide(exact_product(exact_product(difference28, difference28) + exact_product(difference30, difference30), 0.25f), exact_product(difference31, difference31) + exact_product(difference32, difference32) + 1e-07f);
+        const float product40 = exact_product(0.63661975f, atan_value[g_slot] - atanf(difference24 / (difference25 + 1e-07f)));
+        const float product41 = exact_product(product40, product40);
+        const float max_value16 = maximum(quotient8 - quotient9 - exact_product(product41, sparse_divide(product41, 1.0f - quotient8 + product41 + 1e-07f)), 0.0f);
+        const float product43 = exact_product(param_power(1.0f / (1.0f + expf(-(test9[g_slot] ? classes2[g_slot] : -infinity()))), alpha), param_power(max_value16, beta));
+        chosen4[g_slot] = test14[g_slot] ? product43 : chosen4[g_slot];
+      }
+    }
     #pragma unroll
     for (int g_slot = 0; g_slot < 2; ++g_slot) {
-      const bool test14 = ((static_cast<long long>(g + g_slot) < count) & (fabsf(points_0_2[0] - truth[g_slot][0]) < product[g_slot])) & (fabsf(points_0_2[1] - truth[g_slot][1]) < product2[g_slot]);
-      const float product33 = exact_product(maximum(minimum(total18, true_box[g_slot]) - maximum(total19, true_box2[g_slot]), 0.0f), maximum(minimum(total20, true_box3[g_slot]) - maximum(total21, true_box4[g_slot]), 0.0f));
-      const float quotient8 = sparse_divide(product33, exact_product(difference24, difference25) + product17[g_slot] - product33 + 1e-07f);
-      const float difference28 = total19 + total18 - true_box2[g_slot] - true_box[g_slot];
-      const float difference30 = total21 + total20 - true_box4[g_slot] - true_box3[g_slot];
-      const float difference31 = maximum(total18, true_box[g_slot]) - minimum(total19, true_box2[g_slot]);
-      const float difference32 = maximum(total20, true_box3[g_slot]) - minimum(total21, true_box4[g_slot]);
-      const float quotient9 = sparse_divide(exact_product(exact_product(difference28, difference28) + exact_product(difference30, difference30), 0.25f), exact_product(difference31, difference31) + exact_product(difference32, difference32) + 1e-07f);
-      const float product40 = exact_product(0.63661975f, atan_value[g_slot] - atanf(difference24 / (difference25 + 1e-07f)));
-      const float product41 = exact_product(product40, product40);
-      const float max_value16 = maximum(quotient8 - quotient9 - exact_product(product41, sparse_divide(product41, 1.0f - quotient8 + product41 + 1e-07f)), 0.0f);
-      const float product43 = exact_product(param_power(1.0f / (1.0f + expf(-(test3[g_slot] ? classes2[g_slot] : -infinity()))), alpha), param_power(test14 ? max_value16 : 0.0f, beta));
-      const int index8 = -ordinal(product43) - 1;
+      const int index8 = -ordinal(chosen4[g_slot]) - 1;
       sum_so_far[g_slot] += test10 && (index8 < index4[g_slot] || (index8 == index4[g_slot] && index5 < index)) ? 1 : 0;
     }
   }
@@ -650,7 +658,7 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_pick_runs(
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
     index9[g_slot] = static_cast<long long>(a_outer * 10) + sum_so_far[g_slot];
     test24[g_slot] = sum_so_far[g_slot] < 10;
-    mask4[g_slot] = int(test20) * 2 > 0 && test20 && g < G && test4 && index9[g_slot] >= 0 && index9[g_slot] < static_cast<long long>(A_count3) && test24[g_slot];
+    mask4[g_slot] = int(test20) * 2 > 0 && test20 && g < G && test2 && index9[g_slot] >= 0 && index9[g_slot] < static_cast<long long>(A_count3) && test24[g_slot];
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
@@ -658,7 +666,7 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_pick_runs(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    if (g < G && test4 && index9[g_slot] >= 0 && index9[g_slot] < static_cast<long long>(A_count3) && test24[g_slot]) pick_positions_ptr[b * (A_count3 * G) + (g + g_slot) * A_count3 + index9[g_slot]] = convert<int>(static_cast<long long>(index));
+    if (g < G && test2 && index9[g_slot] >= 0 && index9[g_slot] < static_cast<long long>(A_count3) && test24[g_slot]) pick_positions_ptr[b * (A_count3 * G) + (g + g_slot) * A_count3 + index9[g_slot]] = convert<int>(static_cast<long long>(index));
   }
 }
 
@@ -705,7 +713,7 @@ __global__ void __launch_bounds__(64) yolo_loss_forward_coco_pick_merge(
   const int run_index13 = (run >> 1) * 10;
   const bool test14 = run_index6 + place < A;
   for (int halving_start = 0; halving_start < 4; ++halving_start) {
-    const int index2 = minimum(shift_left(1, 3 - halving_start) + ahead_before, run_index10);
+    const int index2 = minimum(ahead_before + shift_left(1, 3 - halving_start), run_index10);
     const int index5 = run_index2 + index2 + 9 - run_index11;
     int pick_keys;
     load<1>(&pick_keys, pick_keys_ptr + (pick_merge_count * (A_count5 * B * G) + b * (A_count5 * G) + g * A_count5 + index5), test2 && run_inside && place_inside && index5 >= 0 && index5 < A_count5);
@@ -734,12 +742,12 @@ __global__ void __launch_bounds__(64) yolo_loss_forward_coco_pick_merge(
 //     - true_box[b, g, 1] + 1e-07)) - atan((box[b, a, 2] - box[b, a, 0]) / (box[b, a, 3] - box[b, a, 1] +
 //     1e-07)))) ** 2.0
 // pick[b, g, k: top] = argsort((sigmoid(classes[b, a, labels[b, g]] if 0 <= labels[b, g] and labels[b, g] < C
-//     else -inf) ** alpha * (relu(part2[b, g, a] - ((box[b, a, 0] + box[b, a, 2] - true_box[b, g, 0] -
+//     else -inf) ** alpha * relu(part2[b, g, a] - ((box[b, a, 0] + box[b, a, 2] - true_box[b, g, 0] -
 //     true_box[b, g, 2]) ** 2.0 + (box[b, a, 1] + box[b, a, 3] - true_box[b, g, 1] - true_box[b, g, 3]) ** 2.0)
 //     / 4.0 / ((max(box[b, a, 2], true_box[b, g, 2]) - min(box[b, a, 0], true_box[b, g, 0])) ** 2.0 +
 //     (max(box[b, a, 3], true_box[b, g, 3]) - min(box[b, a, 1], true_box[b, g, 1])) ** 2.0 + 1e-07) - part3[b,
-//     g, a] * detach(part3[b, g, a] / (1.0 - part2[b, g, a] + part3[b, g, a] + 1e-07))) if g < count[b] and
-//     abs(poi...
+//     g, a] * detach(part3[b, g, a] / (1.0 - part2[b, g, a] + part3[b, g, a] + 1e-07))) ** beta if g < count[b]
+//     and ...
 __global__ void __launch_bounds__(80) yolo_loss_forward_coco_pick(
     long long* __restrict__ pick_ptr, const int* __restrict__ pick_positions_ptr, int A, int B, int G, int factor,
     long long g_tiles_inverse) {
@@ -762,6 +770,161 @@ __global__ void __launch_bounds__(80) yolo_loss_forward_coco_pick(
   int pick_positions[2];
   load<2>(&pick_positions[0], pick_positions_ptr + (A_count5 * (A_count4 * B * G) + b * (A_count4 * G) + g * A_count4 + k), mask[0]);
   if (g_inside) store<2>(pick_ptr + (b * (G * 10) + g * 10 + k), &pick_positions[0]);
+}
+
+// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+// outward[s: 4] = -1 if s < 2 else 1
+// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+// closest[b, g, k] = argmax(relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, h, 2]) - max(box[b, pick[b, g,
+//     k], 0], true_box[b, h, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, h, 3]) - max(box[b, pick[b,
+//     g, k], 1], true_box[b, h, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g, k], 0]) * (box[b, pick[b,
+//     g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, h, 2] - true_box[b, h, 0]) * (true_box[b, h, 3] -
+//     true_box[b, h, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, h, 2]) - max(box[b, pick[b, g, k], 0],
+//     true_box[b, h, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, h, 3]) - max(box[b, ...
+__global__ void __launch_bounds__(128) yolo_loss_forward_coco_closest(
+    const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
+    const long long* __restrict__ count_ptr, const float* __restrict__ reach_sum_ptr,
+    const long long* __restrict__ pick_ptr, int* __restrict__ closest_ptr, int A, int G, long long g_tiles_inverse,
+    float least_size) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int h_lane = thread / 8 / 4;
+  const int g_lane = thread / 8 % 4;
+  const int k_lane = thread % 8;
+  const Divisor<int> by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
+  const int g = program % by_g_tiles * 4 + g_lane;
+  const int k = k_lane * 2;
+  const int b = program / by_g_tiles;
+  float closest_best[4][2];
+  #pragma unroll
+  for (int h_slot = 0; h_slot < 4; ++h_slot) {
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 2; ++k_slot) closest_best[h_slot][k_slot] = -infinity();
+  }
+  int closest_at[4][2] = {};
+  long long count;
+  load<1>(&count, count_ptr + b);
+  long long pick[2];
+  load<2>(&pick[0], pick_ptr + (b * (G * 10) + g * 10 + k), k < 10);
+  bool mask[2];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 2; ++k_slot) {
+    mask[k_slot] = k < 10 && pick[k_slot] >= 0 && pick[k_slot] < static_cast<long long>(A);
+  }
+  float points[2][2];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 2; ++k_slot) {
+    load<2>(&points[k_slot][0], points_ptr + pick[k_slot] * 2, mask[k_slot]);
+  }
+  float strides[2];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 2; ++k_slot) {
+    load<1>(&strides[k_slot], strides_ptr + pick[k_slot], mask[k_slot]);
+  }
+  float reach_sum[2][4];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 2; ++k_slot) {
+    load<4>(&reach_sum[k_slot][0], reach_sum_ptr + (b * (A * 4) + pick[k_slot] * 4), mask[k_slot]);
+  }
+  float box[2];
+  float box2[2];
+  float box3[2];
+  float box4[2];
+  float product16[2];
+  float total3[2];
+  float total4[2];
+  float atan_value2[2];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 2; ++k_slot) {
+    box[k_slot] = points[k_slot][0] + exact_product(strides[k_slot], reach_sum[k_slot][2]);
+    box2[k_slot] = points[k_slot][0] + exact_product(-1.0f, exact_product(strides[k_slot], reach_sum[k_slot][0]));
+    box3[k_slot] = points[k_slot][1] + exact_product(strides[k_slot], reach_sum[k_slot][3]);
+    box4[k_slot] = points[k_slot][1] + exact_product(-1.0f, exact_product(strides[k_slot], reach_sum[k_slot][1]));
+    const float difference5 = box[k_slot] - box2[k_slot];
+    const float difference6 = box3[k_slot] - box4[k_slot];
+    product16[k_slot] = exact_product(difference5, difference6);
+    total3[k_slot] = box2[k_slot] + box[k_slot];
+    total4[k_slot] = box4[k_slot] + box3[k_slot];
+    atan_value2[k_slot] = atanf(sparse_divide(difference5, difference6 + 1e-07f));
+  }
+  for (int h_start = 0; h_start < G; h_start += 16) {
+    const int h = h_start + h_lane;
+    float truth[4][4];
+    #pragma unroll
+    for (int h_slot = 0; h_slot < 4; ++h_slot) {
+      load<4>(&truth[h_slot][0], truth_ptr + (b * (G * 4) + (h + h_slot * 4) * 4), h + h_slot * 4 < G);
+    }
+    float product[4];
+    float product2[4];
+    float true_box[4];
+    float true_box2[4];
+    float true_box3[4];
+    float true_box4[4];
+    float difference7[4];
+    float difference8[4];
+    #pragma unroll
+    for (int h_slot = 0; h_slot < 4; ++h_slot) {
+      product[h_slot] = exact_product(maximum(truth[h_slot][2], least_size), 0.5f);
+      product2[h_slot] = exact_product(maximum(truth[h_slot][3], least_size), 0.5f);
+      true_box[h_slot] = truth[h_slot][0] + exact_product(truth[h_slot][2], 0.5f);
+      true_box2[h_slot] = truth[h_slot][0] + exact_product(exact_product(-1.0f, truth[h_slot][2]), 0.5f);
+      true_box3[h_slot] = truth[h_slot][1] + exact_product(truth[h_slot][3], 0.5f);
+      true_box4[h_slot] = truth[h_slot][1] + exact_product(exact_product(-1.0f, truth[h_slot][3]), 0.5f);
+      difference7[h_slot] = true_box[h_slot] - true_box2[h_slot];
+      difference8[h_slot] = true_box3[h_slot] - true_box4[h_slot];
+    }
+    #pragma unroll
+    for (int h_slot = 0; h_slot < 4; ++h_slot) {
+      #pragma unroll
+      for (int k_slot = 0; k_slot < 2; ++k_slot) {
+        const bool test7 = ((static_cast<long long>(h + h_slot * 4) < count) & (fabsf(points[k_slot][0] - truth[h_slot][0]) < product[h_slot])) & (fabsf(points[k_slot][1] - truth[h_slot][1]) < product2[h_slot]);
+        const float product15 = exact_product(maximum(minimum(box[k_slot], true_box[h_slot]) - maximum(box2[k_slot], true_box2[h_slot]), 0.0f), maximum(minimum(box3[k_slot], true_box3[h_slot]) - maximum(box4[k_slot], true_box4[h_slot]), 0.0f));
+        const float quotient = sparse_divide(product15, product16[k_slot] + exact_product(difference7[h_slot], difference8[h_slot]) - product15 + 1e-07f);
+        const float difference11 = total3[k_slot] - true_box2[h_slot] - true_box[h_slot];
+        const float difference13 = total4[k_slot] - true_box4[h_slot] - true_box3[h_slot];
+        const float difference14 = maximum(box[k_slot], true_box[h_slot]) - minimum(box2[k_slot], true_box2[h_slot]);
+        const float difference15 = maximum(box3[k_slot], true_box3[h_slot]) - minimum(box4[k_slot], true_box4[h_slot]);
+        const float quotient2 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), 0.25f), exact_product(difference14, difference14) + exact_product(difference15, difference15) + 1e-07f);
+        const float product23 = exact_product(0.63661975f, atanf(difference7[h_slot] / (difference8[h_slot] + 1e-07f)) - atan_value2[k_slot]);
+        const float product24 = exact_product(product23, product23);
+        const float max_value9 = maximum(quotient - quotient2 - exact_product(product24, sparse_divide(product24, 1.0f - quotient + product24 + 1e-07f)), 0.0f);
+        const float chosen = test7 ? max_value9 : 0.0f;
+        const bool wins = (h + h_slot * 4 < G) & (!(chosen <= closest_best[h_slot][k_slot]) & (closest_best[h_slot][k_slot] == closest_best[h_slot][k_slot]));
+        closest_best[h_slot][k_slot] = wins ? chosen : closest_best[h_slot][k_slot];
+        closest_at[h_slot][k_slot] = wins ? h + h_slot * 4 : closest_at[h_slot][k_slot];
+      }
+    }
+  }
+  float closest_top[2];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 2; ++k_slot) closest_top[k_slot] = -infinity();
+  #pragma unroll
+  for (int h_slot = 0; h_slot < 4; ++h_slot) {
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 2; ++k_slot) {
+      closest_top[k_slot] = maximum(closest_top[k_slot], closest_best[h_slot][k_slot]);
+    }
+  }
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 2; ++k_slot) {
+    closest_top[k_slot] = across_threads<Maximum, 96, 128>(closest_top[k_slot]);
+  }
+  int closest[2];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 2; ++k_slot) closest[k_slot] = 2147483647;
+  #pragma unroll
+  for (int h_slot = 0; h_slot < 4; ++h_slot) {
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 2; ++k_slot) {
+      closest[k_slot] = minimum(closest[k_slot], (closest_best[h_slot][k_slot] == closest_top[k_slot]) | (closest_best[h_slot][k_slot] != closest_best[h_slot][k_slot]) ? closest_at[h_slot][k_slot] : G);
+    }
+  }
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 2; ++k_slot) {
+    closest[k_slot] = across_threads<Minimum, 96, 128>(closest[k_slot]);
+  }
+  if (k < 10 && h_lane == 0) store<2>(closest_ptr + (b * (G * 10) + g * 10 + k), &closest[0]);
 }
 
 // reach[b, a, s] = strides[a] * reach_sum[b, a, s]
@@ -794,26 +957,52 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_claims(
 // outward[s: 4] = -1 if s < 2 else 1
 // box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
 // true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-// claimant[b: B, a: A] = -1
+// claimants[b: B, a: A] = 0
 // for b in B:
 //     for g in G:
 //         for k in top:
-//             claimant[b, pick[b, g, k]] += g + 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2])
-//     - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g,
-//     3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g,
-//     k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0])
-//     * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
+//             claimants[b, pick[b, g, k]] += g + 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g,
+//     2]) - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b,
+//     g, 3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b,
+//     g, k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g,
+//     0]) * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
 //     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
 //     - max(box[b, pick[b... else 0
-__global__ void __launch_bounds__(128) yolo_loss_forward_coco_claimant(
-    long long* __restrict__ claimant_ptr, int A, int B) {
+__global__ void __launch_bounds__(128) yolo_loss_forward_coco_claimants(
+    long long* __restrict__ claimants_ptr, int A, int B) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_a = program * 256 + thread * 2;
-  int claimant_out[2];
+  int claimants_out[2];
   #pragma unroll
-  for (int b_a_slot = 0; b_a_slot < 2; ++b_a_slot) claimant_out[b_a_slot] = -1;
-  if (b_a < A * B) store<2>(claimant_ptr + b_a, &claimant_out[0]);
+  for (int b_a_slot = 0; b_a_slot < 2; ++b_a_slot) claimants_out[b_a_slot] = 0;
+  if (b_a < A * B) store<2>(claimants_ptr + b_a, &claimants_out[0]);
+}
+
+// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+// outward[s: 4] = -1 if s < 2 else 1
+// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+// votes[b: B, a: A] = 0
+// for b in B:
+//     for g in G:
+//         for k in top:
+//             votes[b, pick[b, g, k]] += closest[b, g, k] if (relu(relu(min(box[b, pick[b, g, k], 2],
+//     true_box[b, g, 2]) - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k],
+//     3], true_box[b, g, 3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] -
+//     box[b, pick[b, g, k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] -
+//     true_box[b, g, 0]) * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2],
+//     true_box[b, g, 2]) - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k],
+//     3], true_box[b, g, 3]) - max(box[b, pick[b... else 0
+__global__ void __launch_bounds__(128) yolo_loss_forward_coco_votes(
+    long long* __restrict__ votes_ptr, int A, int B) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_a = program * 256 + thread * 2;
+  int votes_out[2];
+  #pragma unroll
+  for (int b_a_slot = 0; b_a_slot < 2; ++b_a_slot) votes_out[b_a_slot] = 0;
+  if (b_a < A * B) store<2>(votes_ptr + b_a, &votes_out[0]);
 }
 
 // reach[b, a, s] = strides[a] * reach_sum[b, a, s]
@@ -831,21 +1020,22 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_claimant(
 //     (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
 //     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
 //     - max(box[b, pick[b... else 0
-// claimant[b: B, a: A] = -1
+// claimants[b: B, a: A] = 0
 // for b in B:
 //     for g in G:
 //         for k in top:
-//             claimant[b, pick[b, g, k]] += g + 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2])
-//     - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g,
-//     3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g,
-//     k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0])
-//     * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
+//             claimants[b, pick[b, g, k]] += g + 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g,
+//     2]) - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b,
+//     g, 3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b,
+//     g, k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g,
+//     0]) * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
 // ...
 __global__ void __launch_bounds__(80) yolo_loss_forward_coco_claims_scatter(
     const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
     const long long* __restrict__ count_ptr, const float* __restrict__ reach_sum_ptr,
-    const long long* __restrict__ pick_ptr, long long* __restrict__ claims_ptr, long long* __restrict__ claimant_ptr,
-    int A, int G, long long g_tiles_inverse, float least_size) {
+    long long* __restrict__ claims_ptr, long long* __restrict__ claimants_ptr, long long* __restrict__ votes_ptr,
+    const long long* __restrict__ pick_ptr, const int* __restrict__ closest_ptr, int A, int G,
+    long long g_tiles_inverse, float least_size) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int g_lane = thread / 10;
@@ -860,6 +1050,11 @@ __global__ void __launch_bounds__(80) yolo_loss_forward_coco_claims_scatter(
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
     load<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot * 8) * 4), g + g_slot * 8 < G);
+  }
+  int closest[2];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
+    load<1>(&closest[g_slot], closest_ptr + (b * (G * 10) + (g + g_slot * 8) * 10 + k), g + g_slot * 8 < G);
   }
   long long pick[2];
   #pragma unroll
@@ -926,180 +1121,109 @@ __global__ void __launch_bounds__(80) yolo_loss_forward_coco_claims_scatter(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    if (mask2[g_slot]) add_atomically(claimant_ptr + (b * A + pick[g_slot]), g + g_slot * 8 + 1);
+    if (mask2[g_slot]) add_atomically(claimants_ptr + (b * A + pick[g_slot]), g + g_slot * 8 + 1);
   }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
+    if (mask2[g_slot]) add_atomically(votes_ptr + (b * A + pick[g_slot]), closest[g_slot]);
+  }
+}
+
+// owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
+__global__ void __launch_bounds__(128) yolo_loss_forward_coco_owner(
+    const long long* __restrict__ claims_ptr, const long long* __restrict__ claimants_ptr,
+    const long long* __restrict__ votes_ptr, long long* __restrict__ owner_ptr, int A, int B) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_a = program * 256 + thread * 2;
+  bool b_a_inside[2];
+  #pragma unroll
+  for (int b_a_slot = 0; b_a_slot < 2; ++b_a_slot) b_a_inside[b_a_slot] = b_a < A * B;
+  long long claims[2];
+  load<2>(&claims[0], claims_ptr + b_a, b_a_inside[0]);
+  long long votes[2];
+  load<2>(&votes[0], votes_ptr + b_a, b_a_inside[0]);
+  long long claimants[2];
+  load<2>(&claimants[0], claimants_ptr + b_a, b_a_inside[0]);
+  long long owner[2];
+  #pragma unroll
+  for (int b_a_slot = 0; b_a_slot < 2; ++b_a_slot) {
+    owner[b_a_slot] = claims[b_a_slot] > 1 ? floor_divide(votes[b_a_slot], claims[b_a_slot]) : claimants[b_a_slot] - 1;
+  }
+  if (b_a_inside[0]) store<2>(owner_ptr + b_a, &owner[0]);
 }
 
 // reach[b, a, s] = strides[a] * reach_sum[b, a, s]
 // outward[s: 4] = -1 if s < 2 else 1
 // box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
 // true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-// part[b, a, g] = relu(min(box[b, a, 2], true_box[b, g, 2]) - max(box[b, a, 0], true_box[b, g, 0])) *
-//     relu(min(box[b, a, 3], true_box[b, g, 3]) - max(box[b, a, 1], true_box[b, g, 1]))
-// part2[b, a, g] = part[b, a, g] / ((box[b, a, 2] - box[b, a, 0]) * (box[b, a, 3] - box[b, a, 1]) + (true_box[b,
-//     g, 2] - true_box[b, g, 0]) * (true_box[b, g, 3] - true_box[b, g, 1]) - part[b, a, g] + 1e-07)
-// part3[b, a, g] = (2.0 / 3.141592653589793 * (atan((true_box[b, g, 2] - true_box[b, g, 0]) / (true_box[b, g, 3]
-//     - true_box[b, g, 1] + 1e-07)) - atan((box[b, a, 2] - box[b, a, 0]) / (box[b, a, 3] - box[b, a, 1] +
-//     1e-07)))) ** 2.0
-// owner[b, a] = argmax((relu(part2[b, a, g] - ((box[b, a, 0] + box[b, a, 2] - true_box[b, g, 0] - true_box[b, g,
-//     2]) ** 2.0 + (box[b, a, 1] + box[b, a, 3] - true_box[b, g, 1] - true_box[b, g, 3]) ** 2.0) / 4.0 /
-//     ((max(box[b, a, 2], true_box[b, g, 2]) - min(box[b, a, 0], true_box[b, g, 0])) ** 2.0 + (max(box[b, a, 3],
-//     true_box[b, g, 3]) - min(box[b, a, 1], true_box[b, g, 1])) ** 2.0 + 1e-07) - part3[b, a, g] *
-//     detach(part3[b, a, g] / (1.0 - part2[b, a, g] + part3[b, a, g] + 1e-07))) if g < count[b] and
-//     abs(points[a, 0] - truth[b, g, 0]) < max(truth[b, g, 0 + 2], least_size) / 2.0 and abs(points[a, 1] -
-//     truth[b...
-// own_overlap_sum[b, a] = sum(1 for g in G if claims[b, a] > 1 or claimant[b, a] == g)
-// own_overlap_max[b, a] = max(relu(part2[b, a, g] - ((box[b, a, 0] + box[b, a, 2] - true_box[b, g, 0] -
-//     true_box[b, g, 2]) ** 2.0 + (box[b, a, 1] + box[b, a, 3] - true_box[b, g, 1] - true_box[b, g, 3]) ** 2.0)
-//     / 4.0 / ((max(box[b, a, 2], true_box[b, g, 2]) - min(box[b, a, 0], true_box[b, g, 0])) ** 2.0 +
-//     (max(box[b, a, 3], true_box[b, g, 3]) - min(box[b, a, 1], true_box[b, g, 1])) ** 2.0 + 1e-07) - part3[b,
-//     a, g] * detach(part3[b, a, g] / (1.0 - part2[b, a, g] + part3[b, a, g] + 1e-07))) if g < count[b] and
-// ...
-__global__ void __launch_bounds__(128) yolo_loss_forward_coco_owner(
+// own_overlap[b, a] = (relu(relu(min(box[b, a, 2], true_box[b, owner[b, a], 2]) - max(box[b, a, 0], true_box[b,
+//     owner[b, a], 0])) * relu(min(box[b, a, 3], true_box[b, owner[b, a], 3]) - max(box[b, a, 1], true_box[b,
+//     owner[b, a], 1])) / ((box[b, a, 2] - box[b, a, 0]) * (box[b, a, 3] - box[b, a, 1]) + (true_box[b, owner[b,
+//     a], 2] - true_box[b, owner[b, a], 0]) * (true_box[b, owner[b, a], 3] - true_box[b, owner[b, a], 1]) -
+//     relu(min(box[b, a, 2], true_box[b, owner[b, a], 2]) - max(box[b, a, 0], true_box[b, owner[b, a], 0])) *
+//     relu(min(box[b, a, 3], true_box[b, owner[b, a], 3]) - max(box[b, a, 1], true_box[b, owner[b, ...
+__global__ void __launch_bounds__(128) yolo_loss_forward_coco_own_overlap(
     const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
-    const long long* __restrict__ count_ptr, const float* __restrict__ reach_sum_ptr, long long* __restrict__ owner_ptr,
-    long long* __restrict__ own_overlap_sum_ptr, float* __restrict__ own_overlap_max_ptr,
-    const long long* __restrict__ claims_ptr, const long long* __restrict__ claimant_ptr, int A, int G,
+    const long long* __restrict__ count_ptr, const float* __restrict__ reach_sum_ptr,
+    const long long* __restrict__ owner_ptr, float* __restrict__ own_overlap_ptr, int A, int G,
     long long a_tiles_inverse, float least_size) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int a_lane = thread / 64;
-  const int g_lane = thread % 64;
-  const Divisor<int> by_a_tiles = {(A + 3) >> 2, a_tiles_inverse};
-  const int g = g_lane;
-  const int a = program % by_a_tiles * 4 + a_lane;
+  const Divisor<int> by_a_tiles = {(A + 127) >> 7, a_tiles_inverse};
   const int b = program / by_a_tiles;
-  const bool g_inside = g < G;
-  float owner_best[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) owner_best[a_slot] = -infinity();
-  int owner_at[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) owner_at[a_slot] = G;
+  const int a = program % by_a_tiles * 128 + thread;
+  const bool a_inside = a < A;
   long long count;
   load<1>(&count, count_ptr + b);
-  float points[2][2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) load<2>(&points[a_slot][0], points_ptr + (a + a_slot * 2) * 2);
+  long long owner;
+  load<1>(&owner, owner_ptr + (b * A + a), a_inside);
+  float points[2];
+  load<2>(&points[0], points_ptr + a * 2, a_inside);
+  float strides;
+  load<1>(&strides, strides_ptr + a, a_inside);
+  float reach_sum[4];
+  load<4>(&reach_sum[0], reach_sum_ptr + (b * (A * 4) + a * 4), a_inside);
+  const bool test3 = owner >= 0 && owner < static_cast<long long>(G);
+  const bool mask = a_inside && test3;
   float truth[4];
-  load<4>(&truth[0], truth_ptr + (b * (G * 4) + g * 4), g_inside);
-  float strides[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) load<1>(&strides[a_slot], strides_ptr + (a + a_slot * 2));
-  float reach_sum[2][4];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load<4>(&reach_sum[a_slot][0], reach_sum_ptr + (b * (A * 4) + (a + a_slot * 2) * 4));
-  }
-  long long claims[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) load<1>(&claims[a_slot], claims_ptr + (b * A + (a + a_slot * 2)));
-  long long claimant[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load<1>(&claimant[a_slot], claimant_ptr + (b * A + (a + a_slot * 2)));
-  }
-  const float product = exact_product(maximum(truth[2], least_size), 0.5f);
-  const float product2 = exact_product(maximum(truth[3], least_size), 0.5f);
-  float box[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    box[a_slot] = points[a_slot][0] + exact_product(strides[a_slot], reach_sum[a_slot][2]);
-  }
+  load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), mask);
+  const bool test7 = (test3 && owner < count) & (fabsf(points[0] - truth[0]) < exact_product(maximum(truth[2], least_size), 0.5f));
+  const float box = points[0] + exact_product(strides, reach_sum[2]);
   const float true_box = truth[0] + exact_product(truth[2], 0.5f);
-  float box2[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    const float reach = exact_product(strides[a_slot], reach_sum[a_slot][0]);
-    box2[a_slot] = points[a_slot][0] + exact_product(-1.0f, reach);
-  }
+  const float reach = exact_product(strides, reach_sum[0]);
+  const float box2 = points[0] + exact_product(-1.0f, reach);
   const float true_box2 = truth[0] + exact_product(exact_product(-1.0f, truth[2]), 0.5f);
-  float box3[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    box3[a_slot] = points[a_slot][1] + exact_product(strides[a_slot], reach_sum[a_slot][3]);
-  }
+  const float box3 = points[1] + exact_product(strides, reach_sum[3]);
   const float true_box3 = truth[1] + exact_product(truth[3], 0.5f);
-  float box4[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    box4[a_slot] = points[a_slot][1] + exact_product(-1.0f, exact_product(strides[a_slot], reach_sum[a_slot][1]));
-  }
+  const float box4 = points[1] + exact_product(-1.0f, exact_product(strides, reach_sum[1]));
   const float true_box4 = truth[1] + exact_product(exact_product(-1.0f, truth[3]), 0.5f);
-  float difference5[2];
-  float difference6[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    difference5[a_slot] = box[a_slot] - box2[a_slot];
-    difference6[a_slot] = box3[a_slot] - box4[a_slot];
-  }
+  const float product14 = exact_product(maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0f), maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0f));
+  const float difference5 = box - box2;
+  const float difference6 = box3 - box4;
   const float difference7 = true_box - true_box2;
   const float difference8 = true_box3 - true_box4;
-  float chosen[2];
-  bool mask[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    const bool test5 = ((static_cast<long long>(g) < count) & (fabsf(points[a_slot][0] - truth[0]) < product)) & (fabsf(points[a_slot][1] - truth[1]) < product2);
-    const float product14 = exact_product(maximum(minimum(box[a_slot], true_box) - maximum(box2[a_slot], true_box2), 0.0f), maximum(minimum(box3[a_slot], true_box3) - maximum(box4[a_slot], true_box4), 0.0f));
-    const float quotient = sparse_divide(product14, exact_product(difference5[a_slot], difference6[a_slot]) + exact_product(difference7, difference8) - product14 + 1e-07f);
-    const float difference11 = box2[a_slot] + box[a_slot] - true_box2 - true_box;
-    const float difference13 = box4[a_slot] + box3[a_slot] - true_box4 - true_box3;
-    const float difference14 = maximum(box[a_slot], true_box) - minimum(box2[a_slot], true_box2);
-    const float difference15 = maximum(box3[a_slot], true_box3) - minimum(box4[a_slot], true_box4);
-    const float quotient2 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), 0.25f), exact_product(difference14, difference14) + exact_product(difference15, difference15) + 1e-07f);
-    const float product22 = exact_product(0.63661975f, atanf(sparse_divide(difference7, difference8 + 1e-07f)) - atanf(difference5[a_slot] / (difference6[a_slot] + 1e-07f)));
-    const float product23 = exact_product(product22, product22);
-    const float max_value9 = maximum(quotient - quotient2 - exact_product(product23, sparse_divide(product23, 1.0f - quotient + product23 + 1e-07f)), 0.0f);
-    chosen[a_slot] = test5 ? max_value9 : 0.0f;
-    mask[a_slot] = g_inside && (claims[a_slot] > 1 || claimant[a_slot] == static_cast<long long>(g));
-    const bool wins = mask[a_slot] & (!(chosen[a_slot] <= owner_best[a_slot]) & (owner_best[a_slot] == owner_best[a_slot]) || owner_at[a_slot] == G);
-    owner_best[a_slot] = wins ? chosen[a_slot] : owner_best[a_slot];
-    owner_at[a_slot] = wins ? g : owner_at[a_slot];
-  }
-  float owner_top[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    owner_top[a_slot] = across_threads<Maximum, 63, 128>(owner_best[a_slot]);
-  }
-  int owner[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    owner[a_slot] = across_threads<Minimum, 63, 128>((owner_best[a_slot] == owner_top[a_slot]) | (owner_best[a_slot] != owner_best[a_slot]) ? owner_at[a_slot] : G);
-  }
-  long long own_overlap_sum[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    own_overlap_sum[a_slot] = across_threads<Sum, 63, 128>(static_cast<long long>(mask[a_slot] ? 1 : 0));
-  }
-  float own_overlap_max[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    own_overlap_max[a_slot] = across_threads<Maximum, 63, 128>(mask[a_slot] ? chosen[a_slot] : -infinity());
-  }
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    if (g_lane == 0) owner_ptr[b * A + (a + a_slot * 2)] = owner[a_slot] == G ? -1 : owner[a_slot];
-  }
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    if (g_lane == 0) own_overlap_sum_ptr[b * A + (a + a_slot * 2)] = own_overlap_sum[a_slot];
-  }
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    if (g_lane == 0) own_overlap_max_ptr[b * A + (a + a_slot * 2)] = own_overlap_max[a_slot];
-  }
+  const float quotient = sparse_divide(product14, exact_product(difference5, difference6) + exact_product(difference7, difference8) - product14 + 1e-07f);
+  const float difference11 = box2 + box - true_box2 - true_box;
+  const float difference13 = box4 + box3 - true_box4 - true_box3;
+  const float difference14 = maximum(box, true_box) - minimum(box2, true_box2);
+  const float difference15 = maximum(box3, true_box3) - minimum(box4, true_box4);
+  const float quotient2 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), 0.25f), exact_product(difference14, difference14) + exact_product(difference15, difference15) + 1e-07f);
+  const float product22 = exact_product(0.63661975f, atanf(sparse_divide(difference7, difference8 + 1e-07f)) - atanf(sparse_divide(difference5, difference6 + 1e-07f)));
+  const float product23 = exact_product(product22, product22);
+  const float max_value9 = maximum(quotient - quotient2 - exact_product(product23, sparse_divide(product23, 1.0f - quotient + product23 + 1e-07f)), 0.0f);
+  const float own_overlap = test7 & (fabsf(points[1] - truth[1]) < exact_product(maximum(truth[3], least_size), 0.5f)) ? max_value9 : 0.0f;
+  if (a_inside) own_overlap_ptr[b * A + a] = own_overlap;
 }
 
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
 // own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
 // own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
 //     else -inf) ** alpha * own_overlap[b, a] ** beta
 template <typename Half>
 __global__ void __launch_bounds__(128) yolo_loss_forward_coco_own_alignment(
     const Half* __restrict__ classes_ptr, const long long* __restrict__ labels_ptr,
-    const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
-    const float* __restrict__ own_overlap_max_ptr, float* __restrict__ own_alignment_ptr, int A, int C, int G,
-    long long a_tiles_inverse, float alpha, float beta) {
+    const long long* __restrict__ owner_ptr, const float* __restrict__ own_overlap_ptr,
+    float* __restrict__ own_alignment_ptr, int A, int C, int G, long long a_tiles_inverse, float alpha, float beta) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const Divisor<int> by_a_tiles = {(A + 1023) >> 10, a_tiles_inverse};
@@ -1110,15 +1234,10 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_own_alignment(
   for (int a_slot = 0; a_slot < 8; a_slot += 2) {
     load<2>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot)), a < A);
   }
-  long long own_overlap_sum[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += 2) {
-    load<2>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * A + (a + a_slot)), a < A);
-  }
-  float own_overlap_max[8];
+  float own_overlap[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += 4) {
-    load<4>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * A + (a + a_slot)), a < A);
+    load<4>(&own_overlap[a_slot], own_overlap_ptr + (b * A + (a + a_slot)), a < A);
   }
   bool test3[8];
   #pragma unroll
@@ -1145,8 +1264,7 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_own_alignment(
   float own_alignment[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const float own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : 0.0f;
-    own_alignment[a_slot] = exact_product(param_power(1.0f / (1.0f + expf(-(test6[a_slot] ? classes[a_slot] : -infinity()))), alpha), param_power(own_overlap, beta));
+    own_alignment[a_slot] = exact_product(param_power(1.0f / (1.0f + expf(-(test6[a_slot] ? classes[a_slot] : -infinity()))), alpha), param_power(own_overlap[a_slot], beta));
   }
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += 4) {
@@ -1154,14 +1272,12 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_own_alignment(
   }
 }
 
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
 // best_overlap[b, g: G] = max(own_overlap[b, a] if owner[b, a] == g else 0.0 for a in A)
 // best_alignment[b, g: G] = max(own_alignment[b, a] if owner[b, a] == g else 0.0 for a in A)
 __global__ void __launch_bounds__(256) yolo_loss_forward_coco_best_overlap(
-    const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
-    const float* __restrict__ own_overlap_max_ptr, float* __restrict__ best_overlap_ptr,
-    float* __restrict__ best_alignment_ptr, const float* __restrict__ own_alignment_ptr, int A, int G,
-    long long g_tiles_inverse) {
+    float* __restrict__ best_overlap_ptr, float* __restrict__ best_alignment_ptr,
+    const long long* __restrict__ owner_ptr, const float* __restrict__ own_overlap_ptr,
+    const float* __restrict__ own_alignment_ptr, int A, int G, long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const Divisor<int> by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
@@ -1177,17 +1293,15 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_coco_best_overlap(
     const int a = a_start + thread * 2;
     long long owner[2];
     load<2>(&owner[0], owner_ptr + (b * A + a), a < A);
-    long long own_overlap_sum[2];
-    load<2>(&own_overlap_sum[0], own_overlap_sum_ptr + (b * A + a), a < A);
-    float own_overlap_max[2];
-    load<2>(&own_overlap_max[0], own_overlap_max_ptr + (b * A + a), a < A);
+    float own_overlap[2];
+    load<2>(&own_overlap[0], own_overlap_ptr + (b * A + a), a < A);
     bool test[4][2];
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
       #pragma unroll
       for (int a_slot = 0; a_slot < 2; ++a_slot) {
         test[g_slot][a_slot] = owner[a_slot] == static_cast<long long>(g + g_slot);
-        best_overlap_so_far[g_slot] = maximum(best_overlap_so_far[g_slot], a < A ? (test[g_slot][a_slot] && own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : 0.0f) : -infinity());
+        best_overlap_so_far[g_slot] = maximum(best_overlap_so_far[g_slot], a < A ? (test[g_slot][a_slot] ? own_overlap[a_slot] : 0.0f) : -infinity());
       }
     }
     float own_alignment[2];
@@ -1242,8 +1356,8 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_coco_best_overlap(
 // ...
 __global__ void __launch_bounds__(256) yolo_loss_forward_coco_total_sum(
     const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
-    const float* __restrict__ reach_sum_ptr, const long long* __restrict__ owner_ptr,
-    const float* __restrict__ best_overlap_ptr, const float* __restrict__ best_alignment_ptr,
+    const float* __restrict__ reach_sum_ptr, const float* __restrict__ best_overlap_ptr,
+    const float* __restrict__ best_alignment_ptr, const long long* __restrict__ owner_ptr,
     const float* __restrict__ own_alignment_ptr, float* __restrict__ total_sum_parts_ptr,
     float* __restrict__ box_loss_sum_parts_ptr, int A, long long A_count2_inverse, int B, int G, int parts) {
   const int program = blockIdx.x;
@@ -1310,14 +1424,18 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_coco_total_sum(
     #pragma unroll
     for (int a_slot = 0; a_slot < 4; ++a_slot) {
       const float box = points[a_slot][0] + strides[a_slot] * reach_sum[a_slot][2];
-      const float own_box = test3[a_slot] ? truth[a_slot][0] + truth[a_slot][2] * 0.5f : 0.0f;
+      const float true_box = truth[a_slot][0] + truth[a_slot][2] * 0.5f;
+      const float own_box = test3[a_slot] ? true_box : 0.0f;
       const float reach = strides[a_slot] * reach_sum[a_slot][0];
       const float box2 = points[a_slot][0] + -1.0f * reach;
-      const float own_box2 = test3[a_slot] ? truth[a_slot][0] + -1.0f * truth[a_slot][2] * 0.5f : 0.0f;
+      const float true_box2 = truth[a_slot][0] + -1.0f * truth[a_slot][2] * 0.5f;
+      const float own_box2 = test3[a_slot] ? true_box2 : 0.0f;
       const float box3 = points[a_slot][1] + strides[a_slot] * reach_sum[a_slot][3];
-      const float own_box3 = test3[a_slot] ? truth[a_slot][1] + truth[a_slot][3] * 0.5f : 0.0f;
+      const float true_box3 = truth[a_slot][1] + truth[a_slot][3] * 0.5f;
+      const float own_box3 = test3[a_slot] ? true_box3 : 0.0f;
       const float box4 = points[a_slot][1] + -1.0f * (strides[a_slot] * reach_sum[a_slot][1]);
-      const float own_box4 = test3[a_slot] ? truth[a_slot][1] + -1.0f * truth[a_slot][3] * 0.5f : 0.0f;
+      const float true_box4 = truth[a_slot][1] + -1.0f * truth[a_slot][3] * 0.5f;
+      const float own_box4 = test3[a_slot] ? true_box4 : 0.0f;
       const float product12 = maximum(minimum(box, own_box) - maximum(box2, own_box2), 0.0f) * maximum(minimum(box3, own_box3) - maximum(box4, own_box4), 0.0f);
       const float difference3 = box - box2;
       const float difference4 = box3 - box4;
@@ -1473,8 +1591,8 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_side_error_sum(
 template <typename Half>
 __global__ void __launch_bounds__(128) yolo_loss_forward_coco_class_loss_sum(
     const Half* __restrict__ classes_ptr, const long long* __restrict__ labels_ptr,
-    const long long* __restrict__ owner_ptr, const float* __restrict__ best_overlap_ptr,
-    const float* __restrict__ best_alignment_ptr, const float* __restrict__ own_alignment_ptr,
+    const float* __restrict__ best_overlap_ptr, const float* __restrict__ best_alignment_ptr,
+    const long long* __restrict__ owner_ptr, const float* __restrict__ own_alignment_ptr,
     float* __restrict__ class_loss_sum_parts_ptr, int A, long long A_count2_inverse, int B, int C,
     long long C_count2_inverse, int G, int parts) {
   const int program = blockIdx.x;
@@ -1592,8 +1710,8 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_coco_class_loss_sum_fin
 // side_loss = side_gain / total * side_loss_sum
 __global__ void __launch_bounds__(256) yolo_loss_forward_coco_side_loss_sum(
     const float* __restrict__ normalizer_max_ptr, const float* __restrict__ normalizer_sum_ptr,
-    const long long* __restrict__ owner_ptr, const float* __restrict__ best_overlap_ptr,
-    const float* __restrict__ best_alignment_ptr, const float* __restrict__ own_alignment_ptr,
+    const float* __restrict__ best_overlap_ptr, const float* __restrict__ best_alignment_ptr,
+    const long long* __restrict__ owner_ptr, const float* __restrict__ own_alignment_ptr,
     const float* __restrict__ side_error_sum_ptr, float* __restrict__ side_loss_sum_parts_ptr, int A,
     long long A_count2_inverse, int B, int G, int parts) {
   const int program = blockIdx.x;
@@ -1803,12 +1921,12 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_anchors_last_normalizer
 //     - true_box[b, g, 1] + 1e-07)) - atan((box[b, a, 2] - box[b, a, 0]) / (box[b, a, 3] - box[b, a, 1] +
 //     1e-07)))) ** 2.0
 // pick[b, g, k: top] = argsort((sigmoid(classes[b, a, labels[b, g]] if 0 <= labels[b, g] and labels[b, g] < C
-//     else -inf) ** alpha * (relu(part2[b, g, a] - ((box[b, a, 0] + box[b, a, 2] - true_box[b, g, 0] -
+//     else -inf) ** alpha * relu(part2[b, g, a] - ((box[b, a, 0] + box[b, a, 2] - true_box[b, g, 0] -
 //     true_box[b, g, 2]) ** 2.0 + (box[b, a, 1] + box[b, a, 3] - true_box[b, g, 1] - true_box[b, g, 3]) ** 2.0)
 //     / 4.0 / ((max(box[b, a, 2], true_box[b, g, 2]) - min(box[b, a, 0], true_box[b, g, 0])) ** 2.0 +
 //     (max(box[b, a, 3], true_box[b, g, 3]) - min(box[b, a, 1], true_box[b, g, 1])) ** 2.0 + 1e-07) - part3[b,
-//     g, a] * detach(part3[b, g, a] / (1.0 - part2[b, g, a] + part3[b, g, a] + 1e-07))) if g < count[b] and
-//     abs(poi...
+//     g, a] * detach(part3[b, g, a] / (1.0 - part2[b, g, a] + part3[b, g, a] + 1e-07))) ** beta if g < count[b]
+//     and ...
 template <typename Half>
 __global__ void __launch_bounds__(128) yolo_loss_forward_anchors_last_pick_runs(
     const Half* __restrict__ classes_ptr, const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr,
@@ -1829,30 +1947,21 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_anchors_last_pick_runs(
   const bool a_outer_inside = a_outer < A_count2;
   const int a_inner = a_inner_lane * 2;
   const int a_outer_index = a_outer * 32;
-  long long labels;
-  load<1>(&labels, labels_ptr + (b * G + g));
   long long count;
   load<1>(&count, count_ptr + b);
   float truth[4];
   load<4>(&truth[0], truth_ptr + (b * (G * 4) + g * 4));
+  long long labels;
+  load<1>(&labels, labels_ptr + (b * G + g));
   float points[2][2];
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
     load<2>(&points[a_inner_slot][0], points_ptr + (a_outer_index + (a_inner + a_inner_slot)) * 2, a_outer_inside && a_outer_index + (a_inner + a_inner_slot) < A);
   }
-  float strides[2];
-  load<2>(&strides[0], strides_ptr + (a_outer_index + a_inner), a_outer_inside && a_outer_index + a_inner < A);
-  float reach_sum[2][4];
-  #pragma unroll
-  for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
-    load<4>(&reach_sum[a_inner_slot][0], reach_sum_ptr + (b * (A * 4) + (a_outer_index + (a_inner + a_inner_slot)) * 4), a_outer_inside && a_outer_index + (a_inner + a_inner_slot) < A);
-  }
-  const bool test3 = labels >= 0 && labels < static_cast<long long>(C);
-  float classes[2];
-  load_halves<2>(&classes[0], classes_ptr + (b * (A * C) + (a_outer_index + a_inner) + labels * A), test3 && a_outer_inside && a_outer_index + a_inner < A);
-  const bool test5 = static_cast<long long>(g) < count;
+  const bool test = static_cast<long long>(g) < count;
   const float product = exact_product(maximum(truth[2], least_size), 0.5f);
   const float product2 = exact_product(maximum(truth[3], least_size), 0.5f);
+  const bool test9 = labels >= 0 && labels < static_cast<long long>(C);
   const float true_box = truth[0] + exact_product(truth[2], 0.5f);
   const float true_box2 = truth[0] + exact_product(exact_product(-1.0f, truth[2]), 0.5f);
   const float true_box3 = truth[1] + exact_product(truth[3], 0.5f);
@@ -1861,62 +1970,89 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_anchors_last_pick_runs(
   const float difference8 = true_box3 - true_box4;
   const float product17 = exact_product(difference7, difference8);
   const float atan_value = atanf(difference7 / (difference8 + 1e-07f));
+  bool test6[2];
+  #pragma unroll
+  for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
+    test6[a_inner_slot] = (test & (fabsf(points[a_inner_slot][0] - truth[0]) < product)) & (fabsf(points[a_inner_slot][1] - truth[1]) < product2);
+  }
+  float chosen2[2] = {};
+  bool is_taken = false;
+  #pragma unroll
+  for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) is_taken = is_taken || test6[a_inner_slot];
+  if (is_taken) {
+    float classes[2];
+    load_halves<2>(&classes[0], classes_ptr + (b * (A * C) + (a_outer_index + a_inner) + labels * A), test9 && a_outer_inside && a_outer_index + a_inner < A);
+    float strides[2];
+    load<2>(&strides[0], strides_ptr + (a_outer_index + a_inner), a_outer_inside && a_outer_index + a_inner < A);
+    float reach_sum[2][4];
+    #pragma unroll
+    for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
+      load<4>(&reach_sum[a_inner_slot][0], reach_sum_ptr + (b * (A * 4) + (a_outer_index + (a_inner + a_inner_slot)) * 4), a_outer_inside && a_outer_index + (a_inner + a_inner_slot) < A);
+    }
+    #pragma unroll
+    for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
+      const float total2 = points[a_inner_slot][0] + exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][2]);
+      const float total3 = points[a_inner_slot][0] + exact_product(-1.0f, exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][0]));
+      const float total4 = points[a_inner_slot][1] + exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][3]);
+      const float total5 = points[a_inner_slot][1] + exact_product(-1.0f, exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][1]));
+      const float product15 = exact_product(maximum(minimum(total2, true_box) - maximum(total3, true_box2), 0.0f), maximum(minimum(total4, true_box3) - maximum(total5, true_box4), 0.0f));
+      const float difference5 = total2 - total3;
+      const float difference6 = total4 - total5;
+      const float quotient2 = sparse_divide(product15, exact_product(difference5, difference6) + product17 - product15 + 1e-07f);
+      const float difference11 = total3 + total2 - true_box2 - true_box;
+      const float difference13 = total5 + total4 - true_box4 - true_box3;
+      const float difference14 = maximum(total2, true_box) - minimum(total3, true_box2);
+      const float difference15 = maximum(total4, true_box3) - minimum(total5, true_box4);
+      const float quotient3 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), 0.25f), exact_product(difference14, difference14) + exact_product(difference15, difference15) + 1e-07f);
+      const float product23 = exact_product(0.63661975f, atan_value - atanf(sparse_divide(difference5, difference6 + 1e-07f)));
+      const float product24 = exact_product(product23, product23);
+      const float max_value9 = maximum(quotient2 - quotient3 - exact_product(product24, sparse_divide(product24, 1.0f - quotient2 + product24 + 1e-07f)), 0.0f);
+      const float product26 = exact_product(param_power(1.0f / (1.0f + expf(-(test9 ? classes[a_inner_slot] : -infinity()))), alpha), param_power(max_value9, beta));
+      chosen2[a_inner_slot] = test6[a_inner_slot] ? product26 : chosen2[a_inner_slot];
+    }
+  }
   const int A_count5 = minimum(A_count2 * 10, A);
   int index4[2];
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
-    const bool test9 = (test5 & (fabsf(points[a_inner_slot][0] - truth[0]) < product)) & (fabsf(points[a_inner_slot][1] - truth[1]) < product2);
-    const float total2 = points[a_inner_slot][0] + exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][2]);
-    const float total3 = points[a_inner_slot][0] + exact_product(-1.0f, exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][0]));
-    const float total4 = points[a_inner_slot][1] + exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][3]);
-    const float total5 = points[a_inner_slot][1] + exact_product(-1.0f, exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][1]));
-    const float product15 = exact_product(maximum(minimum(total2, true_box) - maximum(total3, true_box2), 0.0f), maximum(minimum(total4, true_box3) - maximum(total5, true_box4), 0.0f));
-    const float difference5 = total2 - total3;
-    const float difference6 = total4 - total5;
-    const float quotient2 = sparse_divide(product15, exact_product(difference5, difference6) + product17 - product15 + 1e-07f);
-    const float difference11 = total3 + total2 - true_box2 - true_box;
-    const float difference13 = total5 + total4 - true_box4 - true_box3;
-    const float difference14 = maximum(total2, true_box) - minimum(total3, true_box2);
-    const float difference15 = maximum(total4, true_box3) - minimum(total5, true_box4);
-    const float quotient3 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), 0.25f), exact_product(difference14, difference14) + exact_product(difference15, difference15) + 1e-07f);
-    const float product23 = exact_product(0.63661975f, atan_value - atanf(sparse_divide(difference5, difference6 + 1e-07f)));
-    const float product24 = exact_product(product23, product23);
-    const float max_value9 = maximum(quotient2 - quotient3 - exact_product(product24, sparse_divide(product24, 1.0f - quotient2 + product24 + 1e-07f)), 0.0f);
-    const float product26 = exact_product(param_power(1.0f / (1.0f + expf(-(test3 ? classes[a_inner_slot] : -infinity()))), alpha), param_power(test9 ? max_value9 : 0.0f, beta));
-    index4[a_inner_slot] = -ordinal(product26) - 1;
+    index4[a_inner_slot] = -ordinal(chosen2[a_inner_slot]) - 1;
   }
   long long sum_so_far[2] = {};
   for (int rival = 0; rival < 32; ++rival) {
     const int index5 = a_outer_index + rival;
     const bool test10 = index5 < A;
-    const bool mask4 = a_outer_inside && test10;
-    float classes2;
-    load_halves<1>(&classes2, classes_ptr + (b * (A * C) + index5 + labels * A), test3 && a_outer_inside && test10);
+    const bool mask3 = a_outer_inside && test10;
     float points_0_2[2];
-    load<2>(&points_0_2[0], points_ptr + index5 * 2, mask4);
-    float strides2;
-    load<1>(&strides2, strides_ptr + index5, mask4);
-    float reach_sum_0_2[4];
-    load<4>(&reach_sum_0_2[0], reach_sum_ptr + (b * (A * 4) + index5 * 4), mask4);
-    const bool test14 = (test5 & (fabsf(points_0_2[0] - truth[0]) < product)) & (fabsf(points_0_2[1] - truth[1]) < product2);
-    const float total18 = points_0_2[0] + exact_product(strides2, reach_sum_0_2[2]);
-    const float total19 = points_0_2[0] + exact_product(-1.0f, exact_product(strides2, reach_sum_0_2[0]));
-    const float total20 = points_0_2[1] + exact_product(strides2, reach_sum_0_2[3]);
-    const float total21 = points_0_2[1] + exact_product(-1.0f, exact_product(strides2, reach_sum_0_2[1]));
-    const float product33 = exact_product(maximum(minimum(total18, true_box) - maximum(total19, true_box2), 0.0f), maximum(minimum(total20, true_box3) - maximum(total21, true_box4), 0.0f));
-    const float difference24 = total18 - total19;
-    const float difference25 = total20 - total21;
-    const float quotient8 = product33 / (exact_product(difference24, difference25) + product17 - product33 + 1e-07f);
-    const float difference28 = total19 + total18 - true_box2 - true_box;
-    const float difference30 = total21 + total20 - true_box4 - true_box3;
-    const float difference31 = maximum(total18, true_box) - minimum(total19, true_box2);
-    const float difference32 = maximum(total20, true_box3) - minimum(total21, true_box4);
-    const float quotient9 = exact_product(exact_product(difference28, difference28) + exact_product(difference30, difference30), 0.25f) / (exact_product(difference31, difference31) + exact_product(difference32, difference32) + 1e-07f);
-    const float product40 = exact_product(0.63661975f, atan_value - atanf(difference24 / (difference25 + 1e-07f)));
-    const float product41 = exact_product(product40, product40);
-    const float max_value16 = maximum(quotient8 - quotient9 - exact_product(product41, product41 / (1.0f - quotient8 + product41 + 1e-07f)), 0.0f);
-    const float product43 = exact_product(param_power(1.0f / (1.0f + expf(-(test3 ? classes2 : -infinity()))), alpha), param_power(test14 ? max_value16 : 0.0f, beta));
-    const int index8 = -ordinal(product43) - 1;
+    load<2>(&points_0_2[0], points_ptr + index5 * 2, mask3);
+    const bool test14 = (test & (fabsf(points_0_2[0] - truth[0]) < product)) & (fabsf(points_0_2[1] - truth[1]) < product2);
+    float chosen4 = 0.0f;
+    if (test14) {
+      float classes2;
+      load_halves<1>(&classes2, classes_ptr + (b * (A * C) + index5 + labels * A), test9 && a_outer_inside && test10);
+      float strides2;
+      load<1>(&strides2, strides_ptr + index5, mask3);
+      float reach_sum_0_2[4];
+      load<4>(&reach_sum_0_2[0], reach_sum_ptr + (b * (A * 4) + index5 * 4), mask3);
+      const float total18 = points_0_2[0] + exact_product(strides2, reach_sum_0_2[2]);
+      const float total19 = points_0_2[0] + exact_product(-1.0f, exact_product(strides2, reach_sum_0_2[0]));
+      const float total20 = points_0_2[1] + exact_product(strides2, reach_sum_0_2[3]);
+      const float total21 = points_0_2[1] + exact_product(-1.0f, exact_product(strides2, reach_sum_0_2[1]));
+      const float product33 = exact_product(maximum(minimum(total18, true_box) - maximum(total19, true_box2), 0.0f), maximum(minimum(total20, true_box3) - maximum(total21, true_box4), 0.0f));
+      const float difference24 = total18 - total19;
+      const float difference25 = total20 - total21;
+      const float quotient8 = product33 / (exact_product(difference24, difference25) + product17 - product33 + 1e-07f);
+      const float difference28 = total19 + total18 - true_box2 - true_box;
+      const float difference30 = total21 + total20 - true_box4 - true_box3;
+      const float difference31 = maximum(total18, true_box) - minimum(total19, true_box2);
+      const float difference32 = maximum(total20, true_box3) - minimum(total21, true_box4);
+      const float quotient9 = exact_product(exact_product(difference28, difference28) + exact_product(difference30, difference30), 0.25f) / (exact_product(difference31, difference31) + exact_product(difference32, difference32) + 1e-07f);
+      const float product40 = exact_product(0.63661975f, atan_value - atanf(difference24 / (difference25 + 1e-07f)));
+      const float product41 = exact_product(product40, product40);
+      const float max_value16 = maximum(quotient8 - quotient9 - exact_product(product41, product41 / (1.0f - quotient8 + product41 + 1e-07f)), 0.0f);
+      const float product43 = exact_product(param_power(1.0f / (1.0f + expf(-(test9 ? classes2 : -infinity()))), alpha), param_power(max_value16, beta));
+      chosen4 = test14 ? product43 : chosen4;
+    }
+    const int index8 = -ordinal(chosen4) - 1;
     #pragma unroll
     for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
       sum_so_far[a_inner_slot] += test10 && (index8 < index4[a_inner_slot] || (index8 == index4[a_inner_slot] && index5 < a_outer_index + (a_inner + a_inner_slot))) ? 1 : 0;
@@ -1942,16 +2078,14 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_anchors_last_pick_runs(
   }
 }
 
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
 // own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
 // own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
 //     else -inf) ** alpha * own_overlap[b, a] ** beta
 template <typename Half>
 __global__ void __launch_bounds__(128) yolo_loss_forward_anchors_last_own_alignment(
     const Half* __restrict__ classes_ptr, const long long* __restrict__ labels_ptr,
-    const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
-    const float* __restrict__ own_overlap_max_ptr, float* __restrict__ own_alignment_ptr, int A, int C, int G,
-    long long a_tiles_inverse, float alpha, float beta) {
+    const long long* __restrict__ owner_ptr, const float* __restrict__ own_overlap_ptr,
+    float* __restrict__ own_alignment_ptr, int A, int C, int G, long long a_tiles_inverse, float alpha, float beta) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const Divisor<int> by_a_tiles = {(A + 1023) >> 10, a_tiles_inverse};
@@ -1962,15 +2096,10 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_anchors_last_own_alignm
   for (int a_slot = 0; a_slot < 8; a_slot += 2) {
     load<2>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot)), a < A);
   }
-  long long own_overlap_sum[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += 2) {
-    load<2>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * A + (a + a_slot)), a < A);
-  }
-  float own_overlap_max[8];
+  float own_overlap[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += 4) {
-    load<4>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * A + (a + a_slot)), a < A);
+    load<4>(&own_overlap[a_slot], own_overlap_ptr + (b * A + (a + a_slot)), a < A);
   }
   bool test3[8];
   #pragma unroll
@@ -1997,8 +2126,7 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_anchors_last_own_alignm
   float own_alignment[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const float own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : 0.0f;
-    own_alignment[a_slot] = exact_product(param_power(1.0f / (1.0f + expf(-(test6[a_slot] ? classes[a_slot] : -infinity()))), alpha), param_power(own_overlap, beta));
+    own_alignment[a_slot] = exact_product(param_power(1.0f / (1.0f + expf(-(test6[a_slot] ? classes[a_slot] : -infinity()))), alpha), param_power(own_overlap[a_slot], beta));
   }
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += 4) {
@@ -2097,8 +2225,8 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_anchors_last_side_error
 template <typename Half>
 __global__ void __launch_bounds__(256) yolo_loss_forward_anchors_last_class_loss_sum(
     const Half* __restrict__ classes_ptr, const long long* __restrict__ labels_ptr,
-    const long long* __restrict__ owner_ptr, const float* __restrict__ best_overlap_ptr,
-    const float* __restrict__ best_alignment_ptr, const float* __restrict__ own_alignment_ptr,
+    const float* __restrict__ best_overlap_ptr, const float* __restrict__ best_alignment_ptr,
+    const long long* __restrict__ owner_ptr, const float* __restrict__ own_alignment_ptr,
     float* __restrict__ class_loss_sum_parts_ptr, int A, long long A_count2_inverse, int B, int C,
     long long C_count2_inverse, int G, int parts) {
   const int program = blockIdx.x;
@@ -2379,12 +2507,12 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_normalizer_max(
 //     - true_box[b, g, 1] + 1e-07)) - atan((box[b, a, 2] - box[b, a, 0]) / (box[b, a, 3] - box[b, a, 1] +
 //     1e-07)))) ** 2.0
 // pick[b, g, k: top] = argsort((sigmoid(classes[b, a, labels[b, g]] if 0 <= labels[b, g] and labels[b, g] < C
-//     else -inf) ** alpha * (relu(part2[b, g, a] - ((box[b, a, 0] + box[b, a, 2] - true_box[b, g, 0] -
+//     else -inf) ** alpha * relu(part2[b, g, a] - ((box[b, a, 0] + box[b, a, 2] - true_box[b, g, 0] -
 //     true_box[b, g, 2]) ** 2.0 + (box[b, a, 1] + box[b, a, 3] - true_box[b, g, 1] - true_box[b, g, 3]) ** 2.0)
 //     / 4.0 / ((max(box[b, a, 2], true_box[b, g, 2]) - min(box[b, a, 0], true_box[b, g, 0])) ** 2.0 +
 //     (max(box[b, a, 3], true_box[b, g, 3]) - min(box[b, a, 1], true_box[b, g, 1])) ** 2.0 + 1e-07) - part3[b,
-//     g, a] * detach(part3[b, g, a] / (1.0 - part2[b, g, a] + part3[b, g, a] + 1e-07))) if g < count[b] and
-//     abs(poi...
+//     g, a] * detach(part3[b, g, a] / (1.0 - part2[b, g, a] + part3[b, g, a] + 1e-07))) ** beta if g < count[b]
+//     and ...
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_forward_pick_runs(
     Data<Float> classes_ptr, const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr,
@@ -2412,72 +2540,33 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_pick_runs(
   const bool a_outer_inside = a_outer < A_count;
   const Index a_inner = a_inner_lane * VECTOR;
   const Index a_outer_index = a_outer * 32;
-  const bool mask = b_inside && g_inside;
-  bool mask4[8];
-  #pragma unroll
-  for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-    mask4[a_inner_slot] = b_inside && a_outer_inside && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A;
-  }
+  const bool mask2 = b_inside && g_inside;
   long long count;
   load_integers<1>(&count, count_ptr + b * count_stride_0, b_inside);
-  long long labels;
-  load_integers<1>(&labels, labels_ptr + (b * labels_stride_0 + g * labels_stride_1), mask);
   real points_0[8];
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
     load<1>(&points_0[a_inner_slot], points_ptr + (a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * points_stride_0, a_outer_inside && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A);
   }
   real truth_0;
-  load<1>(&truth_0, truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask);
+  load<1>(&truth_0, truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask2);
   real truth_2;
-  load<1>(&truth_2, truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask);
+  load<1>(&truth_2, truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask2);
   real points_1[8];
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
     load<1>(&points_1[a_inner_slot], points_ptr + ((a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * points_stride_0 + points_stride_1), a_outer_inside && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A);
   }
   real truth_1;
-  load<1>(&truth_1, truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask);
+  load<1>(&truth_1, truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask2);
   real truth_3;
-  load<1>(&truth_3, truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask);
-  real strides[8];
-  #pragma unroll
-  for (int a_inner_slot = 0; a_inner_slot < 8; a_inner_slot += VECTOR) {
-    load<VECTOR>(&strides[a_inner_slot], strides_ptr + (a_outer_index + (a_inner + a_inner_slot / VECTOR * (VECTOR * 4))) * unit_stride<VECTOR>(strides_stride_0), a_outer_inside && a_outer_index + (a_inner + a_inner_slot / VECTOR * (VECTOR * 4)) < A);
-  }
-  real reach_sum_2[8];
-  #pragma unroll
-  for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-    load<1>(&reach_sum_2[a_inner_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask4[a_inner_slot]);
-  }
-  real reach_sum_0[8];
-  #pragma unroll
-  for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-    load<1>(&reach_sum_0[a_inner_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * reach_sum_stride_1), mask4[a_inner_slot]);
-  }
-  real reach_sum_3[8];
-  #pragma unroll
-  for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-    load<1>(&reach_sum_3[a_inner_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask4[a_inner_slot]);
-  }
-  real reach_sum_1[8];
-  #pragma unroll
-  for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-    load<1>(&reach_sum_1[a_inner_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * reach_sum_stride_1 + reach_sum_stride_2), mask4[a_inner_slot]);
-  }
-  const bool test3 = labels >= 0 && labels < static_cast<long long>(C);
-  real classes[8];
-  #pragma unroll
-  for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-    load_data<1>(&classes[a_inner_slot], classes_ptr + (b * classes_stride_0 + (a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * classes_stride_1 + labels * classes_stride_2), b_inside && g_inside && a_outer_inside && test3 && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A);
-  }
-  const Index top_count = minimum(top, 32);
-  const Index count3 = minimum(top_count * A_count, A);
-  const Index pick_keys_stride = count3 * G;
-  const Index pick_keys_stride2 = count3;
-  const bool test5 = static_cast<long long>(g) < count;
+  load<1>(&truth_3, truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask2);
+  long long labels;
+  load_integers<1>(&labels, labels_ptr + (b * labels_stride_0 + g * labels_stride_1), mask2);
+  const bool test = static_cast<long long>(g) < count;
   const real product = exact_product(maximum(truth_2, real(least_size)), real(0.5));
   const real product2 = exact_product(maximum(truth_3, real(least_size)), real(0.5));
+  const bool test9 = labels >= 0 && labels < static_cast<long long>(C);
   const real true_box = truth_0 + exact_product(truth_2, real(0.5));
   const real true_box2 = truth_0 + exact_product(exact_product(real(-1.0), truth_2), real(0.5));
   const real true_box3 = truth_1 + exact_product(truth_3, real(0.5));
@@ -2486,70 +2575,127 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_pick_runs(
   const real difference8 = true_box3 - true_box4;
   const real product17 = exact_product(difference7, difference8);
   const real atan_value = atan(difference7 / (difference8 + real(1e-07)));
+  bool test6[8];
+  #pragma unroll
+  for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
+    test6[a_inner_slot] = (test & (fabs(points_0[a_inner_slot] - truth_0) < product)) & (fabs(points_1[a_inner_slot] - truth_1) < product2);
+  }
+  real chosen2[8] = {};
+  bool is_taken = false;
+  #pragma unroll
+  for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) is_taken = is_taken || test6[a_inner_slot];
+  if (is_taken) {
+    bool mask4[8];
+    #pragma unroll
+    for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
+      mask4[a_inner_slot] = b_inside && a_outer_inside && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A;
+    }
+    real strides[8];
+    #pragma unroll
+    for (int a_inner_slot = 0; a_inner_slot < 8; a_inner_slot += VECTOR) {
+      load<VECTOR>(&strides[a_inner_slot], strides_ptr + (a_outer_index + (a_inner + a_inner_slot / VECTOR * (VECTOR * 4))) * unit_stride<VECTOR>(strides_stride_0), a_outer_inside && a_outer_index + (a_inner + a_inner_slot / VECTOR * (VECTOR * 4)) < A);
+    }
+    real reach_sum_2[8];
+    #pragma unroll
+    for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
+      load<1>(&reach_sum_2[a_inner_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask4[a_inner_slot]);
+    }
+    real reach_sum_0[8];
+    #pragma unroll
+    for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
+      load<1>(&reach_sum_0[a_inner_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * reach_sum_stride_1), mask4[a_inner_slot]);
+    }
+    real reach_sum_3[8];
+    #pragma unroll
+    for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
+      load<1>(&reach_sum_3[a_inner_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask4[a_inner_slot]);
+    }
+    real reach_sum_1[8];
+    #pragma unroll
+    for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
+      load<1>(&reach_sum_1[a_inner_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * reach_sum_stride_1 + reach_sum_stride_2), mask4[a_inner_slot]);
+    }
+    real classes[8];
+    #pragma unroll
+    for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
+      load_data<1>(&classes[a_inner_slot], classes_ptr + (b * classes_stride_0 + (a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * classes_stride_1 + labels * classes_stride_2), b_inside && g_inside && a_outer_inside && test9 && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A);
+    }
+    #pragma unroll
+    for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
+      const real total2 = points_0[a_inner_slot] + exact_product(strides[a_inner_slot], reach_sum_2[a_inner_slot]);
+      const real total3 = points_0[a_inner_slot] + exact_product(real(-1.0), exact_product(strides[a_inner_slot], reach_sum_0[a_inner_slot]));
+      const real total4 = points_1[a_inner_slot] + exact_product(strides[a_inner_slot], reach_sum_3[a_inner_slot]);
+      const real total5 = points_1[a_inner_slot] + exact_product(real(-1.0), exact_product(strides[a_inner_slot], reach_sum_1[a_inner_slot]));
+      const real difference5 = total2 - total3;
+      const real difference6 = total4 - total5;
+      const real product15 = exact_product(maximum(minimum(total2, true_box) - maximum(total3, true_box2), real(0.0)), maximum(minimum(total4, true_box3) - maximum(total5, true_box4), real(0.0)));
+      const real quotient2 = sparse_divide(product15, exact_product(difference5, difference6) + product17 - product15 + real(1e-07));
+      const real difference11 = total3 + total2 - true_box2 - true_box;
+      const real difference13 = total5 + total4 - true_box4 - true_box3;
+      const real difference14 = maximum(total2, true_box) - minimum(total3, true_box2);
+      const real difference15 = maximum(total4, true_box3) - minimum(total5, true_box4);
+      const real quotient3 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), real(0.25)), exact_product(difference14, difference14) + exact_product(difference15, difference15) + real(1e-07));
+      const real product23 = exact_product(real(0.6366197723675814), atan_value - atan(sparse_divide(difference5, difference6 + real(1e-07))));
+      const real product24 = exact_product(product23, product23);
+      const real max_value9 = maximum(quotient2 - quotient3 - exact_product(product24, sparse_divide(product24, real(1.0) - quotient2 + product24 + real(1e-07))), real(0.0));
+      const real product26 = exact_product(param_power(real(1.0) / (real(1.0) + exp(-(test9 ? classes[a_inner_slot] : real(-infinity())))), real(alpha)), param_power(max_value9, real(beta)));
+      chosen2[a_inner_slot] = test6[a_inner_slot] ? product26 : chosen2[a_inner_slot];
+    }
+  }
+  const Index top_count = minimum(top, 32);
+  const Index count3 = minimum(top_count * A_count, A);
+  const Index pick_keys_stride = count3 * G;
+  const Index pick_keys_stride2 = count3;
   long long index4[8];
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-    const real total2 = points_0[a_inner_slot] + exact_product(strides[a_inner_slot], reach_sum_2[a_inner_slot]);
-    const real total3 = points_0[a_inner_slot] + exact_product(real(-1.0), exact_product(strides[a_inner_slot], reach_sum_0[a_inner_slot]));
-    const real total4 = points_1[a_inner_slot] + exact_product(strides[a_inner_slot], reach_sum_3[a_inner_slot]);
-    const real total5 = points_1[a_inner_slot] + exact_product(real(-1.0), exact_product(strides[a_inner_slot], reach_sum_1[a_inner_slot]));
-    const real difference5 = total2 - total3;
-    const real difference6 = total4 - total5;
-    const bool test9 = (test5 & (fabs(points_0[a_inner_slot] - truth_0) < product)) & (fabs(points_1[a_inner_slot] - truth_1) < product2);
-    const real product15 = exact_product(maximum(minimum(total2, true_box) - maximum(total3, true_box2), real(0.0)), maximum(minimum(total4, true_box3) - maximum(total5, true_box4), real(0.0)));
-    const real quotient2 = sparse_divide(product15, exact_product(difference5, difference6) + product17 - product15 + real(1e-07));
-    const real difference11 = total3 + total2 - true_box2 - true_box;
-    const real difference13 = total5 + total4 - true_box4 - true_box3;
-    const real difference14 = maximum(total2, true_box) - minimum(total3, true_box2);
-    const real difference15 = maximum(total4, true_box3) - minimum(total5, true_box4);
-    const real quotient3 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), real(0.25)), exact_product(difference14, difference14) + exact_product(difference15, difference15) + real(1e-07));
-    const real product23 = exact_product(real(0.6366197723675814), atan_value - atan(sparse_divide(difference5, difference6 + real(1e-07))));
-    const real product24 = exact_product(product23, product23);
-    const real max_value9 = maximum(quotient2 - quotient3 - exact_product(product24, sparse_divide(product24, real(1.0) - quotient2 + product24 + real(1e-07))), real(0.0));
-    const real product26 = exact_product(param_power(real(1.0) / (real(1.0) + exp(-(test3 ? classes[a_inner_slot] : real(-infinity())))), real(alpha)), param_power(test9 ? max_value9 : real(0.0), real(beta)));
-    index4[a_inner_slot] = -ordinal(product26) - 1;
+    index4[a_inner_slot] = -ordinal(chosen2[a_inner_slot]) - 1;
   }
   long long sum_so_far[8] = {};
   for (Index rival = 0; rival < 32; ++rival) {
     const Index index5 = a_outer_index + rival;
     const bool test10 = index5 < A;
-    const bool mask6 = a_outer_inside && test10;
-    const bool mask7 = b_inside && a_outer_inside && test10;
+    const bool mask5 = a_outer_inside && test10;
     real points_0_2;
-    load<1>(&points_0_2, points_ptr + index5 * points_stride_0, mask6);
+    load<1>(&points_0_2, points_ptr + index5 * points_stride_0, mask5);
     real points_1_2;
-    load<1>(&points_1_2, points_ptr + (index5 * points_stride_0 + points_stride_1), mask6);
-    real strides2;
-    load<1>(&strides2, strides_ptr + index5 * unit_stride<VECTOR>(strides_stride_0), mask6);
-    real reach_sum_2_2;
-    load<1>(&reach_sum_2_2, reach_sum_ptr + (b * reach_sum_stride_0 + index5 * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask7);
-    real reach_sum_0_2;
-    load<1>(&reach_sum_0_2, reach_sum_ptr + (b * reach_sum_stride_0 + index5 * reach_sum_stride_1), mask7);
-    real reach_sum_3_2;
-    load<1>(&reach_sum_3_2, reach_sum_ptr + (b * reach_sum_stride_0 + index5 * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask7);
-    real reach_sum_1_2;
-    load<1>(&reach_sum_1_2, reach_sum_ptr + (b * reach_sum_stride_0 + index5 * reach_sum_stride_1 + reach_sum_stride_2), mask7);
-    real classes2;
-    load_data<1>(&classes2, classes_ptr + (b * classes_stride_0 + index5 * classes_stride_1 + labels * classes_stride_2), b_inside && g_inside && a_outer_inside && test10 && test3);
-    const real total18 = points_0_2 + exact_product(strides2, reach_sum_2_2);
-    const real total19 = points_0_2 + exact_product(real(-1.0), exact_product(strides2, reach_sum_0_2));
-    const real total20 = points_1_2 + exact_product(strides2, reach_sum_3_2);
-    const real total21 = points_1_2 + exact_product(real(-1.0), exact_product(strides2, reach_sum_1_2));
-    const real difference24 = total18 - total19;
-    const real difference25 = total20 - total21;
-    const bool test14 = (test5 & (fabs(points_0_2 - truth_0) < product)) & (fabs(points_1_2 - truth_1) < product2);
-    const real product33 = exact_product(maximum(minimum(total18, true_box) - maximum(total19, true_box2), real(0.0)), maximum(minimum(total20, true_box3) - maximum(total21, true_box4), real(0.0)));
-    const real quotient8 = product33 / (exact_product(difference24, difference25) + product17 - product33 + real(1e-07));
-    const real difference28 = total19 + total18 - true_box2 - true_box;
-    const real difference30 = total21 + total20 - true_box4 - true_box3;
-    const real difference31 = maximum(total18, true_box) - minimum(total19, true_box2);
-    const real difference32 = maximum(total20, true_box3) - minimum(total21, true_box4);
-    const real quotient9 = exact_product(exact_product(difference28, difference28) + exact_product(difference30, difference30), real(0.25)) / (exact_product(difference31, difference31) + exact_product(difference32, difference32) + real(1e-07));
-    const real product40 = exact_product(real(0.6366197723675814), atan_value - atan(difference24 / (difference25 + real(1e-07))));
-    const real product41 = exact_product(product40, product40);
-    const real max_value16 = maximum(quotient8 - quotient9 - exact_product(product41, product41 / (real(1.0) - quotient8 + product41 + real(1e-07))), real(0.0));
-    const real product43 = exact_product(param_power(real(1.0) / (real(1.0) + exp(-(test3 ? classes2 : real(-infinity())))), real(alpha)), param_power(test14 ? max_value16 : real(0.0), real(beta)));
-    const long long index8 = -ordinal(product43) - 1;
+    load<1>(&points_1_2, points_ptr + (index5 * points_stride_0 + points_stride_1), mask5);
+    const bool test14 = (test & (fabs(points_0_2 - truth_0) < product)) & (fabs(points_1_2 - truth_1) < product2);
+    real chosen4 = real(0.0);
+    if (test14) {
+      const bool mask7 = b_inside && a_outer_inside && test10;
+      real strides2;
+      load<1>(&strides2, strides_ptr + index5 * unit_stride<VECTOR>(strides_stride_0), mask5);
+      real reach_sum_2_2;
+      load<1>(&reach_sum_2_2, reach_sum_ptr + (b * reach_sum_stride_0 + index5 * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask7);
+      real reach_sum_0_2;
+      load<1>(&reach_sum_0_2, reach_sum_ptr + (b * reach_sum_stride_0 + index5 * reach_sum_stride_1), mask7);
+      real reach_sum_3_2;
+      load<1>(&reach_sum_3_2, reach_sum_ptr + (b * reach_sum_stride_0 + index5 * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask7);
+      real reach_sum_1_2;
+      load<1>(&reach_sum_1_2, reach_sum_ptr + (b * reach_sum_stride_0 + index5 * reach_sum_stride_1 + reach_sum_stride_2), mask7);
+      real classes2;
+      load_data<1>(&classes2, classes_ptr + (b * classes_stride_0 + index5 * classes_stride_1 + labels * classes_stride_2), b_inside && g_inside && a_outer_inside && test10 && test9);
+      const real total18 = points_0_2 + exact_product(strides2, reach_sum_2_2);
+      const real total19 = points_0_2 + exact_product(real(-1.0), exact_product(strides2, reach_sum_0_2));
+      const real total20 = points_1_2 + exact_product(strides2, reach_sum_3_2);
+      const real total21 = points_1_2 + exact_product(real(-1.0), exact_product(strides2, reach_sum_1_2));
+      const real difference24 = total18 - total19;
+      const real difference25 = total20 - total21;
+      const real product33 = exact_product(maximum(minimum(total18, true_box) - maximum(total19, true_box2), real(0.0)), maximum(minimum(total20, true_box3) - maximum(total21, true_box4), real(0.0)));
+      const real quotient8 = product33 / (exact_product(difference24, difference25) + product17 - product33 + real(1e-07));
+      const real difference28 = total19 + total18 - true_box2 - true_box;
+      const real difference30 = total21 + total20 - true_box4 - true_box3;
+      const real difference31 = maximum(total18, true_box) - minimum(total19, true_box2);
+      const real difference32 = maximum(total20, true_box3) - minimum(total21, true_box4);
+      const real quotient9 = exact_product(exact_product(difference28, difference28) + exact_product(difference30, difference30), real(0.25)) / (exact_product(difference31, difference31) + exact_product(difference32, difference32) + real(1e-07));
+      const real product40 = exact_product(real(0.6366197723675814), atan_value - atan(difference24 / (difference25 + real(1e-07))));
+      const real product41 = exact_product(product40, product40);
+      const real max_value16 = maximum(quotient8 - quotient9 - exact_product(product41, product41 / (real(1.0) - quotient8 + product41 + real(1e-07))), real(0.0));
+      const real product43 = exact_product(param_power(real(1.0) / (real(1.0) + exp(-(test9 ? classes2 : real(-infinity())))), real(alpha)), param_power(max_value16, real(beta)));
+      chosen4 = test14 ? product43 : chosen4;
+    }
+    const long long index8 = -ordinal(chosen4) - 1;
     #pragma unroll
     for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
       sum_so_far[a_inner_slot] += test10 && (index8 < index4[a_inner_slot] || (index8 == index4[a_inner_slot] && index5 < a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)))) ? 1 : 0;
@@ -2634,7 +2780,7 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_pick_merge(
   const bool test14 = run_index6 + place < A;
   for (Index halving_start = 0; halving_start < factor; ++halving_start) {
     const Index halving_index2 = factor - halving_start - 1;
-    const long long index = ahead_before + (halving_index2 >= 0 && halving_index2 < 64 ? shift_left(static_cast<long long>(1), halving_index2 >= 0 && halving_index2 < 64 ? halving_index2 : 63) : 0);
+    const long long index = (halving_index2 >= 0 && halving_index2 < 64 ? shift_left(static_cast<long long>(1), halving_index2 >= 0 && halving_index2 < 64 ? halving_index2 : 63) : 0) + ahead_before;
     const long long index2 = minimum(index, static_cast<long long>(run_index10));
     const long long index6 = static_cast<long long>(run_index2) + index2 + static_cast<long long>(count3) - static_cast<long long>(run_index12) - 1;
     const bool mask = test2 && b_inside && g_inside && run_inside && place_inside && index6 >= 0 && index6 < static_cast<long long>(count4);
@@ -2666,12 +2812,12 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_pick_merge(
 //     - true_box[b, g, 1] + 1e-07)) - atan((box[b, a, 2] - box[b, a, 0]) / (box[b, a, 3] - box[b, a, 1] +
 //     1e-07)))) ** 2.0
 // pick[b, g, k: top] = argsort((sigmoid(classes[b, a, labels[b, g]] if 0 <= labels[b, g] and labels[b, g] < C
-//     else -inf) ** alpha * (relu(part2[b, g, a] - ((box[b, a, 0] + box[b, a, 2] - true_box[b, g, 0] -
+//     else -inf) ** alpha * relu(part2[b, g, a] - ((box[b, a, 0] + box[b, a, 2] - true_box[b, g, 0] -
 //     true_box[b, g, 2]) ** 2.0 + (box[b, a, 1] + box[b, a, 3] - true_box[b, g, 1] - true_box[b, g, 3]) ** 2.0)
 //     / 4.0 / ((max(box[b, a, 2], true_box[b, g, 2]) - min(box[b, a, 0], true_box[b, g, 0])) ** 2.0 +
 //     (max(box[b, a, 3], true_box[b, g, 3]) - min(box[b, a, 1], true_box[b, g, 1])) ** 2.0 + 1e-07) - part3[b,
-//     g, a] * detach(part3[b, g, a] / (1.0 - part2[b, g, a] + part3[b, g, a] + 1e-07))) if g < count[b] and
-//     abs(poi...
+//     g, a] * detach(part3[b, g, a] / (1.0 - part2[b, g, a] + part3[b, g, a] + 1e-07))) ** beta if g < count[b]
+//     and ...
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_forward_pick(
     long long* __restrict__ pick_ptr, const long long* __restrict__ pick_positions_ptr, Index A_count, Index B,
@@ -2709,106 +2855,306 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_pick(
 // outward[s: 4] = -1 if s < 2 else 1
 // box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
 // true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-// claims[b: B, a: A] = 0
-// for b in B:
-//     for g in G:
-//         for k in top:
-//             claims[b, pick[b, g, k]] += 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
-//     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
-//     - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g, k],
-//     0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0]) *
-//     (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
-//     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
-//     - max(box[b, pick[b... else 0
+// closest[b, g, k] = argmax(relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, h, 2]) - max(box[b, pick[b, g,
+//     k], 0], true_box[b, h, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, h, 3]) - max(box[b, pick[b,
+//     g, k], 1], true_box[b, h, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g, k], 0]) * (box[b, pick[b,
+//     g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, h, 2] - true_box[b, h, 0]) * (true_box[b, h, 3] -
+//     true_box[b, h, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, h, 2]) - max(box[b, pick[b, g, k], 0],
+//     true_box[b, h, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, h, 3]) - max(box[b, ...
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) yolo_loss_forward_claims(
-    long long* __restrict__ claims_ptr, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index a_tiles,
-    long long a_tiles_inverse) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_A / 8, BLOCK_B);
-  const int a_lane = lane_of(thread, 1, BLOCK_A / 8);
-  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
-  const Index b = program / by_a_tiles * BLOCK_B + b_lane;
-  const Index a = program % by_a_tiles * BLOCK_A + a_lane * VECTOR;
-  Index claims_out[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) claims_out[a_slot] = 0;
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    if (b < B && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A) store<VECTOR>(claims_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), &claims_out[a_slot]);
-  }
-}
-
-// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
-// outward[s: 4] = -1 if s < 2 else 1
-// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
-// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-// claimant[b: B, a: A] = -1
-// for b in B:
-//     for g in G:
-//         for k in top:
-//             claimant[b, pick[b, g, k]] += g + 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2])
-//     - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g,
-//     3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g,
-//     k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0])
-//     * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
-//     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
-//     - max(box[b, pick[b... else 0
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) yolo_loss_forward_claimant(
-    long long* __restrict__ claimant_ptr, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index a_tiles,
-    long long a_tiles_inverse) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_A / 8, BLOCK_B);
-  const int a_lane = lane_of(thread, 1, BLOCK_A / 8);
-  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
-  const Index b = program / by_a_tiles * BLOCK_B + b_lane;
-  const Index a = program % by_a_tiles * BLOCK_A + a_lane * VECTOR;
-  Index claimant_out[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) claimant_out[a_slot] = -1;
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    if (b < B && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A) store<VECTOR>(claimant_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), &claimant_out[a_slot]);
-  }
-}
-
-// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
-// outward[s: 4] = -1 if s < 2 else 1
-// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
-// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-// claims[b: B, a: A] = 0
-// for b in B:
-//     for g in G:
-//         for k in top:
-//             claims[b, pick[b, g, k]] += 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
-//     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
-//     - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g, k],
-//     0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0]) *
-//     (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
-//     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
-//     - max(box[b, pick[b... else 0
-// claimant[b: B, a: A] = -1
-// for b in B:
-//     for g in G:
-//         for k in top:
-//             claimant[b, pick[b, g, k]] += g + 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2])
-//     - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g,
-//     3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g,
-//     k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0])
-//     * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
-// ...
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) yolo_loss_forward_claims_scatter(
+__global__ void __launch_bounds__(256) yolo_loss_forward_closest(
     const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
     Data<void> count_ptr, const real* __restrict__ reach_sum_ptr, const long long* __restrict__ pick_ptr,
-    long long* __restrict__ claims_ptr, long long* __restrict__ claimant_ptr, Index A, Index B, Index BLOCK_B,
-    Index BLOCK_G, Index BLOCK_K, Index G, Index count_stride_0, Index g_tiles, long long g_tiles_inverse,
-    Index k_tiles, long long k_tiles_inverse, Index points_stride_0, Index points_stride_1, Index reach_sum_stride_0,
-    Index reach_sum_stride_1, Index reach_sum_stride_2, Index strides_stride_0, Index top, Index truth_stride_0,
-    Index truth_stride_1, Index truth_stride_2, double least_size) {
+    long long* __restrict__ closest_ptr, Index A, Index B, Index BLOCK_B, Index BLOCK_G, Index BLOCK_H, Index BLOCK_K,
+    Index G, Index count_stride_0, Index g_tiles, long long g_tiles_inverse, Index k_tiles, long long k_tiles_inverse,
+    Index points_stride_0, Index points_stride_1, Index reach_sum_stride_0, Index reach_sum_stride_1,
+    Index reach_sum_stride_2, Index strides_stride_0, Index top, Index truth_stride_0, Index truth_stride_1,
+    Index truth_stride_2, double least_size) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int h_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_G * BLOCK_B, BLOCK_H);
+  const int b_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_G, BLOCK_B);
+  const int g_lane = lane_of(thread, BLOCK_K / 8, BLOCK_G);
+  const int k_lane = lane_of(thread, 1, BLOCK_K / 8);
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index b = program / by_k_tiles / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = program / by_k_tiles % by_g_tiles * BLOCK_G + g_lane;
+  const Index k = program % by_k_tiles * BLOCK_K + k_lane * VECTOR;
+  const bool b_inside = b < B;
+  const bool g_inside = g < G;
+  real closest_best[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) closest_best[k_slot] = real(-infinity());
+  Index closest_at[8] = {};
+  bool mask[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    mask[k_slot] = b_inside && g_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < top;
+  }
+  long long count;
+  load_integers<1>(&count, count_ptr + b * count_stride_0, b_inside);
+  long long pick[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+    load<VECTOR>(&pick[k_slot], pick_ptr + (b * (G * top) + g * top + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR))), mask[k_slot]);
+  }
+  bool mask2[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    mask2[k_slot] = b_inside && g_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < top && pick[k_slot] >= 0 && pick[k_slot] < static_cast<long long>(A);
+  }
+  real points_0[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    load<1>(&points_0[k_slot], points_ptr + pick[k_slot] * points_stride_0, mask2[k_slot]);
+  }
+  real points_1[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    load<1>(&points_1[k_slot], points_ptr + (pick[k_slot] * points_stride_0 + points_stride_1), mask2[k_slot]);
+  }
+  real strides[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    load<1>(&strides[k_slot], strides_ptr + pick[k_slot] * strides_stride_0, mask2[k_slot]);
+  }
+  real reach_sum_2[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    load<1>(&reach_sum_2[k_slot], reach_sum_ptr + (b * reach_sum_stride_0 + pick[k_slot] * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask2[k_slot]);
+  }
+  real reach_sum_0[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    load<1>(&reach_sum_0[k_slot], reach_sum_ptr + (b * reach_sum_stride_0 + pick[k_slot] * reach_sum_stride_1), mask2[k_slot]);
+  }
+  real reach_sum_3[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    load<1>(&reach_sum_3[k_slot], reach_sum_ptr + (b * reach_sum_stride_0 + pick[k_slot] * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask2[k_slot]);
+  }
+  real reach_sum_1[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    load<1>(&reach_sum_1[k_slot], reach_sum_ptr + (b * reach_sum_stride_0 + pick[k_slot] * reach_sum_stride_1 + reach_sum_stride_2), mask2[k_slot]);
+  }
+  real box[8];
+  real box2[8];
+  real box3[8];
+  real box4[8];
+  real product16[8];
+  real total3[8];
+  real total4[8];
+  real atan_value2[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    box[k_slot] = points_0[k_slot] + exact_product(strides[k_slot], reach_sum_2[k_slot]);
+    box2[k_slot] = points_0[k_slot] + exact_product(real(-1.0), exact_product(strides[k_slot], reach_sum_0[k_slot]));
+    box3[k_slot] = points_1[k_slot] + exact_product(strides[k_slot], reach_sum_3[k_slot]);
+    box4[k_slot] = points_1[k_slot] + exact_product(real(-1.0), exact_product(strides[k_slot], reach_sum_1[k_slot]));
+    const real difference5 = box[k_slot] - box2[k_slot];
+    const real difference6 = box3[k_slot] - box4[k_slot];
+    product16[k_slot] = exact_product(difference5, difference6);
+    total3[k_slot] = box2[k_slot] + box[k_slot];
+    total4[k_slot] = box4[k_slot] + box3[k_slot];
+    atan_value2[k_slot] = atan(sparse_divide(difference5, difference6 + real(1e-07)));
+  }
+  for (Index h_start = 0; h_start < G; h_start += BLOCK_H) {
+    const Index h = h_start + h_lane;
+    const bool h_inside = h < G;
+    const bool mask3 = b_inside && h_inside;
+    real truth_0;
+    load<1>(&truth_0, truth_ptr + (b * truth_stride_0 + h * truth_stride_1), mask3);
+    real truth_2;
+    load<1>(&truth_2, truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + 2 * truth_stride_2), mask3);
+    real truth_1;
+    load<1>(&truth_1, truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + truth_stride_2), mask3);
+    real truth_3;
+    load<1>(&truth_3, truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + 3 * truth_stride_2), mask3);
+    const real product = exact_product(maximum(truth_2, real(least_size)), real(0.5));
+    const real product2 = exact_product(maximum(truth_3, real(least_size)), real(0.5));
+    const real true_box = truth_0 + exact_product(truth_2, real(0.5));
+    const real true_box2 = truth_0 + exact_product(exact_product(real(-1.0), truth_2), real(0.5));
+    const real true_box3 = truth_1 + exact_product(truth_3, real(0.5));
+    const real true_box4 = truth_1 + exact_product(exact_product(real(-1.0), truth_3), real(0.5));
+    const real difference7 = true_box - true_box2;
+    const real difference8 = true_box3 - true_box4;
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      const bool test7 = ((static_cast<long long>(h) < count) & (fabs(points_0[k_slot] - truth_0) < product)) & (fabs(points_1[k_slot] - truth_1) < product2);
+      const real product15 = exact_product(maximum(minimum(box[k_slot], true_box) - maximum(box2[k_slot], true_box2), real(0.0)), maximum(minimum(box3[k_slot], true_box3) - maximum(box4[k_slot], true_box4), real(0.0)));
+      const real quotient = sparse_divide(product15, product16[k_slot] + exact_product(difference7, difference8) - product15 + real(1e-07));
+      const real difference11 = total3[k_slot] - true_box2 - true_box;
+      const real difference13 = total4[k_slot] - true_box4 - true_box3;
+      const real difference14 = maximum(box[k_slot], true_box) - minimum(box2[k_slot], true_box2);
+      const real difference15 = maximum(box3[k_slot], true_box3) - minimum(box4[k_slot], true_box4);
+      const real quotient2 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), real(0.25)), exact_product(difference14, difference14) + exact_product(difference15, difference15) + real(1e-07));
+      const real product23 = exact_product(real(0.6366197723675814), atan(difference7 / (difference8 + real(1e-07))) - atan_value2[k_slot]);
+      const real product24 = exact_product(product23, product23);
+      const real max_value9 = maximum(quotient - quotient2 - exact_product(product24, sparse_divide(product24, real(1.0) - quotient + product24 + real(1e-07))), real(0.0));
+      const real chosen = test7 ? max_value9 : real(0.0);
+      const bool wins = h_inside & (!(chosen <= closest_best[k_slot]) & (closest_best[k_slot] == closest_best[k_slot]));
+      closest_best[k_slot] = wins ? chosen : closest_best[k_slot];
+      closest_at[k_slot] = wins ? h : closest_at[k_slot];
+    }
+  }
+  real closest_top[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    closest_top[k_slot] = across_some_threads<Maximum, 256>(closest_best[k_slot], (BLOCK_H - 1) * (BLOCK_K / 8 * BLOCK_G * BLOCK_B));
+  }
+  Index closest[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    closest[k_slot] = across_some_threads<Minimum, 256>((closest_best[k_slot] == closest_top[k_slot]) | (closest_best[k_slot] != closest_best[k_slot]) ? closest_at[k_slot] : G, (BLOCK_H - 1) * (BLOCK_K / 8 * BLOCK_G * BLOCK_B));
+  }
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+    if (mask[k_slot] && h_lane == 0) store<VECTOR>(closest_ptr + (b * (G * top) + g * top + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR))), &closest[k_slot]);
+  }
+}
+
+// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+// outward[s: 4] = -1 if s < 2 else 1
+// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+// claims_total[b: B, a: A] = 0
+// for b in B:
+//     for g in G:
+//         for k in top:
+//             claims_total[b, pick[b, g, k]] += 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2])
+//     - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g,
+//     3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g,
+//     k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0])
+//     * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
+//     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
+//     - max(box[b, pick[b... else 0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_loss_forward_claims_total(
+    long long* __restrict__ claims_total_ptr, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index a_tiles,
+    long long a_tiles_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_A / 8, BLOCK_B);
+  const int a_lane = lane_of(thread, 1, BLOCK_A / 8);
+  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
+  const Index b = program / by_a_tiles * BLOCK_B + b_lane;
+  const Index a = program % by_a_tiles * BLOCK_A + a_lane * VECTOR;
+  Index claims_total_out[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) claims_total_out[a_slot] = 0;
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    if (b < B && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A) store<VECTOR>(claims_total_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), &claims_total_out[a_slot]);
+  }
+}
+
+// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+// outward[s: 4] = -1 if s < 2 else 1
+// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+// claimants_total[b: B, a: A] = 0
+// for b in B:
+//     for g in G:
+//         for k in top:
+//             claimants_total[b, pick[b, g, k]] += g + 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b,
+//     g, 2]) - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3],
+//     true_box[b, g, 3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] -
+//     box[b, pick[b, g, k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] -
+//     true_box[b, g, 0]) * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2],
+//     true_box[b, g, 2]) - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k],
+//     3], true_box[b, g, 3]) - max(box[b, pick[b... else 0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_loss_forward_claimants_total(
+    long long* __restrict__ claimants_total_ptr, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index a_tiles,
+    long long a_tiles_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_A / 8, BLOCK_B);
+  const int a_lane = lane_of(thread, 1, BLOCK_A / 8);
+  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
+  const Index b = program / by_a_tiles * BLOCK_B + b_lane;
+  const Index a = program % by_a_tiles * BLOCK_A + a_lane * VECTOR;
+  Index claimants_total_out[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) claimants_total_out[a_slot] = 0;
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    if (b < B && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A) store<VECTOR>(claimants_total_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), &claimants_total_out[a_slot]);
+  }
+}
+
+// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+// outward[s: 4] = -1 if s < 2 else 1
+// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+// votes_total[b: B, a: A] = 0
+// for b in B:
+//     for g in G:
+//         for k in top:
+//             votes_total[b, pick[b, g, k]] += closest[b, g, k] if (relu(relu(min(box[b, pick[b, g, k], 2],
+//     true_box[b, g, 2]) - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k],
+//     3], true_box[b, g, 3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] -
+//     box[b, pick[b, g, k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] -
+//     true_box[b, g, 0]) * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2],
+//     true_box[b, g, 2]) - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k],
+//     3], true_box[b, g, 3]) - max(box[b, pick[b... else 0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_loss_forward_votes_total(
+    long long* __restrict__ votes_total_ptr, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index a_tiles,
+    long long a_tiles_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_A / 8, BLOCK_B);
+  const int a_lane = lane_of(thread, 1, BLOCK_A / 8);
+  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
+  const Index b = program / by_a_tiles * BLOCK_B + b_lane;
+  const Index a = program % by_a_tiles * BLOCK_A + a_lane * VECTOR;
+  Index votes_total_out[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) votes_total_out[a_slot] = 0;
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    if (b < B && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A) store<VECTOR>(votes_total_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), &votes_total_out[a_slot]);
+  }
+}
+
+// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+// outward[s: 4] = -1 if s < 2 else 1
+// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+// claims_total[b: B, a: A] = 0
+// for b in B:
+//     for g in G:
+//         for k in top:
+//             claims_total[b, pick[b, g, k]] += 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2])
+//     - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g,
+//     3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g,
+//     k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0])
+//     * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
+//     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
+//     - max(box[b, pick[b... else 0
+// claimants_total[b: B, a: A] = 0
+// for b in B:
+//     for g in G:
+//         for k in top:
+//             claimants_total[b, pick[b, g, k]] += g + 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b,
+//     g, 2]) - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3],
+//     true_box[b, g, 3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] -
+//     box[b, pick[b, g, k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] -
+//     true_box[b, g, 0]) * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2],
+// ...
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_loss_forward_claims_total_scatter(
+    const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
+    Data<void> count_ptr, const real* __restrict__ reach_sum_ptr, const long long* __restrict__ pick_ptr,
+    const long long* __restrict__ closest_ptr, long long* __restrict__ claims_total_ptr,
+    long long* __restrict__ claimants_total_ptr, long long* __restrict__ votes_total_ptr, Index A, Index B,
+    Index BLOCK_B, Index BLOCK_G, Index BLOCK_K, Index G, Index count_stride_0, Index g_tiles,
+    long long g_tiles_inverse, Index k_tiles, long long k_tiles_inverse, Index points_stride_0, Index points_stride_1,
+    Index reach_sum_stride_0, Index reach_sum_stride_1, Index reach_sum_stride_2, Index strides_stride_0, Index top,
+    Index truth_stride_0, Index truth_stride_1, Index truth_stride_2, double least_size) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_K * BLOCK_G, BLOCK_B);
@@ -2823,6 +3169,7 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_claims_scatter(
   const Index k = program % by_k_tiles * BLOCK_K + k_lane;
   const bool k_inside = k < top;
   const bool mask3 = b_inside && g_inside;
+  const bool mask = b_inside && g_inside && k_inside;
   long long count;
   load_integers<1>(&count, count_ptr + b * count_stride_0, b_inside);
   real truth_0;
@@ -2833,8 +3180,10 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_claims_scatter(
   load<1>(&truth_1, truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask3);
   real truth_3;
   load<1>(&truth_3, truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask3);
+  long long closest;
+  load<1>(&closest, closest_ptr + (b * (G * top) + g * top + k), mask);
   long long pick;
-  load<1>(&pick, pick_ptr + (b * (G * top) + g * top + k), b_inside && g_inside && k_inside);
+  load<1>(&pick, pick_ptr + (b * (G * top) + g * top + k), mask);
   const bool test = pick >= 0;
   const bool test2 = pick < static_cast<long long>(A);
   const bool mask2 = b_inside && g_inside && k_inside && test && test2;
@@ -2878,226 +3227,189 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_claims_scatter(
   const real product24 = exact_product(product23, product23);
   const real max_value9 = maximum(quotient - quotient2 - exact_product(product24, sparse_divide(product24, real(1.0) - quotient + product24 + real(1e-07))), real(0.0));
   const bool mask4 = (b_inside && g_inside && k_inside && test && test2) & ((test7 ? max_value9 : real(0.0)) > real(0.0));
-  if (mask4) add_atomically(claims_ptr + (b * A + pick), 1);
-  if (mask4) add_atomically(claimant_ptr + (b * A + pick), g + 1);
+  if (mask4) add_atomically(claims_total_ptr + (b * A + pick), 1);
+  if (mask4) add_atomically(claimants_total_ptr + (b * A + pick), g + 1);
+  if (mask4) add_atomically(votes_total_ptr + (b * A + pick), closest);
+}
+
+// owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_loss_forward_owner(
+    const long long* __restrict__ claims_total_ptr, const long long* __restrict__ claimants_total_ptr,
+    const long long* __restrict__ votes_total_ptr, long long* __restrict__ owner_ptr, Index A, Index B, Index BLOCK_A,
+    Index BLOCK_B, Index a_tiles, long long a_tiles_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_A / 8, BLOCK_B);
+  const int a_lane = lane_of(thread, 1, BLOCK_A / 8);
+  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
+  const Index b = program / by_a_tiles * BLOCK_B + b_lane;
+  const Index a = program % by_a_tiles * BLOCK_A + a_lane * VECTOR;
+  bool mask[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    mask[a_slot] = b < B && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A;
+  }
+  long long claims_total[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    load<VECTOR>(&claims_total[a_slot], claims_total_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), mask[a_slot]);
+  }
+  long long votes_total[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    load<VECTOR>(&votes_total[a_slot], votes_total_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), mask[a_slot]);
+  }
+  long long claimants_total[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    load<VECTOR>(&claimants_total[a_slot], claimants_total_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), mask[a_slot]);
+  }
+  long long owner[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    owner[a_slot] = claims_total[a_slot] > 1 ? floor_divide(votes_total[a_slot], claims_total[a_slot]) : claimants_total[a_slot] - 1;
+  }
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    if (mask[a_slot]) store<VECTOR>(owner_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), &owner[a_slot]);
+  }
 }
 
 // reach[b, a, s] = strides[a] * reach_sum[b, a, s]
 // outward[s: 4] = -1 if s < 2 else 1
 // box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
 // true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-// part[b, a, g] = relu(min(box[b, a, 2], true_box[b, g, 2]) - max(box[b, a, 0], true_box[b, g, 0])) *
-//     relu(min(box[b, a, 3], true_box[b, g, 3]) - max(box[b, a, 1], true_box[b, g, 1]))
-// part2[b, a, g] = part[b, a, g] / ((box[b, a, 2] - box[b, a, 0]) * (box[b, a, 3] - box[b, a, 1]) + (true_box[b,
-//     g, 2] - true_box[b, g, 0]) * (true_box[b, g, 3] - true_box[b, g, 1]) - part[b, a, g] + 1e-07)
-// part3[b, a, g] = (2.0 / 3.141592653589793 * (atan((true_box[b, g, 2] - true_box[b, g, 0]) / (true_box[b, g, 3]
-//     - true_box[b, g, 1] + 1e-07)) - atan((box[b, a, 2] - box[b, a, 0]) / (box[b, a, 3] - box[b, a, 1] +
-//     1e-07)))) ** 2.0
-// owner[b, a] = argmax((relu(part2[b, a, g] - ((box[b, a, 0] + box[b, a, 2] - true_box[b, g, 0] - true_box[b, g,
-//     2]) ** 2.0 + (box[b, a, 1] + box[b, a, 3] - true_box[b, g, 1] - true_box[b, g, 3]) ** 2.0) / 4.0 /
-//     ((max(box[b, a, 2], true_box[b, g, 2]) - min(box[b, a, 0], true_box[b, g, 0])) ** 2.0 + (max(box[b, a, 3],
-//     true_box[b, g, 3]) - min(box[b, a, 1], true_box[b, g, 1])) ** 2.0 + 1e-07) - part3[b, a, g] *
-//     detach(part3[b, a, g] / (1.0 - part2[b, a, g] + part3[b, a, g] + 1e-07))) if g < count[b] and
-//     abs(points[a, 0] - truth[b, g, 0]) < max(truth[b, g, 0 + 2], least_size) / 2.0 and abs(points[a, 1] -
-//     truth[b...
-// own_overlap_sum[b, a] = sum(1 for g in G if claims[b, a] > 1 or claimant[b, a] == g)
-// own_overlap_max[b, a] = max(relu(part2[b, a, g] - ((box[b, a, 0] + box[b, a, 2] - true_box[b, g, 0] -
-//     true_box[b, g, 2]) ** 2.0 + (box[b, a, 1] + box[b, a, 3] - true_box[b, g, 1] - true_box[b, g, 3]) ** 2.0)
-//     / 4.0 / ((max(box[b, a, 2], true_box[b, g, 2]) - min(box[b, a, 0], true_box[b, g, 0])) ** 2.0 +
-//     (max(box[b, a, 3], true_box[b, g, 3]) - min(box[b, a, 1], true_box[b, g, 1])) ** 2.0 + 1e-07) - part3[b,
-//     a, g] * detach(part3[b, a, g] / (1.0 - part2[b, a, g] + part3[b, a, g] + 1e-07))) if g < count[b] and
-// ...
+// own_overlap[b, a] = (relu(relu(min(box[b, a, 2], true_box[b, owner[b, a], 2]) - max(box[b, a, 0], true_box[b,
+//     owner[b, a], 0])) * relu(min(box[b, a, 3], true_box[b, owner[b, a], 3]) - max(box[b, a, 1], true_box[b,
+//     owner[b, a], 1])) / ((box[b, a, 2] - box[b, a, 0]) * (box[b, a, 3] - box[b, a, 1]) + (true_box[b, owner[b,
+//     a], 2] - true_box[b, owner[b, a], 0]) * (true_box[b, owner[b, a], 3] - true_box[b, owner[b, a], 1]) -
+//     relu(min(box[b, a, 2], true_box[b, owner[b, a], 2]) - max(box[b, a, 0], true_box[b, owner[b, a], 0])) *
+//     relu(min(box[b, a, 3], true_box[b, owner[b, a], 3]) - max(box[b, a, 1], true_box[b, owner[b, ...
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) yolo_loss_forward_owner(
+__global__ void __launch_bounds__(256) yolo_loss_forward_own_overlap(
     const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
-    Data<void> count_ptr, const real* __restrict__ reach_sum_ptr, long long* __restrict__ owner_ptr,
-    long long* __restrict__ own_overlap_sum_ptr, real* __restrict__ own_overlap_max_ptr,
-    const long long* __restrict__ claims_ptr, const long long* __restrict__ claimant_ptr, Index A, Index B,
-    Index BLOCK_A, Index BLOCK_B, Index BLOCK_G, Index G, Index a_tiles, long long a_tiles_inverse,
-    Index count_stride_0, Index own_overlap_max_stride_0, Index own_overlap_max_stride_1,
-    Index own_overlap_sum_stride_0, Index own_overlap_sum_stride_1, Index owner_stride_0, Index owner_stride_1,
-    Index points_stride_0, Index points_stride_1, Index reach_sum_stride_0, Index reach_sum_stride_1,
-    Index reach_sum_stride_2, Index strides_stride_0, Index truth_stride_0, Index truth_stride_1, Index truth_stride_2,
-    double least_size) {
+    Data<void> count_ptr, const real* __restrict__ reach_sum_ptr, const long long* __restrict__ owner_ptr,
+    real* __restrict__ own_overlap_ptr, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index G, Index a_tiles,
+    long long a_tiles_inverse, Index count_stride_0, Index points_stride_0, Index points_stride_1,
+    Index reach_sum_stride_0, Index reach_sum_stride_1, Index reach_sum_stride_2, Index strides_stride_0,
+    Index truth_stride_0, Index truth_stride_1, Index truth_stride_2, double least_size) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_G * (BLOCK_A / 4), BLOCK_B);
-  const int a_lane = lane_of(thread, BLOCK_G, BLOCK_A / 4);
-  const int g_lane = lane_of(thread, 1, BLOCK_G);
+  const int b_lane = lane_of(thread, BLOCK_A, BLOCK_B / 4);
+  const int a_lane = lane_of(thread, 1, BLOCK_A);
   const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
   const Index b = program / by_a_tiles * BLOCK_B + b_lane;
   const Index a = program % by_a_tiles * BLOCK_A + a_lane;
-  const bool b_inside = b < B;
-  real owner_best[4];
+  const bool a_inside = a < A;
+  long long count[4];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 4; ++a_slot) owner_best[a_slot] = real(-infinity());
-  Index owner_at[4];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 4; ++a_slot) owner_at[a_slot] = G;
-  long long own_overlap_sum_so_far[4] = {};
-  real own_overlap_max_so_far[4];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 4; ++a_slot) own_overlap_max_so_far[a_slot] = real(-infinity());
-  long long count;
-  load_integers<1>(&count, count_ptr + b * count_stride_0, b_inside);
-  real points_0[4];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 4; ++a_slot) {
-    load<1>(&points_0[a_slot], points_ptr + (a + a_slot * (BLOCK_A / 4)) * points_stride_0, a + a_slot * (BLOCK_A / 4) < A);
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load_integers<1>(&count[b_slot], count_ptr + (b + b_slot * (BLOCK_B / 4)) * count_stride_0, b + b_slot * (BLOCK_B / 4) < B);
   }
-  real points_1[4];
+  real points_0;
+  load<1>(&points_0, points_ptr + a * points_stride_0, a_inside);
+  real points_1;
+  load<1>(&points_1, points_ptr + (a * points_stride_0 + points_stride_1), a_inside);
+  real strides;
+  load<1>(&strides, strides_ptr + a * strides_stride_0, a_inside);
+  long long owner[4];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 4; ++a_slot) {
-    load<1>(&points_1[a_slot], points_ptr + ((a + a_slot * (BLOCK_A / 4)) * points_stride_0 + points_stride_1), a + a_slot * (BLOCK_A / 4) < A);
-  }
-  real strides[4];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 4; ++a_slot) {
-    load<1>(&strides[a_slot], strides_ptr + (a + a_slot * (BLOCK_A / 4)) * strides_stride_0, a + a_slot * (BLOCK_A / 4) < A);
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&owner[b_slot], owner_ptr + ((b + b_slot * (BLOCK_B / 4)) * A + a), b + b_slot * (BLOCK_B / 4) < B && a_inside);
   }
   real reach_sum_2[4];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 4; ++a_slot) {
-    load<1>(&reach_sum_2[a_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a + a_slot * (BLOCK_A / 4)) * reach_sum_stride_1 + 2 * reach_sum_stride_2), b_inside && a + a_slot * (BLOCK_A / 4) < A);
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&reach_sum_2[b_slot], reach_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), b + b_slot * (BLOCK_B / 4) < B && a_inside);
   }
   real reach_sum_0[4];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 4; ++a_slot) {
-    load<1>(&reach_sum_0[a_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a + a_slot * (BLOCK_A / 4)) * reach_sum_stride_1), b_inside && a + a_slot * (BLOCK_A / 4) < A);
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&reach_sum_0[b_slot], reach_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * reach_sum_stride_0 + a * reach_sum_stride_1), b + b_slot * (BLOCK_B / 4) < B && a_inside);
   }
   real reach_sum_3[4];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 4; ++a_slot) {
-    load<1>(&reach_sum_3[a_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a + a_slot * (BLOCK_A / 4)) * reach_sum_stride_1 + 3 * reach_sum_stride_2), b_inside && a + a_slot * (BLOCK_A / 4) < A);
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&reach_sum_3[b_slot], reach_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), b + b_slot * (BLOCK_B / 4) < B && a_inside);
   }
   real reach_sum_1[4];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 4; ++a_slot) {
-    load<1>(&reach_sum_1[a_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a + a_slot * (BLOCK_A / 4)) * reach_sum_stride_1 + reach_sum_stride_2), b_inside && a + a_slot * (BLOCK_A / 4) < A);
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&reach_sum_1[b_slot], reach_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), b + b_slot * (BLOCK_B / 4) < B && a_inside);
   }
-  long long claims[4];
+  bool test3[4];
+  bool mask2[4];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 4; ++a_slot) {
-    load<1>(&claims[a_slot], claims_ptr + (b * A + (a + a_slot * (BLOCK_A / 4))), b_inside && a + a_slot * (BLOCK_A / 4) < A);
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    test3[b_slot] = owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G);
+    mask2[b_slot] = b + b_slot * (BLOCK_B / 4) < B && a_inside && test3[b_slot];
   }
-  long long claimant[4];
+  real truth_0[4];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 4; ++a_slot) {
-    load<1>(&claimant[a_slot], claimant_ptr + (b * A + (a + a_slot * (BLOCK_A / 4))), b_inside && a + a_slot * (BLOCK_A / 4) < A);
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&truth_0[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1), mask2[b_slot]);
   }
-  real box[4];
-  real box2[4];
-  real box3[4];
-  real box4[4];
-  real product15[4];
-  real total3[4];
-  real total4[4];
-  real atan_value2[4];
-  bool test6[4];
+  real truth_2[4];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 4; ++a_slot) {
-    box[a_slot] = points_0[a_slot] + exact_product(strides[a_slot], reach_sum_2[a_slot]);
-    const real reach = exact_product(strides[a_slot], reach_sum_0[a_slot]);
-    box2[a_slot] = points_0[a_slot] + exact_product(real(-1.0), reach);
-    box3[a_slot] = points_1[a_slot] + exact_product(strides[a_slot], reach_sum_3[a_slot]);
-    box4[a_slot] = points_1[a_slot] + exact_product(real(-1.0), exact_product(strides[a_slot], reach_sum_1[a_slot]));
-    const real difference5 = box[a_slot] - box2[a_slot];
-    const real difference6 = box3[a_slot] - box4[a_slot];
-    product15[a_slot] = exact_product(difference5, difference6);
-    total3[a_slot] = box2[a_slot] + box[a_slot];
-    total4[a_slot] = box4[a_slot] + box3[a_slot];
-    atan_value2[a_slot] = atan(difference5 / (difference6 + real(1e-07)));
-    test6[a_slot] = claims[a_slot] > 1;
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&truth_2[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + 2 * truth_stride_2), mask2[b_slot]);
   }
-  for (Index g_start = 0; g_start < G; g_start += BLOCK_G) {
-    const Index g = g_start + g_lane;
-    const bool g_inside = g < G;
-    const bool mask = b_inside && g_inside;
-    real truth_0;
-    load<1>(&truth_0, truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask);
-    real truth_2;
-    load<1>(&truth_2, truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask);
-    real truth_1;
-    load<1>(&truth_1, truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask);
-    real truth_3;
-    load<1>(&truth_3, truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask);
-    const real product = exact_product(maximum(truth_2, real(least_size)), real(0.5));
-    const real product2 = exact_product(maximum(truth_3, real(least_size)), real(0.5));
-    const real true_box = truth_0 + exact_product(truth_2, real(0.5));
-    const real true_box2 = truth_0 + exact_product(exact_product(real(-1.0), truth_2), real(0.5));
-    const real true_box3 = truth_1 + exact_product(truth_3, real(0.5));
-    const real true_box4 = truth_1 + exact_product(exact_product(real(-1.0), truth_3), real(0.5));
+  real truth_1[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&truth_1[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + truth_stride_2), mask2[b_slot]);
+  }
+  real truth_3[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&truth_3[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + 3 * truth_stride_2), mask2[b_slot]);
+  }
+  real own_overlap[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    const bool test7 = (test3[b_slot] && owner[b_slot] < count[b_slot]) & (fabs(points_0 - truth_0[b_slot]) < exact_product(maximum(truth_2[b_slot], real(least_size)), real(0.5)));
+    const real box = points_0 + exact_product(strides, reach_sum_2[b_slot]);
+    const real true_box = truth_0[b_slot] + exact_product(truth_2[b_slot], real(0.5));
+    const real reach = exact_product(strides, reach_sum_0[b_slot]);
+    const real box2 = points_0 + exact_product(real(-1.0), reach);
+    const real true_box2 = truth_0[b_slot] + exact_product(exact_product(real(-1.0), truth_2[b_slot]), real(0.5));
+    const real box3 = points_1 + exact_product(strides, reach_sum_3[b_slot]);
+    const real true_box3 = truth_1[b_slot] + exact_product(truth_3[b_slot], real(0.5));
+    const real box4 = points_1 + exact_product(real(-1.0), exact_product(strides, reach_sum_1[b_slot]));
+    const real true_box4 = truth_1[b_slot] + exact_product(exact_product(real(-1.0), truth_3[b_slot]), real(0.5));
+    const real product14 = exact_product(maximum(minimum(box, true_box) - maximum(box2, true_box2), real(0.0)), maximum(minimum(box3, true_box3) - maximum(box4, true_box4), real(0.0)));
+    const real difference5 = box - box2;
+    const real difference6 = box3 - box4;
     const real difference7 = true_box - true_box2;
     const real difference8 = true_box3 - true_box4;
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 4; ++a_slot) {
-      const bool test5 = ((static_cast<long long>(g) < count) & (fabs(points_0[a_slot] - truth_0) < product)) & (fabs(points_1[a_slot] - truth_1) < product2);
-      const real product14 = exact_product(maximum(minimum(box[a_slot], true_box) - maximum(box2[a_slot], true_box2), real(0.0)), maximum(minimum(box3[a_slot], true_box3) - maximum(box4[a_slot], true_box4), real(0.0)));
-      const real quotient = sparse_divide(product14, product15[a_slot] + exact_product(difference7, difference8) - product14 + real(1e-07));
-      const real difference11 = total3[a_slot] - true_box2 - true_box;
-      const real difference13 = total4[a_slot] - true_box4 - true_box3;
-      const real difference14 = maximum(box[a_slot], true_box) - minimum(box2[a_slot], true_box2);
-      const real difference15 = maximum(box3[a_slot], true_box3) - minimum(box4[a_slot], true_box4);
-      const real quotient2 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), real(0.25)), exact_product(difference14, difference14) + exact_product(difference15, difference15) + real(1e-07));
-      const real product22 = exact_product(real(0.6366197723675814), atan(sparse_divide(difference7, difference8 + real(1e-07))) - atan_value2[a_slot]);
-      const real product23 = exact_product(product22, product22);
-      const real max_value9 = maximum(quotient - quotient2 - exact_product(product23, sparse_divide(product23, real(1.0) - quotient + product23 + real(1e-07))), real(0.0));
-      const real chosen = test5 ? max_value9 : real(0.0);
-      const bool mask3 = g_inside && (test6[a_slot] || claimant[a_slot] == static_cast<long long>(g));
-      const bool wins = mask3 & (!(chosen <= owner_best[a_slot]) & (owner_best[a_slot] == owner_best[a_slot]) || owner_at[a_slot] == G);
-      owner_best[a_slot] = wins ? chosen : owner_best[a_slot];
-      owner_at[a_slot] = wins ? g : owner_at[a_slot];
-      own_overlap_sum_so_far[a_slot] += mask3 ? 1 : 0;
-      own_overlap_max_so_far[a_slot] = maximum(own_overlap_max_so_far[a_slot], mask3 ? chosen : real(-infinity()));
-    }
-  }
-  real owner_top[4];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 4; ++a_slot) {
-    owner_top[a_slot] = across_some_threads<Maximum, 256>(owner_best[a_slot], BLOCK_G - 1);
-  }
-  Index owner[4];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 4; ++a_slot) {
-    owner[a_slot] = across_some_threads<Minimum, 256>((owner_best[a_slot] == owner_top[a_slot]) | (owner_best[a_slot] != owner_best[a_slot]) ? owner_at[a_slot] : G, BLOCK_G - 1);
-  }
-  long long own_overlap_sum[4];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 4; ++a_slot) {
-    own_overlap_sum[a_slot] = across_some_threads<Sum, 256>(own_overlap_sum_so_far[a_slot], BLOCK_G - 1);
-  }
-  real own_overlap_max[4];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 4; ++a_slot) {
-    own_overlap_max[a_slot] = across_some_threads<Maximum, 256>(own_overlap_max_so_far[a_slot], BLOCK_G - 1);
+    const real quotient = sparse_divide(product14, exact_product(difference5, difference6) + exact_product(difference7, difference8) - product14 + real(1e-07));
+    const real difference11 = box2 + box - true_box2 - true_box;
+    const real difference13 = box4 + box3 - true_box4 - true_box3;
+    const real difference14 = maximum(box, true_box) - minimum(box2, true_box2);
+    const real difference15 = maximum(box3, true_box3) - minimum(box4, true_box4);
+    const real quotient2 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), real(0.25)), exact_product(difference14, difference14) + exact_product(difference15, difference15) + real(1e-07));
+    const real product22 = exact_product(real(0.6366197723675814), atan(sparse_divide(difference7, difference8 + real(1e-07))) - atan(sparse_divide(difference5, difference6 + real(1e-07))));
+    const real product23 = exact_product(product22, product22);
+    const real max_value9 = maximum(quotient - quotient2 - exact_product(product23, sparse_divide(product23, real(1.0) - quotient + product23 + real(1e-07))), real(0.0));
+    own_overlap[b_slot] = test7 & (fabs(points_1 - truth_1[b_slot]) < exact_product(maximum(truth_3[b_slot], real(least_size)), real(0.5))) ? max_value9 : real(0.0);
   }
   #pragma unroll
-  for (int a_slot = 0; a_slot < 4; ++a_slot) {
-    if (b_inside && a + a_slot * (BLOCK_A / 4) < A && g_lane == 0) owner_ptr[b * owner_stride_0 + (a + a_slot * (BLOCK_A / 4)) * owner_stride_1] = owner[a_slot] == G ? -1 : owner[a_slot];
-  }
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 4; ++a_slot) {
-    if (b_inside && a + a_slot * (BLOCK_A / 4) < A && g_lane == 0) own_overlap_sum_ptr[b * own_overlap_sum_stride_0 + (a + a_slot * (BLOCK_A / 4)) * own_overlap_sum_stride_1] = own_overlap_sum[a_slot];
-  }
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 4; ++a_slot) {
-    store_one(own_overlap_max_ptr + (b * own_overlap_max_stride_0 + (a + a_slot * (BLOCK_A / 4)) * own_overlap_max_stride_1), own_overlap_max[a_slot], b_inside && a + a_slot * (BLOCK_A / 4) < A && g_lane == 0);
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    store_one(own_overlap_ptr + ((b + b_slot * (BLOCK_B / 4)) * A + a), own_overlap[b_slot], b + b_slot * (BLOCK_B / 4) < B && a_inside);
   }
 }
 
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
 // own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
 // own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
 //     else -inf) ** alpha * own_overlap[b, a] ** beta
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_forward_own_alignment(
     Data<Float> classes_ptr, Data<void> labels_ptr, const long long* __restrict__ owner_ptr,
-    const long long* __restrict__ own_overlap_sum_ptr, const real* __restrict__ own_overlap_max_ptr,
-    real* __restrict__ own_alignment_ptr, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index C, Index G,
-    Index a_tiles, long long a_tiles_inverse, Index classes_stride_0, Index classes_stride_1, Index classes_stride_2,
-    Index labels_stride_0, Index labels_stride_1, Index own_overlap_max_stride_0, Index own_overlap_max_stride_1,
-    Index own_overlap_sum_stride_0, Index own_overlap_sum_stride_1, Index owner_stride_0, Index owner_stride_1,
-    double alpha, double beta) {
+    const real* __restrict__ own_overlap_ptr, real* __restrict__ own_alignment_ptr, Index A, Index B, Index BLOCK_A,
+    Index BLOCK_B, Index C, Index G, Index a_tiles, long long a_tiles_inverse, Index classes_stride_0,
+    Index classes_stride_1, Index classes_stride_2, Index labels_stride_0, Index labels_stride_1, double alpha,
+    double beta) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_A / 8, BLOCK_B);
@@ -3109,17 +3421,12 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_own_alignment(
   long long owner[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    load<VECTOR>(&owner[a_slot], owner_ptr + (b * owner_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(owner_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    load<VECTOR>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
   }
-  long long own_overlap_sum[8];
+  real own_overlap[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    load<VECTOR>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(own_overlap_sum_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  real own_overlap_max[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    load<VECTOR>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * own_overlap_max_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(own_overlap_max_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    load<VECTOR>(&own_overlap[a_slot], own_overlap_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
   }
   bool test3[8];
   #pragma unroll
@@ -3146,8 +3453,7 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_own_alignment(
   real own_alignment[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const real own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : real(0.0);
-    own_alignment[a_slot] = exact_product(param_power(real(1.0) / (real(1.0) + exp(-(test6[a_slot] ? classes[a_slot] : real(-infinity())))), real(alpha)), param_power(own_overlap, real(beta)));
+    own_alignment[a_slot] = exact_product(param_power(real(1.0) / (real(1.0) + exp(-(test6[a_slot] ? classes[a_slot] : real(-infinity())))), real(alpha)), param_power(own_overlap[a_slot], real(beta)));
   }
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
@@ -3156,19 +3462,16 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_own_alignment(
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
 // best_overlap[b, g: G] = max(own_overlap[b, a] if owner[b, a] == g else 0.0 for a in A)
 // best_alignment[b, g: G] = max(own_alignment[b, a] if owner[b, a] == g else 0.0 for a in A)
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_forward_best_overlap(
-    const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
-    const real* __restrict__ own_overlap_max_ptr, real* __restrict__ best_overlap_ptr,
-    real* __restrict__ best_alignment_ptr, const real* __restrict__ own_alignment_ptr,
+    real* __restrict__ best_overlap_ptr, real* __restrict__ best_alignment_ptr, const long long* __restrict__ owner_ptr,
+    const real* __restrict__ own_overlap_ptr, const real* __restrict__ own_alignment_ptr,
     real* __restrict__ best_overlap_parts_ptr, real* __restrict__ best_alignment_parts_ptr, Index A, Index B,
     Index BLOCK_A, Index BLOCK_B, Index BLOCK_G, Index G, Index best_alignment_stride_0, Index best_alignment_stride_1,
     Index best_overlap_stride_0, Index best_overlap_stride_1, Index count, Index g_tiles, long long g_tiles_inverse,
-    Index own_overlap_max_stride_0, Index own_overlap_max_stride_1, Index own_overlap_sum_stride_0,
-    Index own_overlap_sum_stride_1, Index owner_stride_0, Index owner_stride_1, Index parts, long long parts_inverse) {
+    Index parts, long long parts_inverse) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_A / 8 * BLOCK_G, BLOCK_B);
@@ -3189,23 +3492,18 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_best_overlap(
     long long owner[8];
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-      load<VECTOR>(&owner[a_slot], owner_ptr + (b * owner_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(owner_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+      load<VECTOR>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
     }
-    long long own_overlap_sum[8];
+    real own_overlap[8];
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-      load<VECTOR>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(own_overlap_sum_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-    }
-    real own_overlap_max[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-      load<VECTOR>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * own_overlap_max_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(own_overlap_max_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+      load<VECTOR>(&own_overlap[a_slot], own_overlap_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
     }
     bool test[8];
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; ++a_slot) {
       test[a_slot] = owner[a_slot] == static_cast<long long>(g);
-      best_overlap_so_far = maximum(best_overlap_so_far, a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A ? (test[a_slot] && own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : real(0.0)) : real(-infinity()));
+      best_overlap_so_far = maximum(best_overlap_so_far, a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A ? (test[a_slot] ? own_overlap[a_slot] : real(0.0)) : real(-infinity()));
     }
     real own_alignment[8];
     #pragma unroll
@@ -3298,15 +3596,15 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_best_overlap_finish(
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_forward_total_sum(
     const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
-    Data<Float> box_loss_ptr, const real* __restrict__ reach_sum_ptr, const long long* __restrict__ owner_ptr,
-    const real* __restrict__ best_overlap_ptr, const real* __restrict__ best_alignment_ptr,
-    real* __restrict__ total_sum_ptr, const real* __restrict__ own_alignment_ptr,
+    Data<Float> box_loss_ptr, const real* __restrict__ reach_sum_ptr, const real* __restrict__ best_overlap_ptr,
+    const real* __restrict__ best_alignment_ptr, real* __restrict__ total_sum_ptr,
+    const long long* __restrict__ owner_ptr, const real* __restrict__ own_alignment_ptr,
     real* __restrict__ total_sum_parts_ptr, real* __restrict__ box_loss_sum_parts_ptr, Index A, Index B, Index BLOCK_A,
     Index BLOCK_B, Index G, Index best_alignment_stride_0, Index best_alignment_stride_1, Index best_overlap_stride_0,
-    Index best_overlap_stride_1, Index count, Index count2, long long count2_inverse, Index owner_stride_0,
-    Index owner_stride_1, Index parts, Index points_stride_0, Index points_stride_1, Index reach_sum_stride_0,
-    Index reach_sum_stride_1, Index reach_sum_stride_2, Index strides_stride_0, Index truth_stride_0,
-    Index truth_stride_1, Index truth_stride_2, double box_gain) {
+    Index best_overlap_stride_1, Index count, Index count2, long long count2_inverse, Index parts,
+    Index points_stride_0, Index points_stride_1, Index reach_sum_stride_0, Index reach_sum_stride_1,
+    Index reach_sum_stride_2, Index strides_stride_0, Index truth_stride_0, Index truth_stride_1, Index truth_stride_2,
+    double box_gain) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_A, BLOCK_B / 4);
@@ -3326,7 +3624,7 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_total_sum(
     long long owner[4];
     #pragma unroll
     for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      load<1>(&owner[b_slot], owner_ptr + ((b + b_slot * (BLOCK_B / 4)) * owner_stride_0 + a * owner_stride_1), b + b_slot * (BLOCK_B / 4) < B && a_inside);
+      load<1>(&owner[b_slot], owner_ptr + ((b + b_slot * (BLOCK_B / 4)) * A + a), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
     bool test3[4];
     bool mask2[4];
@@ -3401,14 +3699,18 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_total_sum(
     #pragma unroll
     for (int b_slot = 0; b_slot < 4; ++b_slot) {
       const real box = points_0 + strides * reach_sum_2[b_slot];
-      const real own_box = test3[b_slot] ? truth_0[b_slot] + truth_2[b_slot] * real(0.5) : real(0.0);
+      const real true_box = truth_0[b_slot] + truth_2[b_slot] * real(0.5);
+      const real own_box = test3[b_slot] ? true_box : real(0.0);
       const real reach = strides * reach_sum_0[b_slot];
       const real box2 = points_0 + real(-1.0) * reach;
-      const real own_box2 = test3[b_slot] ? truth_0[b_slot] + real(-1.0) * truth_2[b_slot] * real(0.5) : real(0.0);
+      const real true_box2 = truth_0[b_slot] + real(-1.0) * truth_2[b_slot] * real(0.5);
+      const real own_box2 = test3[b_slot] ? true_box2 : real(0.0);
       const real box3 = points_1 + strides * reach_sum_3[b_slot];
-      const real own_box3 = test3[b_slot] ? truth_1[b_slot] + truth_3[b_slot] * real(0.5) : real(0.0);
+      const real true_box3 = truth_1[b_slot] + truth_3[b_slot] * real(0.5);
+      const real own_box3 = test3[b_slot] ? true_box3 : real(0.0);
       const real box4 = points_1 + real(-1.0) * (strides * reach_sum_1[b_slot]);
-      const real own_box4 = test3[b_slot] ? truth_1[b_slot] + real(-1.0) * truth_3[b_slot] * real(0.5) : real(0.0);
+      const real true_box4 = truth_1[b_slot] + real(-1.0) * truth_3[b_slot] * real(0.5);
+      const real own_box4 = test3[b_slot] ? true_box4 : real(0.0);
       const real product12 = maximum(minimum(box, own_box) - maximum(box2, own_box2), real(0.0)) * maximum(minimum(box3, own_box3) - maximum(box4, own_box4), real(0.0));
       const real difference3 = box - box2;
       const real difference4 = box3 - box4;
@@ -3430,8 +3732,8 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_total_sum(
   total_sum = across_some_threads<Sum, 256>(total_sum_so_far, BLOCK_A - 1 + (BLOCK_B / 4 - 1) * BLOCK_A);
   real box_loss_sum;
   box_loss_sum = across_some_threads<Sum, 256>(box_loss_sum_so_far, BLOCK_A - 1 + (BLOCK_B / 4 - 1) * BLOCK_A);
-  const real total17 = maximum(total_sum, real(1.0));
-  const real box_loss = real(box_gain) / total17 * box_loss_sum;
+  const real total13 = maximum(total_sum, real(1.0));
+  const real box_loss = real(box_gain) / total13 * box_loss_sum;
   const bool test4 = parts > 1;
   store_one(total_sum_parts_ptr + program, total_sum, test4 && b_lane == 0 && a_lane == 0);
   store_one(box_loss_sum_parts_ptr + program, box_loss_sum, test4 && b_lane == 0 && a_lane == 0);
@@ -3480,11 +3782,10 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_side_error_sum_anchors_
     const float* __restrict__ truth_ptr, const long long* __restrict__ owner_ptr, real* __restrict__ side_error_sum_ptr,
     real* __restrict__ side_error_sum_parts_ptr, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index BLOCK_R,
     Index BLOCK_S_INNER, Index BLOCK_S_OUTER, Index G, Index R, Index a_tiles, long long a_tiles_inverse, Index count,
-    Index owner_stride_0, Index owner_stride_1, Index parts, long long parts_inverse, Index points_stride_0,
-    Index points_stride_1, Index s_inner_tiles, long long s_inner_tiles_inverse, Index s_outer_tiles,
-    long long s_outer_tiles_inverse, Index sides_stride_0, Index sides_stride_1, Index sides_stride_2,
-    Index sides_stride_3, Index strides_stride_0, Index truth_stride_0, Index truth_stride_1, Index truth_stride_2,
-    double R_minus_11) {
+    Index parts, long long parts_inverse, Index points_stride_0, Index points_stride_1, Index s_inner_tiles,
+    long long s_inner_tiles_inverse, Index s_outer_tiles, long long s_outer_tiles_inverse, Index sides_stride_0,
+    Index sides_stride_1, Index sides_stride_2, Index sides_stride_3, Index strides_stride_0, Index truth_stride_0,
+    Index truth_stride_1, Index truth_stride_2, double R_minus_11) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_A / 8 * BLOCK_R * BLOCK_S_INNER * BLOCK_S_OUTER, BLOCK_B);
@@ -3514,7 +3815,7 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_side_error_sum_anchors_
   long long owner[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    load<VECTOR>(&owner[a_slot], owner_ptr + (b * owner_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(owner_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    load<VECTOR>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
   }
   real points[8];
   #pragma unroll
@@ -3624,11 +3925,10 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_side_error_sum(
     const float* __restrict__ truth_ptr, const long long* __restrict__ owner_ptr, real* __restrict__ side_error_sum_ptr,
     real* __restrict__ side_error_sum_parts_ptr, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index BLOCK_R,
     Index BLOCK_S_INNER, Index BLOCK_S_OUTER, Index G, Index R, Index a_tiles, long long a_tiles_inverse, Index count,
-    Index owner_stride_0, Index owner_stride_1, Index parts, long long parts_inverse, Index points_stride_0,
-    Index points_stride_1, Index s_inner_tiles, long long s_inner_tiles_inverse, Index s_outer_tiles,
-    long long s_outer_tiles_inverse, Index sides_stride_0, Index sides_stride_1, Index sides_stride_2,
-    Index sides_stride_3, Index strides_stride_0, Index truth_stride_0, Index truth_stride_1, Index truth_stride_2,
-    double R_minus_11) {
+    Index parts, long long parts_inverse, Index points_stride_0, Index points_stride_1, Index s_inner_tiles,
+    long long s_inner_tiles_inverse, Index s_outer_tiles, long long s_outer_tiles_inverse, Index sides_stride_0,
+    Index sides_stride_1, Index sides_stride_2, Index sides_stride_3, Index strides_stride_0, Index truth_stride_0,
+    Index truth_stride_1, Index truth_stride_2, double R_minus_11) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_R / 8 * BLOCK_S_INNER * BLOCK_S_OUTER * BLOCK_A, BLOCK_B);
@@ -3654,7 +3954,7 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_side_error_sum(
   real strides;
   load<1>(&strides, strides_ptr + a * strides_stride_0, a_inside);
   long long owner;
-  load<1>(&owner, owner_ptr + (b * owner_stride_0 + a * owner_stride_1), b_inside && a_inside);
+  load<1>(&owner, owner_ptr + (b * A + a), b_inside && a_inside);
   real points;
   load<1>(&points, points_ptr + (a * points_stride_0 + s_inner * points_stride_1), a_inside && s_inner_inside);
   const bool test4 = owner >= 0 && owner < static_cast<long long>(G);
@@ -3697,14 +3997,14 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_side_error_sum(
 // class_loss = class_gain / total * class_loss_sum
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_forward_class_loss_sum_anchors_last(
-    Data<Float> classes_ptr, Data<void> labels_ptr, Data<Float> class_loss_ptr, const long long* __restrict__ owner_ptr,
+    Data<Float> classes_ptr, Data<void> labels_ptr, Data<Float> class_loss_ptr,
     const real* __restrict__ best_overlap_ptr, const real* __restrict__ best_alignment_ptr,
-    const real* __restrict__ total_sum_ptr, const real* __restrict__ own_alignment_ptr,
-    real* __restrict__ class_loss_sum_parts_ptr, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index BLOCK_C, Index C,
-    Index G, Index best_alignment_stride_0, Index best_alignment_stride_1, Index best_overlap_stride_0,
-    Index best_overlap_stride_1, Index classes_stride_0, Index classes_stride_1, Index classes_stride_2, Index count,
-    Index count2, long long count2_inverse, Index count4, long long count4_inverse, Index labels_stride_0,
-    Index labels_stride_1, Index owner_stride_0, Index owner_stride_1, Index parts, double class_gain) {
+    const real* __restrict__ total_sum_ptr, const long long* __restrict__ owner_ptr,
+    const real* __restrict__ own_alignment_ptr, real* __restrict__ class_loss_sum_parts_ptr, Index A, Index B,
+    Index BLOCK_A, Index BLOCK_B, Index BLOCK_C, Index C, Index G, Index best_alignment_stride_0,
+    Index best_alignment_stride_1, Index best_overlap_stride_0, Index best_overlap_stride_1, Index classes_stride_0,
+    Index classes_stride_1, Index classes_stride_2, Index count, Index count2, long long count2_inverse, Index count4,
+    long long count4_inverse, Index labels_stride_0, Index labels_stride_1, Index parts, double class_gain) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_A / 8 * BLOCK_C, BLOCK_B);
@@ -3726,7 +4026,7 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_class_loss_sum_anchors_
     long long owner[8];
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-      load<VECTOR>(&owner[a_slot], owner_ptr + (b * owner_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(owner_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+      load<VECTOR>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
     }
     real own_alignment[8];
     #pragma unroll
@@ -3814,14 +4114,14 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_class_loss_sum_anchors_
 // class_loss = class_gain / total * class_loss_sum
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_forward_class_loss_sum(
-    Data<Float> classes_ptr, Data<void> labels_ptr, Data<Float> class_loss_ptr, const long long* __restrict__ owner_ptr,
+    Data<Float> classes_ptr, Data<void> labels_ptr, Data<Float> class_loss_ptr,
     const real* __restrict__ best_overlap_ptr, const real* __restrict__ best_alignment_ptr,
-    const real* __restrict__ total_sum_ptr, const real* __restrict__ own_alignment_ptr,
-    real* __restrict__ class_loss_sum_parts_ptr, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index BLOCK_C, Index C,
-    Index G, Index best_alignment_stride_0, Index best_alignment_stride_1, Index best_overlap_stride_0,
-    Index best_overlap_stride_1, Index classes_stride_0, Index classes_stride_1, Index classes_stride_2, Index count,
-    Index count2, long long count2_inverse, Index count4, long long count4_inverse, Index labels_stride_0,
-    Index labels_stride_1, Index owner_stride_0, Index owner_stride_1, Index parts, double class_gain) {
+    const real* __restrict__ total_sum_ptr, const long long* __restrict__ owner_ptr,
+    const real* __restrict__ own_alignment_ptr, real* __restrict__ class_loss_sum_parts_ptr, Index A, Index B,
+    Index BLOCK_A, Index BLOCK_B, Index BLOCK_C, Index C, Index G, Index best_alignment_stride_0,
+    Index best_alignment_stride_1, Index best_overlap_stride_0, Index best_overlap_stride_1, Index classes_stride_0,
+    Index classes_stride_1, Index classes_stride_2, Index count, Index count2, long long count2_inverse, Index count4,
+    long long count4_inverse, Index labels_stride_0, Index labels_stride_1, Index parts, double class_gain) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_C / 8 * BLOCK_A, BLOCK_B);
@@ -3843,7 +4143,7 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_class_loss_sum(
       mask[c_slot] = b_inside && a_inside && c + (c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) + c_slot % VECTOR) < C;
     }
     long long owner;
-    load<1>(&owner, owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask2);
+    load<1>(&owner, owner_ptr + (b * A + a), mask2);
     real own_alignment;
     load<1>(&own_alignment, own_alignment_ptr + (b * A + a), mask2);
     real classes[8];
@@ -3893,15 +4193,14 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_class_loss_sum(
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_forward_side_loss_sum(
     Data<Float> side_loss_ptr, const real* __restrict__ normalizer_max_ptr, const real* __restrict__ normalizer_sum_ptr,
-    const long long* __restrict__ owner_ptr, const real* __restrict__ best_overlap_ptr,
-    const real* __restrict__ best_alignment_ptr, const real* __restrict__ total_sum_ptr,
+    const real* __restrict__ best_overlap_ptr, const real* __restrict__ best_alignment_ptr,
+    const real* __restrict__ total_sum_ptr, const long long* __restrict__ owner_ptr,
     const real* __restrict__ own_alignment_ptr, const real* __restrict__ side_error_sum_ptr,
     real* __restrict__ side_loss_sum_parts_ptr, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index G,
     Index best_alignment_stride_0, Index best_alignment_stride_1, Index best_overlap_stride_0,
     Index best_overlap_stride_1, Index count, Index count2, long long count2_inverse, Index normalizer_max_stride_0,
     Index normalizer_max_stride_1, Index normalizer_max_stride_2, Index normalizer_sum_stride_0,
-    Index normalizer_sum_stride_1, Index normalizer_sum_stride_2, Index owner_stride_0, Index owner_stride_1,
-    Index parts, double side_gain) {
+    Index normalizer_sum_stride_1, Index normalizer_sum_stride_2, Index parts, double side_gain) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_A, BLOCK_B / 4);
@@ -3915,7 +4214,7 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_side_loss_sum(
     long long owner[4];
     #pragma unroll
     for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      load<1>(&owner[b_slot], owner_ptr + ((b + b_slot * (BLOCK_B / 4)) * owner_stride_0 + a * owner_stride_1), b + b_slot * (BLOCK_B / 4) < B && a_inside);
+      load<1>(&owner[b_slot], owner_ptr + ((b + b_slot * (BLOCK_B / 4)) * A + a), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
     real own_alignment[4];
     #pragma unroll
@@ -4043,6 +4342,91 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_side_loss_sum_finish(
   real side_loss_sum;
   side_loss_sum = across_threads<Sum, 255, 256>(side_loss_sum_so_far);
   store_one(side_loss_ptr, real(side_gain) / total * side_loss_sum, part_lane == 0);
+}
+
+// claims[b, a] = claims_total[b, a]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_loss_forward_claims(
+    long long* __restrict__ claims_ptr, const long long* __restrict__ claims_total_ptr, Index A, Index B, Index BLOCK_A,
+    Index BLOCK_B, Index a_tiles, long long a_tiles_inverse, Index claims_stride_0, Index claims_stride_1) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_A / 8, BLOCK_B);
+  const int a_lane = lane_of(thread, 1, BLOCK_A / 8);
+  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
+  const Index b = program / by_a_tiles * BLOCK_B + b_lane;
+  const Index a = program % by_a_tiles * BLOCK_A + a_lane * VECTOR;
+  bool mask[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    mask[a_slot] = b < B && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A;
+  }
+  long long claims_total[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    load<VECTOR>(&claims_total[a_slot], claims_total_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), mask[a_slot]);
+  }
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    if (mask[a_slot]) store<VECTOR>(claims_ptr + (b * claims_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(claims_stride_1)), &claims_total[a_slot]);
+  }
+}
+
+// claimants[b, a] = claimants_total[b, a]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_loss_forward_claimants(
+    long long* __restrict__ claimants_ptr, const long long* __restrict__ claimants_total_ptr, Index A, Index B,
+    Index BLOCK_A, Index BLOCK_B, Index a_tiles, long long a_tiles_inverse, Index claimants_stride_0,
+    Index claimants_stride_1) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_A / 8, BLOCK_B);
+  const int a_lane = lane_of(thread, 1, BLOCK_A / 8);
+  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
+  const Index b = program / by_a_tiles * BLOCK_B + b_lane;
+  const Index a = program % by_a_tiles * BLOCK_A + a_lane * VECTOR;
+  bool mask[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    mask[a_slot] = b < B && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A;
+  }
+  long long claimants_total[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    load<VECTOR>(&claimants_total[a_slot], claimants_total_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), mask[a_slot]);
+  }
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    if (mask[a_slot]) store<VECTOR>(claimants_ptr + (b * claimants_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(claimants_stride_1)), &claimants_total[a_slot]);
+  }
+}
+
+// votes[b, a] = votes_total[b, a]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_loss_forward_votes(
+    long long* __restrict__ votes_ptr, const long long* __restrict__ votes_total_ptr, Index A, Index B, Index BLOCK_A,
+    Index BLOCK_B, Index a_tiles, long long a_tiles_inverse, Index votes_stride_0, Index votes_stride_1) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_A / 8, BLOCK_B);
+  const int a_lane = lane_of(thread, 1, BLOCK_A / 8);
+  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
+  const Index b = program / by_a_tiles * BLOCK_B + b_lane;
+  const Index a = program % by_a_tiles * BLOCK_A + a_lane * VECTOR;
+  bool mask[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    mask[a_slot] = b < B && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A;
+  }
+  long long votes_total[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    load<VECTOR>(&votes_total[a_slot], votes_total_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), mask[a_slot]);
+  }
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    if (mask[a_slot]) store<VECTOR>(votes_ptr + (b * votes_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(votes_stride_1)), &votes_total[a_slot]);
+  }
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -4472,8 +4856,434 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_reach_sum(
   store_one(reach_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), reach_sum, mask2 && r_lane == 0);
 }
 
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// It reads pick at positions that other programs compute.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_loss_forward_closest_top(
+    const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
+    Data<void> count_ptr, const real* __restrict__ reach_sum_ptr, const long long* __restrict__ pick_ptr,
+    real* __restrict__ closest_top_parts_ptr, Index A, Index B, Index BLOCK_B, Index BLOCK_G, Index BLOCK_H,
+    Index BLOCK_K, Index G, Index count, Index count_stride_0, Index g_tiles, long long g_tiles_inverse, Index k_tiles,
+    long long k_tiles_inverse, Index parts, long long parts_inverse, Index points_stride_0, Index points_stride_1,
+    Index reach_sum_stride_0, Index reach_sum_stride_1, Index reach_sum_stride_2, Index strides_stride_0, Index top,
+    Index truth_stride_0, Index truth_stride_1, Index truth_stride_2, double least_size) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int h_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_G * BLOCK_B, BLOCK_H);
+  const int b_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_G, BLOCK_B);
+  const int g_lane = lane_of(thread, BLOCK_K / 8, BLOCK_G);
+  const int k_lane = lane_of(thread, 1, BLOCK_K / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index b = cell / by_k_tiles / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = cell / by_k_tiles % by_g_tiles * BLOCK_G + g_lane;
+  const Index k = cell % by_k_tiles * BLOCK_K + k_lane * VECTOR;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  const bool g_inside = g < G;
+  real closest_top_so_far[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) closest_top_so_far[k_slot] = real(-infinity());
+  bool mask[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    mask[k_slot] = b_inside && g_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < top;
+  }
+  long long count2;
+  load_integers<1>(&count2, count_ptr + b * count_stride_0, b_inside);
+  long long pick[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+    load<VECTOR>(&pick[k_slot], pick_ptr + (b * (G * top) + g * top + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR))), mask[k_slot]);
+  }
+  bool mask2[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    mask2[k_slot] = b_inside && g_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < top && pick[k_slot] >= 0 && pick[k_slot] < static_cast<long long>(A);
+  }
+  real points_0[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    load<1>(&points_0[k_slot], points_ptr + pick[k_slot] * points_stride_0, mask2[k_slot]);
+  }
+  real points_1[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    load<1>(&points_1[k_slot], points_ptr + (pick[k_slot] * points_stride_0 + points_stride_1), mask2[k_slot]);
+  }
+  real strides[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    load<1>(&strides[k_slot], strides_ptr + pick[k_slot] * strides_stride_0, mask2[k_slot]);
+  }
+  real reach_sum_2[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    load<1>(&reach_sum_2[k_slot], reach_sum_ptr + (b * reach_sum_stride_0 + pick[k_slot] * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask2[k_slot]);
+  }
+  real reach_sum_0[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    load<1>(&reach_sum_0[k_slot], reach_sum_ptr + (b * reach_sum_stride_0 + pick[k_slot] * reach_sum_stride_1), mask2[k_slot]);
+  }
+  real reach_sum_3[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    load<1>(&reach_sum_3[k_slot], reach_sum_ptr + (b * reach_sum_stride_0 + pick[k_slot] * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask2[k_slot]);
+  }
+  real reach_sum_1[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    load<1>(&reach_sum_1[k_slot], reach_sum_ptr + (b * reach_sum_stride_0 + pick[k_slot] * reach_sum_stride_1 + reach_sum_stride_2), mask2[k_slot]);
+  }
+  real box[8];
+  real box2[8];
+  real box3[8];
+  real box4[8];
+  real product16[8];
+  real total3[8];
+  real total4[8];
+  real atan_value2[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    box[k_slot] = points_0[k_slot] + exact_product(strides[k_slot], reach_sum_2[k_slot]);
+    box2[k_slot] = points_0[k_slot] + exact_product(real(-1.0), exact_product(strides[k_slot], reach_sum_0[k_slot]));
+    box3[k_slot] = points_1[k_slot] + exact_product(strides[k_slot], reach_sum_3[k_slot]);
+    box4[k_slot] = points_1[k_slot] + exact_product(real(-1.0), exact_product(strides[k_slot], reach_sum_1[k_slot]));
+    const real difference5 = box[k_slot] - box2[k_slot];
+    const real difference6 = box3[k_slot] - box4[k_slot];
+    product16[k_slot] = exact_product(difference5, difference6);
+    total3[k_slot] = box2[k_slot] + box[k_slot];
+    total4[k_slot] = box4[k_slot] + box3[k_slot];
+    atan_value2[k_slot] = atan(sparse_divide(difference5, difference6 + real(1e-07)));
+  }
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index h = tile * BLOCK_H + h_lane;
+    const bool h_inside = h < G;
+    const bool mask3 = b_inside && h_inside;
+    real truth_0;
+    load<1>(&truth_0, truth_ptr + (b * truth_stride_0 + h * truth_stride_1), mask3);
+    real truth_2;
+    load<1>(&truth_2, truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + 2 * truth_stride_2), mask3);
+    real truth_1;
+    load<1>(&truth_1, truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + truth_stride_2), mask3);
+    real truth_3;
+    load<1>(&truth_3, truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + 3 * truth_stride_2), mask3);
+    const real product = exact_product(maximum(truth_2, real(least_size)), real(0.5));
+    const real product2 = exact_product(maximum(truth_3, real(least_size)), real(0.5));
+    const real true_box = truth_0 + exact_product(truth_2, real(0.5));
+    const real true_box2 = truth_0 + exact_product(exact_product(real(-1.0), truth_2), real(0.5));
+    const real true_box3 = truth_1 + exact_product(truth_3, real(0.5));
+    const real true_box4 = truth_1 + exact_product(exact_product(real(-1.0), truth_3), real(0.5));
+    const real difference7 = true_box - true_box2;
+    const real difference8 = true_box3 - true_box4;
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      const bool test7 = ((static_cast<long long>(h) < count2) & (fabs(points_0[k_slot] - truth_0) < product)) & (fabs(points_1[k_slot] - truth_1) < product2);
+      const real product15 = exact_product(maximum(minimum(box[k_slot], true_box) - maximum(box2[k_slot], true_box2), real(0.0)), maximum(minimum(box3[k_slot], true_box3) - maximum(box4[k_slot], true_box4), real(0.0)));
+      const real quotient = sparse_divide(product15, product16[k_slot] + exact_product(difference7, difference8) - product15 + real(1e-07));
+      const real difference11 = total3[k_slot] - true_box2 - true_box;
+      const real difference13 = total4[k_slot] - true_box4 - true_box3;
+      const real difference14 = maximum(box[k_slot], true_box) - minimum(box2[k_slot], true_box2);
+      const real difference15 = maximum(box3[k_slot], true_box3) - minimum(box4[k_slot], true_box4);
+      const real quotient2 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), real(0.25)), exact_product(difference14, difference14) + exact_product(difference15, difference15) + real(1e-07));
+      const real product23 = exact_product(real(0.6366197723675814), atan(difference7 / (difference8 + real(1e-07))) - atan_value2[k_slot]);
+      const real product24 = exact_product(product23, product23);
+      const real max_value9 = maximum(quotient - quotient2 - exact_product(product24, sparse_divide(product24, real(1.0) - quotient + product24 + real(1e-07))), real(0.0));
+      closest_top_so_far[k_slot] = maximum(closest_top_so_far[k_slot], h_inside ? (test7 ? max_value9 : real(0.0)) : real(-infinity()));
+    }
+  }
+  real closest_top[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    closest_top[k_slot] = across_some_threads<Maximum, 256>(closest_top_so_far[k_slot], (BLOCK_H - 1) * (BLOCK_K / 8 * BLOCK_G * BLOCK_B));
+  }
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+    store_data<VECTOR>(closest_top_parts_ptr + (part * (B * G * top) + b * (G * top) + g * top + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR))), &closest_top[k_slot], mask[k_slot] && h_lane == 0);
+  }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_loss_forward_closest_top_finish(
+    real* __restrict__ closest_top_ptr, const real* __restrict__ closest_top_parts_ptr, Index B, Index BLOCK_B,
+    Index BLOCK_G, Index BLOCK_K, Index BLOCK_PART, Index G, Index g_tiles, long long g_tiles_inverse, Index k_tiles,
+    long long k_tiles_inverse, Index parts, Index top) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_K * BLOCK_G * BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, BLOCK_K * BLOCK_G, BLOCK_B);
+  const int g_lane = lane_of(thread, BLOCK_K, BLOCK_G);
+  const int k_lane = lane_of(thread, 1, BLOCK_K);
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index b = program / by_k_tiles / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = program / by_k_tiles % by_g_tiles * BLOCK_G + g_lane;
+  const Index k = program % by_k_tiles * BLOCK_K + k_lane;
+  const bool b_inside = b < B;
+  const bool g_inside = g < G;
+  const bool k_inside = k < top;
+  real closest_top_so_far = real(-infinity());
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    const bool part_inside = part < parts;
+    real closest_top_parts;
+    load<1>(&closest_top_parts, closest_top_parts_ptr + (part * (B * G * top) + b * (G * top) + g * top + k), b_inside && g_inside && k_inside && part_inside);
+    closest_top_so_far = maximum(closest_top_so_far, part_inside ? closest_top_parts : real(-infinity()));
+  }
+  real closest_top;
+  closest_top = across_some_threads<Maximum, 256>(closest_top_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_G * BLOCK_B));
+  store_one(closest_top_ptr + (b * (G * top) + g * top + k), closest_top, b_inside && g_inside && k_inside && part_lane == 0);
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+// outward[s: 4] = -1 if s < 2 else 1
+// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+// closest[b, g, k] = argmax(relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, h, 2]) - max(box[b, pick[b, g,
+//     k], 0], true_box[b, h, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, h, 3]) - max(box[b, pick[b,
+//     g, k], 1], true_box[b, h, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g, k], 0]) * (box[b, pick[b,
+//     g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, h, 2] - true_box[b, h, 0]) * (true_box[b, h, 3] -
+//     true_box[b, h, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, h, 2]) - max(box[b, pick[b, g, k], 0],
+//     true_box[b, h, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, h, 3]) - max(box[b, ...
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_loss_forward_closest2(
+    const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
+    Data<void> count_ptr, const real* __restrict__ reach_sum_ptr, const long long* __restrict__ pick_ptr,
+    const real* __restrict__ closest_top_ptr, long long* __restrict__ closest_parts_ptr, Index A, Index B,
+    Index BLOCK_B, Index BLOCK_G, Index BLOCK_H, Index BLOCK_K, Index G, Index count, Index count_stride_0,
+    Index g_tiles, long long g_tiles_inverse, Index k_tiles, long long k_tiles_inverse, Index parts,
+    long long parts_inverse, Index points_stride_0, Index points_stride_1, Index reach_sum_stride_0,
+    Index reach_sum_stride_1, Index reach_sum_stride_2, Index strides_stride_0, Index top, Index truth_stride_0,
+    Index truth_stride_1, Index truth_stride_2, double least_size) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int h_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_G * BLOCK_B, BLOCK_H);
+  const int b_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_G, BLOCK_B);
+  const int g_lane = lane_of(thread, BLOCK_K / 8, BLOCK_G);
+  const int k_lane = lane_of(thread, 1, BLOCK_K / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index b = cell / by_k_tiles / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = cell / by_k_tiles % by_g_tiles * BLOCK_G + g_lane;
+  const Index k = cell % by_k_tiles * BLOCK_K + k_lane * VECTOR;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  const bool g_inside = g < G;
+  long long closest_so_far[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) closest_so_far[k_slot] = 9223372036854775806LL;
+  bool mask[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    mask[k_slot] = b_inside && g_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < top;
+  }
+  long long count2;
+  load_integers<1>(&count2, count_ptr + b * count_stride_0, b_inside);
+  long long pick[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+    load<VECTOR>(&pick[k_slot], pick_ptr + (b * (G * top) + g * top + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR))), mask[k_slot]);
+  }
+  real closest_top[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+    load<VECTOR>(&closest_top[k_slot], closest_top_ptr + (b * (G * top) + g * top + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR))), mask[k_slot]);
+  }
+  bool mask2[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    mask2[k_slot] = b_inside && g_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < top && pick[k_slot] >= 0 && pick[k_slot] < static_cast<long long>(A);
+  }
+  real points_0[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    load<1>(&points_0[k_slot], points_ptr + pick[k_slot] * points_stride_0, mask2[k_slot]);
+  }
+  real points_1[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    load<1>(&points_1[k_slot], points_ptr + (pick[k_slot] * points_stride_0 + points_stride_1), mask2[k_slot]);
+  }
+  real strides[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    load<1>(&strides[k_slot], strides_ptr + pick[k_slot] * strides_stride_0, mask2[k_slot]);
+  }
+  real reach_sum_2[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    load<1>(&reach_sum_2[k_slot], reach_sum_ptr + (b * reach_sum_stride_0 + pick[k_slot] * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask2[k_slot]);
+  }
+  real reach_sum_0[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    load<1>(&reach_sum_0[k_slot], reach_sum_ptr + (b * reach_sum_stride_0 + pick[k_slot] * reach_sum_stride_1), mask2[k_slot]);
+  }
+  real reach_sum_3[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    load<1>(&reach_sum_3[k_slot], reach_sum_ptr + (b * reach_sum_stride_0 + pick[k_slot] * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask2[k_slot]);
+  }
+  real reach_sum_1[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    load<1>(&reach_sum_1[k_slot], reach_sum_ptr + (b * reach_sum_stride_0 + pick[k_slot] * reach_sum_stride_1 + reach_sum_stride_2), mask2[k_slot]);
+  }
+  real box[8];
+  real box2[8];
+  real box3[8];
+  real box4[8];
+  real product16[8];
+  real total3[8];
+  real total4[8];
+  real atan_value2[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    box[k_slot] = points_0[k_slot] + exact_product(strides[k_slot], reach_sum_2[k_slot]);
+    box2[k_slot] = points_0[k_slot] + exact_product(real(-1.0), exact_product(strides[k_slot], reach_sum_0[k_slot]));
+    box3[k_slot] = points_1[k_slot] + exact_product(strides[k_slot], reach_sum_3[k_slot]);
+    box4[k_slot] = points_1[k_slot] + exact_product(real(-1.0), exact_product(strides[k_slot], reach_sum_1[k_slot]));
+    const real difference5 = box[k_slot] - box2[k_slot];
+    const real difference6 = box3[k_slot] - box4[k_slot];
+    product16[k_slot] = exact_product(difference5, difference6);
+    total3[k_slot] = box2[k_slot] + box[k_slot];
+    total4[k_slot] = box4[k_slot] + box3[k_slot];
+    atan_value2[k_slot] = atan(sparse_divide(difference5, difference6 + real(1e-07)));
+  }
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index h = tile * BLOCK_H + h_lane;
+    const bool h_inside = h < G;
+    const bool mask3 = b_inside && h_inside;
+    real truth_0;
+    load<1>(&truth_0, truth_ptr + (b * truth_stride_0 + h * truth_stride_1), mask3);
+    real truth_2;
+    load<1>(&truth_2, truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + 2 * truth_stride_2), mask3);
+    real truth_1;
+    load<1>(&truth_1, truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + truth_stride_2), mask3);
+    real truth_3;
+    load<1>(&truth_3, truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + 3 * truth_stride_2), mask3);
+    const real product = exact_product(maximum(truth_2, real(least_size)), real(0.5));
+    const real product2 = exact_product(maximum(truth_3, real(least_size)), real(0.5));
+    const real true_box = truth_0 + exact_product(truth_2, real(0.5));
+    const real true_box2 = truth_0 + exact_product(exact_product(real(-1.0), truth_2), real(0.5));
+    const real true_box3 = truth_1 + exact_product(truth_3, real(0.5));
+    const real true_box4 = truth_1 + exact_product(exact_product(real(-1.0), truth_3), real(0.5));
+    const real difference7 = true_box - true_box2;
+    const real difference8 = true_box3 - true_box4;
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      const bool test7 = ((static_cast<long long>(h) < count2) & (fabs(points_0[k_slot] - truth_0) < product)) & (fabs(points_1[k_slot] - truth_1) < product2);
+      const real product15 = exact_product(maximum(minimum(box[k_slot], true_box) - maximum(box2[k_slot], true_box2), real(0.0)), maximum(minimum(box3[k_slot], true_box3) - maximum(box4[k_slot], true_box4), real(0.0)));
+      const real quotient = sparse_divide(product15, product16[k_slot] + exact_product(difference7, difference8) - product15 + real(1e-07));
+      const real difference11 = total3[k_slot] - true_box2 - true_box;
+      const real difference13 = total4[k_slot] - true_box4 - true_box3;
+      const real difference14 = maximum(box[k_slot], true_box) - minimum(box2[k_slot], true_box2);
+      const real difference15 = maximum(box3[k_slot], true_box3) - minimum(box4[k_slot], true_box4);
+      const real quotient2 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), real(0.25)), exact_product(difference14, difference14) + exact_product(difference15, difference15) + real(1e-07));
+      const real product23 = exact_product(real(0.6366197723675814), atan(difference7 / (difference8 + real(1e-07))) - atan_value2[k_slot]);
+      const real product24 = exact_product(product23, product23);
+      const real max_value9 = maximum(quotient - quotient2 - exact_product(product24, sparse_divide(product24, real(1.0) - quotient + product24 + real(1e-07))), real(0.0));
+      const real chosen = test7 ? max_value9 : real(0.0);
+      closest_so_far[k_slot] = minimum(closest_so_far[k_slot], h_inside & ((chosen == closest_top[k_slot]) | (chosen != chosen)) ? static_cast<long long>(h) : 9223372036854775806LL);
+    }
+  }
+  long long closest[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    closest[k_slot] = across_some_threads<Minimum, 256>(closest_so_far[k_slot], (BLOCK_H - 1) * (BLOCK_K / 8 * BLOCK_G * BLOCK_B));
+  }
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+    if (mask[k_slot] && h_lane == 0) store<VECTOR>(closest_parts_ptr + (part * (B * G * top) + b * (G * top) + g * top + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR))), &closest[k_slot]);
+  }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_loss_forward_closest_finish(
+    long long* __restrict__ closest_ptr, const long long* __restrict__ closest_parts_ptr, Index B, Index BLOCK_B,
+    Index BLOCK_G, Index BLOCK_K, Index BLOCK_PART, Index G, Index g_tiles, long long g_tiles_inverse, Index k_tiles,
+    long long k_tiles_inverse, Index parts, Index top) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_K * BLOCK_G * BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, BLOCK_K * BLOCK_G, BLOCK_B);
+  const int g_lane = lane_of(thread, BLOCK_K, BLOCK_G);
+  const int k_lane = lane_of(thread, 1, BLOCK_K);
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index b = program / by_k_tiles / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = program / by_k_tiles % by_g_tiles * BLOCK_G + g_lane;
+  const Index k = program % by_k_tiles * BLOCK_K + k_lane;
+  const bool b_inside = b < B;
+  const bool g_inside = g < G;
+  const bool k_inside = k < top;
+  long long closest_so_far = 9223372036854775807LL;
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    const bool part_inside = part < parts;
+    long long closest_parts;
+    load<1>(&closest_parts, closest_parts_ptr + (part * (B * G * top) + b * (G * top) + g * top + k), b_inside && g_inside && k_inside && part_inside);
+    closest_so_far = minimum(closest_so_far, part_inside ? closest_parts : 9223372036854775807LL);
+  }
+  long long closest;
+  closest = across_some_threads<Minimum, 256>(closest_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_G * BLOCK_B));
+  if (b_inside && g_inside && k_inside && part_lane == 0) closest_ptr[b * (G * top) + g * top + k] = closest;
+}
+
+// owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
 // own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
+__global__ void __launch_bounds__(128) yolo_loss_backward_coco_own_label(
+    const long long* __restrict__ labels_ptr, const long long* __restrict__ claims_ptr,
+    const long long* __restrict__ claimants_ptr, const long long* __restrict__ votes_ptr,
+    long long* __restrict__ own_label_ptr, int A, int G, long long a_tiles_inverse) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const Divisor<int> by_a_tiles = {(A + 255) >> 8, a_tiles_inverse};
+  const int b = program / by_a_tiles;
+  const int a = program % by_a_tiles * 256 + thread * 2;
+  long long claims[2];
+  load<2>(&claims[0], claims_ptr + (b * A + a), a < A);
+  long long votes[2];
+  load<2>(&votes[0], votes_ptr + (b * A + a), a < A);
+  long long claimants[2];
+  load<2>(&claimants[0], claimants_ptr + (b * A + a), a < A);
+  long long owner[2];
+  bool test4[2];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+    owner[a_slot] = claims[a_slot] > 1 ? floor_divide(votes[a_slot], claims[a_slot]) : claimants[a_slot] - 1;
+    test4[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+  }
+  long long labels[2];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+    load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a < A && test4[a_slot]);
+  }
+  long long own_label[2];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 2; ++a_slot) own_label[a_slot] = test4[a_slot] ? labels[a_slot] : -1;
+  if (a < A) store<2>(own_label_ptr + (b * A + a), &own_label[0]);
+}
+
+// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+// outward[s: 4] = -1 if s < 2 else 1
+// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+// owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
+// own_overlap[b, a] = (relu(relu(min(box[b, a, 2], true_box[b, owner[b, a], 2]) - max(box[b, a, 0], true_box[b,
+//     owner[b, a], 0])) * relu(min(box[b, a, 3], true_box[b, owner[b, a], 3]) - max(box[b, a, 1], true_box[b,
+//     owner[b, a], 1])) / ((box[b, a, 2] - box[b, a, 0]) * (box[b, a, 3] - box[b, a, 1]) + (true_box[b, owner[b,
+//     a], 2] - true_box[b, owner[b, a], 0]) * (true_box[b, owner[b, a], 3] - true_box[b, owner[b, a], 1]) -
+//     relu(min(box[b, a, 2], true_box[b, owner[b, a], 2]) - max(box[b, a, 0], true_box[b, owner[b, a], 0])) *
+//     relu(min(box[b, a, 3], true_box[b, owner[b, a], 3]) - max(box[b, a, 1], true_box[b, owner[b, ...
 // own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
 //     else -inf) ** alpha * own_overlap[b, a] ** beta
 // scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
@@ -4481,70 +5291,111 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_reach_sum(
 //     else 0.0))
 template <typename Half>
 __global__ void __launch_bounds__(128) yolo_loss_backward_coco_target(
-    const Half* __restrict__ classes_ptr, const long long* __restrict__ labels_ptr,
-    const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
-    const float* __restrict__ own_overlap_max_ptr, const float* __restrict__ best_overlap_ptr,
-    const float* __restrict__ best_alignment_ptr, float* __restrict__ target_ptr, int A, int C, int G,
-    long long a_tiles_inverse, float alpha, float beta) {
+    const Half* __restrict__ classes_ptr, const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr,
+    const float* __restrict__ truth_ptr, const long long* __restrict__ count_ptr,
+    const float* __restrict__ reach_sum_ptr, const long long* __restrict__ claims_ptr,
+    const long long* __restrict__ claimants_ptr, const long long* __restrict__ votes_ptr,
+    const float* __restrict__ best_overlap_ptr, const float* __restrict__ best_alignment_ptr,
+    const long long* __restrict__ own_label_ptr, float* __restrict__ target_ptr, int A, int C, int G,
+    long long a_tiles_inverse, float alpha, float beta, float least_size) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const Divisor<int> by_a_tiles = {(A + 1023) >> 10, a_tiles_inverse};
   const int b = program / by_a_tiles;
   const int a = program % by_a_tiles * 1024 + thread * 8;
-  long long owner[8];
+  long long count;
+  load<1>(&count, count_ptr + b);
+  long long own_label[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += 2) {
-    load<2>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot)), a < A);
+    load<2>(&own_label[a_slot], own_label_ptr + (b * A + (a + a_slot)), a < A);
   }
-  long long own_overlap_sum[8];
+  long long claims[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += 2) {
-    load<2>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * A + (a + a_slot)), a < A);
+    load<2>(&claims[a_slot], claims_ptr + (b * A + (a + a_slot)), a < A);
   }
-  float own_overlap_max[8];
+  long long votes[8];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += 4) {
-    load<4>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * A + (a + a_slot)), a < A);
+  for (int a_slot = 0; a_slot < 8; a_slot += 2) {
+    load<2>(&votes[a_slot], votes_ptr + (b * A + (a + a_slot)), a < A);
+  }
+  long long claimants[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += 2) {
+    load<2>(&claimants[a_slot], claimants_ptr + (b * A + (a + a_slot)), a < A);
+  }
+  float points[8][2];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) load<2>(&points[a_slot][0], points_ptr + (a + a_slot) * 2, a < A);
+  float strides[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += 4) load<4>(&strides[a_slot], strides_ptr + (a + a_slot), a < A);
+  float reach_sum[8][4];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<4>(&reach_sum[a_slot][0], reach_sum_ptr + (b * (A * 4) + (a + a_slot) * 4), a < A);
   }
   bool test3[8];
+  long long owner[8];
+  bool test7[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    test3[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
-  }
-  long long labels[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a < A && test3[a_slot]);
-  }
-  float best_overlap[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a < A && test3[a_slot]);
-  }
-  float best_alignment[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a < A && test3[a_slot]);
-  }
-  long long own_label[8];
-  bool test6[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
-    test6[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
+    test3[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
+    owner[a_slot] = claims[a_slot] > 1 ? floor_divide(votes[a_slot], claims[a_slot]) : claimants[a_slot] - 1;
+    test7[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
   }
   float classes[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) * C + own_label[a_slot]), a < A && test6[a_slot]);
+    load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) * C + own_label[a_slot]), a < A && test3[a_slot]);
+  }
+  float truth[8][4];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<4>(&truth[a_slot][0], truth_ptr + (b * (G * 4) + owner[a_slot] * 4), a < A && test7[a_slot]);
+  }
+  float best_overlap[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a < A && test7[a_slot]);
+  }
+  float best_alignment[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a < A && test7[a_slot]);
   }
   float target[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const float own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : 0.0f;
-    const float own_alignment = exact_product(param_power(1.0f / (1.0f + expf(-(test6[a_slot] ? classes[a_slot] : -infinity()))), alpha), param_power(own_overlap, beta));
+    const bool test11 = (test7[a_slot] && owner[a_slot] < count) & (fabsf(points[a_slot][0] - truth[a_slot][0]) < exact_product(maximum(truth[a_slot][2], least_size), 0.5f));
+    const float box = points[a_slot][0] + exact_product(strides[a_slot], reach_sum[a_slot][2]);
+    const float true_box = truth[a_slot][0] + exact_product(truth[a_slot][2], 0.5f);
+    const float reach = exact_product(strides[a_slot], reach_sum[a_slot][0]);
+    const float box2 = points[a_slot][0] + exact_product(-1.0f, reach);
+    const float true_box2 = truth[a_slot][0] + exact_product(exact_product(-1.0f, truth[a_slot][2]), 0.5f);
+    const float box3 = points[a_slot][1] + exact_product(strides[a_slot], reach_sum[a_slot][3]);
+    const float true_box3 = truth[a_slot][1] + exact_product(truth[a_slot][3], 0.5f);
+    const float box4 = points[a_slot][1] + exact_product(-1.0f, exact_product(strides[a_slot], reach_sum[a_slot][1]));
+    const float true_box4 = truth[a_slot][1] + exact_product(exact_product(-1.0f, truth[a_slot][3]), 0.5f);
+    const float product14 = exact_product(maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0f), maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0f));
+    const float difference5 = box - box2;
+    const float difference6 = box3 - box4;
+    const float difference7 = true_box - true_box2;
+    const float difference8 = true_box3 - true_box4;
+    const float quotient2 = sparse_divide(product14, exact_product(difference5, difference6) + exact_product(difference7, difference8) - product14 + 1e-07f);
+    const float difference11 = box2 + box - true_box2 - true_box;
+    const float difference13 = box4 + box3 - true_box4 - true_box3;
+    const float difference14 = maximum(box, true_box) - minimum(box2, true_box2);
+    const float difference15 = maximum(box3, true_box3) - minimum(box4, true_box4);
+    const float quotient3 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), 0.25f), exact_product(difference14, difference14) + exact_product(difference15, difference15) + 1e-07f);
+    const float product22 = exact_product(0.63661975f, atanf(sparse_divide(difference7, difference8 + 1e-07f)) - atanf(sparse_divide(difference5, difference6 + 1e-07f)));
+    const float product23 = exact_product(product22, product22);
+    const float max_value9 = maximum(quotient2 - quotient3 - exact_product(product23, sparse_divide(product23, 1.0f - quotient2 + product23 + 1e-07f)), 0.0f);
+    const float own_overlap = test11 & (fabsf(points[a_slot][1] - truth[a_slot][1]) < exact_product(maximum(truth[a_slot][3], least_size), 0.5f)) ? max_value9 : 0.0f;
+    const float own_alignment = exact_product(param_power(1.0f / (1.0f + expf(-(test3[a_slot] ? classes[a_slot] : -infinity()))), alpha), param_power(own_overlap, beta));
     const float scale = sparse_divide(best_overlap[a_slot], best_alignment[a_slot] + 1e-09f);
-    target[a_slot] = exact_product(own_alignment, test3[a_slot] ? scale : 0.0f);
+    target[a_slot] = exact_product(own_alignment, test7[a_slot] ? scale : 0.0f);
   }
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += 4) {
@@ -4552,10 +5403,139 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_coco_target(
   }
 }
 
+// outward[s: 4] = -1 if s < 2 else 1
+// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+// owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
+// own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
+// goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
+//     1.01)
+__global__ void __launch_bounds__(64) yolo_loss_backward_coco_goal(
+    const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
+    const long long* __restrict__ claims_ptr, const long long* __restrict__ claimants_ptr,
+    const long long* __restrict__ votes_ptr, float* __restrict__ goal_ptr, int A, int G, long long a_tiles_inverse) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int a_lane = thread / 2;
+  const int s_outer_lane = thread % 2;
+  const Divisor<int> by_a_tiles = {(A + 127) >> 7, a_tiles_inverse};
+  const int b = program / by_a_tiles;
+  const int a = program % by_a_tiles * 128 + a_lane;
+  const int s_outer = s_outer_lane;
+  long long claims[4];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 4; ++a_slot) {
+    load<1>(&claims[a_slot], claims_ptr + (b * A + (a + a_slot * 32)), a + a_slot * 32 < A);
+  }
+  long long votes[4];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 4; ++a_slot) {
+    load<1>(&votes[a_slot], votes_ptr + (b * A + (a + a_slot * 32)), a + a_slot * 32 < A);
+  }
+  long long claimants[4];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 4; ++a_slot) {
+    load<1>(&claimants[a_slot], claimants_ptr + (b * A + (a + a_slot * 32)), a + a_slot * 32 < A);
+  }
+  float strides[4];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 4; ++a_slot) {
+    load<1>(&strides[a_slot], strides_ptr + (a + a_slot * 32), a + a_slot * 32 < A);
+  }
+  float points[4][2];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 4; ++a_slot) {
+    load<2>(&points[a_slot][0], points_ptr + (a + a_slot * 32) * 2, a + a_slot * 32 < A);
+  }
+  long long owner[4];
+  bool test5[4];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 4; ++a_slot) {
+    owner[a_slot] = claims[a_slot] > 1 ? floor_divide(votes[a_slot], claims[a_slot]) : claimants[a_slot] - 1;
+    test5[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+  }
+  float truth[4][2];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 4; ++a_slot) {
+    load<2>(&truth[a_slot][0], truth_ptr + (b * (G * 4) + owner[a_slot] * 4), a + a_slot * 32 < A && test5[a_slot]);
+  }
+  float truth2[4][2];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 4; ++a_slot) {
+    load<2>(&truth2[a_slot][0], truth_ptr + (b * (G * 4) + owner[a_slot] * 4 + 2), a + a_slot * 32 < A && test5[a_slot]);
+  }
+  int index[2];
+  float chosen[2];
+  #pragma unroll
+  for (int s_inner_slot = 0; s_inner_slot < 2; ++s_inner_slot) {
+    index[s_inner_slot] = s_outer * 2 + s_inner_slot;
+    chosen[s_inner_slot] = index[s_inner_slot] < 2 ? -1.0f : 1.0f;
+  }
+  float product3[4][2];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 4; ++a_slot) {
+    #pragma unroll
+    for (int s_inner_slot = 0; s_inner_slot < 2; ++s_inner_slot) {
+      product3[a_slot][s_inner_slot] = exact_product(chosen[s_inner_slot], choose(test5[a_slot], truth[a_slot][s_inner_slot] + exact_product(exact_product(chosen[s_inner_slot], truth2[a_slot][s_inner_slot]), 0.5f), 0.0f) - points[a_slot][s_inner_slot]);
+    }
+  }
+  float goal_out[4][2];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 4; ++a_slot) {
+    #pragma unroll
+    for (int s_inner_slot = 0; s_inner_slot < 2; ++s_inner_slot) {
+      goal_out[a_slot][s_inner_slot] = minimum(maximum(sparse_divide(product3[a_slot][s_inner_slot], strides[a_slot]), 0.0f), 14.99f);
+    }
+  }
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 4; ++a_slot) {
+    if (a + a_slot * 32 < A) store<2>(goal_ptr + (b * (A * 4) + (a + a_slot * 32) * 4 + index[0]), &goal_out[a_slot][0]);
+  }
+}
+
+// owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
+// total = max(total_sum, 1.0)
+// d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
+// d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
+//     0 and owner[b, a] < G else 0.0
+// d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
+template <typename Half>
+__global__ void __launch_bounds__(128) yolo_loss_backward_coco_d_side_error_sum(
+    const Half* __restrict__ d_side_loss_ptr, const long long* __restrict__ claims_ptr,
+    const long long* __restrict__ claimants_ptr, const long long* __restrict__ votes_ptr,
+    const float* __restrict__ total_sum_ptr, const float* __restrict__ target_ptr,
+    float* __restrict__ d_side_error_sum_ptr, bool d_side_loss_present, int A, int B, int G, float side_gain) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_a = program * 128 + thread;
+  const bool b_a_inside = b_a < A * B;
+  float d_side_loss;
+  load_halves<1>(&d_side_loss, d_side_loss_ptr, d_side_loss_present);
+  float total_sum;
+  load<1>(&total_sum, total_sum_ptr);
+  long long claims;
+  load<1>(&claims, claims_ptr + b_a, b_a_inside);
+  long long votes;
+  load<1>(&votes, votes_ptr + b_a, b_a_inside);
+  long long claimants;
+  load<1>(&claimants, claimants_ptr + b_a, b_a_inside);
+  float target;
+  load<1>(&target, target_ptr + b_a, b_a_inside);
+  const float total = maximum(total_sum, 1.0f);
+  const float d_side_loss_sum = choose(d_side_loss != 0.0f, exact_product(d_side_loss, side_gain / total), 0.0f);
+  const long long owner = claims > 1 ? floor_divide(votes, claims) : claimants - 1;
+  const float d_side_error = choose(d_side_loss_sum != 0.0f && owner >= 0 && owner < static_cast<long long>(G), exact_product(exact_product(d_side_loss_sum, 0.25f), target), 0.0f);
+  const float d_side_error_sum = d_side_error != 0.0f ? -d_side_error : 0.0f;
+  float d_side_error_sum_out[4];
+  #pragma unroll
+  for (int s_slot = 0; s_slot < 4; ++s_slot) d_side_error_sum_out[s_slot] = d_side_error_sum;
+  if (b_a_inside) store<4>(d_side_error_sum_ptr + b_a * 4, &d_side_error_sum_out[0]);
+}
+
 // reach[b, a, s] = strides[a] * reach_sum[b, a, s]
 // outward[s: 4] = -1 if s < 2 else 1
 // box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
 // true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+// owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
 // own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
 // total = max(total_sum, 1.0)
 // d_box_loss_sum = d_box_loss * (box_gain / total) if d_box_loss != 0.0 else 0.0
@@ -4575,13 +5555,13 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_coco_target(
 //     a, 1]))))
 // part5[b, a] = d_box_error[b, a] / part2[b, a] * 0.25 * (2.0 * (box[b, a, 1] + box[b, a, 3] - own_box[b, a, 1]
 //     - own_box[b, a, 3])) if d_box_error[b, a] != 0.0 else 0.0
-// part6[b, a] = 0.6366197723675814 * (atan((own_box[b, a, 2] - own_box[b, a, 0]) / (own_box[b, a, 3] -
 // ...
 template <typename Half>
 __global__ void __launch_bounds__(128) yolo_loss_backward_coco_d_reach_sum(
     const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
     const Half* __restrict__ d_box_loss_ptr, const float* __restrict__ reach_sum_ptr,
-    const long long* __restrict__ owner_ptr, const float* __restrict__ total_sum_ptr,
+    const long long* __restrict__ claims_ptr, const long long* __restrict__ claimants_ptr,
+    const long long* __restrict__ votes_ptr, const float* __restrict__ total_sum_ptr,
     const float* __restrict__ target_ptr, float* __restrict__ d_reach_sum_ptr, bool d_box_loss_present, int A, int G,
     long long a_tiles_inverse, float box_gain) {
   const int program = blockIdx.x;
@@ -4594,8 +5574,12 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_coco_d_reach_sum(
   load_halves<1>(&d_box_loss, d_box_loss_ptr, d_box_loss_present);
   float total_sum;
   load<1>(&total_sum, total_sum_ptr);
-  long long owner;
-  load<1>(&owner, owner_ptr + (b * A + a), a_inside);
+  long long claims;
+  load<1>(&claims, claims_ptr + (b * A + a), a_inside);
+  long long votes;
+  load<1>(&votes, votes_ptr + (b * A + a), a_inside);
+  long long claimants;
+  load<1>(&claimants, claimants_ptr + (b * A + a), a_inside);
   float target;
   load<1>(&target, target_ptr + (b * A + a), a_inside);
   float points[2];
@@ -4604,88 +5588,93 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_coco_d_reach_sum(
   load<1>(&strides, strides_ptr + a, a_inside);
   float reach_sum[4];
   load<4>(&reach_sum[0], reach_sum_ptr + (b * (A * 4) + a * 4), a_inside);
-  const bool test3 = owner >= 0;
-  const bool test5 = owner < static_cast<long long>(G);
-  const bool test8 = test3 && test5;
-  const bool mask = a_inside && test8;
+  const long long owner = claims > 1 ? floor_divide(votes, claims) : claimants - 1;
+  const bool test4 = owner >= 0;
+  const bool test6 = owner < static_cast<long long>(G);
+  const bool test9 = test4 && test6;
+  const bool mask = a_inside && test9;
   float truth[4];
   load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), mask);
   const float total = maximum(total_sum, 1.0f);
   const float d_box_loss_sum = choose(d_box_loss != 0.0f, exact_product(d_box_loss, box_gain / total), 0.0f);
-  const float d_box_error = choose(d_box_loss_sum != 0.0f && test3 && test5, exact_product(d_box_loss_sum, target), 0.0f);
-  const bool test7 = d_box_error != 0.0f;
+  const float d_box_error = choose(d_box_loss_sum != 0.0f && test4 && test6, exact_product(d_box_loss_sum, target), 0.0f);
+  const bool test8 = d_box_error != 0.0f;
   const float box = points[1] + exact_product(-1.0f, exact_product(strides, reach_sum[1]));
-  const float own_box = choose(test8, truth[1] + exact_product(exact_product(-1.0f, truth[3]), 0.5f), 0.0f);
-  const bool test11 = test7 & !(box > own_box);
+  const float true_box = truth[1] + exact_product(exact_product(-1.0f, truth[3]), 0.5f);
+  const float own_box = test9 ? true_box : 0.0f;
+  const bool test12 = test8 & !(box > own_box);
   const float box2 = points[1] + exact_product(strides, reach_sum[3]);
-  const float own_box2 = choose(test8, truth[1] + exact_product(truth[3], 0.5f), 0.0f);
+  const float true_box2 = truth[1] + exact_product(truth[3], 0.5f);
+  const float own_box2 = test9 ? true_box2 : 0.0f;
   const float difference = minimum(box2, own_box2) - maximum(box, own_box);
-  const bool test15 = test7 & !(difference <= 0.0f);
-  const bool test18 = test15 & !(box < own_box);
-  const bool test21 = box == own_box;
+  const bool test16 = test8 & !(difference <= 0.0f);
+  const bool test19 = test16 & !(box < own_box);
+  const bool test22 = box == own_box;
   const float reach = exact_product(strides, reach_sum[0]);
   const float box3 = points[0] + exact_product(-1.0f, reach);
   const float box4 = points[0] + exact_product(strides, reach_sum[2]);
-  const float own_box3 = choose(test8, truth[0] + exact_product(exact_product(-1.0f, truth[2]), 0.5f), 0.0f);
-  const float own_box4 = choose(test8, truth[0] + exact_product(truth[2], 0.5f), 0.0f);
+  const float true_box3 = truth[0] + exact_product(exact_product(-1.0f, truth[2]), 0.5f);
+  const float own_box3 = test9 ? true_box3 : 0.0f;
+  const float true_box4 = truth[0] + exact_product(truth[2], 0.5f);
+  const float own_box4 = test9 ? true_box4 : 0.0f;
   const float difference3 = box3 + box4 - own_box3 - own_box4;
   const float difference5 = box + box2 - own_box - own_box2;
   const float difference6 = maximum(box4, own_box4) - minimum(box3, own_box3);
   const float difference7 = maximum(box2, own_box2) - minimum(box, own_box);
-  const float total10 = exact_product(difference6, difference6) + exact_product(difference7, difference7) + 1e-07f;
-  const float quotient3 = sparse_divide(exact_product(d_box_error, sparse_divide(exact_product(exact_product(difference3, difference3) + exact_product(difference5, difference5), 0.25f), total10)), total10);
+  const float total6 = exact_product(difference6, difference6) + exact_product(difference7, difference7) + 1e-07f;
+  const float quotient3 = sparse_divide(exact_product(d_box_error, sparse_divide(exact_product(exact_product(difference3, difference3) + exact_product(difference5, difference5), 0.25f), total6)), total6);
   const float product21 = exact_product(quotient3, exact_product(2.0f, difference7));
   const float product22 = exact_product(0.5f, product21);
-  const float product23 = exact_product(sparse_divide(d_box_error, total10), 0.25f);
-  const float chosen3 = choose(test7, exact_product(product23, exact_product(2.0f, difference5)), 0.0f);
+  const float product23 = exact_product(sparse_divide(d_box_error, total6), 0.25f);
+  const float chosen3 = choose(test8, exact_product(product23, exact_product(2.0f, difference5)), 0.0f);
   const float difference8 = own_box4 - own_box3;
   const float difference9 = own_box2 - own_box;
   const float difference10 = box4 - box3;
   const float difference11 = box2 - box;
-  const float total13 = difference11 + 1e-07f;
-  const float quotient6 = sparse_divide(difference10, total13);
+  const float total9 = difference11 + 1e-07f;
+  const float quotient6 = sparse_divide(difference10, total9);
   const float product26 = exact_product(0.63661975f, atanf(sparse_divide(difference8, difference9 + 1e-07f)) - atanf(quotient6));
   const float product27 = exact_product(product26, product26);
   const float difference13 = minimum(box4, own_box4) - maximum(box3, own_box3);
   const float max_value5 = maximum(difference13, 0.0f);
   const float max_value6 = maximum(difference, 0.0f);
   const float product28 = exact_product(max_value5, max_value6);
-  const float total15 = exact_product(difference10, difference11) + exact_product(difference8, difference9) - product28 + 1e-07f;
-  const float quotient7 = sparse_divide(product28, total15);
+  const float total11 = exact_product(difference10, difference11) + exact_product(difference8, difference9) - product28 + 1e-07f;
+  const float quotient7 = sparse_divide(product28, total11);
   const float product33 = exact_product(exact_product(d_box_error, sparse_divide(product27, 1.0f - quotient7 + product27 + 1e-07f)), exact_product(2.0f, product26));
   const float quotient9 = sparse_divide(exact_product(product33, 0.63661975f), 1.0f + exact_product(quotient6, quotient6));
-  const float quotient11 = sparse_divide(exact_product(d_box_error, quotient7), total15);
-  const float total19 = sparse_divide(exact_product(quotient9, quotient6), total13) + exact_product(quotient11, difference10);
-  const float total20 = (test11 ? (test21 ? product22 : product21) : 0.0f) + chosen3 + (test7 ? -total19 : 0.0f);
-  const float difference16 = -sparse_divide(d_box_error, total15) - quotient11;
+  const float quotient11 = sparse_divide(exact_product(d_box_error, quotient7), total11);
+  const float total15 = sparse_divide(exact_product(quotient9, quotient6), total9) + exact_product(quotient11, difference10);
+  const float total16 = (test12 ? (test22 ? product22 : product21) : 0.0f) + chosen3 + (test8 ? -total15 : 0.0f);
+  const float difference16 = -sparse_divide(d_box_error, total11) - quotient11;
   const float product39 = exact_product(difference16, max_value5);
   const float product40 = exact_product(0.5f, product39);
-  const bool test24 = test7 & !(box2 < own_box2);
-  const bool test28 = test15 & !(box2 > own_box2);
-  const bool test31 = box2 == own_box2;
-  const float total23 = (test24 ? (test31 ? -product22 : -product21) : 0.0f) + chosen3 + (test7 ? total19 : 0.0f);
-  const bool test34 = test7 & !(box3 > own_box3);
-  const bool test38 = test7 & !(difference13 <= 0.0f);
-  const bool test41 = test38 & !(box3 < own_box3);
-  const bool test44 = box3 == own_box3;
+  const bool test25 = test8 & !(box2 < own_box2);
+  const bool test29 = test16 & !(box2 > own_box2);
+  const bool test32 = box2 == own_box2;
+  const float total19 = (test25 ? (test32 ? -product22 : -product21) : 0.0f) + chosen3 + (test8 ? total15 : 0.0f);
+  const bool test35 = test8 & !(box3 > own_box3);
+  const bool test39 = test8 & !(difference13 <= 0.0f);
+  const bool test42 = test39 & !(box3 < own_box3);
+  const bool test45 = box3 == own_box3;
   const float product42 = exact_product(quotient3, exact_product(2.0f, difference6));
   const float product43 = exact_product(0.5f, product42);
-  const float chosen16 = choose(test7, exact_product(product23, exact_product(2.0f, difference3)), 0.0f);
-  const float difference17 = exact_product(quotient11, difference11) - sparse_divide(quotient9, total13);
-  const float total27 = (test34 ? (test44 ? product43 : product42) : 0.0f) + chosen16 + (test7 ? -difference17 : 0.0f);
+  const float chosen16 = choose(test8, exact_product(product23, exact_product(2.0f, difference3)), 0.0f);
+  const float difference17 = exact_product(quotient11, difference11) - sparse_divide(quotient9, total9);
+  const float total23 = (test35 ? (test45 ? product43 : product42) : 0.0f) + chosen16 + (test8 ? -difference17 : 0.0f);
   const float product47 = exact_product(difference16, max_value6);
   const float product48 = exact_product(0.5f, product47);
-  const bool test47 = test7 & !(box4 < own_box4);
-  const bool test51 = test38 & !(box4 > own_box4);
-  const bool test54 = box4 == own_box4;
-  const float total31 = (test47 ? (test54 ? -product43 : -product42) : 0.0f) + chosen16 + (test7 ? difference17 : 0.0f);
+  const bool test48 = test8 & !(box4 < own_box4);
+  const bool test52 = test39 & !(box4 > own_box4);
+  const bool test55 = box4 == own_box4;
+  const float total27 = (test48 ? (test55 ? -product43 : -product42) : 0.0f) + chosen16 + (test8 ? difference17 : 0.0f);
   float d_reach_sum[4];
   #pragma unroll
   for (int s_slot = 0; s_slot < 4; ++s_slot) {
-    const float chosen7 = s_slot == 1 && ((test11 || test7) || test18) ? total20 + (test18 ? (test21 ? -product40 : -product39) : 0.0f) : 0.0f;
-    const float chosen13 = s_slot == 3 && ((test24 || test7) || test28) ? total23 + (test28 ? (test31 ? product40 : product39) : 0.0f) : 0.0f;
-    const float chosen20 = s_slot == 0 && ((test34 || test7) || test41) ? total27 + (test41 ? (test44 ? -product48 : -product47) : 0.0f) : 0.0f;
-    const float chosen26 = s_slot == 2 && ((test47 || test7) || test51) ? total31 + (test51 ? (test54 ? product48 : product47) : 0.0f) : 0.0f;
+    const float chosen7 = s_slot == 1 && ((test12 || test8) || test19) ? total16 + (test19 ? (test22 ? -product40 : -product39) : 0.0f) : 0.0f;
+    const float chosen13 = s_slot == 3 && ((test25 || test8) || test29) ? total19 + (test29 ? (test32 ? product40 : product39) : 0.0f) : 0.0f;
+    const float chosen20 = s_slot == 0 && ((test35 || test8) || test42) ? total23 + (test42 ? (test45 ? -product48 : -product47) : 0.0f) : 0.0f;
+    const float chosen26 = s_slot == 2 && ((test48 || test8) || test52) ? total27 + (test52 ? (test55 ? product48 : product47) : 0.0f) : 0.0f;
     const float d_box = chosen7 + chosen13 + chosen20 + chosen26;
     const float d_reach = choose(d_box != 0.0f, exact_product(d_box, s_slot < 2 ? -1.0f : 1.0f), 0.0f);
     d_reach_sum[s_slot] = choose(d_reach != 0.0f, exact_product(d_reach, strides), 0.0f);
@@ -4695,169 +5684,195 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_coco_d_reach_sum(
 
 // normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
 //     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-// outward[s: 4] = -1 if s < 2 else 1
-// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-// own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
+// d_normalizer_sum2[b, a, s] = sum(float(r) * exp(sides[b, a, s, r] - normalizer[b, a, s]) for r in R)
+template <typename Half>
+__global__ void __launch_bounds__(128) yolo_loss_backward_coco_d_normalizer_sum2(
+    const Half* __restrict__ sides_ptr, const float* __restrict__ normalizer_max_ptr,
+    const float* __restrict__ normalizer_sum_ptr, float* __restrict__ d_normalizer_sum2_ptr, int A, int B) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_a_s_lane = thread / 2;
+  const int r_lane = thread % 2;
+  const int r = r_lane * 8;
+  const int b_a_s = program * 128 + b_a_s_lane;
+  bool b_a_s_inside[2];
+  #pragma unroll
+  for (int b_a_s_slot = 0; b_a_s_slot < 2; ++b_a_s_slot) {
+    b_a_s_inside[b_a_s_slot] = b_a_s + b_a_s_slot * 64 < A * B * 4;
+  }
+  float normalizer_max[2];
+  #pragma unroll
+  for (int b_a_s_slot = 0; b_a_s_slot < 2; ++b_a_s_slot) {
+    load<1>(&normalizer_max[b_a_s_slot], normalizer_max_ptr + (b_a_s + b_a_s_slot * 64), b_a_s_inside[b_a_s_slot]);
+  }
+  float normalizer_sum[2];
+  #pragma unroll
+  for (int b_a_s_slot = 0; b_a_s_slot < 2; ++b_a_s_slot) {
+    load<1>(&normalizer_sum[b_a_s_slot], normalizer_sum_ptr + (b_a_s + b_a_s_slot * 64), b_a_s_inside[b_a_s_slot]);
+  }
+  float sides[2][8];
+  #pragma unroll
+  for (int b_a_s_slot = 0; b_a_s_slot < 2; ++b_a_s_slot) {
+    load_halves<8>(&sides[b_a_s_slot][0], sides_ptr + ((b_a_s + b_a_s_slot * 64) * 16 + r), b_a_s_inside[b_a_s_slot]);
+  }
+  float normalizer[2];
+  #pragma unroll
+  for (int b_a_s_slot = 0; b_a_s_slot < 2; ++b_a_s_slot) {
+    normalizer[b_a_s_slot] = choose(fabsf(normalizer_max[b_a_s_slot]) == infinity(), normalizer_max[b_a_s_slot], normalizer_max[b_a_s_slot] + logf(normalizer_sum[b_a_s_slot]));
+  }
+  float d_normalizer_sum2[2] = {};
+  #pragma unroll
+  for (int b_a_s_slot = 0; b_a_s_slot < 2; ++b_a_s_slot) {
+    #pragma unroll
+    for (int r_slot = 0; r_slot < 8; ++r_slot) {
+      d_normalizer_sum2[b_a_s_slot] += float(r + r_slot) * rough_exp(sides[b_a_s_slot][r_slot] - normalizer[b_a_s_slot]);
+    }
+  }
+  #pragma unroll
+  for (int b_a_s_slot = 0; b_a_s_slot < 2; ++b_a_s_slot) {
+    d_normalizer_sum2[b_a_s_slot] = across_threads<Sum, 1, 128>(d_normalizer_sum2[b_a_s_slot]);
+  }
+  #pragma unroll
+  for (int b_a_s_slot = 0; b_a_s_slot < 2; ++b_a_s_slot) {
+    if (b_a_s_inside[b_a_s_slot] && r_lane == 0) d_normalizer_sum2_ptr[b_a_s + b_a_s_slot * 64] = d_normalizer_sum2[b_a_s_slot];
+  }
+}
+
+// owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
 // total = max(total_sum, 1.0)
-// goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
-//     1.01)
 // d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
 // d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
 //     0 and owner[b, a] < G else 0.0
-// d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
-// d_normalizer_sum2[b, a, s] = sum(float(r) * exp(sides[b, a, s, r] - normalizer[b, a, s]) for r in R)
 // d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
 //     d_reach_sum[b, a, s] != 0.0 else 0.0)
 // d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
 //     and abs(normalizer_max[b, a, s]) != inf else 0.0
+template <typename Half>
+__global__ void __launch_bounds__(128) yolo_loss_backward_coco_d_normalizer_sum(
+    const Half* __restrict__ d_side_loss_ptr, const float* __restrict__ normalizer_max_ptr,
+    const float* __restrict__ normalizer_sum_ptr, const long long* __restrict__ claims_ptr,
+    const long long* __restrict__ claimants_ptr, const long long* __restrict__ votes_ptr,
+    const float* __restrict__ total_sum_ptr, const float* __restrict__ target_ptr,
+    const float* __restrict__ d_reach_sum_ptr, const float* __restrict__ d_normalizer_sum2_ptr,
+    float* __restrict__ d_normalizer_sum_ptr, bool d_side_loss_present, int A, int B, int G, float side_gain) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_a = program * 128 + thread;
+  const bool b_a_inside = b_a < A * B;
+  float d_side_loss;
+  load_halves<1>(&d_side_loss, d_side_loss_ptr, d_side_loss_present);
+  float total_sum;
+  load<1>(&total_sum, total_sum_ptr);
+  long long claims;
+  load<1>(&claims, claims_ptr + b_a, b_a_inside);
+  long long votes;
+  load<1>(&votes, votes_ptr + b_a, b_a_inside);
+  long long claimants;
+  load<1>(&claimants, claimants_ptr + b_a, b_a_inside);
+  float target;
+  load<1>(&target, target_ptr + b_a, b_a_inside);
+  float d_reach_sum[4];
+  load<4>(&d_reach_sum[0], d_reach_sum_ptr + b_a * 4, b_a_inside);
+  float d_normalizer_sum2[4];
+  load<4>(&d_normalizer_sum2[0], d_normalizer_sum2_ptr + b_a * 4, b_a_inside);
+  float normalizer_max[4];
+  load<4>(&normalizer_max[0], normalizer_max_ptr + b_a * 4, b_a_inside);
+  float normalizer_sum[4];
+  load<4>(&normalizer_sum[0], normalizer_sum_ptr + b_a * 4, b_a_inside);
+  const float total = maximum(total_sum, 1.0f);
+  const float d_side_loss_sum = choose(d_side_loss != 0.0f, exact_product(d_side_loss, side_gain / total), 0.0f);
+  const long long owner = claims > 1 ? floor_divide(votes, claims) : claimants - 1;
+  const float d_side_error = choose(d_side_loss_sum != 0.0f && owner >= 0 && owner < static_cast<long long>(G), exact_product(exact_product(d_side_loss_sum, 0.25f), target), 0.0f);
+  float d_normalizer_sum[4];
+  #pragma unroll
+  for (int s_slot = 0; s_slot < 4; ++s_slot) {
+    const float d_normalizer = d_side_error + choose(d_reach_sum[s_slot] != 0.0f, -exact_product(d_reach_sum[s_slot], d_normalizer_sum2[s_slot]), 0.0f);
+    d_normalizer_sum[s_slot] = choose((d_normalizer != 0.0f) & (fabsf(normalizer_max[s_slot]) != infinity()), sparse_divide(d_normalizer, normalizer_sum[s_slot]), 0.0f);
+  }
+  if (b_a_inside) store<4>(d_normalizer_sum_ptr + b_a * 4, &d_normalizer_sum[0]);
+}
+
+// normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
+//     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
 // d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
 //     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
 //     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
 //     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
 template <typename Half>
-__global__ void __launch_bounds__(128) yolo_loss_backward_coco_d_normalizer_sum2(
-    const Half* __restrict__ sides_ptr, const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr,
-    const float* __restrict__ truth_ptr, const Half* __restrict__ d_side_loss_ptr,
-    const float* __restrict__ normalizer_max_ptr, const float* __restrict__ normalizer_sum_ptr,
-    const long long* __restrict__ owner_ptr, const float* __restrict__ total_sum_ptr, Half* __restrict__ d_sides_ptr,
-    const float* __restrict__ target_ptr, const float* __restrict__ d_reach_sum_ptr, bool d_side_loss_present,
-    bool d_sides_present, int A, int G, long long a_tiles_inverse, float side_gain) {
+__global__ void __launch_bounds__(128) yolo_loss_backward_coco_d_sides(
+    const Half* __restrict__ sides_ptr, const float* __restrict__ normalizer_max_ptr,
+    const float* __restrict__ normalizer_sum_ptr, Half* __restrict__ d_sides_ptr, const float* __restrict__ goal_ptr,
+    const float* __restrict__ d_side_error_sum_ptr, const float* __restrict__ d_reach_sum_ptr,
+    const float* __restrict__ d_normalizer_sum_ptr, bool d_sides_present, int A, int B) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int a_lane = thread / 2 / 2 / 2;
-  const int s_outer_lane = thread / 2 / 2 % 2;
-  const int s_inner_lane = thread / 2 % 2;
+  const int b_a_s_lane = thread / 2;
   const int r_lane = thread % 2;
-  const Divisor<int> by_a_tiles = {(A + 31) >> 5, a_tiles_inverse};
-  const int b = program / by_a_tiles;
+  const int b_a_s = program * 128 + b_a_s_lane;
+  bool b_a_s_inside[2];
+  #pragma unroll
+  for (int b_a_s_slot = 0; b_a_s_slot < 2; ++b_a_s_slot) {
+    b_a_s_inside[b_a_s_slot] = b_a_s + b_a_s_slot * 64 < A * B * 4;
+  }
   const int r = r_lane * 8;
-  const int a = program % by_a_tiles * 32 + a_lane;
-  const int s_outer = s_outer_lane;
-  const int s_inner = s_inner_lane;
-  const int index = s_outer * 2 + s_inner;
-  float d_side_loss;
-  load_halves<1>(&d_side_loss, d_side_loss_ptr, d_side_loss_present);
-  float total_sum;
-  load<1>(&total_sum, total_sum_ptr);
-  long long owner[2];
+  float d_side_error_sum[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load<1>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot * 16)), a + a_slot * 16 < A);
+  for (int b_a_s_slot = 0; b_a_s_slot < 2; ++b_a_s_slot) {
+    load<1>(&d_side_error_sum[b_a_s_slot], d_side_error_sum_ptr + (b_a_s + b_a_s_slot * 64), b_a_s_inside[b_a_s_slot]);
   }
-  float target[2];
+  float goal[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load<1>(&target[a_slot], target_ptr + (b * A + (a + a_slot * 16)), a + a_slot * 16 < A);
-  }
-  float strides[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load<1>(&strides[a_slot], strides_ptr + (a + a_slot * 16), a + a_slot * 16 < A);
-  }
-  float points[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load<1>(&points[a_slot], points_ptr + ((a + a_slot * 16) * 2 + s_inner), a + a_slot * 16 < A);
+  for (int b_a_s_slot = 0; b_a_s_slot < 2; ++b_a_s_slot) {
+    load<1>(&goal[b_a_s_slot], goal_ptr + (b_a_s + b_a_s_slot * 64), b_a_s_inside[b_a_s_slot]);
   }
   float d_reach_sum[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load<1>(&d_reach_sum[a_slot], d_reach_sum_ptr + (b * (A * 4) + (a + a_slot * 16) * 4 + index), a + a_slot * 16 < A);
+  for (int b_a_s_slot = 0; b_a_s_slot < 2; ++b_a_s_slot) {
+    load<1>(&d_reach_sum[b_a_s_slot], d_reach_sum_ptr + (b_a_s + b_a_s_slot * 64), b_a_s_inside[b_a_s_slot]);
   }
   float normalizer_max[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load<1>(&normalizer_max[a_slot], normalizer_max_ptr + (b * (A * 4) + (a + a_slot * 16) * 4 + index), a + a_slot * 16 < A);
+  for (int b_a_s_slot = 0; b_a_s_slot < 2; ++b_a_s_slot) {
+    load<1>(&normalizer_max[b_a_s_slot], normalizer_max_ptr + (b_a_s + b_a_s_slot * 64), b_a_s_inside[b_a_s_slot]);
   }
   float normalizer_sum[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load<1>(&normalizer_sum[a_slot], normalizer_sum_ptr + (b * (A * 4) + (a + a_slot * 16) * 4 + index), a + a_slot * 16 < A);
+  for (int b_a_s_slot = 0; b_a_s_slot < 2; ++b_a_s_slot) {
+    load<1>(&normalizer_sum[b_a_s_slot], normalizer_sum_ptr + (b_a_s + b_a_s_slot * 64), b_a_s_inside[b_a_s_slot]);
+  }
+  float d_normalizer_sum[2];
+  #pragma unroll
+  for (int b_a_s_slot = 0; b_a_s_slot < 2; ++b_a_s_slot) {
+    load<1>(&d_normalizer_sum[b_a_s_slot], d_normalizer_sum_ptr + (b_a_s + b_a_s_slot * 64), b_a_s_inside[b_a_s_slot]);
   }
   float sides[2][8];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load_halves<8>(&sides[a_slot][0], sides_ptr + (b * (A * 64) + (a + a_slot * 16) * 64 + index * 16 + r), a + a_slot * 16 < A);
-  }
-  bool test3[2];
-  bool test5[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    test3[a_slot] = owner[a_slot] >= 0;
-    test5[a_slot] = owner[a_slot] < static_cast<long long>(G);
-  }
-  float truth[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load<1>(&truth[a_slot], truth_ptr + (b * (G * 4) + owner[a_slot] * 4 + s_inner), a + a_slot * 16 < A && test3[a_slot] && test5[a_slot]);
-  }
-  float truth2[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load<1>(&truth2[a_slot], truth_ptr + (b * (G * 4) + owner[a_slot] * 4 + (s_inner + 2)), a + a_slot * 16 < A && test3[a_slot] && test5[a_slot]);
-  }
-  const float total = maximum(total_sum, 1.0f);
-  const float d_side_loss_sum = choose(d_side_loss != 0.0f, d_side_loss * (side_gain / total), 0.0f);
-  float d_side_error[2];
-  float d_side_error_sum[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    d_side_error[a_slot] = d_side_loss_sum != 0.0f && test3[a_slot] && test5[a_slot] ? d_side_loss_sum * 0.25f * target[a_slot] : 0.0f;
-    d_side_error_sum[a_slot] = d_side_error[a_slot] != 0.0f ? -d_side_error[a_slot] : 0.0f;
+  for (int b_a_s_slot = 0; b_a_s_slot < 2; ++b_a_s_slot) {
+    load_halves<8>(&sides[b_a_s_slot][0], sides_ptr + ((b_a_s + b_a_s_slot * 64) * 16 + r), b_a_s_inside[b_a_s_slot]);
   }
   float r_float[8];
   #pragma unroll
   for (int r_slot = 0; r_slot < 8; ++r_slot) r_float[r_slot] = float(r + r_slot);
-  const float chosen = index < 2 ? -1.0f : 1.0f;
-  float min_value[2];
-  bool test11[2];
-  float abs_value2[2];
+  float normalizer[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    const float product6 = chosen * ((test3[a_slot] && test5[a_slot] ? truth[a_slot] + chosen * truth2[a_slot] * 0.5f : 0.0f) - points[a_slot]);
-    min_value[a_slot] = minimum(maximum(product6 / strides[a_slot], 0.0f), 14.99f);
-    test11[a_slot] = d_reach_sum[a_slot] != 0.0f;
-    abs_value2[a_slot] = fabsf(normalizer_max[a_slot]);
+  for (int b_a_s_slot = 0; b_a_s_slot < 2; ++b_a_s_slot) {
+    normalizer[b_a_s_slot] = choose(fabsf(normalizer_max[b_a_s_slot]) == infinity(), normalizer_max[b_a_s_slot], normalizer_max[b_a_s_slot] + logf(normalizer_sum[b_a_s_slot]));
   }
-  float exp_value[2][8];
-  float total4[2][8];
+  float d_sides[2][8];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+  for (int b_a_s_slot = 0; b_a_s_slot < 2; ++b_a_s_slot) {
     #pragma unroll
     for (int r_slot = 0; r_slot < 8; ++r_slot) {
-      exp_value[a_slot][r_slot] = rough_exp(sides[a_slot][r_slot] - choose(abs_value2[a_slot] == infinity(), normalizer_max[a_slot], normalizer_max[a_slot] + logf(normalizer_sum[a_slot])));
-      total4[a_slot][r_slot] = choose(d_side_error_sum[a_slot] != 0.0f, d_side_error_sum[a_slot] * maximum(1.0f - fabsf(r_float[r_slot] - min_value[a_slot]), 0.0f), 0.0f) + (test11[a_slot] ? d_reach_sum[a_slot] * r_float[r_slot] * exp_value[a_slot][r_slot] : 0.0f);
-    }
-  }
-  float sum[2] = {};
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    #pragma unroll
-    for (int r_slot = 0; r_slot < 8; ++r_slot) sum[a_slot] += r_float[r_slot] * exp_value[a_slot][r_slot];
-  }
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) sum[a_slot] = across_threads<Sum, 1, 128>(sum[a_slot]);
-  float chosen7[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    const float total5 = d_side_error[a_slot] + (test11[a_slot] ? -(d_reach_sum[a_slot] * sum[a_slot]) : 0.0f);
-    chosen7[a_slot] = choose((total5 != 0.0f) & (abs_value2[a_slot] != infinity()), total5 / normalizer_sum[a_slot], 0.0f);
-  }
-  float d_sides_out[2][8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    #pragma unroll
-    for (int r_slot = 0; r_slot < 8; ++r_slot) {
-      d_sides_out[a_slot][r_slot] = total4[a_slot][r_slot] + choose(chosen7[a_slot] != 0.0f, chosen7[a_slot] * rough_exp(sides[a_slot][r_slot] - normalizer_max[a_slot]), 0.0f);
+      const float total2 = choose(d_side_error_sum[b_a_s_slot] != 0.0f, d_side_error_sum[b_a_s_slot] * maximum(1.0f - fabsf(r_float[r_slot] - goal[b_a_s_slot]), 0.0f), 0.0f) + choose(d_reach_sum[b_a_s_slot] != 0.0f, d_reach_sum[b_a_s_slot] * r_float[r_slot] * rough_exp(sides[b_a_s_slot][r_slot] - normalizer[b_a_s_slot]), 0.0f);
+      d_sides[b_a_s_slot][r_slot] = total2 + choose(d_normalizer_sum[b_a_s_slot] != 0.0f, d_normalizer_sum[b_a_s_slot] * rough_exp(sides[b_a_s_slot][r_slot] - normalizer_max[b_a_s_slot]), 0.0f);
     }
   }
   #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    if (d_sides_present && a + a_slot * 16 < A) store<8>(d_sides_ptr + (b * (A * 64) + (a + a_slot * 16) * 64 + index * 16 + r), &d_sides_out[a_slot][0]);
+  for (int b_a_s_slot = 0; b_a_s_slot < 2; ++b_a_s_slot) {
+    if (d_sides_present && b_a_s_inside[b_a_s_slot]) store<8>(d_sides_ptr + ((b_a_s + b_a_s_slot * 64) * 16 + r), &d_sides[b_a_s_slot][0]);
   }
 }
 
-// own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
 // total = max(total_sum, 1.0)
 // wanted[b, a, c: C] = target[b, a] if c == own_label[b, a] else 0.0
 // d_class_loss_sum = d_class_loss * (class_gain / total) if d_class_loss != 0.0 else 0.0
@@ -4865,71 +5880,67 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_coco_d_normalizer_sum2
 //     a, c] if d_class_loss_sum != 0.0 else 0.0
 template <typename Half>
 __global__ void __launch_bounds__(128) yolo_loss_backward_coco_d_classes(
-    const Half* __restrict__ classes_ptr, const long long* __restrict__ labels_ptr,
-    const Half* __restrict__ d_class_loss_ptr, const long long* __restrict__ owner_ptr,
-    const float* __restrict__ total_sum_ptr, Half* __restrict__ d_classes_ptr, const float* __restrict__ target_ptr,
-    bool d_class_loss_present, bool d_classes_present, int A, int C, int G, long long a_tiles_inverse,
-    long long c_tiles_inverse, float class_gain) {
+    const Half* __restrict__ classes_ptr, const Half* __restrict__ d_class_loss_ptr,
+    const float* __restrict__ total_sum_ptr, Half* __restrict__ d_classes_ptr,
+    const long long* __restrict__ own_label_ptr, const float* __restrict__ target_ptr, bool d_class_loss_present,
+    bool d_classes_present, int A, int B, int C, long long c_tiles_inverse, float class_gain) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int a_lane = thread / 4;
+  const int b_a_lane = thread / 4;
   const int c_lane = thread % 4;
-  const Divisor<int> by_a_tiles = {(A + 63) >> 6, a_tiles_inverse};
   const Divisor<int> by_c_tiles = {(C + 31) >> 5, c_tiles_inverse};
-  const int b = program / by_c_tiles / by_a_tiles;
-  const int a = program / by_c_tiles % by_a_tiles * 64 + a_lane;
+  const int b_a = program / by_c_tiles * 64 + b_a_lane;
+  bool b_a_inside[2];
+  #pragma unroll
+  for (int b_a_slot = 0; b_a_slot < 2; ++b_a_slot) b_a_inside[b_a_slot] = b_a + b_a_slot * 32 < A * B;
   const int c = program % by_c_tiles * 32 + c_lane * 8;
   float d_class_loss;
   load_halves<1>(&d_class_loss, d_class_loss_ptr, d_class_loss_present);
   float total_sum;
   load<1>(&total_sum, total_sum_ptr);
-  long long owner[2];
+  long long own_label[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load<1>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot * 32)), a + a_slot * 32 < A);
+  for (int b_a_slot = 0; b_a_slot < 2; ++b_a_slot) {
+    load<1>(&own_label[b_a_slot], own_label_ptr + (b_a + b_a_slot * 32), b_a_inside[b_a_slot]);
   }
   float target[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load<1>(&target[a_slot], target_ptr + (b * A + (a + a_slot * 32)), a + a_slot * 32 < A);
+  for (int b_a_slot = 0; b_a_slot < 2; ++b_a_slot) {
+    load<1>(&target[b_a_slot], target_ptr + (b_a + b_a_slot * 32), b_a_inside[b_a_slot]);
   }
   float classes[2][8];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load_halves<8>(&classes[a_slot][0], classes_ptr + (b * (A * C) + (a + a_slot * 32) * C + c), a + a_slot * 32 < A && c < C);
-  }
-  bool test5[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    test5[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
-  }
-  long long labels[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a + a_slot * 32 < A && test5[a_slot]);
+  for (int b_a_slot = 0; b_a_slot < 2; ++b_a_slot) {
+    load_halves<8>(&classes[b_a_slot][0], classes_ptr + ((b_a + b_a_slot * 32) * C + c), b_a_inside[b_a_slot] && c < C);
   }
   const float total = maximum(total_sum, 1.0f);
   const float d_class_loss_sum = choose(d_class_loss != 0.0f, d_class_loss * (class_gain / total), 0.0f);
-  long long own_label[2];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) own_label[a_slot] = test5[a_slot] ? labels[a_slot] : -1;
   float d_classes[2][8];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
+  for (int b_a_slot = 0; b_a_slot < 2; ++b_a_slot) {
     #pragma unroll
     for (int c_slot = 0; c_slot < 8; ++c_slot) {
-      const float wanted = static_cast<long long>(c + c_slot) == own_label[a_slot] ? target[a_slot] : 0.0f;
-      d_classes[a_slot][c_slot] = choose(d_class_loss_sum != 0.0f, d_class_loss_sum * fast_divide(1.0f, 1.0f + rough_exp(-classes[a_slot][c_slot])) - d_class_loss_sum * wanted, 0.0f);
+      const float wanted = static_cast<long long>(c + c_slot) == own_label[b_a_slot] ? target[b_a_slot] : 0.0f;
+      d_classes[b_a_slot][c_slot] = choose(d_class_loss_sum != 0.0f, d_class_loss_sum * fast_divide(1.0f, 1.0f + rough_exp(-classes[b_a_slot][c_slot])) - d_class_loss_sum * wanted, 0.0f);
     }
   }
   #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    if (d_classes_present && a + a_slot * 32 < A && c < C) store<8>(d_classes_ptr + (b * (A * C) + (a + a_slot * 32) * C + c), &d_classes[a_slot][0]);
+  for (int b_a_slot = 0; b_a_slot < 2; ++b_a_slot) {
+    if (d_classes_present && b_a_inside[b_a_slot] && c < C) store<8>(d_classes_ptr + ((b_a + b_a_slot * 32) * C + c), &d_classes[b_a_slot][0]);
   }
 }
 
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
-// own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
+// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+// outward[s: 4] = -1 if s < 2 else 1
+// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+// owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
+// own_overlap[b, a] = (relu(relu(min(box[b, a, 2], true_box[b, owner[b, a], 2]) - max(box[b, a, 0], true_box[b,
+//     owner[b, a], 0])) * relu(min(box[b, a, 3], true_box[b, owner[b, a], 3]) - max(box[b, a, 1], true_box[b,
+//     owner[b, a], 1])) / ((box[b, a, 2] - box[b, a, 0]) * (box[b, a, 3] - box[b, a, 1]) + (true_box[b, owner[b,
+//     a], 2] - true_box[b, owner[b, a], 0]) * (true_box[b, owner[b, a], 3] - true_box[b, owner[b, a], 1]) -
+//     relu(min(box[b, a, 2], true_box[b, owner[b, a], 2]) - max(box[b, a, 0], true_box[b, owner[b, a], 0])) *
+//     relu(min(box[b, a, 3], true_box[b, owner[b, a], 3]) - max(box[b, a, 1], true_box[b, owner[b, ...
 // own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
 //     else -inf) ** alpha * own_overlap[b, a] ** beta
 // scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
@@ -4937,70 +5948,111 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_coco_d_classes(
 //     else 0.0))
 template <typename Half>
 __global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_target(
-    const Half* __restrict__ classes_ptr, const long long* __restrict__ labels_ptr,
-    const long long* __restrict__ owner_ptr, const long long* __restrict__ own_overlap_sum_ptr,
-    const float* __restrict__ own_overlap_max_ptr, const float* __restrict__ best_overlap_ptr,
-    const float* __restrict__ best_alignment_ptr, float* __restrict__ target_ptr, int A, int C, int G,
-    long long a_tiles_inverse, float alpha, float beta) {
+    const Half* __restrict__ classes_ptr, const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr,
+    const float* __restrict__ truth_ptr, const long long* __restrict__ count_ptr,
+    const float* __restrict__ reach_sum_ptr, const long long* __restrict__ claims_ptr,
+    const long long* __restrict__ claimants_ptr, const long long* __restrict__ votes_ptr,
+    const float* __restrict__ best_overlap_ptr, const float* __restrict__ best_alignment_ptr,
+    const long long* __restrict__ own_label_ptr, float* __restrict__ target_ptr, int A, int C, int G,
+    long long a_tiles_inverse, float alpha, float beta, float least_size) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const Divisor<int> by_a_tiles = {(A + 1023) >> 10, a_tiles_inverse};
   const int b = program / by_a_tiles;
   const int a = program % by_a_tiles * 1024 + thread * 8;
-  long long owner[8];
+  long long count;
+  load<1>(&count, count_ptr + b);
+  long long own_label[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += 2) {
-    load<2>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot)), a < A);
+    load<2>(&own_label[a_slot], own_label_ptr + (b * A + (a + a_slot)), a < A);
   }
-  long long own_overlap_sum[8];
+  long long claims[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += 2) {
-    load<2>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * A + (a + a_slot)), a < A);
+    load<2>(&claims[a_slot], claims_ptr + (b * A + (a + a_slot)), a < A);
   }
-  float own_overlap_max[8];
+  long long votes[8];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += 4) {
-    load<4>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * A + (a + a_slot)), a < A);
+  for (int a_slot = 0; a_slot < 8; a_slot += 2) {
+    load<2>(&votes[a_slot], votes_ptr + (b * A + (a + a_slot)), a < A);
+  }
+  long long claimants[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += 2) {
+    load<2>(&claimants[a_slot], claimants_ptr + (b * A + (a + a_slot)), a < A);
+  }
+  float points[8][2];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) load<2>(&points[a_slot][0], points_ptr + (a + a_slot) * 2, a < A);
+  float strides[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += 4) load<4>(&strides[a_slot], strides_ptr + (a + a_slot), a < A);
+  float reach_sum[8][4];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<4>(&reach_sum[a_slot][0], reach_sum_ptr + (b * (A * 4) + (a + a_slot) * 4), a < A);
   }
   bool test3[8];
+  long long owner[8];
+  bool test7[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    test3[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
-  }
-  long long labels[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a < A && test3[a_slot]);
-  }
-  float best_overlap[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a < A && test3[a_slot]);
-  }
-  float best_alignment[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a < A && test3[a_slot]);
-  }
-  long long own_label[8];
-  bool test6[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
-    test6[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
+    test3[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
+    owner[a_slot] = claims[a_slot] > 1 ? floor_divide(votes[a_slot], claims[a_slot]) : claimants[a_slot] - 1;
+    test7[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
   }
   float classes[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) + own_label[a_slot] * A), a < A && test6[a_slot]);
+    load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) + own_label[a_slot] * A), a < A && test3[a_slot]);
+  }
+  float truth[8][4];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<4>(&truth[a_slot][0], truth_ptr + (b * (G * 4) + owner[a_slot] * 4), a < A && test7[a_slot]);
+  }
+  float best_overlap[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a < A && test7[a_slot]);
+  }
+  float best_alignment[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a < A && test7[a_slot]);
   }
   float target[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const float own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : 0.0f;
-    const float own_alignment = exact_product(param_power(1.0f / (1.0f + expf(-(test6[a_slot] ? classes[a_slot] : -infinity()))), alpha), param_power(own_overlap, beta));
+    const bool test11 = (test7[a_slot] && owner[a_slot] < count) & (fabsf(points[a_slot][0] - truth[a_slot][0]) < exact_product(maximum(truth[a_slot][2], least_size), 0.5f));
+    const float box = points[a_slot][0] + exact_product(strides[a_slot], reach_sum[a_slot][2]);
+    const float true_box = truth[a_slot][0] + exact_product(truth[a_slot][2], 0.5f);
+    const float reach = exact_product(strides[a_slot], reach_sum[a_slot][0]);
+    const float box2 = points[a_slot][0] + exact_product(-1.0f, reach);
+    const float true_box2 = truth[a_slot][0] + exact_product(exact_product(-1.0f, truth[a_slot][2]), 0.5f);
+    const float box3 = points[a_slot][1] + exact_product(strides[a_slot], reach_sum[a_slot][3]);
+    const float true_box3 = truth[a_slot][1] + exact_product(truth[a_slot][3], 0.5f);
+    const float box4 = points[a_slot][1] + exact_product(-1.0f, exact_product(strides[a_slot], reach_sum[a_slot][1]));
+    const float true_box4 = truth[a_slot][1] + exact_product(exact_product(-1.0f, truth[a_slot][3]), 0.5f);
+    const float product14 = exact_product(maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0f), maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0f));
+    const float difference5 = box - box2;
+    const float difference6 = box3 - box4;
+    const float difference7 = true_box - true_box2;
+    const float difference8 = true_box3 - true_box4;
+    const float quotient2 = sparse_divide(product14, exact_product(difference5, difference6) + exact_product(difference7, difference8) - product14 + 1e-07f);
+    const float difference11 = box2 + box - true_box2 - true_box;
+    const float difference13 = box4 + box3 - true_box4 - true_box3;
+    const float difference14 = maximum(box, true_box) - minimum(box2, true_box2);
+    const float difference15 = maximum(box3, true_box3) - minimum(box4, true_box4);
+    const float quotient3 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), 0.25f), exact_product(difference14, difference14) + exact_product(difference15, difference15) + 1e-07f);
+    const float product22 = exact_product(0.63661975f, atanf(sparse_divide(difference7, difference8 + 1e-07f)) - atanf(sparse_divide(difference5, difference6 + 1e-07f)));
+    const float product23 = exact_product(product22, product22);
+    const float max_value9 = maximum(quotient2 - quotient3 - exact_product(product23, sparse_divide(product23, 1.0f - quotient2 + product23 + 1e-07f)), 0.0f);
+    const float own_overlap = test11 & (fabsf(points[a_slot][1] - truth[a_slot][1]) < exact_product(maximum(truth[a_slot][3], least_size), 0.5f)) ? max_value9 : 0.0f;
+    const float own_alignment = exact_product(param_power(1.0f / (1.0f + expf(-(test3[a_slot] ? classes[a_slot] : -infinity()))), alpha), param_power(own_overlap, beta));
     const float scale = sparse_divide(best_overlap[a_slot], best_alignment[a_slot] + 1e-09f);
-    target[a_slot] = exact_product(own_alignment, test3[a_slot] ? scale : 0.0f);
+    target[a_slot] = exact_product(own_alignment, test7[a_slot] ? scale : 0.0f);
   }
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += 4) {
@@ -5010,172 +6062,135 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_target(
 
 // normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
 //     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-// outward[s: 4] = -1 if s < 2 else 1
-// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-// own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
-// total = max(total_sum, 1.0)
-// goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
-//     1.01)
-// d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
-// d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
-//     0 and owner[b, a] < G else 0.0
-// d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
 // d_normalizer_sum2[b, a, s] = sum(float(r) * exp(sides[b, a, s, r] - normalizer[b, a, s]) for r in R)
-// d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
-//     d_reach_sum[b, a, s] != 0.0 else 0.0)
-// d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
-//     and abs(normalizer_max[b, a, s]) != inf else 0.0
-// d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
-//     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
-//     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
-//     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
 template <typename Half>
 __global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_d_normalizer_sum2(
-    const Half* __restrict__ sides_ptr, const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr,
-    const float* __restrict__ truth_ptr, const Half* __restrict__ d_side_loss_ptr,
-    const float* __restrict__ normalizer_max_ptr, const float* __restrict__ normalizer_sum_ptr,
-    const long long* __restrict__ owner_ptr, const float* __restrict__ total_sum_ptr, Half* __restrict__ d_sides_ptr,
-    const float* __restrict__ target_ptr, const float* __restrict__ d_reach_sum_ptr, bool d_side_loss_present,
-    bool d_sides_present, int A, int G, long long a_tiles_inverse, float side_gain) {
+    const Half* __restrict__ sides_ptr, const float* __restrict__ normalizer_max_ptr,
+    const float* __restrict__ normalizer_sum_ptr, float* __restrict__ d_normalizer_sum2_ptr, int A,
+    long long a_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const Divisor<int> by_a_tiles = {(A + 1023) >> 10, a_tiles_inverse};
-  const int b = program / by_a_tiles / 2 / 2;
-  const int s_inner = program / by_a_tiles % 2;
-  const int index = program / by_a_tiles / 2 % 2 * 2 + s_inner;
   const int a = program % by_a_tiles * 1024 + thread * 8;
-  float d_side_loss;
-  load_halves<1>(&d_side_loss, d_side_loss_ptr, d_side_loss_present);
-  float total_sum;
-  load<1>(&total_sum, total_sum_ptr);
-  long long owner[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += 2) {
-    load<2>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot)), a < A);
-  }
-  float target[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += 4) {
-    load<4>(&target[a_slot], target_ptr + (b * A + (a + a_slot)), a < A);
-  }
-  float points[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&points[a_slot], points_ptr + ((a + a_slot) * 2 + s_inner), a < A);
-  }
-  float strides[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += 4) load<4>(&strides[a_slot], strides_ptr + (a + a_slot), a < A);
-  float d_reach_sum[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&d_reach_sum[a_slot], d_reach_sum_ptr + (b * (A * 4) + (a + a_slot) * 4 + index), a < A);
-  }
+  const int b = program / by_a_tiles / 4;
+  const int s = program / by_a_tiles % 4;
+  float d_normalizer_sum2_so_far[8] = {};
   float normalizer_max[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&normalizer_max[a_slot], normalizer_max_ptr + (b * (A * 4) + (a + a_slot) * 4 + index), a < A);
+    load<1>(&normalizer_max[a_slot], normalizer_max_ptr + (b * (A * 4) + (a + a_slot) * 4 + s), a < A);
   }
   float normalizer_sum[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&normalizer_sum[a_slot], normalizer_sum_ptr + (b * (A * 4) + (a + a_slot) * 4 + index), a < A);
+    load<1>(&normalizer_sum[a_slot], normalizer_sum_ptr + (b * (A * 4) + (a + a_slot) * 4 + s), a < A);
   }
-  bool test3[8];
-  bool test5[8];
+  float normalizer[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    test3[a_slot] = owner[a_slot] >= 0;
-    test5[a_slot] = owner[a_slot] < static_cast<long long>(G);
-  }
-  float truth[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth[a_slot], truth_ptr + (b * (G * 4) + owner[a_slot] * 4 + s_inner), a < A && test3[a_slot] && test5[a_slot]);
-  }
-  float truth2[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth2[a_slot], truth_ptr + (b * (G * 4) + owner[a_slot] * 4 + (s_inner + 2)), a < A && test3[a_slot] && test5[a_slot]);
-  }
-  const float total = maximum(total_sum, 1.0f);
-  const float d_side_loss_sum = choose(d_side_loss != 0.0f, d_side_loss * (side_gain / total), 0.0f);
-  const float chosen = index < 2 ? -1.0f : 1.0f;
-  float d_side_error[8];
-  float d_side_error_sum[8];
-  float min_value[8];
-  bool test11[8];
-  float abs_value2[8];
-  float chosen4[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    d_side_error[a_slot] = d_side_loss_sum != 0.0f && test3[a_slot] && test5[a_slot] ? d_side_loss_sum * 0.25f * target[a_slot] : 0.0f;
-    d_side_error_sum[a_slot] = d_side_error[a_slot] != 0.0f ? -d_side_error[a_slot] : 0.0f;
-    const float product6 = chosen * ((test3[a_slot] && test5[a_slot] ? truth[a_slot] + chosen * truth2[a_slot] * 0.5f : 0.0f) - points[a_slot]);
-    min_value[a_slot] = minimum(maximum(fast_divide(product6, strides[a_slot]), 0.0f), 14.99f);
-    test11[a_slot] = d_reach_sum[a_slot] != 0.0f;
-    abs_value2[a_slot] = fabsf(normalizer_max[a_slot]);
-    chosen4[a_slot] = choose(abs_value2[a_slot] == infinity(), normalizer_max[a_slot], normalizer_max[a_slot] + logf(normalizer_sum[a_slot]));
-  }
-  float sum_so_far[8] = {};
-  for (int r_start2 = 0; r_start2 < 16; r_start2 += 2) {
-    const int r2 = r_start2;
-    float sides2[2][8];
-    #pragma unroll
-    for (int r_slot = 0; r_slot < 2; ++r_slot) {
-      load_halves<8>(&sides2[r_slot][0], sides_ptr + (b * (A * 64) + a + index * (A * 16) + (r2 + r_slot) * A), a < A);
-    }
-    #pragma unroll
-    for (int r_slot = 0; r_slot < 2; ++r_slot) {
-      #pragma unroll
-      for (int a_slot = 0; a_slot < 8; ++a_slot) {
-        sum_so_far[a_slot] += float(r2 + r_slot) * rough_exp(sides2[r_slot][a_slot] - chosen4[a_slot]);
-      }
-    }
-  }
-  float sum[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) sum[a_slot] = sum_so_far[a_slot];
-  float chosen7[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const float total5 = d_side_error[a_slot] + (test11[a_slot] ? -(d_reach_sum[a_slot] * sum[a_slot]) : 0.0f);
-    chosen7[a_slot] = choose((total5 != 0.0f) & (abs_value2[a_slot] != infinity()), fast_divide(total5, normalizer_sum[a_slot]), 0.0f);
+    normalizer[a_slot] = choose(fabsf(normalizer_max[a_slot]) == infinity(), normalizer_max[a_slot], normalizer_max[a_slot] + logf(normalizer_sum[a_slot]));
   }
   for (int r_start = 0; r_start < 16; r_start += 2) {
     const int r = r_start;
     float sides[2][8];
     #pragma unroll
     for (int r_slot = 0; r_slot < 2; ++r_slot) {
-      load_halves<8>(&sides[r_slot][0], sides_ptr + (b * (A * 64) + a + index * (A * 16) + (r + r_slot) * A), a < A);
+      load_halves<8>(&sides[r_slot][0], sides_ptr + (b * (A * 64) + a + s * (A * 16) + (r + r_slot) * A), a < A);
     }
-    float r_float[2];
-    #pragma unroll
-    for (int r_slot = 0; r_slot < 2; ++r_slot) r_float[r_slot] = float(r + r_slot);
-    float total4[2][8];
     #pragma unroll
     for (int r_slot = 0; r_slot < 2; ++r_slot) {
       #pragma unroll
       for (int a_slot = 0; a_slot < 8; ++a_slot) {
-        total4[r_slot][a_slot] = choose(d_side_error_sum[a_slot] != 0.0f, d_side_error_sum[a_slot] * maximum(1.0f - fabsf(r_float[r_slot] - min_value[a_slot]), 0.0f), 0.0f) + choose(test11[a_slot], d_reach_sum[a_slot] * r_float[r_slot] * rough_exp(sides[r_slot][a_slot] - chosen4[a_slot]), 0.0f);
+        d_normalizer_sum2_so_far[a_slot] += float(r + r_slot) * rough_exp(sides[r_slot][a_slot] - normalizer[a_slot]);
       }
     }
-    float d_sides_out[2][8];
-    #pragma unroll
-    for (int r_slot = 0; r_slot < 2; ++r_slot) {
-      #pragma unroll
-      for (int a_slot = 0; a_slot < 8; ++a_slot) {
-        d_sides_out[r_slot][a_slot] = total4[r_slot][a_slot] + choose(chosen7[a_slot] != 0.0f, chosen7[a_slot] * rough_exp(sides[r_slot][a_slot] - normalizer_max[a_slot]), 0.0f);
-      }
-    }
-    #pragma unroll
-    for (int r_slot = 0; r_slot < 2; ++r_slot) {
-      if (d_sides_present && a < A) store<8>(d_sides_ptr + (b * (A * 64) + a + index * (A * 16) + (r + r_slot) * A), &d_sides_out[r_slot][0]);
-    }
+  }
+  float d_normalizer_sum2[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) d_normalizer_sum2[a_slot] = d_normalizer_sum2_so_far[a_slot];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    if (a < A) d_normalizer_sum2_ptr[b * (A * 4) + (a + a_slot) * 4 + s] = d_normalizer_sum2[a_slot];
   }
 }
 
-// own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
+// normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
+//     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
+// d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
+//     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
+//     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
+//     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
+template <typename Half>
+__global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_d_sides(
+    const Half* __restrict__ sides_ptr, const float* __restrict__ normalizer_max_ptr,
+    const float* __restrict__ normalizer_sum_ptr, Half* __restrict__ d_sides_ptr, const float* __restrict__ goal_ptr,
+    const float* __restrict__ d_side_error_sum_ptr, const float* __restrict__ d_reach_sum_ptr,
+    const float* __restrict__ d_normalizer_sum_ptr, bool d_sides_present, int A, long long a_tiles_inverse) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const Divisor<int> by_a_tiles = {(A + 1023) >> 10, a_tiles_inverse};
+  const int b = program / by_a_tiles / 8 / 4;
+  const int s = program / by_a_tiles / 8 % 4;
+  const int r = program / by_a_tiles % 8 * 2;
+  const int a = program % by_a_tiles * 1024 + thread * 8;
+  float d_side_error_sum[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&d_side_error_sum[a_slot], d_side_error_sum_ptr + (b * (A * 4) + (a + a_slot) * 4 + s), a < A);
+  }
+  float goal[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&goal[a_slot], goal_ptr + (b * (A * 4) + (a + a_slot) * 4 + s), a < A);
+  }
+  float d_reach_sum[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&d_reach_sum[a_slot], d_reach_sum_ptr + (b * (A * 4) + (a + a_slot) * 4 + s), a < A);
+  }
+  float normalizer_max[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&normalizer_max[a_slot], normalizer_max_ptr + (b * (A * 4) + (a + a_slot) * 4 + s), a < A);
+  }
+  float normalizer_sum[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&normalizer_sum[a_slot], normalizer_sum_ptr + (b * (A * 4) + (a + a_slot) * 4 + s), a < A);
+  }
+  float d_normalizer_sum[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&d_normalizer_sum[a_slot], d_normalizer_sum_ptr + (b * (A * 4) + (a + a_slot) * 4 + s), a < A);
+  }
+  float sides[2][8];
+  #pragma unroll
+  for (int r_slot = 0; r_slot < 2; ++r_slot) {
+    load_halves<8>(&sides[r_slot][0], sides_ptr + (b * (A * 64) + a + s * (A * 16) + (r + r_slot) * A), a < A);
+  }
+  float r_float[2];
+  #pragma unroll
+  for (int r_slot = 0; r_slot < 2; ++r_slot) r_float[r_slot] = float(r + r_slot);
+  float normalizer[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    normalizer[a_slot] = choose(fabsf(normalizer_max[a_slot]) == infinity(), normalizer_max[a_slot], normalizer_max[a_slot] + logf(normalizer_sum[a_slot]));
+  }
+  float d_sides[2][8];
+  #pragma unroll
+  for (int r_slot = 0; r_slot < 2; ++r_slot) {
+    #pragma unroll
+    for (int a_slot = 0; a_slot < 8; ++a_slot) {
+      const float total2 = choose(d_side_error_sum[a_slot] != 0.0f, d_side_error_sum[a_slot] * maximum(1.0f - fabsf(r_float[r_slot] - goal[a_slot]), 0.0f), 0.0f) + choose(d_reach_sum[a_slot] != 0.0f, d_reach_sum[a_slot] * r_float[r_slot] * rough_exp(sides[r_slot][a_slot] - normalizer[a_slot]), 0.0f);
+      d_sides[r_slot][a_slot] = total2 + choose(d_normalizer_sum[a_slot] != 0.0f, d_normalizer_sum[a_slot] * rough_exp(sides[r_slot][a_slot] - normalizer_max[a_slot]), 0.0f);
+    }
+  }
+  #pragma unroll
+  for (int r_slot = 0; r_slot < 2; ++r_slot) {
+    if (d_sides_present && a < A) store<8>(d_sides_ptr + (b * (A * 64) + a + s * (A * 16) + (r + r_slot) * A), &d_sides[r_slot][0]);
+  }
+}
+
 // total = max(total_sum, 1.0)
 // wanted[b, a, c: C] = target[b, a] if c == own_label[b, a] else 0.0
 // d_class_loss_sum = d_class_loss * (class_gain / total) if d_class_loss != 0.0 else 0.0
@@ -5183,85 +6198,59 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_d_normali
 //     a, c] if d_class_loss_sum != 0.0 else 0.0
 template <typename Half>
 __global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_d_classes(
-    const Half* __restrict__ classes_ptr, const long long* __restrict__ labels_ptr,
-    const Half* __restrict__ d_class_loss_ptr, const long long* __restrict__ owner_ptr,
-    const float* __restrict__ total_sum_ptr, Half* __restrict__ d_classes_ptr, const float* __restrict__ target_ptr,
-    bool d_class_loss_present, bool d_classes_present, int A, int C, int G, long long a_tiles_inverse,
-    long long c_tiles_inverse, float class_gain) {
+    const Half* __restrict__ classes_ptr, const Half* __restrict__ d_class_loss_ptr,
+    const float* __restrict__ total_sum_ptr, Half* __restrict__ d_classes_ptr,
+    const long long* __restrict__ own_label_ptr, const float* __restrict__ target_ptr, bool d_class_loss_present,
+    bool d_classes_present, int A, int C, long long C_inverse, long long a_tiles_inverse, float class_gain) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor<int> by_c_tiles = {(C + 1) >> 1, c_tiles_inverse};
-  const Divisor<int> by_a_tiles = {(A + 1023) >> 10, a_tiles_inverse};
-  const int b = program / by_a_tiles / by_c_tiles;
-  const int c = program / by_a_tiles % by_c_tiles * 2;
-  const int a = program % by_a_tiles * 1024 + thread * 8;
+  const Divisor<int> by_C = {C, C_inverse};
+  const Divisor<int> by_a_tiles = {(A + 2047) >> 11, a_tiles_inverse};
+  const int b = program / by_a_tiles / by_C;
+  const int c = program / by_a_tiles % by_C;
+  const int a = program % by_a_tiles * 2048 + thread * 8;
   float d_class_loss;
   load_halves<1>(&d_class_loss, d_class_loss_ptr, d_class_loss_present);
   float total_sum;
   load<1>(&total_sum, total_sum_ptr);
-  long long owner[8];
+  float classes[16];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += 2) {
-    load<2>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot)), a < A);
+  for (int a_slot = 0; a_slot < 16; a_slot += 8) {
+    load_halves<8>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot / 8 * 1024) + c * A), a + a_slot / 8 * 1024 < A);
   }
-  float target[8];
+  long long own_label[16];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += 4) {
-    load<4>(&target[a_slot], target_ptr + (b * A + (a + a_slot)), a < A);
+  for (int a_slot = 0; a_slot < 16; a_slot += 2) {
+    load<2>(&own_label[a_slot], own_label_ptr + (b * A + (a + (a_slot / 8 * 1024 + a_slot % 8))), a + a_slot / 8 * 1024 < A);
   }
-  float classes[2][8];
+  float target[16];
   #pragma unroll
-  for (int c_slot = 0; c_slot < 2; ++c_slot) {
-    load_halves<8>(&classes[c_slot][0], classes_ptr + (b * (A * C) + a + (c + c_slot) * A), c + c_slot < C && a < A);
-  }
-  bool test5[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    test5[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
-  }
-  long long labels[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a < A && test5[a_slot]);
+  for (int a_slot = 0; a_slot < 16; a_slot += 4) {
+    load<4>(&target[a_slot], target_ptr + (b * A + (a + (a_slot / 8 * 1024 + a_slot % 8))), a + a_slot / 8 * 1024 < A);
   }
   const float total = maximum(total_sum, 1.0f);
   const float d_class_loss_sum = choose(d_class_loss != 0.0f, d_class_loss * (class_gain / total), 0.0f);
-  long long own_label[8];
+  float d_classes[16];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) own_label[a_slot] = test5[a_slot] ? labels[a_slot] : -1;
-  float d_classes[2][8];
-  #pragma unroll
-  for (int c_slot = 0; c_slot < 2; ++c_slot) {
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      const float wanted = static_cast<long long>(c + c_slot) == own_label[a_slot] ? target[a_slot] : 0.0f;
-      d_classes[c_slot][a_slot] = choose(d_class_loss_sum != 0.0f, d_class_loss_sum * fast_divide(1.0f, 1.0f + rough_exp(-classes[c_slot][a_slot])) - d_class_loss_sum * wanted, 0.0f);
-    }
+  for (int a_slot = 0; a_slot < 16; ++a_slot) {
+    const float wanted = static_cast<long long>(c) == own_label[a_slot] ? target[a_slot] : 0.0f;
+    d_classes[a_slot] = choose(d_class_loss_sum != 0.0f, d_class_loss_sum * fast_divide(1.0f, 1.0f + rough_exp(-classes[a_slot])) - d_class_loss_sum * wanted, 0.0f);
   }
   #pragma unroll
-  for (int c_slot = 0; c_slot < 2; ++c_slot) {
-    if (d_classes_present && c + c_slot < C && a < A) store<8>(d_classes_ptr + (b * (A * C) + a + (c + c_slot) * A), &d_classes[c_slot][0]);
+  for (int a_slot = 0; a_slot < 16; a_slot += 8) {
+    if (d_classes_present && a + a_slot / 8 * 1024 < A) store<8>(d_classes_ptr + (b * (A * C) + (a + a_slot / 8 * 1024) + c * A), &d_classes[a_slot]);
   }
 }
 
-// own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
+// owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
 // own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-// own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-//     else -inf) ** alpha * own_overlap[b, a] ** beta
-// scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
-// target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
-//     else 0.0))
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) yolo_loss_backward_target(
-    Data<Float> classes_ptr, Data<void> labels_ptr, const long long* __restrict__ owner_ptr,
-    const long long* __restrict__ own_overlap_sum_ptr, const real* __restrict__ own_overlap_max_ptr,
-    const real* __restrict__ best_overlap_ptr, const real* __restrict__ best_alignment_ptr,
-    real* __restrict__ target_ptr, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index C, Index G, Index a_tiles,
-    long long a_tiles_inverse, Index best_alignment_stride_0, Index best_alignment_stride_1,
-    Index best_overlap_stride_0, Index best_overlap_stride_1, Index classes_stride_0, Index classes_stride_1,
-    Index classes_stride_2, Index labels_stride_0, Index labels_stride_1, Index own_overlap_max_stride_0,
-    Index own_overlap_max_stride_1, Index own_overlap_sum_stride_0, Index own_overlap_sum_stride_1,
-    Index owner_stride_0, Index owner_stride_1, double alpha, double beta) {
+__global__ void __launch_bounds__(256) yolo_loss_backward_own_label(
+    Data<void> labels_ptr, const long long* __restrict__ claims_ptr, const long long* __restrict__ claimants_ptr,
+    const long long* __restrict__ votes_ptr, long long* __restrict__ own_label_ptr, Index A, Index B, Index BLOCK_A,
+    Index BLOCK_B, Index G, Index a_tiles, long long a_tiles_inverse, Index claimants_stride_0,
+    Index claimants_stride_1, Index claims_stride_0, Index claims_stride_1, Index labels_stride_0,
+    Index labels_stride_1, Index votes_stride_0, Index votes_stride_1) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_A / 8, BLOCK_B);
@@ -5270,66 +6259,39 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_target(
   const Index b = program / by_a_tiles * BLOCK_B + b_lane;
   const bool b_inside = b < B;
   const Index a = program % by_a_tiles * BLOCK_A + a_lane * VECTOR;
+  long long claims[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    load<VECTOR>(&claims[a_slot], claims_ptr + (b * claims_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(claims_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+  long long votes[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    load<VECTOR>(&votes[a_slot], votes_ptr + (b * votes_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(votes_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+  long long claimants[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    load<VECTOR>(&claimants[a_slot], claimants_ptr + (b * claimants_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(claimants_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
   long long owner[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    load<VECTOR>(&owner[a_slot], owner_ptr + (b * owner_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(owner_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  long long own_overlap_sum[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    load<VECTOR>(&own_overlap_sum[a_slot], own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(own_overlap_sum_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  real own_overlap_max[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    load<VECTOR>(&own_overlap_max[a_slot], own_overlap_max_ptr + (b * own_overlap_max_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(own_overlap_max_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  bool test3[8];
-  bool mask2[8];
+  bool test4[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    test3[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
-    mask2[a_slot] = b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test3[a_slot];
+    owner[a_slot] = claims[a_slot] > 1 ? floor_divide(votes[a_slot], claims[a_slot]) : claimants[a_slot] - 1;
+    test4[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
   }
   long long labels[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load_integers<1>(&labels[a_slot], labels_ptr + (b * labels_stride_0 + owner[a_slot] * labels_stride_1), mask2[a_slot]);
-  }
-  real best_overlap[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * best_overlap_stride_0 + owner[a_slot] * best_overlap_stride_1), mask2[a_slot]);
-  }
-  real best_alignment[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * best_alignment_stride_0 + owner[a_slot] * best_alignment_stride_1), mask2[a_slot]);
+    load_integers<1>(&labels[a_slot], labels_ptr + (b * labels_stride_0 + owner[a_slot] * labels_stride_1), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test4[a_slot]);
   }
   long long own_label[8];
-  bool test6[8];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
-    test6[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
-  }
-  real classes[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load_data<1>(&classes[a_slot], classes_ptr + (b * classes_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * classes_stride_1 + own_label[a_slot] * classes_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test6[a_slot]);
-  }
-  real target[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const real own_overlap = own_overlap_sum[a_slot] > 0 ? own_overlap_max[a_slot] : real(0.0);
-    const real own_alignment = exact_product(param_power(real(1.0) / (real(1.0) + exp(-(test6[a_slot] ? classes[a_slot] : real(-infinity())))), real(alpha)), param_power(own_overlap, real(beta)));
-    const real scale = sparse_divide(best_overlap[a_slot], best_alignment[a_slot] + real(1e-09));
-    target[a_slot] = exact_product(own_alignment, test3[a_slot] ? scale : real(0.0));
-  }
+  for (int a_slot = 0; a_slot < 8; ++a_slot) own_label[a_slot] = test4[a_slot] ? labels[a_slot] : -1;
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    store_data<VECTOR>(target_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), &target[a_slot], b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    if (b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A) store<VECTOR>(own_label_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), &own_label[a_slot]);
   }
 }
 
@@ -5337,6 +6299,330 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_target(
 // outward[s: 4] = -1 if s < 2 else 1
 // box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
 // true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+// owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
+// own_overlap[b, a] = (relu(relu(min(box[b, a, 2], true_box[b, owner[b, a], 2]) - max(box[b, a, 0], true_box[b,
+//     owner[b, a], 0])) * relu(min(box[b, a, 3], true_box[b, owner[b, a], 3]) - max(box[b, a, 1], true_box[b,
+//     owner[b, a], 1])) / ((box[b, a, 2] - box[b, a, 0]) * (box[b, a, 3] - box[b, a, 1]) + (true_box[b, owner[b,
+//     a], 2] - true_box[b, owner[b, a], 0]) * (true_box[b, owner[b, a], 3] - true_box[b, owner[b, a], 1]) -
+//     relu(min(box[b, a, 2], true_box[b, owner[b, a], 2]) - max(box[b, a, 0], true_box[b, owner[b, a], 0])) *
+//     relu(min(box[b, a, 3], true_box[b, owner[b, a], 3]) - max(box[b, a, 1], true_box[b, owner[b, ...
+// own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
+//     else -inf) ** alpha * own_overlap[b, a] ** beta
+// scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
+// target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
+//     else 0.0))
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_loss_backward_target(
+    Data<Float> classes_ptr, const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr,
+    const float* __restrict__ truth_ptr, Data<void> count_ptr, const real* __restrict__ reach_sum_ptr,
+    const long long* __restrict__ claims_ptr, const long long* __restrict__ claimants_ptr,
+    const long long* __restrict__ votes_ptr, const real* __restrict__ best_overlap_ptr,
+    const real* __restrict__ best_alignment_ptr, const long long* __restrict__ own_label_ptr,
+    real* __restrict__ target_ptr, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index C, Index G, Index a_tiles,
+    long long a_tiles_inverse, Index best_alignment_stride_0, Index best_alignment_stride_1,
+    Index best_overlap_stride_0, Index best_overlap_stride_1, Index claimants_stride_0, Index claimants_stride_1,
+    Index claims_stride_0, Index claims_stride_1, Index classes_stride_0, Index classes_stride_1,
+    Index classes_stride_2, Index count_stride_0, Index points_stride_0, Index points_stride_1,
+    Index reach_sum_stride_0, Index reach_sum_stride_1, Index reach_sum_stride_2, Index strides_stride_0,
+    Index truth_stride_0, Index truth_stride_1, Index truth_stride_2, Index votes_stride_0, Index votes_stride_1,
+    double alpha, double beta, double least_size) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_A / 8, BLOCK_B);
+  const int a_lane = lane_of(thread, 1, BLOCK_A / 8);
+  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
+  const Index b = program / by_a_tiles * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  const Index a = program % by_a_tiles * BLOCK_A + a_lane * VECTOR;
+  long long count;
+  load_integers<1>(&count, count_ptr + b * count_stride_0, b_inside);
+  real points_0[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&points_0[a_slot], points_ptr + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * points_stride_0, a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+  real points_1[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&points_1[a_slot], points_ptr + ((a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * points_stride_0 + points_stride_1), a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+  real strides[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    load<VECTOR>(&strides[a_slot], strides_ptr + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(strides_stride_0), a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+  long long own_label[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    load<VECTOR>(&own_label[a_slot], own_label_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+  long long claims[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    load<VECTOR>(&claims[a_slot], claims_ptr + (b * claims_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(claims_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+  long long votes[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    load<VECTOR>(&votes[a_slot], votes_ptr + (b * votes_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(votes_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+  long long claimants[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    load<VECTOR>(&claimants[a_slot], claimants_ptr + (b * claimants_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(claimants_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+  real reach_sum_2[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&reach_sum_2[a_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * reach_sum_stride_1 + 2 * reach_sum_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+  real reach_sum_0[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&reach_sum_0[a_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * reach_sum_stride_1), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+  real reach_sum_3[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&reach_sum_3[a_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * reach_sum_stride_1 + 3 * reach_sum_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+  real reach_sum_1[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&reach_sum_1[a_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * reach_sum_stride_1 + reach_sum_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+  bool test3[8];
+  long long owner[8];
+  bool test7[8];
+  bool mask3[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    test3[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
+    owner[a_slot] = claims[a_slot] > 1 ? floor_divide(votes[a_slot], claims[a_slot]) : claimants[a_slot] - 1;
+    test7[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+    mask3[a_slot] = b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test7[a_slot];
+  }
+  real classes[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load_data<1>(&classes[a_slot], classes_ptr + (b * classes_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * classes_stride_1 + own_label[a_slot] * classes_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test3[a_slot]);
+  }
+  real truth_0[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&truth_0[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1), mask3[a_slot]);
+  }
+  real truth_2[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&truth_2[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + 2 * truth_stride_2), mask3[a_slot]);
+  }
+  real truth_1[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&truth_1[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + truth_stride_2), mask3[a_slot]);
+  }
+  real truth_3[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&truth_3[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + 3 * truth_stride_2), mask3[a_slot]);
+  }
+  real best_overlap[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * best_overlap_stride_0 + owner[a_slot] * best_overlap_stride_1), mask3[a_slot]);
+  }
+  real best_alignment[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * best_alignment_stride_0 + owner[a_slot] * best_alignment_stride_1), mask3[a_slot]);
+  }
+  real target[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    const bool test11 = (test7[a_slot] && owner[a_slot] < count) & (fabs(points_0[a_slot] - truth_0[a_slot]) < exact_product(maximum(truth_2[a_slot], real(least_size)), real(0.5)));
+    const real box = points_0[a_slot] + exact_product(strides[a_slot], reach_sum_2[a_slot]);
+    const real true_box = truth_0[a_slot] + exact_product(truth_2[a_slot], real(0.5));
+    const real reach = exact_product(strides[a_slot], reach_sum_0[a_slot]);
+    const real box2 = points_0[a_slot] + exact_product(real(-1.0), reach);
+    const real true_box2 = truth_0[a_slot] + exact_product(exact_product(real(-1.0), truth_2[a_slot]), real(0.5));
+    const real box3 = points_1[a_slot] + exact_product(strides[a_slot], reach_sum_3[a_slot]);
+    const real true_box3 = truth_1[a_slot] + exact_product(truth_3[a_slot], real(0.5));
+    const real box4 = points_1[a_slot] + exact_product(real(-1.0), exact_product(strides[a_slot], reach_sum_1[a_slot]));
+    const real true_box4 = truth_1[a_slot] + exact_product(exact_product(real(-1.0), truth_3[a_slot]), real(0.5));
+    const real product14 = exact_product(maximum(minimum(box, true_box) - maximum(box2, true_box2), real(0.0)), maximum(minimum(box3, true_box3) - maximum(box4, true_box4), real(0.0)));
+    const real difference5 = box - box2;
+    const real difference6 = box3 - box4;
+    const real difference7 = true_box - true_box2;
+    const real difference8 = true_box3 - true_box4;
+    const real quotient2 = sparse_divide(product14, exact_product(difference5, difference6) + exact_product(difference7, difference8) - product14 + real(1e-07));
+    const real difference11 = box2 + box - true_box2 - true_box;
+    const real difference13 = box4 + box3 - true_box4 - true_box3;
+    const real difference14 = maximum(box, true_box) - minimum(box2, true_box2);
+    const real difference15 = maximum(box3, true_box3) - minimum(box4, true_box4);
+    const real quotient3 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), real(0.25)), exact_product(difference14, difference14) + exact_product(difference15, difference15) + real(1e-07));
+    const real product22 = exact_product(real(0.6366197723675814), atan(sparse_divide(difference7, difference8 + real(1e-07))) - atan(sparse_divide(difference5, difference6 + real(1e-07))));
+    const real product23 = exact_product(product22, product22);
+    const real max_value9 = maximum(quotient2 - quotient3 - exact_product(product23, sparse_divide(product23, real(1.0) - quotient2 + product23 + real(1e-07))), real(0.0));
+    const real own_overlap = test11 & (fabs(points_1[a_slot] - truth_1[a_slot]) < exact_product(maximum(truth_3[a_slot], real(least_size)), real(0.5))) ? max_value9 : real(0.0);
+    const real own_alignment = exact_product(param_power(real(1.0) / (real(1.0) + exp(-(test3[a_slot] ? classes[a_slot] : real(-infinity())))), real(alpha)), param_power(own_overlap, real(beta)));
+    const real scale = sparse_divide(best_overlap[a_slot], best_alignment[a_slot] + real(1e-09));
+    target[a_slot] = exact_product(own_alignment, test7[a_slot] ? scale : real(0.0));
+  }
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    store_data<VECTOR>(target_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), &target[a_slot], b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+}
+
+// outward[s: 4] = -1 if s < 2 else 1
+// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+// owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
+// own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
+// goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
+//     1.01)
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_loss_backward_goal(
+    const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
+    const long long* __restrict__ claims_ptr, const long long* __restrict__ claimants_ptr,
+    const long long* __restrict__ votes_ptr, real* __restrict__ goal_ptr, Index A, Index B, Index BLOCK_A,
+    Index BLOCK_B, Index G, Index a_tiles, long long a_tiles_inverse, Index claimants_stride_0,
+    Index claimants_stride_1, Index claims_stride_0, Index claims_stride_1, Index points_stride_0,
+    Index points_stride_1, Index strides_stride_0, Index truth_stride_0, Index truth_stride_1, Index truth_stride_2,
+    Index votes_stride_0, Index votes_stride_1, double R_minus_11) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_A * 4, BLOCK_B / 4);
+  const int a_lane = lane_of(thread, 4, BLOCK_A);
+  const int s_outer_lane = lane_of(thread, 2, 2);
+  const int s_inner_lane = lane_of(thread, 1, 2);
+  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
+  const Index b = program / by_a_tiles * BLOCK_B + b_lane;
+  const Index a = program % by_a_tiles * BLOCK_A + a_lane;
+  const bool a_inside = a < A;
+  const Index s_outer = s_outer_lane;
+  const Index s_inner = s_inner_lane;
+  real strides;
+  load<1>(&strides, strides_ptr + a * strides_stride_0, a_inside);
+  long long claims[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&claims[b_slot], claims_ptr + ((b + b_slot * (BLOCK_B / 4)) * claims_stride_0 + a * claims_stride_1), b + b_slot * (BLOCK_B / 4) < B && a_inside);
+  }
+  long long votes[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&votes[b_slot], votes_ptr + ((b + b_slot * (BLOCK_B / 4)) * votes_stride_0 + a * votes_stride_1), b + b_slot * (BLOCK_B / 4) < B && a_inside);
+  }
+  long long claimants[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&claimants[b_slot], claimants_ptr + ((b + b_slot * (BLOCK_B / 4)) * claimants_stride_0 + a * claimants_stride_1), b + b_slot * (BLOCK_B / 4) < B && a_inside);
+  }
+  real points;
+  load<1>(&points, points_ptr + (a * points_stride_0 + s_inner * unit_stride<VECTOR>(points_stride_1)), a_inside);
+  long long owner[4];
+  bool test5[4];
+  bool mask2[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    owner[b_slot] = claims[b_slot] > 1 ? floor_divide(votes[b_slot], claims[b_slot]) : claimants[b_slot] - 1;
+    test5[b_slot] = owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G);
+    mask2[b_slot] = b + b_slot * (BLOCK_B / 4) < B && a_inside && test5[b_slot];
+  }
+  real truth[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&truth[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + s_inner * unit_stride<VECTOR>(truth_stride_2)), mask2[b_slot]);
+  }
+  real truth2[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&truth2[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + (s_inner + 2) * unit_stride<VECTOR>(truth_stride_2)), mask2[b_slot]);
+  }
+  const Index index = s_outer * 2 + s_inner;
+  const real chosen = index < 2 ? real(-1.0) : real(1.0);
+  real product3[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    product3[b_slot] = exact_product(chosen, choose(test5[b_slot], truth[b_slot] + exact_product(exact_product(chosen, truth2[b_slot]), real(0.5)), real(0.0)) - points);
+  }
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    store_one(goal_ptr + ((b + b_slot * (BLOCK_B / 4)) * (A * 4) + a * 4 + index), minimum(maximum(sparse_divide(product3[b_slot], strides), real(0.0)), real(R_minus_11)), b + b_slot * (BLOCK_B / 4) < B && a_inside);
+  }
+}
+
+// owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
+// total = max(total_sum, 1.0)
+// d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
+// d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
+//     0 and owner[b, a] < G else 0.0
+// d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_loss_backward_d_side_error_sum(
+    Data<Float> d_side_loss_ptr, const long long* __restrict__ claims_ptr, const long long* __restrict__ claimants_ptr,
+    const long long* __restrict__ votes_ptr, const real* __restrict__ total_sum_ptr,
+    const real* __restrict__ target_ptr, real* __restrict__ d_side_error_sum_ptr, bool d_side_loss_present, Index A,
+    Index B, Index BLOCK_A, Index BLOCK_B, Index G, Index a_tiles, long long a_tiles_inverse, Index claimants_stride_0,
+    Index claimants_stride_1, Index claims_stride_0, Index claims_stride_1, Index votes_stride_0, Index votes_stride_1,
+    double side_gain) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_A * 4, BLOCK_B / 4);
+  const int a_lane = lane_of(thread, 4, BLOCK_A);
+  const int s_lane = lane_of(thread, 1, 4);
+  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
+  const Index b = program / by_a_tiles * BLOCK_B + b_lane;
+  const Index a = program % by_a_tiles * BLOCK_A + a_lane;
+  const Index s = s_lane;
+  bool mask[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) mask[b_slot] = b + b_slot * (BLOCK_B / 4) < B && a < A;
+  real d_side_loss;
+  load_data<1>(&d_side_loss, d_side_loss_ptr, d_side_loss_present);
+  real total_sum;
+  load<1>(&total_sum, total_sum_ptr);
+  long long claims[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&claims[b_slot], claims_ptr + ((b + b_slot * (BLOCK_B / 4)) * claims_stride_0 + a * claims_stride_1), mask[b_slot]);
+  }
+  long long votes[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&votes[b_slot], votes_ptr + ((b + b_slot * (BLOCK_B / 4)) * votes_stride_0 + a * votes_stride_1), mask[b_slot]);
+  }
+  long long claimants[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&claimants[b_slot], claimants_ptr + ((b + b_slot * (BLOCK_B / 4)) * claimants_stride_0 + a * claimants_stride_1), mask[b_slot]);
+  }
+  real target[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&target[b_slot], target_ptr + ((b + b_slot * (BLOCK_B / 4)) * A + a), mask[b_slot]);
+  }
+  const real total = maximum(total_sum, real(1.0));
+  const real d_side_loss_sum = choose(d_side_loss != real(0.0), exact_product(d_side_loss, real(side_gain) / total), real(0.0));
+  real d_side_error_sum[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    const long long owner = claims[b_slot] > 1 ? floor_divide(votes[b_slot], claims[b_slot]) : claimants[b_slot] - 1;
+    const real d_side_error = choose(d_side_loss_sum != real(0.0) && owner >= 0 && owner < static_cast<long long>(G), exact_product(exact_product(d_side_loss_sum, real(0.25)), target[b_slot]), real(0.0));
+    d_side_error_sum[b_slot] = d_side_error != real(0.0) ? -d_side_error : real(0.0);
+  }
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    store_one(d_side_error_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * (A * 4) + a * 4 + s), d_side_error_sum[b_slot], mask[b_slot]);
+  }
+}
+
+// reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+// outward[s: 4] = -1 if s < 2 else 1
+// box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+// owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
 // own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
 // total = max(total_sum, 1.0)
 // d_box_loss_sum = d_box_loss * (box_gain / total) if d_box_loss != 0.0 else 0.0
@@ -5356,17 +6642,18 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_target(
 //     a, 1]))))
 // part5[b, a] = d_box_error[b, a] / part2[b, a] * 0.25 * (2.0 * (box[b, a, 1] + box[b, a, 3] - own_box[b, a, 1]
 //     - own_box[b, a, 3])) if d_box_error[b, a] != 0.0 else 0.0
-// part6[b, a] = 0.6366197723675814 * (atan((own_box[b, a, 2] - own_box[b, a, 0]) / (own_box[b, a, 3] -
 // ...
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_backward_d_reach_sum(
     const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr, const float* __restrict__ truth_ptr,
-    Data<Float> d_box_loss_ptr, const real* __restrict__ reach_sum_ptr, const long long* __restrict__ owner_ptr,
+    Data<Float> d_box_loss_ptr, const real* __restrict__ reach_sum_ptr, const long long* __restrict__ claims_ptr,
+    const long long* __restrict__ claimants_ptr, const long long* __restrict__ votes_ptr,
     const real* __restrict__ total_sum_ptr, const real* __restrict__ target_ptr, real* __restrict__ d_reach_sum_ptr,
     bool d_box_loss_present, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index G, Index a_tiles,
-    long long a_tiles_inverse, Index owner_stride_0, Index owner_stride_1, Index points_stride_0, Index points_stride_1,
-    Index reach_sum_stride_0, Index reach_sum_stride_1, Index reach_sum_stride_2, Index strides_stride_0,
-    Index truth_stride_0, Index truth_stride_1, Index truth_stride_2, double box_gain) {
+    long long a_tiles_inverse, Index claimants_stride_0, Index claimants_stride_1, Index claims_stride_0,
+    Index claims_stride_1, Index points_stride_0, Index points_stride_1, Index reach_sum_stride_0,
+    Index reach_sum_stride_1, Index reach_sum_stride_2, Index strides_stride_0, Index truth_stride_0,
+    Index truth_stride_1, Index truth_stride_2, Index votes_stride_0, Index votes_stride_1, double box_gain) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_A * 4, BLOCK_B / 4);
@@ -5387,10 +6674,20 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_reach_sum(
   load<1>(&strides, strides_ptr + a * strides_stride_0, a_inside);
   real points_0;
   load<1>(&points_0, points_ptr + a * points_stride_0, a_inside);
-  long long owner[4];
+  long long claims[4];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    load<1>(&owner[b_slot], owner_ptr + ((b + b_slot * (BLOCK_B / 4)) * owner_stride_0 + a * owner_stride_1), b + b_slot * (BLOCK_B / 4) < B && a_inside);
+    load<1>(&claims[b_slot], claims_ptr + ((b + b_slot * (BLOCK_B / 4)) * claims_stride_0 + a * claims_stride_1), b + b_slot * (BLOCK_B / 4) < B && a_inside);
+  }
+  long long votes[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&votes[b_slot], votes_ptr + ((b + b_slot * (BLOCK_B / 4)) * votes_stride_0 + a * votes_stride_1), b + b_slot * (BLOCK_B / 4) < B && a_inside);
+  }
+  long long claimants[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&claimants[b_slot], claimants_ptr + ((b + b_slot * (BLOCK_B / 4)) * claimants_stride_0 + a * claimants_stride_1), b + b_slot * (BLOCK_B / 4) < B && a_inside);
   }
   real target[4];
   #pragma unroll
@@ -5417,14 +6714,12 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_reach_sum(
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     load<1>(&reach_sum_2[b_slot], reach_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), b + b_slot * (BLOCK_B / 4) < B && a_inside);
   }
-  bool test3[4];
-  bool test5[4];
+  long long owner[4];
   bool mask2[4];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    test3[b_slot] = owner[b_slot] >= 0;
-    test5[b_slot] = owner[b_slot] < static_cast<long long>(G);
-    mask2[b_slot] = b + b_slot * (BLOCK_B / 4) < B && a_inside && test3[b_slot] && test5[b_slot];
+    owner[b_slot] = claims[b_slot] > 1 ? floor_divide(votes[b_slot], claims[b_slot]) : claimants[b_slot] - 1;
+    mask2[b_slot] = b + b_slot * (BLOCK_B / 4) < B && a_inside && owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G);
   }
   real truth_1[4];
   #pragma unroll
@@ -5451,77 +6746,81 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_reach_sum(
   real d_reach_sum[4];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    const real d_box_error = choose(d_box_loss_sum != real(0.0) && test3[b_slot] && test5[b_slot], exact_product(d_box_loss_sum, target[b_slot]), real(0.0));
-    const bool test7 = d_box_error != real(0.0);
+    const real d_box_error = choose(d_box_loss_sum != real(0.0) && owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G), exact_product(d_box_loss_sum, target[b_slot]), real(0.0));
+    const bool test8 = d_box_error != real(0.0);
     const real box = points_1 + exact_product(real(-1.0), exact_product(strides, reach_sum_1[b_slot]));
-    const real own_box = choose(test3[b_slot] && test5[b_slot], truth_1[b_slot] + exact_product(exact_product(real(-1.0), truth_3[b_slot]), real(0.5)), real(0.0));
-    const bool test11 = test7 & !(box > own_box);
+    const real true_box = truth_1[b_slot] + exact_product(exact_product(real(-1.0), truth_3[b_slot]), real(0.5));
+    const real own_box = owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G) ? true_box : real(0.0);
+    const bool test12 = test8 & !(box > own_box);
     const real box2 = points_1 + exact_product(strides, reach_sum_3[b_slot]);
-    const real own_box2 = choose(test3[b_slot] && test5[b_slot], truth_1[b_slot] + exact_product(truth_3[b_slot], real(0.5)), real(0.0));
+    const real true_box2 = truth_1[b_slot] + exact_product(truth_3[b_slot], real(0.5));
+    const real own_box2 = owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G) ? true_box2 : real(0.0);
     const real difference = minimum(box2, own_box2) - maximum(box, own_box);
-    const bool test15 = test7 & !(difference <= real(0.0));
-    const bool test18 = test15 & !(box < own_box);
-    const bool test21 = box == own_box;
+    const bool test16 = test8 & !(difference <= real(0.0));
+    const bool test19 = test16 & !(box < own_box);
+    const bool test22 = box == own_box;
     const real reach = exact_product(strides, reach_sum_0[b_slot]);
     const real box3 = points_0 + exact_product(real(-1.0), reach);
     const real box4 = points_0 + exact_product(strides, reach_sum_2[b_slot]);
-    const real own_box3 = choose(test3[b_slot] && test5[b_slot], truth_0[b_slot] + exact_product(exact_product(real(-1.0), truth_2[b_slot]), real(0.5)), real(0.0));
-    const real own_box4 = choose(test3[b_slot] && test5[b_slot], truth_0[b_slot] + exact_product(truth_2[b_slot], real(0.5)), real(0.0));
+    const real true_box3 = truth_0[b_slot] + exact_product(exact_product(real(-1.0), truth_2[b_slot]), real(0.5));
+    const real own_box3 = owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G) ? true_box3 : real(0.0);
+    const real true_box4 = truth_0[b_slot] + exact_product(truth_2[b_slot], real(0.5));
+    const real own_box4 = owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G) ? true_box4 : real(0.0);
     const real difference3 = box3 + box4 - own_box3 - own_box4;
     const real difference5 = box + box2 - own_box - own_box2;
     const real difference6 = maximum(box4, own_box4) - minimum(box3, own_box3);
     const real difference7 = maximum(box2, own_box2) - minimum(box, own_box);
-    const real total10 = exact_product(difference6, difference6) + exact_product(difference7, difference7) + real(1e-07);
-    const real quotient3 = sparse_divide(exact_product(d_box_error, sparse_divide(exact_product(exact_product(difference3, difference3) + exact_product(difference5, difference5), real(0.25)), total10)), total10);
+    const real total6 = exact_product(difference6, difference6) + exact_product(difference7, difference7) + real(1e-07);
+    const real quotient3 = sparse_divide(exact_product(d_box_error, sparse_divide(exact_product(exact_product(difference3, difference3) + exact_product(difference5, difference5), real(0.25)), total6)), total6);
     const real product21 = exact_product(quotient3, exact_product(real(2.0), difference7));
     const real product22 = exact_product(real(0.5), product21);
-    const real product23 = exact_product(sparse_divide(d_box_error, total10), real(0.25));
-    const real chosen3 = choose(test7, exact_product(product23, exact_product(real(2.0), difference5)), real(0.0));
+    const real product23 = exact_product(sparse_divide(d_box_error, total6), real(0.25));
+    const real chosen3 = choose(test8, exact_product(product23, exact_product(real(2.0), difference5)), real(0.0));
     const real difference8 = own_box4 - own_box3;
     const real difference9 = own_box2 - own_box;
     const real difference10 = box4 - box3;
     const real difference11 = box2 - box;
-    const real total13 = difference11 + real(1e-07);
-    const real quotient6 = sparse_divide(difference10, total13);
+    const real total9 = difference11 + real(1e-07);
+    const real quotient6 = sparse_divide(difference10, total9);
     const real product26 = exact_product(real(0.6366197723675814), atan(sparse_divide(difference8, difference9 + real(1e-07))) - atan(quotient6));
     const real product27 = exact_product(product26, product26);
     const real difference13 = minimum(box4, own_box4) - maximum(box3, own_box3);
     const real max_value5 = maximum(difference13, real(0.0));
     const real max_value6 = maximum(difference, real(0.0));
     const real product28 = exact_product(max_value5, max_value6);
-    const real total15 = exact_product(difference10, difference11) + exact_product(difference8, difference9) - product28 + real(1e-07);
-    const real quotient7 = sparse_divide(product28, total15);
+    const real total11 = exact_product(difference10, difference11) + exact_product(difference8, difference9) - product28 + real(1e-07);
+    const real quotient7 = sparse_divide(product28, total11);
     const real product33 = exact_product(exact_product(d_box_error, sparse_divide(product27, real(1.0) - quotient7 + product27 + real(1e-07))), exact_product(real(2.0), product26));
     const real quotient9 = sparse_divide(exact_product(product33, real(0.6366197723675814)), real(1.0) + exact_product(quotient6, quotient6));
-    const real quotient11 = sparse_divide(exact_product(d_box_error, quotient7), total15);
-    const real total19 = sparse_divide(exact_product(quotient9, quotient6), total13) + exact_product(quotient11, difference10);
-    const real total20 = (test11 ? (test21 ? product22 : product21) : real(0.0)) + chosen3 + (test7 ? -total19 : real(0.0));
-    const real difference16 = -sparse_divide(d_box_error, total15) - quotient11;
+    const real quotient11 = sparse_divide(exact_product(d_box_error, quotient7), total11);
+    const real total15 = sparse_divide(exact_product(quotient9, quotient6), total9) + exact_product(quotient11, difference10);
+    const real total16 = (test12 ? (test22 ? product22 : product21) : real(0.0)) + chosen3 + (test8 ? -total15 : real(0.0));
+    const real difference16 = -sparse_divide(d_box_error, total11) - quotient11;
     const real product39 = exact_product(difference16, max_value5);
     const real product40 = exact_product(real(0.5), product39);
-    const bool test24 = test7 & !(box2 < own_box2);
-    const bool test28 = test15 & !(box2 > own_box2);
-    const bool test31 = box2 == own_box2;
-    const real total23 = (test24 ? (test31 ? -product22 : -product21) : real(0.0)) + chosen3 + (test7 ? total19 : real(0.0));
-    const bool test34 = test7 & !(box3 > own_box3);
-    const bool test38 = test7 & !(difference13 <= real(0.0));
-    const bool test41 = test38 & !(box3 < own_box3);
-    const bool test44 = box3 == own_box3;
+    const bool test25 = test8 & !(box2 < own_box2);
+    const bool test29 = test16 & !(box2 > own_box2);
+    const bool test32 = box2 == own_box2;
+    const real total19 = (test25 ? (test32 ? -product22 : -product21) : real(0.0)) + chosen3 + (test8 ? total15 : real(0.0));
+    const bool test35 = test8 & !(box3 > own_box3);
+    const bool test39 = test8 & !(difference13 <= real(0.0));
+    const bool test42 = test39 & !(box3 < own_box3);
+    const bool test45 = box3 == own_box3;
     const real product42 = exact_product(quotient3, exact_product(real(2.0), difference6));
     const real product43 = exact_product(real(0.5), product42);
-    const real chosen16 = choose(test7, exact_product(product23, exact_product(real(2.0), difference3)), real(0.0));
-    const real difference17 = exact_product(quotient11, difference11) - sparse_divide(quotient9, total13);
-    const real total27 = (test34 ? (test44 ? product43 : product42) : real(0.0)) + chosen16 + (test7 ? -difference17 : real(0.0));
+    const real chosen16 = choose(test8, exact_product(product23, exact_product(real(2.0), difference3)), real(0.0));
+    const real difference17 = exact_product(quotient11, difference11) - sparse_divide(quotient9, total9);
+    const real total23 = (test35 ? (test45 ? product43 : product42) : real(0.0)) + chosen16 + (test8 ? -difference17 : real(0.0));
     const real product47 = exact_product(difference16, max_value6);
     const real product48 = exact_product(real(0.5), product47);
-    const bool test47 = test7 & !(box4 < own_box4);
-    const bool test51 = test38 & !(box4 > own_box4);
-    const bool test54 = box4 == own_box4;
-    const real total31 = (test47 ? (test54 ? -product43 : -product42) : real(0.0)) + chosen16 + (test7 ? difference17 : real(0.0));
-    const real chosen7 = s == 1 && ((test11 || test7) || test18) ? total20 + (test18 ? (test21 ? -product40 : -product39) : real(0.0)) : real(0.0);
-    const real chosen13 = s == 3 && ((test24 || test7) || test28) ? total23 + (test28 ? (test31 ? product40 : product39) : real(0.0)) : real(0.0);
-    const real chosen20 = s == 0 && ((test34 || test7) || test41) ? total27 + (test41 ? (test44 ? -product48 : -product47) : real(0.0)) : real(0.0);
-    const real chosen26 = s == 2 && ((test47 || test7) || test51) ? total31 + (test51 ? (test54 ? product48 : product47) : real(0.0)) : real(0.0);
+    const bool test48 = test8 & !(box4 < own_box4);
+    const bool test52 = test39 & !(box4 > own_box4);
+    const bool test55 = box4 == own_box4;
+    const real total27 = (test48 ? (test55 ? -product43 : -product42) : real(0.0)) + chosen16 + (test8 ? difference17 : real(0.0));
+    const real chosen7 = s == 1 && ((test12 || test8) || test19) ? total16 + (test19 ? (test22 ? -product40 : -product39) : real(0.0)) : real(0.0);
+    const real chosen13 = s == 3 && ((test25 || test8) || test29) ? total19 + (test29 ? (test32 ? product40 : product39) : real(0.0)) : real(0.0);
+    const real chosen20 = s == 0 && ((test35 || test8) || test42) ? total23 + (test42 ? (test45 ? -product48 : -product47) : real(0.0)) : real(0.0);
+    const real chosen26 = s == 2 && ((test48 || test8) || test52) ? total27 + (test52 ? (test55 ? product48 : product47) : real(0.0)) : real(0.0);
     const real d_box = chosen7 + chosen13 + chosen20 + chosen26;
     const real d_reach = choose(d_box != real(0.0), exact_product(d_box, s < 2 ? real(-1.0) : real(1.0)), real(0.0));
     d_reach_sum[b_slot] = choose(d_reach != real(0.0), exact_product(d_reach, strides), real(0.0));
@@ -5532,475 +6831,19 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_reach_sum(
   }
 }
 
-// normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
-//     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-// outward[s: 4] = -1 if s < 2 else 1
-// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-// own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
-// total = max(total_sum, 1.0)
-// goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
-//     1.01)
-// d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
-// d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
-//     0 and owner[b, a] < G else 0.0
-// d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
-// d_normalizer_sum2[b, a, s] = sum(float(r) * exp(sides[b, a, s, r] - normalizer[b, a, s]) for r in R)
-// d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
-//     d_reach_sum[b, a, s] != 0.0 else 0.0)
-// d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
-//     and abs(normalizer_max[b, a, s]) != inf else 0.0
-// d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
-//     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
-//     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
-//     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2_anchors_last(
-    Data<Float> sides_ptr, const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr,
-    const float* __restrict__ truth_ptr, Data<Float> d_side_loss_ptr, const real* __restrict__ normalizer_max_ptr,
-    const real* __restrict__ normalizer_sum_ptr, const long long* __restrict__ owner_ptr,
-    const real* __restrict__ total_sum_ptr, Data<Float> d_sides_ptr, const real* __restrict__ target_ptr,
-    const real* __restrict__ d_reach_sum_ptr, bool d_side_loss_present, bool d_sides_present, Index A, Index B,
-    Index BLOCK_A, Index BLOCK_B, Index BLOCK_R, Index BLOCK_S_INNER, Index BLOCK_S_OUTER, Index G, Index R,
-    Index a_tiles, long long a_tiles_inverse, Index d_sides_stride_0, Index d_sides_stride_1, Index d_sides_stride_2,
-    Index d_sides_stride_3, Index normalizer_max_stride_0, Index normalizer_max_stride_1, Index normalizer_max_stride_2,
-    Index normalizer_sum_stride_0, Index normalizer_sum_stride_1, Index normalizer_sum_stride_2, Index owner_stride_0,
-    Index owner_stride_1, Index points_stride_0, Index points_stride_1, Index s_inner_tiles,
-    long long s_inner_tiles_inverse, Index s_outer_tiles, long long s_outer_tiles_inverse, Index sides_stride_0,
-    Index sides_stride_1, Index sides_stride_2, Index sides_stride_3, Index strides_stride_0, Index truth_stride_0,
-    Index truth_stride_1, Index truth_stride_2, double R_minus_11, double side_gain) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_A / 8 * BLOCK_R * BLOCK_S_INNER * BLOCK_S_OUTER, BLOCK_B);
-  const int s_outer_lane = lane_of(thread, BLOCK_A / 8 * BLOCK_R * BLOCK_S_INNER, BLOCK_S_OUTER);
-  const int s_inner_lane = lane_of(thread, BLOCK_A / 8 * BLOCK_R, BLOCK_S_INNER);
-  const int r_lane = lane_of(thread, BLOCK_A / 8, BLOCK_R);
-  const int a_lane = lane_of(thread, 1, BLOCK_A / 8);
-  const Divisor<Index> by_s_outer_tiles = {s_outer_tiles, s_outer_tiles_inverse};
-  const Divisor<Index> by_s_inner_tiles = {s_inner_tiles, s_inner_tiles_inverse};
-  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
-  const Index b = program / by_a_tiles / by_s_inner_tiles / by_s_outer_tiles * BLOCK_B + b_lane;
-  const bool b_inside = b < B;
-  const Index s_outer = program / by_a_tiles / by_s_inner_tiles % by_s_outer_tiles * BLOCK_S_OUTER + s_outer_lane;
-  const bool s_outer_inside = s_outer < 2;
-  const Index s_inner = program / by_a_tiles % by_s_inner_tiles * BLOCK_S_INNER + s_inner_lane;
-  const bool s_inner_inside = s_inner < 2;
-  const Index a = program % by_a_tiles * BLOCK_A + a_lane * VECTOR;
-  const Index index = s_outer * 2 + s_inner;
-  bool mask4[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    mask4[a_slot] = b_inside && s_outer_inside && s_inner_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A;
-  }
-  real d_side_loss;
-  load_data<1>(&d_side_loss, d_side_loss_ptr, d_side_loss_present);
-  real total_sum;
-  load<1>(&total_sum, total_sum_ptr);
-  real strides[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    load<VECTOR>(&strides[a_slot], strides_ptr + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(strides_stride_0), a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  long long owner[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    load<VECTOR>(&owner[a_slot], owner_ptr + (b * owner_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(owner_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  real target[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    load<VECTOR>(&target[a_slot], target_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  real points[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&points[a_slot], points_ptr + ((a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * points_stride_0 + s_inner * points_stride_1), s_inner_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  real d_reach_sum[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&d_reach_sum[a_slot], d_reach_sum_ptr + (b * (A * 4) + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * 4 + index), mask4[a_slot]);
-  }
-  real normalizer_max[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&normalizer_max[a_slot], normalizer_max_ptr + (b * normalizer_max_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask4[a_slot]);
-  }
-  real normalizer_sum[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&normalizer_sum[a_slot], normalizer_sum_ptr + (b * normalizer_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask4[a_slot]);
-  }
-  bool test3[8];
-  bool test5[8];
-  bool mask2[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    test3[a_slot] = owner[a_slot] >= 0;
-    test5[a_slot] = owner[a_slot] < static_cast<long long>(G);
-    mask2[a_slot] = b_inside && s_inner_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test3[a_slot] && test5[a_slot];
-  }
-  real truth[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + s_inner * truth_stride_2), mask2[a_slot]);
-  }
-  real truth2[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth2[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask2[a_slot]);
-  }
-  const real total = maximum(total_sum, real(1.0));
-  const real d_side_loss_sum = choose(d_side_loss != real(0.0), d_side_loss * (real(side_gain) / total), real(0.0));
-  real d_side_error[8];
-  real d_side_error_sum[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    d_side_error[a_slot] = d_side_loss_sum != real(0.0) && test3[a_slot] && test5[a_slot] ? d_side_loss_sum * real(0.25) * target[a_slot] : real(0.0);
-    d_side_error_sum[a_slot] = d_side_error[a_slot] != real(0.0) ? -d_side_error[a_slot] : real(0.0);
-  }
-  const real chosen = index < 2 ? real(-1.0) : real(1.0);
-  real min_value[8];
-  bool test11[8];
-  real abs_value2[8];
-  real chosen4[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const real product6 = chosen * ((test3[a_slot] && test5[a_slot] ? truth[a_slot] + chosen * truth2[a_slot] * real(0.5) : real(0.0)) - points[a_slot]);
-    min_value[a_slot] = minimum(maximum(fast_divide(product6, strides[a_slot]), real(0.0)), real(R_minus_11));
-    test11[a_slot] = d_reach_sum[a_slot] != real(0.0);
-    abs_value2[a_slot] = fabs(normalizer_max[a_slot]);
-    chosen4[a_slot] = choose(abs_value2[a_slot] == real(infinity()), normalizer_max[a_slot], normalizer_max[a_slot] + log(normalizer_sum[a_slot]));
-  }
-  real sum_so_far[8] = {};
-  for (Index r_start2 = 0; r_start2 < R; r_start2 += BLOCK_R) {
-    const Index r2 = r_start2 + r_lane;
-    const bool r_inside2 = r2 < R;
-    real sides2[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-      load_data<VECTOR>(&sides2[a_slot], sides_ptr + (b * sides_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(sides_stride_1) + index * sides_stride_2 + r2 * sides_stride_3), b_inside && s_outer_inside && s_inner_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && r_inside2);
-    }
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      sum_so_far[a_slot] = choose(r_inside2, sum_so_far[a_slot] + real(r2) * maybe_rough_exp<Float>(sides2[a_slot] - chosen4[a_slot]), sum_so_far[a_slot]);
-    }
-  }
-  real sum[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    sum[a_slot] = across_some_threads<Sum, 256>(sum_so_far[a_slot], (BLOCK_R - 1) * (BLOCK_A / 8));
-  }
-  real chosen7[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const real total5 = d_side_error[a_slot] + (test11[a_slot] ? -(d_reach_sum[a_slot] * sum[a_slot]) : real(0.0));
-    chosen7[a_slot] = choose((total5 != real(0.0)) & (abs_value2[a_slot] != real(infinity())), fast_divide(total5, normalizer_sum[a_slot]), real(0.0));
-  }
-  for (Index r_start = 0; r_start < R; r_start += BLOCK_R) {
-    const Index r = r_start + r_lane;
-    const bool r_inside = r < R;
-    real sides[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-      load_data<VECTOR>(&sides[a_slot], sides_ptr + (b * sides_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(sides_stride_1) + index * sides_stride_2 + r * sides_stride_3), b_inside && s_outer_inside && s_inner_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && r_inside);
-    }
-    const real r_float = real(r);
-    real total4[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      total4[a_slot] = choose(d_side_error_sum[a_slot] != real(0.0), d_side_error_sum[a_slot] * maximum(real(1.0) - fabs(r_float - min_value[a_slot]), real(0.0)), real(0.0)) + choose(test11[a_slot], d_reach_sum[a_slot] * r_float * maybe_rough_exp<Float>(sides[a_slot] - chosen4[a_slot]), real(0.0));
-    }
-    real d_sides_out[8];
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      d_sides_out[a_slot] = total4[a_slot] + choose(chosen7[a_slot] != real(0.0), chosen7[a_slot] * maybe_rough_exp<Float>(sides[a_slot] - normalizer_max[a_slot]), real(0.0));
-    }
-    #pragma unroll
-    for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-      store_data<VECTOR>(d_sides_ptr + (b * d_sides_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(d_sides_stride_1) + index * d_sides_stride_2 + r * d_sides_stride_3), &d_sides_out[a_slot], d_sides_present && b_inside && s_outer_inside && s_inner_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && r_inside);
-    }
-  }
-}
-
-// normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
-//     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-// outward[s: 4] = -1 if s < 2 else 1
-// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-// own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
-// total = max(total_sum, 1.0)
-// goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
-//     1.01)
-// d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
-// d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
-//     0 and owner[b, a] < G else 0.0
-// d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
-// d_normalizer_sum2[b, a, s] = sum(float(r) * exp(sides[b, a, s, r] - normalizer[b, a, s]) for r in R)
-// d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
-//     d_reach_sum[b, a, s] != 0.0 else 0.0)
-// d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
-//     and abs(normalizer_max[b, a, s]) != inf else 0.0
-// d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
-//     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
-//     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
-//     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2(
-    Data<Float> sides_ptr, const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr,
-    const float* __restrict__ truth_ptr, Data<Float> d_side_loss_ptr, const real* __restrict__ normalizer_max_ptr,
-    const real* __restrict__ normalizer_sum_ptr, const long long* __restrict__ owner_ptr,
-    const real* __restrict__ total_sum_ptr, Data<Float> d_sides_ptr, const real* __restrict__ target_ptr,
-    const real* __restrict__ d_reach_sum_ptr, bool d_side_loss_present, bool d_sides_present, Index A, Index B,
-    Index BLOCK_A, Index BLOCK_B, Index BLOCK_R, Index BLOCK_S_INNER, Index BLOCK_S_OUTER, Index G, Index R,
-    Index a_tiles, long long a_tiles_inverse, Index d_sides_stride_0, Index d_sides_stride_1, Index d_sides_stride_2,
-    Index d_sides_stride_3, Index normalizer_max_stride_0, Index normalizer_max_stride_1, Index normalizer_max_stride_2,
-    Index normalizer_sum_stride_0, Index normalizer_sum_stride_1, Index normalizer_sum_stride_2, Index owner_stride_0,
-    Index owner_stride_1, Index points_stride_0, Index points_stride_1, Index s_inner_tiles,
-    long long s_inner_tiles_inverse, Index s_outer_tiles, long long s_outer_tiles_inverse, Index sides_stride_0,
-    Index sides_stride_1, Index sides_stride_2, Index sides_stride_3, Index strides_stride_0, Index truth_stride_0,
-    Index truth_stride_1, Index truth_stride_2, double R_minus_11, double side_gain) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_R / 8 * BLOCK_S_INNER * BLOCK_S_OUTER * BLOCK_A, BLOCK_B);
-  const int a_lane = lane_of(thread, BLOCK_R / 8 * BLOCK_S_INNER * BLOCK_S_OUTER, BLOCK_A);
-  const int s_outer_lane = lane_of(thread, BLOCK_R / 8 * BLOCK_S_INNER, BLOCK_S_OUTER);
-  const int s_inner_lane = lane_of(thread, BLOCK_R / 8, BLOCK_S_INNER);
-  const int r_lane = lane_of(thread, 1, BLOCK_R / 8);
-  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
-  const Divisor<Index> by_s_outer_tiles = {s_outer_tiles, s_outer_tiles_inverse};
-  const Divisor<Index> by_s_inner_tiles = {s_inner_tiles, s_inner_tiles_inverse};
-  const Index b = program / by_s_inner_tiles / by_s_outer_tiles / by_a_tiles * BLOCK_B + b_lane;
-  const bool b_inside = b < B;
-  const Index a = program / by_s_inner_tiles / by_s_outer_tiles % by_a_tiles * BLOCK_A + a_lane;
-  const bool a_inside = a < A;
-  const Index s_outer = program / by_s_inner_tiles % by_s_outer_tiles * BLOCK_S_OUTER + s_outer_lane;
-  const bool s_outer_inside = s_outer < 2;
-  const Index s_inner = program % by_s_inner_tiles * BLOCK_S_INNER + s_inner_lane;
-  const bool s_inner_inside = s_inner < 2;
-  const bool mask = b_inside && a_inside;
-  const Index index = s_outer * 2 + s_inner;
-  const bool mask4 = b_inside && a_inside && s_outer_inside && s_inner_inside;
-  real d_side_loss;
-  load_data<1>(&d_side_loss, d_side_loss_ptr, d_side_loss_present);
-  real total_sum;
-  load<1>(&total_sum, total_sum_ptr);
-  real strides;
-  load<1>(&strides, strides_ptr + a * strides_stride_0, a_inside);
-  long long owner;
-  load<1>(&owner, owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask);
-  real target;
-  load<1>(&target, target_ptr + (b * A + a), mask);
-  real points;
-  load<1>(&points, points_ptr + (a * points_stride_0 + s_inner * points_stride_1), a_inside && s_inner_inside);
-  real d_reach_sum;
-  load<1>(&d_reach_sum, d_reach_sum_ptr + (b * (A * 4) + a * 4 + index), mask4);
-  real normalizer_max;
-  load<1>(&normalizer_max, normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask4);
-  real normalizer_sum;
-  load<1>(&normalizer_sum, normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask4);
-  const bool test3 = owner >= 0;
-  const bool test5 = owner < static_cast<long long>(G);
-  const bool test10 = test3 && test5;
-  const bool mask2 = b_inside && a_inside && s_inner_inside && test10;
-  real truth;
-  load<1>(&truth, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask2);
-  real truth2;
-  load<1>(&truth2, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask2);
-  const real total = maximum(total_sum, real(1.0));
-  const real d_side_loss_sum = choose(d_side_loss != real(0.0), d_side_loss * (real(side_gain) / total), real(0.0));
-  const real d_side_error = d_side_loss_sum != real(0.0) && test3 && test5 ? d_side_loss_sum * real(0.25) * target : real(0.0);
-  const real d_side_error_sum = d_side_error != real(0.0) ? -d_side_error : real(0.0);
-  const bool test8 = d_side_error_sum != real(0.0);
-  const real chosen = index < 2 ? real(-1.0) : real(1.0);
-  const real product6 = chosen * ((test10 ? truth + chosen * truth2 * real(0.5) : real(0.0)) - points);
-  const real min_value = minimum(maximum(product6 / strides, real(0.0)), real(R_minus_11));
-  const bool test11 = d_reach_sum != real(0.0);
-  const real abs_value2 = fabs(normalizer_max);
-  const real chosen4 = choose(abs_value2 == real(infinity()), normalizer_max, normalizer_max + log(normalizer_sum));
-  real sum_so_far = real(0.0);
-  for (Index r_start2 = 0; r_start2 < R; r_start2 += BLOCK_R) {
-    const Index r2 = r_start2 + r_lane * VECTOR;
-    real sides2[8];
-    #pragma unroll
-    for (int r_slot = 0; r_slot < 8; r_slot += VECTOR) {
-      load_data<VECTOR>(&sides2[r_slot], sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + (r2 + r_slot / VECTOR * (BLOCK_R / 8 * VECTOR)) * unit_stride<VECTOR>(sides_stride_3)), b_inside && a_inside && s_outer_inside && s_inner_inside && r2 + r_slot / VECTOR * (BLOCK_R / 8 * VECTOR) < R);
-    }
-    #pragma unroll
-    for (int r_slot = 0; r_slot < 8; ++r_slot) {
-      sum_so_far = choose(r2 + r_slot / VECTOR * (BLOCK_R / 8 * VECTOR) < R, sum_so_far + real(r2 + (r_slot / VECTOR * (BLOCK_R / 8 * VECTOR) + r_slot % VECTOR)) * maybe_rough_exp<Float>(sides2[r_slot] - chosen4), sum_so_far);
-    }
-  }
-  real sum;
-  sum = across_some_threads<Sum, 256>(sum_so_far, BLOCK_R / 8 - 1);
-  const real total5 = d_side_error + (test11 ? -(d_reach_sum * sum) : real(0.0));
-  const real chosen7 = choose((total5 != real(0.0)) & (abs_value2 != real(infinity())), total5 / normalizer_sum, real(0.0));
-  const bool test16 = chosen7 != real(0.0);
-  for (Index r_start = 0; r_start < R; r_start += BLOCK_R) {
-    const Index r = r_start + r_lane * VECTOR;
-    real sides[8];
-    #pragma unroll
-    for (int r_slot = 0; r_slot < 8; r_slot += VECTOR) {
-      load_data<VECTOR>(&sides[r_slot], sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + (r + r_slot / VECTOR * (BLOCK_R / 8 * VECTOR)) * unit_stride<VECTOR>(sides_stride_3)), b_inside && a_inside && s_outer_inside && s_inner_inside && r + r_slot / VECTOR * (BLOCK_R / 8 * VECTOR) < R);
-    }
-    real total4[8];
-    #pragma unroll
-    for (int r_slot = 0; r_slot < 8; ++r_slot) {
-      const real r_float = real(r + (r_slot / VECTOR * (BLOCK_R / 8 * VECTOR) + r_slot % VECTOR));
-      total4[r_slot] = choose(test8, d_side_error_sum * maximum(real(1.0) - fabs(r_float - min_value), real(0.0)), real(0.0)) + choose(test11, d_reach_sum * r_float * maybe_rough_exp<Float>(sides[r_slot] - chosen4), real(0.0));
-    }
-    real d_sides_out[8];
-    #pragma unroll
-    for (int r_slot = 0; r_slot < 8; ++r_slot) {
-      d_sides_out[r_slot] = total4[r_slot] + choose(test16, chosen7 * maybe_rough_exp<Float>(sides[r_slot] - normalizer_max), real(0.0));
-    }
-    #pragma unroll
-    for (int r_slot = 0; r_slot < 8; r_slot += VECTOR) {
-      store_data<VECTOR>(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + index * d_sides_stride_2 + (r + r_slot / VECTOR * (BLOCK_R / 8 * VECTOR)) * unit_stride<VECTOR>(d_sides_stride_3)), &d_sides_out[r_slot], d_sides_present && b_inside && a_inside && s_outer_inside && s_inner_inside && r + r_slot / VECTOR * (BLOCK_R / 8 * VECTOR) < R);
-    }
-  }
-}
-
-// own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-// total = max(total_sum, 1.0)
-// wanted[b, a, c: C] = target[b, a] if c == own_label[b, a] else 0.0
-// d_class_loss_sum = d_class_loss * (class_gain / total) if d_class_loss != 0.0 else 0.0
-// d_classes[b, a, c] = d_class_loss_sum * (1.0 / (1.0 + exp(-classes[b, a, c]))) - d_class_loss_sum * wanted[b,
-//     a, c] if d_class_loss_sum != 0.0 else 0.0
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) yolo_loss_backward_d_classes_anchors_last(
-    Data<Float> classes_ptr, Data<void> labels_ptr, Data<Float> d_class_loss_ptr,
-    const long long* __restrict__ owner_ptr, const real* __restrict__ total_sum_ptr, Data<Float> d_classes_ptr,
-    const real* __restrict__ target_ptr, bool d_class_loss_present, bool d_classes_present, Index A, Index B,
-    Index BLOCK_A, Index BLOCK_B, Index BLOCK_C, Index C, Index G, Index a_tiles, long long a_tiles_inverse,
-    Index c_tiles, long long c_tiles_inverse, Index classes_stride_0, Index classes_stride_1, Index classes_stride_2,
-    Index d_classes_stride_0, Index d_classes_stride_1, Index d_classes_stride_2, Index labels_stride_0,
-    Index labels_stride_1, Index owner_stride_0, Index owner_stride_1, double class_gain) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_A / 8 * BLOCK_C, BLOCK_B);
-  const int c_lane = lane_of(thread, BLOCK_A / 8, BLOCK_C);
-  const int a_lane = lane_of(thread, 1, BLOCK_A / 8);
-  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
-  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
-  const Index b = program / by_a_tiles / by_c_tiles * BLOCK_B + b_lane;
-  const bool b_inside = b < B;
-  const Index c = program / by_a_tiles % by_c_tiles * BLOCK_C + c_lane;
-  const bool c_inside = c < C;
-  const Index a = program % by_a_tiles * BLOCK_A + a_lane * VECTOR;
-  real d_class_loss;
-  load_data<1>(&d_class_loss, d_class_loss_ptr, d_class_loss_present);
-  real total_sum;
-  load<1>(&total_sum, total_sum_ptr);
-  long long owner[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    load<VECTOR>(&owner[a_slot], owner_ptr + (b * owner_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(owner_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  real target[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    load<VECTOR>(&target[a_slot], target_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  real classes[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    load_data<VECTOR>(&classes[a_slot], classes_ptr + (b * classes_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(classes_stride_1) + c * classes_stride_2), b_inside && c_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  bool test5[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    test5[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
-  }
-  long long labels[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load_integers<1>(&labels[a_slot], labels_ptr + (b * labels_stride_0 + owner[a_slot] * labels_stride_1), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test5[a_slot]);
-  }
-  const real total = maximum(total_sum, real(1.0));
-  const real d_class_loss_sum = choose(d_class_loss != real(0.0), d_class_loss * (real(class_gain) / total), real(0.0));
-  real d_classes[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const long long own_label = test5[a_slot] ? labels[a_slot] : -1;
-    const real wanted = static_cast<long long>(c) == own_label ? target[a_slot] : real(0.0);
-    d_classes[a_slot] = choose(d_class_loss_sum != real(0.0), d_class_loss_sum * fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-classes[a_slot])) - d_class_loss_sum * wanted, real(0.0));
-  }
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    store_data<VECTOR>(d_classes_ptr + (b * d_classes_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(d_classes_stride_1) + c * d_classes_stride_2), &d_classes[a_slot], d_classes_present && b_inside && c_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-}
-
-// own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-// total = max(total_sum, 1.0)
-// wanted[b, a, c: C] = target[b, a] if c == own_label[b, a] else 0.0
-// d_class_loss_sum = d_class_loss * (class_gain / total) if d_class_loss != 0.0 else 0.0
-// d_classes[b, a, c] = d_class_loss_sum * (1.0 / (1.0 + exp(-classes[b, a, c]))) - d_class_loss_sum * wanted[b,
-//     a, c] if d_class_loss_sum != 0.0 else 0.0
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) yolo_loss_backward_d_classes(
-    Data<Float> classes_ptr, Data<void> labels_ptr, Data<Float> d_class_loss_ptr,
-    const long long* __restrict__ owner_ptr, const real* __restrict__ total_sum_ptr, Data<Float> d_classes_ptr,
-    const real* __restrict__ target_ptr, bool d_class_loss_present, bool d_classes_present, Index A, Index B,
-    Index BLOCK_A, Index BLOCK_B, Index BLOCK_C, Index C, Index G, Index a_tiles, long long a_tiles_inverse,
-    Index c_tiles, long long c_tiles_inverse, Index classes_stride_0, Index classes_stride_1, Index classes_stride_2,
-    Index d_classes_stride_0, Index d_classes_stride_1, Index d_classes_stride_2, Index labels_stride_0,
-    Index labels_stride_1, Index owner_stride_0, Index owner_stride_1, double class_gain) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_C / 8 * BLOCK_A, BLOCK_B);
-  const int a_lane = lane_of(thread, BLOCK_C / 8, BLOCK_A);
-  const int c_lane = lane_of(thread, 1, BLOCK_C / 8);
-  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
-  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
-  const Index b = program / by_c_tiles / by_a_tiles * BLOCK_B + b_lane;
-  const bool b_inside = b < B;
-  const Index a = program / by_c_tiles % by_a_tiles * BLOCK_A + a_lane;
-  const bool a_inside = a < A;
-  const Index c = program % by_c_tiles * BLOCK_C + c_lane * VECTOR;
-  const bool mask2 = b_inside && a_inside;
-  real d_class_loss;
-  load_data<1>(&d_class_loss, d_class_loss_ptr, d_class_loss_present);
-  real total_sum;
-  load<1>(&total_sum, total_sum_ptr);
-  long long owner;
-  load<1>(&owner, owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask2);
-  real target;
-  load<1>(&target, target_ptr + (b * A + a), mask2);
-  real classes[8];
-  #pragma unroll
-  for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-    load_data<VECTOR>(&classes[c_slot], classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(classes_stride_2)), b_inside && a_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C);
-  }
-  const bool test5 = owner >= 0 && owner < static_cast<long long>(G);
-  long long labels;
-  load_integers<1>(&labels, labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), b_inside && a_inside && test5);
-  const real total = maximum(total_sum, real(1.0));
-  const real d_class_loss_sum = choose(d_class_loss != real(0.0), d_class_loss * (real(class_gain) / total), real(0.0));
-  const long long own_label = test5 ? labels : -1;
-  real d_classes[8];
-  #pragma unroll
-  for (int c_slot = 0; c_slot < 8; ++c_slot) {
-    const real wanted = static_cast<long long>(c + (c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) + c_slot % VECTOR)) == own_label ? target : real(0.0);
-    d_classes[c_slot] = choose(d_class_loss_sum != real(0.0), d_class_loss_sum * fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-classes[c_slot])) - d_class_loss_sum * wanted, real(0.0));
-  }
-  #pragma unroll
-  for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-    store_data<VECTOR>(d_classes_ptr + (b * d_classes_stride_0 + a * d_classes_stride_1 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_classes_stride_2)), &d_classes[c_slot], d_classes_present && b_inside && a_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C);
-  }
-}
-
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
 //     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
 // d_normalizer_sum2[b, a, s] = sum(float(r) * exp(sides[b, a, s, r] - normalizer[b, a, s]) for r in R)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2_anchors_last2(
+__global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2_anchors_last(
     Data<Float> sides_ptr, const real* __restrict__ normalizer_max_ptr, const real* __restrict__ normalizer_sum_ptr,
-    real* __restrict__ d_normalizer_sum2_parts_ptr, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index BLOCK_R,
-    Index BLOCK_S, Index R, Index a_tiles, long long a_tiles_inverse, Index count, Index normalizer_max_stride_0,
-    Index normalizer_max_stride_1, Index normalizer_max_stride_2, Index normalizer_sum_stride_0,
-    Index normalizer_sum_stride_1, Index normalizer_sum_stride_2, Index parts, long long parts_inverse, Index s_tiles,
-    long long s_tiles_inverse, Index sides_stride_0, Index sides_stride_1, Index sides_stride_2, Index sides_stride_3) {
+    real* __restrict__ d_normalizer_sum2_ptr, real* __restrict__ d_normalizer_sum2_parts_ptr, Index A, Index B,
+    Index BLOCK_A, Index BLOCK_B, Index BLOCK_R, Index BLOCK_S, Index R, Index a_tiles, long long a_tiles_inverse,
+    Index count, Index normalizer_max_stride_0, Index normalizer_max_stride_1, Index normalizer_max_stride_2,
+    Index normalizer_sum_stride_0, Index normalizer_sum_stride_1, Index normalizer_sum_stride_2, Index parts,
+    long long parts_inverse, Index s_tiles, long long s_tiles_inverse, Index sides_stride_0, Index sides_stride_1,
+    Index sides_stride_2, Index sides_stride_3) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_A / 8 * BLOCK_R * BLOCK_S, BLOCK_B);
@@ -6058,7 +6901,11 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2_anch
   }
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    store_one(d_normalizer_sum2_parts_ptr + (part * (A * B * 4) + b * (A * 4) + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * 4 + s), d_normalizer_sum2[a_slot], mask2[a_slot] && r_lane == 0);
+    store_one(d_normalizer_sum2_parts_ptr + (part * (A * B * 4) + b * (A * 4) + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * 4 + s), d_normalizer_sum2[a_slot], parts > 1 && b_inside && s_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && r_lane == 0);
+  }
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    store_one(d_normalizer_sum2_ptr + (b * (A * 4) + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * 4 + s), d_normalizer_sum2[a_slot], parts == 1 && b_inside && s_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && r_lane == 0);
   }
 }
 
@@ -6099,13 +6946,14 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2_anch
 //     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
 // d_normalizer_sum2[b, a, s] = sum(float(r) * exp(sides[b, a, s, r] - normalizer[b, a, s]) for r in R)
 template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2_2(
+__global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2(
     Data<Float> sides_ptr, const real* __restrict__ normalizer_max_ptr, const real* __restrict__ normalizer_sum_ptr,
-    real* __restrict__ d_normalizer_sum2_parts_ptr, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index BLOCK_R,
-    Index BLOCK_S, Index R, Index a_tiles, long long a_tiles_inverse, Index count, Index normalizer_max_stride_0,
-    Index normalizer_max_stride_1, Index normalizer_max_stride_2, Index normalizer_sum_stride_0,
-    Index normalizer_sum_stride_1, Index normalizer_sum_stride_2, Index parts, long long parts_inverse, Index s_tiles,
-    long long s_tiles_inverse, Index sides_stride_0, Index sides_stride_1, Index sides_stride_2, Index sides_stride_3) {
+    real* __restrict__ d_normalizer_sum2_ptr, real* __restrict__ d_normalizer_sum2_parts_ptr, Index A, Index B,
+    Index BLOCK_A, Index BLOCK_B, Index BLOCK_R, Index BLOCK_S, Index R, Index a_tiles, long long a_tiles_inverse,
+    Index count, Index normalizer_max_stride_0, Index normalizer_max_stride_1, Index normalizer_max_stride_2,
+    Index normalizer_sum_stride_0, Index normalizer_sum_stride_1, Index normalizer_sum_stride_2, Index parts,
+    long long parts_inverse, Index s_tiles, long long s_tiles_inverse, Index sides_stride_0, Index sides_stride_1,
+    Index sides_stride_2, Index sides_stride_3) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_R / 8 * BLOCK_S * BLOCK_A, BLOCK_B);
@@ -6144,296 +6992,367 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2_2(
   }
   real d_normalizer_sum2;
   d_normalizer_sum2 = across_some_threads<Sum, 256>(d_normalizer_sum2_so_far, BLOCK_R / 8 - 1);
-  store_one(d_normalizer_sum2_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), d_normalizer_sum2, mask2 && r_lane == 0);
+  store_one(d_normalizer_sum2_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), d_normalizer_sum2, parts > 1 && b_inside && a_inside && s_inside && r_lane == 0);
+  store_one(d_normalizer_sum2_ptr + (b * (A * 4) + a * 4 + s), d_normalizer_sum2, parts == 1 && b_inside && a_inside && s_inside && r_lane == 0);
 }
 
-// normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
-//     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-// outward[s: 4] = -1 if s < 2 else 1
-// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-// own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
+// owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
 // total = max(total_sum, 1.0)
-// goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
-//     1.01)
 // d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
 // d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
 //     0 and owner[b, a] < G else 0.0
-// d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
 // d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
 //     d_reach_sum[b, a, s] != 0.0 else 0.0)
 // d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
 //     and abs(normalizer_max[b, a, s]) != inf else 0.0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum(
+    Data<Float> d_side_loss_ptr, const real* __restrict__ normalizer_max_ptr,
+    const real* __restrict__ normalizer_sum_ptr, const long long* __restrict__ claims_ptr,
+    const long long* __restrict__ claimants_ptr, const long long* __restrict__ votes_ptr,
+    const real* __restrict__ total_sum_ptr, const real* __restrict__ target_ptr,
+    const real* __restrict__ d_reach_sum_ptr, const real* __restrict__ d_normalizer_sum2_ptr,
+    real* __restrict__ d_normalizer_sum_ptr, bool d_side_loss_present, Index A, Index B, Index BLOCK_A, Index BLOCK_B,
+    Index G, Index a_tiles, long long a_tiles_inverse, Index claimants_stride_0, Index claimants_stride_1,
+    Index claims_stride_0, Index claims_stride_1, Index normalizer_max_stride_0, Index normalizer_max_stride_1,
+    Index normalizer_max_stride_2, Index normalizer_sum_stride_0, Index normalizer_sum_stride_1,
+    Index normalizer_sum_stride_2, Index votes_stride_0, Index votes_stride_1, double side_gain) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_A * 4, BLOCK_B / 4);
+  const int a_lane = lane_of(thread, 4, BLOCK_A);
+  const int s_lane = lane_of(thread, 1, 4);
+  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
+  const Index b = program / by_a_tiles * BLOCK_B + b_lane;
+  const Index a = program % by_a_tiles * BLOCK_A + a_lane;
+  const Index s = s_lane;
+  bool mask[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) mask[b_slot] = b + b_slot * (BLOCK_B / 4) < B && a < A;
+  real d_side_loss;
+  load_data<1>(&d_side_loss, d_side_loss_ptr, d_side_loss_present);
+  real total_sum;
+  load<1>(&total_sum, total_sum_ptr);
+  long long claims[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&claims[b_slot], claims_ptr + ((b + b_slot * (BLOCK_B / 4)) * claims_stride_0 + a * claims_stride_1), mask[b_slot]);
+  }
+  long long votes[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&votes[b_slot], votes_ptr + ((b + b_slot * (BLOCK_B / 4)) * votes_stride_0 + a * votes_stride_1), mask[b_slot]);
+  }
+  long long claimants[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&claimants[b_slot], claimants_ptr + ((b + b_slot * (BLOCK_B / 4)) * claimants_stride_0 + a * claimants_stride_1), mask[b_slot]);
+  }
+  real target[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&target[b_slot], target_ptr + ((b + b_slot * (BLOCK_B / 4)) * A + a), mask[b_slot]);
+  }
+  real d_reach_sum[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&d_reach_sum[b_slot], d_reach_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * (A * 4) + a * 4 + s), mask[b_slot]);
+  }
+  real d_normalizer_sum2[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&d_normalizer_sum2[b_slot], d_normalizer_sum2_ptr + ((b + b_slot * (BLOCK_B / 4)) * (A * 4) + a * 4 + s), mask[b_slot]);
+  }
+  real normalizer_max[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&normalizer_max[b_slot], normalizer_max_ptr + ((b + b_slot * (BLOCK_B / 4)) * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * unit_stride<VECTOR>(normalizer_max_stride_2)), mask[b_slot]);
+  }
+  real normalizer_sum[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&normalizer_sum[b_slot], normalizer_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * unit_stride<VECTOR>(normalizer_sum_stride_2)), mask[b_slot]);
+  }
+  const real total = maximum(total_sum, real(1.0));
+  const real d_side_loss_sum = choose(d_side_loss != real(0.0), exact_product(d_side_loss, real(side_gain) / total), real(0.0));
+  real d_normalizer_sum[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    const long long owner = claims[b_slot] > 1 ? floor_divide(votes[b_slot], claims[b_slot]) : claimants[b_slot] - 1;
+    const real d_side_error = choose(d_side_loss_sum != real(0.0) && owner >= 0 && owner < static_cast<long long>(G), exact_product(exact_product(d_side_loss_sum, real(0.25)), target[b_slot]), real(0.0));
+    const real d_normalizer = d_side_error + choose(d_reach_sum[b_slot] != real(0.0), -exact_product(d_reach_sum[b_slot], d_normalizer_sum2[b_slot]), real(0.0));
+    d_normalizer_sum[b_slot] = choose((d_normalizer != real(0.0)) & (fabs(normalizer_max[b_slot]) != real(infinity())), sparse_divide(d_normalizer, normalizer_sum[b_slot]), real(0.0));
+  }
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    store_one(d_normalizer_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * (A * 4) + a * 4 + s), d_normalizer_sum[b_slot], mask[b_slot]);
+  }
+}
+
+// normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
+//     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
 // d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
 //     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
 //     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
 //     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_backward_d_sides_anchors_last(
-    Data<Float> sides_ptr, const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr,
-    const float* __restrict__ truth_ptr, Data<Float> d_side_loss_ptr, const real* __restrict__ normalizer_max_ptr,
-    const real* __restrict__ normalizer_sum_ptr, const long long* __restrict__ owner_ptr,
-    const real* __restrict__ total_sum_ptr, Data<Float> d_sides_ptr, const real* __restrict__ target_ptr,
-    const real* __restrict__ d_reach_sum_ptr, const real* __restrict__ d_normalizer_sum2_ptr, bool d_side_loss_present,
-    bool d_sides_present, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index BLOCK_R, Index BLOCK_S_INNER,
-    Index BLOCK_S_OUTER, Index G, Index R, Index a_tiles, long long a_tiles_inverse, Index d_sides_stride_0,
-    Index d_sides_stride_1, Index d_sides_stride_2, Index d_sides_stride_3, Index normalizer_max_stride_0,
-    Index normalizer_max_stride_1, Index normalizer_max_stride_2, Index normalizer_sum_stride_0,
-    Index normalizer_sum_stride_1, Index normalizer_sum_stride_2, Index owner_stride_0, Index owner_stride_1,
-    Index points_stride_0, Index points_stride_1, Index r_tiles, long long r_tiles_inverse, Index s_inner_tiles,
-    long long s_inner_tiles_inverse, Index s_outer_tiles, long long s_outer_tiles_inverse, Index sides_stride_0,
-    Index sides_stride_1, Index sides_stride_2, Index sides_stride_3, Index strides_stride_0, Index truth_stride_0,
-    Index truth_stride_1, Index truth_stride_2, double R_minus_11, double side_gain) {
+    Data<Float> sides_ptr, const real* __restrict__ normalizer_max_ptr, const real* __restrict__ normalizer_sum_ptr,
+    Data<Float> d_sides_ptr, const real* __restrict__ goal_ptr, const real* __restrict__ d_side_error_sum_ptr,
+    const real* __restrict__ d_reach_sum_ptr, const real* __restrict__ d_normalizer_sum_ptr, bool d_sides_present,
+    Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index BLOCK_R, Index BLOCK_S, Index R, Index a_tiles,
+    long long a_tiles_inverse, Index d_sides_stride_0, Index d_sides_stride_1, Index d_sides_stride_2,
+    Index d_sides_stride_3, Index normalizer_max_stride_0, Index normalizer_max_stride_1, Index normalizer_max_stride_2,
+    Index normalizer_sum_stride_0, Index normalizer_sum_stride_1, Index normalizer_sum_stride_2, Index r_tiles,
+    long long r_tiles_inverse, Index s_tiles, long long s_tiles_inverse, Index sides_stride_0, Index sides_stride_1,
+    Index sides_stride_2, Index sides_stride_3) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_A / 8 * BLOCK_R * BLOCK_S_INNER * BLOCK_S_OUTER, BLOCK_B);
-  const int s_outer_lane = lane_of(thread, BLOCK_A / 8 * BLOCK_R * BLOCK_S_INNER, BLOCK_S_OUTER);
-  const int s_inner_lane = lane_of(thread, BLOCK_A / 8 * BLOCK_R, BLOCK_S_INNER);
+  const int b_lane = lane_of(thread, BLOCK_A / 8 * BLOCK_R * BLOCK_S, BLOCK_B);
+  const int s_lane = lane_of(thread, BLOCK_A / 8 * BLOCK_R, BLOCK_S);
   const int r_lane = lane_of(thread, BLOCK_A / 8, BLOCK_R);
   const int a_lane = lane_of(thread, 1, BLOCK_A / 8);
-  const Divisor<Index> by_s_outer_tiles = {s_outer_tiles, s_outer_tiles_inverse};
-  const Divisor<Index> by_s_inner_tiles = {s_inner_tiles, s_inner_tiles_inverse};
+  const Divisor<Index> by_s_tiles = {s_tiles, s_tiles_inverse};
   const Divisor<Index> by_r_tiles = {r_tiles, r_tiles_inverse};
   const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
-  const Index b = program / by_a_tiles / by_r_tiles / by_s_inner_tiles / by_s_outer_tiles * BLOCK_B + b_lane;
+  const Index b = program / by_a_tiles / by_r_tiles / by_s_tiles * BLOCK_B + b_lane;
   const bool b_inside = b < B;
-  const Index s_outer = program / by_a_tiles / by_r_tiles / by_s_inner_tiles % by_s_outer_tiles * BLOCK_S_OUTER + s_outer_lane;
-  const bool s_outer_inside = s_outer < 2;
-  const Index s_inner = program / by_a_tiles / by_r_tiles % by_s_inner_tiles * BLOCK_S_INNER + s_inner_lane;
-  const bool s_inner_inside = s_inner < 2;
+  const Index s = program / by_a_tiles / by_r_tiles % by_s_tiles * BLOCK_S + s_lane;
+  const bool s_inside = s < 4;
   const Index r = program / by_a_tiles % by_r_tiles * BLOCK_R + r_lane;
   const bool r_inside = r < R;
   const Index a = program % by_a_tiles * BLOCK_A + a_lane * VECTOR;
-  const Index index = s_outer * 2 + s_inner;
-  bool mask4[8];
+  bool mask[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    mask4[a_slot] = b_inside && s_outer_inside && s_inner_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A;
+    mask[a_slot] = b_inside && s_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A;
   }
-  real d_side_loss;
-  load_data<1>(&d_side_loss, d_side_loss_ptr, d_side_loss_present);
-  real total_sum;
-  load<1>(&total_sum, total_sum_ptr);
-  real strides[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    load<VECTOR>(&strides[a_slot], strides_ptr + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(strides_stride_0), a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  long long owner[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    load<VECTOR>(&owner[a_slot], owner_ptr + (b * owner_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(owner_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  real target[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    load<VECTOR>(&target[a_slot], target_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
-  }
-  real points[8];
+  real d_side_error_sum[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&points[a_slot], points_ptr + ((a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * points_stride_0 + s_inner * points_stride_1), s_inner_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    load<1>(&d_side_error_sum[a_slot], d_side_error_sum_ptr + (b * (A * 4) + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * 4 + s), mask[a_slot]);
+  }
+  real goal[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    load<1>(&goal[a_slot], goal_ptr + (b * (A * 4) + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * 4 + s), mask[a_slot]);
   }
   real d_reach_sum[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&d_reach_sum[a_slot], d_reach_sum_ptr + (b * (A * 4) + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * 4 + index), mask4[a_slot]);
+    load<1>(&d_reach_sum[a_slot], d_reach_sum_ptr + (b * (A * 4) + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * 4 + s), mask[a_slot]);
   }
   real normalizer_max[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&normalizer_max[a_slot], normalizer_max_ptr + (b * normalizer_max_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask4[a_slot]);
+    load<1>(&normalizer_max[a_slot], normalizer_max_ptr + (b * normalizer_max_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask[a_slot]);
   }
   real normalizer_sum[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&normalizer_sum[a_slot], normalizer_sum_ptr + (b * normalizer_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask4[a_slot]);
+    load<1>(&normalizer_sum[a_slot], normalizer_sum_ptr + (b * normalizer_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), mask[a_slot]);
   }
-  real d_normalizer_sum2[8];
+  real d_normalizer_sum[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&d_normalizer_sum2[a_slot], d_normalizer_sum2_ptr + (b * (A * 4) + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * 4 + index), mask4[a_slot]);
+    load<1>(&d_normalizer_sum[a_slot], d_normalizer_sum_ptr + (b * (A * 4) + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * 4 + s), mask[a_slot]);
   }
   real sides[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    load_data<VECTOR>(&sides[a_slot], sides_ptr + (b * sides_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(sides_stride_1) + index * sides_stride_2 + r * sides_stride_3), b_inside && s_outer_inside && s_inner_inside && r_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    load_data<VECTOR>(&sides[a_slot], sides_ptr + (b * sides_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(sides_stride_1) + s * sides_stride_2 + r * sides_stride_3), b_inside && s_inside && r_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
   }
-  bool test3[8];
-  bool test5[8];
-  bool mask2[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    test3[a_slot] = owner[a_slot] >= 0;
-    test5[a_slot] = owner[a_slot] < static_cast<long long>(G);
-    mask2[a_slot] = b_inside && s_inner_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test3[a_slot] && test5[a_slot];
-  }
-  real truth[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + s_inner * truth_stride_2), mask2[a_slot]);
-  }
-  real truth2[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth2[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask2[a_slot]);
-  }
-  const real total = maximum(total_sum, real(1.0));
-  const real d_side_loss_sum = choose(d_side_loss != real(0.0), d_side_loss * (real(side_gain) / total), real(0.0));
   const real r_float = real(r);
-  real d_side_error[8];
-  real d_side_error_sum[8];
+  real d_sides[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    d_side_error[a_slot] = d_side_loss_sum != real(0.0) && test3[a_slot] && test5[a_slot] ? d_side_loss_sum * real(0.25) * target[a_slot] : real(0.0);
-    d_side_error_sum[a_slot] = d_side_error[a_slot] != real(0.0) ? -d_side_error[a_slot] : real(0.0);
-  }
-  const real chosen = index < 2 ? real(-1.0) : real(1.0);
-  real chosen7[8];
-  real total4[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const real product6 = chosen * ((test3[a_slot] && test5[a_slot] ? truth[a_slot] + chosen * truth2[a_slot] * real(0.5) : real(0.0)) - points[a_slot]);
-    const real min_value = minimum(maximum(fast_divide(product6, strides[a_slot]), real(0.0)), real(R_minus_11));
-    const bool test11 = d_reach_sum[a_slot] != real(0.0);
-    const real abs_value2 = fabs(normalizer_max[a_slot]);
-    const real total5 = d_side_error[a_slot] + (test11 ? -(d_reach_sum[a_slot] * d_normalizer_sum2[a_slot]) : real(0.0));
-    chosen7[a_slot] = choose((total5 != real(0.0)) & (abs_value2 != real(infinity())), fast_divide(total5, normalizer_sum[a_slot]), real(0.0));
-    const real product9 = d_reach_sum[a_slot] * r_float * maybe_rough_exp<Float>(sides[a_slot] - choose(abs_value2 == real(infinity()), normalizer_max[a_slot], normalizer_max[a_slot] + log(normalizer_sum[a_slot])));
-    total4[a_slot] = choose(d_side_error_sum[a_slot] != real(0.0), d_side_error_sum[a_slot] * maximum(real(1.0) - fabs(r_float - min_value), real(0.0)), real(0.0)) + (test11 ? product9 : real(0.0));
-  }
-  real d_sides_out[8];
-  #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    d_sides_out[a_slot] = total4[a_slot] + choose(chosen7[a_slot] != real(0.0), chosen7[a_slot] * maybe_rough_exp<Float>(sides[a_slot] - normalizer_max[a_slot]), real(0.0));
+    const real normalizer = choose(fabs(normalizer_max[a_slot]) == real(infinity()), normalizer_max[a_slot], normalizer_max[a_slot] + log(normalizer_sum[a_slot]));
+    const real total2 = choose(d_side_error_sum[a_slot] != real(0.0), d_side_error_sum[a_slot] * maximum(real(1.0) - fabs(r_float - goal[a_slot]), real(0.0)), real(0.0)) + choose(d_reach_sum[a_slot] != real(0.0), d_reach_sum[a_slot] * r_float * maybe_rough_exp<Float>(sides[a_slot] - normalizer), real(0.0));
+    d_sides[a_slot] = total2 + choose(d_normalizer_sum[a_slot] != real(0.0), d_normalizer_sum[a_slot] * maybe_rough_exp<Float>(sides[a_slot] - normalizer_max[a_slot]), real(0.0));
   }
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-    store_data<VECTOR>(d_sides_ptr + (b * d_sides_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(d_sides_stride_1) + index * d_sides_stride_2 + r * d_sides_stride_3), &d_sides_out[a_slot], d_sides_present && b_inside && s_outer_inside && s_inner_inside && r_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+    store_data<VECTOR>(d_sides_ptr + (b * d_sides_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(d_sides_stride_1) + s * d_sides_stride_2 + r * d_sides_stride_3), &d_sides[a_slot], d_sides_present && b_inside && s_inside && r_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
   }
 }
 
 // normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
 //     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-// outward[s: 4] = -1 if s < 2 else 1
-// true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-// own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
-// total = max(total_sum, 1.0)
-// goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
-//     1.01)
-// d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
-// d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
-//     0 and owner[b, a] < G else 0.0
-// d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
-// d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
-//     d_reach_sum[b, a, s] != 0.0 else 0.0)
-// d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
-//     and abs(normalizer_max[b, a, s]) != inf else 0.0
 // d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
 //     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
 //     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
 //     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_backward_d_sides(
-    Data<Float> sides_ptr, const float* __restrict__ points_ptr, const float* __restrict__ strides_ptr,
-    const float* __restrict__ truth_ptr, Data<Float> d_side_loss_ptr, const real* __restrict__ normalizer_max_ptr,
-    const real* __restrict__ normalizer_sum_ptr, const long long* __restrict__ owner_ptr,
-    const real* __restrict__ total_sum_ptr, Data<Float> d_sides_ptr, const real* __restrict__ target_ptr,
-    const real* __restrict__ d_reach_sum_ptr, const real* __restrict__ d_normalizer_sum2_ptr, bool d_side_loss_present,
-    bool d_sides_present, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index BLOCK_R, Index BLOCK_S_INNER,
-    Index BLOCK_S_OUTER, Index G, Index R, Index a_tiles, long long a_tiles_inverse, Index d_sides_stride_0,
-    Index d_sides_stride_1, Index d_sides_stride_2, Index d_sides_stride_3, Index normalizer_max_stride_0,
-    Index normalizer_max_stride_1, Index normalizer_max_stride_2, Index normalizer_sum_stride_0,
-    Index normalizer_sum_stride_1, Index normalizer_sum_stride_2, Index owner_stride_0, Index owner_stride_1,
-    Index points_stride_0, Index points_stride_1, Index r_tiles, long long r_tiles_inverse, Index s_inner_tiles,
-    long long s_inner_tiles_inverse, Index s_outer_tiles, long long s_outer_tiles_inverse, Index sides_stride_0,
-    Index sides_stride_1, Index sides_stride_2, Index sides_stride_3, Index strides_stride_0, Index truth_stride_0,
-    Index truth_stride_1, Index truth_stride_2, double R_minus_11, double side_gain) {
+    Data<Float> sides_ptr, const real* __restrict__ normalizer_max_ptr, const real* __restrict__ normalizer_sum_ptr,
+    Data<Float> d_sides_ptr, const real* __restrict__ goal_ptr, const real* __restrict__ d_side_error_sum_ptr,
+    const real* __restrict__ d_reach_sum_ptr, const real* __restrict__ d_normalizer_sum_ptr, bool d_sides_present,
+    Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index BLOCK_R, Index BLOCK_S, Index R, Index a_tiles,
+    long long a_tiles_inverse, Index d_sides_stride_0, Index d_sides_stride_1, Index d_sides_stride_2,
+    Index d_sides_stride_3, Index normalizer_max_stride_0, Index normalizer_max_stride_1, Index normalizer_max_stride_2,
+    Index normalizer_sum_stride_0, Index normalizer_sum_stride_1, Index normalizer_sum_stride_2, Index r_tiles,
+    long long r_tiles_inverse, Index s_tiles, long long s_tiles_inverse, Index sides_stride_0, Index sides_stride_1,
+    Index sides_stride_2, Index sides_stride_3) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_R / 8 * BLOCK_S_INNER * BLOCK_S_OUTER * BLOCK_A, BLOCK_B);
-  const int a_lane = lane_of(thread, BLOCK_R / 8 * BLOCK_S_INNER * BLOCK_S_OUTER, BLOCK_A);
-  const int s_outer_lane = lane_of(thread, BLOCK_R / 8 * BLOCK_S_INNER, BLOCK_S_OUTER);
-  const int s_inner_lane = lane_of(thread, BLOCK_R / 8, BLOCK_S_INNER);
+  const int b_lane = lane_of(thread, BLOCK_R / 8 * BLOCK_S * BLOCK_A, BLOCK_B);
+  const int a_lane = lane_of(thread, BLOCK_R / 8 * BLOCK_S, BLOCK_A);
+  const int s_lane = lane_of(thread, BLOCK_R / 8, BLOCK_S);
   const int r_lane = lane_of(thread, 1, BLOCK_R / 8);
   const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
-  const Divisor<Index> by_s_outer_tiles = {s_outer_tiles, s_outer_tiles_inverse};
-  const Divisor<Index> by_s_inner_tiles = {s_inner_tiles, s_inner_tiles_inverse};
+  const Divisor<Index> by_s_tiles = {s_tiles, s_tiles_inverse};
   const Divisor<Index> by_r_tiles = {r_tiles, r_tiles_inverse};
-  const Index b = program / by_r_tiles / by_s_inner_tiles / by_s_outer_tiles / by_a_tiles * BLOCK_B + b_lane;
+  const Index b = program / by_r_tiles / by_s_tiles / by_a_tiles * BLOCK_B + b_lane;
   const bool b_inside = b < B;
-  const Index a = program / by_r_tiles / by_s_inner_tiles / by_s_outer_tiles % by_a_tiles * BLOCK_A + a_lane;
+  const Index a = program / by_r_tiles / by_s_tiles % by_a_tiles * BLOCK_A + a_lane;
   const bool a_inside = a < A;
-  const Index s_outer = program / by_r_tiles / by_s_inner_tiles % by_s_outer_tiles * BLOCK_S_OUTER + s_outer_lane;
-  const bool s_outer_inside = s_outer < 2;
-  const Index s_inner = program / by_r_tiles % by_s_inner_tiles * BLOCK_S_INNER + s_inner_lane;
-  const bool s_inner_inside = s_inner < 2;
+  const Index s = program / by_r_tiles % by_s_tiles * BLOCK_S + s_lane;
+  const bool s_inside = s < 4;
   const Index r = program % by_r_tiles * BLOCK_R + r_lane * VECTOR;
-  const bool mask = b_inside && a_inside;
-  const Index index = s_outer * 2 + s_inner;
-  const bool mask4 = b_inside && a_inside && s_outer_inside && s_inner_inside;
-  real d_side_loss;
-  load_data<1>(&d_side_loss, d_side_loss_ptr, d_side_loss_present);
-  real total_sum;
-  load<1>(&total_sum, total_sum_ptr);
-  real strides;
-  load<1>(&strides, strides_ptr + a * strides_stride_0, a_inside);
-  long long owner;
-  load<1>(&owner, owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask);
-  real target;
-  load<1>(&target, target_ptr + (b * A + a), mask);
-  real points;
-  load<1>(&points, points_ptr + (a * points_stride_0 + s_inner * points_stride_1), a_inside && s_inner_inside);
+  const bool mask = b_inside && a_inside && s_inside;
+  real d_side_error_sum;
+  load<1>(&d_side_error_sum, d_side_error_sum_ptr + (b * (A * 4) + a * 4 + s), mask);
+  real goal;
+  load<1>(&goal, goal_ptr + (b * (A * 4) + a * 4 + s), mask);
   real d_reach_sum;
-  load<1>(&d_reach_sum, d_reach_sum_ptr + (b * (A * 4) + a * 4 + index), mask4);
+  load<1>(&d_reach_sum, d_reach_sum_ptr + (b * (A * 4) + a * 4 + s), mask);
   real normalizer_max;
-  load<1>(&normalizer_max, normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask4);
+  load<1>(&normalizer_max, normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask);
   real normalizer_sum;
-  load<1>(&normalizer_sum, normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask4);
-  real d_normalizer_sum2;
-  load<1>(&d_normalizer_sum2, d_normalizer_sum2_ptr + (b * (A * 4) + a * 4 + index), mask4);
+  load<1>(&normalizer_sum, normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), mask);
+  real d_normalizer_sum;
+  load<1>(&d_normalizer_sum, d_normalizer_sum_ptr + (b * (A * 4) + a * 4 + s), mask);
   real sides[8];
   #pragma unroll
   for (int r_slot = 0; r_slot < 8; r_slot += VECTOR) {
-    load_data<VECTOR>(&sides[r_slot], sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + (r + r_slot / VECTOR * (BLOCK_R / 8 * VECTOR)) * unit_stride<VECTOR>(sides_stride_3)), b_inside && a_inside && s_outer_inside && s_inner_inside && r + r_slot / VECTOR * (BLOCK_R / 8 * VECTOR) < R);
+    load_data<VECTOR>(&sides[r_slot], sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + s * sides_stride_2 + (r + r_slot / VECTOR * (BLOCK_R / 8 * VECTOR)) * unit_stride<VECTOR>(sides_stride_3)), b_inside && a_inside && s_inside && r + r_slot / VECTOR * (BLOCK_R / 8 * VECTOR) < R);
   }
-  const bool test3 = owner >= 0;
-  const bool test5 = owner < static_cast<long long>(G);
-  const bool test10 = test3 && test5;
-  const bool mask2 = b_inside && a_inside && s_inner_inside && test10;
-  real truth;
-  load<1>(&truth, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask2);
-  real truth2;
-  load<1>(&truth2, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask2);
-  const real total = maximum(total_sum, real(1.0));
-  const real d_side_loss_sum = choose(d_side_loss != real(0.0), d_side_loss * (real(side_gain) / total), real(0.0));
   real r_float[8];
   #pragma unroll
   for (int r_slot = 0; r_slot < 8; ++r_slot) {
     r_float[r_slot] = real(r + (r_slot / VECTOR * (BLOCK_R / 8 * VECTOR) + r_slot % VECTOR));
   }
-  const real d_side_error = d_side_loss_sum != real(0.0) && test3 && test5 ? d_side_loss_sum * real(0.25) * target : real(0.0);
-  const real d_side_error_sum = d_side_error != real(0.0) ? -d_side_error : real(0.0);
-  const real chosen = index < 2 ? real(-1.0) : real(1.0);
-  const real product6 = chosen * ((test10 ? truth + chosen * truth2 * real(0.5) : real(0.0)) - points);
-  const real min_value = minimum(maximum(product6 / strides, real(0.0)), real(R_minus_11));
-  const bool test11 = d_reach_sum != real(0.0);
-  const real abs_value2 = fabs(normalizer_max);
-  const real total5 = d_side_error + (test11 ? -(d_reach_sum * d_normalizer_sum2) : real(0.0));
-  const real chosen7 = choose((total5 != real(0.0)) & (abs_value2 != real(infinity())), total5 / normalizer_sum, real(0.0));
-  real total4[8];
+  const real normalizer = choose(fabs(normalizer_max) == real(infinity()), normalizer_max, normalizer_max + log(normalizer_sum));
+  real d_sides[8];
   #pragma unroll
   for (int r_slot = 0; r_slot < 8; ++r_slot) {
-    const real product9 = d_reach_sum * r_float[r_slot] * maybe_rough_exp<Float>(sides[r_slot] - choose(abs_value2 == real(infinity()), normalizer_max, normalizer_max + log(normalizer_sum)));
-    total4[r_slot] = choose(d_side_error_sum != real(0.0), d_side_error_sum * maximum(real(1.0) - fabs(r_float[r_slot] - min_value), real(0.0)), real(0.0)) + (test11 ? product9 : real(0.0));
-  }
-  real d_sides_out[8];
-  #pragma unroll
-  for (int r_slot = 0; r_slot < 8; ++r_slot) {
-    d_sides_out[r_slot] = total4[r_slot] + choose(chosen7 != real(0.0), chosen7 * maybe_rough_exp<Float>(sides[r_slot] - normalizer_max), real(0.0));
+    const real total2 = choose(d_side_error_sum != real(0.0), d_side_error_sum * maximum(real(1.0) - fabs(r_float[r_slot] - goal), real(0.0)), real(0.0)) + choose(d_reach_sum != real(0.0), d_reach_sum * r_float[r_slot] * maybe_rough_exp<Float>(sides[r_slot] - normalizer), real(0.0));
+    d_sides[r_slot] = total2 + choose(d_normalizer_sum != real(0.0), d_normalizer_sum * maybe_rough_exp<Float>(sides[r_slot] - normalizer_max), real(0.0));
   }
   #pragma unroll
   for (int r_slot = 0; r_slot < 8; r_slot += VECTOR) {
-    store_data<VECTOR>(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + index * d_sides_stride_2 + (r + r_slot / VECTOR * (BLOCK_R / 8 * VECTOR)) * unit_stride<VECTOR>(d_sides_stride_3)), &d_sides_out[r_slot], d_sides_present && b_inside && a_inside && s_outer_inside && s_inner_inside && r + r_slot / VECTOR * (BLOCK_R / 8 * VECTOR) < R);
+    store_data<VECTOR>(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + s * d_sides_stride_2 + (r + r_slot / VECTOR * (BLOCK_R / 8 * VECTOR)) * unit_stride<VECTOR>(d_sides_stride_3)), &d_sides[r_slot], d_sides_present && b_inside && a_inside && s_inside && r + r_slot / VECTOR * (BLOCK_R / 8 * VECTOR) < R);
+  }
+}
+
+// total = max(total_sum, 1.0)
+// wanted[b, a, c: C] = target[b, a] if c == own_label[b, a] else 0.0
+// d_class_loss_sum = d_class_loss * (class_gain / total) if d_class_loss != 0.0 else 0.0
+// d_classes[b, a, c] = d_class_loss_sum * (1.0 / (1.0 + exp(-classes[b, a, c]))) - d_class_loss_sum * wanted[b,
+//     a, c] if d_class_loss_sum != 0.0 else 0.0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_loss_backward_d_classes_anchors_last(
+    Data<Float> classes_ptr, Data<Float> d_class_loss_ptr, const real* __restrict__ total_sum_ptr,
+    Data<Float> d_classes_ptr, const long long* __restrict__ own_label_ptr, const real* __restrict__ target_ptr,
+    bool d_class_loss_present, bool d_classes_present, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index BLOCK_C,
+    Index C, Index a_tiles, long long a_tiles_inverse, Index c_tiles, long long c_tiles_inverse, Index classes_stride_0,
+    Index classes_stride_1, Index classes_stride_2, Index d_classes_stride_0, Index d_classes_stride_1,
+    Index d_classes_stride_2, double class_gain) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_A / 8 * BLOCK_C, BLOCK_B);
+  const int c_lane = lane_of(thread, BLOCK_A / 8, BLOCK_C);
+  const int a_lane = lane_of(thread, 1, BLOCK_A / 8);
+  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
+  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
+  const Index b = program / by_a_tiles / by_c_tiles * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  const Index c = program / by_a_tiles % by_c_tiles * BLOCK_C + c_lane;
+  const bool c_inside = c < C;
+  const Index a = program % by_a_tiles * BLOCK_A + a_lane * VECTOR;
+  real d_class_loss;
+  load_data<1>(&d_class_loss, d_class_loss_ptr, d_class_loss_present);
+  real total_sum;
+  load<1>(&total_sum, total_sum_ptr);
+  long long own_label[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    load<VECTOR>(&own_label[a_slot], own_label_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+  real target[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    load<VECTOR>(&target[a_slot], target_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+  real classes[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    load_data<VECTOR>(&classes[a_slot], classes_ptr + (b * classes_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(classes_stride_1) + c * classes_stride_2), b_inside && c_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+  const real total = maximum(total_sum, real(1.0));
+  const real d_class_loss_sum = choose(d_class_loss != real(0.0), d_class_loss * (real(class_gain) / total), real(0.0));
+  real d_classes[8];
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; ++a_slot) {
+    const real wanted = static_cast<long long>(c) == own_label[a_slot] ? target[a_slot] : real(0.0);
+    d_classes[a_slot] = choose(d_class_loss_sum != real(0.0), d_class_loss_sum * fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-classes[a_slot])) - d_class_loss_sum * wanted, real(0.0));
+  }
+  #pragma unroll
+  for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
+    store_data<VECTOR>(d_classes_ptr + (b * d_classes_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(d_classes_stride_1) + c * d_classes_stride_2), &d_classes[a_slot], d_classes_present && b_inside && c_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
+  }
+}
+
+// total = max(total_sum, 1.0)
+// wanted[b, a, c: C] = target[b, a] if c == own_label[b, a] else 0.0
+// d_class_loss_sum = d_class_loss * (class_gain / total) if d_class_loss != 0.0 else 0.0
+// d_classes[b, a, c] = d_class_loss_sum * (1.0 / (1.0 + exp(-classes[b, a, c]))) - d_class_loss_sum * wanted[b,
+//     a, c] if d_class_loss_sum != 0.0 else 0.0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_loss_backward_d_classes(
+    Data<Float> classes_ptr, Data<Float> d_class_loss_ptr, const real* __restrict__ total_sum_ptr,
+    Data<Float> d_classes_ptr, const long long* __restrict__ own_label_ptr, const real* __restrict__ target_ptr,
+    bool d_class_loss_present, bool d_classes_present, Index A, Index B, Index BLOCK_A, Index BLOCK_B, Index BLOCK_C,
+    Index C, Index a_tiles, long long a_tiles_inverse, Index c_tiles, long long c_tiles_inverse, Index classes_stride_0,
+    Index classes_stride_1, Index classes_stride_2, Index d_classes_stride_0, Index d_classes_stride_1,
+    Index d_classes_stride_2, double class_gain) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_C / 8 * BLOCK_A, BLOCK_B);
+  const int a_lane = lane_of(thread, BLOCK_C / 8, BLOCK_A);
+  const int c_lane = lane_of(thread, 1, BLOCK_C / 8);
+  const Divisor<Index> by_a_tiles = {a_tiles, a_tiles_inverse};
+  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
+  const Index b = program / by_c_tiles / by_a_tiles * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  const Index a = program / by_c_tiles % by_a_tiles * BLOCK_A + a_lane;
+  const bool a_inside = a < A;
+  const Index c = program % by_c_tiles * BLOCK_C + c_lane * VECTOR;
+  const bool mask2 = b_inside && a_inside;
+  real d_class_loss;
+  load_data<1>(&d_class_loss, d_class_loss_ptr, d_class_loss_present);
+  real total_sum;
+  load<1>(&total_sum, total_sum_ptr);
+  long long own_label;
+  load<1>(&own_label, own_label_ptr + (b * A + a), mask2);
+  real target;
+  load<1>(&target, target_ptr + (b * A + a), mask2);
+  real classes[8];
+  #pragma unroll
+  for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
+    load_data<VECTOR>(&classes[c_slot], classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(classes_stride_2)), b_inside && a_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C);
+  }
+  const real total = maximum(total_sum, real(1.0));
+  const real d_class_loss_sum = choose(d_class_loss != real(0.0), d_class_loss * (real(class_gain) / total), real(0.0));
+  real d_classes[8];
+  #pragma unroll
+  for (int c_slot = 0; c_slot < 8; ++c_slot) {
+    const real wanted = static_cast<long long>(c + (c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) + c_slot % VECTOR)) == own_label ? target : real(0.0);
+    d_classes[c_slot] = choose(d_class_loss_sum != real(0.0), d_class_loss_sum * fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-classes[c_slot])) - d_class_loss_sum * wanted, real(0.0));
+  }
+  #pragma unroll
+  for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
+    store_data<VECTOR>(d_classes_ptr + (b * d_classes_stride_0 + a * d_classes_stride_1 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_classes_stride_2)), &d_classes[c_slot], d_classes_present && b_inside && a_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C);
   }
 }
 
@@ -7014,9 +7933,9 @@ struct Call {
   Tensor normalizer_max{"normalizer_max", "[B, A, 4]"};
   Tensor normalizer_sum{"normalizer_sum", "[B, A, 4]"};
   Tensor reach_sum{"reach_sum", "[B, A, 4]"};
-  Tensor owner{"owner", "[B, A]"};
-  Tensor own_overlap_sum{"own_overlap_sum", "[B, A]"};
-  Tensor own_overlap_max{"own_overlap_max", "[B, A]"};
+  Tensor claims{"claims", "[B, A]"};
+  Tensor claimants{"claimants", "[B, A]"};
+  Tensor votes{"votes", "[B, A]"};
   Tensor best_overlap{"best_overlap", "[B, G]"};
   Tensor best_alignment{"best_alignment", "[B, G]"};
   Tensor total_sum{"total_sum", "[]"};
@@ -7044,24 +7963,25 @@ struct Call {
     require(1 <= params.top && params.top <= A, "yolo_loss.yaml:22: the call breaks `1 <= top <= A`",
             {{"top", double(params.top)}, {"A", double(A)}});
     require(R >= 2, "yolo_loss.yaml:22: the call breaks `R >= 2`", {{"R", double(R)}});
-    require(A - params.top >= 0 || G <= 0 || B <= 0,
-            "yolo_loss.yaml:59: argsort((sigmoid(classes[b, a, labels[b, g]] if 0 <= labels[b, g] and labels[b, g] < C else -inf) ** alpha * (relu(re... may read outside its elements",
-            {{"A", double(A)}, {"top", double(params.top)}, {"G", double(G)}, {"B", double(B)}});
+    require(G >= 1, "yolo_loss.yaml:69: `argmax` has no value over the empty axis `G`", {{"G", double(G)}});
+    require(A - params.top >= 0 || B <= 0,
+            "yolo_loss.yaml:68: argsort((sigmoid(classes[b, a, labels[b, g]] if 0 <= labels[b, g] and labels[b, g] < C else -inf) ** alpha * relu(rel... may read outside its elements",
+            {{"A", double(A)}, {"top", double(params.top)}, {"B", double(B)}});
     lay_out(normalizer_max, plan.wide, {B, A, 4});
     lay_out(normalizer_sum, plan.wide, {B, A, 4});
     lay_out(reach_sum, plan.wide, {B, A, 4});
-    lay_out(owner, CODEGEN_INT64, {B, A});
-    lay_out(own_overlap_sum, CODEGEN_INT64, {B, A});
-    lay_out(own_overlap_max, plan.wide, {B, A});
+    lay_out(claims, CODEGEN_INT64, {B, A});
+    lay_out(claimants, CODEGEN_INT64, {B, A});
+    lay_out(votes, CODEGEN_INT64, {B, A});
     lay_out(best_overlap, plan.wide, {B, G});
     lay_out(best_alignment, plan.wide, {B, G});
     lay_out(total_sum, plan.wide, {});
     take_saved(plan, normalizer_max);
     take_saved(plan, normalizer_sum);
     take_saved(plan, reach_sum);
-    take_saved(plan, owner);
-    take_saved(plan, own_overlap_sum);
-    take_saved(plan, own_overlap_max);
+    take_saved(plan, claims);
+    take_saved(plan, claimants);
+    take_saved(plan, votes);
     take_saved(plan, best_overlap);
     take_saved(plan, best_alignment);
     take_saved(plan, total_sum);
@@ -7097,11 +8017,11 @@ struct Call {
                              (normalizer_sum.stride[1] == 4 || A <= 1) && normalizer_sum.stride[2] == 1 &&
                              reach_sum.address % 16 == 0 && (reach_sum.stride[0] == A * 4 || B <= 1) &&
                              (reach_sum.stride[1] == 4 || A <= 1) && reach_sum.stride[2] == 1 &&
-                             owner.address % 16 == 0 && (owner.stride[0] == A || B <= 1) &&
-                             (owner.stride[1] == 1 || A <= 1) && own_overlap_sum.address % 16 == 0 &&
-                             (own_overlap_sum.stride[0] == A || B <= 1) && (own_overlap_sum.stride[1] == 1 || A <= 1) &&
-                             own_overlap_max.address % 16 == 0 && (own_overlap_max.stride[0] == A || B <= 1) &&
-                             (own_overlap_max.stride[1] == 1 || A <= 1) && best_overlap.address % 16 == 0 &&
+                             claims.address % 16 == 0 && (claims.stride[0] == A || B <= 1) &&
+                             (claims.stride[1] == 1 || A <= 1) && claimants.address % 16 == 0 &&
+                             (claimants.stride[0] == A || B <= 1) && (claimants.stride[1] == 1 || A <= 1) &&
+                             votes.address % 16 == 0 && (votes.stride[0] == A || B <= 1) &&
+                             (votes.stride[1] == 1 || A <= 1) && best_overlap.address % 16 == 0 &&
                              (best_overlap.stride[0] == G || B <= 1) && (best_overlap.stride[1] == 1 || G <= 1) &&
                              best_alignment.address % 16 == 0 && (best_alignment.stride[0] == G || B <= 1) &&
                              (best_alignment.stride[1] == 1 || G <= 1) && total_sum.address % 16 == 0 && A % 8 == 0 &&
@@ -7111,22 +8031,21 @@ struct Call {
                              count.span < 2147483647 && box_loss.span < 2147483647 && class_loss.span < 2147483647 &&
                              side_loss.span < 2147483647 && normalizer_max.span < 2147483647 &&
                              normalizer_sum.span < 2147483647 && reach_sum.span < 2147483647 &&
-                             owner.span < 2147483647 && own_overlap_sum.span < 2147483647 &&
-                             own_overlap_max.span < 2147483647 && best_overlap.span < 2147483647 &&
-                             best_alignment.span < 2147483647 && total_sum.span < 2147483647 && G <= 64 &&
-                             B * G * 10 <= 1073741824 && term + A <= 1073741824 &&
-                             least((A + 31) / 32 * 10, A) * int64_t(A > 32) * B * G * 2 <= 1073741824 &&
+                             claims.span < 2147483647 && claimants.span < 2147483647 && votes.span < 2147483647 &&
+                             best_overlap.span < 2147483647 && best_alignment.span < 2147483647 &&
+                             total_sum.span < 2147483647 && B * G * 10 <= 1073741824 && term + A <= 1073741824 &&
                              A * B * 4 <= 1073741824 &&
+                             least((A + 31) / 32 * 10, A) * int64_t(A > 32) * B * G * 2 <= 1073741824 &&
                              least((A + 31) / 32 * 10, A) * least(bit_length(most((A + 31) / 32, 1) - 1) + 1, 2) * B * G <= 1073741824 &&
-                             (A + 1023) / 1024 * B <= 1073741824 && G >= 16 && A * B >= 64 && A >= 256;
+                             (A + 1023) / 1024 * B <= 1073741824 && A * B >= 64 && A >= 256;
 
     // coco
     if (may_be_fast && (sides.stride[1] == 64 || A <= 1) && sides.stride[2] == 16 && sides.stride[3] == 1 &&
         (classes.stride[1] == C || A <= 1) && (classes.stride[2] == 1 || C <= 1) && C % 8 == 0 && C <= 128 &&
         (A + 15) / 16 * ((C + 127) / 128) * B <= 1073741824 && (A + 15) / 16 * B <= 1073741824 && A * B * 4 >= 32 &&
-        C >= 32) {
-      Buffer pick_keys, pick_positions, pick, claims, claimant, own_alignment, total_sum_parts2, box_loss_sum_parts,
-             side_error_sum, class_loss_sum_parts2, side_loss_sum_parts2;
+        G >= 16 && C >= 32) {
+      Buffer pick_keys, pick_positions, pick, closest, owner, own_overlap, own_alignment, total_sum_parts2,
+             box_loss_sum_parts, side_error_sum, class_loss_sum_parts2, side_loss_sum_parts2;
       int64_t pick_run = 0, total_sum_parts = 0, class_loss_sum_parts = 0, side_loss_sum_parts = 0;
       launch(plan, yolo_loss_forward_coco_normalizer_max<__nv_bfloat16>, (A * B * 4 + 127) / 128, 128, sides,
              normalizer_max, normalizer_sum, reach_sum, A, B);
@@ -7147,27 +8066,32 @@ struct Call {
       pick = plan.workspace.take(B * G * 10, CODEGEN_INT64);
       launch(plan, yolo_loss_forward_coco_pick, B * ((G + 15) / 16), 80, pick, pick_positions, A, B, G,
              bit_length(most((A + 31) / 32, 1) - 1), floor_quotient(4611686018427387904, (G + 15) / 16) + 1);
-      claims = plan.workspace.take(B * A, CODEGEN_INT64);
+      closest = plan.workspace.take(B * G * 10, CODEGEN_INT32);
+      launch(plan, yolo_loss_forward_coco_closest, B * ((G + 3) / 4), 128, points, strides, truth, count, reach_sum, pick,
+             closest, A, G, floor_quotient(4611686018427387904, (G + 3) / 4) + 1, params.least_size);
       launch(plan, yolo_loss_forward_coco_claims, (A * B + 255) / 256, 128, claims, A, B);
-      claimant = plan.workspace.take(B * A, CODEGEN_INT64);
-      launch(plan, yolo_loss_forward_coco_claimant, (A * B + 255) / 256, 128, claimant, A, B);
+      launch(plan, yolo_loss_forward_coco_claimants, (A * B + 255) / 256, 128, claimants, A, B);
+      launch(plan, yolo_loss_forward_coco_votes, (A * B + 255) / 256, 128, votes, A, B);
       launch(plan, yolo_loss_forward_coco_claims_scatter, B * ((G + 15) / 16), 80, points, strides, truth, count,
-             reach_sum, pick, claims, claimant, A, G, floor_quotient(4611686018427387904, (G + 15) / 16) + 1,
+             reach_sum, claims, claimants, votes, pick, closest, A, G,
+             floor_quotient(4611686018427387904, (G + 15) / 16) + 1, params.least_size);
+      owner = plan.workspace.take(B * A, CODEGEN_INT64);
+      launch(plan, yolo_loss_forward_coco_owner, (A * B + 255) / 256, 128, claims, claimants, votes, owner, A, B);
+      own_overlap = plan.workspace.take(B * A, CODEGEN_FLOAT32);
+      launch(plan, yolo_loss_forward_coco_own_overlap, B * ((A + 127) / 128), 128, points, strides, truth, count,
+             reach_sum, owner, own_overlap, A, G, floor_quotient(4611686018427387904, (A + 127) / 128) + 1,
              params.least_size);
-      launch(plan, yolo_loss_forward_coco_owner, B * ((A + 3) / 4), 128, points, strides, truth, count, reach_sum, owner,
-             own_overlap_sum, own_overlap_max, claims, claimant, A, G,
-             floor_quotient(4611686018427387904, (A + 3) / 4) + 1, params.least_size);
       own_alignment = plan.workspace.take(B * A, CODEGEN_FLOAT32);
       launch(plan, yolo_loss_forward_coco_own_alignment<__nv_bfloat16>, B * ((A + 1023) / 1024), 128, classes, labels,
-             owner, own_overlap_sum, own_overlap_max, own_alignment, A, C, G,
-             floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, params.alpha, params.beta);
-      launch(plan, yolo_loss_forward_coco_best_overlap, B * ((G + 3) / 4), 256, owner, own_overlap_sum, own_overlap_max,
-             best_overlap, best_alignment, own_alignment, A, G, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
+             owner, own_overlap, own_alignment, A, C, G, floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1,
+             params.alpha, params.beta);
+      launch(plan, yolo_loss_forward_coco_best_overlap, B * ((G + 3) / 4), 256, best_overlap, best_alignment, owner,
+             own_overlap, own_alignment, A, G, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
       total_sum_parts = most(least(B * ((A + 1023) / 1024), multiprocessors(plan) * 4), 1);
       total_sum_parts2 = plan.workspace.take(total_sum_parts, CODEGEN_FLOAT32);
       box_loss_sum_parts = plan.workspace.take(total_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, yolo_loss_forward_coco_total_sum, total_sum_parts, 256, points, strides, truth, reach_sum, owner,
-             best_overlap, best_alignment, own_alignment, total_sum_parts2, box_loss_sum_parts, A,
+      launch(plan, yolo_loss_forward_coco_total_sum, total_sum_parts, 256, points, strides, truth, reach_sum,
+             best_overlap, best_alignment, owner, own_alignment, total_sum_parts2, box_loss_sum_parts, A,
              floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, B, G, total_sum_parts);
       launch(plan, yolo_loss_forward_coco_total_sum_finish<__nv_bfloat16>, 1, 256, box_loss, total_sum, total_sum_parts2,
              box_loss_sum_parts, total_sum_parts, params.box_gain);
@@ -7177,15 +8101,15 @@ struct Call {
       class_loss_sum_parts = most(least(B * ((A + 15) / 16) * ((C + 127) / 128), multiprocessors(plan) * 8), 1);
       class_loss_sum_parts2 = plan.workspace.take(class_loss_sum_parts, CODEGEN_FLOAT32);
       launch(plan, yolo_loss_forward_coco_class_loss_sum<__nv_bfloat16>, class_loss_sum_parts, 128, classes, labels,
-             owner, best_overlap, best_alignment, own_alignment, class_loss_sum_parts2, A,
+             best_overlap, best_alignment, owner, own_alignment, class_loss_sum_parts2, A,
              floor_quotient(4611686018427387904, (A + 15) / 16) + 1, B, C,
              floor_quotient(4611686018427387904, (C + 127) / 128) + 1, G, class_loss_sum_parts);
       launch(plan, yolo_loss_forward_coco_class_loss_sum_finish<__nv_bfloat16>, 1, 256, class_loss, total_sum,
              class_loss_sum_parts2, class_loss_sum_parts, params.class_gain);
       side_loss_sum_parts = most(least(B * ((A + 1023) / 1024), multiprocessors(plan) * 4), 1);
       side_loss_sum_parts2 = plan.workspace.take(side_loss_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, yolo_loss_forward_coco_side_loss_sum, side_loss_sum_parts, 256, normalizer_max, normalizer_sum, owner,
-             best_overlap, best_alignment, own_alignment, side_error_sum, side_loss_sum_parts2, A,
+      launch(plan, yolo_loss_forward_coco_side_loss_sum, side_loss_sum_parts, 256, normalizer_max, normalizer_sum,
+             best_overlap, best_alignment, owner, own_alignment, side_error_sum, side_loss_sum_parts2, A,
              floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, B, G, side_loss_sum_parts);
       launch(plan, yolo_loss_forward_coco_side_loss_sum_finish<__nv_bfloat16>, 1, 256, side_loss, total_sum,
              side_loss_sum_parts2, side_loss_sum_parts, params.side_gain);
@@ -7195,9 +8119,9 @@ struct Call {
     // anchors_last
     if (may_be_fast && (sides.stride[1] == 1 || A <= 1) && sides.stride[2] == A * 16 && sides.stride[3] == A &&
         (classes.stride[1] == 1 || A <= 1) && (classes.stride[2] == A || C <= 1) &&
-        (C + 3) / 4 * ((A + 1023) / 1024) * B <= 1073741824 && (A + 31) / 32 >= 2) {
-      Buffer pick_keys, pick_positions, pick, claims, claimant, own_alignment, total_sum_parts2, box_loss_sum_parts,
-             side_error_sum, class_loss_sum_parts2, side_loss_sum_parts2;
+        (C + 3) / 4 * ((A + 1023) / 1024) * B <= 1073741824 && (A + 31) / 32 >= 2 && G >= 4) {
+      Buffer pick_keys, pick_positions, pick, closest, owner, own_overlap, own_alignment, total_sum_parts2,
+             box_loss_sum_parts, side_error_sum, class_loss_sum_parts2, side_loss_sum_parts2;
       int64_t pick_run = 0, total_sum_parts = 0, class_loss_sum_parts = 0, side_loss_sum_parts = 0;
       launch(plan, yolo_loss_forward_anchors_last_normalizer_max<__nv_bfloat16>, B * ((A + 1023) / 1024) * 4, 128, sides,
              normalizer_max, normalizer_sum, reach_sum, A, floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1);
@@ -7218,27 +8142,32 @@ struct Call {
       pick = plan.workspace.take(B * G * 10, CODEGEN_INT64);
       launch(plan, yolo_loss_forward_coco_pick, B * ((G + 15) / 16), 80, pick, pick_positions, A, B, G,
              bit_length(most((A + 31) / 32, 1) - 1), floor_quotient(4611686018427387904, (G + 15) / 16) + 1);
-      claims = plan.workspace.take(B * A, CODEGEN_INT64);
+      closest = plan.workspace.take(B * G * 10, CODEGEN_INT32);
+      launch(plan, yolo_loss_forward_coco_closest, B * ((G + 3) / 4), 128, points, strides, truth, count, reach_sum, pick,
+             closest, A, G, floor_quotient(4611686018427387904, (G + 3) / 4) + 1, params.least_size);
       launch(plan, yolo_loss_forward_coco_claims, (A * B + 255) / 256, 128, claims, A, B);
-      claimant = plan.workspace.take(B * A, CODEGEN_INT64);
-      launch(plan, yolo_loss_forward_coco_claimant, (A * B + 255) / 256, 128, claimant, A, B);
+      launch(plan, yolo_loss_forward_coco_claimants, (A * B + 255) / 256, 128, claimants, A, B);
+      launch(plan, yolo_loss_forward_coco_votes, (A * B + 255) / 256, 128, votes, A, B);
       launch(plan, yolo_loss_forward_coco_claims_scatter, B * ((G + 15) / 16), 80, points, strides, truth, count,
-             reach_sum, pick, claims, claimant, A, G, floor_quotient(4611686018427387904, (G + 15) / 16) + 1,
+             reach_sum, claims, claimants, votes, pick, closest, A, G,
+             floor_quotient(4611686018427387904, (G + 15) / 16) + 1, params.least_size);
+      owner = plan.workspace.take(B * A, CODEGEN_INT64);
+      launch(plan, yolo_loss_forward_coco_owner, (A * B + 255) / 256, 128, claims, claimants, votes, owner, A, B);
+      own_overlap = plan.workspace.take(B * A, CODEGEN_FLOAT32);
+      launch(plan, yolo_loss_forward_coco_own_overlap, B * ((A + 127) / 128), 128, points, strides, truth, count,
+             reach_sum, owner, own_overlap, A, G, floor_quotient(4611686018427387904, (A + 127) / 128) + 1,
              params.least_size);
-      launch(plan, yolo_loss_forward_coco_owner, B * ((A + 3) / 4), 128, points, strides, truth, count, reach_sum, owner,
-             own_overlap_sum, own_overlap_max, claims, claimant, A, G,
-             floor_quotient(4611686018427387904, (A + 3) / 4) + 1, params.least_size);
       own_alignment = plan.workspace.take(B * A, CODEGEN_FLOAT32);
       launch(plan, yolo_loss_forward_anchors_last_own_alignment<__nv_bfloat16>, B * ((A + 1023) / 1024), 128, classes,
-             labels, owner, own_overlap_sum, own_overlap_max, own_alignment, A, C, G,
+             labels, owner, own_overlap, own_alignment, A, C, G,
              floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, params.alpha, params.beta);
-      launch(plan, yolo_loss_forward_coco_best_overlap, B * ((G + 3) / 4), 256, owner, own_overlap_sum, own_overlap_max,
-             best_overlap, best_alignment, own_alignment, A, G, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
+      launch(plan, yolo_loss_forward_coco_best_overlap, B * ((G + 3) / 4), 256, best_overlap, best_alignment, owner,
+             own_overlap, own_alignment, A, G, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
       total_sum_parts = most(least(B * ((A + 1023) / 1024), multiprocessors(plan) * 4), 1);
       total_sum_parts2 = plan.workspace.take(total_sum_parts, CODEGEN_FLOAT32);
       box_loss_sum_parts = plan.workspace.take(total_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, yolo_loss_forward_coco_total_sum, total_sum_parts, 256, points, strides, truth, reach_sum, owner,
-             best_overlap, best_alignment, own_alignment, total_sum_parts2, box_loss_sum_parts, A,
+      launch(plan, yolo_loss_forward_coco_total_sum, total_sum_parts, 256, points, strides, truth, reach_sum,
+             best_overlap, best_alignment, owner, own_alignment, total_sum_parts2, box_loss_sum_parts, A,
              floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, B, G, total_sum_parts);
       launch(plan, yolo_loss_forward_coco_total_sum_finish<__nv_bfloat16>, 1, 256, box_loss, total_sum, total_sum_parts2,
              box_loss_sum_parts, total_sum_parts, params.box_gain);
@@ -7249,15 +8178,15 @@ struct Call {
       class_loss_sum_parts = most(least(B * ((A + 1023) / 1024) * ((C + 3) / 4), multiprocessors(plan) * 4), 1);
       class_loss_sum_parts2 = plan.workspace.take(class_loss_sum_parts, CODEGEN_FLOAT32);
       launch(plan, yolo_loss_forward_anchors_last_class_loss_sum<__nv_bfloat16>, class_loss_sum_parts, 256, classes,
-             labels, owner, best_overlap, best_alignment, own_alignment, class_loss_sum_parts2, A,
+             labels, best_overlap, best_alignment, owner, own_alignment, class_loss_sum_parts2, A,
              floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, B, C,
              floor_quotient(4611686018427387904, (C + 3) / 4) + 1, G, class_loss_sum_parts);
       launch(plan, yolo_loss_forward_coco_class_loss_sum_finish<__nv_bfloat16>, 1, 256, class_loss, total_sum,
              class_loss_sum_parts2, class_loss_sum_parts, params.class_gain);
       side_loss_sum_parts = most(least(B * ((A + 1023) / 1024), multiprocessors(plan) * 4), 1);
       side_loss_sum_parts2 = plan.workspace.take(side_loss_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, yolo_loss_forward_coco_side_loss_sum, side_loss_sum_parts, 256, normalizer_max, normalizer_sum, owner,
-             best_overlap, best_alignment, own_alignment, side_error_sum, side_loss_sum_parts2, A,
+      launch(plan, yolo_loss_forward_coco_side_loss_sum, side_loss_sum_parts, 256, normalizer_max, normalizer_sum,
+             best_overlap, best_alignment, owner, own_alignment, side_error_sum, side_loss_sum_parts2, A,
              floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, B, G, side_loss_sum_parts);
       launch(plan, yolo_loss_forward_coco_side_loss_sum_finish<__nv_bfloat16>, 1, 256, side_loss, total_sum,
              side_loss_sum_parts2, side_loss_sum_parts, params.side_gain);
@@ -7267,23 +8196,23 @@ struct Call {
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, count_ = 0, A_block = 0, BLOCK_S = 0, BLOCK_R = 0, BLOCK_B = 0, BLOCK_A = 0,
             R_block = 0, BLOCK_A_OUTER = 0, BLOCK_G = 0, pick_run = 0, BLOCK_PLACE = 0, BLOCK_RUN = 0, top_block = 0,
-            BLOCK_K = 0, programs = 0, best_overlap_parts = 0, count2 = 0, BLOCK_PART = 0, total_sum_parts = 0,
-            BLOCK_S_INNER = 0, BLOCK_S_OUTER = 0, side_error_sum_parts = 0, count3 = 0, BLOCK_C = 0,
-            class_loss_sum_parts = 0, C_block = 0, side_loss_sum_parts = 0, normalizer_max_parts = 0,
-            normalizer_sum_parts = 0, reach_sum_parts = 0;
-    Buffer pick_keys, pick_positions, pick, claims, claimant, own_alignment, best_overlap_parts2, best_alignment_parts,
-           total_sum_parts2, box_loss_sum_parts, side_error_sum_parts2, side_error_sum, class_loss_sum_parts2,
-           side_loss_sum_parts2, normalizer_max_parts2, normalizer_sum_parts2, reach_sum_parts2;
+            BLOCK_K = 0, BLOCK_H = 0, programs = 0, best_overlap_parts = 0, count2 = 0, BLOCK_PART = 0,
+            total_sum_parts = 0, BLOCK_S_INNER = 0, BLOCK_S_OUTER = 0, side_error_sum_parts = 0, count3 = 0,
+            BLOCK_C = 0, class_loss_sum_parts = 0, C_block = 0, side_loss_sum_parts = 0, normalizer_max_parts = 0,
+            normalizer_sum_parts = 0, reach_sum_parts = 0, closest_top_parts = 0, closest_parts = 0;
+    Buffer pick_keys, pick_positions, pick, closest, claims_total, claimants_total, votes_total, owner, own_overlap,
+           own_alignment, best_overlap_parts2, best_alignment_parts, total_sum_parts2, box_loss_sum_parts,
+           side_error_sum_parts2, side_error_sum, class_loss_sum_parts2, side_loss_sum_parts2, normalizer_max_parts2,
+           normalizer_sum_parts2, reach_sum_parts2, closest_top_parts2, closest_top, closest_parts2;
     const auto term2 = floor_quotient(A - 1, shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1))) * shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)) + shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)) * 6;
     const auto term3 = floor_quotient(A - 1, shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1))) * shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)) + least(shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)), params.top);
     const auto term4 = least(shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)), params.top) * 2 + least(shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)), params.top) * floor_quotient(A - 1, shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)));
     const auto term5 = floor_quotient(floor_quotient(A - 1, shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1))) + 1, 2) * least(shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)) * 2, params.top) + least(shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)) * 2, params.top);
     const auto term6 = largest({plan.reach, (A + 31) / 32 * 32, term2 + A, term3 + shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)), least(least(params.top, 32) * ((A + 31) / 32), A) * int64_t(A > 32) * B * G * 2, term4, least(least(params.top, 32) * ((A + 31) / 32), A) * least(bit_length(most((A + 31) / 32, 1) - 1) + 1, 2) * B * G, term5, least(shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)), params.top) * 4, B * G * params.top, least(params.top, 32) * ((A + 31) / 32), least(least(params.top, 32) * ((A + 31) / 32), A), floor_quotient(A + 1, shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1))), floor_quotient(A - 1, shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1))), params.top}) <= 1073741824;
     INDEX = term6 ? CODEGEN_INT32 : CODEGEN_INT64;
-    if (((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1 && (!(R > 4096 && B * A * 4 * 11 <
-        multiprocessors(plan) * 256) && !(G > 131072 && B * A * 11 < multiprocessors(plan) * 8))) || ((follows({{sides,
-        {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) != 1 && (!(R > 131072 && B * A * 4 * 11 < multiprocessors(plan) *
-        8) && !(G > 131072 && B * A * 11 < multiprocessors(plan) * 8)))) {
+    const auto term7 = (follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1 && (!(R > 4096 && B * A * 4 * 11 < multiprocessors(plan) * 256) && !(G > 4096 && B * G * params.top * 11 < multiprocessors(plan) * 256));
+    const auto term8 = (follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) != 1 && (!(R > 131072 && B * A * 4 * 11 < multiprocessors(plan) * 8) && !(G > 4096 && B * G * params.top * 11 < multiprocessors(plan) * 256));
+    if (term7 || term8) {
       if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
         VECTOR_ = gcd(gcd(8, A), vector_of(sides, 1));
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(A, 8) * 4, 1)) <= 1 ? int64_t(256) : 32;
@@ -7376,68 +8305,98 @@ struct Call {
                       cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
                       cdiv(params.top, BLOCK_K), floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1,
                       params.top);
-      VECTOR_ = gcd(8, A);
-      A_block = fit(cdiv(A, 8), 256, 16);
-      BLOCK_B = floor_quotient(256, A_block);
-      BLOCK_A = A_block * 8;
-      claims = plan.workspace.take(B * A, CODEGEN_INT64);
-      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claims),
-                      shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claims, A, B, BLOCK_A, BLOCK_B, cdiv(A, BLOCK_A),
-                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1);
-      VECTOR_ = gcd(8, A);
-      A_block = fit(cdiv(A, 8), 256, 16);
-      BLOCK_B = floor_quotient(256, A_block);
-      BLOCK_A = A_block * 8;
-      claimant = plan.workspace.take(B * A, CODEGEN_INT64);
-      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claimant),
-                      shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claimant, A, B, BLOCK_A, BLOCK_B, cdiv(A, BLOCK_A),
-                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1);
       VECTOR_ = gcd(8, params.top);
-      BLOCK_K = fit(params.top, 256, 16);
-      BLOCK_G = fit(G, floor_quotient(256, BLOCK_K), 16);
-      BLOCK_B = floor_quotient(256, BLOCK_G * BLOCK_K);
-      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claims_scatter),
+      count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G * cdiv(params.top, 8), 1)) <= 1 ? int64_t(256) :
+               32;
+      top_block = fit(cdiv(params.top, 8), count_, 16);
+      BLOCK_G = fit(G, floor_quotient(count_, top_block), 16);
+      BLOCK_H = fit(G, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count_, top_block), BLOCK_G), 16) *
+                BLOCK_G * top_block), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_H * BLOCK_G * top_block);
+      BLOCK_K = top_block * 8;
+      closest = plan.workspace.take(B * G * params.top, CODEGEN_INT64);
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_closest),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K), 256, points, strides, truth,
-                      count, reach_sum, pick, claims, claimant, A, B, BLOCK_B, BLOCK_G, BLOCK_K, G, count.stride[0],
+                      count, reach_sum, pick, closest, A, B, BLOCK_B, BLOCK_G, BLOCK_H, BLOCK_K, G, count.stride[0],
                       cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
                       cdiv(params.top, BLOCK_K), floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1,
                       points.stride[0], points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
                       strides.stride[0], params.top, truth.stride[0], truth.stride[1], truth.stride[2],
                       params.least_size);
-      VECTOR_ = 8;
-      BLOCK_G = fit(G, least(most(power_below(most(G / 4, floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(A,
-                4), 1)))), 4), 256), 16);
-      A_block = fit(cdiv(A, 4), floor_quotient(256, BLOCK_G), 16);
-      BLOCK_B = floor_quotient(256, A_block * BLOCK_G);
-      BLOCK_A = A_block * 4;
+      VECTOR_ = gcd(8, A);
+      A_block = fit(cdiv(A, 8), 256, 16);
+      BLOCK_B = floor_quotient(256, A_block);
+      BLOCK_A = A_block * 8;
+      claims_total = plan.workspace.take(B * A, CODEGEN_INT64);
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claims_total),
+                      shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claims_total, A, B, BLOCK_A, BLOCK_B, cdiv(A, BLOCK_A),
+                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1);
+      VECTOR_ = gcd(8, A);
+      A_block = fit(cdiv(A, 8), 256, 16);
+      BLOCK_B = floor_quotient(256, A_block);
+      BLOCK_A = A_block * 8;
+      claimants_total = plan.workspace.take(B * A, CODEGEN_INT64);
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claimants_total),
+                      shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claimants_total, A, B, BLOCK_A, BLOCK_B,
+                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1);
+      VECTOR_ = gcd(8, A);
+      A_block = fit(cdiv(A, 8), 256, 16);
+      BLOCK_B = floor_quotient(256, A_block);
+      BLOCK_A = A_block * 8;
+      votes_total = plan.workspace.take(B * A, CODEGEN_INT64);
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_votes_total),
+                      shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, votes_total, A, B, BLOCK_A, BLOCK_B, cdiv(A, BLOCK_A),
+                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1);
+      VECTOR_ = gcd(8, params.top);
+      BLOCK_K = fit(params.top, 256, 16);
+      BLOCK_G = fit(G, floor_quotient(256, BLOCK_K), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_G * BLOCK_K);
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claims_total_scatter),
+                      shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K), 256, points, strides, truth,
+                      count, reach_sum, pick, closest, claims_total, claimants_total, votes_total, A, B, BLOCK_B,
+                      BLOCK_G, BLOCK_K, G, count.stride[0], cdiv(G, BLOCK_G),
+                      floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(params.top, BLOCK_K),
+                      floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1, points.stride[0],
+                      points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
+                      strides.stride[0], params.top, truth.stride[0], truth.stride[1], truth.stride[2],
+                      params.least_size);
+      VECTOR_ = gcd(8, A);
+      A_block = fit(cdiv(A, 8), 256, 16);
+      BLOCK_B = floor_quotient(256, A_block);
+      BLOCK_A = A_block * 8;
+      owner = plan.workspace.take(B * A, CODEGEN_INT64);
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_owner),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claims_total, claimants_total, votes_total, owner, A, B,
+                      BLOCK_A, BLOCK_B, cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1);
+      VECTOR_ = 8;
+      BLOCK_A = fit(A, 256, 16);
+      BLOCK_B = floor_quotient(256, BLOCK_A) * 4;
+      own_overlap = plan.workspace.take(B * A, plan.real);
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_own_overlap),
+                      shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, points, strides, truth, count, reach_sum, owner,
-                      own_overlap_sum, own_overlap_max, claims, claimant, A, B, BLOCK_A, BLOCK_B, BLOCK_G, G,
-                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, count.stride[0],
-                      own_overlap_max.stride[0], own_overlap_max.stride[1], own_overlap_sum.stride[0],
-                      own_overlap_sum.stride[1], owner.stride[0], owner.stride[1], points.stride[0], points.stride[1],
-                      reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2], strides.stride[0], truth.stride[0],
-                      truth.stride[1], truth.stride[2], params.least_size);
-      VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(own_overlap_sum, 1)), vector_of(own_overlap_max,
-                1));
+                      own_overlap, A, B, BLOCK_A, BLOCK_B, G, cdiv(A, BLOCK_A),
+                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, count.stride[0], points.stride[0],
+                      points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
+                      strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2], params.least_size);
+      VECTOR_ = gcd(8, A);
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
       BLOCK_A = A_block * 8;
       own_alignment = plan.workspace.take(B * A, plan.real);
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_own_alignment),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, classes, labels, owner, own_overlap_sum,
-                      own_overlap_max, own_alignment, A, B, BLOCK_A, BLOCK_B, C, G, cdiv(A, BLOCK_A),
+                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, classes, labels, owner, own_overlap, own_alignment, A,
+                      B, BLOCK_A, BLOCK_B, C, G, cdiv(A, BLOCK_A),
                       floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, classes.stride[0], classes.stride[1],
-                      classes.stride[2], labels.stride[0], labels.stride[1], own_overlap_max.stride[0],
-                      own_overlap_max.stride[1], own_overlap_sum.stride[0], own_overlap_sum.stride[1], owner.stride[0],
-                      owner.stride[1], params.alpha, params.beta);
-      VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(own_overlap_sum, 1)), vector_of(own_overlap_max,
-                1));
+                      classes.stride[2], labels.stride[0], labels.stride[1], params.alpha, params.beta);
+      VECTOR_ = gcd(8, A);
       A_block = fit(cdiv(A, 8), least(most(power_below(most(cdiv(A, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B * G, 1)))), 4), 256), 16);
       BLOCK_G = fit(G, floor_quotient(256, A_block), 16);
@@ -7453,13 +8412,11 @@ struct Call {
       }
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_best_overlap),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * best_overlap_parts, 256, owner, own_overlap_sum,
-                      own_overlap_max, best_overlap, best_alignment, own_alignment, best_overlap_parts2,
-                      best_alignment_parts, A, B, BLOCK_A, BLOCK_B, BLOCK_G, G, best_alignment.stride[0],
-                      best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], cdiv(A, BLOCK_A),
-                      cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
-                      own_overlap_max.stride[0], own_overlap_max.stride[1], own_overlap_sum.stride[0],
-                      own_overlap_sum.stride[1], owner.stride[0], owner.stride[1], best_overlap_parts,
+                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * best_overlap_parts, 256, best_overlap, best_alignment,
+                      owner, own_overlap, own_alignment, best_overlap_parts2, best_alignment_parts, A, B, BLOCK_A,
+                      BLOCK_B, BLOCK_G, G, best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
+                      best_overlap.stride[1], cdiv(A, BLOCK_A), cdiv(G, BLOCK_G),
+                      floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, best_overlap_parts,
                       floor_quotient(4611686018427387904, best_overlap_parts) + 1);
       if (best_overlap_parts > 1) {
         VECTOR_ = gcd(gcd(gcd(8, G), vector_of(best_overlap, 1)), vector_of(best_alignment, 1));
@@ -7486,21 +8443,20 @@ struct Call {
       }
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_total_sum),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                      total_sum_parts, 256, points, strides, truth, box_loss, reach_sum, owner, best_overlap,
-                      best_alignment, total_sum, own_alignment, total_sum_parts2, box_loss_sum_parts, A, B, BLOCK_A,
-                      BLOCK_B, G, best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
+                      total_sum_parts, 256, points, strides, truth, box_loss, reach_sum, best_overlap, best_alignment,
+                      total_sum, owner, own_alignment, total_sum_parts2, box_loss_sum_parts, A, B, BLOCK_A, BLOCK_B, G,
+                      best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
                       best_overlap.stride[1], cdiv(B, BLOCK_B), cdiv(A, BLOCK_A),
-                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, owner.stride[0], owner.stride[1],
-                      total_sum_parts, points.stride[0], points.stride[1], reach_sum.stride[0], reach_sum.stride[1],
-                      reach_sum.stride[2], strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2],
-                      params.box_gain);
+                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, total_sum_parts, points.stride[0],
+                      points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
+                      strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2], params.box_gain);
       if (total_sum_parts > 1) {
         VECTOR_ = 8;
         launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_total_sum_finish), VECTOR_, 1, 256, box_loss, total_sum,
                      total_sum_parts2, box_loss_sum_parts, total_sum_parts, params.box_gain);
       }
       if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(strides, 0)), vector_of(sides, 1));
+        VECTOR_ = gcd(gcd(gcd(8, A), vector_of(strides, 0)), vector_of(sides, 1));
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(A, 8) * 4, 1)) <= 1 ? int64_t(256) : 32;
         A_block = fit(cdiv(A, 8), count_, 16);
         BLOCK_S_INNER = fit(2, floor_quotient(count_, A_block), 16);
@@ -7523,10 +8479,9 @@ struct Call {
                         cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * side_error_sum_parts,
                         256, sides, points, strides, truth, owner, side_error_sum, side_error_sum_parts2, A, B, BLOCK_A,
                         BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, G, R, cdiv(A, BLOCK_A),
-                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(R, BLOCK_R), owner.stride[0],
-                        owner.stride[1], side_error_sum_parts,
-                        floor_quotient(4611686018427387904, side_error_sum_parts) + 1, points.stride[0],
-                        points.stride[1], cdiv(2, BLOCK_S_INNER),
+                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(R, BLOCK_R),
+                        side_error_sum_parts, floor_quotient(4611686018427387904, side_error_sum_parts) + 1,
+                        points.stride[0], points.stride[1], cdiv(2, BLOCK_S_INNER),
                         floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_INNER)) + 1, cdiv(2, BLOCK_S_OUTER),
                         floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_OUTER)) + 1, sides.stride[0],
                         sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0], truth.stride[0],
@@ -7573,10 +8528,9 @@ struct Call {
                         cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * side_error_sum_parts,
                         256, sides, points, strides, truth, owner, side_error_sum, side_error_sum_parts2, A, B, BLOCK_A,
                         BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, G, R, cdiv(A, BLOCK_A),
-                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(R, BLOCK_R), owner.stride[0],
-                        owner.stride[1], side_error_sum_parts,
-                        floor_quotient(4611686018427387904, side_error_sum_parts) + 1, points.stride[0],
-                        points.stride[1], cdiv(2, BLOCK_S_INNER),
+                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(R, BLOCK_R),
+                        side_error_sum_parts, floor_quotient(4611686018427387904, side_error_sum_parts) + 1,
+                        points.stride[0], points.stride[1], cdiv(2, BLOCK_S_INNER),
                         floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_INNER)) + 1, cdiv(2, BLOCK_S_OUTER),
                         floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_OUTER)) + 1, sides.stride[0],
                         sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0], truth.stride[0],
@@ -7602,7 +8556,7 @@ struct Call {
         }
       }
       if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(gcd(8, A), vector_of(classes, 1)), vector_of(owner, 1));
+        VECTOR_ = gcd(gcd(8, A), vector_of(classes, 1));
         A_block = fit(cdiv(A, 8), 256, 16);
         BLOCK_C = fit(C, floor_quotient(256, A_block), 16);
         BLOCK_B = floor_quotient(256, BLOCK_C * A_block);
@@ -7614,13 +8568,13 @@ struct Call {
         }
         launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_class_loss_sum_anchors_last),
                         shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                        class_loss_sum_parts, 256, classes, labels, class_loss, owner, best_overlap, best_alignment,
-                        total_sum, own_alignment, class_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_C, C, G,
+                        class_loss_sum_parts, 256, classes, labels, class_loss, best_overlap, best_alignment, total_sum,
+                        owner, own_alignment, class_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_C, C, G,
                         best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
                         best_overlap.stride[1], classes.stride[0], classes.stride[1], classes.stride[2],
                         cdiv(B, BLOCK_B), cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
                         cdiv(C, BLOCK_C), floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, labels.stride[0],
-                        labels.stride[1], owner.stride[0], owner.stride[1], class_loss_sum_parts, params.class_gain);
+                        labels.stride[1], class_loss_sum_parts, params.class_gain);
         if (class_loss_sum_parts > 1) {
           VECTOR_ = 8;
           launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_class_loss_sum_anchors_last_finish), VECTOR_, 1, 256,
@@ -7639,13 +8593,13 @@ struct Call {
         }
         launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_class_loss_sum),
                         shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                        class_loss_sum_parts, 256, classes, labels, class_loss, owner, best_overlap, best_alignment,
-                        total_sum, own_alignment, class_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_C, C, G,
+                        class_loss_sum_parts, 256, classes, labels, class_loss, best_overlap, best_alignment, total_sum,
+                        owner, own_alignment, class_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_C, C, G,
                         best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
                         best_overlap.stride[1], classes.stride[0], classes.stride[1], classes.stride[2],
                         cdiv(B, BLOCK_B), cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
                         cdiv(C, BLOCK_C), floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, labels.stride[0],
-                        labels.stride[1], owner.stride[0], owner.stride[1], class_loss_sum_parts, params.class_gain);
+                        labels.stride[1], class_loss_sum_parts, params.class_gain);
         if (class_loss_sum_parts > 1) {
           VECTOR_ = 8;
           launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_class_loss_sum_anchors_last_finish), VECTOR_, 1, 256,
@@ -7662,19 +8616,45 @@ struct Call {
       }
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_side_loss_sum),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                      side_loss_sum_parts, 256, side_loss, normalizer_max, normalizer_sum, owner, best_overlap,
-                      best_alignment, total_sum, own_alignment, side_error_sum, side_loss_sum_parts2, A, B, BLOCK_A,
-                      BLOCK_B, G, best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
+                      side_loss_sum_parts, 256, side_loss, normalizer_max, normalizer_sum, best_overlap, best_alignment,
+                      total_sum, owner, own_alignment, side_error_sum, side_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, G,
+                      best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
                       best_overlap.stride[1], cdiv(B, BLOCK_B), cdiv(A, BLOCK_A),
                       floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, normalizer_max.stride[0],
                       normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum.stride[0],
-                      normalizer_sum.stride[1], normalizer_sum.stride[2], owner.stride[0], owner.stride[1],
-                      side_loss_sum_parts, params.side_gain);
+                      normalizer_sum.stride[1], normalizer_sum.stride[2], side_loss_sum_parts, params.side_gain);
       if (side_loss_sum_parts > 1) {
         VECTOR_ = 8;
         launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_side_loss_sum_finish), VECTOR_, 1, 256, side_loss,
                      total_sum, side_loss_sum_parts2, side_loss_sum_parts, params.side_gain);
       }
+      VECTOR_ = gcd(gcd(8, A), vector_of(claims, 1));
+      A_block = fit(cdiv(A, 8), 256, 16);
+      BLOCK_B = floor_quotient(256, A_block);
+      BLOCK_A = A_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claims),
+                      shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claims, claims_total, A, B, BLOCK_A, BLOCK_B,
+                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, claims.stride[0],
+                      claims.stride[1]);
+      VECTOR_ = gcd(gcd(8, A), vector_of(claimants, 1));
+      A_block = fit(cdiv(A, 8), 256, 16);
+      BLOCK_B = floor_quotient(256, A_block);
+      BLOCK_A = A_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claimants),
+                      shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claimants, claimants_total, A, B, BLOCK_A, BLOCK_B,
+                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, claimants.stride[0],
+                      claimants.stride[1]);
+      VECTOR_ = gcd(gcd(8, A), vector_of(votes, 1));
+      A_block = fit(cdiv(A, 8), 256, 16);
+      BLOCK_B = floor_quotient(256, A_block);
+      BLOCK_A = A_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_votes),
+                      shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, votes, votes_total, A, B, BLOCK_A, BLOCK_B,
+                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, votes.stride[0],
+                      votes.stride[1]);
     } else {
       if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
         VECTOR_ = gcd(gcd(8, A), vector_of(sides, 1));
@@ -7940,68 +8920,151 @@ struct Call {
                       cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
                       cdiv(params.top, BLOCK_K), floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1,
                       params.top);
+      VECTOR_ = gcd(8, params.top);
+      count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G * cdiv(params.top, 8), 1)) <= 1 ? int64_t(256) :
+               32;
+      top_block = fit(cdiv(params.top, 8), count_, 16);
+      BLOCK_G = fit(G, floor_quotient(count_, top_block), 16);
+      BLOCK_H = fit(G, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count_, top_block), BLOCK_G), 16) *
+                BLOCK_G * top_block), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_H * BLOCK_G * top_block);
+      BLOCK_K = top_block * 8;
+      programs = multiprocessors(plan) * 8;
+      closest_top_parts = most(least(cdiv(G, BLOCK_H), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G,
+                          BLOCK_G) * cdiv(params.top, BLOCK_K), 1)), 1)), 1);
+      closest_top_parts2 = plan.workspace.take(closest_top_parts * B * G * params.top, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_closest_top), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K) * closest_top_parts, 256, points,
+                   strides, truth, count, reach_sum, pick, closest_top_parts2, A, B, BLOCK_B, BLOCK_G, BLOCK_H, BLOCK_K,
+                   G, cdiv(G, BLOCK_H), count.stride[0], cdiv(G, BLOCK_G),
+                   floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(params.top, BLOCK_K),
+                   floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1, closest_top_parts,
+                   floor_quotient(4611686018427387904, closest_top_parts) + 1, points.stride[0], points.stride[1],
+                   reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2], strides.stride[0], params.top,
+                   truth.stride[0], truth.stride[1], truth.stride[2], params.least_size);
+      VECTOR_ = gcd(8, params.top);
+      count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G * params.top, 1));
+      count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
+      BLOCK_K = fit(params.top, count2, 16);
+      BLOCK_G = fit(G, floor_quotient(count2, BLOCK_K), 16);
+      BLOCK_PART = fit(closest_top_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count2, BLOCK_K),
+                   BLOCK_G), 16) * BLOCK_G * BLOCK_K), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G * BLOCK_K);
+      closest_top = plan.workspace.take(B * G * params.top, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_closest_top_finish), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K), 256, closest_top,
+                   closest_top_parts2, B, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, G, cdiv(G, BLOCK_G),
+                   floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(params.top, BLOCK_K),
+                   floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1, closest_top_parts, params.top);
+      VECTOR_ = gcd(8, params.top);
+      count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G * cdiv(params.top, 8), 1)) <= 1 ? int64_t(256) :
+               32;
+      top_block = fit(cdiv(params.top, 8), count_, 16);
+      BLOCK_G = fit(G, floor_quotient(count_, top_block), 16);
+      BLOCK_H = fit(G, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count_, top_block), BLOCK_G), 16) *
+                BLOCK_G * top_block), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_H * BLOCK_G * top_block);
+      BLOCK_K = top_block * 8;
+      programs = multiprocessors(plan) * 8;
+      closest_parts = most(least(cdiv(G, BLOCK_H), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G,
+                      BLOCK_G) * cdiv(params.top, BLOCK_K), 1)), 1)), 1);
+      closest_parts2 = plan.workspace.take(closest_parts * B * G * params.top, CODEGEN_INT64);
+      launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_closest2), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K) * closest_parts, 256, points,
+                   strides, truth, count, reach_sum, pick, closest_top, closest_parts2, A, B, BLOCK_B, BLOCK_G, BLOCK_H,
+                   BLOCK_K, G, cdiv(G, BLOCK_H), count.stride[0], cdiv(G, BLOCK_G),
+                   floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(params.top, BLOCK_K),
+                   floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1, closest_parts,
+                   floor_quotient(4611686018427387904, closest_parts) + 1, points.stride[0], points.stride[1],
+                   reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2], strides.stride[0], params.top,
+                   truth.stride[0], truth.stride[1], truth.stride[2], params.least_size);
+      VECTOR_ = gcd(8, params.top);
+      count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G * params.top, 1));
+      count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
+      BLOCK_K = fit(params.top, count2, 16);
+      BLOCK_G = fit(G, floor_quotient(count2, BLOCK_K), 16);
+      BLOCK_PART = fit(closest_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count2, BLOCK_K),
+                   BLOCK_G), 16) * BLOCK_G * BLOCK_K), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G * BLOCK_K);
+      closest = plan.workspace.take(B * G * params.top, CODEGEN_INT64);
+      launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_closest_finish), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K), 256, closest, closest_parts2, B,
+                   BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, G, cdiv(G, BLOCK_G),
+                   floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(params.top, BLOCK_K),
+                   floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1, closest_parts, params.top);
       VECTOR_ = gcd(8, A);
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
       BLOCK_A = A_block * 8;
-      claims = plan.workspace.take(B * A, CODEGEN_INT64);
-      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claims),
+      claims_total = plan.workspace.take(B * A, CODEGEN_INT64);
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claims_total),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claims, A, B, BLOCK_A, BLOCK_B, cdiv(A, BLOCK_A),
+                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claims_total, A, B, BLOCK_A, BLOCK_B, cdiv(A, BLOCK_A),
                       floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1);
       VECTOR_ = gcd(8, A);
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
       BLOCK_A = A_block * 8;
-      claimant = plan.workspace.take(B * A, CODEGEN_INT64);
-      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claimant),
+      claimants_total = plan.workspace.take(B * A, CODEGEN_INT64);
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claimants_total),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claimant, A, B, BLOCK_A, BLOCK_B, cdiv(A, BLOCK_A),
+                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claimants_total, A, B, BLOCK_A, BLOCK_B,
+                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1);
+      VECTOR_ = gcd(8, A);
+      A_block = fit(cdiv(A, 8), 256, 16);
+      BLOCK_B = floor_quotient(256, A_block);
+      BLOCK_A = A_block * 8;
+      votes_total = plan.workspace.take(B * A, CODEGEN_INT64);
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_votes_total),
+                      shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, votes_total, A, B, BLOCK_A, BLOCK_B, cdiv(A, BLOCK_A),
                       floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1);
       VECTOR_ = gcd(8, params.top);
       BLOCK_K = fit(params.top, 256, 16);
       BLOCK_G = fit(G, floor_quotient(256, BLOCK_K), 16);
       BLOCK_B = floor_quotient(256, BLOCK_G * BLOCK_K);
-      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claims_scatter),
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claims_total_scatter),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K), 256, points, strides, truth,
-                      count, reach_sum, pick, claims, claimant, A, B, BLOCK_B, BLOCK_G, BLOCK_K, G, count.stride[0],
-                      cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
-                      cdiv(params.top, BLOCK_K), floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1,
-                      points.stride[0], points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
+                      count, reach_sum, pick, closest, claims_total, claimants_total, votes_total, A, B, BLOCK_B,
+                      BLOCK_G, BLOCK_K, G, count.stride[0], cdiv(G, BLOCK_G),
+                      floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(params.top, BLOCK_K),
+                      floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1, points.stride[0],
+                      points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
                       strides.stride[0], params.top, truth.stride[0], truth.stride[1], truth.stride[2],
                       params.least_size);
-      VECTOR_ = 8;
-      BLOCK_G = fit(G, least(most(power_below(most(G / 4, floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(A,
-                4), 1)))), 4), 256), 16);
-      A_block = fit(cdiv(A, 4), floor_quotient(256, BLOCK_G), 16);
-      BLOCK_B = floor_quotient(256, A_block * BLOCK_G);
-      BLOCK_A = A_block * 4;
+      VECTOR_ = gcd(8, A);
+      A_block = fit(cdiv(A, 8), 256, 16);
+      BLOCK_B = floor_quotient(256, A_block);
+      BLOCK_A = A_block * 8;
+      owner = plan.workspace.take(B * A, CODEGEN_INT64);
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_owner),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claims_total, claimants_total, votes_total, owner, A, B,
+                      BLOCK_A, BLOCK_B, cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1);
+      VECTOR_ = 8;
+      BLOCK_A = fit(A, 256, 16);
+      BLOCK_B = floor_quotient(256, BLOCK_A) * 4;
+      own_overlap = plan.workspace.take(B * A, plan.real);
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_own_overlap),
+                      shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, points, strides, truth, count, reach_sum, owner,
-                      own_overlap_sum, own_overlap_max, claims, claimant, A, B, BLOCK_A, BLOCK_B, BLOCK_G, G,
-                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, count.stride[0],
-                      own_overlap_max.stride[0], own_overlap_max.stride[1], own_overlap_sum.stride[0],
-                      own_overlap_sum.stride[1], owner.stride[0], owner.stride[1], points.stride[0], points.stride[1],
-                      reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2], strides.stride[0], truth.stride[0],
-                      truth.stride[1], truth.stride[2], params.least_size);
-      VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(own_overlap_sum, 1)), vector_of(own_overlap_max,
-                1));
+                      own_overlap, A, B, BLOCK_A, BLOCK_B, G, cdiv(A, BLOCK_A),
+                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, count.stride[0], points.stride[0],
+                      points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
+                      strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2], params.least_size);
+      VECTOR_ = gcd(8, A);
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
       BLOCK_A = A_block * 8;
       own_alignment = plan.workspace.take(B * A, plan.real);
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_own_alignment),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, classes, labels, owner, own_overlap_sum,
-                      own_overlap_max, own_alignment, A, B, BLOCK_A, BLOCK_B, C, G, cdiv(A, BLOCK_A),
+                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, classes, labels, owner, own_overlap, own_alignment, A,
+                      B, BLOCK_A, BLOCK_B, C, G, cdiv(A, BLOCK_A),
                       floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, classes.stride[0], classes.stride[1],
-                      classes.stride[2], labels.stride[0], labels.stride[1], own_overlap_max.stride[0],
-                      own_overlap_max.stride[1], own_overlap_sum.stride[0], own_overlap_sum.stride[1], owner.stride[0],
-                      owner.stride[1], params.alpha, params.beta);
-      VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(own_overlap_sum, 1)), vector_of(own_overlap_max,
-                1));
+                      classes.stride[2], labels.stride[0], labels.stride[1], params.alpha, params.beta);
+      VECTOR_ = gcd(8, A);
       A_block = fit(cdiv(A, 8), least(most(power_below(most(cdiv(A, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B * G, 1)))), 4), 256), 16);
       BLOCK_G = fit(G, floor_quotient(256, A_block), 16);
@@ -8017,13 +9080,11 @@ struct Call {
       }
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_best_overlap),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * best_overlap_parts, 256, owner, own_overlap_sum,
-                      own_overlap_max, best_overlap, best_alignment, own_alignment, best_overlap_parts2,
-                      best_alignment_parts, A, B, BLOCK_A, BLOCK_B, BLOCK_G, G, best_alignment.stride[0],
-                      best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], cdiv(A, BLOCK_A),
-                      cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
-                      own_overlap_max.stride[0], own_overlap_max.stride[1], own_overlap_sum.stride[0],
-                      own_overlap_sum.stride[1], owner.stride[0], owner.stride[1], best_overlap_parts,
+                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * best_overlap_parts, 256, best_overlap, best_alignment,
+                      owner, own_overlap, own_alignment, best_overlap_parts2, best_alignment_parts, A, B, BLOCK_A,
+                      BLOCK_B, BLOCK_G, G, best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
+                      best_overlap.stride[1], cdiv(A, BLOCK_A), cdiv(G, BLOCK_G),
+                      floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, best_overlap_parts,
                       floor_quotient(4611686018427387904, best_overlap_parts) + 1);
       if (best_overlap_parts > 1) {
         VECTOR_ = gcd(gcd(gcd(8, G), vector_of(best_overlap, 1)), vector_of(best_alignment, 1));
@@ -8050,21 +9111,20 @@ struct Call {
       }
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_total_sum),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                      total_sum_parts, 256, points, strides, truth, box_loss, reach_sum, owner, best_overlap,
-                      best_alignment, total_sum, own_alignment, total_sum_parts2, box_loss_sum_parts, A, B, BLOCK_A,
-                      BLOCK_B, G, best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
+                      total_sum_parts, 256, points, strides, truth, box_loss, reach_sum, best_overlap, best_alignment,
+                      total_sum, owner, own_alignment, total_sum_parts2, box_loss_sum_parts, A, B, BLOCK_A, BLOCK_B, G,
+                      best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
                       best_overlap.stride[1], cdiv(B, BLOCK_B), cdiv(A, BLOCK_A),
-                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, owner.stride[0], owner.stride[1],
-                      total_sum_parts, points.stride[0], points.stride[1], reach_sum.stride[0], reach_sum.stride[1],
-                      reach_sum.stride[2], strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2],
-                      params.box_gain);
+                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, total_sum_parts, points.stride[0],
+                      points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
+                      strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2], params.box_gain);
       if (total_sum_parts > 1) {
         VECTOR_ = 8;
         launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_total_sum_finish), VECTOR_, 1, 256, box_loss, total_sum,
                      total_sum_parts2, box_loss_sum_parts, total_sum_parts, params.box_gain);
       }
       if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(strides, 0)), vector_of(sides, 1));
+        VECTOR_ = gcd(gcd(gcd(8, A), vector_of(strides, 0)), vector_of(sides, 1));
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(A, 8) * 4, 1)) <= 1 ? int64_t(256) : 32;
         A_block = fit(cdiv(A, 8), count_, 16);
         BLOCK_S_INNER = fit(2, floor_quotient(count_, A_block), 16);
@@ -8087,10 +9147,9 @@ struct Call {
                         cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * side_error_sum_parts,
                         256, sides, points, strides, truth, owner, side_error_sum, side_error_sum_parts2, A, B, BLOCK_A,
                         BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, G, R, cdiv(A, BLOCK_A),
-                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(R, BLOCK_R), owner.stride[0],
-                        owner.stride[1], side_error_sum_parts,
-                        floor_quotient(4611686018427387904, side_error_sum_parts) + 1, points.stride[0],
-                        points.stride[1], cdiv(2, BLOCK_S_INNER),
+                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(R, BLOCK_R),
+                        side_error_sum_parts, floor_quotient(4611686018427387904, side_error_sum_parts) + 1,
+                        points.stride[0], points.stride[1], cdiv(2, BLOCK_S_INNER),
                         floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_INNER)) + 1, cdiv(2, BLOCK_S_OUTER),
                         floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_OUTER)) + 1, sides.stride[0],
                         sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0], truth.stride[0],
@@ -8137,10 +9196,9 @@ struct Call {
                         cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * side_error_sum_parts,
                         256, sides, points, strides, truth, owner, side_error_sum, side_error_sum_parts2, A, B, BLOCK_A,
                         BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, G, R, cdiv(A, BLOCK_A),
-                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(R, BLOCK_R), owner.stride[0],
-                        owner.stride[1], side_error_sum_parts,
-                        floor_quotient(4611686018427387904, side_error_sum_parts) + 1, points.stride[0],
-                        points.stride[1], cdiv(2, BLOCK_S_INNER),
+                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(R, BLOCK_R),
+                        side_error_sum_parts, floor_quotient(4611686018427387904, side_error_sum_parts) + 1,
+                        points.stride[0], points.stride[1], cdiv(2, BLOCK_S_INNER),
                         floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_INNER)) + 1, cdiv(2, BLOCK_S_OUTER),
                         floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_OUTER)) + 1, sides.stride[0],
                         sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0], truth.stride[0],
@@ -8166,7 +9224,7 @@ struct Call {
         }
       }
       if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(gcd(8, A), vector_of(classes, 1)), vector_of(owner, 1));
+        VECTOR_ = gcd(gcd(8, A), vector_of(classes, 1));
         A_block = fit(cdiv(A, 8), 256, 16);
         BLOCK_C = fit(C, floor_quotient(256, A_block), 16);
         BLOCK_B = floor_quotient(256, BLOCK_C * A_block);
@@ -8178,13 +9236,13 @@ struct Call {
         }
         launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_class_loss_sum_anchors_last),
                         shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                        class_loss_sum_parts, 256, classes, labels, class_loss, owner, best_overlap, best_alignment,
-                        total_sum, own_alignment, class_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_C, C, G,
+                        class_loss_sum_parts, 256, classes, labels, class_loss, best_overlap, best_alignment, total_sum,
+                        owner, own_alignment, class_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_C, C, G,
                         best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
                         best_overlap.stride[1], classes.stride[0], classes.stride[1], classes.stride[2],
                         cdiv(B, BLOCK_B), cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
                         cdiv(C, BLOCK_C), floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, labels.stride[0],
-                        labels.stride[1], owner.stride[0], owner.stride[1], class_loss_sum_parts, params.class_gain);
+                        labels.stride[1], class_loss_sum_parts, params.class_gain);
         if (class_loss_sum_parts > 1) {
           VECTOR_ = 8;
           launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_class_loss_sum_anchors_last_finish), VECTOR_, 1, 256,
@@ -8203,13 +9261,13 @@ struct Call {
         }
         launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_class_loss_sum),
                         shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                        class_loss_sum_parts, 256, classes, labels, class_loss, owner, best_overlap, best_alignment,
-                        total_sum, own_alignment, class_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_C, C, G,
+                        class_loss_sum_parts, 256, classes, labels, class_loss, best_overlap, best_alignment, total_sum,
+                        owner, own_alignment, class_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_C, C, G,
                         best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
                         best_overlap.stride[1], classes.stride[0], classes.stride[1], classes.stride[2],
                         cdiv(B, BLOCK_B), cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
                         cdiv(C, BLOCK_C), floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, labels.stride[0],
-                        labels.stride[1], owner.stride[0], owner.stride[1], class_loss_sum_parts, params.class_gain);
+                        labels.stride[1], class_loss_sum_parts, params.class_gain);
         if (class_loss_sum_parts > 1) {
           VECTOR_ = 8;
           launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_class_loss_sum_anchors_last_finish), VECTOR_, 1, 256,
@@ -8226,19 +9284,45 @@ struct Call {
       }
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_side_loss_sum),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                      side_loss_sum_parts, 256, side_loss, normalizer_max, normalizer_sum, owner, best_overlap,
-                      best_alignment, total_sum, own_alignment, side_error_sum, side_loss_sum_parts2, A, B, BLOCK_A,
-                      BLOCK_B, G, best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
+                      side_loss_sum_parts, 256, side_loss, normalizer_max, normalizer_sum, best_overlap, best_alignment,
+                      total_sum, owner, own_alignment, side_error_sum, side_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, G,
+                      best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
                       best_overlap.stride[1], cdiv(B, BLOCK_B), cdiv(A, BLOCK_A),
                       floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, normalizer_max.stride[0],
                       normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum.stride[0],
-                      normalizer_sum.stride[1], normalizer_sum.stride[2], owner.stride[0], owner.stride[1],
-                      side_loss_sum_parts, params.side_gain);
+                      normalizer_sum.stride[1], normalizer_sum.stride[2], side_loss_sum_parts, params.side_gain);
       if (side_loss_sum_parts > 1) {
         VECTOR_ = 8;
         launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_side_loss_sum_finish), VECTOR_, 1, 256, side_loss,
                      total_sum, side_loss_sum_parts2, side_loss_sum_parts, params.side_gain);
       }
+      VECTOR_ = gcd(gcd(8, A), vector_of(claims, 1));
+      A_block = fit(cdiv(A, 8), 256, 16);
+      BLOCK_B = floor_quotient(256, A_block);
+      BLOCK_A = A_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claims),
+                      shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claims, claims_total, A, B, BLOCK_A, BLOCK_B,
+                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, claims.stride[0],
+                      claims.stride[1]);
+      VECTOR_ = gcd(gcd(8, A), vector_of(claimants, 1));
+      A_block = fit(cdiv(A, 8), 256, 16);
+      BLOCK_B = floor_quotient(256, A_block);
+      BLOCK_A = A_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claimants),
+                      shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claimants, claimants_total, A, B, BLOCK_A, BLOCK_B,
+                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, claimants.stride[0],
+                      claimants.stride[1]);
+      VECTOR_ = gcd(gcd(8, A), vector_of(votes, 1));
+      A_block = fit(cdiv(A, 8), 256, 16);
+      BLOCK_B = floor_quotient(256, A_block);
+      BLOCK_A = A_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_votes),
+                      shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, votes, votes_total, A, B, BLOCK_A, BLOCK_B,
+                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, votes.stride[0],
+                      votes.stride[1]);
     }
   }
 
@@ -8275,11 +9359,11 @@ struct Call {
                              (normalizer_sum.stride[1] == 4 || A <= 1) && normalizer_sum.stride[2] == 1 &&
                              reach_sum.address % 16 == 0 && (reach_sum.stride[0] == A * 4 || B <= 1) &&
                              (reach_sum.stride[1] == 4 || A <= 1) && reach_sum.stride[2] == 1 &&
-                             owner.address % 16 == 0 && (owner.stride[0] == A || B <= 1) &&
-                             (owner.stride[1] == 1 || A <= 1) && own_overlap_sum.address % 16 == 0 &&
-                             (own_overlap_sum.stride[0] == A || B <= 1) && (own_overlap_sum.stride[1] == 1 || A <= 1) &&
-                             own_overlap_max.address % 16 == 0 && (own_overlap_max.stride[0] == A || B <= 1) &&
-                             (own_overlap_max.stride[1] == 1 || A <= 1) && best_overlap.address % 16 == 0 &&
+                             claims.address % 16 == 0 && (claims.stride[0] == A || B <= 1) &&
+                             (claims.stride[1] == 1 || A <= 1) && claimants.address % 16 == 0 &&
+                             (claimants.stride[0] == A || B <= 1) && (claimants.stride[1] == 1 || A <= 1) &&
+                             votes.address % 16 == 0 && (votes.stride[0] == A || B <= 1) &&
+                             (votes.stride[1] == 1 || A <= 1) && best_overlap.address % 16 == 0 &&
                              (best_overlap.stride[0] == G || B <= 1) && (best_overlap.stride[1] == 1 || G <= 1) &&
                              best_alignment.address % 16 == 0 && (best_alignment.stride[0] == G || B <= 1) &&
                              (best_alignment.stride[1] == 1 || G <= 1) && total_sum.address % 16 == 0 &&
@@ -8294,39 +9378,66 @@ struct Call {
                              (!d_class_loss.present || d_class_loss.span < 2147483647) &&
                              (!d_side_loss.present || d_side_loss.span < 2147483647) &&
                              normalizer_max.span < 2147483647 && normalizer_sum.span < 2147483647 &&
-                             reach_sum.span < 2147483647 && owner.span < 2147483647 &&
-                             own_overlap_sum.span < 2147483647 && own_overlap_max.span < 2147483647 &&
-                             best_overlap.span < 2147483647 && best_alignment.span < 2147483647 &&
-                             total_sum.span < 2147483647 && (!d_sides.present || d_sides.span < 2147483647) &&
-                             (!d_classes.present || d_classes.span < 2147483647) && A * B * 4 <= 1073741824 && A >= 256;
+                             reach_sum.span < 2147483647 && claims.span < 2147483647 && claimants.span < 2147483647 &&
+                             votes.span < 2147483647 && best_overlap.span < 2147483647 &&
+                             best_alignment.span < 2147483647 && total_sum.span < 2147483647 &&
+                             (!d_sides.present || d_sides.span < 2147483647) &&
+                             (!d_classes.present || d_classes.span < 2147483647) && A * B * 4 <= 1073741824 &&
+                             A * B >= 32;
 
     // coco
     if (may_be_fast && (sides.stride[1] == 64 || A <= 1) && sides.stride[2] == 16 && sides.stride[3] == 1 &&
         (classes.stride[1] == C || A <= 1) && (classes.stride[2] == 1 || C <= 1) &&
         (!d_sides.present || (d_sides.stride[1] == 64 || A <= 1)) && (!d_sides.present || d_sides.stride[2] == 16) &&
         (!d_sides.present || d_sides.stride[3] == 1) && (!d_classes.present || (d_classes.stride[1] == C || A <= 1)) &&
-        (!d_classes.present || (d_classes.stride[2] == 1 || C <= 1)) && C % 8 == 0 && C >= 8) {
-      Buffer target, d_reach_sum;
+        (!d_classes.present || (d_classes.stride[2] == 1 || C <= 1)) && C % 8 == 0 && A >= 256 && A * B * 4 >= 32 &&
+        C >= 8) {
+      Buffer own_label, target, goal, d_side_error_sum, d_reach_sum, d_normalizer_sum2, d_normalizer_sum;
+      own_label = plan.workspace.take(B * A, CODEGEN_INT64);
+      if (d_classes.present || d_sides.present) {
+        launch(plan, yolo_loss_backward_coco_own_label, B * ((A + 255) / 256), 128, labels, claims, claimants, votes,
+               own_label, A, G, floor_quotient(4611686018427387904, (A + 255) / 256) + 1);
+      }
       target = plan.workspace.take(B * A, CODEGEN_FLOAT32);
       if (d_classes.present || d_sides.present) {
-        launch(plan, yolo_loss_backward_coco_target<__nv_bfloat16>, B * ((A + 1023) / 1024), 128, classes, labels, owner,
-               own_overlap_sum, own_overlap_max, best_overlap, best_alignment, target, A, C, G,
-               floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, params.alpha, params.beta);
+        launch(plan, yolo_loss_backward_coco_target<__nv_bfloat16>, B * ((A + 1023) / 1024), 128, classes, points,
+               strides, truth, count, reach_sum, claims, claimants, votes, best_overlap, best_alignment, own_label,
+               target, A, C, G, floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, params.alpha, params.beta,
+               params.least_size);
+      }
+      goal = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
+      if (d_sides.present) {
+        launch(plan, yolo_loss_backward_coco_goal, B * ((A + 127) / 128), 64, points, strides, truth, claims, claimants,
+               votes, goal, A, G, floor_quotient(4611686018427387904, (A + 127) / 128) + 1);
+      }
+      d_side_error_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
+      if (d_sides.present) {
+        launch(plan, yolo_loss_backward_coco_d_side_error_sum<__nv_bfloat16>, (A * B + 127) / 128, 128, d_side_loss,
+               claims, claimants, votes, total_sum, target, d_side_error_sum, d_side_loss.present, A, B, G,
+               params.side_gain);
       }
       d_reach_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
       if (d_sides.present) {
         launch(plan, yolo_loss_backward_coco_d_reach_sum<__nv_bfloat16>, B * ((A + 127) / 128), 128, points, strides,
-               truth, d_box_loss, reach_sum, owner, total_sum, target, d_reach_sum, d_box_loss.present, A, G,
-               floor_quotient(4611686018427387904, (A + 127) / 128) + 1, params.box_gain);
-        launch(plan, yolo_loss_backward_coco_d_normalizer_sum2<__nv_bfloat16>, B * ((A + 31) / 32), 128, sides, points,
-               strides, truth, d_side_loss, normalizer_max, normalizer_sum, owner, total_sum, d_sides, target,
-               d_reach_sum, d_side_loss.present, d_sides.present, A, G,
-               floor_quotient(4611686018427387904, (A + 31) / 32) + 1, params.side_gain);
+               truth, d_box_loss, reach_sum, claims, claimants, votes, total_sum, target, d_reach_sum, d_box_loss.present,
+               A, G, floor_quotient(4611686018427387904, (A + 127) / 128) + 1, params.box_gain);
+      }
+      d_normalizer_sum2 = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
+      if (d_sides.present) {
+        launch(plan, yolo_loss_backward_coco_d_normalizer_sum2<__nv_bfloat16>, (A * B * 4 + 127) / 128, 128, sides,
+               normalizer_max, normalizer_sum, d_normalizer_sum2, A, B);
+      }
+      d_normalizer_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
+      if (d_sides.present) {
+        launch(plan, yolo_loss_backward_coco_d_normalizer_sum<__nv_bfloat16>, (A * B + 127) / 128, 128, d_side_loss,
+               normalizer_max, normalizer_sum, claims, claimants, votes, total_sum, target, d_reach_sum,
+               d_normalizer_sum2, d_normalizer_sum, d_side_loss.present, A, B, G, params.side_gain);
+        launch(plan, yolo_loss_backward_coco_d_sides<__nv_bfloat16>, (A * B * 4 + 127) / 128, 128, sides, normalizer_max,
+               normalizer_sum, d_sides, goal, d_side_error_sum, d_reach_sum, d_normalizer_sum, d_sides.present, A, B);
       }
       if (d_classes.present) {
-        launch(plan, yolo_loss_backward_coco_d_classes<__nv_bfloat16>, B * ((A + 63) / 64) * ((C + 31) / 32), 128,
-               classes, labels, d_class_loss, owner, total_sum, d_classes, target, d_class_loss.present,
-               d_classes.present, A, C, G, floor_quotient(4611686018427387904, (A + 63) / 64) + 1,
+        launch(plan, yolo_loss_backward_coco_d_classes<__nv_bfloat16>, (A * B + 63) / 64 * ((C + 31) / 32), 128, classes,
+               d_class_loss, total_sum, d_classes, own_label, target, d_class_loss.present, d_classes.present, A, B, C,
                floor_quotient(4611686018427387904, (C + 31) / 32) + 1, params.class_gain);
       }
       return;
@@ -8337,212 +9448,164 @@ struct Call {
         (classes.stride[1] == 1 || A <= 1) && (classes.stride[2] == A || C <= 1) &&
         (!d_sides.present || (d_sides.stride[1] == 1 || A <= 1)) && (!d_sides.present || d_sides.stride[2] == A * 16) &&
         (!d_sides.present || d_sides.stride[3] == A) && (!d_classes.present || (d_classes.stride[1] == 1 || A <= 1)) &&
-        (!d_classes.present || (d_classes.stride[2] == A || C <= 1))) {
-      Buffer target, d_reach_sum;
+        (!d_classes.present || (d_classes.stride[2] == A || C <= 1)) && A >= 512) {
+      Buffer own_label, target, goal, d_side_error_sum, d_reach_sum, d_normalizer_sum2, d_normalizer_sum;
+      own_label = plan.workspace.take(B * A, CODEGEN_INT64);
+      if (d_classes.present || d_sides.present) {
+        launch(plan, yolo_loss_backward_coco_own_label, B * ((A + 255) / 256), 128, labels, claims, claimants, votes,
+               own_label, A, G, floor_quotient(4611686018427387904, (A + 255) / 256) + 1);
+      }
       target = plan.workspace.take(B * A, CODEGEN_FLOAT32);
       if (d_classes.present || d_sides.present) {
-        launch(plan, yolo_loss_backward_anchors_last_target<__nv_bfloat16>, B * ((A + 1023) / 1024), 128, classes, labels,
-               owner, own_overlap_sum, own_overlap_max, best_overlap, best_alignment, target, A, C, G,
-               floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, params.alpha, params.beta);
+        launch(plan, yolo_loss_backward_anchors_last_target<__nv_bfloat16>, B * ((A + 1023) / 1024), 128, classes, points,
+               strides, truth, count, reach_sum, claims, claimants, votes, best_overlap, best_alignment, own_label,
+               target, A, C, G, floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, params.alpha, params.beta,
+               params.least_size);
+      }
+      goal = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
+      if (d_sides.present) {
+        launch(plan, yolo_loss_backward_coco_goal, B * ((A + 127) / 128), 64, points, strides, truth, claims, claimants,
+               votes, goal, A, G, floor_quotient(4611686018427387904, (A + 127) / 128) + 1);
+      }
+      d_side_error_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
+      if (d_sides.present) {
+        launch(plan, yolo_loss_backward_coco_d_side_error_sum<__nv_bfloat16>, (A * B + 127) / 128, 128, d_side_loss,
+               claims, claimants, votes, total_sum, target, d_side_error_sum, d_side_loss.present, A, B, G,
+               params.side_gain);
       }
       d_reach_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
       if (d_sides.present) {
         launch(plan, yolo_loss_backward_coco_d_reach_sum<__nv_bfloat16>, B * ((A + 127) / 128), 128, points, strides,
-               truth, d_box_loss, reach_sum, owner, total_sum, target, d_reach_sum, d_box_loss.present, A, G,
-               floor_quotient(4611686018427387904, (A + 127) / 128) + 1, params.box_gain);
-        launch(plan, yolo_loss_backward_anchors_last_d_normalizer_sum2<__nv_bfloat16>, B * ((A + 1023) / 1024) * 2 * 2,
-               128, sides, points, strides, truth, d_side_loss, normalizer_max, normalizer_sum, owner, total_sum, d_sides,
-               target, d_reach_sum, d_side_loss.present, d_sides.present, A, G,
-               floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, params.side_gain);
+               truth, d_box_loss, reach_sum, claims, claimants, votes, total_sum, target, d_reach_sum, d_box_loss.present,
+               A, G, floor_quotient(4611686018427387904, (A + 127) / 128) + 1, params.box_gain);
+      }
+      d_normalizer_sum2 = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
+      if (d_sides.present) {
+        launch(plan, yolo_loss_backward_anchors_last_d_normalizer_sum2<__nv_bfloat16>, B * ((A + 1023) / 1024) * 4, 128,
+               sides, normalizer_max, normalizer_sum, d_normalizer_sum2, A,
+               floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1);
+      }
+      d_normalizer_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
+      if (d_sides.present) {
+        launch(plan, yolo_loss_backward_coco_d_normalizer_sum<__nv_bfloat16>, (A * B + 127) / 128, 128, d_side_loss,
+               normalizer_max, normalizer_sum, claims, claimants, votes, total_sum, target, d_reach_sum,
+               d_normalizer_sum2, d_normalizer_sum, d_side_loss.present, A, B, G, params.side_gain);
+        launch(plan, yolo_loss_backward_anchors_last_d_sides<__nv_bfloat16>, B * ((A + 1023) / 1024) * 4 * 8, 128, sides,
+               normalizer_max, normalizer_sum, d_sides, goal, d_side_error_sum, d_reach_sum, d_normalizer_sum,
+               d_sides.present, A, floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1);
       }
       if (d_classes.present) {
-        launch(plan, yolo_loss_backward_anchors_last_d_classes<__nv_bfloat16>, B * ((A + 1023) / 1024) * ((C + 1) / 2),
-               128, classes, labels, d_class_loss, owner, total_sum, d_classes, target, d_class_loss.present,
-               d_classes.present, A, C, G, floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1,
-               floor_quotient(4611686018427387904, (C + 1) / 2) + 1, params.class_gain);
+        launch(plan, yolo_loss_backward_anchors_last_d_classes<__nv_bfloat16>, B * ((A + 2047) / 2048) * C, 128, classes,
+               d_class_loss, total_sum, d_classes, own_label, target, d_class_loss.present, d_classes.present, A, C,
+               floor_quotient(4611686018427387904, C) + 1, floor_quotient(4611686018427387904, (A + 2047) / 2048) + 1,
+               params.class_gain);
       }
       return;
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, A_block = 0, BLOCK_B = 0, BLOCK_A = 0, count_ = 0, BLOCK_S_INNER = 0, count2 = 0,
-            BLOCK_S_OUTER = 0, BLOCK_R = 0, R_block = 0, BLOCK_C = 0, C_block = 0, BLOCK_S = 0, programs = 0,
-            d_normalizer_sum2_parts = 0, BLOCK_PART = 0;
-    Buffer target, d_reach_sum, d_normalizer_sum2_parts2, d_normalizer_sum2;
+    int64_t INDEX = 0, VECTOR_ = 0, A_block = 0, BLOCK_B = 0, BLOCK_A = 0, count_ = 0, BLOCK_S = 0, BLOCK_R = 0,
+            programs = 0, d_normalizer_sum2_parts = 0, count2 = 0, BLOCK_PART = 0, R_block = 0, BLOCK_C = 0,
+            C_block = 0;
+    Buffer own_label, target, goal, d_side_error_sum, d_reach_sum, d_normalizer_sum2_parts2, d_normalizer_sum2,
+           d_normalizer_sum;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    if (((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1 && !(R > 4096 && B * A * 4 * 11 <
-        multiprocessors(plan) * 256)) || ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) != 1 && !(R >
-        131072 && B * A * 4 * 11 < multiprocessors(plan) * 8))) {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(own_overlap_sum, 1)), vector_of(own_overlap_max,
-                1));
-      A_block = fit(cdiv(A, 8), 256, 16);
-      BLOCK_B = floor_quotient(256, A_block);
-      BLOCK_A = A_block * 8;
-      target = plan.workspace.take(B * A, plan.real);
-      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_target),
+    VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(claims, 1)), vector_of(votes, 1)), vector_of(claimants, 1));
+    A_block = fit(cdiv(A, 8), 256, 16);
+    BLOCK_B = floor_quotient(256, A_block);
+    BLOCK_A = A_block * 8;
+    own_label = plan.workspace.take(B * A, CODEGEN_INT64);
+    launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_own_label),
+                    shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
+                    VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, labels, claims, claimants, votes,
+                    own_label, A, B, BLOCK_A, BLOCK_B, G, cdiv(A, BLOCK_A),
+                    floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, claimants.stride[0], claimants.stride[1],
+                    claims.stride[0], claims.stride[1], labels.stride[0], labels.stride[1], votes.stride[0],
+                    votes.stride[1]);
+    VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, A), vector_of(claims, 1)), vector_of(votes, 1)), vector_of(claimants, 1)),
+              vector_of(strides, 0));
+    A_block = fit(cdiv(A, 8), 256, 16);
+    BLOCK_B = floor_quotient(256, A_block);
+    BLOCK_A = A_block * 8;
+    target = plan.workspace.take(B * A, plan.real);
+    launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_target),
+                    shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
+                    VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, classes, points, strides, truth, count,
+                    reach_sum, claims, claimants, votes, best_overlap, best_alignment, own_label, target, A, B, BLOCK_A,
+                    BLOCK_B, C, G, cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
+                    best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1],
+                    claimants.stride[0], claimants.stride[1], claims.stride[0], claims.stride[1], classes.stride[0],
+                    classes.stride[1], classes.stride[2], count.stride[0], points.stride[0], points.stride[1],
+                    reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2], strides.stride[0], truth.stride[0],
+                    truth.stride[1], truth.stride[2], votes.stride[0], votes.stride[1], params.alpha, params.beta,
+                    params.least_size);
+    if (d_sides.present) {
+      VECTOR_ = gcd(gcd(gcd(gcd(8, int64_t(1) * 4), int64_t(1) * 2), vector_of(truth, 2)), vector_of(points, 1));
+      BLOCK_A = fit(A, 64, 16);
+      BLOCK_B = floor_quotient(256, BLOCK_A * 4) * 4;
+      goal = plan.workspace.take(B * A * 4, plan.real);
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_goal),
                       shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
-                      VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, classes, labels, owner, own_overlap_sum,
-                      own_overlap_max, best_overlap, best_alignment, target, A, B, BLOCK_A, BLOCK_B, C, G,
-                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
-                      best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
-                      best_overlap.stride[1], classes.stride[0], classes.stride[1], classes.stride[2], labels.stride[0],
-                      labels.stride[1], own_overlap_max.stride[0], own_overlap_max.stride[1], own_overlap_sum.stride[0],
-                      own_overlap_sum.stride[1], owner.stride[0], owner.stride[1], params.alpha, params.beta);
-      if (d_sides.present) {
-        VECTOR_ = gcd(8, int64_t(1) * 4);
-        BLOCK_A = fit(A, 64, 16);
-        BLOCK_B = floor_quotient(256, BLOCK_A * 4) * 4;
-        d_reach_sum = plan.workspace.take(B * A * 4, plan.real);
-        launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_reach_sum),
-                        shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
-                        VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, points, strides, truth, d_box_loss,
-                        reach_sum, owner, total_sum, target, d_reach_sum, d_box_loss.present, A, B, BLOCK_A, BLOCK_B, G,
-                        cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, owner.stride[0],
-                        owner.stride[1], points.stride[0], points.stride[1], reach_sum.stride[0], reach_sum.stride[1],
-                        reach_sum.stride[2], strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2],
-                        params.box_gain);
-        if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(strides, 0)), vector_of(sides, 1)),
-                    vector_of(d_sides, 1));
-          count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(A, 8) * 4, 1)) <= 1 ? int64_t(256) : 32;
-          A_block = fit(cdiv(A, 8), count_, 16);
-          BLOCK_S_INNER = fit(2, floor_quotient(count_, A_block), 16);
-          count2 = floor_quotient(floor_quotient(count_, A_block), BLOCK_S_INNER);
-          BLOCK_S_OUTER = fit(2, count2, 16);
-          BLOCK_R = fit(R, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_S_OUTER), 16) * BLOCK_S_OUTER *
-                    BLOCK_S_INNER * A_block), 16);
-          BLOCK_B = floor_quotient(256, BLOCK_S_OUTER * BLOCK_S_INNER * BLOCK_R * A_block);
-          BLOCK_A = A_block * 8;
-          launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_normalizer_sum2_anchors_last),
-                          shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
-                          VECTOR_, INDEX,
-                          cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER), 256,
-                          sides, points, strides, truth, d_side_loss, normalizer_max, normalizer_sum, owner, total_sum,
-                          d_sides, target, d_reach_sum, d_side_loss.present, d_sides.present, A, B, BLOCK_A, BLOCK_B,
-                          BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, G, R, cdiv(A, BLOCK_A),
-                          floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, d_sides.stride[0],
-                          d_sides.stride[1], d_sides.stride[2], d_sides.stride[3], normalizer_max.stride[0],
-                          normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum.stride[0],
-                          normalizer_sum.stride[1], normalizer_sum.stride[2], owner.stride[0], owner.stride[1],
-                          points.stride[0], points.stride[1], cdiv(2, BLOCK_S_INNER),
-                          floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_INNER)) + 1, cdiv(2, BLOCK_S_OUTER),
-                          floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_OUTER)) + 1, sides.stride[0],
-                          sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0], truth.stride[0],
-                          truth.stride[1], truth.stride[2], double(R) - 1.01, params.side_gain);
-        } else {
-          VECTOR_ = gcd(gcd(gcd(8, R), vector_of(sides, 3)), vector_of(d_sides, 3));
-          R_block = fit(cdiv(R, 8), least(most(power_below(most(cdiv(R, 8) / 4, floor_quotient(multiprocessors(plan) *
-                    1024, most(B * A * 4, 1)))), 4), 256), 16);
-          BLOCK_S_INNER = fit(2, floor_quotient(256, R_block), 16);
-          count_ = floor_quotient(floor_quotient(256, R_block), BLOCK_S_INNER);
-          BLOCK_S_OUTER = fit(2, count_, 16);
-          BLOCK_A = fit(A, floor_quotient(count_, BLOCK_S_OUTER), 16);
-          BLOCK_B = floor_quotient(256, BLOCK_A * BLOCK_S_OUTER * BLOCK_S_INNER * R_block);
-          BLOCK_R = R_block * 8;
-          launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_normalizer_sum2),
-                          shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
-                          VECTOR_, INDEX,
-                          cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER), 256,
-                          sides, points, strides, truth, d_side_loss, normalizer_max, normalizer_sum, owner, total_sum,
-                          d_sides, target, d_reach_sum, d_side_loss.present, d_sides.present, A, B, BLOCK_A, BLOCK_B,
-                          BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, G, R, cdiv(A, BLOCK_A),
-                          floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, d_sides.stride[0],
-                          d_sides.stride[1], d_sides.stride[2], d_sides.stride[3], normalizer_max.stride[0],
-                          normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum.stride[0],
-                          normalizer_sum.stride[1], normalizer_sum.stride[2], owner.stride[0], owner.stride[1],
-                          points.stride[0], points.stride[1], cdiv(2, BLOCK_S_INNER),
-                          floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_INNER)) + 1, cdiv(2, BLOCK_S_OUTER),
-                          floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_OUTER)) + 1, sides.stride[0],
-                          sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0], truth.stride[0],
-                          truth.stride[1], truth.stride[2], double(R) - 1.01, params.side_gain);
-        }
-      }
-      if (d_classes.present) {
-        if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(classes, 1)), vector_of(owner, 1)), vector_of(d_classes, 1));
-          A_block = fit(cdiv(A, 8), 256, 16);
-          BLOCK_C = fit(C, floor_quotient(256, A_block), 16);
-          BLOCK_B = floor_quotient(256, BLOCK_C * A_block);
-          BLOCK_A = A_block * 8;
-          launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_classes_anchors_last),
-                          shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
-                          VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C), 256, classes, labels,
-                          d_class_loss, owner, total_sum, d_classes, target, d_class_loss.present, d_classes.present, A,
-                          B, BLOCK_A, BLOCK_B, BLOCK_C, C, G, cdiv(A, BLOCK_A),
-                          floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(C, BLOCK_C),
-                          floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, classes.stride[0],
-                          classes.stride[1], classes.stride[2], d_classes.stride[0], d_classes.stride[1],
-                          d_classes.stride[2], labels.stride[0], labels.stride[1], owner.stride[0], owner.stride[1],
-                          params.class_gain);
-        } else {
-          VECTOR_ = gcd(gcd(gcd(8, C), vector_of(classes, 2)), vector_of(d_classes, 2));
-          C_block = fit(cdiv(C, 8), 256, 16);
-          BLOCK_A = fit(A, floor_quotient(256, C_block), 16);
-          BLOCK_B = floor_quotient(256, BLOCK_A * C_block);
-          BLOCK_C = C_block * 8;
-          launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_classes),
-                          shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
-                          VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C), 256, classes, labels,
-                          d_class_loss, owner, total_sum, d_classes, target, d_class_loss.present, d_classes.present, A,
-                          B, BLOCK_A, BLOCK_B, BLOCK_C, C, G, cdiv(A, BLOCK_A),
-                          floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(C, BLOCK_C),
-                          floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, classes.stride[0],
-                          classes.stride[1], classes.stride[2], d_classes.stride[0], d_classes.stride[1],
-                          d_classes.stride[2], labels.stride[0], labels.stride[1], owner.stride[0], owner.stride[1],
-                          params.class_gain);
-        }
-      }
-    } else {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(own_overlap_sum, 1)), vector_of(own_overlap_max,
-                1));
-      A_block = fit(cdiv(A, 8), 256, 16);
-      BLOCK_B = floor_quotient(256, A_block);
-      BLOCK_A = A_block * 8;
-      target = plan.workspace.take(B * A, plan.real);
-      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_target),
+                      VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, points, strides, truth, claims,
+                      claimants, votes, goal, A, B, BLOCK_A, BLOCK_B, G, cdiv(A, BLOCK_A),
+                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, claimants.stride[0],
+                      claimants.stride[1], claims.stride[0], claims.stride[1], points.stride[0], points.stride[1],
+                      strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2], votes.stride[0],
+                      votes.stride[1], double(R) - 1.01);
+      VECTOR_ = gcd(8, int64_t(1) * 4);
+      BLOCK_A = fit(A, 64, 16);
+      BLOCK_B = floor_quotient(256, BLOCK_A * 4) * 4;
+      d_side_error_sum = plan.workspace.take(B * A * 4, plan.real);
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_side_error_sum),
                       shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
-                      VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, classes, labels, owner, own_overlap_sum,
-                      own_overlap_max, best_overlap, best_alignment, target, A, B, BLOCK_A, BLOCK_B, C, G,
-                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
-                      best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
-                      best_overlap.stride[1], classes.stride[0], classes.stride[1], classes.stride[2], labels.stride[0],
-                      labels.stride[1], own_overlap_max.stride[0], own_overlap_max.stride[1], own_overlap_sum.stride[0],
-                      own_overlap_sum.stride[1], owner.stride[0], owner.stride[1], params.alpha, params.beta);
-      if (d_sides.present) {
-        VECTOR_ = gcd(8, int64_t(1) * 4);
-        BLOCK_A = fit(A, 64, 16);
-        BLOCK_B = floor_quotient(256, BLOCK_A * 4) * 4;
-        d_reach_sum = plan.workspace.take(B * A * 4, plan.real);
-        launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_reach_sum),
-                        shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
-                        VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, points, strides, truth, d_box_loss,
-                        reach_sum, owner, total_sum, target, d_reach_sum, d_box_loss.present, A, B, BLOCK_A, BLOCK_B, G,
-                        cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, owner.stride[0],
-                        owner.stride[1], points.stride[0], points.stride[1], reach_sum.stride[0], reach_sum.stride[1],
-                        reach_sum.stride[2], strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2],
-                        params.box_gain);
-        if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd(gcd(8, A), vector_of(sides, 1));
-          count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(A, 8) * 4, 1)) <= 1 ? int64_t(256) : 32;
-          A_block = fit(cdiv(A, 8), count_, 16);
-          BLOCK_S = fit(4, floor_quotient(count_, A_block), 16);
-          BLOCK_R = fit(R, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count_, A_block), BLOCK_S), 16) *
-                    BLOCK_S * A_block), 16);
-          BLOCK_B = floor_quotient(256, BLOCK_S * BLOCK_R * A_block);
-          BLOCK_A = A_block * 8;
-          programs = multiprocessors(plan) * 8;
-          d_normalizer_sum2_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) *
-                                    cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), 1)), 1)), 1);
+                      VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, d_side_loss, claims, claimants, votes,
+                      total_sum, target, d_side_error_sum, d_side_loss.present, A, B, BLOCK_A, BLOCK_B, G,
+                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, claimants.stride[0],
+                      claimants.stride[1], claims.stride[0], claims.stride[1], votes.stride[0], votes.stride[1],
+                      params.side_gain);
+      VECTOR_ = gcd(8, int64_t(1) * 4);
+      BLOCK_A = fit(A, 64, 16);
+      BLOCK_B = floor_quotient(256, BLOCK_A * 4) * 4;
+      d_reach_sum = plan.workspace.take(B * A * 4, plan.real);
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_reach_sum),
+                      shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
+                      VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, points, strides, truth, d_box_loss,
+                      reach_sum, claims, claimants, votes, total_sum, target, d_reach_sum, d_box_loss.present, A, B,
+                      BLOCK_A, BLOCK_B, G, cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
+                      claimants.stride[0], claimants.stride[1], claims.stride[0], claims.stride[1], points.stride[0],
+                      points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
+                      strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2], votes.stride[0],
+                      votes.stride[1], params.box_gain);
+      if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
+        VECTOR_ = gcd(gcd(8, A), vector_of(sides, 1));
+        count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(A, 8) * 4, 1)) <= 1 ? int64_t(256) : 32;
+        A_block = fit(cdiv(A, 8), count_, 16);
+        BLOCK_S = fit(4, floor_quotient(count_, A_block), 16);
+        BLOCK_R = fit(R, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count_, A_block), BLOCK_S), 16) *
+                  BLOCK_S * A_block), 16);
+        BLOCK_B = floor_quotient(256, BLOCK_S * BLOCK_R * A_block);
+        BLOCK_A = A_block * 8;
+        programs = cdiv(B, BLOCK_B) * cdiv(4, BLOCK_S) * cdiv(A, BLOCK_A) < multiprocessors(plan) * 4 && cdiv(R,
+                   BLOCK_R) > 4 ? multiprocessors(plan) * 8 : 0;
+        d_normalizer_sum2_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) *
+                                  cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), 1)), 1)), 1);
+        if (d_normalizer_sum2_parts > 1) {
           d_normalizer_sum2_parts2 = plan.workspace.take(d_normalizer_sum2_parts * B * A * 4, plan.real);
-          launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_normalizer_sum2_anchors_last2), VECTOR_,
-                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * d_normalizer_sum2_parts, 256, sides,
-                       normalizer_max, normalizer_sum, d_normalizer_sum2_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_R,
-                       BLOCK_S, R, cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
-                       cdiv(R, BLOCK_R), normalizer_max.stride[0], normalizer_max.stride[1], normalizer_max.stride[2],
-                       normalizer_sum.stride[0], normalizer_sum.stride[1], normalizer_sum.stride[2],
-                       d_normalizer_sum2_parts, floor_quotient(4611686018427387904, d_normalizer_sum2_parts) + 1,
-                       cdiv(4, BLOCK_S), floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1, sides.stride[0],
-                       sides.stride[1], sides.stride[2], sides.stride[3]);
+        }
+        d_normalizer_sum2 = plan.workspace.take(B * A * 4, plan.real);
+        launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_normalizer_sum2_anchors_last),
+                        shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
+                        VECTOR_, INDEX,
+                        cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * d_normalizer_sum2_parts, 256, sides,
+                        normalizer_max, normalizer_sum, d_normalizer_sum2, d_normalizer_sum2_parts2, A, B, BLOCK_A,
+                        BLOCK_B, BLOCK_R, BLOCK_S, R, cdiv(A, BLOCK_A),
+                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(R, BLOCK_R),
+                        normalizer_max.stride[0], normalizer_max.stride[1], normalizer_max.stride[2],
+                        normalizer_sum.stride[0], normalizer_sum.stride[1], normalizer_sum.stride[2],
+                        d_normalizer_sum2_parts, floor_quotient(4611686018427387904, d_normalizer_sum2_parts) + 1,
+                        cdiv(4, BLOCK_S), floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1, sides.stride[0],
+                        sides.stride[1], sides.stride[2], sides.stride[3]);
+        if (d_normalizer_sum2_parts > 1) {
           VECTOR_ = gcd(8, int64_t(1) * 4);
           count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
           count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
@@ -8551,33 +9614,41 @@ struct Call {
           BLOCK_PART = fit(d_normalizer_sum2_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count2,
                        BLOCK_S), BLOCK_A), 16) * BLOCK_A * BLOCK_S), 16);
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_A * BLOCK_S);
-          d_normalizer_sum2 = plan.workspace.take(B * A * 4, plan.real);
           launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_normalizer_sum2_anchors_last_finish), VECTOR_,
                        cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), 256, d_normalizer_sum2,
                        d_normalizer_sum2_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, cdiv(A, BLOCK_A),
                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, d_normalizer_sum2_parts,
                        cdiv(4, BLOCK_S), floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1);
-        } else {
-          VECTOR_ = gcd(gcd(8, R), vector_of(sides, 3));
-          R_block = fit(cdiv(R, 8), least(most(power_below(most(cdiv(R, 8) / 4, floor_quotient(multiprocessors(plan) *
-                    1024, most(B * A * 4, 1)))), 4), 256), 16);
-          BLOCK_S = fit(4, floor_quotient(256, R_block), 16);
-          BLOCK_A = fit(A, floor_quotient(floor_quotient(256, R_block), BLOCK_S), 16);
-          BLOCK_B = floor_quotient(256, BLOCK_A * BLOCK_S * R_block);
-          BLOCK_R = R_block * 8;
-          programs = multiprocessors(plan) * 8;
-          d_normalizer_sum2_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) *
-                                    cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), 1)), 1)), 1);
+        }
+      } else {
+        VECTOR_ = gcd(gcd(8, R), vector_of(sides, 3));
+        R_block = fit(cdiv(R, 8), least(most(power_below(most(cdiv(R, 8) / 4, floor_quotient(multiprocessors(plan) *
+                  1024, most(B * A * 4, 1)))), 4), 256), 16);
+        BLOCK_S = fit(4, floor_quotient(256, R_block), 16);
+        BLOCK_A = fit(A, floor_quotient(floor_quotient(256, R_block), BLOCK_S), 16);
+        BLOCK_B = floor_quotient(256, BLOCK_A * BLOCK_S * R_block);
+        BLOCK_R = R_block * 8;
+        programs = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) < multiprocessors(plan) * 4 && cdiv(R,
+                   BLOCK_R) > 4 ? multiprocessors(plan) * 8 : 0;
+        d_normalizer_sum2_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) *
+                                  cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), 1)), 1)), 1);
+        if (d_normalizer_sum2_parts > 1) {
           d_normalizer_sum2_parts2 = plan.workspace.take(d_normalizer_sum2_parts * B * A * 4, plan.real);
-          launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_normalizer_sum2_2), VECTOR_,
-                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * d_normalizer_sum2_parts, 256, sides,
-                       normalizer_max, normalizer_sum, d_normalizer_sum2_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_R,
-                       BLOCK_S, R, cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
-                       cdiv(R, BLOCK_R), normalizer_max.stride[0], normalizer_max.stride[1], normalizer_max.stride[2],
-                       normalizer_sum.stride[0], normalizer_sum.stride[1], normalizer_sum.stride[2],
-                       d_normalizer_sum2_parts, floor_quotient(4611686018427387904, d_normalizer_sum2_parts) + 1,
-                       cdiv(4, BLOCK_S), floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1, sides.stride[0],
-                       sides.stride[1], sides.stride[2], sides.stride[3]);
+        }
+        d_normalizer_sum2 = plan.workspace.take(B * A * 4, plan.real);
+        launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_normalizer_sum2),
+                        shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
+                        VECTOR_, INDEX,
+                        cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * d_normalizer_sum2_parts, 256, sides,
+                        normalizer_max, normalizer_sum, d_normalizer_sum2, d_normalizer_sum2_parts2, A, B, BLOCK_A,
+                        BLOCK_B, BLOCK_R, BLOCK_S, R, cdiv(A, BLOCK_A),
+                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(R, BLOCK_R),
+                        normalizer_max.stride[0], normalizer_max.stride[1], normalizer_max.stride[2],
+                        normalizer_sum.stride[0], normalizer_sum.stride[1], normalizer_sum.stride[2],
+                        d_normalizer_sum2_parts, floor_quotient(4611686018427387904, d_normalizer_sum2_parts) + 1,
+                        cdiv(4, BLOCK_S), floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1, sides.stride[0],
+                        sides.stride[1], sides.stride[2], sides.stride[3]);
+        if (d_normalizer_sum2_parts > 1) {
           VECTOR_ = gcd(8, int64_t(1) * 4);
           count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
           count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
@@ -8586,96 +9657,98 @@ struct Call {
           BLOCK_PART = fit(d_normalizer_sum2_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count2,
                        BLOCK_S), BLOCK_A), 16) * BLOCK_A * BLOCK_S), 16);
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_A * BLOCK_S);
-          d_normalizer_sum2 = plan.workspace.take(B * A * 4, plan.real);
           launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_normalizer_sum2_anchors_last_finish), VECTOR_,
                        cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), 256, d_normalizer_sum2,
                        d_normalizer_sum2_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, cdiv(A, BLOCK_A),
                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, d_normalizer_sum2_parts,
                        cdiv(4, BLOCK_S), floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1);
         }
-        if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, A), vector_of(owner, 1)), vector_of(strides, 0)), vector_of(sides, 1)),
-                    vector_of(d_sides, 1));
-          A_block = fit(cdiv(A, 8), 256, 16);
-          BLOCK_R = fit(R, floor_quotient(256, A_block), 16);
-          count_ = floor_quotient(floor_quotient(256, A_block), BLOCK_R);
-          BLOCK_S_INNER = fit(2, count_, 16);
-          BLOCK_S_OUTER = fit(2, floor_quotient(count_, BLOCK_S_INNER), 16);
-          BLOCK_B = floor_quotient(256, BLOCK_S_OUTER * BLOCK_S_INNER * BLOCK_R * A_block);
-          BLOCK_A = A_block * 8;
-          launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_sides_anchors_last), VECTOR_,
-                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * cdiv(R, BLOCK_R),
-                       256, sides, points, strides, truth, d_side_loss, normalizer_max, normalizer_sum, owner,
-                       total_sum, d_sides, target, d_reach_sum, d_normalizer_sum2, d_side_loss.present, d_sides.present,
-                       A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, G, R, cdiv(A, BLOCK_A),
-                       floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, d_sides.stride[0], d_sides.stride[1],
-                       d_sides.stride[2], d_sides.stride[3], normalizer_max.stride[0], normalizer_max.stride[1],
-                       normalizer_max.stride[2], normalizer_sum.stride[0], normalizer_sum.stride[1],
-                       normalizer_sum.stride[2], owner.stride[0], owner.stride[1], points.stride[0], points.stride[1],
-                       cdiv(R, BLOCK_R), floor_quotient(4611686018427387904, cdiv(R, BLOCK_R)) + 1,
-                       cdiv(2, BLOCK_S_INNER), floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_INNER)) + 1,
-                       cdiv(2, BLOCK_S_OUTER), floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_OUTER)) + 1,
-                       sides.stride[0], sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0],
-                       truth.stride[0], truth.stride[1], truth.stride[2], double(R) - 1.01, params.side_gain);
-        } else {
-          VECTOR_ = gcd(gcd(gcd(8, R), vector_of(sides, 3)), vector_of(d_sides, 3));
-          R_block = fit(cdiv(R, 8), 256, 16);
-          BLOCK_S_INNER = fit(2, floor_quotient(256, R_block), 16);
-          count_ = floor_quotient(floor_quotient(256, R_block), BLOCK_S_INNER);
-          BLOCK_S_OUTER = fit(2, count_, 16);
-          BLOCK_A = fit(A, floor_quotient(count_, BLOCK_S_OUTER), 16);
-          BLOCK_B = floor_quotient(256, BLOCK_A * BLOCK_S_OUTER * BLOCK_S_INNER * R_block);
-          BLOCK_R = R_block * 8;
-          launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_sides), VECTOR_,
-                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * cdiv(R, BLOCK_R),
-                       256, sides, points, strides, truth, d_side_loss, normalizer_max, normalizer_sum, owner,
-                       total_sum, d_sides, target, d_reach_sum, d_normalizer_sum2, d_side_loss.present, d_sides.present,
-                       A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, G, R, cdiv(A, BLOCK_A),
-                       floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, d_sides.stride[0], d_sides.stride[1],
-                       d_sides.stride[2], d_sides.stride[3], normalizer_max.stride[0], normalizer_max.stride[1],
-                       normalizer_max.stride[2], normalizer_sum.stride[0], normalizer_sum.stride[1],
-                       normalizer_sum.stride[2], owner.stride[0], owner.stride[1], points.stride[0], points.stride[1],
-                       cdiv(R, BLOCK_R), floor_quotient(4611686018427387904, cdiv(R, BLOCK_R)) + 1,
-                       cdiv(2, BLOCK_S_INNER), floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_INNER)) + 1,
-                       cdiv(2, BLOCK_S_OUTER), floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_OUTER)) + 1,
-                       sides.stride[0], sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0],
-                       truth.stride[0], truth.stride[1], truth.stride[2], double(R) - 1.01, params.side_gain);
-        }
       }
-      if (d_classes.present) {
-        if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(classes, 1)), vector_of(owner, 1)), vector_of(d_classes, 1));
-          A_block = fit(cdiv(A, 8), 256, 16);
-          BLOCK_C = fit(C, floor_quotient(256, A_block), 16);
-          BLOCK_B = floor_quotient(256, BLOCK_C * A_block);
-          BLOCK_A = A_block * 8;
-          launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_classes_anchors_last),
-                          shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
-                          VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C), 256, classes, labels,
-                          d_class_loss, owner, total_sum, d_classes, target, d_class_loss.present, d_classes.present, A,
-                          B, BLOCK_A, BLOCK_B, BLOCK_C, C, G, cdiv(A, BLOCK_A),
-                          floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(C, BLOCK_C),
-                          floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, classes.stride[0],
-                          classes.stride[1], classes.stride[2], d_classes.stride[0], d_classes.stride[1],
-                          d_classes.stride[2], labels.stride[0], labels.stride[1], owner.stride[0], owner.stride[1],
-                          params.class_gain);
-        } else {
-          VECTOR_ = gcd(gcd(gcd(8, C), vector_of(classes, 2)), vector_of(d_classes, 2));
-          C_block = fit(cdiv(C, 8), 256, 16);
-          BLOCK_A = fit(A, floor_quotient(256, C_block), 16);
-          BLOCK_B = floor_quotient(256, BLOCK_A * C_block);
-          BLOCK_C = C_block * 8;
-          launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_classes),
-                          shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
-                          VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C), 256, classes, labels,
-                          d_class_loss, owner, total_sum, d_classes, target, d_class_loss.present, d_classes.present, A,
-                          B, BLOCK_A, BLOCK_B, BLOCK_C, C, G, cdiv(A, BLOCK_A),
-                          floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(C, BLOCK_C),
-                          floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, classes.stride[0],
-                          classes.stride[1], classes.stride[2], d_classes.stride[0], d_classes.stride[1],
-                          d_classes.stride[2], labels.stride[0], labels.stride[1], owner.stride[0], owner.stride[1],
-                          params.class_gain);
-        }
+      VECTOR_ = gcd(gcd(gcd(8, int64_t(1) * 4), vector_of(normalizer_max, 2)), vector_of(normalizer_sum, 2));
+      BLOCK_A = fit(A, 64, 16);
+      BLOCK_B = floor_quotient(256, BLOCK_A * 4) * 4;
+      d_normalizer_sum = plan.workspace.take(B * A * 4, plan.real);
+      launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_normalizer_sum),
+                      shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
+                      VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, d_side_loss, normalizer_max,
+                      normalizer_sum, claims, claimants, votes, total_sum, target, d_reach_sum, d_normalizer_sum2,
+                      d_normalizer_sum, d_side_loss.present, A, B, BLOCK_A, BLOCK_B, G, cdiv(A, BLOCK_A),
+                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, claimants.stride[0],
+                      claimants.stride[1], claims.stride[0], claims.stride[1], normalizer_max.stride[0],
+                      normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum.stride[0],
+                      normalizer_sum.stride[1], normalizer_sum.stride[2], votes.stride[0], votes.stride[1],
+                      params.side_gain);
+      if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
+        VECTOR_ = gcd(gcd(gcd(8, A), vector_of(sides, 1)), vector_of(d_sides, 1));
+        A_block = fit(cdiv(A, 8), 256, 16);
+        BLOCK_R = fit(R, floor_quotient(256, A_block), 16);
+        BLOCK_S = fit(4, floor_quotient(floor_quotient(256, A_block), BLOCK_R), 16);
+        BLOCK_B = floor_quotient(256, BLOCK_S * BLOCK_R * A_block);
+        BLOCK_A = A_block * 8;
+        launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_sides_anchors_last),
+                        shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
+                        VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * cdiv(R, BLOCK_R), 256,
+                        sides, normalizer_max, normalizer_sum, d_sides, goal, d_side_error_sum, d_reach_sum,
+                        d_normalizer_sum, d_sides.present, A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R,
+                        cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, d_sides.stride[0],
+                        d_sides.stride[1], d_sides.stride[2], d_sides.stride[3], normalizer_max.stride[0],
+                        normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum.stride[0],
+                        normalizer_sum.stride[1], normalizer_sum.stride[2], cdiv(R, BLOCK_R),
+                        floor_quotient(4611686018427387904, cdiv(R, BLOCK_R)) + 1, cdiv(4, BLOCK_S),
+                        floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1, sides.stride[0], sides.stride[1],
+                        sides.stride[2], sides.stride[3]);
+      } else {
+        VECTOR_ = gcd(gcd(gcd(8, R), vector_of(sides, 3)), vector_of(d_sides, 3));
+        R_block = fit(cdiv(R, 8), 256, 16);
+        BLOCK_S = fit(4, floor_quotient(256, R_block), 16);
+        BLOCK_A = fit(A, floor_quotient(floor_quotient(256, R_block), BLOCK_S), 16);
+        BLOCK_B = floor_quotient(256, BLOCK_A * BLOCK_S * R_block);
+        BLOCK_R = R_block * 8;
+        launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_sides),
+                        shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
+                        VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * cdiv(R, BLOCK_R), 256,
+                        sides, normalizer_max, normalizer_sum, d_sides, goal, d_side_error_sum, d_reach_sum,
+                        d_normalizer_sum, d_sides.present, A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R,
+                        cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, d_sides.stride[0],
+                        d_sides.stride[1], d_sides.stride[2], d_sides.stride[3], normalizer_max.stride[0],
+                        normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum.stride[0],
+                        normalizer_sum.stride[1], normalizer_sum.stride[2], cdiv(R, BLOCK_R),
+                        floor_quotient(4611686018427387904, cdiv(R, BLOCK_R)) + 1, cdiv(4, BLOCK_S),
+                        floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1, sides.stride[0], sides.stride[1],
+                        sides.stride[2], sides.stride[3]);
+      }
+    }
+    if (d_classes.present) {
+      if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
+        VECTOR_ = gcd(gcd(gcd(8, A), vector_of(classes, 1)), vector_of(d_classes, 1));
+        A_block = fit(cdiv(A, 8), 256, 16);
+        BLOCK_C = fit(C, floor_quotient(256, A_block), 16);
+        BLOCK_B = floor_quotient(256, BLOCK_C * A_block);
+        BLOCK_A = A_block * 8;
+        launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_classes_anchors_last),
+                        shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
+                        VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C), 256, classes,
+                        d_class_loss, total_sum, d_classes, own_label, target, d_class_loss.present, d_classes.present,
+                        A, B, BLOCK_A, BLOCK_B, BLOCK_C, C, cdiv(A, BLOCK_A),
+                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(C, BLOCK_C),
+                        floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, classes.stride[0], classes.stride[1],
+                        classes.stride[2], d_classes.stride[0], d_classes.stride[1], d_classes.stride[2],
+                        params.class_gain);
+      } else {
+        VECTOR_ = gcd(gcd(gcd(8, C), vector_of(classes, 2)), vector_of(d_classes, 2));
+        C_block = fit(cdiv(C, 8), 256, 16);
+        BLOCK_A = fit(A, floor_quotient(256, C_block), 16);
+        BLOCK_B = floor_quotient(256, BLOCK_A * C_block);
+        BLOCK_C = C_block * 8;
+        launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_classes),
+                        shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
+                        VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C), 256, classes,
+                        d_class_loss, total_sum, d_classes, own_label, target, d_class_loss.present, d_classes.present,
+                        A, B, BLOCK_A, BLOCK_B, BLOCK_C, C, cdiv(A, BLOCK_A),
+                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(C, BLOCK_C),
+                        floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, classes.stride[0], classes.stride[1],
+                        classes.stride[2], d_classes.stride[0], d_classes.stride[1], d_classes.stride[2],
+                        params.class_gain);
       }
     }
   }

@@ -28,25 +28,37 @@
 //     def holds(b, g, a, k):
 //         return abs(points[a, k] - truth[b, g, k]) < max(truth[b, g, k + 2], least_size) / 2
 //
+//     def inside(b, g, a):
+//         return g < count[b] and holds(b, g, a, 0) and holds(b, g, a, 1)
+//
+//     def fit(b, g, a):
+//         return relu(ciou(b, a, true_box[b, g, 0], true_box[b, g, 1], true_box[b, g, 2], true_box[b, g, 3]))
+//
 //     def overlap(b, g, a):
-//         fit = ciou(b, a, true_box[b, g, 0], true_box[b, g, 1], true_box[b, g, 2], true_box[b, g, 3])
-//         return relu(fit) if g < count[b] and holds(b, g, a, 0) and holds(b, g, a, 1) else 0
+//         return fit(b, g, a) if inside(b, g, a) else 0
 //
-//     def alignment(b, a, label, fit):
-//         return sigmoid(pad(classes, -inf)[b, a, label]) ** alpha * fit ** beta
+//     def alignment(b, a, label, amount):
+//         return sigmoid(pad(classes, -inf)[b, a, label]) ** alpha * amount ** beta
 //
-//     # Each box picks its best anchors. One that is picked twice goes to the box that it overlaps most.
-//     pick[b, g, k: top] = argsort((alignment(b, a, labels[b, g], overlap(b, g, a)) for a in A), descending=True)[k]
+//     def merit(b, g, a):
+//         return alignment(b, a, labels[b, g], fit(b, g, a)) if inside(b, g, a) else 0
+//
+//     # Each box picks its best anchors. One that is picked twice goes to the box that it overlaps most, which each of
+//     # its picks works out.
+//     pick[b, g, k: top] = argsort((merit(b, g, a) for a in A), descending=True)[k]
+//     closest[b, g, k] = argmax(overlap(b, h, pick[b, g, k]) for h in G)
 //     claims[b: B, a: A] = 0
-//     claimant[b: B, a: A] = -1
+//     claimants[b: B, a: A] = 0
+//     votes[b: B, a: A] = 0
 //     for b in B:
 //         for g in G:
 //             for k in top:
 //                 if overlap(b, g, pick[b, g, k]) > 0:
 //                     claims[b, pick[b, g, k]] += 1
-//                     claimant[b, pick[b, g, k]] += g + 1
-//     owner[b, a] = argmax((overlap(b, g, a) for g in G if claims[b, a] > 1 or claimant[b, a] == g), default=-1)
-//     own_overlap[b, a] = max((overlap(b, g, a) for g in G if claims[b, a] > 1 or claimant[b, a] == g), default=0)
+//                     claimants[b, pick[b, g, k]] += g + 1
+//                     votes[b, pick[b, g, k]] += closest[b, g, k]
+//     owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
+//     own_overlap[b, a] = overlap(b, owner[b, a], a) if 0 <= owner[b, a] < G else 0
 //     own_label[b, a] = pad(labels, -1)[b, owner[b, a]]
 //     own_box[b, a, s] = pad(true_box, 0)[b, owner[b, a], s]
 //

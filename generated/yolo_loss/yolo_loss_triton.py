@@ -49,25 +49,37 @@ def yolo_loss(sides, classes, points, strides, truth, labels, count, *, top=10, 
         def holds(b, g, a, k):
             return abs(points[a, k] - truth[b, g, k]) < max(truth[b, g, k + 2], least_size) / 2
 
+        def inside(b, g, a):
+            return g < count[b] and holds(b, g, a, 0) and holds(b, g, a, 1)
+
+        def fit(b, g, a):
+            return relu(ciou(b, a, true_box[b, g, 0], true_box[b, g, 1], true_box[b, g, 2], true_box[b, g, 3]))
+
         def overlap(b, g, a):
-            fit = ciou(b, a, true_box[b, g, 0], true_box[b, g, 1], true_box[b, g, 2], true_box[b, g, 3])
-            return relu(fit) if g < count[b] and holds(b, g, a, 0) and holds(b, g, a, 1) else 0
+            return fit(b, g, a) if inside(b, g, a) else 0
 
-        def alignment(b, a, label, fit):
-            return sigmoid(pad(classes, -inf)[b, a, label]) ** alpha * fit ** beta
+        def alignment(b, a, label, amount):
+            return sigmoid(pad(classes, -inf)[b, a, label]) ** alpha * amount ** beta
 
-        # Each box picks its best anchors. One that is picked twice goes to the box that it overlaps most.
-        pick[b, g, k: top] = argsort((alignment(b, a, labels[b, g], overlap(b, g, a)) for a in A), descending=True)[k]
+        def merit(b, g, a):
+            return alignment(b, a, labels[b, g], fit(b, g, a)) if inside(b, g, a) else 0
+
+        # Each box picks its best anchors. One that is picked twice goes to the box that it overlaps most, which each of
+        # its picks works out.
+        pick[b, g, k: top] = argsort((merit(b, g, a) for a in A), descending=True)[k]
+        closest[b, g, k] = argmax(overlap(b, h, pick[b, g, k]) for h in G)
         claims[b: B, a: A] = 0
-        claimant[b: B, a: A] = -1
+        claimants[b: B, a: A] = 0
+        votes[b: B, a: A] = 0
         for b in B:
             for g in G:
                 for k in top:
                     if overlap(b, g, pick[b, g, k]) > 0:
                         claims[b, pick[b, g, k]] += 1
-                        claimant[b, pick[b, g, k]] += g + 1
-        owner[b, a] = argmax((overlap(b, g, a) for g in G if claims[b, a] > 1 or claimant[b, a] == g), default=-1)
-        own_overlap[b, a] = max((overlap(b, g, a) for g in G if claims[b, a] > 1 or claimant[b, a] == g), default=0)
+                        claimants[b, pick[b, g, k]] += g + 1
+                        votes[b, pick[b, g, k]] += closest[b, g, k]
+        owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
+        own_overlap[b, a] = overlap(b, owner[b, a], a) if 0 <= owner[b, a] < G else 0
         own_label[b, a] = pad(labels, -1)[b, owner[b, a]]
         own_box[b, a, s] = pad(true_box, 0)[b, owner[b, a], s]
 
@@ -436,111 +448,9 @@ def yolo_loss_forward_normalizer_max_looped(
 
 
 @triton.jit
-def yolo_loss_forward_pick_runs_anchors_last(
-    classes_ptr, points_ptr, strides_ptr, truth_ptr, labels_ptr, count_ptr, reach_sum_ptr, pick_keys_ptr,
-    pick_positions_ptr, alpha_ptr, least_size_ptr, beta_ptr, A, B, C, G, classes_stride_0, classes_stride_1,
-    classes_stride_2, count_stride_0, labels_stride_0, labels_stride_1, reach_sum_stride_0, reach_sum_stride_1,
-    reach_sum_stride_2, strides_stride_0, truth_stride_0, truth_stride_1, truth_stride_2, alpha: tl.float64,
-    beta: tl.float64, least_size: tl.float64, alpha_present: tl.constexpr, beta_present: tl.constexpr,
-    least_size_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr,
-    points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, top: tl.constexpr, VECTOR: tl.constexpr,
-    INDEX: tl.constexpr, real: tl.constexpr,
-):
-    # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
-    # outward[s: 4] = -1 if s < 2 else 1
-    # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
-    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-    # part[b, g, a] = relu(min(box[b, a, 2], true_box[b, g, 2]) - max(box[b, a, 0], true_box[b, g, 0])) *
-    #     relu(min(box[b, a, 3], true_box[b, g, 3]) - max(box[b, a, 1], true_box[b, g, 1]))
-    # part2[b, g, a] = part[b, g, a] / ((box[b, a, 2] - box[b, a, 0]) * (box[b, a, 3] - box[b, a, 1]) + (true_box[b,
-    #     g, 2] - true_box[b, g, 0]) * (true_box[b, g, 3] - true_box[b, g, 1]) - part[b, g, a] + 1e-07)
-    # part3[b, g, a] = (2.0 / 3.141592653589793 * (atan((true_box[b, g, 2] - true_box[b, g, 0]) / (true_box[b, g, 3]
-    #     - true_box[b, g, 1] + 1e-07)) - atan((box[b, a, 2] - box[b, a, 0]) / (box[b, a, 3] - box[b, a, 1] +
-    #     1e-07)))) ** 2.0
-    # pick[b, g, k: top] = argsort((sigmoid(classes[b, a, labels[b, g]] if 0 <= labels[b, g] and labels[b, g] < C
-    #     else -inf) ** alpha * (relu(part2[b, g, a] - ((box[b, a, 0] + box[b, a, 2] - true_box[b, g, 0] -
-    #     true_box[b, g, 2]) ** 2.0 + (box[b, a, 1] + box[b, a, 3] - true_box[b, g, 1] - true_box[b, g, 3]) ** 2.0)
-    #     / 4.0 / ((max(box[b, a, 2], true_box[b, g, 2]) - min(box[b, a, 0], true_box[b, g, 0])) ** 2.0 +
-    #     (max(box[b, a, 3], true_box[b, g, 3]) - min(box[b, a, 1], true_box[b, g, 1])) ** 2.0 + 1e-07) - part3[b,
-    #     g, a] * detach(part3[b, g, a] / (1.0 - part2[b, g, a] + part3[b, g, a] + 1e-07))) if g < count[b] and
-    #     abs(poi...
-    A, B, C, G, reach_sum_stride_2 = [tl.cast(each, INDEX) for each in (A, B, C, G, reach_sum_stride_2)]
-    truth_stride_2, points_stride_1, top = [tl.cast(each, INDEX) for each in (truth_stride_2, points_stride_1, top)]
-    alpha = tl.load(alpha_ptr).to(tl.float64) if alpha_present else alpha
-    beta = tl.load(beta_ptr).to(tl.float64) if beta_present else beta
-    least_size = tl.load(least_size_ptr).to(tl.float64) if least_size_present else least_size
-    alpha, beta, least_size = [tl.cast(each, real) for each in (alpha, beta, least_size)]
-    A, classes_stride_0, classes_stride_2 = [each // VECTOR * VECTOR for each in (A, classes_stride_0, classes_stride_2)]  # the same, now known to allow vectors
-    program = tl.program_id(0).to(INDEX)
-    g_tiles = tl.cdiv(G, BLOCK_G)
-    a_tiles = tl.cdiv(A, BLOCK_A)
-    b = program // a_tiles // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
-    b_inside = (b < B) | (BLOCK_B == 1)
-    g = program // a_tiles % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None]
-    g_inside = (g < G) | (BLOCK_G == 1)
-    a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, None, :]
-    a_inside = (a < A) | (BLOCK_A == 1)
-    mask = b_inside & g_inside
-    mask3 = b_inside & a_inside
-    count = tl.load(count_ptr + b * count_stride_0, mask=b_inside, other=0).to(tl.int64)
-    points_0 = tl.load(points_ptr + a * points_stride_0, mask=a_inside, other=0).to(real)
-    points_1 = tl.load(points_ptr + (a * points_stride_0 + points_stride_1), mask=a_inside, other=0).to(real)
-    strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
-    labels = tl.load(labels_ptr + (b * labels_stride_0 + g * labels_stride_1), mask=mask, other=0).to(tl.int64)
-    truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask=mask, other=0).to(real)
-    truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask=mask, other=0).to(real)
-    truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask=mask, other=0).to(real)
-    truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask=mask, other=0).to(real)
-    reach_sum_2 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask=mask3, other=0)
-    reach_sum_0 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask=mask3, other=0)
-    reach_sum_3 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask=mask3, other=0)
-    reach_sum_1 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask=mask3, other=0)
-    test3 = (labels >= 0) & (labels < tl.cast(C, tl.int64))
-    classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + labels * classes_stride_2), mask=b_inside & g_inside & a_inside & test3, other=0).to(real)
-    top_count = tl.minimum(top, 4096)
-    product = maximum(truth_2, least_size) * 0.5
-    product2 = maximum(truth_3, least_size) * 0.5
-    box = points_0 + strides * reach_sum_2
-    true_box = truth_0 + truth_2 * 0.5
-    reach = strides * reach_sum_0
-    box2 = points_0 + -1.0 * reach
-    true_box2 = truth_0 + -1.0 * truth_2 * 0.5
-    box3 = points_1 + strides * reach_sum_3
-    true_box3 = truth_1 + truth_3 * 0.5
-    box4 = points_1 + -1.0 * (strides * reach_sum_1)
-    true_box4 = truth_1 + -1.0 * truth_3 * 0.5
-    difference5 = box - box2
-    difference6 = box3 - box4
-    difference7 = true_box - true_box2
-    difference8 = true_box3 - true_box4
-    test8 = (tl.cast(g, tl.int64) < count) & (tl.abs(points_0 - truth_0) < product) & (tl.abs(points_1 - truth_1) < product2)
-    product14 = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
-    quotient2 = sparse_divide(product14, difference5 * difference6 + difference7 * difference8 - product14 + tl.full((), 1e-07, real))
-    difference11 = box2 + box - true_box2 - true_box
-    difference13 = box4 + box3 - true_box4 - true_box3
-    difference14 = maximum(box, true_box) - minimum(box2, true_box2)
-    difference15 = maximum(box3, true_box3) - minimum(box4, true_box4)
-    quotient3 = sparse_divide((difference11 * difference11 + difference13 * difference13) * 0.25, difference14 * difference14 + difference15 * difference15 + tl.full((), 1e-07, real))
-    product22 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(divide(difference7, difference8 + tl.full((), 1e-07, real))) - libdevice.atan(sparse_divide(difference5, difference6 + tl.full((), 1e-07, real))))
-    product23 = product22 * product22
-    max_value9 = maximum(quotient2 - quotient3 - product23 * sparse_divide(product23, 1.0 - quotient2 + product23 + tl.full((), 1e-07, real)), 0.0)
-    product25 = param_power(divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-tl.where(test3, classes, float("-inf")))), alpha) * param_power(tl.where(test8, max_value9, 0.0), beta)
-    keys, positions = sort_pairs(-ordinal(product25) - 1, tl.zeros([BLOCK_B, BLOCK_G, BLOCK_A], INDEX) + a, b_inside & g_inside & a_inside, top_count)
-    count3 = tl.minimum(((A + 4095) >> 12) * top_count, A)
-    test9 = A > 4096
-    a_index3 = a & 4095
-    a_index4 = (a >> 12) * top_count + a_index3
-    a_test = a_index4 < count3
-    a_test2 = a_index3 < top
-    mask4 = (test9.to(tl.int32) * 2 > 0) & test9 & b_inside & g_inside & a_inside & a_test & a_test2
-    tl.store(pick_keys_ptr + (b * (count3 * G) + g * count3 + a_index4), keys, mask=mask4)
-    tl.store(pick_positions_ptr + (b * (count3 * G) + g * count3 + a_index4), positions, mask=b_inside & g_inside & a_inside & a_test & a_test2)
-
-
-@triton.jit
 def yolo_loss_forward_pick_runs(
     classes_ptr, points_ptr, strides_ptr, truth_ptr, labels_ptr, count_ptr, reach_sum_ptr, pick_keys_ptr,
-    pick_positions_ptr, alpha_ptr, least_size_ptr, beta_ptr, A, B, C, G, classes_stride_0, classes_stride_1,
+    pick_positions_ptr, least_size_ptr, alpha_ptr, beta_ptr, A, B, C, G, classes_stride_0, classes_stride_1,
     classes_stride_2, count_stride_0, labels_stride_0, labels_stride_1, reach_sum_stride_0, reach_sum_stride_1,
     reach_sum_stride_2, strides_stride_0, truth_stride_0, truth_stride_1, truth_stride_2, alpha: tl.float64,
     beta: tl.float64, least_size: tl.float64, alpha_present: tl.constexpr, beta_present: tl.constexpr,
@@ -560,19 +470,19 @@ def yolo_loss_forward_pick_runs(
     #     - true_box[b, g, 1] + 1e-07)) - atan((box[b, a, 2] - box[b, a, 0]) / (box[b, a, 3] - box[b, a, 1] +
     #     1e-07)))) ** 2.0
     # pick[b, g, k: top] = argsort((sigmoid(classes[b, a, labels[b, g]] if 0 <= labels[b, g] and labels[b, g] < C
-    #     else -inf) ** alpha * (relu(part2[b, g, a] - ((box[b, a, 0] + box[b, a, 2] - true_box[b, g, 0] -
+    #     else -inf) ** alpha * relu(part2[b, g, a] - ((box[b, a, 0] + box[b, a, 2] - true_box[b, g, 0] -
     #     true_box[b, g, 2]) ** 2.0 + (box[b, a, 1] + box[b, a, 3] - true_box[b, g, 1] - true_box[b, g, 3]) ** 2.0)
     #     / 4.0 / ((max(box[b, a, 2], true_box[b, g, 2]) - min(box[b, a, 0], true_box[b, g, 0])) ** 2.0 +
     #     (max(box[b, a, 3], true_box[b, g, 3]) - min(box[b, a, 1], true_box[b, g, 1])) ** 2.0 + 1e-07) - part3[b,
-    #     g, a] * detach(part3[b, g, a] / (1.0 - part2[b, g, a] + part3[b, g, a] + 1e-07))) if g < count[b] and
-    #     abs(poi...
+    #     g, a] * detach(part3[b, g, a] / (1.0 - part2[b, g, a] + part3[b, g, a] + 1e-07))) ** beta if g < count[b]
+    #     and ...
     A, B, C, G, reach_sum_stride_2 = [tl.cast(each, INDEX) for each in (A, B, C, G, reach_sum_stride_2)]
     truth_stride_2, points_stride_1, top = [tl.cast(each, INDEX) for each in (truth_stride_2, points_stride_1, top)]
     alpha = tl.load(alpha_ptr).to(tl.float64) if alpha_present else alpha
     beta = tl.load(beta_ptr).to(tl.float64) if beta_present else beta
     least_size = tl.load(least_size_ptr).to(tl.float64) if least_size_present else least_size
     alpha, beta, least_size = [tl.cast(each, real) for each in (alpha, beta, least_size)]
-    G, labels_stride_0 = [each // VECTOR * VECTOR for each in (G, labels_stride_0)]  # the same, now known to allow vectors
+    A = A // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     g_tiles = tl.cdiv(G, BLOCK_G)
     a_tiles = tl.cdiv(A, BLOCK_A)
@@ -583,55 +493,58 @@ def yolo_loss_forward_pick_runs(
     a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, None, :]
     a_inside = (a < A) | (BLOCK_A == 1)
     mask = b_inside & g_inside
-    mask3 = b_inside & a_inside
     count = tl.load(count_ptr + b * count_stride_0, mask=b_inside, other=0).to(tl.int64)
     points_0 = tl.load(points_ptr + a * points_stride_0, mask=a_inside, other=0).to(real)
     points_1 = tl.load(points_ptr + (a * points_stride_0 + points_stride_1), mask=a_inside, other=0).to(real)
-    strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
-    labels = tl.load(labels_ptr + (b * labels_stride_0 + g * labels_stride_1), mask=mask, other=0).to(tl.int64)
     truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask=mask, other=0).to(real)
     truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask=mask, other=0).to(real)
     truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask=mask, other=0).to(real)
     truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask=mask, other=0).to(real)
-    reach_sum_2 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask=mask3, other=0)
-    reach_sum_0 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask=mask3, other=0)
-    reach_sum_3 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask=mask3, other=0)
-    reach_sum_1 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask=mask3, other=0)
-    test3 = (labels >= 0) & (labels < tl.cast(C, tl.int64))
-    classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + labels * classes_stride_2), mask=b_inside & g_inside & a_inside & test3, other=0).to(real)
-    top_count = tl.minimum(top, 4096)
     product = maximum(truth_2, least_size) * 0.5
     product2 = maximum(truth_3, least_size) * 0.5
-    box = points_0 + strides * reach_sum_2
-    true_box = truth_0 + truth_2 * 0.5
-    reach = strides * reach_sum_0
-    box2 = points_0 + -1.0 * reach
-    true_box2 = truth_0 + -1.0 * truth_2 * 0.5
-    box3 = points_1 + strides * reach_sum_3
-    true_box3 = truth_1 + truth_3 * 0.5
-    box4 = points_1 + -1.0 * (strides * reach_sum_1)
-    true_box4 = truth_1 + -1.0 * truth_3 * 0.5
-    difference5 = box - box2
-    difference6 = box3 - box4
-    difference7 = true_box - true_box2
-    difference8 = true_box3 - true_box4
-    test8 = (tl.cast(g, tl.int64) < count) & (tl.abs(points_0 - truth_0) < product) & (tl.abs(points_1 - truth_1) < product2)
-    product14 = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
-    quotient2 = sparse_divide(product14, difference5 * difference6 + difference7 * difference8 - product14 + tl.full((), 1e-07, real))
-    difference11 = box2 + box - true_box2 - true_box
-    difference13 = box4 + box3 - true_box4 - true_box3
-    difference14 = maximum(box, true_box) - minimum(box2, true_box2)
-    difference15 = maximum(box3, true_box3) - minimum(box4, true_box4)
-    quotient3 = sparse_divide((difference11 * difference11 + difference13 * difference13) * 0.25, difference14 * difference14 + difference15 * difference15 + tl.full((), 1e-07, real))
-    product22 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(divide(difference7, difference8 + tl.full((), 1e-07, real))) - libdevice.atan(sparse_divide(difference5, difference6 + tl.full((), 1e-07, real))))
-    product23 = product22 * product22
-    max_value9 = maximum(quotient2 - quotient3 - product23 * sparse_divide(product23, 1.0 - quotient2 + product23 + tl.full((), 1e-07, real)), 0.0)
-    product25 = param_power(divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-tl.where(test3, classes, float("-inf")))), alpha) * param_power(tl.where(test8, max_value9, 0.0), beta)
-    keys, positions = sort_pairs(-ordinal(product25) - 1, tl.zeros([BLOCK_B, BLOCK_G, BLOCK_A], INDEX) + a, b_inside & g_inside & a_inside, top_count)
-    count3 = tl.minimum(((A + 4095) >> 12) * top_count, A)
-    test9 = A > 4096
-    a_index3 = a & 4095
-    a_index4 = (a >> 12) * top_count + a_index3
+    test5 = (tl.cast(g, tl.int64) < count) & (tl.abs(points_0 - truth_0) < product) & (tl.abs(points_1 - truth_1) < product2)
+    chosen2 = tl.zeros([BLOCK_B, BLOCK_G, BLOCK_A], real)
+    if tl.max(test5.to(tl.int32)):
+        mask3 = b_inside & a_inside
+        strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
+        labels = tl.load(labels_ptr + (b * labels_stride_0 + g * labels_stride_1), mask=mask, other=0).to(tl.int64)
+        reach_sum_2 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask=mask3, other=0)
+        reach_sum_0 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask=mask3, other=0)
+        reach_sum_3 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask=mask3, other=0)
+        reach_sum_1 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask=mask3, other=0)
+        test8 = (labels >= 0) & (labels < tl.cast(C, tl.int64))
+        classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + labels * classes_stride_2), mask=b_inside & g_inside & a_inside & test8, other=0).to(real)
+        box = points_0 + strides * reach_sum_2
+        true_box = truth_0 + truth_2 * 0.5
+        reach = strides * reach_sum_0
+        box2 = points_0 + -1.0 * reach
+        true_box2 = truth_0 + -1.0 * truth_2 * 0.5
+        box3 = points_1 + strides * reach_sum_3
+        true_box3 = truth_1 + truth_3 * 0.5
+        box4 = points_1 + -1.0 * (strides * reach_sum_1)
+        true_box4 = truth_1 + -1.0 * truth_3 * 0.5
+        difference5 = box - box2
+        difference6 = box3 - box4
+        difference7 = true_box - true_box2
+        difference8 = true_box3 - true_box4
+        product14 = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
+        quotient2 = sparse_divide(product14, difference5 * difference6 + difference7 * difference8 - product14 + tl.full((), 1e-07, real))
+        difference11 = box2 + box - true_box2 - true_box
+        difference13 = box4 + box3 - true_box4 - true_box3
+        difference14 = maximum(box, true_box) - minimum(box2, true_box2)
+        difference15 = maximum(box3, true_box3) - minimum(box4, true_box4)
+        quotient3 = sparse_divide((difference11 * difference11 + difference13 * difference13) * 0.25, difference14 * difference14 + difference15 * difference15 + tl.full((), 1e-07, real))
+        product22 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(divide(difference7, difference8 + tl.full((), 1e-07, real))) - libdevice.atan(sparse_divide(difference5, difference6 + tl.full((), 1e-07, real))))
+        product23 = product22 * product22
+        max_value9 = maximum(quotient2 - quotient3 - product23 * sparse_divide(product23, 1.0 - quotient2 + product23 + tl.full((), 1e-07, real)), 0.0)
+        product25 = param_power(divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-tl.where(test8, classes, float("-inf")))), alpha) * param_power(max_value9, beta)
+        chosen2 = tl.where(test5, product25, chosen2)
+    top_count = tl.minimum(top, 256)
+    keys, positions = sort_pairs(-ordinal(chosen2) - 1, tl.zeros([BLOCK_B, BLOCK_G, BLOCK_A], INDEX) + a, b_inside & g_inside & a_inside, top_count)
+    count3 = tl.minimum(((A + 255) >> 8) * top_count, A)
+    test9 = A > 256
+    a_index3 = a & 255
+    a_index4 = (a >> 8) * top_count + a_index3
     a_test = a_index4 < count3
     a_test2 = a_index3 < top
     mask4 = (test9.to(tl.int32) * 2 > 0) & test9 & b_inside & g_inside & a_inside & a_test & a_test2
@@ -668,7 +581,7 @@ def yolo_loss_forward_pick_merge(
     pick_merge_count = pick_merge & 1
     pick_keys_stride2 = count4 * G
     pick_keys_stride3 = count4
-    test = A > 4096
+    test = A > 256
     A_count3 = test.to(tl.int32) * 2
     test2 = pick_merge_count < A_count3
     A_count5 = tl.minimum(factor2 + 1, 2)
@@ -726,12 +639,12 @@ def yolo_loss_forward_pick(
     #     - true_box[b, g, 1] + 1e-07)) - atan((box[b, a, 2] - box[b, a, 0]) / (box[b, a, 3] - box[b, a, 1] +
     #     1e-07)))) ** 2.0
     # pick[b, g, k: top] = argsort((sigmoid(classes[b, a, labels[b, g]] if 0 <= labels[b, g] and labels[b, g] < C
-    #     else -inf) ** alpha * (relu(part2[b, g, a] - ((box[b, a, 0] + box[b, a, 2] - true_box[b, g, 0] -
+    #     else -inf) ** alpha * relu(part2[b, g, a] - ((box[b, a, 0] + box[b, a, 2] - true_box[b, g, 0] -
     #     true_box[b, g, 2]) ** 2.0 + (box[b, a, 1] + box[b, a, 3] - true_box[b, g, 1] - true_box[b, g, 3]) ** 2.0)
     #     / 4.0 / ((max(box[b, a, 2], true_box[b, g, 2]) - min(box[b, a, 0], true_box[b, g, 0])) ** 2.0 +
     #     (max(box[b, a, 3], true_box[b, g, 3]) - min(box[b, a, 1], true_box[b, g, 1])) ** 2.0 + 1e-07) - part3[b,
-    #     g, a] * detach(part3[b, g, a] / (1.0 - part2[b, g, a] + part3[b, g, a] + 1e-07))) if g < count[b] and
-    #     abs(poi...
+    #     g, a] * detach(part3[b, g, a] / (1.0 - part2[b, g, a] + part3[b, g, a] + 1e-07))) ** beta if g < count[b]
+    #     and ...
     B, G, count, factor, top = [tl.cast(each, INDEX) for each in (B, G, count, factor, top)]
     count = count // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -750,159 +663,311 @@ def yolo_loss_forward_pick(
 
 
 @triton.jit
-def yolo_loss_forward_claims(
-    claims_ptr, A_tail, B_tail, BLOCK_B_A: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-):
-    # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
-    # outward[s: 4] = -1 if s < 2 else 1
-    # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
-    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-    # claims[b: B, a: A] = 0
-    # for b in B:
-    #     for g in G:
-    #         for k in top:
-    #             claims[b, pick[b, g, k]] += 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
-    #     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
-    #     - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g, k],
-    #     0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0]) *
-    #     (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
-    #     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
-    #     - max(box[b, pick[b... else 0
-    A_tail, B_tail = [tl.cast(each, INDEX) for each in (A_tail, B_tail)]
-    program = tl.program_id(0).to(INDEX)
-    b_a_start = program * BLOCK_B_A
-    count_tail = A_tail * B_tail
-    if b_a_start + BLOCK_B_A <= count_tail:
-        b_a = b_a_start + tl.arange(0, BLOCK_B_A)
-        tl.store(claims_ptr + b_a, 0)
-    else:
-        b_a_tail = b_a_start + tl.arange(0, BLOCK_B_A)
-        tl.store(claims_ptr + b_a_tail, 0, mask=(b_a_tail < count_tail) | (BLOCK_B_A == 1))
-
-
-@triton.jit
-def yolo_loss_forward_claims2(
-    claims_ptr, A, B, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr,
-):
-    # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
-    # outward[s: 4] = -1 if s < 2 else 1
-    # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
-    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-    # claims[b: B, a: A] = 0
-    # for b in B:
-    #     for g in G:
-    #         for k in top:
-    #             claims[b, pick[b, g, k]] += 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
-    #     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
-    #     - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g, k],
-    #     0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0]) *
-    #     (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
-    #     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
-    #     - max(box[b, pick[b... else 0
-    A, B = [tl.cast(each, INDEX) for each in (A, B)]
-    A = A // VECTOR * VECTOR  # the same, now known to allow vectors
-    program = tl.program_id(0).to(INDEX)
-    a_tiles = tl.cdiv(A, BLOCK_A)
-    b = program // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :]
-    mask = ((b < B) | (BLOCK_B == 1)) & ((a < A) | (BLOCK_A == 1))
-    tl.store(claims_ptr + (b * A + a), 0, mask=mask)
-
-
-@triton.jit
-def yolo_loss_forward_claimant(
-    claimant_ptr, A_tail, B_tail, BLOCK_B_A: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-):
-    # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
-    # outward[s: 4] = -1 if s < 2 else 1
-    # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
-    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-    # claimant[b: B, a: A] = -1
-    # for b in B:
-    #     for g in G:
-    #         for k in top:
-    #             claimant[b, pick[b, g, k]] += g + 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2])
-    #     - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g,
-    #     3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g,
-    #     k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0])
-    #     * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
-    #     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
-    #     - max(box[b, pick[b... else 0
-    A_tail, B_tail = [tl.cast(each, INDEX) for each in (A_tail, B_tail)]
-    program = tl.program_id(0).to(INDEX)
-    b_a_start = program * BLOCK_B_A
-    count_tail = A_tail * B_tail
-    if b_a_start + BLOCK_B_A <= count_tail:
-        b_a = b_a_start + tl.arange(0, BLOCK_B_A)
-        tl.store(claimant_ptr + b_a, -1)
-    else:
-        b_a_tail = b_a_start + tl.arange(0, BLOCK_B_A)
-        tl.store(claimant_ptr + b_a_tail, -1, mask=(b_a_tail < count_tail) | (BLOCK_B_A == 1))
-
-
-@triton.jit
-def yolo_loss_forward_claimant2(
-    claimant_ptr, A, B, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr,
-):
-    # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
-    # outward[s: 4] = -1 if s < 2 else 1
-    # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
-    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-    # claimant[b: B, a: A] = -1
-    # for b in B:
-    #     for g in G:
-    #         for k in top:
-    #             claimant[b, pick[b, g, k]] += g + 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2])
-    #     - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g,
-    #     3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g,
-    #     k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0])
-    #     * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
-    #     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
-    #     - max(box[b, pick[b... else 0
-    A, B = [tl.cast(each, INDEX) for each in (A, B)]
-    A = A // VECTOR * VECTOR  # the same, now known to allow vectors
-    program = tl.program_id(0).to(INDEX)
-    a_tiles = tl.cdiv(A, BLOCK_A)
-    b = program // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
-    a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :]
-    mask = ((b < B) | (BLOCK_B == 1)) & ((a < A) | (BLOCK_A == 1))
-    tl.store(claimant_ptr + (b * A + a), -1, mask=mask)
-
-
-@triton.jit
-def yolo_loss_forward_claims_scatter(
-    points_ptr, strides_ptr, truth_ptr, count_ptr, reach_sum_ptr, pick_ptr, claims_ptr, claimant_ptr, least_size_ptr, A,
-    B, G, count_stride_0, reach_sum_stride_0, reach_sum_stride_1, reach_sum_stride_2, strides_stride_0, truth_stride_0,
+def yolo_loss_forward_closest(
+    points_ptr, strides_ptr, truth_ptr, count_ptr, reach_sum_ptr, pick_ptr, closest_ptr, least_size_ptr, A, B, G,
+    count_stride_0, reach_sum_stride_0, reach_sum_stride_1, reach_sum_stride_2, strides_stride_0, truth_stride_0,
     truth_stride_1, truth_stride_2, least_size: tl.float64, least_size_present: tl.constexpr, BLOCK_B: tl.constexpr,
-    BLOCK_G: tl.constexpr, BLOCK_K: tl.constexpr, points_stride_0: tl.constexpr, points_stride_1: tl.constexpr,
-    top: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    BLOCK_G: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_K: tl.constexpr, points_stride_0: tl.constexpr,
+    points_stride_1: tl.constexpr, top: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
     # outward[s: 4] = -1 if s < 2 else 1
     # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
     # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-    # claims[b: B, a: A] = 0
+    # closest[b, g, k] = argmax(relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, h, 2]) - max(box[b, pick[b, g,
+    #     k], 0], true_box[b, h, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, h, 3]) - max(box[b, pick[b,
+    #     g, k], 1], true_box[b, h, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g, k], 0]) * (box[b, pick[b,
+    #     g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, h, 2] - true_box[b, h, 0]) * (true_box[b, h, 3] -
+    #     true_box[b, h, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, h, 2]) - max(box[b, pick[b, g, k], 0],
+    #     true_box[b, h, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, h, 3]) - max(box[b, ...
+    A, B, G, reach_sum_stride_2 = [tl.cast(each, INDEX) for each in (A, B, G, reach_sum_stride_2)]
+    truth_stride_2, points_stride_1, top = [tl.cast(each, INDEX) for each in (truth_stride_2, points_stride_1, top)]
+    least_size = tl.load(least_size_ptr).to(tl.float64) if least_size_present else least_size
+    least_size = tl.cast(least_size, real)
+    program = tl.program_id(0).to(INDEX)
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    k_tiles = tl.cdiv(top, BLOCK_K)
+    b = program // k_tiles // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None, None]
+    g = program // k_tiles % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :, None]
+    k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    g_inside = (g < G) | (BLOCK_G == 1)
+    k_inside = (k < top) | (top % BLOCK_K == 0)
+    closest_best = tl.full([BLOCK_H, BLOCK_B, BLOCK_G, BLOCK_K], float("-inf"), real)
+    closest_at = tl.zeros([BLOCK_H, BLOCK_B, BLOCK_G, BLOCK_K], INDEX)
+    mask = b_inside & g_inside & k_inside
+    count = tl.load(count_ptr + b * count_stride_0, mask=b_inside, other=0).to(tl.int64)
+    pick = tl.load(pick_ptr + (b * (G * top) + g * top + k), mask=mask, other=0)
+    mask2 = b_inside & g_inside & k_inside & (pick >= 0) & (pick < tl.cast(A, tl.int64))
+    points_0 = load_in_order(points_ptr + pick * points_stride_0, mask2).to(real)
+    points_1 = load_in_order(points_ptr + (pick * points_stride_0 + points_stride_1), mask2).to(real)
+    strides = load_in_order(strides_ptr + pick * strides_stride_0, mask2).to(real)
+    reach_sum_2 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask2)
+    reach_sum_0 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1), mask2)
+    reach_sum_3 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask2)
+    reach_sum_1 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + reach_sum_stride_2), mask2)
+    box = points_0 + strides * reach_sum_2
+    box2 = points_0 + -1.0 * (strides * reach_sum_0)
+    box3 = points_1 + strides * reach_sum_3
+    box4 = points_1 + -1.0 * (strides * reach_sum_1)
+    difference5 = box - box2
+    difference6 = box3 - box4
+    product16 = difference5 * difference6
+    total3 = box2 + box
+    total4 = box4 + box3
+    atan_value2 = libdevice.atan(sparse_divide(difference5, difference6 + tl.full((), 1e-07, real)))
+    for h_start in range(0, G, BLOCK_H):
+        h = h_start + tl.arange(0, BLOCK_H)[:, None, None, None]
+        h_inside = (h < G) | (BLOCK_H == 1)
+        mask3 = b_inside & h_inside
+        truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + h * truth_stride_1), mask=mask3, other=0).to(real)
+        truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + 2 * truth_stride_2), mask=mask3, other=0).to(real)
+        truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + truth_stride_2), mask=mask3, other=0).to(real)
+        truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + 3 * truth_stride_2), mask=mask3, other=0).to(real)
+        product = maximum(truth_2, least_size) * 0.5
+        product2 = maximum(truth_3, least_size) * 0.5
+        true_box = truth_0 + truth_2 * 0.5
+        true_box2 = truth_0 + -1.0 * truth_2 * 0.5
+        true_box3 = truth_1 + truth_3 * 0.5
+        true_box4 = truth_1 + -1.0 * truth_3 * 0.5
+        difference7 = true_box - true_box2
+        difference8 = true_box3 - true_box4
+        test7 = (tl.cast(h, tl.int64) < count) & (tl.abs(points_0 - truth_0) < product) & (tl.abs(points_1 - truth_1) < product2)
+        product15 = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
+        quotient = sparse_divide(product15, product16 + difference7 * difference8 - product15 + tl.full((), 1e-07, real))
+        difference11 = total3 - true_box2 - true_box
+        difference13 = total4 - true_box4 - true_box3
+        difference14 = maximum(box, true_box) - minimum(box2, true_box2)
+        difference15 = maximum(box3, true_box3) - minimum(box4, true_box4)
+        quotient2 = sparse_divide((difference11 * difference11 + difference13 * difference13) * 0.25, difference14 * difference14 + difference15 * difference15 + tl.full((), 1e-07, real))
+        product23 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(divide(difference7, difference8 + tl.full((), 1e-07, real))) - atan_value2)
+        product24 = product23 * product23
+        max_value9 = maximum(quotient - quotient2 - product24 * sparse_divide(product24, 1.0 - quotient + product24 + tl.full((), 1e-07, real)), 0.0)
+        chosen = tl.where(test7, max_value9, 0.0)
+        wins = h_inside & ~(chosen <= closest_best) & (closest_best == closest_best)
+        closest_best = tl.where(wins, chosen, closest_best)
+        closest_at = tl.where(wins, h, closest_at)
+    closest_top = tl.reduce(closest_best, 0, maximum, keep_dims=True)
+    closest = tl.min(tl.where((closest_best == closest_top) | (closest_best != closest_best), closest_at, G), 0, keep_dims=True)
+    tl.store(closest_ptr + (b * (G * top) + g * top + k), closest, mask=mask)
+
+
+@triton.jit
+def yolo_loss_forward_claims_total(
+    claims_total_ptr, A_tail, B_tail, BLOCK_B_A: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+    # outward[s: 4] = -1 if s < 2 else 1
+    # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+    # claims_total[b: B, a: A] = 0
     # for b in B:
     #     for g in G:
     #         for k in top:
-    #             claims[b, pick[b, g, k]] += 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
-    #     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
-    #     - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g, k],
-    #     0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0]) *
-    #     (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
-    #     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
-    #     - max(box[b, pick[b... else 0
-    # claimant[b: B, a: A] = -1
-    # for b in B:
-    #     for g in G:
-    #         for k in top:
-    #             claimant[b, pick[b, g, k]] += g + 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2])
+    #             claims_total[b, pick[b, g, k]] += 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2])
     #     - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g,
     #     3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g,
     #     k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0])
     #     * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
+    #     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
+    #     - max(box[b, pick[b... else 0
+    A_tail, B_tail = [tl.cast(each, INDEX) for each in (A_tail, B_tail)]
+    program = tl.program_id(0).to(INDEX)
+    b_a_start = program * BLOCK_B_A
+    count_tail = A_tail * B_tail
+    if b_a_start + BLOCK_B_A <= count_tail:
+        b_a = b_a_start + tl.arange(0, BLOCK_B_A)
+        tl.store(claims_total_ptr + b_a, 0)
+    else:
+        b_a_tail = b_a_start + tl.arange(0, BLOCK_B_A)
+        tl.store(claims_total_ptr + b_a_tail, 0, mask=(b_a_tail < count_tail) | (BLOCK_B_A == 1))
+
+
+@triton.jit
+def yolo_loss_forward_claims_total2(
+    claims_total_ptr, A, B, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
+):
+    # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+    # outward[s: 4] = -1 if s < 2 else 1
+    # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+    # claims_total[b: B, a: A] = 0
+    # for b in B:
+    #     for g in G:
+    #         for k in top:
+    #             claims_total[b, pick[b, g, k]] += 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2])
+    #     - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g,
+    #     3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g,
+    #     k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0])
+    #     * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
+    #     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
+    #     - max(box[b, pick[b... else 0
+    A, B = [tl.cast(each, INDEX) for each in (A, B)]
+    A = A // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    a_tiles = tl.cdiv(A, BLOCK_A)
+    b = program // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :]
+    mask = ((b < B) | (BLOCK_B == 1)) & ((a < A) | (BLOCK_A == 1))
+    tl.store(claims_total_ptr + (b * A + a), 0, mask=mask)
+
+
+@triton.jit
+def yolo_loss_forward_claimants_total(
+    claimants_total_ptr, A_tail, B_tail, BLOCK_B_A: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+    # outward[s: 4] = -1 if s < 2 else 1
+    # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+    # claimants_total[b: B, a: A] = 0
+    # for b in B:
+    #     for g in G:
+    #         for k in top:
+    #             claimants_total[b, pick[b, g, k]] += g + 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b,
+    #     g, 2]) - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3],
+    #     true_box[b, g, 3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] -
+    #     box[b, pick[b, g, k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] -
+    #     true_box[b, g, 0]) * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2],
+    #     true_box[b, g, 2]) - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k],
+    #     3], true_box[b, g, 3]) - max(box[b, pick[b... else 0
+    A_tail, B_tail = [tl.cast(each, INDEX) for each in (A_tail, B_tail)]
+    program = tl.program_id(0).to(INDEX)
+    b_a_start = program * BLOCK_B_A
+    count_tail = A_tail * B_tail
+    if b_a_start + BLOCK_B_A <= count_tail:
+        b_a = b_a_start + tl.arange(0, BLOCK_B_A)
+        tl.store(claimants_total_ptr + b_a, 0)
+    else:
+        b_a_tail = b_a_start + tl.arange(0, BLOCK_B_A)
+        tl.store(claimants_total_ptr + b_a_tail, 0, mask=(b_a_tail < count_tail) | (BLOCK_B_A == 1))
+
+
+@triton.jit
+def yolo_loss_forward_claimants_total2(
+    claimants_total_ptr, A, B, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
+):
+    # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+    # outward[s: 4] = -1 if s < 2 else 1
+    # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+    # claimants_total[b: B, a: A] = 0
+    # for b in B:
+    #     for g in G:
+    #         for k in top:
+    #             claimants_total[b, pick[b, g, k]] += g + 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b,
+    #     g, 2]) - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3],
+    #     true_box[b, g, 3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] -
+    #     box[b, pick[b, g, k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] -
+    #     true_box[b, g, 0]) * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2],
+    #     true_box[b, g, 2]) - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k],
+    #     3], true_box[b, g, 3]) - max(box[b, pick[b... else 0
+    A, B = [tl.cast(each, INDEX) for each in (A, B)]
+    A = A // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    a_tiles = tl.cdiv(A, BLOCK_A)
+    b = program // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :]
+    mask = ((b < B) | (BLOCK_B == 1)) & ((a < A) | (BLOCK_A == 1))
+    tl.store(claimants_total_ptr + (b * A + a), 0, mask=mask)
+
+
+@triton.jit
+def yolo_loss_forward_votes_total(
+    votes_total_ptr, A_tail, B_tail, BLOCK_B_A: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+    # outward[s: 4] = -1 if s < 2 else 1
+    # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+    # votes_total[b: B, a: A] = 0
+    # for b in B:
+    #     for g in G:
+    #         for k in top:
+    #             votes_total[b, pick[b, g, k]] += closest[b, g, k] if (relu(relu(min(box[b, pick[b, g, k], 2],
+    #     true_box[b, g, 2]) - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k],
+    #     3], true_box[b, g, 3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] -
+    #     box[b, pick[b, g, k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] -
+    #     true_box[b, g, 0]) * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2],
+    #     true_box[b, g, 2]) - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k],
+    #     3], true_box[b, g, 3]) - max(box[b, pick[b... else 0
+    A_tail, B_tail = [tl.cast(each, INDEX) for each in (A_tail, B_tail)]
+    program = tl.program_id(0).to(INDEX)
+    b_a_start = program * BLOCK_B_A
+    count_tail = A_tail * B_tail
+    if b_a_start + BLOCK_B_A <= count_tail:
+        b_a = b_a_start + tl.arange(0, BLOCK_B_A)
+        tl.store(votes_total_ptr + b_a, 0)
+    else:
+        b_a_tail = b_a_start + tl.arange(0, BLOCK_B_A)
+        tl.store(votes_total_ptr + b_a_tail, 0, mask=(b_a_tail < count_tail) | (BLOCK_B_A == 1))
+
+
+@triton.jit
+def yolo_loss_forward_votes_total2(
+    votes_total_ptr, A, B, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
+):
+    # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+    # outward[s: 4] = -1 if s < 2 else 1
+    # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+    # votes_total[b: B, a: A] = 0
+    # for b in B:
+    #     for g in G:
+    #         for k in top:
+    #             votes_total[b, pick[b, g, k]] += closest[b, g, k] if (relu(relu(min(box[b, pick[b, g, k], 2],
+    #     true_box[b, g, 2]) - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k],
+    #     3], true_box[b, g, 3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] -
+    #     box[b, pick[b, g, k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] -
+    #     true_box[b, g, 0]) * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2],
+    #     true_box[b, g, 2]) - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k],
+    #     3], true_box[b, g, 3]) - max(box[b, pick[b... else 0
+    A, B = [tl.cast(each, INDEX) for each in (A, B)]
+    A = A // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    a_tiles = tl.cdiv(A, BLOCK_A)
+    b = program // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :]
+    mask = ((b < B) | (BLOCK_B == 1)) & ((a < A) | (BLOCK_A == 1))
+    tl.store(votes_total_ptr + (b * A + a), 0, mask=mask)
+
+
+@triton.jit
+def yolo_loss_forward_claims_total_scatter(
+    points_ptr, strides_ptr, truth_ptr, count_ptr, reach_sum_ptr, pick_ptr, closest_ptr, claims_total_ptr,
+    claimants_total_ptr, votes_total_ptr, least_size_ptr, A, B, G, count_stride_0, reach_sum_stride_0,
+    reach_sum_stride_1, reach_sum_stride_2, strides_stride_0, truth_stride_0, truth_stride_1, truth_stride_2,
+    least_size: tl.float64, least_size_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr,
+    BLOCK_K: tl.constexpr, points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, top: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+    # outward[s: 4] = -1 if s < 2 else 1
+    # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+    # claims_total[b: B, a: A] = 0
+    # for b in B:
+    #     for g in G:
+    #         for k in top:
+    #             claims_total[b, pick[b, g, k]] += 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2])
+    #     - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g,
+    #     3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g,
+    #     k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] - true_box[b, g, 0])
+    #     * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, g, 2]) -
+    #     max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, g, 3])
+    #     - max(box[b, pick[b... else 0
+    # claimants_total[b: B, a: A] = 0
+    # for b in B:
+    #     for g in G:
+    #         for k in top:
+    #             claimants_total[b, pick[b, g, k]] += g + 1 if (relu(relu(min(box[b, pick[b, g, k], 2], true_box[b,
+    #     g, 2]) - max(box[b, pick[b, g, k], 0], true_box[b, g, 0])) * relu(min(box[b, pick[b, g, k], 3],
+    #     true_box[b, g, 3]) - max(box[b, pick[b, g, k], 1], true_box[b, g, 1])) / ((box[b, pick[b, g, k], 2] -
+    #     box[b, pick[b, g, k], 0]) * (box[b, pick[b, g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, g, 2] -
+    #     true_box[b, g, 0]) * (true_box[b, g, 3] - true_box[b, g, 1]) - relu(min(box[b, pick[b, g, k], 2],
     # ...
     A, B, G, reach_sum_stride_2 = [tl.cast(each, INDEX) for each in (A, B, G, reach_sum_stride_2)]
     truth_stride_2, points_stride_1, top = [tl.cast(each, INDEX) for each in (truth_stride_2, points_stride_1, top)]
@@ -918,12 +983,14 @@ def yolo_loss_forward_claims_scatter(
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
     k_inside = (k < top) | (top % BLOCK_K == 0)
     mask3 = b_inside & g_inside
+    mask = b_inside & g_inside & k_inside
     count = tl.load(count_ptr + b * count_stride_0, mask=b_inside, other=0).to(tl.int64)
     truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask=mask3, other=0).to(real)
     truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask=mask3, other=0).to(real)
     truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask=mask3, other=0).to(real)
     truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask=mask3, other=0).to(real)
-    pick = tl.load(pick_ptr + (b * (G * top) + g * top + k), mask=b_inside & g_inside & k_inside, other=0)
+    closest = tl.load(closest_ptr + (b * (G * top) + g * top + k), mask=mask, other=0)
+    pick = tl.load(pick_ptr + (b * (G * top) + g * top + k), mask=mask, other=0)
     test = pick >= 0
     test2 = pick < tl.cast(A, tl.int64)
     mask2 = b_inside & g_inside & k_inside & test & test2
@@ -960,145 +1027,80 @@ def yolo_loss_forward_claims_scatter(
     product24 = product23 * product23
     max_value9 = maximum(quotient - quotient2 - product24 * sparse_divide(product24, 1.0 - quotient + product24 + tl.full((), 1e-07, real)), 0.0)
     mask4 = b_inside & g_inside & k_inside & test & test2 & (tl.where(test7, max_value9, 0.0) > 0.0)
-    tl.atomic_add(claims_ptr + (b * A + pick), 1, mask=mask4, sem="relaxed")
-    tl.atomic_add(claimant_ptr + (b * A + pick), g + 1, mask=mask4, sem="relaxed")
+    tl.atomic_add(claims_total_ptr + (b * A + pick), 1, mask=mask4, sem="relaxed")
+    tl.atomic_add(claimants_total_ptr + (b * A + pick), g + 1, mask=mask4, sem="relaxed")
+    tl.atomic_add(votes_total_ptr + (b * A + pick), closest, mask=mask4, sem="relaxed")
 
 
 @triton.jit
 def yolo_loss_forward_owner(
-    points_ptr, strides_ptr, truth_ptr, count_ptr, reach_sum_ptr, owner_ptr, own_overlap_sum_ptr, own_overlap_max_ptr,
-    claims_ptr, claimant_ptr, least_size_ptr, A, B, G, count_stride_0, own_overlap_max_stride_0,
-    own_overlap_max_stride_1, own_overlap_sum_stride_0, own_overlap_sum_stride_1, owner_stride_0, owner_stride_1,
-    reach_sum_stride_0, reach_sum_stride_1, reach_sum_stride_2, strides_stride_0, truth_stride_0, truth_stride_1,
-    truth_stride_2, least_size: tl.float64, least_size_present: tl.constexpr, BLOCK_A: tl.constexpr,
-    BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, points_stride_0: tl.constexpr, points_stride_1: tl.constexpr,
-    INDEX: tl.constexpr, real: tl.constexpr,
+    claims_total_ptr, claimants_total_ptr, votes_total_ptr, owner_ptr, A_tail, B_tail, INDEX: tl.constexpr,
+    real: tl.constexpr,
+):
+    # owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
+    A_tail, B_tail = [tl.cast(each, INDEX) for each in (A_tail, B_tail)]
+    program = tl.program_id(0).to(INDEX)
+    b_a_start = program * 256
+    count_tail = A_tail * B_tail
+    if b_a_start + 256 <= count_tail:
+        b_a = b_a_start + tl.arange(0, 256)
+        claims_total = tl.load(claims_total_ptr + b_a)
+        votes_total = tl.load(votes_total_ptr + b_a)
+        claimants_total = tl.load(claimants_total_ptr + b_a)
+        owner = tl.where(claims_total > 1, floor_divide(votes_total, claims_total), claimants_total - 1)
+        tl.store(owner_ptr + b_a, owner)
+    else:
+        b_a_tail = b_a_start + tl.arange(0, 256)
+        b_a_inside_tail = b_a_tail < count_tail
+        claims_total_tail = tl.load(claims_total_ptr + b_a_tail, mask=b_a_inside_tail, other=0)
+        votes_total_tail = tl.load(votes_total_ptr + b_a_tail, mask=b_a_inside_tail, other=0)
+        claimants_total_tail = tl.load(claimants_total_ptr + b_a_tail, mask=b_a_inside_tail, other=0)
+        owner_tail = tl.where(claims_total_tail > 1, floor_divide(votes_total_tail, claims_total_tail), claimants_total_tail - 1)
+        tl.store(owner_ptr + b_a_tail, owner_tail, mask=b_a_inside_tail)
+
+
+@triton.jit
+def yolo_loss_forward_owner2(
+    claims_total_ptr, claimants_total_ptr, votes_total_ptr, owner_ptr, A, B, BLOCK_A: tl.constexpr,
+    BLOCK_B: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
+    A, B = [tl.cast(each, INDEX) for each in (A, B)]
+    A = A // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    a_tiles = tl.cdiv(A, BLOCK_A)
+    b = program // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :]
+    mask = ((b < B) | (BLOCK_B == 1)) & ((a < A) | (BLOCK_A == 1))
+    claims_total = tl.load(claims_total_ptr + (b * A + a), mask=mask, other=0)
+    votes_total = tl.load(votes_total_ptr + (b * A + a), mask=mask, other=0)
+    claimants_total = tl.load(claimants_total_ptr + (b * A + a), mask=mask, other=0)
+    owner = tl.where(claims_total > 1, floor_divide(votes_total, claims_total), claimants_total - 1)
+    tl.store(owner_ptr + (b * A + a), owner, mask=mask)
+
+
+@triton.jit
+def yolo_loss_forward_own_overlap(
+    points_ptr, strides_ptr, truth_ptr, count_ptr, reach_sum_ptr, owner_ptr, own_overlap_ptr, least_size_ptr, A, B, G,
+    count_stride_0, reach_sum_stride_0, reach_sum_stride_1, reach_sum_stride_2, strides_stride_0, truth_stride_0,
+    truth_stride_1, truth_stride_2, least_size: tl.float64, least_size_present: tl.constexpr, BLOCK_A: tl.constexpr,
+    BLOCK_B: tl.constexpr, points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
 ):
     # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
     # outward[s: 4] = -1 if s < 2 else 1
     # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
     # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-    # part[b, a, g] = relu(min(box[b, a, 2], true_box[b, g, 2]) - max(box[b, a, 0], true_box[b, g, 0])) *
-    #     relu(min(box[b, a, 3], true_box[b, g, 3]) - max(box[b, a, 1], true_box[b, g, 1]))
-    # part2[b, a, g] = part[b, a, g] / ((box[b, a, 2] - box[b, a, 0]) * (box[b, a, 3] - box[b, a, 1]) + (true_box[b,
-    #     g, 2] - true_box[b, g, 0]) * (true_box[b, g, 3] - true_box[b, g, 1]) - part[b, a, g] + 1e-07)
-    # part3[b, a, g] = (2.0 / 3.141592653589793 * (atan((true_box[b, g, 2] - true_box[b, g, 0]) / (true_box[b, g, 3]
-    #     - true_box[b, g, 1] + 1e-07)) - atan((box[b, a, 2] - box[b, a, 0]) / (box[b, a, 3] - box[b, a, 1] +
-    #     1e-07)))) ** 2.0
-    # owner[b, a] = argmax((relu(part2[b, a, g] - ((box[b, a, 0] + box[b, a, 2] - true_box[b, g, 0] - true_box[b, g,
-    #     2]) ** 2.0 + (box[b, a, 1] + box[b, a, 3] - true_box[b, g, 1] - true_box[b, g, 3]) ** 2.0) / 4.0 /
-    #     ((max(box[b, a, 2], true_box[b, g, 2]) - min(box[b, a, 0], true_box[b, g, 0])) ** 2.0 + (max(box[b, a, 3],
-    #     true_box[b, g, 3]) - min(box[b, a, 1], true_box[b, g, 1])) ** 2.0 + 1e-07) - part3[b, a, g] *
-    #     detach(part3[b, a, g] / (1.0 - part2[b, a, g] + part3[b, a, g] + 1e-07))) if g < count[b] and
-    #     abs(points[a, 0] - truth[b, g, 0]) < max(truth[b, g, 0 + 2], least_size) / 2.0 and abs(points[a, 1] -
-    #     truth[b...
-    # own_overlap_sum[b, a] = sum(1 for g in G if claims[b, a] > 1 or claimant[b, a] == g)
-    # own_overlap_max[b, a] = max(relu(part2[b, a, g] - ((box[b, a, 0] + box[b, a, 2] - true_box[b, g, 0] -
-    #     true_box[b, g, 2]) ** 2.0 + (box[b, a, 1] + box[b, a, 3] - true_box[b, g, 1] - true_box[b, g, 3]) ** 2.0)
-    #     / 4.0 / ((max(box[b, a, 2], true_box[b, g, 2]) - min(box[b, a, 0], true_box[b, g, 0])) ** 2.0 +
-    #     (max(box[b, a, 3], true_box[b, g, 3]) - min(box[b, a, 1], true_box[b, g, 1])) ** 2.0 + 1e-07) - part3[b,
-    #     a, g] * detach(part3[b, a, g] / (1.0 - part2[b, a, g] + part3[b, a, g] + 1e-07))) if g < count[b] and
-    # ...
+    # own_overlap[b, a] = (relu(relu(min(box[b, a, 2], true_box[b, owner[b, a], 2]) - max(box[b, a, 0], true_box[b,
+    #     owner[b, a], 0])) * relu(min(box[b, a, 3], true_box[b, owner[b, a], 3]) - max(box[b, a, 1], true_box[b,
+    #     owner[b, a], 1])) / ((box[b, a, 2] - box[b, a, 0]) * (box[b, a, 3] - box[b, a, 1]) + (true_box[b, owner[b,
+    #     a], 2] - true_box[b, owner[b, a], 0]) * (true_box[b, owner[b, a], 3] - true_box[b, owner[b, a], 1]) -
+    #     relu(min(box[b, a, 2], true_box[b, owner[b, a], 2]) - max(box[b, a, 0], true_box[b, owner[b, a], 0])) *
+    #     relu(min(box[b, a, 3], true_box[b, owner[b, a], 3]) - max(box[b, a, 1], true_box[b, owner[b, ...
     A, B, G, reach_sum_stride_2 = [tl.cast(each, INDEX) for each in (A, B, G, reach_sum_stride_2)]
     truth_stride_2, points_stride_1 = [tl.cast(each, INDEX) for each in (truth_stride_2, points_stride_1)]
     least_size = tl.load(least_size_ptr).to(tl.float64) if least_size_present else least_size
     least_size = tl.cast(least_size, real)
-    program = tl.program_id(0).to(INDEX)
-    a_tiles = tl.cdiv(A, BLOCK_A)
-    b = program // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
-    a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :, None]
-    b_inside = (b < B) | (BLOCK_B == 1)
-    a_inside = (a < A) | (BLOCK_A == 1)
-    owner_best = tl.full([BLOCK_B, BLOCK_A, BLOCK_G], float("-inf"), real)
-    owner_at = tl.zeros([BLOCK_B, BLOCK_A, BLOCK_G], INDEX) + G
-    own_overlap_sum_so_far = tl.zeros([BLOCK_B, BLOCK_A, BLOCK_G], tl.int64)
-    own_overlap_max_so_far = tl.full([BLOCK_B, BLOCK_A, BLOCK_G], float("-inf"), real)
-    mask2 = b_inside & a_inside
-    count = tl.load(count_ptr + b * count_stride_0, mask=b_inside, other=0).to(tl.int64)
-    points_0 = tl.load(points_ptr + a * points_stride_0, mask=a_inside, other=0).to(real)
-    points_1 = tl.load(points_ptr + (a * points_stride_0 + points_stride_1), mask=a_inside, other=0).to(real)
-    strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
-    reach_sum_2 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask=mask2, other=0)
-    reach_sum_0 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask=mask2, other=0)
-    reach_sum_3 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask=mask2, other=0)
-    reach_sum_1 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask=mask2, other=0)
-    claims = tl.load(claims_ptr + (b * A + a), mask=mask2, other=0)
-    claimant = tl.load(claimant_ptr + (b * A + a), mask=mask2, other=0)
-    box = points_0 + strides * reach_sum_2
-    reach = strides * reach_sum_0
-    box2 = points_0 + -1.0 * reach
-    box3 = points_1 + strides * reach_sum_3
-    box4 = points_1 + -1.0 * (strides * reach_sum_1)
-    difference5 = box - box2
-    difference6 = box3 - box4
-    product15 = difference5 * difference6
-    total3 = box2 + box
-    total4 = box4 + box3
-    atan_value2 = libdevice.atan(divide(difference5, difference6 + tl.full((), 1e-07, real)))
-    test6 = claims > 1
-    for g_start in range(0, G, BLOCK_G):
-        g = g_start + tl.arange(0, BLOCK_G)[None, None, :]
-        g_inside = (g < G) | (BLOCK_G == 1)
-        mask = b_inside & g_inside
-        truth_0 = load_in_order(truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask).to(real)
-        truth_2 = load_in_order(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask).to(real)
-        truth_1 = load_in_order(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask).to(real)
-        truth_3 = load_in_order(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask).to(real)
-        product = maximum(truth_2, least_size) * 0.5
-        product2 = maximum(truth_3, least_size) * 0.5
-        true_box = truth_0 + truth_2 * 0.5
-        true_box2 = truth_0 + -1.0 * truth_2 * 0.5
-        true_box3 = truth_1 + truth_3 * 0.5
-        true_box4 = truth_1 + -1.0 * truth_3 * 0.5
-        difference7 = true_box - true_box2
-        difference8 = true_box3 - true_box4
-        test5 = (tl.cast(g, tl.int64) < count) & (tl.abs(points_0 - truth_0) < product) & (tl.abs(points_1 - truth_1) < product2)
-        product14 = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
-        quotient = sparse_divide(product14, product15 + difference7 * difference8 - product14 + tl.full((), 1e-07, real))
-        difference11 = total3 - true_box2 - true_box
-        difference13 = total4 - true_box4 - true_box3
-        difference14 = maximum(box, true_box) - minimum(box2, true_box2)
-        difference15 = maximum(box3, true_box3) - minimum(box4, true_box4)
-        quotient2 = sparse_divide((difference11 * difference11 + difference13 * difference13) * 0.25, difference14 * difference14 + difference15 * difference15 + tl.full((), 1e-07, real))
-        product22 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(sparse_divide(difference7, difference8 + tl.full((), 1e-07, real))) - atan_value2)
-        product23 = product22 * product22
-        max_value9 = maximum(quotient - quotient2 - product23 * sparse_divide(product23, 1.0 - quotient + product23 + tl.full((), 1e-07, real)), 0.0)
-        chosen = tl.where(test5, max_value9, 0.0)
-        mask3 = g_inside & (test6 | (claimant == tl.cast(g, tl.int64)))
-        wins = mask3 & ((~(chosen <= owner_best) & (owner_best == owner_best)) | (owner_at == G))
-        owner_best = tl.where(wins, chosen, owner_best)
-        owner_at = tl.where(wins, g, owner_at)
-        own_overlap_sum_so_far += tl.where(mask3, 1, 0)
-        own_overlap_max_so_far = maximum(own_overlap_max_so_far, tl.where(mask3, chosen, float("-inf")))
-    owner_top = tl.reduce(owner_best, 2, maximum, keep_dims=True)
-    owner = tl.min(tl.where((owner_best == owner_top) | (owner_best != owner_best), owner_at, G), 2, keep_dims=True)
-    own_overlap_sum = tl.sum(own_overlap_sum_so_far, 2, keep_dims=True)
-    own_overlap_max = tl.reduce(own_overlap_max_so_far, 2, maximum, keep_dims=True)
-    tl.store(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), tl.where(owner == G, -1, owner), mask=mask2)
-    tl.store(own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), own_overlap_sum, mask=mask2)
-    tl.store(own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), own_overlap_max, mask=mask2)
-
-
-@triton.jit
-def yolo_loss_forward_own_alignment(
-    classes_ptr, labels_ptr, owner_ptr, own_overlap_sum_ptr, own_overlap_max_ptr, own_alignment_ptr, alpha_ptr,
-    beta_ptr, A, B, C, G, classes_stride_0, classes_stride_1, classes_stride_2, labels_stride_0, labels_stride_1,
-    own_overlap_max_stride_0, own_overlap_max_stride_1, own_overlap_sum_stride_0, own_overlap_sum_stride_1,
-    owner_stride_0, owner_stride_1, alpha: tl.float64, beta: tl.float64, alpha_present: tl.constexpr,
-    beta_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr,
-):
-    # own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
-    # own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-    # own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-    #     else -inf) ** alpha * own_overlap[b, a] ** beta
-    A, B, C, G = [tl.cast(each, INDEX) for each in (A, B, C, G)]
-    alpha = tl.load(alpha_ptr).to(tl.float64) if alpha_present else alpha
-    beta = tl.load(beta_ptr).to(tl.float64) if beta_present else beta
-    alpha, beta = [tl.cast(each, real) for each in (alpha, beta)]
-    A, own_overlap_max_stride_0 = [each // VECTOR * VECTOR for each in (A, own_overlap_max_stride_0)]  # the same, now known to allow vectors
-    own_overlap_sum_stride_0 = own_overlap_sum_stride_0 // VECTOR * VECTOR
-    owner_stride_0 = owner_stride_0 // VECTOR * VECTOR
     program = tl.program_id(0).to(INDEX)
     a_tiles = tl.cdiv(A, BLOCK_A)
     b = program // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
@@ -1106,35 +1108,94 @@ def yolo_loss_forward_own_alignment(
     a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :]
     a_inside = (a < A) | (BLOCK_A == 1)
     mask = b_inside & a_inside
-    owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
-    own_overlap_sum = tl.load(own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask=mask, other=0)
-    own_overlap_max = tl.load(own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask=mask, other=0)
+    count = tl.load(count_ptr + b * count_stride_0, mask=b_inside, other=0).to(tl.int64)
+    points_0 = tl.load(points_ptr + a * points_stride_0, mask=a_inside, other=0).to(real)
+    points_1 = tl.load(points_ptr + (a * points_stride_0 + points_stride_1), mask=a_inside, other=0).to(real)
+    strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
+    owner = tl.load(owner_ptr + (b * A + a), mask=mask, other=0)
+    reach_sum_2 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask)
+    reach_sum_0 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask)
+    reach_sum_3 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask)
+    reach_sum_1 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask)
+    test3 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
+    mask2 = b_inside & a_inside & test3
+    truth_0 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask2).to(real)
+    truth_2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask2).to(real)
+    truth_1 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask2).to(real)
+    truth_3 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask2).to(real)
+    test7 = test3 & (owner < count) & (tl.abs(points_0 - truth_0) < maximum(truth_2, least_size) * 0.5)
+    box = points_0 + strides * reach_sum_2
+    true_box = truth_0 + truth_2 * 0.5
+    reach = strides * reach_sum_0
+    box2 = points_0 + -1.0 * reach
+    true_box2 = truth_0 + -1.0 * truth_2 * 0.5
+    box3 = points_1 + strides * reach_sum_3
+    true_box3 = truth_1 + truth_3 * 0.5
+    box4 = points_1 + -1.0 * (strides * reach_sum_1)
+    true_box4 = truth_1 + -1.0 * truth_3 * 0.5
+    product14 = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
+    difference5 = box - box2
+    difference6 = box3 - box4
+    difference7 = true_box - true_box2
+    difference8 = true_box3 - true_box4
+    quotient = sparse_divide(product14, difference5 * difference6 + difference7 * difference8 - product14 + tl.full((), 1e-07, real))
+    difference11 = box2 + box - true_box2 - true_box
+    difference13 = box4 + box3 - true_box4 - true_box3
+    difference14 = maximum(box, true_box) - minimum(box2, true_box2)
+    difference15 = maximum(box3, true_box3) - minimum(box4, true_box4)
+    quotient2 = sparse_divide((difference11 * difference11 + difference13 * difference13) * 0.25, difference14 * difference14 + difference15 * difference15 + tl.full((), 1e-07, real))
+    product22 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(sparse_divide(difference7, difference8 + tl.full((), 1e-07, real))) - libdevice.atan(sparse_divide(difference5, difference6 + tl.full((), 1e-07, real))))
+    product23 = product22 * product22
+    max_value9 = maximum(quotient - quotient2 - product23 * sparse_divide(product23, 1.0 - quotient + product23 + tl.full((), 1e-07, real)), 0.0)
+    own_overlap = tl.where(test7 & (tl.abs(points_1 - truth_1) < maximum(truth_3, least_size) * 0.5), max_value9, 0.0)
+    tl.store(own_overlap_ptr + (b * A + a), own_overlap, mask=mask)
+
+
+@triton.jit
+def yolo_loss_forward_own_alignment(
+    classes_ptr, labels_ptr, owner_ptr, own_overlap_ptr, own_alignment_ptr, alpha_ptr, beta_ptr, A, B, C, G,
+    classes_stride_0, classes_stride_1, classes_stride_2, labels_stride_0, labels_stride_1, alpha: tl.float64,
+    beta: tl.float64, alpha_present: tl.constexpr, beta_present: tl.constexpr, BLOCK_A: tl.constexpr,
+    BLOCK_B: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
+    # own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
+    #     else -inf) ** alpha * own_overlap[b, a] ** beta
+    A, B, C, G = [tl.cast(each, INDEX) for each in (A, B, C, G)]
+    alpha = tl.load(alpha_ptr).to(tl.float64) if alpha_present else alpha
+    beta = tl.load(beta_ptr).to(tl.float64) if beta_present else beta
+    alpha, beta = [tl.cast(each, real) for each in (alpha, beta)]
+    A = A // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    a_tiles = tl.cdiv(A, BLOCK_A)
+    b = program // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :]
+    a_inside = (a < A) | (BLOCK_A == 1)
+    mask = b_inside & a_inside
+    owner = tl.load(owner_ptr + (b * A + a), mask=mask, other=0)
+    own_overlap = tl.load(own_overlap_ptr + (b * A + a), mask=mask, other=0)
     test3 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
     labels = load_in_order(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), b_inside & a_inside & test3).to(tl.int64)
     own_label = tl.where(test3, labels, -1)
     test6 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
     classes = load_in_order(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), b_inside & a_inside & test6).to(real)
-    own_overlap = tl.where(own_overlap_sum > 0, own_overlap_max, 0.0)
     own_alignment = param_power(divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-tl.where(test6, classes, float("-inf")))), alpha) * param_power(own_overlap, beta)
     tl.store(own_alignment_ptr + (b * A + a), own_alignment, mask=mask)
 
 
 @triton.jit
 def yolo_loss_forward_best_overlap(
-    owner_ptr, own_overlap_sum_ptr, own_overlap_max_ptr, best_overlap_ptr, best_alignment_ptr, own_alignment_ptr,
-    best_overlap_parts_ptr, best_alignment_parts_ptr, A, B, G, best_alignment_stride_0, best_alignment_stride_1,
-    best_overlap_stride_0, best_overlap_stride_1, own_overlap_max_stride_0, own_overlap_max_stride_1,
-    own_overlap_sum_stride_0, own_overlap_sum_stride_1, owner_stride_0, owner_stride_1, parts, BLOCK_A: tl.constexpr,
-    BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    best_overlap_ptr, best_alignment_ptr, owner_ptr, own_overlap_ptr, own_alignment_ptr, best_overlap_parts_ptr,
+    best_alignment_parts_ptr, A, B, G, best_alignment_stride_0, best_alignment_stride_1, best_overlap_stride_0,
+    best_overlap_stride_1, parts, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
     # best_overlap[b, g: G] = max(own_overlap[b, a] if owner[b, a] == g else 0.0 for a in A)
     # best_alignment[b, g: G] = max(own_alignment[b, a] if owner[b, a] == g else 0.0 for a in A)
     A, B, G, parts = [tl.cast(each, INDEX) for each in (A, B, G, parts)]
-    A, own_overlap_max_stride_0 = [each // VECTOR * VECTOR for each in (A, own_overlap_max_stride_0)]  # the same, now known to allow vectors
-    own_overlap_sum_stride_0 = own_overlap_sum_stride_0 // VECTOR * VECTOR
-    owner_stride_0 = owner_stride_0 // VECTOR * VECTOR
+    A = A // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
     g_tiles = tl.cdiv(G, BLOCK_G)
@@ -1149,11 +1210,10 @@ def yolo_loss_forward_best_overlap(
         a = tile * BLOCK_A + tl.arange(0, BLOCK_A)[None, None, :]
         a_inside = (a < A) | (BLOCK_A == 1)
         mask = b_inside & a_inside
-        owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
-        own_overlap_sum = tl.load(own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask=mask, other=0)
-        own_overlap_max = tl.load(own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask=mask, other=0)
+        owner = tl.load(owner_ptr + (b * A + a), mask=mask, other=0)
+        own_overlap = tl.load(own_overlap_ptr + (b * A + a), mask=mask, other=0)
         test = owner == tl.cast(g, tl.int64)
-        best_overlap_so_far = maximum(best_overlap_so_far, tl.where(a_inside, tl.where(test & (own_overlap_sum > 0), own_overlap_max, 0.0), float("-inf")))
+        best_overlap_so_far = maximum(best_overlap_so_far, tl.where(a_inside, tl.where(test, own_overlap, 0.0), float("-inf")))
         own_alignment = tl.load(own_alignment_ptr + (b * A + a), mask=mask, other=0)
         best_alignment_so_far = maximum(best_alignment_so_far, tl.where(a_inside, tl.where(test, own_alignment, 0.0), float("-inf")))
     best_overlap = tl.reduce(best_overlap_so_far, 2, maximum, keep_dims=True)
@@ -1202,13 +1262,12 @@ def yolo_loss_forward_best_overlap_finish(
 
 @triton.jit
 def yolo_loss_forward_total_sum(
-    points_ptr, strides_ptr, truth_ptr, box_loss_ptr, reach_sum_ptr, owner_ptr, best_overlap_ptr, best_alignment_ptr,
-    total_sum_ptr, own_alignment_ptr, total_sum_parts_ptr, box_loss_sum_parts_ptr, box_gain_ptr, A, B, G,
-    best_alignment_stride_0, best_alignment_stride_1, best_overlap_stride_0, best_overlap_stride_1, owner_stride_0,
-    owner_stride_1, parts, reach_sum_stride_0, reach_sum_stride_1, reach_sum_stride_2, strides_stride_0, truth_stride_0,
-    truth_stride_1, truth_stride_2, box_gain: tl.float64, box_gain_present: tl.constexpr, BLOCK_A: tl.constexpr,
-    BLOCK_B: tl.constexpr, points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr,
+    points_ptr, strides_ptr, truth_ptr, box_loss_ptr, reach_sum_ptr, best_overlap_ptr, best_alignment_ptr,
+    total_sum_ptr, owner_ptr, own_alignment_ptr, total_sum_parts_ptr, box_loss_sum_parts_ptr, box_gain_ptr, A, B, G,
+    best_alignment_stride_0, best_alignment_stride_1, best_overlap_stride_0, best_overlap_stride_1, parts,
+    reach_sum_stride_0, reach_sum_stride_1, reach_sum_stride_2, strides_stride_0, truth_stride_0, truth_stride_1,
+    truth_stride_2, box_gain: tl.float64, box_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr,
+    points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
@@ -1251,7 +1310,7 @@ def yolo_loss_forward_total_sum(
         a_inside = (a < A) | (BLOCK_A == 1)
         mask = b_inside & a_inside
         own_alignment = tl.load(own_alignment_ptr + (b * A + a), mask=mask, other=0)
-        owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
+        owner = tl.load(owner_ptr + (b * A + a), mask=mask, other=0)
         test3 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
         mask2 = b_inside & a_inside & test3
         best_overlap = load_in_order(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask2)
@@ -1271,14 +1330,18 @@ def yolo_loss_forward_total_sum(
         truth_3 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask2).to(real)
         reach_sum_1 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask)
         box = points_0 + strides * reach_sum_2
-        own_box = tl.where(test3, truth_0 + truth_2 * 0.5, 0.0)
+        true_box = truth_0 + truth_2 * 0.5
+        own_box = tl.where(test3, true_box, 0.0)
         reach = strides * reach_sum_0
         box2 = points_0 + -1.0 * reach
-        own_box2 = tl.where(test3, truth_0 + -1.0 * truth_2 * 0.5, 0.0)
+        true_box2 = truth_0 + -1.0 * truth_2 * 0.5
+        own_box2 = tl.where(test3, true_box2, 0.0)
         box3 = points_1 + strides * reach_sum_3
-        own_box3 = tl.where(test3, truth_1 + truth_3 * 0.5, 0.0)
+        true_box3 = truth_1 + truth_3 * 0.5
+        own_box3 = tl.where(test3, true_box3, 0.0)
         box4 = points_1 + -1.0 * (strides * reach_sum_1)
-        own_box4 = tl.where(test3, truth_1 + -1.0 * truth_3 * 0.5, 0.0)
+        true_box4 = truth_1 + -1.0 * truth_3 * 0.5
+        own_box4 = tl.where(test3, true_box4, 0.0)
         product12 = maximum(minimum(box, own_box) - maximum(box2, own_box2), 0.0) * maximum(minimum(box3, own_box3) - maximum(box4, own_box4), 0.0)
         difference3 = box - box2
         difference4 = box3 - box4
@@ -1296,8 +1359,8 @@ def yolo_loss_forward_total_sum(
         box_loss_sum_so_far = tl.where(mask2, box_loss_sum_so_far + target * box_error, box_loss_sum_so_far)
     total_sum = tl.sum(total_sum_so_far)
     box_loss_sum = tl.sum(box_loss_sum_so_far)
-    total17 = maximum(total_sum, 1.0)
-    box_loss = divide(box_gain, total17) * box_loss_sum
+    total13 = maximum(total_sum, 1.0)
+    box_loss = divide(box_gain, total13) * box_loss_sum
     test4 = parts > 1
     tl.store(total_sum_parts_ptr + program, total_sum, mask=test4)
     tl.store(box_loss_sum_parts_ptr + program, box_loss_sum, mask=test4)
@@ -1332,11 +1395,11 @@ def yolo_loss_forward_total_sum_finish(
 @triton.jit
 def yolo_loss_forward_side_error_sum_anchors_last(
     sides_ptr, points_ptr, strides_ptr, truth_ptr, owner_ptr, side_error_sum_ptr, side_error_sum_parts_ptr, A, B, G,
-    owner_stride_0, owner_stride_1, parts, sides_stride_0, sides_stride_1, sides_stride_2, sides_stride_3,
-    strides_stride_0, truth_stride_0, truth_stride_1, truth_stride_2, R_minus_11: tl.float64, BLOCK_A: tl.constexpr,
-    BLOCK_B: tl.constexpr, BLOCK_R: tl.constexpr, BLOCK_S_INNER: tl.constexpr, BLOCK_S_OUTER: tl.constexpr,
-    R: tl.constexpr, points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, VECTOR: tl.constexpr,
-    INDEX: tl.constexpr, real: tl.constexpr,
+    parts, sides_stride_0, sides_stride_1, sides_stride_2, sides_stride_3, strides_stride_0, truth_stride_0,
+    truth_stride_1, truth_stride_2, R_minus_11: tl.float64, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr,
+    BLOCK_R: tl.constexpr, BLOCK_S_INNER: tl.constexpr, BLOCK_S_OUTER: tl.constexpr, R: tl.constexpr,
+    points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # outward[s: 4] = -1 if s < 2 else 1
@@ -1347,8 +1410,8 @@ def yolo_loss_forward_side_error_sum_anchors_last(
     # side_error_sum[b, a, s] = sum(relu(1.0 - abs(float(r) - goal[b, a, s])) * sides[b, a, s, r] for r in R)
     A, B, G, parts, R = [tl.cast(each, INDEX) for each in (A, B, G, parts, R)]
     R_minus_11 = tl.cast(R_minus_11, real)
-    A, owner_stride_0, sides_stride_0 = [each // VECTOR * VECTOR for each in (A, owner_stride_0, sides_stride_0)]  # the same, now known to allow vectors
-    sides_stride_2, sides_stride_3 = [each // VECTOR * VECTOR for each in (sides_stride_2, sides_stride_3)]
+    A, sides_stride_0, sides_stride_2 = [each // VECTOR * VECTOR for each in (A, sides_stride_0, sides_stride_2)]  # the same, now known to allow vectors
+    sides_stride_3 = sides_stride_3 // VECTOR * VECTOR
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
     s_outer_tiles = tl.cdiv(2, BLOCK_S_OUTER)
@@ -1365,7 +1428,7 @@ def yolo_loss_forward_side_error_sum_anchors_last(
     a_inside = (a < A) | (BLOCK_A == 1)
     side_error_sum_so_far = tl.zeros([BLOCK_B, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_R, BLOCK_A], real)
     strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
-    owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=b_inside & a_inside, other=0)
+    owner = tl.load(owner_ptr + (b * A + a), mask=b_inside & a_inside, other=0)
     points = tl.load(points_ptr + (a * points_stride_0 + s_inner * points_stride_1), mask=s_inner_inside & a_inside, other=0).to(real)
     test4 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
     mask2 = b_inside & s_inner_inside & a_inside & test4
@@ -1418,11 +1481,11 @@ def yolo_loss_forward_side_error_sum_anchors_last_finish(
 @triton.jit
 def yolo_loss_forward_side_error_sum(
     sides_ptr, points_ptr, strides_ptr, truth_ptr, owner_ptr, side_error_sum_ptr, side_error_sum_parts_ptr, A, B, G,
-    owner_stride_0, owner_stride_1, parts, sides_stride_0, sides_stride_1, sides_stride_2, sides_stride_3,
-    strides_stride_0, truth_stride_0, truth_stride_1, truth_stride_2, R_minus_11: tl.float64, BLOCK_A: tl.constexpr,
-    BLOCK_B: tl.constexpr, BLOCK_R: tl.constexpr, BLOCK_S_INNER: tl.constexpr, BLOCK_S_OUTER: tl.constexpr,
-    R: tl.constexpr, points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, VECTOR: tl.constexpr,
-    INDEX: tl.constexpr, real: tl.constexpr,
+    parts, sides_stride_0, sides_stride_1, sides_stride_2, sides_stride_3, strides_stride_0, truth_stride_0,
+    truth_stride_1, truth_stride_2, R_minus_11: tl.float64, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr,
+    BLOCK_R: tl.constexpr, BLOCK_S_INNER: tl.constexpr, BLOCK_S_OUTER: tl.constexpr, R: tl.constexpr,
+    points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # outward[s: 4] = -1 if s < 2 else 1
@@ -1451,7 +1514,7 @@ def yolo_loss_forward_side_error_sum(
     s_inner_inside = (s_inner < 2) | (2 % BLOCK_S_INNER == 0)
     side_error_sum_so_far = tl.zeros([BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_R], real)
     strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
-    owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=b_inside & a_inside, other=0)
+    owner = tl.load(owner_ptr + (b * A + a), mask=b_inside & a_inside, other=0)
     points = tl.load(points_ptr + (a * points_stride_0 + s_inner * points_stride_1), mask=a_inside & s_inner_inside, other=0).to(real)
     test4 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
     mask2 = b_inside & a_inside & s_inner_inside & test4
@@ -1473,12 +1536,12 @@ def yolo_loss_forward_side_error_sum(
 
 @triton.jit
 def yolo_loss_forward_class_loss_sum_anchors_last(
-    classes_ptr, labels_ptr, class_loss_ptr, owner_ptr, best_overlap_ptr, best_alignment_ptr, total_sum_ptr,
+    classes_ptr, labels_ptr, class_loss_ptr, best_overlap_ptr, best_alignment_ptr, total_sum_ptr, owner_ptr,
     own_alignment_ptr, class_loss_sum_parts_ptr, class_gain_ptr, A, B, C, G, best_alignment_stride_0,
     best_alignment_stride_1, best_overlap_stride_0, best_overlap_stride_1, classes_stride_0, classes_stride_1,
-    classes_stride_2, labels_stride_0, labels_stride_1, owner_stride_0, owner_stride_1, parts, class_gain: tl.float64,
-    class_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_C: tl.constexpr,
-    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    classes_stride_2, labels_stride_0, labels_stride_1, parts, class_gain: tl.float64, class_gain_present: tl.constexpr,
+    BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_C: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
@@ -1493,8 +1556,7 @@ def yolo_loss_forward_class_loss_sum_anchors_last(
     A, B, C, G, parts = [tl.cast(each, INDEX) for each in (A, B, C, G, parts)]
     class_gain = tl.load(class_gain_ptr).to(tl.float64) if class_gain_present else class_gain
     class_gain = tl.cast(class_gain, real)
-    A, classes_stride_0 = [each // VECTOR * VECTOR for each in (A, classes_stride_0)]  # the same, now known to allow vectors
-    classes_stride_2, owner_stride_0 = [each // VECTOR * VECTOR for each in (classes_stride_2, owner_stride_0)]
+    A, classes_stride_0, classes_stride_2 = [each // VECTOR * VECTOR for each in (A, classes_stride_0, classes_stride_2)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     class_loss_sum_so_far = tl.zeros([BLOCK_B, BLOCK_C, BLOCK_A], real)
     count2 = tl.cdiv(A, BLOCK_A)
@@ -1507,7 +1569,7 @@ def yolo_loss_forward_class_loss_sum_anchors_last(
         a_inside = (a < A) | (BLOCK_A == 1)
         mask2 = b_inside & a_inside
         mask = b_inside & ((c < C) | (BLOCK_C == 1)) & a_inside
-        owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask2, other=0)
+        owner = tl.load(owner_ptr + (b * A + a), mask=mask2, other=0)
         own_alignment = tl.load(own_alignment_ptr + (b * A + a), mask=mask2, other=0)
         classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + c * classes_stride_2), mask=mask, other=0).to(real)
         test3 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
@@ -1551,12 +1613,12 @@ def yolo_loss_forward_class_loss_sum_anchors_last_finish(
 
 @triton.jit
 def yolo_loss_forward_class_loss_sum(
-    classes_ptr, labels_ptr, class_loss_ptr, owner_ptr, best_overlap_ptr, best_alignment_ptr, total_sum_ptr,
+    classes_ptr, labels_ptr, class_loss_ptr, best_overlap_ptr, best_alignment_ptr, total_sum_ptr, owner_ptr,
     own_alignment_ptr, class_loss_sum_parts_ptr, class_gain_ptr, A, B, C, G, best_alignment_stride_0,
     best_alignment_stride_1, best_overlap_stride_0, best_overlap_stride_1, classes_stride_0, classes_stride_1,
-    classes_stride_2, labels_stride_0, labels_stride_1, owner_stride_0, owner_stride_1, parts, class_gain: tl.float64,
-    class_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_C: tl.constexpr,
-    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    classes_stride_2, labels_stride_0, labels_stride_1, parts, class_gain: tl.float64, class_gain_present: tl.constexpr,
+    BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_C: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
@@ -1584,7 +1646,7 @@ def yolo_loss_forward_class_loss_sum(
         c = tile % count4 * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, :]
         mask2 = b_inside & a_inside
         mask = b_inside & a_inside & ((c < C) | (BLOCK_C == 1))
-        owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask2, other=0)
+        owner = tl.load(owner_ptr + (b * A + a), mask=mask2, other=0)
         own_alignment = tl.load(own_alignment_ptr + (b * A + a), mask=mask2, other=0)
         classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + c * classes_stride_2), mask=mask, other=0).to(real)
         test3 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
@@ -1608,13 +1670,12 @@ def yolo_loss_forward_class_loss_sum(
 
 @triton.jit
 def yolo_loss_forward_side_loss_sum(
-    side_loss_ptr, normalizer_max_ptr, normalizer_sum_ptr, owner_ptr, best_overlap_ptr, best_alignment_ptr,
-    total_sum_ptr, own_alignment_ptr, side_error_sum_ptr, side_loss_sum_parts_ptr, side_gain_ptr, A, B, G,
+    side_loss_ptr, normalizer_max_ptr, normalizer_sum_ptr, best_overlap_ptr, best_alignment_ptr, total_sum_ptr,
+    owner_ptr, own_alignment_ptr, side_error_sum_ptr, side_loss_sum_parts_ptr, side_gain_ptr, A, B, G,
     best_alignment_stride_0, best_alignment_stride_1, best_overlap_stride_0, best_overlap_stride_1,
     normalizer_max_stride_0, normalizer_max_stride_1, normalizer_max_stride_2, normalizer_sum_stride_0,
-    normalizer_sum_stride_1, normalizer_sum_stride_2, owner_stride_0, owner_stride_1, parts, side_gain: tl.float64,
-    side_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr,
+    normalizer_sum_stride_1, normalizer_sum_stride_2, parts, side_gain: tl.float64, side_gain_present: tl.constexpr,
+    BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
@@ -1640,7 +1701,7 @@ def yolo_loss_forward_side_loss_sum(
         a = tile % count2 * BLOCK_A + tl.arange(0, BLOCK_A)[None, :]
         a_inside = (a < A) | (BLOCK_A == 1)
         mask = b_inside & a_inside
-        owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
+        owner = tl.load(owner_ptr + (b * A + a), mask=mask, other=0)
         own_alignment = tl.load(own_alignment_ptr + (b * A + a), mask=mask, other=0)
         normalizer_max_0 = load_in_order(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1), mask)
         normalizer_sum_0 = load_in_order(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1), mask)
@@ -1694,6 +1755,120 @@ def yolo_loss_forward_side_loss_sum_finish(
         side_loss_sum_so_far += side_loss_sum_parts
     side_loss_sum = tl.sum(side_loss_sum_so_far)
     tl.store(side_loss_ptr, divide(side_gain, total) * side_loss_sum)
+
+
+@triton.jit
+def yolo_loss_forward_claims(
+    claims_ptr, claims_total_ptr, A_tail, B_tail, claims_stride_1, BLOCK_B_A: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
+):
+    # claims[b, a] = claims_total[b, a]
+    A_tail, B_tail = [tl.cast(each, INDEX) for each in (A_tail, B_tail)]
+    program = tl.program_id(0).to(INDEX)
+    b_a_start = program * BLOCK_B_A
+    count_tail = A_tail * B_tail
+    if b_a_start + BLOCK_B_A <= count_tail:
+        b_a = b_a_start + tl.arange(0, BLOCK_B_A)
+        claims_total = tl.load(claims_total_ptr + b_a)
+        tl.store(claims_ptr + b_a * claims_stride_1, claims_total)
+    else:
+        b_a_tail = b_a_start + tl.arange(0, BLOCK_B_A)
+        b_a_inside_tail = (b_a_tail < count_tail) | (BLOCK_B_A == 1)
+        claims_total_tail = tl.load(claims_total_ptr + b_a_tail, mask=b_a_inside_tail, other=0)
+        tl.store(claims_ptr + b_a_tail * claims_stride_1, claims_total_tail, mask=b_a_inside_tail)
+
+
+@triton.jit
+def yolo_loss_forward_claims2(
+    claims_ptr, claims_total_ptr, A, B, claims_stride_0, claims_stride_1, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # claims[b, a] = claims_total[b, a]
+    A, B = [tl.cast(each, INDEX) for each in (A, B)]
+    A, claims_stride_0 = [each // VECTOR * VECTOR for each in (A, claims_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    a_tiles = tl.cdiv(A, BLOCK_A)
+    b = program // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :]
+    mask = ((b < B) | (BLOCK_B == 1)) & ((a < A) | (BLOCK_A == 1))
+    claims_total = tl.load(claims_total_ptr + (b * A + a), mask=mask, other=0)
+    tl.store(claims_ptr + (b * claims_stride_0 + a * claims_stride_1), claims_total, mask=mask)
+
+
+@triton.jit
+def yolo_loss_forward_claimants(
+    claimants_ptr, claimants_total_ptr, A_tail, B_tail, claimants_stride_1, BLOCK_B_A: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # claimants[b, a] = claimants_total[b, a]
+    A_tail, B_tail = [tl.cast(each, INDEX) for each in (A_tail, B_tail)]
+    program = tl.program_id(0).to(INDEX)
+    b_a_start = program * BLOCK_B_A
+    count_tail = A_tail * B_tail
+    if b_a_start + BLOCK_B_A <= count_tail:
+        b_a = b_a_start + tl.arange(0, BLOCK_B_A)
+        claimants_total = tl.load(claimants_total_ptr + b_a)
+        tl.store(claimants_ptr + b_a * claimants_stride_1, claimants_total)
+    else:
+        b_a_tail = b_a_start + tl.arange(0, BLOCK_B_A)
+        b_a_inside_tail = (b_a_tail < count_tail) | (BLOCK_B_A == 1)
+        claimants_total_tail = tl.load(claimants_total_ptr + b_a_tail, mask=b_a_inside_tail, other=0)
+        tl.store(claimants_ptr + b_a_tail * claimants_stride_1, claimants_total_tail, mask=b_a_inside_tail)
+
+
+@triton.jit
+def yolo_loss_forward_claimants2(
+    claimants_ptr, claimants_total_ptr, A, B, claimants_stride_0, claimants_stride_1, BLOCK_A: tl.constexpr,
+    BLOCK_B: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # claimants[b, a] = claimants_total[b, a]
+    A, B = [tl.cast(each, INDEX) for each in (A, B)]
+    A, claimants_stride_0 = [each // VECTOR * VECTOR for each in (A, claimants_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    a_tiles = tl.cdiv(A, BLOCK_A)
+    b = program // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :]
+    mask = ((b < B) | (BLOCK_B == 1)) & ((a < A) | (BLOCK_A == 1))
+    claimants_total = tl.load(claimants_total_ptr + (b * A + a), mask=mask, other=0)
+    tl.store(claimants_ptr + (b * claimants_stride_0 + a * claimants_stride_1), claimants_total, mask=mask)
+
+
+@triton.jit
+def yolo_loss_forward_votes(
+    votes_ptr, votes_total_ptr, A_tail, B_tail, votes_stride_1, BLOCK_B_A: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
+):
+    # votes[b, a] = votes_total[b, a]
+    A_tail, B_tail = [tl.cast(each, INDEX) for each in (A_tail, B_tail)]
+    program = tl.program_id(0).to(INDEX)
+    b_a_start = program * BLOCK_B_A
+    count_tail = A_tail * B_tail
+    if b_a_start + BLOCK_B_A <= count_tail:
+        b_a = b_a_start + tl.arange(0, BLOCK_B_A)
+        votes_total = tl.load(votes_total_ptr + b_a)
+        tl.store(votes_ptr + b_a * votes_stride_1, votes_total)
+    else:
+        b_a_tail = b_a_start + tl.arange(0, BLOCK_B_A)
+        b_a_inside_tail = (b_a_tail < count_tail) | (BLOCK_B_A == 1)
+        votes_total_tail = tl.load(votes_total_ptr + b_a_tail, mask=b_a_inside_tail, other=0)
+        tl.store(votes_ptr + b_a_tail * votes_stride_1, votes_total_tail, mask=b_a_inside_tail)
+
+
+@triton.jit
+def yolo_loss_forward_votes2(
+    votes_ptr, votes_total_ptr, A, B, votes_stride_0, votes_stride_1, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # votes[b, a] = votes_total[b, a]
+    A, B = [tl.cast(each, INDEX) for each in (A, B)]
+    A, votes_stride_0 = [each // VECTOR * VECTOR for each in (A, votes_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    a_tiles = tl.cdiv(A, BLOCK_A)
+    b = program // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :]
+    mask = ((b < B) | (BLOCK_B == 1)) & ((a < A) | (BLOCK_A == 1))
+    votes_total = tl.load(votes_total_ptr + (b * A + a), mask=mask, other=0)
+    tl.store(votes_ptr + (b * votes_stride_0 + a * votes_stride_1), votes_total, mask=mask)
 
 
 @triton.jit
@@ -1998,29 +2173,239 @@ def yolo_loss_forward_reach_sum(
 
 
 @triton.jit
-def yolo_loss_backward_target(
-    classes_ptr, labels_ptr, owner_ptr, own_overlap_sum_ptr, own_overlap_max_ptr, best_overlap_ptr, best_alignment_ptr,
-    target_ptr, alpha_ptr, beta_ptr, A, B, C, G, best_alignment_stride_0, best_alignment_stride_1,
-    best_overlap_stride_0, best_overlap_stride_1, classes_stride_0, classes_stride_1, classes_stride_2, labels_stride_0,
-    labels_stride_1, own_overlap_max_stride_0, own_overlap_max_stride_1, own_overlap_sum_stride_0,
-    own_overlap_sum_stride_1, owner_stride_0, owner_stride_1, alpha: tl.float64, beta: tl.float64,
-    alpha_present: tl.constexpr, beta_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr,
-    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+def yolo_loss_forward_closest_top(
+    points_ptr, strides_ptr, truth_ptr, count_ptr, reach_sum_ptr, pick_ptr, closest_top_parts_ptr, least_size_ptr, A, B,
+    G, count_stride_0, parts, reach_sum_stride_0, reach_sum_stride_1, reach_sum_stride_2, strides_stride_0,
+    truth_stride_0, truth_stride_1, truth_stride_2, least_size: tl.float64, least_size_present: tl.constexpr,
+    BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_K: tl.constexpr,
+    points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, top: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
 ):
-    # own_overlap[b, a] = own_overlap_max[b, a] if own_overlap_sum[b, a] > 0 else 0.0
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # It reads pick at positions that other programs compute.
+    A, B, G, parts, reach_sum_stride_2 = [tl.cast(each, INDEX) for each in (A, B, G, parts, reach_sum_stride_2)]
+    truth_stride_2, points_stride_1, top = [tl.cast(each, INDEX) for each in (truth_stride_2, points_stride_1, top)]
+    least_size = tl.load(least_size_ptr).to(tl.float64) if least_size_present else least_size
+    least_size = tl.cast(least_size, real)
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    k_tiles = tl.cdiv(top, BLOCK_K)
+    b = cell // k_tiles // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None, None]
+    g = cell // k_tiles % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :, None]
+    k = cell % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
+    part = program % parts
+    b_inside = (b < B) | (BLOCK_B == 1)
+    g_inside = (g < G) | (BLOCK_G == 1)
+    k_inside = (k < top) | (top % BLOCK_K == 0)
+    closest_top_so_far = tl.full([BLOCK_H, BLOCK_B, BLOCK_G, BLOCK_K], float("-inf"), real)
+    mask = b_inside & g_inside & k_inside
+    count2 = tl.load(count_ptr + b * count_stride_0, mask=b_inside, other=0).to(tl.int64)
+    pick = tl.load(pick_ptr + (b * (G * top) + g * top + k), mask=mask, other=0)
+    mask2 = b_inside & g_inside & k_inside & (pick >= 0) & (pick < tl.cast(A, tl.int64))
+    points_0 = load_in_order(points_ptr + pick * points_stride_0, mask2).to(real)
+    points_1 = load_in_order(points_ptr + (pick * points_stride_0 + points_stride_1), mask2).to(real)
+    strides = load_in_order(strides_ptr + pick * strides_stride_0, mask2).to(real)
+    reach_sum_2 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask2)
+    reach_sum_0 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1), mask2)
+    reach_sum_3 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask2)
+    reach_sum_1 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + reach_sum_stride_2), mask2)
+    box = points_0 + strides * reach_sum_2
+    box2 = points_0 + -1.0 * (strides * reach_sum_0)
+    box3 = points_1 + strides * reach_sum_3
+    box4 = points_1 + -1.0 * (strides * reach_sum_1)
+    difference5 = box - box2
+    difference6 = box3 - box4
+    product16 = difference5 * difference6
+    total3 = box2 + box
+    total4 = box4 + box3
+    atan_value2 = libdevice.atan(sparse_divide(difference5, difference6 + tl.full((), 1e-07, real)))
+    for tile in range(part, tl.cdiv(G, BLOCK_H), parts):
+        h = tile * BLOCK_H + tl.arange(0, BLOCK_H)[:, None, None, None]
+        h_inside = (h < G) | (BLOCK_H == 1)
+        mask3 = b_inside & h_inside
+        truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + h * truth_stride_1), mask=mask3, other=0).to(real)
+        truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + 2 * truth_stride_2), mask=mask3, other=0).to(real)
+        truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + truth_stride_2), mask=mask3, other=0).to(real)
+        truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + 3 * truth_stride_2), mask=mask3, other=0).to(real)
+        product = maximum(truth_2, least_size) * 0.5
+        product2 = maximum(truth_3, least_size) * 0.5
+        true_box = truth_0 + truth_2 * 0.5
+        true_box2 = truth_0 + -1.0 * truth_2 * 0.5
+        true_box3 = truth_1 + truth_3 * 0.5
+        true_box4 = truth_1 + -1.0 * truth_3 * 0.5
+        difference7 = true_box - true_box2
+        difference8 = true_box3 - true_box4
+        test7 = (tl.cast(h, tl.int64) < count2) & (tl.abs(points_0 - truth_0) < product) & (tl.abs(points_1 - truth_1) < product2)
+        product15 = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
+        quotient = sparse_divide(product15, product16 + difference7 * difference8 - product15 + tl.full((), 1e-07, real))
+        difference11 = total3 - true_box2 - true_box
+        difference13 = total4 - true_box4 - true_box3
+        difference14 = maximum(box, true_box) - minimum(box2, true_box2)
+        difference15 = maximum(box3, true_box3) - minimum(box4, true_box4)
+        quotient2 = sparse_divide((difference11 * difference11 + difference13 * difference13) * 0.25, difference14 * difference14 + difference15 * difference15 + tl.full((), 1e-07, real))
+        product23 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(divide(difference7, difference8 + tl.full((), 1e-07, real))) - atan_value2)
+        product24 = product23 * product23
+        max_value9 = maximum(quotient - quotient2 - product24 * sparse_divide(product24, 1.0 - quotient + product24 + tl.full((), 1e-07, real)), 0.0)
+        closest_top_so_far = maximum(closest_top_so_far, tl.where(h_inside, tl.where(test7, max_value9, 0.0), float("-inf")))
+    closest_top = tl.reduce(closest_top_so_far, 0, maximum, keep_dims=True)
+    tl.store(closest_top_parts_ptr + (part * (B * G * top) + b * (G * top) + g * top + k), closest_top, mask=mask)
+
+
+@triton.jit
+def yolo_loss_forward_closest_top_finish(
+    closest_top_ptr, closest_top_parts_ptr, B, G, parts, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr,
+    BLOCK_K: tl.constexpr, BLOCK_PART: tl.constexpr, top: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    B, G, parts, top = [tl.cast(each, INDEX) for each in (B, G, parts, top)]
+    program = tl.program_id(0).to(INDEX)
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    k_tiles = tl.cdiv(top, BLOCK_K)
+    b = program // k_tiles // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None, None]
+    g = program // k_tiles % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :, None]
+    k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    g_inside = (g < G) | (BLOCK_G == 1)
+    k_inside = (k < top) | (top % BLOCK_K == 0)
+    closest_top_so_far = tl.full([BLOCK_PART, BLOCK_B, BLOCK_G, BLOCK_K], float("-inf"), real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
+        part_inside = (part < parts) | (BLOCK_PART == 1)
+        closest_top_parts = tl.load(closest_top_parts_ptr + (part * (B * G * top) + b * (G * top) + g * top + k), mask=b_inside & g_inside & k_inside & part_inside, other=0)
+        closest_top_so_far = maximum(closest_top_so_far, tl.where(part_inside, closest_top_parts, float("-inf")))
+    closest_top = tl.reduce(closest_top_so_far, 0, maximum, keep_dims=True)
+    tl.store(closest_top_ptr + (b * (G * top) + g * top + k), closest_top, mask=b_inside & g_inside & k_inside)
+
+
+@triton.jit
+def yolo_loss_forward_closest2(
+    points_ptr, strides_ptr, truth_ptr, count_ptr, reach_sum_ptr, pick_ptr, closest_top_ptr, closest_parts_ptr,
+    least_size_ptr, A, B, G, count_stride_0, parts, reach_sum_stride_0, reach_sum_stride_1, reach_sum_stride_2,
+    strides_stride_0, truth_stride_0, truth_stride_1, truth_stride_2, least_size: tl.float64,
+    least_size_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_H: tl.constexpr,
+    BLOCK_K: tl.constexpr, points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, top: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+    # outward[s: 4] = -1 if s < 2 else 1
+    # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+    # closest[b, g, k] = argmax(relu(relu(min(box[b, pick[b, g, k], 2], true_box[b, h, 2]) - max(box[b, pick[b, g,
+    #     k], 0], true_box[b, h, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, h, 3]) - max(box[b, pick[b,
+    #     g, k], 1], true_box[b, h, 1])) / ((box[b, pick[b, g, k], 2] - box[b, pick[b, g, k], 0]) * (box[b, pick[b,
+    #     g, k], 3] - box[b, pick[b, g, k], 1]) + (true_box[b, h, 2] - true_box[b, h, 0]) * (true_box[b, h, 3] -
+    #     true_box[b, h, 1]) - relu(min(box[b, pick[b, g, k], 2], true_box[b, h, 2]) - max(box[b, pick[b, g, k], 0],
+    #     true_box[b, h, 0])) * relu(min(box[b, pick[b, g, k], 3], true_box[b, h, 3]) - max(box[b, ...
+    A, B, G, parts, reach_sum_stride_2 = [tl.cast(each, INDEX) for each in (A, B, G, parts, reach_sum_stride_2)]
+    truth_stride_2, points_stride_1, top = [tl.cast(each, INDEX) for each in (truth_stride_2, points_stride_1, top)]
+    least_size = tl.load(least_size_ptr).to(tl.float64) if least_size_present else least_size
+    least_size = tl.cast(least_size, real)
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    k_tiles = tl.cdiv(top, BLOCK_K)
+    b = cell // k_tiles // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None, None]
+    g = cell // k_tiles % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :, None]
+    k = cell % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
+    part = program % parts
+    b_inside = (b < B) | (BLOCK_B == 1)
+    g_inside = (g < G) | (BLOCK_G == 1)
+    k_inside = (k < top) | (top % BLOCK_K == 0)
+    closest_so_far = tl.full([BLOCK_H, BLOCK_B, BLOCK_G, BLOCK_K], 9223372036854775806, tl.int64)
+    mask = b_inside & g_inside & k_inside
+    count2 = tl.load(count_ptr + b * count_stride_0, mask=b_inside, other=0).to(tl.int64)
+    pick = tl.load(pick_ptr + (b * (G * top) + g * top + k), mask=mask, other=0)
+    closest_top = tl.load(closest_top_ptr + (b * (G * top) + g * top + k), mask=mask, other=0)
+    mask2 = b_inside & g_inside & k_inside & (pick >= 0) & (pick < tl.cast(A, tl.int64))
+    points_0 = load_in_order(points_ptr + pick * points_stride_0, mask2).to(real)
+    points_1 = load_in_order(points_ptr + (pick * points_stride_0 + points_stride_1), mask2).to(real)
+    strides = load_in_order(strides_ptr + pick * strides_stride_0, mask2).to(real)
+    reach_sum_2 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask2)
+    reach_sum_0 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1), mask2)
+    reach_sum_3 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask2)
+    reach_sum_1 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + reach_sum_stride_2), mask2)
+    box = points_0 + strides * reach_sum_2
+    box2 = points_0 + -1.0 * (strides * reach_sum_0)
+    box3 = points_1 + strides * reach_sum_3
+    box4 = points_1 + -1.0 * (strides * reach_sum_1)
+    difference5 = box - box2
+    difference6 = box3 - box4
+    product16 = difference5 * difference6
+    total3 = box2 + box
+    total4 = box4 + box3
+    atan_value2 = libdevice.atan(sparse_divide(difference5, difference6 + tl.full((), 1e-07, real)))
+    for tile in range(part, tl.cdiv(G, BLOCK_H), parts):
+        h = tile * BLOCK_H + tl.arange(0, BLOCK_H)[:, None, None, None]
+        h_inside = (h < G) | (BLOCK_H == 1)
+        mask3 = b_inside & h_inside
+        truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + h * truth_stride_1), mask=mask3, other=0).to(real)
+        truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + 2 * truth_stride_2), mask=mask3, other=0).to(real)
+        truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + truth_stride_2), mask=mask3, other=0).to(real)
+        truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + 3 * truth_stride_2), mask=mask3, other=0).to(real)
+        product = maximum(truth_2, least_size) * 0.5
+        product2 = maximum(truth_3, least_size) * 0.5
+        true_box = truth_0 + truth_2 * 0.5
+        true_box2 = truth_0 + -1.0 * truth_2 * 0.5
+        true_box3 = truth_1 + truth_3 * 0.5
+        true_box4 = truth_1 + -1.0 * truth_3 * 0.5
+        difference7 = true_box - true_box2
+        difference8 = true_box3 - true_box4
+        test7 = (tl.cast(h, tl.int64) < count2) & (tl.abs(points_0 - truth_0) < product) & (tl.abs(points_1 - truth_1) < product2)
+        product15 = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
+        quotient = sparse_divide(product15, product16 + difference7 * difference8 - product15 + tl.full((), 1e-07, real))
+        difference11 = total3 - true_box2 - true_box
+        difference13 = total4 - true_box4 - true_box3
+        difference14 = maximum(box, true_box) - minimum(box2, true_box2)
+        difference15 = maximum(box3, true_box3) - minimum(box4, true_box4)
+        quotient2 = sparse_divide((difference11 * difference11 + difference13 * difference13) * 0.25, difference14 * difference14 + difference15 * difference15 + tl.full((), 1e-07, real))
+        product23 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(divide(difference7, difference8 + tl.full((), 1e-07, real))) - atan_value2)
+        product24 = product23 * product23
+        max_value9 = maximum(quotient - quotient2 - product24 * sparse_divide(product24, 1.0 - quotient + product24 + tl.full((), 1e-07, real)), 0.0)
+        chosen = tl.where(test7, max_value9, 0.0)
+        closest_so_far = tl.minimum(closest_so_far, tl.where(h_inside & ((chosen == closest_top) | (chosen != chosen)), tl.cast(h, tl.int64), 9223372036854775806))
+    closest = tl.min(closest_so_far, 0, keep_dims=True)
+    tl.store(closest_parts_ptr + (part * (B * G * top) + b * (G * top) + g * top + k), closest, mask=mask)
+
+
+@triton.jit
+def yolo_loss_forward_closest_finish(
+    closest_ptr, closest_parts_ptr, B, G, parts, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_PART: tl.constexpr, top: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    B, G, parts, top = [tl.cast(each, INDEX) for each in (B, G, parts, top)]
+    program = tl.program_id(0).to(INDEX)
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    k_tiles = tl.cdiv(top, BLOCK_K)
+    b = program // k_tiles // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None, None]
+    g = program // k_tiles % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :, None]
+    k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    g_inside = (g < G) | (BLOCK_G == 1)
+    k_inside = (k < top) | (top % BLOCK_K == 0)
+    closest_so_far = tl.full([BLOCK_PART, BLOCK_B, BLOCK_G, BLOCK_K], 9223372036854775807, tl.int64)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
+        part_inside = (part < parts) | (BLOCK_PART == 1)
+        closest_parts = tl.load(closest_parts_ptr + (part * (B * G * top) + b * (G * top) + g * top + k), mask=b_inside & g_inside & k_inside & part_inside, other=0)
+        closest_so_far = tl.minimum(closest_so_far, tl.where(part_inside, closest_parts, 9223372036854775807))
+    closest = tl.min(closest_so_far, 0, keep_dims=True)
+    tl.store(closest_ptr + (b * (G * top) + g * top + k), closest, mask=b_inside & g_inside & k_inside)
+
+
+@triton.jit
+def yolo_loss_backward_own_label(
+    labels_ptr, claims_ptr, claimants_ptr, votes_ptr, own_label_ptr, A, B, G, claimants_stride_0, claimants_stride_1,
+    claims_stride_0, claims_stride_1, labels_stride_0, labels_stride_1, votes_stride_0, votes_stride_1,
+    BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
     # own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-    # own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
-    #     else -inf) ** alpha * own_overlap[b, a] ** beta
-    # scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
-    # target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
-    #     else 0.0))
-    A, B, C, G = [tl.cast(each, INDEX) for each in (A, B, C, G)]
-    alpha = tl.load(alpha_ptr).to(tl.float64) if alpha_present else alpha
-    beta = tl.load(beta_ptr).to(tl.float64) if beta_present else beta
-    alpha, beta = [tl.cast(each, real) for each in (alpha, beta)]
-    A, own_overlap_max_stride_0 = [each // VECTOR * VECTOR for each in (A, own_overlap_max_stride_0)]  # the same, now known to allow vectors
-    own_overlap_sum_stride_0 = own_overlap_sum_stride_0 // VECTOR * VECTOR
-    owner_stride_0 = owner_stride_0 // VECTOR * VECTOR
+    A, B, G = [tl.cast(each, INDEX) for each in (A, B, G)]
+    A, claimants_stride_0 = [each // VECTOR * VECTOR for each in (A, claimants_stride_0)]  # the same, now known to allow vectors
+    claims_stride_0, votes_stride_0 = [each // VECTOR * VECTOR for each in (claims_stride_0, votes_stride_0)]
     program = tl.program_id(0).to(INDEX)
     a_tiles = tl.cdiv(A, BLOCK_A)
     b = program // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
@@ -2028,29 +2413,204 @@ def yolo_loss_backward_target(
     a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :]
     a_inside = (a < A) | (BLOCK_A == 1)
     mask = b_inside & a_inside
-    owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
-    own_overlap_sum = tl.load(own_overlap_sum_ptr + (b * own_overlap_sum_stride_0 + a * own_overlap_sum_stride_1), mask=mask, other=0)
-    own_overlap_max = tl.load(own_overlap_max_ptr + (b * own_overlap_max_stride_0 + a * own_overlap_max_stride_1), mask=mask, other=0)
-    test3 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
-    mask2 = b_inside & a_inside & test3
-    labels = load_in_order(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask2).to(tl.int64)
-    best_overlap = load_in_order(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask2)
-    best_alignment = load_in_order(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask2)
-    own_label = tl.where(test3, labels, -1)
-    test6 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
-    classes = load_in_order(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), b_inside & a_inside & test6).to(real)
-    own_overlap = tl.where(own_overlap_sum > 0, own_overlap_max, 0.0)
-    own_alignment = param_power(divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-tl.where(test6, classes, float("-inf")))), alpha) * param_power(own_overlap, beta)
+    claims = tl.load(claims_ptr + (b * claims_stride_0 + a * claims_stride_1), mask=mask, other=0)
+    votes = tl.load(votes_ptr + (b * votes_stride_0 + a * votes_stride_1), mask=mask, other=0)
+    claimants = tl.load(claimants_ptr + (b * claimants_stride_0 + a * claimants_stride_1), mask=mask, other=0)
+    owner = tl.where(claims > 1, floor_divide(votes, claims), claimants - 1)
+    test4 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
+    labels = load_in_order(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), b_inside & a_inside & test4).to(tl.int64)
+    own_label = tl.where(test4, labels, -1)
+    tl.store(own_label_ptr + (b * A + a), own_label, mask=mask)
+
+
+@triton.jit
+def yolo_loss_backward_target(
+    classes_ptr, points_ptr, strides_ptr, truth_ptr, count_ptr, reach_sum_ptr, claims_ptr, claimants_ptr, votes_ptr,
+    best_overlap_ptr, best_alignment_ptr, own_label_ptr, target_ptr, alpha_ptr, least_size_ptr, beta_ptr, A, B, C, G,
+    best_alignment_stride_0, best_alignment_stride_1, best_overlap_stride_0, best_overlap_stride_1, claimants_stride_0,
+    claimants_stride_1, claims_stride_0, claims_stride_1, classes_stride_0, classes_stride_1, classes_stride_2,
+    count_stride_0, reach_sum_stride_0, reach_sum_stride_1, reach_sum_stride_2, strides_stride_0, truth_stride_0,
+    truth_stride_1, truth_stride_2, votes_stride_0, votes_stride_1, alpha: tl.float64, beta: tl.float64,
+    least_size: tl.float64, alpha_present: tl.constexpr, beta_present: tl.constexpr, least_size_present: tl.constexpr,
+    BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, points_stride_0: tl.constexpr, points_stride_1: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # reach[b, a, s] = strides[a] * reach_sum[b, a, s]
+    # outward[s: 4] = -1 if s < 2 else 1
+    # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
+    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+    # owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
+    # own_overlap[b, a] = (relu(relu(min(box[b, a, 2], true_box[b, owner[b, a], 2]) - max(box[b, a, 0], true_box[b,
+    #     owner[b, a], 0])) * relu(min(box[b, a, 3], true_box[b, owner[b, a], 3]) - max(box[b, a, 1], true_box[b,
+    #     owner[b, a], 1])) / ((box[b, a, 2] - box[b, a, 0]) * (box[b, a, 3] - box[b, a, 1]) + (true_box[b, owner[b,
+    #     a], 2] - true_box[b, owner[b, a], 0]) * (true_box[b, owner[b, a], 3] - true_box[b, owner[b, a], 1]) -
+    #     relu(min(box[b, a, 2], true_box[b, owner[b, a], 2]) - max(box[b, a, 0], true_box[b, owner[b, a], 0])) *
+    #     relu(min(box[b, a, 3], true_box[b, owner[b, a], 3]) - max(box[b, a, 1], true_box[b, owner[b, ...
+    # own_alignment[b, a] = sigmoid(classes[b, a, own_label[b, a]] if 0 <= own_label[b, a] and own_label[b, a] < C
+    #     else -inf) ** alpha * own_overlap[b, a] ** beta
+    # scale[b, g] = best_overlap[b, g] / (best_alignment[b, g] + 1e-09)
+    # target[b, a] = detach(own_alignment[b, a] * (scale[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G
+    #     else 0.0))
+    A, B, C, G, reach_sum_stride_2 = [tl.cast(each, INDEX) for each in (A, B, C, G, reach_sum_stride_2)]
+    truth_stride_2, points_stride_1 = [tl.cast(each, INDEX) for each in (truth_stride_2, points_stride_1)]
+    alpha = tl.load(alpha_ptr).to(tl.float64) if alpha_present else alpha
+    beta = tl.load(beta_ptr).to(tl.float64) if beta_present else beta
+    least_size = tl.load(least_size_ptr).to(tl.float64) if least_size_present else least_size
+    alpha, beta, least_size = [tl.cast(each, real) for each in (alpha, beta, least_size)]
+    A, claimants_stride_0 = [each // VECTOR * VECTOR for each in (A, claimants_stride_0)]  # the same, now known to allow vectors
+    claims_stride_0, votes_stride_0 = [each // VECTOR * VECTOR for each in (claims_stride_0, votes_stride_0)]
+    program = tl.program_id(0).to(INDEX)
+    a_tiles = tl.cdiv(A, BLOCK_A)
+    b = program // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :]
+    a_inside = (a < A) | (BLOCK_A == 1)
+    mask = b_inside & a_inside
+    count = tl.load(count_ptr + b * count_stride_0, mask=b_inside, other=0).to(tl.int64)
+    points_0 = tl.load(points_ptr + a * points_stride_0, mask=a_inside, other=0).to(real)
+    points_1 = tl.load(points_ptr + (a * points_stride_0 + points_stride_1), mask=a_inside, other=0).to(real)
+    strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
+    own_label = tl.load(own_label_ptr + (b * A + a), mask=mask, other=0)
+    claims = tl.load(claims_ptr + (b * claims_stride_0 + a * claims_stride_1), mask=mask, other=0)
+    votes = tl.load(votes_ptr + (b * votes_stride_0 + a * votes_stride_1), mask=mask, other=0)
+    claimants = tl.load(claimants_ptr + (b * claimants_stride_0 + a * claimants_stride_1), mask=mask, other=0)
+    reach_sum_2 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask)
+    reach_sum_0 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask)
+    reach_sum_3 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask)
+    reach_sum_1 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask)
+    test3 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
+    owner = tl.where(claims > 1, floor_divide(votes, claims), claimants - 1)
+    test7 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
+    mask3 = b_inside & a_inside & test7
+    classes = load_in_order(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), b_inside & a_inside & test3).to(real)
+    truth_0 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask3).to(real)
+    truth_2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask3).to(real)
+    truth_1 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask3).to(real)
+    truth_3 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask3).to(real)
+    best_overlap = load_in_order(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask3)
+    best_alignment = load_in_order(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask3)
+    test11 = test7 & (owner < count) & (tl.abs(points_0 - truth_0) < maximum(truth_2, least_size) * 0.5)
+    box = points_0 + strides * reach_sum_2
+    true_box = truth_0 + truth_2 * 0.5
+    reach = strides * reach_sum_0
+    box2 = points_0 + -1.0 * reach
+    true_box2 = truth_0 + -1.0 * truth_2 * 0.5
+    box3 = points_1 + strides * reach_sum_3
+    true_box3 = truth_1 + truth_3 * 0.5
+    box4 = points_1 + -1.0 * (strides * reach_sum_1)
+    true_box4 = truth_1 + -1.0 * truth_3 * 0.5
+    product14 = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
+    difference5 = box - box2
+    difference6 = box3 - box4
+    difference7 = true_box - true_box2
+    difference8 = true_box3 - true_box4
+    quotient2 = sparse_divide(product14, difference5 * difference6 + difference7 * difference8 - product14 + tl.full((), 1e-07, real))
+    difference11 = box2 + box - true_box2 - true_box
+    difference13 = box4 + box3 - true_box4 - true_box3
+    difference14 = maximum(box, true_box) - minimum(box2, true_box2)
+    difference15 = maximum(box3, true_box3) - minimum(box4, true_box4)
+    quotient3 = sparse_divide((difference11 * difference11 + difference13 * difference13) * 0.25, difference14 * difference14 + difference15 * difference15 + tl.full((), 1e-07, real))
+    product22 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(sparse_divide(difference7, difference8 + tl.full((), 1e-07, real))) - libdevice.atan(sparse_divide(difference5, difference6 + tl.full((), 1e-07, real))))
+    product23 = product22 * product22
+    max_value9 = maximum(quotient2 - quotient3 - product23 * sparse_divide(product23, 1.0 - quotient2 + product23 + tl.full((), 1e-07, real)), 0.0)
+    own_overlap = tl.where(test11 & (tl.abs(points_1 - truth_1) < maximum(truth_3, least_size) * 0.5), max_value9, 0.0)
+    own_alignment = param_power(divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-tl.where(test3, classes, float("-inf")))), alpha) * param_power(own_overlap, beta)
     scale = sparse_divide(best_overlap, best_alignment + tl.full((), 1e-09, real))
-    target = own_alignment * tl.where(test3, scale, 0.0)
+    target = own_alignment * tl.where(test7, scale, 0.0)
     tl.store(target_ptr + (b * A + a), target, mask=mask)
 
 
 @triton.jit
+def yolo_loss_backward_goal(
+    points_ptr, strides_ptr, truth_ptr, claims_ptr, claimants_ptr, votes_ptr, goal_ptr, A, B, G, claimants_stride_0,
+    claimants_stride_1, claims_stride_0, claims_stride_1, strides_stride_0, truth_stride_0, truth_stride_1,
+    truth_stride_2, votes_stride_0, votes_stride_1, R_minus_11: tl.float64, BLOCK_A: tl.constexpr,
+    BLOCK_B: tl.constexpr, BLOCK_S_INNER: tl.constexpr, BLOCK_S_OUTER: tl.constexpr, points_stride_0: tl.constexpr,
+    points_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # outward[s: 4] = -1 if s < 2 else 1
+    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+    # owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
+    # own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
+    # goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
+    #     1.01)
+    A, B, G = [tl.cast(each, INDEX) for each in (A, B, G)]
+    R_minus_11 = tl.cast(R_minus_11, real)
+    truth_stride_0, truth_stride_1 = [each // VECTOR * VECTOR for each in (truth_stride_0, truth_stride_1)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    a_tiles = tl.cdiv(A, BLOCK_A)
+    s_outer_tiles = tl.cdiv(2, BLOCK_S_OUTER)
+    s_inner_tiles = tl.cdiv(2, BLOCK_S_INNER)
+    b = program // s_inner_tiles // s_outer_tiles // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None, None]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    a = program // s_inner_tiles // s_outer_tiles % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :, None, None]
+    a_inside = (a < A) | (BLOCK_A == 1)
+    s_outer = program // s_inner_tiles % s_outer_tiles * BLOCK_S_OUTER + tl.arange(0, BLOCK_S_OUTER).to(INDEX)[None, None, :, None]
+    s_inner = program % s_inner_tiles * BLOCK_S_INNER + tl.arange(0, BLOCK_S_INNER).to(INDEX)[None, None, None, :]
+    s_inner_inside = (s_inner < 2) | (2 % BLOCK_S_INNER == 0)
+    mask = b_inside & a_inside
+    strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
+    claims = tl.load(claims_ptr + (b * claims_stride_0 + a * claims_stride_1), mask=mask, other=0)
+    votes = tl.load(votes_ptr + (b * votes_stride_0 + a * votes_stride_1), mask=mask, other=0)
+    claimants = tl.load(claimants_ptr + (b * claimants_stride_0 + a * claimants_stride_1), mask=mask, other=0)
+    points = tl.load(points_ptr + (a * points_stride_0 + s_inner * points_stride_1), mask=a_inside & s_inner_inside, other=0).to(real)
+    owner = tl.where(claims > 1, floor_divide(votes, claims), claimants - 1)
+    test5 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
+    mask2 = b_inside & a_inside & s_inner_inside & test5
+    truth = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask2).to(real)
+    truth2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask2).to(real)
+    index = s_outer * 2 + s_inner
+    chosen = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
+    product3 = chosen * (tl.where(test5, truth + chosen * truth2 * 0.5, 0.0) - points)
+    mask4 = b_inside & a_inside & ((s_outer < 2) | (2 % BLOCK_S_OUTER == 0)) & s_inner_inside
+    store_in_order(goal_ptr + (b * (A * 4) + a * 4 + index), minimum(maximum(sparse_divide(product3, strides), 0.0), R_minus_11), mask4)
+
+
+@triton.jit
+def yolo_loss_backward_d_side_error_sum(
+    d_side_loss_ptr, claims_ptr, claimants_ptr, votes_ptr, total_sum_ptr, target_ptr, d_side_error_sum_ptr,
+    side_gain_ptr, A, B, G, claimants_stride_0, claimants_stride_1, claims_stride_0, claims_stride_1, votes_stride_0,
+    votes_stride_1, side_gain: tl.float64, d_side_loss_present: tl.constexpr, side_gain_present: tl.constexpr,
+    BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_S: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
+    # total = max(total_sum, 1.0)
+    # d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
+    # d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
+    #     0 and owner[b, a] < G else 0.0
+    # d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
+    A, B, G = [tl.cast(each, INDEX) for each in (A, B, G)]
+    side_gain = tl.load(side_gain_ptr).to(tl.float64) if side_gain_present else side_gain
+    side_gain = tl.cast(side_gain, real)
+    program = tl.program_id(0).to(INDEX)
+    a_tiles = tl.cdiv(A, BLOCK_A)
+    s_tiles = tl.cdiv(4, BLOCK_S)
+    b = program // s_tiles // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    a = program // s_tiles % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :, None]
+    a_inside = (a < A) | (BLOCK_A == 1)
+    s = program % s_tiles * BLOCK_S + tl.arange(0, BLOCK_S).to(INDEX)[None, None, :]
+    mask = b_inside & a_inside
+    d_side_loss = tl.load(d_side_loss_ptr, mask=d_side_loss_present, other=0).to(real)
+    total_sum = tl.load(total_sum_ptr)
+    claims = tl.load(claims_ptr + (b * claims_stride_0 + a * claims_stride_1), mask=mask, other=0)
+    votes = tl.load(votes_ptr + (b * votes_stride_0 + a * votes_stride_1), mask=mask, other=0)
+    claimants = tl.load(claimants_ptr + (b * claimants_stride_0 + a * claimants_stride_1), mask=mask, other=0)
+    target = tl.load(target_ptr + (b * A + a), mask=mask, other=0)
+    total = maximum(total_sum, 1.0)
+    d_side_loss_sum = tl.where(d_side_loss != 0.0, d_side_loss * divide(side_gain, total), 0.0)
+    owner = tl.where(claims > 1, floor_divide(votes, claims), claimants - 1)
+    d_side_error = tl.where((d_side_loss_sum != 0.0) & (owner >= 0) & (owner < tl.cast(G, tl.int64)), d_side_loss_sum * 0.25 * target, 0.0)
+    d_side_error_sum = tl.where(d_side_error != 0.0, -d_side_error, 0.0)
+    tl.store(d_side_error_sum_ptr + (b * (A * 4) + a * 4 + s), d_side_error_sum, mask=b_inside & a_inside & ((s < 4) | (4 % BLOCK_S == 0)))
+
+
+@triton.jit
 def yolo_loss_backward_d_reach_sum(
-    points_ptr, strides_ptr, truth_ptr, d_box_loss_ptr, reach_sum_ptr, owner_ptr, total_sum_ptr, target_ptr,
-    d_reach_sum_ptr, box_gain_ptr, A, B, G, owner_stride_0, owner_stride_1, reach_sum_stride_0, reach_sum_stride_1,
-    reach_sum_stride_2, strides_stride_0, truth_stride_0, truth_stride_1, truth_stride_2, box_gain: tl.float64,
+    points_ptr, strides_ptr, truth_ptr, d_box_loss_ptr, reach_sum_ptr, claims_ptr, claimants_ptr, votes_ptr,
+    total_sum_ptr, target_ptr, d_reach_sum_ptr, box_gain_ptr, A, B, G, claimants_stride_0, claimants_stride_1,
+    claims_stride_0, claims_stride_1, reach_sum_stride_0, reach_sum_stride_1, reach_sum_stride_2, strides_stride_0,
+    truth_stride_0, truth_stride_1, truth_stride_2, votes_stride_0, votes_stride_1, box_gain: tl.float64,
     box_gain_present: tl.constexpr, d_box_loss_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr,
     BLOCK_S: tl.constexpr, points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
@@ -2059,6 +2619,7 @@ def yolo_loss_backward_d_reach_sum(
     # outward[s: 4] = -1 if s < 2 else 1
     # box[b, a, s] = points[a, s % 2] + float(outward[s]) * reach[b, a, s]
     # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
+    # owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
     # own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
     # total = max(total_sum, 1.0)
     # d_box_loss_sum = d_box_loss * (box_gain / total) if d_box_loss != 0.0 else 0.0
@@ -2078,7 +2639,6 @@ def yolo_loss_backward_d_reach_sum(
     #     a, 1]))))
     # part5[b, a] = d_box_error[b, a] / part2[b, a] * 0.25 * (2.0 * (box[b, a, 1] + box[b, a, 3] - own_box[b, a, 1]
     #     - own_box[b, a, 3])) if d_box_error[b, a] != 0.0 else 0.0
-    # part6[b, a] = 0.6366197723675814 * (atan((own_box[b, a, 2] - own_box[b, a, 0]) / (own_box[b, a, 3] -
     # ...
     A, B, G, reach_sum_stride_2 = [tl.cast(each, INDEX) for each in (A, B, G, reach_sum_stride_2)]
     truth_stride_2, points_stride_1 = [tl.cast(each, INDEX) for each in (truth_stride_2, points_stride_1)]
@@ -2098,93 +2658,100 @@ def yolo_loss_backward_d_reach_sum(
     points_1 = tl.load(points_ptr + (a * points_stride_0 + points_stride_1), mask=a_inside, other=0).to(real)
     strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
     points_0 = tl.load(points_ptr + a * points_stride_0, mask=a_inside, other=0).to(real)
-    owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
+    claims = tl.load(claims_ptr + (b * claims_stride_0 + a * claims_stride_1), mask=mask, other=0)
+    votes = tl.load(votes_ptr + (b * votes_stride_0 + a * votes_stride_1), mask=mask, other=0)
+    claimants = tl.load(claimants_ptr + (b * claimants_stride_0 + a * claimants_stride_1), mask=mask, other=0)
     target = tl.load(target_ptr + (b * A + a), mask=mask, other=0)
     reach_sum_1 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask=mask, other=0)
     reach_sum_3 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask=mask, other=0)
     reach_sum_0 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask=mask, other=0)
     reach_sum_2 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask=mask, other=0)
-    test3 = owner >= 0
-    test5 = owner < tl.cast(G, tl.int64)
-    test8 = test3 & test5
-    mask2 = b_inside & a_inside & test8
+    owner = tl.where(claims > 1, floor_divide(votes, claims), claimants - 1)
+    test4 = owner >= 0
+    test6 = owner < tl.cast(G, tl.int64)
+    test9 = test4 & test6
+    mask2 = b_inside & a_inside & test9
     truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask=mask2, other=0).to(real)
     truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask=mask2, other=0).to(real)
     truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask=mask2, other=0).to(real)
     truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask=mask2, other=0).to(real)
     total = maximum(total_sum, 1.0)
     d_box_loss_sum = tl.where(d_box_loss != 0.0, d_box_loss * divide(box_gain, total), 0.0)
-    d_box_error = tl.where((d_box_loss_sum != 0.0) & test3 & test5, d_box_loss_sum * target, 0.0)
-    test7 = d_box_error != 0.0
+    d_box_error = tl.where((d_box_loss_sum != 0.0) & test4 & test6, d_box_loss_sum * target, 0.0)
+    test8 = d_box_error != 0.0
     box = points_1 + -1.0 * (strides * reach_sum_1)
-    own_box = tl.where(test8, truth_1 + -1.0 * truth_3 * 0.5, 0.0)
-    test11 = test7 & ~(box > own_box)
+    true_box = truth_1 + -1.0 * truth_3 * 0.5
+    own_box = tl.where(test9, true_box, 0.0)
+    test12 = test8 & ~(box > own_box)
     box2 = points_1 + strides * reach_sum_3
-    own_box2 = tl.where(test8, truth_1 + truth_3 * 0.5, 0.0)
+    true_box2 = truth_1 + truth_3 * 0.5
+    own_box2 = tl.where(test9, true_box2, 0.0)
     difference = minimum(box2, own_box2) - maximum(box, own_box)
-    test15 = test7 & ~(difference <= 0.0)
-    test18 = test15 & ~(box < own_box)
-    test21 = box == own_box
+    test16 = test8 & ~(difference <= 0.0)
+    test19 = test16 & ~(box < own_box)
+    test22 = box == own_box
     reach = strides * reach_sum_0
     box3 = points_0 + -1.0 * reach
     box4 = points_0 + strides * reach_sum_2
-    own_box3 = tl.where(test8, truth_0 + -1.0 * truth_2 * 0.5, 0.0)
-    own_box4 = tl.where(test8, truth_0 + truth_2 * 0.5, 0.0)
+    true_box3 = truth_0 + -1.0 * truth_2 * 0.5
+    own_box3 = tl.where(test9, true_box3, 0.0)
+    true_box4 = truth_0 + truth_2 * 0.5
+    own_box4 = tl.where(test9, true_box4, 0.0)
     difference3 = box3 + box4 - own_box3 - own_box4
     difference5 = box + box2 - own_box - own_box2
     difference6 = maximum(box4, own_box4) - minimum(box3, own_box3)
     difference7 = maximum(box2, own_box2) - minimum(box, own_box)
-    total10 = difference6 * difference6 + difference7 * difference7 + tl.full((), 1e-07, real)
-    quotient3 = sparse_divide(d_box_error * sparse_divide((difference3 * difference3 + difference5 * difference5) * 0.25, total10), total10)
+    total6 = difference6 * difference6 + difference7 * difference7 + tl.full((), 1e-07, real)
+    quotient3 = sparse_divide(d_box_error * sparse_divide((difference3 * difference3 + difference5 * difference5) * 0.25, total6), total6)
     product21 = quotient3 * (2.0 * difference7)
     product22 = 0.5 * product21
-    product23 = sparse_divide(d_box_error, total10) * 0.25
-    chosen3 = tl.where(test7, product23 * (2.0 * difference5), 0.0)
+    product23 = sparse_divide(d_box_error, total6) * 0.25
+    chosen3 = tl.where(test8, product23 * (2.0 * difference5), 0.0)
     difference8 = own_box4 - own_box3
     difference9 = own_box2 - own_box
     difference10 = box4 - box3
     difference11 = box2 - box
-    total13 = difference11 + tl.full((), 1e-07, real)
-    quotient6 = sparse_divide(difference10, total13)
+    total9 = difference11 + tl.full((), 1e-07, real)
+    quotient6 = sparse_divide(difference10, total9)
     product26 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(sparse_divide(difference8, difference9 + tl.full((), 1e-07, real))) - libdevice.atan(quotient6))
     product27 = product26 * product26
     difference13 = minimum(box4, own_box4) - maximum(box3, own_box3)
     max_value5 = maximum(difference13, 0.0)
     max_value6 = maximum(difference, 0.0)
     product28 = max_value5 * max_value6
-    total15 = difference10 * difference11 + difference8 * difference9 - product28 + tl.full((), 1e-07, real)
-    quotient7 = sparse_divide(product28, total15)
+    total11 = difference10 * difference11 + difference8 * difference9 - product28 + tl.full((), 1e-07, real)
+    quotient7 = sparse_divide(product28, total11)
     product33 = d_box_error * sparse_divide(product27, 1.0 - quotient7 + product27 + tl.full((), 1e-07, real)) * (2.0 * product26)
     quotient9 = sparse_divide(product33 * tl.full((), 0.6366197723675814, real), 1.0 + quotient6 * quotient6)
-    quotient11 = sparse_divide(d_box_error * quotient7, total15)
-    total19 = sparse_divide(quotient9 * quotient6, total13) + quotient11 * difference10
-    total20 = tl.where(test11, tl.where(test21, product22, product21), 0.0) + chosen3 + tl.where(test7, -total19, 0.0)
-    difference16 = -sparse_divide(d_box_error, total15) - quotient11
+    quotient11 = sparse_divide(d_box_error * quotient7, total11)
+    total15 = sparse_divide(quotient9 * quotient6, total9) + quotient11 * difference10
+    total16 = tl.where(test12, tl.where(test22, product22, product21), 0.0) + chosen3 + tl.where(test8, -total15, 0.0)
+    difference16 = -sparse_divide(d_box_error, total11) - quotient11
     product39 = difference16 * max_value5
     product40 = 0.5 * product39
-    test24 = test7 & ~(box2 < own_box2)
-    test28 = test15 & ~(box2 > own_box2)
-    test31 = box2 == own_box2
-    total23 = tl.where(test24, tl.where(test31, -product22, -product21), 0.0) + chosen3 + tl.where(test7, total19, 0.0)
-    test34 = test7 & ~(box3 > own_box3)
-    test38 = test7 & ~(difference13 <= 0.0)
-    test41 = test38 & ~(box3 < own_box3)
-    test44 = box3 == own_box3
+    test25 = test8 & ~(box2 < own_box2)
+    test29 = test16 & ~(box2 > own_box2)
+    test32 = box2 == own_box2
+    total19 = tl.where(test25, tl.where(test32, -product22, -product21), 0.0) + chosen3 + tl.where(test8, total15, 0.0)
+    test35 = test8 & ~(box3 > own_box3)
+    test39 = test8 & ~(difference13 <= 0.0)
+    test42 = test39 & ~(box3 < own_box3)
+    test45 = box3 == own_box3
     product42 = quotient3 * (2.0 * difference6)
     product43 = 0.5 * product42
-    chosen16 = tl.where(test7, product23 * (2.0 * difference3), 0.0)
-    difference17 = quotient11 * difference11 - sparse_divide(quotient9, total13)
-    total27 = tl.where(test34, tl.where(test44, product43, product42), 0.0) + chosen16 + tl.where(test7, -difference17, 0.0)
+    chosen16 = tl.where(test8, product23 * (2.0 * difference3), 0.0)
+    difference17 = quotient11 * difference11 - sparse_divide(quotient9, total9)
+    total23 = tl.where(test35, tl.where(test45, product43, product42), 0.0) + chosen16 + tl.where(test8, -difference17, 0.0)
     product47 = difference16 * max_value6
     product48 = 0.5 * product47
-    test47 = test7 & ~(box4 < own_box4)
-    test51 = test38 & ~(box4 > own_box4)
-    test54 = box4 == own_box4
-    total31 = tl.where(test47, tl.where(test54, -product43, -product42), 0.0) + chosen16 + tl.where(test7, difference17, 0.0)
-    chosen7 = tl.where((s == 1) & ((test11 | test7) | test18), total20 + tl.where(test18, tl.where(test21, -product40, -product39), 0.0), 0.0)
-    chosen13 = tl.where((s == 3) & ((test24 | test7) | test28), total23 + tl.where(test28, tl.where(test31, product40, product39), 0.0), 0.0)
-    chosen20 = tl.where((s == 0) & ((test34 | test7) | test41), total27 + tl.where(test41, tl.where(test44, -product48, -product47), 0.0), 0.0)
-    chosen26 = tl.where((s == 2) & ((test47 | test7) | test51), total31 + tl.where(test51, tl.where(test54, product48, product47), 0.0), 0.0)
+    test48 = test8 & ~(box4 < own_box4)
+    test52 = test39 & ~(box4 > own_box4)
+    test55 = box4 == own_box4
+    total27 = tl.where(test48, tl.where(test55, -product43, -product42), 0.0) + chosen16 + tl.where(test8, difference17, 0.0)
+    chosen7 = tl.where((s == 1) & ((test12 | test8) | test19), total16 + tl.where(test19, tl.where(test22, -product40, -product39), 0.0), 0.0)
+    chosen13 = tl.where((s == 3) & ((test25 | test8) | test29), total19 + tl.where(test29, tl.where(test32, product40, product39), 0.0), 0.0)
+    chosen20 = tl.where((s == 0) & ((test35 | test8) | test42), total23 + tl.where(test42, tl.where(test45, -product48, -product47), 0.0), 0.0)
+    chosen26 = tl.where((s == 2) & ((test48 | test8) | test52), total27 + tl.where(test52, tl.where(test55, product48, product47), 0.0), 0.0)
     d_box = chosen7 + chosen13 + chosen20 + chosen26
     d_reach = tl.where(d_box != 0.0, d_box * tl.where(s < 2, tl.full((), -1.0, real), tl.full((), 1.0, real)), 0.0)
     d_reach_sum = tl.where(d_reach != 0.0, d_reach * strides, 0.0)
@@ -2193,487 +2760,11 @@ def yolo_loss_backward_d_reach_sum(
 
 @triton.jit
 def yolo_loss_backward_d_normalizer_sum2_anchors_last(
-    sides_ptr, points_ptr, strides_ptr, truth_ptr, d_side_loss_ptr, normalizer_max_ptr, normalizer_sum_ptr, owner_ptr,
-    total_sum_ptr, d_sides_ptr, target_ptr, d_reach_sum_ptr, side_gain_ptr, A, B, G, d_sides_stride_0, d_sides_stride_1,
-    d_sides_stride_2, d_sides_stride_3, normalizer_max_stride_0, normalizer_max_stride_1, normalizer_max_stride_2,
-    normalizer_sum_stride_0, normalizer_sum_stride_1, normalizer_sum_stride_2, owner_stride_0, owner_stride_1,
-    sides_stride_0, sides_stride_1, sides_stride_2, sides_stride_3, strides_stride_0, truth_stride_0, truth_stride_1,
-    truth_stride_2, R_minus_11: tl.float64, side_gain: tl.float64, d_side_loss_present: tl.constexpr,
-    d_sides_present: tl.constexpr, side_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr,
-    BLOCK_R: tl.constexpr, BLOCK_S_INNER: tl.constexpr, BLOCK_S_OUTER: tl.constexpr, R: tl.constexpr,
-    points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr, ROUGH: tl.constexpr,
-):
-    # normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
-    #     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-    # outward[s: 4] = -1 if s < 2 else 1
-    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-    # own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
-    # total = max(total_sum, 1.0)
-    # goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
-    #     1.01)
-    # d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
-    # d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
-    #     0 and owner[b, a] < G else 0.0
-    # d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
-    # d_normalizer_sum2[b, a, s] = sum(float(r) * exp(sides[b, a, s, r] - normalizer[b, a, s]) for r in R)
-    # d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
-    #     d_reach_sum[b, a, s] != 0.0 else 0.0)
-    # d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
-    #     and abs(normalizer_max[b, a, s]) != inf else 0.0
-    # d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
-    #     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
-    #     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
-    #     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
-    A, B, G, R = [tl.cast(each, INDEX) for each in (A, B, G, R)]
-    side_gain = tl.load(side_gain_ptr).to(tl.float64) if side_gain_present else side_gain
-    R_minus_11, side_gain = [tl.cast(each, real) for each in (R_minus_11, side_gain)]
-    A, d_sides_stride_0 = [each // VECTOR * VECTOR for each in (A, d_sides_stride_0)]  # the same, now known to allow vectors
-    d_sides_stride_2, d_sides_stride_3 = [each // VECTOR * VECTOR for each in (d_sides_stride_2, d_sides_stride_3)]
-    owner_stride_0, sides_stride_0 = [each // VECTOR * VECTOR for each in (owner_stride_0, sides_stride_0)]
-    sides_stride_2, sides_stride_3 = [each // VECTOR * VECTOR for each in (sides_stride_2, sides_stride_3)]
-    program = tl.program_id(0).to(INDEX)
-    s_outer_tiles = tl.cdiv(2, BLOCK_S_OUTER)
-    s_inner_tiles = tl.cdiv(2, BLOCK_S_INNER)
-    a_tiles = tl.cdiv(A, BLOCK_A)
-    r = tl.arange(0, BLOCK_R).to(INDEX)[None, None, None, :, None]
-    r_inside = r < R
-    b = program // a_tiles // s_inner_tiles // s_outer_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None, None, None]
-    b_inside = (b < B) | (BLOCK_B == 1)
-    s_outer = program // a_tiles // s_inner_tiles % s_outer_tiles * BLOCK_S_OUTER + tl.arange(0, BLOCK_S_OUTER).to(INDEX)[None, :, None, None, None]
-    s_outer_inside = (s_outer < 2) | (2 % BLOCK_S_OUTER == 0)
-    s_inner = program // a_tiles % s_inner_tiles * BLOCK_S_INNER + tl.arange(0, BLOCK_S_INNER).to(INDEX)[None, None, :, None, None]
-    s_inner_inside = (s_inner < 2) | (2 % BLOCK_S_INNER == 0)
-    a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, None, None, None, :]
-    a_inside = (a < A) | (BLOCK_A == 1)
-    mask = b_inside & a_inside
-    index = s_outer * 2 + s_inner
-    mask4 = b_inside & s_outer_inside & s_inner_inside & a_inside
-    d_side_loss = tl.load(d_side_loss_ptr, mask=d_side_loss_present, other=0).to(real)
-    total_sum = tl.load(total_sum_ptr)
-    strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
-    owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
-    target = tl.load(target_ptr + (b * A + a), mask=mask, other=0)
-    points = tl.load(points_ptr + (a * points_stride_0 + s_inner * points_stride_1), mask=s_inner_inside & a_inside, other=0).to(real)
-    d_reach_sum = load_in_order(d_reach_sum_ptr + (b * (A * 4) + a * 4 + index), mask4)
-    normalizer_max = load_in_order(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask4)
-    normalizer_sum = load_in_order(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask4)
-    sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r * sides_stride_3), mask=r_inside & b_inside & s_outer_inside & s_inner_inside & a_inside, other=0).to(real)
-    test3 = owner >= 0
-    test5 = owner < tl.cast(G, tl.int64)
-    test10 = test3 & test5
-    mask2 = b_inside & s_inner_inside & a_inside & test10
-    truth = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask2).to(real)
-    truth2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask2).to(real)
-    total = maximum(total_sum, 1.0)
-    d_side_loss_sum = tl.where(d_side_loss != 0.0, d_side_loss * divide(side_gain, total), 0.0)
-    r_float = r.to(real)
-    d_side_error = tl.where((d_side_loss_sum != 0.0) & test3 & test5, d_side_loss_sum * 0.25 * target, 0.0)
-    d_side_error_sum = tl.where(d_side_error != 0.0, -d_side_error, 0.0)
-    chosen = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
-    product6 = chosen * (tl.where(test10, truth + chosen * truth2 * 0.5, 0.0) - points)
-    min_value = minimum(maximum(product6 / strides, 0.0), R_minus_11)
-    test11 = d_reach_sum != 0.0
-    abs_value2 = tl.abs(normalizer_max)
-    exp_value = maybe_rough_exp(sides - tl.where(abs_value2 == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum)), ROUGH)
-    total4 = tl.where(d_side_error_sum != 0.0, d_side_error_sum * maximum(1.0 - tl.abs(r_float - min_value), 0.0), 0.0) + tl.where(test11, d_reach_sum * r_float * exp_value, 0.0)
-    sum = tl.sum(tl.where(r_inside, r_float * exp_value, 0.0), 3, keep_dims=True)
-    total5 = d_side_error + tl.where(test11, -(d_reach_sum * sum), 0.0)
-    chosen7 = tl.where((total5 != 0.0) & (abs_value2 != float("inf")), total5 / normalizer_sum, 0.0)
-    tl.store(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + index * d_sides_stride_2 + r * d_sides_stride_3), total4 + tl.where(chosen7 != 0.0, chosen7 * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0), mask=d_sides_present & r_inside & b_inside & s_outer_inside & s_inner_inside & a_inside)
-
-
-@triton.jit
-def yolo_loss_backward_d_normalizer_sum2_anchors_last_looped(
-    sides_ptr, points_ptr, strides_ptr, truth_ptr, d_side_loss_ptr, normalizer_max_ptr, normalizer_sum_ptr, owner_ptr,
-    total_sum_ptr, d_sides_ptr, target_ptr, d_reach_sum_ptr, side_gain_ptr, A, B, G, d_sides_stride_0, d_sides_stride_1,
-    d_sides_stride_2, d_sides_stride_3, normalizer_max_stride_0, normalizer_max_stride_1, normalizer_max_stride_2,
-    normalizer_sum_stride_0, normalizer_sum_stride_1, normalizer_sum_stride_2, owner_stride_0, owner_stride_1,
-    sides_stride_0, sides_stride_1, sides_stride_2, sides_stride_3, strides_stride_0, truth_stride_0, truth_stride_1,
-    truth_stride_2, R_minus_11: tl.float64, side_gain: tl.float64, d_side_loss_present: tl.constexpr,
-    d_sides_present: tl.constexpr, side_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr,
-    BLOCK_R: tl.constexpr, BLOCK_S_INNER: tl.constexpr, BLOCK_S_OUTER: tl.constexpr, R: tl.constexpr,
-    points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr, ROUGH: tl.constexpr,
-):
-    # normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
-    #     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-    # outward[s: 4] = -1 if s < 2 else 1
-    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-    # own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
-    # total = max(total_sum, 1.0)
-    # goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
-    #     1.01)
-    # d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
-    # d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
-    #     0 and owner[b, a] < G else 0.0
-    # d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
-    # d_normalizer_sum2[b, a, s] = sum(float(r) * exp(sides[b, a, s, r] - normalizer[b, a, s]) for r in R)
-    # d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
-    #     d_reach_sum[b, a, s] != 0.0 else 0.0)
-    # d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
-    #     and abs(normalizer_max[b, a, s]) != inf else 0.0
-    # d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
-    #     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
-    #     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
-    #     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
-    A, B, G, R = [tl.cast(each, INDEX) for each in (A, B, G, R)]
-    side_gain = tl.load(side_gain_ptr).to(tl.float64) if side_gain_present else side_gain
-    R_minus_11, side_gain = [tl.cast(each, real) for each in (R_minus_11, side_gain)]
-    A, d_sides_stride_0 = [each // VECTOR * VECTOR for each in (A, d_sides_stride_0)]  # the same, now known to allow vectors
-    d_sides_stride_2, d_sides_stride_3 = [each // VECTOR * VECTOR for each in (d_sides_stride_2, d_sides_stride_3)]
-    owner_stride_0, sides_stride_0 = [each // VECTOR * VECTOR for each in (owner_stride_0, sides_stride_0)]
-    sides_stride_2, sides_stride_3 = [each // VECTOR * VECTOR for each in (sides_stride_2, sides_stride_3)]
-    program = tl.program_id(0).to(INDEX)
-    s_outer_tiles = tl.cdiv(2, BLOCK_S_OUTER)
-    s_inner_tiles = tl.cdiv(2, BLOCK_S_INNER)
-    a_tiles = tl.cdiv(A, BLOCK_A)
-    b = program // a_tiles // s_inner_tiles // s_outer_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None, None, None]
-    b_inside = (b < B) | (BLOCK_B == 1)
-    s_outer = program // a_tiles // s_inner_tiles % s_outer_tiles * BLOCK_S_OUTER + tl.arange(0, BLOCK_S_OUTER).to(INDEX)[None, :, None, None, None]
-    s_outer_inside = (s_outer < 2) | (2 % BLOCK_S_OUTER == 0)
-    s_inner = program // a_tiles % s_inner_tiles * BLOCK_S_INNER + tl.arange(0, BLOCK_S_INNER).to(INDEX)[None, None, :, None, None]
-    s_inner_inside = (s_inner < 2) | (2 % BLOCK_S_INNER == 0)
-    a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, None, None, None, :]
-    a_inside = (a < A) | (BLOCK_A == 1)
-    mask = b_inside & a_inside
-    index = s_outer * 2 + s_inner
-    mask4 = b_inside & s_outer_inside & s_inner_inside & a_inside
-    d_side_loss = tl.load(d_side_loss_ptr, mask=d_side_loss_present, other=0).to(real)
-    total_sum = tl.load(total_sum_ptr)
-    strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
-    owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
-    target = tl.load(target_ptr + (b * A + a), mask=mask, other=0)
-    points = tl.load(points_ptr + (a * points_stride_0 + s_inner * points_stride_1), mask=s_inner_inside & a_inside, other=0).to(real)
-    d_reach_sum = load_in_order(d_reach_sum_ptr + (b * (A * 4) + a * 4 + index), mask4)
-    normalizer_max = load_in_order(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask4)
-    normalizer_sum = load_in_order(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask4)
-    test3 = owner >= 0
-    test5 = owner < tl.cast(G, tl.int64)
-    test10 = test3 & test5
-    mask2 = b_inside & s_inner_inside & a_inside & test10
-    truth = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask2).to(real)
-    truth2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask2).to(real)
-    total = maximum(total_sum, 1.0)
-    d_side_loss_sum = tl.where(d_side_loss != 0.0, d_side_loss * divide(side_gain, total), 0.0)
-    d_side_error = tl.where((d_side_loss_sum != 0.0) & test3 & test5, d_side_loss_sum * 0.25 * target, 0.0)
-    d_side_error_sum = tl.where(d_side_error != 0.0, -d_side_error, 0.0)
-    test8 = d_side_error_sum != 0.0
-    chosen = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
-    product6 = chosen * (tl.where(test10, truth + chosen * truth2 * 0.5, 0.0) - points)
-    min_value = minimum(maximum(product6 / strides, 0.0), R_minus_11)
-    test11 = d_reach_sum != 0.0
-    abs_value2 = tl.abs(normalizer_max)
-    chosen4 = tl.where(abs_value2 == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum))
-    sum_so_far = tl.zeros([BLOCK_B, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_R, BLOCK_A], real)
-    for r_start2 in range(0, R, BLOCK_R):
-        r2 = r_start2 + tl.arange(0, BLOCK_R)[None, None, None, :, None]
-        r_inside2 = (r2 < R) | (R % BLOCK_R == 0)
-        sides2 = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r2 * sides_stride_3), mask=b_inside & s_outer_inside & s_inner_inside & a_inside & r_inside2, other=0, eviction_policy="evict_last").to(real)
-        sum_so_far = tl.where(r_inside2, sum_so_far + r2.to(real) * maybe_rough_exp(sides2 - chosen4, ROUGH), sum_so_far)
-    sum = tl.sum(sum_so_far, 3, keep_dims=True)
-    total5 = d_side_error + tl.where(test11, -(d_reach_sum * sum), 0.0)
-    chosen7 = tl.where((total5 != 0.0) & (abs_value2 != float("inf")), total5 / normalizer_sum, 0.0)
-    test16 = chosen7 != 0.0
-    for r_start in range(0, R, BLOCK_R):
-        r = r_start + tl.arange(0, BLOCK_R)[None, None, None, :, None]
-        r_inside = (r < R) | (R % BLOCK_R == 0)
-        sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r * sides_stride_3), mask=b_inside & s_outer_inside & s_inner_inside & a_inside & r_inside, other=0, eviction_policy="evict_first").to(real)
-        r_float = r.to(real)
-        total4 = tl.where(test8, d_side_error_sum * maximum(1.0 - tl.abs(r_float - min_value), 0.0), 0.0) + tl.where(test11, d_reach_sum * r_float * maybe_rough_exp(sides - chosen4, ROUGH), 0.0)
-        tl.store(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + index * d_sides_stride_2 + r * d_sides_stride_3), total4 + tl.where(test16, chosen7 * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0), mask=d_sides_present & b_inside & s_outer_inside & s_inner_inside & a_inside & r_inside)
-
-
-@triton.jit
-def yolo_loss_backward_d_normalizer_sum2(
-    sides_ptr, points_ptr, strides_ptr, truth_ptr, d_side_loss_ptr, normalizer_max_ptr, normalizer_sum_ptr, owner_ptr,
-    total_sum_ptr, d_sides_ptr, target_ptr, d_reach_sum_ptr, side_gain_ptr, A, B, G, d_sides_stride_0, d_sides_stride_1,
-    d_sides_stride_2, d_sides_stride_3, normalizer_max_stride_0, normalizer_max_stride_1, normalizer_max_stride_2,
-    normalizer_sum_stride_0, normalizer_sum_stride_1, normalizer_sum_stride_2, owner_stride_0, owner_stride_1,
-    sides_stride_0, sides_stride_1, sides_stride_2, sides_stride_3, strides_stride_0, truth_stride_0, truth_stride_1,
-    truth_stride_2, R_minus_11: tl.float64, side_gain: tl.float64, d_side_loss_present: tl.constexpr,
-    d_sides_present: tl.constexpr, side_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr,
-    BLOCK_R: tl.constexpr, BLOCK_S_INNER: tl.constexpr, BLOCK_S_OUTER: tl.constexpr, R: tl.constexpr,
-    points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr, ROUGH: tl.constexpr,
-):
-    # normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
-    #     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-    # outward[s: 4] = -1 if s < 2 else 1
-    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-    # own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
-    # total = max(total_sum, 1.0)
-    # goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
-    #     1.01)
-    # d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
-    # d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
-    #     0 and owner[b, a] < G else 0.0
-    # d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
-    # d_normalizer_sum2[b, a, s] = sum(float(r) * exp(sides[b, a, s, r] - normalizer[b, a, s]) for r in R)
-    # d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
-    #     d_reach_sum[b, a, s] != 0.0 else 0.0)
-    # d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
-    #     and abs(normalizer_max[b, a, s]) != inf else 0.0
-    # d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
-    #     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
-    #     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
-    #     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
-    A, B, G, R = [tl.cast(each, INDEX) for each in (A, B, G, R)]
-    side_gain = tl.load(side_gain_ptr).to(tl.float64) if side_gain_present else side_gain
-    R_minus_11, side_gain = [tl.cast(each, real) for each in (R_minus_11, side_gain)]
-    d_sides_stride_0, d_sides_stride_1 = [each // VECTOR * VECTOR for each in (d_sides_stride_0, d_sides_stride_1)]  # the same, now known to allow vectors
-    d_sides_stride_2, sides_stride_0 = [each // VECTOR * VECTOR for each in (d_sides_stride_2, sides_stride_0)]
-    sides_stride_1, sides_stride_2 = [each // VECTOR * VECTOR for each in (sides_stride_1, sides_stride_2)]
-    program = tl.program_id(0).to(INDEX)
-    a_tiles = tl.cdiv(A, BLOCK_A)
-    s_outer_tiles = tl.cdiv(2, BLOCK_S_OUTER)
-    s_inner_tiles = tl.cdiv(2, BLOCK_S_INNER)
-    r = tl.arange(0, BLOCK_R).to(INDEX)[None, None, None, None, :]
-    r_inside = r < R
-    b = program // s_inner_tiles // s_outer_tiles // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None, None, None]
-    b_inside = (b < B) | (BLOCK_B == 1)
-    a = program // s_inner_tiles // s_outer_tiles % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :, None, None, None]
-    a_inside = (a < A) | (BLOCK_A == 1)
-    s_outer = program // s_inner_tiles % s_outer_tiles * BLOCK_S_OUTER + tl.arange(0, BLOCK_S_OUTER).to(INDEX)[None, None, :, None, None]
-    s_outer_inside = (s_outer < 2) | (2 % BLOCK_S_OUTER == 0)
-    s_inner = program % s_inner_tiles * BLOCK_S_INNER + tl.arange(0, BLOCK_S_INNER).to(INDEX)[None, None, None, :, None]
-    s_inner_inside = (s_inner < 2) | (2 % BLOCK_S_INNER == 0)
-    mask = b_inside & a_inside
-    index = s_outer * 2 + s_inner
-    mask4 = b_inside & a_inside & s_outer_inside & s_inner_inside
-    d_side_loss = tl.load(d_side_loss_ptr, mask=d_side_loss_present, other=0).to(real)
-    total_sum = tl.load(total_sum_ptr)
-    strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
-    owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
-    target = tl.load(target_ptr + (b * A + a), mask=mask, other=0)
-    points = tl.load(points_ptr + (a * points_stride_0 + s_inner * points_stride_1), mask=a_inside & s_inner_inside, other=0).to(real)
-    d_reach_sum = tl.load(d_reach_sum_ptr + (b * (A * 4) + a * 4 + index), mask=mask4, other=0)
-    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask=mask4, other=0)
-    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask=mask4, other=0)
-    sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r * sides_stride_3), mask=r_inside & b_inside & a_inside & s_outer_inside & s_inner_inside, other=0).to(real)
-    test3 = owner >= 0
-    test5 = owner < tl.cast(G, tl.int64)
-    test10 = test3 & test5
-    mask2 = b_inside & a_inside & s_inner_inside & test10
-    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask=mask2, other=0).to(real)
-    truth2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask=mask2, other=0).to(real)
-    total = maximum(total_sum, 1.0)
-    d_side_loss_sum = tl.where(d_side_loss != 0.0, d_side_loss * divide(side_gain, total), 0.0)
-    r_float = r.to(real)
-    d_side_error = tl.where((d_side_loss_sum != 0.0) & test3 & test5, d_side_loss_sum * 0.25 * target, 0.0)
-    d_side_error_sum = tl.where(d_side_error != 0.0, -d_side_error, 0.0)
-    chosen = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
-    product6 = chosen * (tl.where(test10, truth + chosen * truth2 * 0.5, 0.0) - points)
-    min_value = minimum(maximum(divide(product6, strides), 0.0), R_minus_11)
-    test11 = d_reach_sum != 0.0
-    abs_value2 = tl.abs(normalizer_max)
-    exp_value = maybe_rough_exp(sides - tl.where(abs_value2 == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum)), ROUGH)
-    total4 = tl.where(d_side_error_sum != 0.0, d_side_error_sum * maximum(1.0 - tl.abs(r_float - min_value), 0.0), 0.0) + tl.where(test11, d_reach_sum * r_float * exp_value, 0.0)
-    sum = tl.sum(tl.where(r_inside, r_float * exp_value, 0.0), 4, keep_dims=True)
-    total5 = d_side_error + tl.where(test11, -(d_reach_sum * sum), 0.0)
-    chosen7 = tl.where((total5 != 0.0) & (abs_value2 != float("inf")), divide(total5, normalizer_sum), 0.0)
-    tl.store(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + index * d_sides_stride_2 + r * d_sides_stride_3), total4 + tl.where(chosen7 != 0.0, chosen7 * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0), mask=d_sides_present & r_inside & b_inside & a_inside & s_outer_inside & s_inner_inside)
-
-
-@triton.jit
-def yolo_loss_backward_d_normalizer_sum2_looped(
-    sides_ptr, points_ptr, strides_ptr, truth_ptr, d_side_loss_ptr, normalizer_max_ptr, normalizer_sum_ptr, owner_ptr,
-    total_sum_ptr, d_sides_ptr, target_ptr, d_reach_sum_ptr, side_gain_ptr, A, B, G, d_sides_stride_0, d_sides_stride_1,
-    d_sides_stride_2, d_sides_stride_3, normalizer_max_stride_0, normalizer_max_stride_1, normalizer_max_stride_2,
-    normalizer_sum_stride_0, normalizer_sum_stride_1, normalizer_sum_stride_2, owner_stride_0, owner_stride_1,
-    sides_stride_0, sides_stride_1, sides_stride_2, sides_stride_3, strides_stride_0, truth_stride_0, truth_stride_1,
-    truth_stride_2, R_minus_11: tl.float64, side_gain: tl.float64, d_side_loss_present: tl.constexpr,
-    d_sides_present: tl.constexpr, side_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr,
-    BLOCK_R: tl.constexpr, BLOCK_S_INNER: tl.constexpr, BLOCK_S_OUTER: tl.constexpr, R: tl.constexpr,
-    points_stride_0: tl.constexpr, points_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr, ROUGH: tl.constexpr,
-):
-    # normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
-    #     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-    # outward[s: 4] = -1 if s < 2 else 1
-    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-    # own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
-    # total = max(total_sum, 1.0)
-    # goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
-    #     1.01)
-    # d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
-    # d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
-    #     0 and owner[b, a] < G else 0.0
-    # d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
-    # d_normalizer_sum2[b, a, s] = sum(float(r) * exp(sides[b, a, s, r] - normalizer[b, a, s]) for r in R)
-    # d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
-    #     d_reach_sum[b, a, s] != 0.0 else 0.0)
-    # d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
-    #     and abs(normalizer_max[b, a, s]) != inf else 0.0
-    # d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
-    #     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
-    #     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
-    #     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
-    A, B, G, R = [tl.cast(each, INDEX) for each in (A, B, G, R)]
-    side_gain = tl.load(side_gain_ptr).to(tl.float64) if side_gain_present else side_gain
-    R_minus_11, side_gain = [tl.cast(each, real) for each in (R_minus_11, side_gain)]
-    d_sides_stride_0, d_sides_stride_1 = [each // VECTOR * VECTOR for each in (d_sides_stride_0, d_sides_stride_1)]  # the same, now known to allow vectors
-    d_sides_stride_2, sides_stride_0 = [each // VECTOR * VECTOR for each in (d_sides_stride_2, sides_stride_0)]
-    sides_stride_1, sides_stride_2 = [each // VECTOR * VECTOR for each in (sides_stride_1, sides_stride_2)]
-    program = tl.program_id(0).to(INDEX)
-    a_tiles = tl.cdiv(A, BLOCK_A)
-    s_outer_tiles = tl.cdiv(2, BLOCK_S_OUTER)
-    s_inner_tiles = tl.cdiv(2, BLOCK_S_INNER)
-    b = program // s_inner_tiles // s_outer_tiles // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None, None, None]
-    b_inside = (b < B) | (BLOCK_B == 1)
-    a = program // s_inner_tiles // s_outer_tiles % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :, None, None, None]
-    a_inside = (a < A) | (BLOCK_A == 1)
-    s_outer = program // s_inner_tiles % s_outer_tiles * BLOCK_S_OUTER + tl.arange(0, BLOCK_S_OUTER).to(INDEX)[None, None, :, None, None]
-    s_outer_inside = (s_outer < 2) | (2 % BLOCK_S_OUTER == 0)
-    s_inner = program % s_inner_tiles * BLOCK_S_INNER + tl.arange(0, BLOCK_S_INNER).to(INDEX)[None, None, None, :, None]
-    s_inner_inside = (s_inner < 2) | (2 % BLOCK_S_INNER == 0)
-    mask = b_inside & a_inside
-    index = s_outer * 2 + s_inner
-    mask4 = b_inside & a_inside & s_outer_inside & s_inner_inside
-    d_side_loss = tl.load(d_side_loss_ptr, mask=d_side_loss_present, other=0).to(real)
-    total_sum = tl.load(total_sum_ptr)
-    strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
-    owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
-    target = tl.load(target_ptr + (b * A + a), mask=mask, other=0)
-    points = tl.load(points_ptr + (a * points_stride_0 + s_inner * points_stride_1), mask=a_inside & s_inner_inside, other=0).to(real)
-    d_reach_sum = tl.load(d_reach_sum_ptr + (b * (A * 4) + a * 4 + index), mask=mask4, other=0)
-    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask=mask4, other=0)
-    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask=mask4, other=0)
-    test3 = owner >= 0
-    test5 = owner < tl.cast(G, tl.int64)
-    test10 = test3 & test5
-    mask2 = b_inside & a_inside & s_inner_inside & test10
-    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask=mask2, other=0).to(real)
-    truth2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask=mask2, other=0).to(real)
-    total = maximum(total_sum, 1.0)
-    d_side_loss_sum = tl.where(d_side_loss != 0.0, d_side_loss * divide(side_gain, total), 0.0)
-    d_side_error = tl.where((d_side_loss_sum != 0.0) & test3 & test5, d_side_loss_sum * 0.25 * target, 0.0)
-    d_side_error_sum = tl.where(d_side_error != 0.0, -d_side_error, 0.0)
-    test8 = d_side_error_sum != 0.0
-    chosen = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
-    product6 = chosen * (tl.where(test10, truth + chosen * truth2 * 0.5, 0.0) - points)
-    min_value = minimum(maximum(divide(product6, strides), 0.0), R_minus_11)
-    test11 = d_reach_sum != 0.0
-    abs_value2 = tl.abs(normalizer_max)
-    chosen4 = tl.where(abs_value2 == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum))
-    sum_so_far = tl.zeros([BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_R], real)
-    for r_start2 in range(0, R, BLOCK_R):
-        r2 = r_start2 + tl.arange(0, BLOCK_R)[None, None, None, None, :]
-        r_inside2 = (r2 < R) | (R % BLOCK_R == 0)
-        sides2 = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r2 * sides_stride_3), mask=b_inside & a_inside & s_outer_inside & s_inner_inside & r_inside2, other=0, eviction_policy="evict_last").to(real)
-        sum_so_far = tl.where(r_inside2, sum_so_far + r2.to(real) * maybe_rough_exp(sides2 - chosen4, ROUGH), sum_so_far)
-    sum = tl.sum(sum_so_far, 4, keep_dims=True)
-    total5 = d_side_error + tl.where(test11, -(d_reach_sum * sum), 0.0)
-    chosen7 = tl.where((total5 != 0.0) & (abs_value2 != float("inf")), divide(total5, normalizer_sum), 0.0)
-    test16 = chosen7 != 0.0
-    for r_start in range(0, R, BLOCK_R):
-        r = r_start + tl.arange(0, BLOCK_R)[None, None, None, None, :]
-        r_inside = (r < R) | (R % BLOCK_R == 0)
-        sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r * sides_stride_3), mask=b_inside & a_inside & s_outer_inside & s_inner_inside & r_inside, other=0, eviction_policy="evict_first").to(real)
-        r_float = r.to(real)
-        total4 = tl.where(test8, d_side_error_sum * maximum(1.0 - tl.abs(r_float - min_value), 0.0), 0.0) + tl.where(test11, d_reach_sum * r_float * maybe_rough_exp(sides - chosen4, ROUGH), 0.0)
-        tl.store(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + index * d_sides_stride_2 + r * d_sides_stride_3), total4 + tl.where(test16, chosen7 * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0), mask=d_sides_present & b_inside & a_inside & s_outer_inside & s_inner_inside & r_inside)
-
-
-@triton.jit
-def yolo_loss_backward_d_classes_anchors_last(
-    classes_ptr, labels_ptr, d_class_loss_ptr, owner_ptr, total_sum_ptr, d_classes_ptr, target_ptr, class_gain_ptr, A,
-    B, C, G, classes_stride_0, classes_stride_1, classes_stride_2, d_classes_stride_0, d_classes_stride_1,
-    d_classes_stride_2, labels_stride_0, labels_stride_1, owner_stride_0, owner_stride_1, class_gain: tl.float64,
-    class_gain_present: tl.constexpr, d_class_loss_present: tl.constexpr, d_classes_present: tl.constexpr,
-    BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_C: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr, ROUGH: tl.constexpr,
-):
-    # own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-    # total = max(total_sum, 1.0)
-    # wanted[b, a, c: C] = target[b, a] if c == own_label[b, a] else 0.0
-    # d_class_loss_sum = d_class_loss * (class_gain / total) if d_class_loss != 0.0 else 0.0
-    # d_classes[b, a, c] = d_class_loss_sum * (1.0 / (1.0 + exp(-classes[b, a, c]))) - d_class_loss_sum * wanted[b,
-    #     a, c] if d_class_loss_sum != 0.0 else 0.0
-    A, B, C, G = [tl.cast(each, INDEX) for each in (A, B, C, G)]
-    class_gain = tl.load(class_gain_ptr).to(tl.float64) if class_gain_present else class_gain
-    class_gain = tl.cast(class_gain, real)
-    A, classes_stride_0 = [each // VECTOR * VECTOR for each in (A, classes_stride_0)]  # the same, now known to allow vectors
-    classes_stride_2, d_classes_stride_0 = [each // VECTOR * VECTOR for each in (classes_stride_2, d_classes_stride_0)]
-    d_classes_stride_2, owner_stride_0 = [each // VECTOR * VECTOR for each in (d_classes_stride_2, owner_stride_0)]
-    program = tl.program_id(0).to(INDEX)
-    c_tiles = tl.cdiv(C, BLOCK_C)
-    a_tiles = tl.cdiv(A, BLOCK_A)
-    b = program // a_tiles // c_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
-    b_inside = (b < B) | (BLOCK_B == 1)
-    c = program // a_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None]
-    c_inside = (c < C) | (BLOCK_C == 1)
-    a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, None, :]
-    a_inside = (a < A) | (BLOCK_A == 1)
-    mask2 = b_inside & a_inside
-    d_class_loss = tl.load(d_class_loss_ptr, mask=d_class_loss_present, other=0).to(real)
-    total_sum = tl.load(total_sum_ptr)
-    owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask2, other=0)
-    target = tl.load(target_ptr + (b * A + a), mask=mask2, other=0)
-    classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + c * classes_stride_2), mask=b_inside & c_inside & a_inside, other=0).to(real)
-    test5 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
-    labels = load_in_order(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), b_inside & a_inside & test5).to(tl.int64)
-    total = maximum(total_sum, 1.0)
-    d_class_loss_sum = tl.where(d_class_loss != 0.0, d_class_loss * divide(class_gain, total), 0.0)
-    own_label = tl.where(test5, labels, -1)
-    wanted = tl.where(tl.cast(c, tl.int64) == own_label, target, 0.0)
-    d_classes = tl.where(d_class_loss_sum != 0.0, d_class_loss_sum * (1.0 / (1.0 + maybe_rough_exp(-classes, ROUGH))) - d_class_loss_sum * wanted, 0.0)
-    tl.store(d_classes_ptr + (b * d_classes_stride_0 + a * d_classes_stride_1 + c * d_classes_stride_2), d_classes, mask=d_classes_present & b_inside & c_inside & a_inside)
-
-
-@triton.jit
-def yolo_loss_backward_d_classes(
-    classes_ptr, labels_ptr, d_class_loss_ptr, owner_ptr, total_sum_ptr, d_classes_ptr, target_ptr, class_gain_ptr, A,
-    B, C, G, classes_stride_0, classes_stride_1, classes_stride_2, d_classes_stride_0, d_classes_stride_1,
-    d_classes_stride_2, labels_stride_0, labels_stride_1, owner_stride_0, owner_stride_1, class_gain: tl.float64,
-    class_gain_present: tl.constexpr, d_class_loss_present: tl.constexpr, d_classes_present: tl.constexpr,
-    BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_C: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr, ROUGH: tl.constexpr,
-):
-    # own_label[b, a] = labels[b, owner[b, a]] if 0 <= owner[b, a] and owner[b, a] < G else -1
-    # total = max(total_sum, 1.0)
-    # wanted[b, a, c: C] = target[b, a] if c == own_label[b, a] else 0.0
-    # d_class_loss_sum = d_class_loss * (class_gain / total) if d_class_loss != 0.0 else 0.0
-    # d_classes[b, a, c] = d_class_loss_sum * (1.0 / (1.0 + exp(-classes[b, a, c]))) - d_class_loss_sum * wanted[b,
-    #     a, c] if d_class_loss_sum != 0.0 else 0.0
-    A, B, C, G = [tl.cast(each, INDEX) for each in (A, B, C, G)]
-    class_gain = tl.load(class_gain_ptr).to(tl.float64) if class_gain_present else class_gain
-    class_gain = tl.cast(class_gain, real)
-    C, classes_stride_0 = [each // VECTOR * VECTOR for each in (C, classes_stride_0)]  # the same, now known to allow vectors
-    classes_stride_1, d_classes_stride_0 = [each // VECTOR * VECTOR for each in (classes_stride_1, d_classes_stride_0)]
-    d_classes_stride_1 = d_classes_stride_1 // VECTOR * VECTOR
-    program = tl.program_id(0).to(INDEX)
-    a_tiles = tl.cdiv(A, BLOCK_A)
-    c_tiles = tl.cdiv(C, BLOCK_C)
-    b = program // c_tiles // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
-    b_inside = (b < B) | (BLOCK_B == 1)
-    a = program // c_tiles % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :, None]
-    a_inside = (a < A) | (BLOCK_A == 1)
-    c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, :]
-    c_inside = (c < C) | (BLOCK_C == 1)
-    mask2 = b_inside & a_inside
-    d_class_loss = tl.load(d_class_loss_ptr, mask=d_class_loss_present, other=0).to(real)
-    total_sum = tl.load(total_sum_ptr)
-    owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask2, other=0)
-    target = tl.load(target_ptr + (b * A + a), mask=mask2, other=0)
-    classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + c * classes_stride_2), mask=b_inside & a_inside & c_inside, other=0).to(real)
-    test5 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
-    labels = tl.load(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask=b_inside & a_inside & test5, other=0).to(tl.int64)
-    total = maximum(total_sum, 1.0)
-    d_class_loss_sum = tl.where(d_class_loss != 0.0, d_class_loss * divide(class_gain, total), 0.0)
-    own_label = tl.where(test5, labels, -1)
-    wanted = tl.where(tl.cast(c, tl.int64) == own_label, target, 0.0)
-    d_classes = tl.where(d_class_loss_sum != 0.0, d_class_loss_sum * (1.0 / (1.0 + maybe_rough_exp(-classes, ROUGH))) - d_class_loss_sum * wanted, 0.0)
-    tl.store(d_classes_ptr + (b * d_classes_stride_0 + a * d_classes_stride_1 + c * d_classes_stride_2), d_classes, mask=d_classes_present & b_inside & a_inside & c_inside)
-
-
-@triton.jit
-def yolo_loss_backward_d_normalizer_sum2_anchors_last2(
-    sides_ptr, normalizer_max_ptr, normalizer_sum_ptr, d_normalizer_sum2_parts_ptr, A, B, normalizer_max_stride_0,
-    normalizer_max_stride_1, normalizer_max_stride_2, normalizer_sum_stride_0, normalizer_sum_stride_1,
-    normalizer_sum_stride_2, parts, sides_stride_0, sides_stride_1, sides_stride_2, sides_stride_3,
-    BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_R: tl.constexpr, BLOCK_S: tl.constexpr, R: tl.constexpr,
-    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    sides_ptr, normalizer_max_ptr, normalizer_sum_ptr, d_normalizer_sum2_ptr, d_normalizer_sum2_parts_ptr, A, B,
+    normalizer_max_stride_0, normalizer_max_stride_1, normalizer_max_stride_2, normalizer_sum_stride_0,
+    normalizer_sum_stride_1, normalizer_sum_stride_2, parts, sides_stride_0, sides_stride_1, sides_stride_2,
+    sides_stride_3, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_R: tl.constexpr, BLOCK_S: tl.constexpr,
+    R: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
@@ -2704,7 +2795,8 @@ def yolo_loss_backward_d_normalizer_sum2_anchors_last2(
         sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + s * sides_stride_2 + r * sides_stride_3), mask=b_inside & s_inside & a_inside & r_inside, other=0).to(real)
         d_normalizer_sum2_so_far = tl.where(r_inside, d_normalizer_sum2_so_far + r.to(real) * maybe_rough_exp(sides - normalizer, ROUGH), d_normalizer_sum2_so_far)
     d_normalizer_sum2 = tl.sum(d_normalizer_sum2_so_far, 2, keep_dims=True)
-    tl.store(d_normalizer_sum2_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), d_normalizer_sum2, mask=mask2)
+    tl.store(d_normalizer_sum2_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), d_normalizer_sum2, mask=(parts > 1) & b_inside & s_inside & a_inside)
+    tl.store(d_normalizer_sum2_ptr + (b * (A * 4) + a * 4 + s), d_normalizer_sum2, mask=(parts == 1) & b_inside & s_inside & a_inside)
 
 
 @triton.jit
@@ -2734,12 +2826,12 @@ def yolo_loss_backward_d_normalizer_sum2_anchors_last_finish(
 
 
 @triton.jit
-def yolo_loss_backward_d_normalizer_sum2_2(
-    sides_ptr, normalizer_max_ptr, normalizer_sum_ptr, d_normalizer_sum2_parts_ptr, A, B, normalizer_max_stride_0,
-    normalizer_max_stride_1, normalizer_max_stride_2, normalizer_sum_stride_0, normalizer_sum_stride_1,
-    normalizer_sum_stride_2, parts, sides_stride_0, sides_stride_1, sides_stride_2, sides_stride_3,
-    BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_R: tl.constexpr, BLOCK_S: tl.constexpr, R: tl.constexpr,
-    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+def yolo_loss_backward_d_normalizer_sum2(
+    sides_ptr, normalizer_max_ptr, normalizer_sum_ptr, d_normalizer_sum2_ptr, d_normalizer_sum2_parts_ptr, A, B,
+    normalizer_max_stride_0, normalizer_max_stride_1, normalizer_max_stride_2, normalizer_sum_stride_0,
+    normalizer_sum_stride_1, normalizer_sum_stride_2, parts, sides_stride_0, sides_stride_1, sides_stride_2,
+    sides_stride_3, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_R: tl.constexpr, BLOCK_S: tl.constexpr,
+    R: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
@@ -2770,190 +2862,240 @@ def yolo_loss_backward_d_normalizer_sum2_2(
         sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + s * sides_stride_2 + r * sides_stride_3), mask=b_inside & a_inside & s_inside & r_inside, other=0).to(real)
         d_normalizer_sum2_so_far = tl.where(r_inside, d_normalizer_sum2_so_far + r.to(real) * maybe_rough_exp(sides - normalizer, ROUGH), d_normalizer_sum2_so_far)
     d_normalizer_sum2 = tl.sum(d_normalizer_sum2_so_far, 3, keep_dims=True)
-    tl.store(d_normalizer_sum2_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), d_normalizer_sum2, mask=mask2)
+    tl.store(d_normalizer_sum2_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), d_normalizer_sum2, mask=(parts > 1) & b_inside & a_inside & s_inside)
+    tl.store(d_normalizer_sum2_ptr + (b * (A * 4) + a * 4 + s), d_normalizer_sum2, mask=(parts == 1) & b_inside & a_inside & s_inside)
+
+
+@triton.jit
+def yolo_loss_backward_d_normalizer_sum(
+    d_side_loss_ptr, normalizer_max_ptr, normalizer_sum_ptr, claims_ptr, claimants_ptr, votes_ptr, total_sum_ptr,
+    target_ptr, d_reach_sum_ptr, d_normalizer_sum2_ptr, d_normalizer_sum_ptr, side_gain_ptr, A, B, G,
+    claimants_stride_0, claimants_stride_1, claims_stride_0, claims_stride_1, normalizer_max_stride_0,
+    normalizer_max_stride_1, normalizer_max_stride_2, normalizer_sum_stride_0, normalizer_sum_stride_1,
+    normalizer_sum_stride_2, votes_stride_0, votes_stride_1, side_gain: tl.float64, d_side_loss_present: tl.constexpr,
+    side_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_S: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # owner[b, a] = votes[b, a] // claims[b, a] if claims[b, a] > 1 else claimants[b, a] - 1
+    # total = max(total_sum, 1.0)
+    # d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
+    # d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
+    #     0 and owner[b, a] < G else 0.0
+    # d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
+    #     d_reach_sum[b, a, s] != 0.0 else 0.0)
+    # d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
+    #     and abs(normalizer_max[b, a, s]) != inf else 0.0
+    A, B, G = [tl.cast(each, INDEX) for each in (A, B, G)]
+    side_gain = tl.load(side_gain_ptr).to(tl.float64) if side_gain_present else side_gain
+    side_gain = tl.cast(side_gain, real)
+    normalizer_max_stride_0 = normalizer_max_stride_0 // VECTOR * VECTOR  # the same, now known to allow vectors
+    normalizer_max_stride_1 = normalizer_max_stride_1 // VECTOR * VECTOR
+    normalizer_sum_stride_0 = normalizer_sum_stride_0 // VECTOR * VECTOR
+    normalizer_sum_stride_1 = normalizer_sum_stride_1 // VECTOR * VECTOR
+    program = tl.program_id(0).to(INDEX)
+    a_tiles = tl.cdiv(A, BLOCK_A)
+    s_tiles = tl.cdiv(4, BLOCK_S)
+    b = program // s_tiles // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    a = program // s_tiles % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :, None]
+    a_inside = (a < A) | (BLOCK_A == 1)
+    s = program % s_tiles * BLOCK_S + tl.arange(0, BLOCK_S).to(INDEX)[None, None, :]
+    mask = b_inside & a_inside
+    mask2 = b_inside & a_inside & ((s < 4) | (4 % BLOCK_S == 0))
+    d_side_loss = tl.load(d_side_loss_ptr, mask=d_side_loss_present, other=0).to(real)
+    total_sum = tl.load(total_sum_ptr)
+    claims = tl.load(claims_ptr + (b * claims_stride_0 + a * claims_stride_1), mask=mask, other=0)
+    votes = tl.load(votes_ptr + (b * votes_stride_0 + a * votes_stride_1), mask=mask, other=0)
+    claimants = tl.load(claimants_ptr + (b * claimants_stride_0 + a * claimants_stride_1), mask=mask, other=0)
+    target = tl.load(target_ptr + (b * A + a), mask=mask, other=0)
+    d_reach_sum = tl.load(d_reach_sum_ptr + (b * (A * 4) + a * 4 + s), mask=mask2, other=0)
+    d_normalizer_sum2 = tl.load(d_normalizer_sum2_ptr + (b * (A * 4) + a * 4 + s), mask=mask2, other=0)
+    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask=mask2, other=0)
+    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), mask=mask2, other=0)
+    total = maximum(total_sum, 1.0)
+    d_side_loss_sum = tl.where(d_side_loss != 0.0, d_side_loss * divide(side_gain, total), 0.0)
+    owner = tl.where(claims > 1, floor_divide(votes, claims), claimants - 1)
+    d_side_error = tl.where((d_side_loss_sum != 0.0) & (owner >= 0) & (owner < tl.cast(G, tl.int64)), d_side_loss_sum * 0.25 * target, 0.0)
+    d_normalizer = d_side_error + tl.where(d_reach_sum != 0.0, -(d_reach_sum * d_normalizer_sum2), 0.0)
+    d_normalizer_sum = tl.where((d_normalizer != 0.0) & (tl.abs(normalizer_max) != float("inf")), sparse_divide(d_normalizer, normalizer_sum), 0.0)
+    tl.store(d_normalizer_sum_ptr + (b * (A * 4) + a * 4 + s), d_normalizer_sum, mask=mask2)
 
 
 @triton.jit
 def yolo_loss_backward_d_sides_anchors_last(
-    sides_ptr, points_ptr, strides_ptr, truth_ptr, d_side_loss_ptr, normalizer_max_ptr, normalizer_sum_ptr, owner_ptr,
-    total_sum_ptr, d_sides_ptr, target_ptr, d_reach_sum_ptr, d_normalizer_sum2_ptr, side_gain_ptr, A, B, G,
-    d_sides_stride_0, d_sides_stride_1, d_sides_stride_2, d_sides_stride_3, normalizer_max_stride_0,
-    normalizer_max_stride_1, normalizer_max_stride_2, normalizer_sum_stride_0, normalizer_sum_stride_1,
-    normalizer_sum_stride_2, owner_stride_0, owner_stride_1, sides_stride_0, sides_stride_1, sides_stride_2,
-    sides_stride_3, strides_stride_0, truth_stride_0, truth_stride_1, truth_stride_2, R_minus_11: tl.float64,
-    side_gain: tl.float64, d_side_loss_present: tl.constexpr, d_sides_present: tl.constexpr,
-    side_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_R: tl.constexpr,
-    BLOCK_S_INNER: tl.constexpr, BLOCK_S_OUTER: tl.constexpr, R: tl.constexpr, points_stride_0: tl.constexpr,
-    points_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    sides_ptr, normalizer_max_ptr, normalizer_sum_ptr, d_sides_ptr, goal_ptr, d_side_error_sum_ptr, d_reach_sum_ptr,
+    d_normalizer_sum_ptr, A, B, d_sides_stride_0, d_sides_stride_1, d_sides_stride_2, d_sides_stride_3,
+    normalizer_max_stride_0, normalizer_max_stride_1, normalizer_max_stride_2, normalizer_sum_stride_0,
+    normalizer_sum_stride_1, normalizer_sum_stride_2, sides_stride_0, sides_stride_1, sides_stride_2, sides_stride_3,
+    d_sides_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_R: tl.constexpr,
+    BLOCK_S: tl.constexpr, R: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    ROUGH: tl.constexpr,
 ):
     # normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
     #     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-    # outward[s: 4] = -1 if s < 2 else 1
-    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-    # own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
-    # total = max(total_sum, 1.0)
-    # goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
-    #     1.01)
-    # d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
-    # d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
-    #     0 and owner[b, a] < G else 0.0
-    # d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
-    # d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
-    #     d_reach_sum[b, a, s] != 0.0 else 0.0)
-    # d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
-    #     and abs(normalizer_max[b, a, s]) != inf else 0.0
     # d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
     #     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
     #     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
     #     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
-    A, B, G, R = [tl.cast(each, INDEX) for each in (A, B, G, R)]
-    side_gain = tl.load(side_gain_ptr).to(tl.float64) if side_gain_present else side_gain
-    R_minus_11, side_gain = [tl.cast(each, real) for each in (R_minus_11, side_gain)]
+    A, B, R = [tl.cast(each, INDEX) for each in (A, B, R)]
     A, d_sides_stride_0 = [each // VECTOR * VECTOR for each in (A, d_sides_stride_0)]  # the same, now known to allow vectors
     d_sides_stride_2, d_sides_stride_3 = [each // VECTOR * VECTOR for each in (d_sides_stride_2, d_sides_stride_3)]
-    owner_stride_0, sides_stride_0 = [each // VECTOR * VECTOR for each in (owner_stride_0, sides_stride_0)]
-    sides_stride_2, sides_stride_3 = [each // VECTOR * VECTOR for each in (sides_stride_2, sides_stride_3)]
+    sides_stride_0, sides_stride_2 = [each // VECTOR * VECTOR for each in (sides_stride_0, sides_stride_2)]
+    sides_stride_3 = sides_stride_3 // VECTOR * VECTOR
     program = tl.program_id(0).to(INDEX)
-    s_outer_tiles = tl.cdiv(2, BLOCK_S_OUTER)
-    s_inner_tiles = tl.cdiv(2, BLOCK_S_INNER)
+    s_tiles = tl.cdiv(4, BLOCK_S)
     r_tiles = tl.cdiv(R, BLOCK_R)
     a_tiles = tl.cdiv(A, BLOCK_A)
-    b = program // a_tiles // r_tiles // s_inner_tiles // s_outer_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None, None, None]
+    b = program // a_tiles // r_tiles // s_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None, None]
     b_inside = (b < B) | (BLOCK_B == 1)
-    s_outer = program // a_tiles // r_tiles // s_inner_tiles % s_outer_tiles * BLOCK_S_OUTER + tl.arange(0, BLOCK_S_OUTER).to(INDEX)[None, :, None, None, None]
-    s_outer_inside = (s_outer < 2) | (2 % BLOCK_S_OUTER == 0)
-    s_inner = program // a_tiles // r_tiles % s_inner_tiles * BLOCK_S_INNER + tl.arange(0, BLOCK_S_INNER).to(INDEX)[None, None, :, None, None]
-    s_inner_inside = (s_inner < 2) | (2 % BLOCK_S_INNER == 0)
-    r = program // a_tiles % r_tiles * BLOCK_R + tl.arange(0, BLOCK_R)[None, None, None, :, None]
+    s = program // a_tiles // r_tiles % s_tiles * BLOCK_S + tl.arange(0, BLOCK_S).to(INDEX)[None, :, None, None]
+    s_inside = (s < 4) | (4 % BLOCK_S == 0)
+    r = program // a_tiles % r_tiles * BLOCK_R + tl.arange(0, BLOCK_R)[None, None, :, None]
     r_inside = (r < R) | (R % BLOCK_R == 0)
-    a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, None, None, None, :]
+    a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, None, None, :]
     a_inside = (a < A) | (BLOCK_A == 1)
-    mask = b_inside & a_inside
-    index = s_outer * 2 + s_inner
-    mask4 = b_inside & s_outer_inside & s_inner_inside & a_inside
-    d_side_loss = tl.load(d_side_loss_ptr, mask=d_side_loss_present, other=0).to(real)
-    total_sum = tl.load(total_sum_ptr)
-    strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
-    owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
-    target = tl.load(target_ptr + (b * A + a), mask=mask, other=0)
-    points = tl.load(points_ptr + (a * points_stride_0 + s_inner * points_stride_1), mask=s_inner_inside & a_inside, other=0).to(real)
-    d_reach_sum = load_in_order(d_reach_sum_ptr + (b * (A * 4) + a * 4 + index), mask4)
-    normalizer_max = load_in_order(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask4)
-    normalizer_sum = load_in_order(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask4)
-    d_normalizer_sum2 = load_in_order(d_normalizer_sum2_ptr + (b * (A * 4) + a * 4 + index), mask4)
-    sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r * sides_stride_3), mask=b_inside & s_outer_inside & s_inner_inside & r_inside & a_inside, other=0).to(real)
-    test3 = owner >= 0
-    test5 = owner < tl.cast(G, tl.int64)
-    test10 = test3 & test5
-    mask2 = b_inside & s_inner_inside & a_inside & test10
-    truth = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask2).to(real)
-    truth2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask2).to(real)
-    total = maximum(total_sum, 1.0)
-    d_side_loss_sum = tl.where(d_side_loss != 0.0, d_side_loss * divide(side_gain, total), 0.0)
+    mask = b_inside & s_inside & a_inside
+    d_side_error_sum = tl.load(d_side_error_sum_ptr + (b * (A * 4) + a * 4 + s), mask=mask, other=0)
+    goal = tl.load(goal_ptr + (b * (A * 4) + a * 4 + s), mask=mask, other=0)
+    d_reach_sum = tl.load(d_reach_sum_ptr + (b * (A * 4) + a * 4 + s), mask=mask, other=0)
+    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask=mask, other=0)
+    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), mask=mask, other=0)
+    d_normalizer_sum = tl.load(d_normalizer_sum_ptr + (b * (A * 4) + a * 4 + s), mask=mask, other=0)
+    sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + s * sides_stride_2 + r * sides_stride_3), mask=b_inside & s_inside & r_inside & a_inside, other=0).to(real)
     r_float = r.to(real)
-    d_side_error = tl.where((d_side_loss_sum != 0.0) & test3 & test5, d_side_loss_sum * 0.25 * target, 0.0)
-    d_side_error_sum = tl.where(d_side_error != 0.0, -d_side_error, 0.0)
-    chosen = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
-    product6 = chosen * (tl.where(test10, truth + chosen * truth2 * 0.5, 0.0) - points)
-    min_value = minimum(maximum(product6 / strides, 0.0), R_minus_11)
-    test11 = d_reach_sum != 0.0
-    abs_value2 = tl.abs(normalizer_max)
-    total5 = d_side_error + tl.where(test11, -(d_reach_sum * d_normalizer_sum2), 0.0)
-    chosen7 = tl.where((total5 != 0.0) & (abs_value2 != float("inf")), total5 / normalizer_sum, 0.0)
-    product9 = d_reach_sum * r_float * maybe_rough_exp(sides - tl.where(abs_value2 == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum)), ROUGH)
-    total4 = tl.where(d_side_error_sum != 0.0, d_side_error_sum * maximum(1.0 - tl.abs(r_float - min_value), 0.0), 0.0) + tl.where(test11, product9, 0.0)
-    tl.store(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + index * d_sides_stride_2 + r * d_sides_stride_3), total4 + tl.where(chosen7 != 0.0, chosen7 * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0), mask=d_sides_present & b_inside & s_outer_inside & s_inner_inside & r_inside & a_inside)
+    normalizer = tl.where(tl.abs(normalizer_max) == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum))
+    total2 = tl.where(d_side_error_sum != 0.0, d_side_error_sum * maximum(1.0 - tl.abs(r_float - goal), 0.0), 0.0) + tl.where(d_reach_sum != 0.0, d_reach_sum * r_float * maybe_rough_exp(sides - normalizer, ROUGH), 0.0)
+    d_sides = total2 + tl.where(d_normalizer_sum != 0.0, d_normalizer_sum * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0)
+    tl.store(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + s * d_sides_stride_2 + r * d_sides_stride_3), d_sides, mask=d_sides_present & b_inside & s_inside & r_inside & a_inside)
 
 
 @triton.jit
 def yolo_loss_backward_d_sides(
-    sides_ptr, points_ptr, strides_ptr, truth_ptr, d_side_loss_ptr, normalizer_max_ptr, normalizer_sum_ptr, owner_ptr,
-    total_sum_ptr, d_sides_ptr, target_ptr, d_reach_sum_ptr, d_normalizer_sum2_ptr, side_gain_ptr, A, B, G,
-    d_sides_stride_0, d_sides_stride_1, d_sides_stride_2, d_sides_stride_3, normalizer_max_stride_0,
-    normalizer_max_stride_1, normalizer_max_stride_2, normalizer_sum_stride_0, normalizer_sum_stride_1,
-    normalizer_sum_stride_2, owner_stride_0, owner_stride_1, sides_stride_0, sides_stride_1, sides_stride_2,
-    sides_stride_3, strides_stride_0, truth_stride_0, truth_stride_1, truth_stride_2, R_minus_11: tl.float64,
-    side_gain: tl.float64, d_side_loss_present: tl.constexpr, d_sides_present: tl.constexpr,
-    side_gain_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_R: tl.constexpr,
-    BLOCK_S_INNER: tl.constexpr, BLOCK_S_OUTER: tl.constexpr, R: tl.constexpr, points_stride_0: tl.constexpr,
-    points_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+    sides_ptr, normalizer_max_ptr, normalizer_sum_ptr, d_sides_ptr, goal_ptr, d_side_error_sum_ptr, d_reach_sum_ptr,
+    d_normalizer_sum_ptr, A, B, d_sides_stride_0, d_sides_stride_1, d_sides_stride_2, d_sides_stride_3,
+    normalizer_max_stride_0, normalizer_max_stride_1, normalizer_max_stride_2, normalizer_sum_stride_0,
+    normalizer_sum_stride_1, normalizer_sum_stride_2, sides_stride_0, sides_stride_1, sides_stride_2, sides_stride_3,
+    d_sides_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_R: tl.constexpr,
+    BLOCK_S: tl.constexpr, R: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    ROUGH: tl.constexpr,
 ):
     # normalizer[b, a, s] = detach(normalizer_max[b, a, s]) if isinf(detach(normalizer_max[b, a, s])) else
     #     detach(normalizer_max[b, a, s]) + log(normalizer_sum[b, a, s])
-    # outward[s: 4] = -1 if s < 2 else 1
-    # true_box[b, g, s] = truth[b, g, s % 2] + float(outward[s]) * truth[b, g, 2 + s % 2] / 2.0
-    # own_box[b, a, s] = true_box[b, owner[b, a], s] if 0 <= owner[b, a] and owner[b, a] < G else 0.0
-    # total = max(total_sum, 1.0)
-    # goal[b, a, s] = clamp(float(outward[s]) * (own_box[b, a, s] - points[a, s % 2]) / strides[a], 0.0, float(R) -
-    #     1.01)
-    # d_side_loss_sum = d_side_loss * (side_gain / total) if d_side_loss != 0.0 else 0.0
-    # d_side_error[b, a, s: 4] = d_side_loss_sum * 0.25 * target[b, a] if d_side_loss_sum != 0.0 and owner[b, a] >=
-    #     0 and owner[b, a] < G else 0.0
-    # d_side_error_sum[b, a, s] = -d_side_error[b, a, s] if d_side_error[b, a, s] != 0.0 else 0.0
-    # d_normalizer[b, a, s] = d_side_error[b, a, s] + (-(d_reach_sum[b, a, s] * d_normalizer_sum2[b, a, s]) if
-    #     d_reach_sum[b, a, s] != 0.0 else 0.0)
-    # d_normalizer_sum[b, a, s] = d_normalizer[b, a, s] / normalizer_sum[b, a, s] if d_normalizer[b, a, s] != 0.0
-    #     and abs(normalizer_max[b, a, s]) != inf else 0.0
     # d_sides[b, a, s, r] = (d_side_error_sum[b, a, s] * max(1.0 - abs(float(r) - goal[b, a, s]), 0.0) if
     #     d_side_error_sum[b, a, s] != 0.0 else 0.0) + (d_reach_sum[b, a, s] * float(r) * exp(sides[b, a, s, r] -
     #     normalizer[b, a, s]) if d_reach_sum[b, a, s] != 0.0 else 0.0) + (d_normalizer_sum[b, a, s] * exp(sides[b,
     #     a, s, r] - normalizer_max[b, a, s]) if d_normalizer_sum[b, a, s] != 0.0 else 0.0)
-    A, B, G, R = [tl.cast(each, INDEX) for each in (A, B, G, R)]
-    side_gain = tl.load(side_gain_ptr).to(tl.float64) if side_gain_present else side_gain
-    R_minus_11, side_gain = [tl.cast(each, real) for each in (R_minus_11, side_gain)]
+    A, B, R = [tl.cast(each, INDEX) for each in (A, B, R)]
     d_sides_stride_0, d_sides_stride_1 = [each // VECTOR * VECTOR for each in (d_sides_stride_0, d_sides_stride_1)]  # the same, now known to allow vectors
     d_sides_stride_2, sides_stride_0 = [each // VECTOR * VECTOR for each in (d_sides_stride_2, sides_stride_0)]
     sides_stride_1, sides_stride_2 = [each // VECTOR * VECTOR for each in (sides_stride_1, sides_stride_2)]
     program = tl.program_id(0).to(INDEX)
     a_tiles = tl.cdiv(A, BLOCK_A)
-    s_outer_tiles = tl.cdiv(2, BLOCK_S_OUTER)
-    s_inner_tiles = tl.cdiv(2, BLOCK_S_INNER)
+    s_tiles = tl.cdiv(4, BLOCK_S)
     r_tiles = tl.cdiv(R, BLOCK_R)
-    b = program // r_tiles // s_inner_tiles // s_outer_tiles // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None, None, None]
+    b = program // r_tiles // s_tiles // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None, None]
     b_inside = (b < B) | (BLOCK_B == 1)
-    a = program // r_tiles // s_inner_tiles // s_outer_tiles % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :, None, None, None]
+    a = program // r_tiles // s_tiles % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :, None, None]
     a_inside = (a < A) | (BLOCK_A == 1)
-    s_outer = program // r_tiles // s_inner_tiles % s_outer_tiles * BLOCK_S_OUTER + tl.arange(0, BLOCK_S_OUTER).to(INDEX)[None, None, :, None, None]
-    s_outer_inside = (s_outer < 2) | (2 % BLOCK_S_OUTER == 0)
-    s_inner = program // r_tiles % s_inner_tiles * BLOCK_S_INNER + tl.arange(0, BLOCK_S_INNER).to(INDEX)[None, None, None, :, None]
-    s_inner_inside = (s_inner < 2) | (2 % BLOCK_S_INNER == 0)
-    r = program % r_tiles * BLOCK_R + tl.arange(0, BLOCK_R)[None, None, None, None, :]
+    s = program // r_tiles % s_tiles * BLOCK_S + tl.arange(0, BLOCK_S).to(INDEX)[None, None, :, None]
+    s_inside = (s < 4) | (4 % BLOCK_S == 0)
+    r = program % r_tiles * BLOCK_R + tl.arange(0, BLOCK_R)[None, None, None, :]
     r_inside = (r < R) | (R % BLOCK_R == 0)
-    mask = b_inside & a_inside
-    index = s_outer * 2 + s_inner
-    mask4 = b_inside & a_inside & s_outer_inside & s_inner_inside
-    d_side_loss = tl.load(d_side_loss_ptr, mask=d_side_loss_present, other=0).to(real)
-    total_sum = tl.load(total_sum_ptr)
-    strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
-    owner = tl.load(owner_ptr + (b * owner_stride_0 + a * owner_stride_1), mask=mask, other=0)
-    target = tl.load(target_ptr + (b * A + a), mask=mask, other=0)
-    points = tl.load(points_ptr + (a * points_stride_0 + s_inner * points_stride_1), mask=a_inside & s_inner_inside, other=0).to(real)
-    d_reach_sum = tl.load(d_reach_sum_ptr + (b * (A * 4) + a * 4 + index), mask=mask4, other=0)
-    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + index * normalizer_max_stride_2), mask=mask4, other=0)
-    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + index * normalizer_sum_stride_2), mask=mask4, other=0)
-    d_normalizer_sum2 = tl.load(d_normalizer_sum2_ptr + (b * (A * 4) + a * 4 + index), mask=mask4, other=0)
-    sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r * sides_stride_3), mask=b_inside & a_inside & s_outer_inside & s_inner_inside & r_inside, other=0).to(real)
-    test3 = owner >= 0
-    test5 = owner < tl.cast(G, tl.int64)
-    test10 = test3 & test5
-    mask2 = b_inside & a_inside & s_inner_inside & test10
-    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask=mask2, other=0).to(real)
-    truth2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask=mask2, other=0).to(real)
-    total = maximum(total_sum, 1.0)
-    d_side_loss_sum = tl.where(d_side_loss != 0.0, d_side_loss * divide(side_gain, total), 0.0)
+    mask = b_inside & a_inside & s_inside
+    d_side_error_sum = tl.load(d_side_error_sum_ptr + (b * (A * 4) + a * 4 + s), mask=mask, other=0)
+    goal = tl.load(goal_ptr + (b * (A * 4) + a * 4 + s), mask=mask, other=0)
+    d_reach_sum = tl.load(d_reach_sum_ptr + (b * (A * 4) + a * 4 + s), mask=mask, other=0)
+    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask=mask, other=0)
+    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), mask=mask, other=0)
+    d_normalizer_sum = tl.load(d_normalizer_sum_ptr + (b * (A * 4) + a * 4 + s), mask=mask, other=0)
+    sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + s * sides_stride_2 + r * sides_stride_3), mask=b_inside & a_inside & s_inside & r_inside, other=0).to(real)
     r_float = r.to(real)
-    d_side_error = tl.where((d_side_loss_sum != 0.0) & test3 & test5, d_side_loss_sum * 0.25 * target, 0.0)
-    d_side_error_sum = tl.where(d_side_error != 0.0, -d_side_error, 0.0)
-    chosen = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
-    product6 = chosen * (tl.where(test10, truth + chosen * truth2 * 0.5, 0.0) - points)
-    min_value = minimum(maximum(divide(product6, strides), 0.0), R_minus_11)
-    test11 = d_reach_sum != 0.0
-    abs_value2 = tl.abs(normalizer_max)
-    total5 = d_side_error + tl.where(test11, -(d_reach_sum * d_normalizer_sum2), 0.0)
-    chosen7 = tl.where((total5 != 0.0) & (abs_value2 != float("inf")), divide(total5, normalizer_sum), 0.0)
-    product9 = d_reach_sum * r_float * maybe_rough_exp(sides - tl.where(abs_value2 == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum)), ROUGH)
-    total4 = tl.where(d_side_error_sum != 0.0, d_side_error_sum * maximum(1.0 - tl.abs(r_float - min_value), 0.0), 0.0) + tl.where(test11, product9, 0.0)
-    tl.store(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + index * d_sides_stride_2 + r * d_sides_stride_3), total4 + tl.where(chosen7 != 0.0, chosen7 * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0), mask=d_sides_present & b_inside & a_inside & s_outer_inside & s_inner_inside & r_inside)
+    normalizer = tl.where(tl.abs(normalizer_max) == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum))
+    total2 = tl.where(d_side_error_sum != 0.0, d_side_error_sum * maximum(1.0 - tl.abs(r_float - goal), 0.0), 0.0) + tl.where(d_reach_sum != 0.0, d_reach_sum * r_float * maybe_rough_exp(sides - normalizer, ROUGH), 0.0)
+    d_sides = total2 + tl.where(d_normalizer_sum != 0.0, d_normalizer_sum * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0)
+    tl.store(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + s * d_sides_stride_2 + r * d_sides_stride_3), d_sides, mask=d_sides_present & b_inside & a_inside & s_inside & r_inside)
+
+
+@triton.jit
+def yolo_loss_backward_d_classes_anchors_last(
+    classes_ptr, d_class_loss_ptr, total_sum_ptr, d_classes_ptr, own_label_ptr, target_ptr, class_gain_ptr, A, B, C,
+    classes_stride_0, classes_stride_1, classes_stride_2, d_classes_stride_0, d_classes_stride_1, d_classes_stride_2,
+    class_gain: tl.float64, class_gain_present: tl.constexpr, d_class_loss_present: tl.constexpr,
+    d_classes_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_C: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # total = max(total_sum, 1.0)
+    # wanted[b, a, c: C] = target[b, a] if c == own_label[b, a] else 0.0
+    # d_class_loss_sum = d_class_loss * (class_gain / total) if d_class_loss != 0.0 else 0.0
+    # d_classes[b, a, c] = d_class_loss_sum * (1.0 / (1.0 + exp(-classes[b, a, c]))) - d_class_loss_sum * wanted[b,
+    #     a, c] if d_class_loss_sum != 0.0 else 0.0
+    A, B, C = [tl.cast(each, INDEX) for each in (A, B, C)]
+    class_gain = tl.load(class_gain_ptr).to(tl.float64) if class_gain_present else class_gain
+    class_gain = tl.cast(class_gain, real)
+    A, classes_stride_0 = [each // VECTOR * VECTOR for each in (A, classes_stride_0)]  # the same, now known to allow vectors
+    classes_stride_2, d_classes_stride_0 = [each // VECTOR * VECTOR for each in (classes_stride_2, d_classes_stride_0)]
+    d_classes_stride_2 = d_classes_stride_2 // VECTOR * VECTOR
+    program = tl.program_id(0).to(INDEX)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    a_tiles = tl.cdiv(A, BLOCK_A)
+    b = program // a_tiles // c_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    c = program // a_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None]
+    c_inside = (c < C) | (BLOCK_C == 1)
+    a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, None, :]
+    a_inside = (a < A) | (BLOCK_A == 1)
+    mask2 = b_inside & a_inside
+    d_class_loss = tl.load(d_class_loss_ptr, mask=d_class_loss_present, other=0).to(real)
+    total_sum = tl.load(total_sum_ptr)
+    own_label = tl.load(own_label_ptr + (b * A + a), mask=mask2, other=0)
+    target = tl.load(target_ptr + (b * A + a), mask=mask2, other=0)
+    classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + c * classes_stride_2), mask=b_inside & c_inside & a_inside, other=0).to(real)
+    total = maximum(total_sum, 1.0)
+    d_class_loss_sum = tl.where(d_class_loss != 0.0, d_class_loss * divide(class_gain, total), 0.0)
+    wanted = tl.where(tl.cast(c, tl.int64) == own_label, target, 0.0)
+    d_classes = tl.where(d_class_loss_sum != 0.0, d_class_loss_sum * (1.0 / (1.0 + maybe_rough_exp(-classes, ROUGH))) - d_class_loss_sum * wanted, 0.0)
+    tl.store(d_classes_ptr + (b * d_classes_stride_0 + a * d_classes_stride_1 + c * d_classes_stride_2), d_classes, mask=d_classes_present & b_inside & c_inside & a_inside)
+
+
+@triton.jit
+def yolo_loss_backward_d_classes(
+    classes_ptr, d_class_loss_ptr, total_sum_ptr, d_classes_ptr, own_label_ptr, target_ptr, class_gain_ptr, A, B, C,
+    classes_stride_0, classes_stride_1, classes_stride_2, d_classes_stride_0, d_classes_stride_1, d_classes_stride_2,
+    class_gain: tl.float64, class_gain_present: tl.constexpr, d_class_loss_present: tl.constexpr,
+    d_classes_present: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_C: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # total = max(total_sum, 1.0)
+    # wanted[b, a, c: C] = target[b, a] if c == own_label[b, a] else 0.0
+    # d_class_loss_sum = d_class_loss * (class_gain / total) if d_class_loss != 0.0 else 0.0
+    # d_classes[b, a, c] = d_class_loss_sum * (1.0 / (1.0 + exp(-classes[b, a, c]))) - d_class_loss_sum * wanted[b,
+    #     a, c] if d_class_loss_sum != 0.0 else 0.0
+    A, B, C = [tl.cast(each, INDEX) for each in (A, B, C)]
+    class_gain = tl.load(class_gain_ptr).to(tl.float64) if class_gain_present else class_gain
+    class_gain = tl.cast(class_gain, real)
+    C, classes_stride_0 = [each // VECTOR * VECTOR for each in (C, classes_stride_0)]  # the same, now known to allow vectors
+    classes_stride_1, d_classes_stride_0 = [each // VECTOR * VECTOR for each in (classes_stride_1, d_classes_stride_0)]
+    d_classes_stride_1 = d_classes_stride_1 // VECTOR * VECTOR
+    program = tl.program_id(0).to(INDEX)
+    a_tiles = tl.cdiv(A, BLOCK_A)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    b = program // c_tiles // a_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    a = program // c_tiles % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, :, None]
+    a_inside = (a < A) | (BLOCK_A == 1)
+    c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, :]
+    c_inside = (c < C) | (BLOCK_C == 1)
+    mask2 = b_inside & a_inside
+    d_class_loss = tl.load(d_class_loss_ptr, mask=d_class_loss_present, other=0).to(real)
+    total_sum = tl.load(total_sum_ptr)
+    own_label = tl.load(own_label_ptr + (b * A + a), mask=mask2, other=0)
+    target = tl.load(target_ptr + (b * A + a), mask=mask2, other=0)
+    classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + c * classes_stride_2), mask=b_inside & a_inside & c_inside, other=0).to(real)
+    total = maximum(total_sum, 1.0)
+    d_class_loss_sum = tl.where(d_class_loss != 0.0, d_class_loss * divide(class_gain, total), 0.0)
+    wanted = tl.where(tl.cast(c, tl.int64) == own_label, target, 0.0)
+    d_classes = tl.where(d_class_loss_sum != 0.0, d_class_loss_sum * (1.0 / (1.0 + maybe_rough_exp(-classes, ROUGH))) - d_class_loss_sum * wanted, 0.0)
+    tl.store(d_classes_ptr + (b * d_classes_stride_0 + a * d_classes_stride_1 + c * d_classes_stride_2), d_classes, mask=d_classes_present & b_inside & a_inside & c_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -2974,18 +3116,18 @@ def check_params(params):
 
 
 def plan_forward(call):
-    A, top, B, G, R, sides, normalizer_max, normalizer_sum, reach_sum, box_loss, class_loss, side_loss, classes, C, count2, labels, strides, truth, alpha, beta, least_size, points, own_overlap_max, own_overlap_sum, owner, best_alignment, best_overlap, box_gain, class_gain, side_gain = call[
-        "A top B G R sides normalizer_max normalizer_sum reach_sum box_loss class_loss side_loss classes C count labels strides truth alpha beta least_size points own_overlap_max own_overlap_sum owner best_alignment best_overlap box_gain class_gain side_gain"
+    A, top, B, G, R, sides, normalizer_max, normalizer_sum, reach_sum, box_loss, class_loss, side_loss, C, classes, count2, labels, strides, truth, alpha, beta, least_size, points, best_alignment, best_overlap, box_gain, class_gain, side_gain, claims, claimants, votes = call[
+        "A top B G R sides normalizer_max normalizer_sum reach_sum box_loss class_loss side_loss C classes count labels strides truth alpha beta least_size points best_alignment best_overlap box_gain class_gain side_gain claims claimants votes"
     ]
-    part = floordiv(A - 1, shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1))) * shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1)) + shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1)) * 6
-    part2 = floordiv(A - 1, shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1))) * shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1)) + min(shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1)), top)
-    part3 = floordiv(A - 1, shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1))) * min(shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1)), top) + min(shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1)), top) * 2
-    part4 = min(shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1)) * 2, top) * ((floordiv(A - 1, shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1))) + 1) // 2) + min(shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1)) * 2, top)
-    part5 = max(call.reach, part + A, part2 + shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1)), int(A > 4096) * min((A + 4095) // 4096 * min(top, 4096), A) * B * G * 2, part3, part4, min(bit_length(max((A + 4095) // 4096, 1) - 1) + 1, 2) * min((A + 4095) // 4096 * min(top, 4096), A) * B * G, min(shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1)), top) * 4, B * G * top, floordiv(A - 1, shift_left(4096, bit_length(max((A + 4095) // 4096, 1) - 1))), top, min((A + 4095) // 4096 * min(top, 4096), A)) <= 1073741824
+    part = shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)) * 6 + shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)) * floordiv(A - 1, shift_left(256, bit_length(max((A + 255) // 256, 1) - 1))) + A
+    part2 = shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)) * floordiv(A - 1, shift_left(256, bit_length(max((A + 255) // 256, 1) - 1))) + shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)) + min(shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)), top)
+    part3 = min(shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)), top) * 2 + min(shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)), top) * floordiv(A - 1, shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)))
+    part4 = min(shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)) * 2, top) * ((floordiv(A - 1, shift_left(256, bit_length(max((A + 255) // 256, 1) - 1))) + 1) // 2) + min(shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)) * 2, top)
+    part5 = max(call.reach, part, part2, min((A + 255) // 256 * min(top, 256), A) * int(A > 256) * B * G * 2, part3, part4, min((A + 255) // 256 * min(top, 256), A) * min(bit_length(max((A + 255) // 256, 1) - 1) + 1, 2) * B * G, min(shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)), top) * 4, B * G * top, min((A + 255) // 256 * min(top, 256), A), floordiv(A - 1, shift_left(256, bit_length(max((A + 255) // 256, 1) - 1))), top) <= 1073741824
     INDEX = "int32" if part5 else "int64"
     if (
-        (call.layout == 1 and (not (R > 4096 and B * A * 4 * 11 < call.card.multiprocessors * 256) and not (G > 131072 and B * A * 11 < call.card.multiprocessors * 8)))
-        or (call.layout != 1 and (not (R > 131072 and B * A * 4 * 11 < call.card.multiprocessors * 8) and not (G > 131072 and B * A * 11 < call.card.multiprocessors * 8)))
+        (call.layout == 1 and (not (R > 4096 and B * A * 4 * 11 < call.card.multiprocessors * 256) and not (G > 4096 and B * G * top * 11 < call.card.multiprocessors * 256)))
+        or (call.layout != 1 and (not (R > 131072 and B * A * 4 * 11 < call.card.multiprocessors * 8) and not (G > 4096 and B * G * top * 11 < call.card.multiprocessors * 256)))
     ):
         if call.layout == 1:
             VECTOR = math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3])
@@ -3058,62 +3200,39 @@ def plan_forward(call):
                     call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
                     num_warps=warps,
                 )
-        if call.layout == 1:
-            VECTOR = math.gcd(8, A, classes.strides[0], classes.strides[2])
-            BLOCK_A = min(power_above(A), 4096)
-            BLOCK_B, BLOCK_G = fill(max(256 // BLOCK_A, 1), B, G)
-            warps = min(max(BLOCK_A // 128, 1), call.card.most_warps)
-            call.allocate("pick_keys", int(A > 4096) * 2 * B * G * min((A + 4095) // 4096 * min(top, 4096), A), "int64")
-            call.allocate(
-                "pick_positions",
-                min(bit_length(max((A + 4095) // 4096, 1) - 1) + 1, 2) * B * G * min((A + 4095) // 4096 * min(top, 4096), A),
-                "int64",
-            )
-            call.launch(
-                yolo_loss_forward_pick_runs_anchors_last, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(A, BLOCK_A),
-                "classes points strides truth labels count reach_sum pick_keys pick_positions alpha least_size beta", A,
-                B, C, G, classes.strides[0], classes.strides[1], classes.strides[2], count2.strides[0],
-                labels.strides[0], labels.strides[1], reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2],
-                strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], alpha, beta, least_size,
-                ("alpha" in call.views), ("beta" in call.views), ("least_size" in call.views), BLOCK_A, BLOCK_B,
-                BLOCK_G, points.strides[0], points.strides[1], top, VECTOR, INDEX, call.wide, num_warps=warps,
-                enable_fp_fusion=False,
-            )
-        else:
-            VECTOR = math.gcd(8, G, labels.strides[0])
-            BLOCK_A = min(power_above(A), 4096)
-            BLOCK_B, BLOCK_G = fill(max(256 // BLOCK_A, 1), B, G)
-            warps = min(max(BLOCK_A // 128, 1), call.card.most_warps)
-            call.allocate("pick_keys", int(A > 4096) * 2 * B * G * min((A + 4095) // 4096 * min(top, 4096), A), "int64")
-            call.allocate(
-                "pick_positions",
-                min(bit_length(max((A + 4095) // 4096, 1) - 1) + 1, 2) * B * G * min((A + 4095) // 4096 * min(top, 4096), A),
-                "int64",
-            )
-            call.launch(
-                yolo_loss_forward_pick_runs, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(A, BLOCK_A),
-                "classes points strides truth labels count reach_sum pick_keys pick_positions alpha least_size beta", A,
-                B, C, G, classes.strides[0], classes.strides[1], classes.strides[2], count2.strides[0],
-                labels.strides[0], labels.strides[1], reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2],
-                strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], alpha, beta, least_size,
-                ("alpha" in call.views), ("beta" in call.views), ("least_size" in call.views), BLOCK_A, BLOCK_B,
-                BLOCK_G, points.strides[0], points.strides[1], top, VECTOR, INDEX, call.wide, num_warps=warps,
-                enable_fp_fusion=False,
-            )
-        for pick_merge in range(0, bit_length(max((A + 4095) // 4096, 1) - 1), 1):
-            pick_run = shift_left(4096, pick_merge)
-            VECTOR = math.gcd(8, min((A + 4095) // 4096 * min(top, 4096), A), min(pick_run, top))
+        VECTOR = math.gcd(8, A)
+        BLOCK_A = min(power_above(A), 256)
+        BLOCK_B, BLOCK_G = fill(256 // BLOCK_A, B, G)
+        warps = max(BLOCK_A // 128, 1)
+        call.allocate("pick_keys", int(A > 256) * 2 * B * G * min((A + 255) // 256 * min(top, 256), A), "int64")
+        call.allocate(
+            "pick_positions",
+            min(bit_length(max((A + 255) // 256, 1) - 1) + 1, 2) * B * G * min((A + 255) // 256 * min(top, 256), A),
+            "int64",
+        )
+        call.launch(
+            yolo_loss_forward_pick_runs, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(A, BLOCK_A),
+            "classes points strides truth labels count reach_sum pick_keys pick_positions least_size alpha beta", A, B,
+            C, G, classes.strides[0], classes.strides[1], classes.strides[2], count2.strides[0], labels.strides[0],
+            labels.strides[1], reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], strides.strides[0],
+            truth.strides[0], truth.strides[1], truth.strides[2], alpha, beta, least_size, ("alpha" in call.views),
+            ("beta" in call.views), ("least_size" in call.views), BLOCK_A, BLOCK_B, BLOCK_G, points.strides[0],
+            points.strides[1], top, VECTOR, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
+        )
+        for pick_merge in range(0, bit_length(max((A + 255) // 256, 1) - 1), 1):
+            pick_run = shift_left(256, pick_merge)
+            VECTOR = math.gcd(8, min((A + 255) // 256 * min(top, 256), A), min(pick_run, top))
             count = (A - 1) // pick_run + 1
             warps = 2 if B * G * count * min(pick_run, top) >= call.card.multiprocessors * 512 else 1
             BLOCK_B, BLOCK_G, BLOCK_RUN, BLOCK_PLACE = fill(warps * 32, B, G, count, min(pick_run, top))
             call.launch(
                 yolo_loss_forward_pick_merge,
                 cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv((A - 1) // pick_run + 1, BLOCK_RUN) * cdiv(min(pick_run, top), BLOCK_PLACE),
-                "pick_keys pick_positions", A, B, G, min(pick_run, top), min((A + 4095) // 4096 * min(top, 4096), A),
-                bit_length(min(pick_run, top)), bit_length(max((A + 4095) // 4096, 1) - 1), pick_merge, pick_run,
-                BLOCK_B, BLOCK_G, BLOCK_PLACE, BLOCK_RUN, top, VECTOR, INDEX, call.wide, num_warps=warps,
+                "pick_keys pick_positions", A, B, G, min(pick_run, top), min((A + 255) // 256 * min(top, 256), A),
+                bit_length(min(pick_run, top)), bit_length(max((A + 255) // 256, 1) - 1), pick_merge, pick_run, BLOCK_B,
+                BLOCK_G, BLOCK_PLACE, BLOCK_RUN, top, VECTOR, INDEX, call.wide, num_warps=warps,
             )
-        VECTOR = math.gcd(8, min((A + 4095) // 4096 * min(top, 4096), A), top)
+        VECTOR = math.gcd(8, min((A + 255) // 256 * min(top, 256), A), top)
         vector = min(VECTOR, 2)
         is_small = B * G * top < 1048576
         factor = 1 if is_small else 2 if vector > 1 else 4
@@ -3122,13 +3241,32 @@ def plan_forward(call):
         call.allocate("pick", B * G * top, "int64")
         call.launch(
             yolo_loss_forward_pick, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K), "pick pick_positions", B,
-            G, min((A + 4095) // 4096 * min(top, 4096), A), bit_length(max((A + 4095) // 4096, 1) - 1), BLOCK_B,
-            BLOCK_G, BLOCK_K, top, VECTOR, INDEX, call.wide,
+            G, min((A + 255) // 256 * min(top, 256), A), bit_length(max((A + 255) // 256, 1) - 1), BLOCK_B, BLOCK_G,
+            BLOCK_K, top, VECTOR, INDEX, call.wide,
+        )
+        count = B * G * top
+        test = count >= call.card.multiprocessors * 1024
+        is_short = G <= 16 and test
+        wide = (128 if test else 32) * 2
+        wide2 = 16 if G >= 128 and (G <= 1024 and wide <= 64) else wide
+        fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, G), 4)
+        BLOCK_B, BLOCK_G, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, G, top)
+        elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G * BLOCK_K)
+        BLOCK_H = fit(G, elements)
+        call.allocate("closest", B * G * top, "int64")
+        call.launch(
+            yolo_loss_forward_closest, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K),
+            "points strides truth count reach_sum pick closest least_size", A, B, G, count2.strides[0],
+            reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], strides.strides[0], truth.strides[0],
+            truth.strides[1], truth.strides[2], least_size, ("least_size" in call.views), BLOCK_B, BLOCK_G, BLOCK_H,
+            BLOCK_K, points.strides[0], points.strides[1], top, INDEX, call.wide, enable_fp_fusion=False,
         )
         factor = 1 if A * B < 1048576 else 2
         BLOCK_B_A = factor * 256
-        call.allocate("claims", B * A, "int64")
-        call.launch(yolo_loss_forward_claims, cdiv(A * B, BLOCK_B_A), "claims", A, B, BLOCK_B_A, INDEX, call.wide)
+        call.allocate("claims_total", B * A, "int64")
+        call.launch(
+            yolo_loss_forward_claims_total, cdiv(A * B, BLOCK_B_A), "claims_total", A, B, BLOCK_B_A, INDEX, call.wide,
+        )
         if False:
             VECTOR = math.gcd(8, A)
             vector = min(VECTOR, 2)
@@ -3136,15 +3274,18 @@ def plan_forward(call):
             factor = 1 if is_small else 2 if vector > 1 else 4
             elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
             BLOCK_B, BLOCK_A = fill(elements, B, A)
-            call.allocate("claims", B * A, "int64")
+            call.allocate("claims_total", B * A, "int64")
             call.launch(
-                yolo_loss_forward_claims2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claims", A, B, BLOCK_A, BLOCK_B,
-                VECTOR, INDEX, call.wide,
+                yolo_loss_forward_claims_total2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claims_total", A, B, BLOCK_A,
+                BLOCK_B, VECTOR, INDEX, call.wide,
             )
         factor = 1 if A * B < 1048576 else 2
         BLOCK_B_A = factor * 256
-        call.allocate("claimant", B * A, "int64")
-        call.launch(yolo_loss_forward_claimant, cdiv(A * B, BLOCK_B_A), "claimant", A, B, BLOCK_B_A, INDEX, call.wide)
+        call.allocate("claimants_total", B * A, "int64")
+        call.launch(
+            yolo_loss_forward_claimants_total, cdiv(A * B, BLOCK_B_A), "claimants_total", A, B, BLOCK_B_A, INDEX,
+            call.wide,
+        )
         if False:
             VECTOR = math.gcd(8, A)
             vector = min(VECTOR, 2)
@@ -3152,10 +3293,28 @@ def plan_forward(call):
             factor = 1 if is_small else 2 if vector > 1 else 4
             elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
             BLOCK_B, BLOCK_A = fill(elements, B, A)
-            call.allocate("claimant", B * A, "int64")
+            call.allocate("claimants_total", B * A, "int64")
             call.launch(
-                yolo_loss_forward_claimant2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claimant", A, B, BLOCK_A, BLOCK_B,
-                VECTOR, INDEX, call.wide,
+                yolo_loss_forward_claimants_total2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claimants_total", A, B,
+                BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
+            )
+        factor = 1 if A * B < 1048576 else 2
+        BLOCK_B_A = factor * 256
+        call.allocate("votes_total", B * A, "int64")
+        call.launch(
+            yolo_loss_forward_votes_total, cdiv(A * B, BLOCK_B_A), "votes_total", A, B, BLOCK_B_A, INDEX, call.wide,
+        )
+        if False:
+            VECTOR = math.gcd(8, A)
+            vector = min(VECTOR, 2)
+            is_small = B * A < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_B, BLOCK_A = fill(elements, B, A)
+            call.allocate("votes_total", B * A, "int64")
+            call.launch(
+                yolo_loss_forward_votes_total2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "votes_total", A, B, BLOCK_A,
+                BLOCK_B, VECTOR, INDEX, call.wide,
             )
         VECTOR = math.gcd(8, top)
         test = top > 1 and top <= 4
@@ -3166,43 +3325,47 @@ def plan_forward(call):
         BLOCK_K = blocks[2] if test else blocks2[2]
         warps = 2 if test else 4
         call.launch(
-            yolo_loss_forward_claims_scatter, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K),
-            "points strides truth count reach_sum pick claims claimant least_size", A, B, G, count2.strides[0],
-            reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], strides.strides[0], truth.strides[0],
-            truth.strides[1], truth.strides[2], least_size, ("least_size" in call.views), BLOCK_B, BLOCK_G, BLOCK_K,
-            points.strides[0], points.strides[1], top, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
-            atomic=True,
+            yolo_loss_forward_claims_total_scatter, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K),
+            "points strides truth count reach_sum pick closest claims_total claimants_total votes_total least_size", A,
+            B, G, count2.strides[0], reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2],
+            strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], least_size,
+            ("least_size" in call.views), BLOCK_B, BLOCK_G, BLOCK_K, points.strides[0], points.strides[1], top, INDEX,
+            call.wide, num_warps=warps, enable_fp_fusion=False, atomic=True,
         )
-        width = power_above(G)
-        fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
-        blocks = fill(row_warps * 64 // width, B, A)
-        BLOCK_B = blocks[0] if fits else 1
-        BLOCK_A = blocks[1] if fits else min(4, power_above(A))
-        BLOCK_G = width if fits else fit(G, 256)
-        warps = min(row_warps if fits else 8, call.card.most_warps)
+        call.allocate("owner", B * A, "int64")
         call.launch(
-            yolo_loss_forward_owner, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A),
-            "points strides truth count reach_sum owner own_overlap_sum own_overlap_max claims claimant least_size", A,
-            B, G, count2.strides[0], own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
-            own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], reach_sum.strides[0], reach_sum.strides[1],
-            reach_sum.strides[2], strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], least_size,
-            ("least_size" in call.views), BLOCK_A, BLOCK_B, BLOCK_G, points.strides[0], points.strides[1], INDEX,
-            call.wide, num_warps=warps, enable_fp_fusion=False,
+            yolo_loss_forward_owner, (A * B + 255) // 256, "claims_total claimants_total votes_total owner", A, B,
+            INDEX, call.wide,
         )
-        VECTOR = math.gcd(8, A, owner.strides[0], own_overlap_sum.strides[0], own_overlap_max.strides[0])
+        if False:
+            VECTOR = math.gcd(8, A)
+            BLOCK_B, BLOCK_A = fill(min(VECTOR, 2) * 128, B, A)
+            call.allocate("owner", B * A, "int64")
+            call.launch(
+                yolo_loss_forward_owner2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A),
+                "claims_total claimants_total votes_total owner", A, B, BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
+            )
+        BLOCK_B, BLOCK_A = fill(128, B, A)
+        call.allocate("own_overlap", B * A, call.wide)
+        call.launch(
+            yolo_loss_forward_own_overlap, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A),
+            "points strides truth count reach_sum owner own_overlap least_size", A, B, G, count2.strides[0],
+            reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], strides.strides[0], truth.strides[0],
+            truth.strides[1], truth.strides[2], least_size, ("least_size" in call.views), BLOCK_A, BLOCK_B,
+            points.strides[0], points.strides[1], INDEX, call.wide, enable_fp_fusion=False,
+        )
+        VECTOR = math.gcd(8, A)
         vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
         BLOCK_B, BLOCK_A = fill(vector * 128, B, A)
         call.allocate("own_alignment", B * A, call.wide)
         call.launch(
             yolo_loss_forward_own_alignment, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A),
-            "classes labels owner own_overlap_sum own_overlap_max own_alignment alpha beta", A, B, C, G,
-            classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0], labels.strides[1],
-            own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
-            own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], alpha, beta, ("alpha" in call.views),
-            ("beta" in call.views), BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide, enable_fp_fusion=False,
+            "classes labels owner own_overlap own_alignment alpha beta", A, B, C, G, classes.strides[0],
+            classes.strides[1], classes.strides[2], labels.strides[0], labels.strides[1], alpha, beta,
+            ("alpha" in call.views), ("beta" in call.views), BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
+            enable_fp_fusion=False,
         )
-        VECTOR = math.gcd(8, A, owner.strides[0], own_overlap_sum.strides[0], own_overlap_max.strides[0])
+        VECTOR = math.gcd(8, A)
         width = power_above(A)
         is_short = width > 16 and width <= 128 and B * G >= call.card.multiprocessors * 128
         blocks = fill(32, B, G)
@@ -3215,8 +3378,8 @@ def plan_forward(call):
         BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
         g_factor = min(1 if is_small else 4, power_below(power_above(G) // blocks2[1]))
         BLOCK_G = blocks[1] if is_short else blocks2[1] * g_factor if fits else min(4, power_above(G))
-        elements2 = (min(VECTOR, 2) if owner.strides[1] == 1 else 1) * 256
-        BLOCK_A = 16 if is_short else width if fits else fit(A, elements2)
+        a_block = fit(A, min(VECTOR, 2) * 256)
+        BLOCK_A = 16 if is_short else width if fits else a_block
         count2_2 = 2 if is_short else row_warps if fits else 8
         count3 = count2_2 if is_small else max(count2_2 // 2, 1)
         warps = min(count3, call.card.most_warps)
@@ -3233,11 +3396,9 @@ def plan_forward(call):
             call.allocate("best_alignment_parts", best_overlap_parts * B * G, call.wide)
         call.launch(
             yolo_loss_forward_best_overlap, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * best_overlap_parts,
-            "owner own_overlap_sum own_overlap_max best_overlap best_alignment own_alignment best_overlap_parts best_alignment_parts",
-            A, B, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-            best_overlap.strides[1], own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
-            own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], best_overlap_parts, BLOCK_A, BLOCK_B,
-            BLOCK_G, VECTOR, INDEX, call.wide, num_warps=warps,
+            "best_overlap best_alignment owner own_overlap own_alignment best_overlap_parts best_alignment_parts", A, B,
+            G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0], best_overlap.strides[1],
+            best_overlap_parts, BLOCK_A, BLOCK_B, BLOCK_G, VECTOR, INDEX, call.wide, num_warps=warps,
         )
         if best_overlap_parts > 1:
             VECTOR = math.gcd(8, G, best_overlap.strides[0], best_alignment.strides[0])
@@ -3274,12 +3435,12 @@ def plan_forward(call):
             call.allocate("box_loss_sum_parts", total_sum_parts, call.wide)
         call.launch(
             yolo_loss_forward_total_sum, total_sum_parts,
-            "points strides truth box_loss reach_sum owner best_overlap best_alignment total_sum own_alignment total_sum_parts box_loss_sum_parts box_gain",
+            "points strides truth box_loss reach_sum best_overlap best_alignment total_sum owner own_alignment total_sum_parts box_loss_sum_parts box_gain",
             A, B, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-            best_overlap.strides[1], owner.strides[0], owner.strides[1], total_sum_parts, reach_sum.strides[0],
-            reach_sum.strides[1], reach_sum.strides[2], strides.strides[0], truth.strides[0], truth.strides[1],
-            truth.strides[2], box_gain, ("box_gain" in call.views), BLOCK_A, BLOCK_B, points.strides[0],
-            points.strides[1], INDEX, call.wide, num_warps=warps,
+            best_overlap.strides[1], total_sum_parts, reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2],
+            strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], box_gain,
+            ("box_gain" in call.views), BLOCK_A, BLOCK_B, points.strides[0], points.strides[1], INDEX, call.wide,
+            num_warps=warps,
         )
         if total_sum_parts > 1:
             count = 32 if power_above(total_sum_parts) >= 16384 else 8
@@ -3290,7 +3451,7 @@ def plan_forward(call):
                 total_sum_parts, box_gain, ("box_gain" in call.views), BLOCK_PART, INDEX, call.wide, num_warps=warps,
             )
         if call.layout == 1:
-            VECTOR = math.gcd(8, A, owner.strides[0], sides.strides[0], sides.strides[2], sides.strides[3])
+            VECTOR = math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3])
             count = B * A * 4
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
             test = count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
@@ -3321,11 +3482,10 @@ def plan_forward(call):
             call.launch(
                 yolo_loss_forward_side_error_sum_anchors_last,
                 cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * side_error_sum_parts,
-                "sides points strides truth owner side_error_sum side_error_sum_parts", A, B, G, owner.strides[0],
-                owner.strides[1], side_error_sum_parts, sides.strides[0], sides.strides[1], sides.strides[2],
-                sides.strides[3], strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2],
-                float(R) - 1.01, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0],
-                points.strides[1], VECTOR, INDEX, call.wide,
+                "sides points strides truth owner side_error_sum side_error_sum_parts", A, B, G, side_error_sum_parts,
+                sides.strides[0], sides.strides[1], sides.strides[2], sides.strides[3], strides.strides[0],
+                truth.strides[0], truth.strides[1], truth.strides[2], float(R) - 1.01, BLOCK_A, BLOCK_B, BLOCK_R,
+                BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0], points.strides[1], VECTOR, INDEX, call.wide,
             )
             if side_error_sum_parts > 1:
                 VECTOR = math.gcd(8, 1 * 2, 1 * 4)
@@ -3386,11 +3546,11 @@ def plan_forward(call):
             call.launch(
                 yolo_loss_forward_side_error_sum,
                 cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * side_error_sum_parts,
-                "sides points strides truth owner side_error_sum side_error_sum_parts", A, B, G, owner.strides[0],
-                owner.strides[1], side_error_sum_parts, sides.strides[0], sides.strides[1], sides.strides[2],
-                sides.strides[3], strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2],
-                float(R) - 1.01, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0],
-                points.strides[1], VECTOR, INDEX, call.wide, num_warps=warps,
+                "sides points strides truth owner side_error_sum side_error_sum_parts", A, B, G, side_error_sum_parts,
+                sides.strides[0], sides.strides[1], sides.strides[2], sides.strides[3], strides.strides[0],
+                truth.strides[0], truth.strides[1], truth.strides[2], float(R) - 1.01, BLOCK_A, BLOCK_B, BLOCK_R,
+                BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0], points.strides[1], VECTOR, INDEX, call.wide,
+                num_warps=warps,
             )
             if side_error_sum_parts > 1:
                 VECTOR = math.gcd(8, 1 * 2, 1 * 4)
@@ -3416,7 +3576,7 @@ def plan_forward(call):
                     BLOCK_S_INNER, BLOCK_S_OUTER, INDEX, call.wide,
                 )
         if call.layout == 1:
-            VECTOR = math.gcd(8, A, classes.strides[0], classes.strides[2], owner.strides[0])
+            VECTOR = math.gcd(8, A, classes.strides[0], classes.strides[2])
             width = power_above(A)
             fits = width <= 2048
             row_warps = max(min(width // 512, 32), 4)
@@ -3438,11 +3598,11 @@ def plan_forward(call):
                 call.allocate("class_loss_sum_parts", class_loss_sum_parts, call.wide)
             call.launch(
                 yolo_loss_forward_class_loss_sum_anchors_last, class_loss_sum_parts,
-                "classes labels class_loss owner best_overlap best_alignment total_sum own_alignment class_loss_sum_parts class_gain",
+                "classes labels class_loss best_overlap best_alignment total_sum owner own_alignment class_loss_sum_parts class_gain",
                 A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
                 best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
-                labels.strides[1], owner.strides[0], owner.strides[1], class_loss_sum_parts, class_gain,
-                ("class_gain" in call.views), BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
+                labels.strides[1], class_loss_sum_parts, class_gain, ("class_gain" in call.views), BLOCK_A, BLOCK_B,
+                BLOCK_C, VECTOR, INDEX, call.wide,
                 call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
                 num_warps=warps,
             )
@@ -3478,11 +3638,11 @@ def plan_forward(call):
                 call.allocate("class_loss_sum_parts", class_loss_sum_parts, call.wide)
             call.launch(
                 yolo_loss_forward_class_loss_sum, class_loss_sum_parts,
-                "classes labels class_loss owner best_overlap best_alignment total_sum own_alignment class_loss_sum_parts class_gain",
+                "classes labels class_loss best_overlap best_alignment total_sum owner own_alignment class_loss_sum_parts class_gain",
                 A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
                 best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
-                labels.strides[1], owner.strides[0], owner.strides[1], class_loss_sum_parts, class_gain,
-                ("class_gain" in call.views), BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
+                labels.strides[1], class_loss_sum_parts, class_gain, ("class_gain" in call.views), BLOCK_A, BLOCK_B,
+                BLOCK_C, VECTOR, INDEX, call.wide,
                 call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
                 num_warps=warps,
             )
@@ -3512,12 +3672,11 @@ def plan_forward(call):
             call.allocate("side_loss_sum_parts", side_loss_sum_parts, call.wide)
         call.launch(
             yolo_loss_forward_side_loss_sum, side_loss_sum_parts,
-            "side_loss normalizer_max normalizer_sum owner best_overlap best_alignment total_sum own_alignment side_error_sum side_loss_sum_parts side_gain",
+            "side_loss normalizer_max normalizer_sum best_overlap best_alignment total_sum owner own_alignment side_error_sum side_loss_sum_parts side_gain",
             A, B, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
             best_overlap.strides[1], normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
-            normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2], owner.strides[0],
-            owner.strides[1], side_loss_sum_parts, side_gain, ("side_gain" in call.views), BLOCK_A, BLOCK_B, INDEX,
-            call.wide, num_warps=warps,
+            normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2], side_loss_sum_parts,
+            side_gain, ("side_gain" in call.views), BLOCK_A, BLOCK_B, INDEX, call.wide, num_warps=warps,
         )
         if side_loss_sum_parts > 1:
             count = 32 if power_above(side_loss_sum_parts) >= 16384 else 8
@@ -3527,6 +3686,72 @@ def plan_forward(call):
                 yolo_loss_forward_side_loss_sum_finish, 1, "side_loss total_sum side_loss_sum_parts side_gain",
                 side_loss_sum_parts, side_gain, ("side_gain" in call.views), BLOCK_PART, INDEX, call.wide,
                 num_warps=warps,
+            )
+        if claims.strides[0] == A * claims.strides[1]:
+            VECTOR = math.gcd(8, claims.strides[0])
+            vector = min(VECTOR, 2)
+            is_small = A * B < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_B_A = power_below(elements)
+            call.launch(
+                yolo_loss_forward_claims, cdiv(A * B, BLOCK_B_A), "claims claims_total", A, B, claims.strides[1],
+                BLOCK_B_A, INDEX, call.wide,
+            )
+        else:
+            VECTOR = math.gcd(8, A, claims.strides[0])
+            vector = min(VECTOR, 2)
+            is_small = B * A < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_B, BLOCK_A = fill(elements, B, A)
+            call.launch(
+                yolo_loss_forward_claims2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claims claims_total", A, B,
+                claims.strides[0], claims.strides[1], BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
+            )
+        if claimants.strides[0] == A * claimants.strides[1]:
+            VECTOR = math.gcd(8, claimants.strides[0])
+            vector = min(VECTOR, 2)
+            is_small = A * B < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_B_A = power_below(elements)
+            call.launch(
+                yolo_loss_forward_claimants, cdiv(A * B, BLOCK_B_A), "claimants claimants_total", A, B,
+                claimants.strides[1], BLOCK_B_A, INDEX, call.wide,
+            )
+        else:
+            VECTOR = math.gcd(8, A, claimants.strides[0])
+            vector = min(VECTOR, 2)
+            is_small = B * A < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_B, BLOCK_A = fill(elements, B, A)
+            call.launch(
+                yolo_loss_forward_claimants2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claimants claimants_total", A, B,
+                claimants.strides[0], claimants.strides[1], BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
+            )
+        if votes.strides[0] == A * votes.strides[1]:
+            VECTOR = math.gcd(8, votes.strides[0])
+            vector = min(VECTOR, 2)
+            is_small = A * B < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_B_A = power_below(elements)
+            call.launch(
+                yolo_loss_forward_votes, cdiv(A * B, BLOCK_B_A), "votes votes_total", A, B, votes.strides[1], BLOCK_B_A,
+                INDEX, call.wide,
+            )
+        else:
+            VECTOR = math.gcd(8, A, votes.strides[0])
+            vector = min(VECTOR, 2)
+            is_small = B * A < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_B, BLOCK_A = fill(elements, B, A)
+            call.launch(
+                yolo_loss_forward_votes2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "votes votes_total", A, B,
+                votes.strides[0], votes.strides[1], BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
             )
     else:
         if call.layout == 1:
@@ -3791,62 +4016,39 @@ def plan_forward(call):
                 "reach_sum reach_sum_parts", A, B, reach_sum_parts, reach_sum.strides[0], reach_sum.strides[1],
                 reach_sum.strides[2], BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, VECTOR, INDEX, call.wide,
             )
-        if call.layout == 1:
-            VECTOR = math.gcd(8, A, classes.strides[0], classes.strides[2])
-            BLOCK_A = min(power_above(A), 4096)
-            BLOCK_B, BLOCK_G = fill(max(256 // BLOCK_A, 1), B, G)
-            warps = min(max(BLOCK_A // 128, 1), call.card.most_warps)
-            call.allocate("pick_keys", int(A > 4096) * 2 * B * G * min((A + 4095) // 4096 * min(top, 4096), A), "int64")
-            call.allocate(
-                "pick_positions",
-                min(bit_length(max((A + 4095) // 4096, 1) - 1) + 1, 2) * B * G * min((A + 4095) // 4096 * min(top, 4096), A),
-                "int64",
-            )
-            call.launch(
-                yolo_loss_forward_pick_runs_anchors_last, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(A, BLOCK_A),
-                "classes points strides truth labels count reach_sum pick_keys pick_positions alpha least_size beta", A,
-                B, C, G, classes.strides[0], classes.strides[1], classes.strides[2], count2.strides[0],
-                labels.strides[0], labels.strides[1], reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2],
-                strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], alpha, beta, least_size,
-                ("alpha" in call.views), ("beta" in call.views), ("least_size" in call.views), BLOCK_A, BLOCK_B,
-                BLOCK_G, points.strides[0], points.strides[1], top, VECTOR, INDEX, call.wide, num_warps=warps,
-                enable_fp_fusion=False,
-            )
-        else:
-            VECTOR = math.gcd(8, G, labels.strides[0])
-            BLOCK_A = min(power_above(A), 4096)
-            BLOCK_B, BLOCK_G = fill(max(256 // BLOCK_A, 1), B, G)
-            warps = min(max(BLOCK_A // 128, 1), call.card.most_warps)
-            call.allocate("pick_keys", int(A > 4096) * 2 * B * G * min((A + 4095) // 4096 * min(top, 4096), A), "int64")
-            call.allocate(
-                "pick_positions",
-                min(bit_length(max((A + 4095) // 4096, 1) - 1) + 1, 2) * B * G * min((A + 4095) // 4096 * min(top, 4096), A),
-                "int64",
-            )
-            call.launch(
-                yolo_loss_forward_pick_runs, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(A, BLOCK_A),
-                "classes points strides truth labels count reach_sum pick_keys pick_positions alpha least_size beta", A,
-                B, C, G, classes.strides[0], classes.strides[1], classes.strides[2], count2.strides[0],
-                labels.strides[0], labels.strides[1], reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2],
-                strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], alpha, beta, least_size,
-                ("alpha" in call.views), ("beta" in call.views), ("least_size" in call.views), BLOCK_A, BLOCK_B,
-                BLOCK_G, points.strides[0], points.strides[1], top, VECTOR, INDEX, call.wide, num_warps=warps,
-                enable_fp_fusion=False,
-            )
-        for pick_merge in range(0, bit_length(max((A + 4095) // 4096, 1) - 1), 1):
-            pick_run = shift_left(4096, pick_merge)
-            VECTOR = math.gcd(8, min((A + 4095) // 4096 * min(top, 4096), A), min(pick_run, top))
+        VECTOR = math.gcd(8, A)
+        BLOCK_A = min(power_above(A), 256)
+        BLOCK_B, BLOCK_G = fill(256 // BLOCK_A, B, G)
+        warps = max(BLOCK_A // 128, 1)
+        call.allocate("pick_keys", int(A > 256) * 2 * B * G * min((A + 255) // 256 * min(top, 256), A), "int64")
+        call.allocate(
+            "pick_positions",
+            min(bit_length(max((A + 255) // 256, 1) - 1) + 1, 2) * B * G * min((A + 255) // 256 * min(top, 256), A),
+            "int64",
+        )
+        call.launch(
+            yolo_loss_forward_pick_runs, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(A, BLOCK_A),
+            "classes points strides truth labels count reach_sum pick_keys pick_positions least_size alpha beta", A, B,
+            C, G, classes.strides[0], classes.strides[1], classes.strides[2], count2.strides[0], labels.strides[0],
+            labels.strides[1], reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], strides.strides[0],
+            truth.strides[0], truth.strides[1], truth.strides[2], alpha, beta, least_size, ("alpha" in call.views),
+            ("beta" in call.views), ("least_size" in call.views), BLOCK_A, BLOCK_B, BLOCK_G, points.strides[0],
+            points.strides[1], top, VECTOR, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
+        )
+        for pick_merge in range(0, bit_length(max((A + 255) // 256, 1) - 1), 1):
+            pick_run = shift_left(256, pick_merge)
+            VECTOR = math.gcd(8, min((A + 255) // 256 * min(top, 256), A), min(pick_run, top))
             count = (A - 1) // pick_run + 1
             warps = 2 if B * G * count * min(pick_run, top) >= call.card.multiprocessors * 512 else 1
             BLOCK_B, BLOCK_G, BLOCK_RUN, BLOCK_PLACE = fill(warps * 32, B, G, count, min(pick_run, top))
             call.launch(
                 yolo_loss_forward_pick_merge,
                 cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv((A - 1) // pick_run + 1, BLOCK_RUN) * cdiv(min(pick_run, top), BLOCK_PLACE),
-                "pick_keys pick_positions", A, B, G, min(pick_run, top), min((A + 4095) // 4096 * min(top, 4096), A),
-                bit_length(min(pick_run, top)), bit_length(max((A + 4095) // 4096, 1) - 1), pick_merge, pick_run,
-                BLOCK_B, BLOCK_G, BLOCK_PLACE, BLOCK_RUN, top, VECTOR, INDEX, call.wide, num_warps=warps,
+                "pick_keys pick_positions", A, B, G, min(pick_run, top), min((A + 255) // 256 * min(top, 256), A),
+                bit_length(min(pick_run, top)), bit_length(max((A + 255) // 256, 1) - 1), pick_merge, pick_run, BLOCK_B,
+                BLOCK_G, BLOCK_PLACE, BLOCK_RUN, top, VECTOR, INDEX, call.wide, num_warps=warps,
             )
-        VECTOR = math.gcd(8, min((A + 4095) // 4096 * min(top, 4096), A), top)
+        VECTOR = math.gcd(8, min((A + 255) // 256 * min(top, 256), A), top)
         vector = min(VECTOR, 2)
         is_small = B * G * top < 1048576
         factor = 1 if is_small else 2 if vector > 1 else 4
@@ -3855,13 +4057,96 @@ def plan_forward(call):
         call.allocate("pick", B * G * top, "int64")
         call.launch(
             yolo_loss_forward_pick, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K), "pick pick_positions", B,
-            G, min((A + 4095) // 4096 * min(top, 4096), A), bit_length(max((A + 4095) // 4096, 1) - 1), BLOCK_B,
-            BLOCK_G, BLOCK_K, top, VECTOR, INDEX, call.wide,
+            G, min((A + 255) // 256 * min(top, 256), A), bit_length(max((A + 255) // 256, 1) - 1), BLOCK_B, BLOCK_G,
+            BLOCK_K, top, VECTOR, INDEX, call.wide,
+        )
+        count = B * G * top
+        test = count >= call.card.multiprocessors * 1024
+        is_short = G <= 16 and test
+        wide = (128 if test else 32) * 2
+        wide2 = 16 if count <= wide * 15 or (G >= 128 and (G <= 1024 and wide <= 64)) else wide
+        fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, G), 4)
+        elements = 512 if is_short else wide2 if G > 1024 else min(wide2, power_below(fewer))
+        BLOCK_B, BLOCK_G, BLOCK_K = fill(elements, B, G, top)
+        elements2 = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G * BLOCK_K)
+        BLOCK_H = fit(G, elements2)
+        programs = call.card.multiprocessors * 8
+        closest_top_parts = (
+            max(min(cdiv(G, BLOCK_H), max(programs // max(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K), 1),
+            1)), 1)
+        )
+        call.allocate("closest_top_parts", closest_top_parts * B * G * top, call.wide)
+        call.launch(
+            yolo_loss_forward_closest_top, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K) * closest_top_parts,
+            "points strides truth count reach_sum pick closest_top_parts least_size", A, B, G, count2.strides[0],
+            closest_top_parts, reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], strides.strides[0],
+            truth.strides[0], truth.strides[1], truth.strides[2], least_size, ("least_size" in call.views), BLOCK_B,
+            BLOCK_G, BLOCK_H, BLOCK_K, points.strides[0], points.strides[1], top, INDEX, call.wide,
+            enable_fp_fusion=False,
+        )
+        VECTOR = math.gcd(8, top)
+        count = B * G * top
+        count2_2 = max(min(VECTOR, 4), 2)
+        test = count >= call.card.multiprocessors * (count2_2 * 128) * 4
+        is_short = closest_top_parts <= 16 and test
+        wide = (128 if test else 32) * count2_2
+        wide2 = (
+            count2_2 * 8 if closest_top_parts >= 128 and (closest_top_parts <= 1024 and wide <= count2_2 * 32) else wide
+        )
+        fewer = max(count // (call.card.multiprocessors * 2), 512 // closest_top_parts, 4)
+        BLOCK_B, BLOCK_G, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, G, top)
+        elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G * BLOCK_K)
+        BLOCK_PART = fit(closest_top_parts, elements)
+        call.allocate("closest_top", B * G * top, call.wide)
+        call.launch(
+            yolo_loss_forward_closest_top_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K),
+            "closest_top closest_top_parts", B, G, closest_top_parts, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, top, INDEX,
+            call.wide,
+        )
+        count = B * G * top
+        test = count >= call.card.multiprocessors * 1024
+        is_short = G <= 16 and test
+        wide = (128 if test else 32) * 2
+        wide2 = 16 if count <= wide * 15 or (G >= 128 and (G <= 1024 and wide <= 64)) else wide
+        fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, G), 4)
+        elements = 512 if is_short else wide2 if G > 1024 else min(wide2, power_below(fewer))
+        BLOCK_B, BLOCK_G, BLOCK_K = fill(elements, B, G, top)
+        elements2 = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G * BLOCK_K)
+        BLOCK_H = fit(G, elements2)
+        programs = call.card.multiprocessors * 8
+        closest_parts = (
+            max(min(cdiv(G, BLOCK_H), max(programs // max(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K), 1),
+            1)), 1)
+        )
+        call.allocate("closest_parts", closest_parts * B * G * top, "int64")
+        call.launch(
+            yolo_loss_forward_closest2, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K) * closest_parts,
+            "points strides truth count reach_sum pick closest_top closest_parts least_size", A, B, G,
+            count2.strides[0], closest_parts, reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2],
+            strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], least_size,
+            ("least_size" in call.views), BLOCK_B, BLOCK_G, BLOCK_H, BLOCK_K, points.strides[0], points.strides[1], top,
+            INDEX, call.wide, enable_fp_fusion=False,
+        )
+        count = B * G * top
+        test = count >= call.card.multiprocessors * 1024
+        is_short = closest_parts <= 16 and test
+        wide = (128 if test else 32) * 2
+        wide2 = 16 if closest_parts >= 128 and (closest_parts <= 1024 and wide <= 64) else wide
+        fewer = max(count // (call.card.multiprocessors * 2), 512 // closest_parts, 4)
+        BLOCK_B, BLOCK_G, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, G, top)
+        elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G * BLOCK_K)
+        BLOCK_PART = fit(closest_parts, elements)
+        call.allocate("closest", B * G * top, "int64")
+        call.launch(
+            yolo_loss_forward_closest_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K),
+            "closest closest_parts", B, G, closest_parts, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, top, INDEX, call.wide,
         )
         factor = 1 if A * B < 1048576 else 2
         BLOCK_B_A = factor * 256
-        call.allocate("claims", B * A, "int64")
-        call.launch(yolo_loss_forward_claims, cdiv(A * B, BLOCK_B_A), "claims", A, B, BLOCK_B_A, INDEX, call.wide)
+        call.allocate("claims_total", B * A, "int64")
+        call.launch(
+            yolo_loss_forward_claims_total, cdiv(A * B, BLOCK_B_A), "claims_total", A, B, BLOCK_B_A, INDEX, call.wide,
+        )
         if False:
             VECTOR = math.gcd(8, A)
             vector = min(VECTOR, 2)
@@ -3869,15 +4154,18 @@ def plan_forward(call):
             factor = 1 if is_small else 2 if vector > 1 else 4
             elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
             BLOCK_B, BLOCK_A = fill(elements, B, A)
-            call.allocate("claims", B * A, "int64")
+            call.allocate("claims_total", B * A, "int64")
             call.launch(
-                yolo_loss_forward_claims2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claims", A, B, BLOCK_A, BLOCK_B,
-                VECTOR, INDEX, call.wide,
+                yolo_loss_forward_claims_total2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claims_total", A, B, BLOCK_A,
+                BLOCK_B, VECTOR, INDEX, call.wide,
             )
         factor = 1 if A * B < 1048576 else 2
         BLOCK_B_A = factor * 256
-        call.allocate("claimant", B * A, "int64")
-        call.launch(yolo_loss_forward_claimant, cdiv(A * B, BLOCK_B_A), "claimant", A, B, BLOCK_B_A, INDEX, call.wide)
+        call.allocate("claimants_total", B * A, "int64")
+        call.launch(
+            yolo_loss_forward_claimants_total, cdiv(A * B, BLOCK_B_A), "claimants_total", A, B, BLOCK_B_A, INDEX,
+            call.wide,
+        )
         if False:
             VECTOR = math.gcd(8, A)
             vector = min(VECTOR, 2)
@@ -3885,10 +4173,28 @@ def plan_forward(call):
             factor = 1 if is_small else 2 if vector > 1 else 4
             elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
             BLOCK_B, BLOCK_A = fill(elements, B, A)
-            call.allocate("claimant", B * A, "int64")
+            call.allocate("claimants_total", B * A, "int64")
             call.launch(
-                yolo_loss_forward_claimant2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claimant", A, B, BLOCK_A, BLOCK_B,
-                VECTOR, INDEX, call.wide,
+                yolo_loss_forward_claimants_total2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claimants_total", A, B,
+                BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
+            )
+        factor = 1 if A * B < 1048576 else 2
+        BLOCK_B_A = factor * 256
+        call.allocate("votes_total", B * A, "int64")
+        call.launch(
+            yolo_loss_forward_votes_total, cdiv(A * B, BLOCK_B_A), "votes_total", A, B, BLOCK_B_A, INDEX, call.wide,
+        )
+        if False:
+            VECTOR = math.gcd(8, A)
+            vector = min(VECTOR, 2)
+            is_small = B * A < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_B, BLOCK_A = fill(elements, B, A)
+            call.allocate("votes_total", B * A, "int64")
+            call.launch(
+                yolo_loss_forward_votes_total2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "votes_total", A, B, BLOCK_A,
+                BLOCK_B, VECTOR, INDEX, call.wide,
             )
         VECTOR = math.gcd(8, top)
         test = top > 1 and top <= 4
@@ -3899,43 +4205,47 @@ def plan_forward(call):
         BLOCK_K = blocks[2] if test else blocks2[2]
         warps = 2 if test else 4
         call.launch(
-            yolo_loss_forward_claims_scatter, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K),
-            "points strides truth count reach_sum pick claims claimant least_size", A, B, G, count2.strides[0],
-            reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], strides.strides[0], truth.strides[0],
-            truth.strides[1], truth.strides[2], least_size, ("least_size" in call.views), BLOCK_B, BLOCK_G, BLOCK_K,
-            points.strides[0], points.strides[1], top, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
-            atomic=True,
+            yolo_loss_forward_claims_total_scatter, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K),
+            "points strides truth count reach_sum pick closest claims_total claimants_total votes_total least_size", A,
+            B, G, count2.strides[0], reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2],
+            strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], least_size,
+            ("least_size" in call.views), BLOCK_B, BLOCK_G, BLOCK_K, points.strides[0], points.strides[1], top, INDEX,
+            call.wide, num_warps=warps, enable_fp_fusion=False, atomic=True,
         )
-        width = power_above(G)
-        fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
-        blocks = fill(row_warps * 64 // width, B, A)
-        BLOCK_B = blocks[0] if fits else 1
-        BLOCK_A = blocks[1] if fits else min(4, power_above(A))
-        BLOCK_G = width if fits else fit(G, 256)
-        warps = min(row_warps if fits else 8, call.card.most_warps)
+        call.allocate("owner", B * A, "int64")
         call.launch(
-            yolo_loss_forward_owner, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A),
-            "points strides truth count reach_sum owner own_overlap_sum own_overlap_max claims claimant least_size", A,
-            B, G, count2.strides[0], own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
-            own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], reach_sum.strides[0], reach_sum.strides[1],
-            reach_sum.strides[2], strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], least_size,
-            ("least_size" in call.views), BLOCK_A, BLOCK_B, BLOCK_G, points.strides[0], points.strides[1], INDEX,
-            call.wide, num_warps=warps, enable_fp_fusion=False,
+            yolo_loss_forward_owner, (A * B + 255) // 256, "claims_total claimants_total votes_total owner", A, B,
+            INDEX, call.wide,
         )
-        VECTOR = math.gcd(8, A, owner.strides[0], own_overlap_sum.strides[0], own_overlap_max.strides[0])
+        if False:
+            VECTOR = math.gcd(8, A)
+            BLOCK_B, BLOCK_A = fill(min(VECTOR, 2) * 128, B, A)
+            call.allocate("owner", B * A, "int64")
+            call.launch(
+                yolo_loss_forward_owner2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A),
+                "claims_total claimants_total votes_total owner", A, B, BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
+            )
+        BLOCK_B, BLOCK_A = fill(128, B, A)
+        call.allocate("own_overlap", B * A, call.wide)
+        call.launch(
+            yolo_loss_forward_own_overlap, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A),
+            "points strides truth count reach_sum owner own_overlap least_size", A, B, G, count2.strides[0],
+            reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], strides.strides[0], truth.strides[0],
+            truth.strides[1], truth.strides[2], least_size, ("least_size" in call.views), BLOCK_A, BLOCK_B,
+            points.strides[0], points.strides[1], INDEX, call.wide, enable_fp_fusion=False,
+        )
+        VECTOR = math.gcd(8, A)
         vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
         BLOCK_B, BLOCK_A = fill(vector * 128, B, A)
         call.allocate("own_alignment", B * A, call.wide)
         call.launch(
             yolo_loss_forward_own_alignment, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A),
-            "classes labels owner own_overlap_sum own_overlap_max own_alignment alpha beta", A, B, C, G,
-            classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0], labels.strides[1],
-            own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
-            own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], alpha, beta, ("alpha" in call.views),
-            ("beta" in call.views), BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide, enable_fp_fusion=False,
+            "classes labels owner own_overlap own_alignment alpha beta", A, B, C, G, classes.strides[0],
+            classes.strides[1], classes.strides[2], labels.strides[0], labels.strides[1], alpha, beta,
+            ("alpha" in call.views), ("beta" in call.views), BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
+            enable_fp_fusion=False,
         )
-        VECTOR = math.gcd(8, A, owner.strides[0], own_overlap_sum.strides[0], own_overlap_max.strides[0])
+        VECTOR = math.gcd(8, A)
         width = power_above(A)
         is_short = width > 16 and width <= 128 and B * G >= call.card.multiprocessors * 128
         blocks = fill(32, B, G)
@@ -3948,8 +4258,8 @@ def plan_forward(call):
         BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
         g_factor = min(1 if is_small else 4, power_below(power_above(G) // blocks2[1]))
         BLOCK_G = blocks[1] if is_short else blocks2[1] * g_factor if fits else min(4, power_above(G))
-        elements2 = (min(VECTOR, 2) if owner.strides[1] == 1 else 1) * 256
-        BLOCK_A = 16 if is_short else width if fits else fit(A, elements2)
+        a_block = fit(A, min(VECTOR, 2) * 256)
+        BLOCK_A = 16 if is_short else width if fits else a_block
         count2_2 = 2 if is_short else row_warps if fits else 8
         count3 = count2_2 if is_small else max(count2_2 // 2, 1)
         warps = min(count3, call.card.most_warps)
@@ -3966,11 +4276,9 @@ def plan_forward(call):
             call.allocate("best_alignment_parts", best_overlap_parts * B * G, call.wide)
         call.launch(
             yolo_loss_forward_best_overlap, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * best_overlap_parts,
-            "owner own_overlap_sum own_overlap_max best_overlap best_alignment own_alignment best_overlap_parts best_alignment_parts",
-            A, B, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-            best_overlap.strides[1], own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
-            own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], best_overlap_parts, BLOCK_A, BLOCK_B,
-            BLOCK_G, VECTOR, INDEX, call.wide, num_warps=warps,
+            "best_overlap best_alignment owner own_overlap own_alignment best_overlap_parts best_alignment_parts", A, B,
+            G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0], best_overlap.strides[1],
+            best_overlap_parts, BLOCK_A, BLOCK_B, BLOCK_G, VECTOR, INDEX, call.wide, num_warps=warps,
         )
         if best_overlap_parts > 1:
             VECTOR = math.gcd(8, G, best_overlap.strides[0], best_alignment.strides[0])
@@ -4007,12 +4315,12 @@ def plan_forward(call):
             call.allocate("box_loss_sum_parts", total_sum_parts, call.wide)
         call.launch(
             yolo_loss_forward_total_sum, total_sum_parts,
-            "points strides truth box_loss reach_sum owner best_overlap best_alignment total_sum own_alignment total_sum_parts box_loss_sum_parts box_gain",
+            "points strides truth box_loss reach_sum best_overlap best_alignment total_sum owner own_alignment total_sum_parts box_loss_sum_parts box_gain",
             A, B, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-            best_overlap.strides[1], owner.strides[0], owner.strides[1], total_sum_parts, reach_sum.strides[0],
-            reach_sum.strides[1], reach_sum.strides[2], strides.strides[0], truth.strides[0], truth.strides[1],
-            truth.strides[2], box_gain, ("box_gain" in call.views), BLOCK_A, BLOCK_B, points.strides[0],
-            points.strides[1], INDEX, call.wide, num_warps=warps,
+            best_overlap.strides[1], total_sum_parts, reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2],
+            strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], box_gain,
+            ("box_gain" in call.views), BLOCK_A, BLOCK_B, points.strides[0], points.strides[1], INDEX, call.wide,
+            num_warps=warps,
         )
         if total_sum_parts > 1:
             count = 32 if power_above(total_sum_parts) >= 16384 else 8
@@ -4023,7 +4331,7 @@ def plan_forward(call):
                 total_sum_parts, box_gain, ("box_gain" in call.views), BLOCK_PART, INDEX, call.wide, num_warps=warps,
             )
         if call.layout == 1:
-            VECTOR = math.gcd(8, A, owner.strides[0], sides.strides[0], sides.strides[2], sides.strides[3])
+            VECTOR = math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3])
             count = B * A * 4
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
             test = count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
@@ -4054,11 +4362,10 @@ def plan_forward(call):
             call.launch(
                 yolo_loss_forward_side_error_sum_anchors_last,
                 cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * side_error_sum_parts,
-                "sides points strides truth owner side_error_sum side_error_sum_parts", A, B, G, owner.strides[0],
-                owner.strides[1], side_error_sum_parts, sides.strides[0], sides.strides[1], sides.strides[2],
-                sides.strides[3], strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2],
-                float(R) - 1.01, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0],
-                points.strides[1], VECTOR, INDEX, call.wide,
+                "sides points strides truth owner side_error_sum side_error_sum_parts", A, B, G, side_error_sum_parts,
+                sides.strides[0], sides.strides[1], sides.strides[2], sides.strides[3], strides.strides[0],
+                truth.strides[0], truth.strides[1], truth.strides[2], float(R) - 1.01, BLOCK_A, BLOCK_B, BLOCK_R,
+                BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0], points.strides[1], VECTOR, INDEX, call.wide,
             )
             if side_error_sum_parts > 1:
                 VECTOR = math.gcd(8, 1 * 2, 1 * 4)
@@ -4119,11 +4426,11 @@ def plan_forward(call):
             call.launch(
                 yolo_loss_forward_side_error_sum,
                 cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * side_error_sum_parts,
-                "sides points strides truth owner side_error_sum side_error_sum_parts", A, B, G, owner.strides[0],
-                owner.strides[1], side_error_sum_parts, sides.strides[0], sides.strides[1], sides.strides[2],
-                sides.strides[3], strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2],
-                float(R) - 1.01, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0],
-                points.strides[1], VECTOR, INDEX, call.wide, num_warps=warps,
+                "sides points strides truth owner side_error_sum side_error_sum_parts", A, B, G, side_error_sum_parts,
+                sides.strides[0], sides.strides[1], sides.strides[2], sides.strides[3], strides.strides[0],
+                truth.strides[0], truth.strides[1], truth.strides[2], float(R) - 1.01, BLOCK_A, BLOCK_B, BLOCK_R,
+                BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0], points.strides[1], VECTOR, INDEX, call.wide,
+                num_warps=warps,
             )
             if side_error_sum_parts > 1:
                 VECTOR = math.gcd(8, 1 * 2, 1 * 4)
@@ -4149,7 +4456,7 @@ def plan_forward(call):
                     BLOCK_S_INNER, BLOCK_S_OUTER, INDEX, call.wide,
                 )
         if call.layout == 1:
-            VECTOR = math.gcd(8, A, classes.strides[0], classes.strides[2], owner.strides[0])
+            VECTOR = math.gcd(8, A, classes.strides[0], classes.strides[2])
             width = power_above(A)
             fits = width <= 2048
             row_warps = max(min(width // 512, 32), 4)
@@ -4171,11 +4478,11 @@ def plan_forward(call):
                 call.allocate("class_loss_sum_parts", class_loss_sum_parts, call.wide)
             call.launch(
                 yolo_loss_forward_class_loss_sum_anchors_last, class_loss_sum_parts,
-                "classes labels class_loss owner best_overlap best_alignment total_sum own_alignment class_loss_sum_parts class_gain",
+                "classes labels class_loss best_overlap best_alignment total_sum owner own_alignment class_loss_sum_parts class_gain",
                 A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
                 best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
-                labels.strides[1], owner.strides[0], owner.strides[1], class_loss_sum_parts, class_gain,
-                ("class_gain" in call.views), BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
+                labels.strides[1], class_loss_sum_parts, class_gain, ("class_gain" in call.views), BLOCK_A, BLOCK_B,
+                BLOCK_C, VECTOR, INDEX, call.wide,
                 call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
                 num_warps=warps,
             )
@@ -4211,11 +4518,11 @@ def plan_forward(call):
                 call.allocate("class_loss_sum_parts", class_loss_sum_parts, call.wide)
             call.launch(
                 yolo_loss_forward_class_loss_sum, class_loss_sum_parts,
-                "classes labels class_loss owner best_overlap best_alignment total_sum own_alignment class_loss_sum_parts class_gain",
+                "classes labels class_loss best_overlap best_alignment total_sum owner own_alignment class_loss_sum_parts class_gain",
                 A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
                 best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
-                labels.strides[1], owner.strides[0], owner.strides[1], class_loss_sum_parts, class_gain,
-                ("class_gain" in call.views), BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
+                labels.strides[1], class_loss_sum_parts, class_gain, ("class_gain" in call.views), BLOCK_A, BLOCK_B,
+                BLOCK_C, VECTOR, INDEX, call.wide,
                 call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
                 num_warps=warps,
             )
@@ -4245,12 +4552,11 @@ def plan_forward(call):
             call.allocate("side_loss_sum_parts", side_loss_sum_parts, call.wide)
         call.launch(
             yolo_loss_forward_side_loss_sum, side_loss_sum_parts,
-            "side_loss normalizer_max normalizer_sum owner best_overlap best_alignment total_sum own_alignment side_error_sum side_loss_sum_parts side_gain",
+            "side_loss normalizer_max normalizer_sum best_overlap best_alignment total_sum owner own_alignment side_error_sum side_loss_sum_parts side_gain",
             A, B, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
             best_overlap.strides[1], normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
-            normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2], owner.strides[0],
-            owner.strides[1], side_loss_sum_parts, side_gain, ("side_gain" in call.views), BLOCK_A, BLOCK_B, INDEX,
-            call.wide, num_warps=warps,
+            normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2], side_loss_sum_parts,
+            side_gain, ("side_gain" in call.views), BLOCK_A, BLOCK_B, INDEX, call.wide, num_warps=warps,
         )
         if side_loss_sum_parts > 1:
             count = 32 if power_above(side_loss_sum_parts) >= 16384 else 8
@@ -4261,404 +4567,353 @@ def plan_forward(call):
                 side_loss_sum_parts, side_gain, ("side_gain" in call.views), BLOCK_PART, INDEX, call.wide,
                 num_warps=warps,
             )
+        if claims.strides[0] == A * claims.strides[1]:
+            VECTOR = math.gcd(8, claims.strides[0])
+            vector = min(VECTOR, 2)
+            is_small = A * B < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_B_A = power_below(elements)
+            call.launch(
+                yolo_loss_forward_claims, cdiv(A * B, BLOCK_B_A), "claims claims_total", A, B, claims.strides[1],
+                BLOCK_B_A, INDEX, call.wide,
+            )
+        else:
+            VECTOR = math.gcd(8, A, claims.strides[0])
+            vector = min(VECTOR, 2)
+            is_small = B * A < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_B, BLOCK_A = fill(elements, B, A)
+            call.launch(
+                yolo_loss_forward_claims2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claims claims_total", A, B,
+                claims.strides[0], claims.strides[1], BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
+            )
+        if claimants.strides[0] == A * claimants.strides[1]:
+            VECTOR = math.gcd(8, claimants.strides[0])
+            vector = min(VECTOR, 2)
+            is_small = A * B < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_B_A = power_below(elements)
+            call.launch(
+                yolo_loss_forward_claimants, cdiv(A * B, BLOCK_B_A), "claimants claimants_total", A, B,
+                claimants.strides[1], BLOCK_B_A, INDEX, call.wide,
+            )
+        else:
+            VECTOR = math.gcd(8, A, claimants.strides[0])
+            vector = min(VECTOR, 2)
+            is_small = B * A < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_B, BLOCK_A = fill(elements, B, A)
+            call.launch(
+                yolo_loss_forward_claimants2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claimants claimants_total", A, B,
+                claimants.strides[0], claimants.strides[1], BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
+            )
+        if votes.strides[0] == A * votes.strides[1]:
+            VECTOR = math.gcd(8, votes.strides[0])
+            vector = min(VECTOR, 2)
+            is_small = A * B < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_B_A = power_below(elements)
+            call.launch(
+                yolo_loss_forward_votes, cdiv(A * B, BLOCK_B_A), "votes votes_total", A, B, votes.strides[1], BLOCK_B_A,
+                INDEX, call.wide,
+            )
+        else:
+            VECTOR = math.gcd(8, A, votes.strides[0])
+            vector = min(VECTOR, 2)
+            is_small = B * A < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_B, BLOCK_A = fill(elements, B, A)
+            call.launch(
+                yolo_loss_forward_votes2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "votes votes_total", A, B,
+                votes.strides[0], votes.strides[1], BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
+            )
 
 
 def plan_backward(call):
-    R, B, A, owner, own_overlap_sum, own_overlap_max, classes, C, G, best_alignment, best_overlap, labels, alpha, beta, d_sides, reach_sum, strides, truth, box_gain, d_box_loss, points, sides, normalizer_max, normalizer_sum, side_gain, d_side_loss, d_classes, class_gain, d_class_loss = call[
-        "R B A owner own_overlap_sum own_overlap_max classes C G best_alignment best_overlap labels alpha beta d_sides reach_sum strides truth box_gain d_box_loss points sides normalizer_max normalizer_sum side_gain d_side_loss d_classes class_gain d_class_loss"
+    A, claims, votes, claimants, B, G, labels, classes, C, best_alignment, best_overlap, count, reach_sum, strides, truth, alpha, beta, least_size, points, d_sides, R, side_gain, d_side_loss, box_gain, d_box_loss, sides, normalizer_max, normalizer_sum, d_classes, class_gain, d_class_loss = call[
+        "A claims votes claimants B G labels classes C best_alignment best_overlap count reach_sum strides truth alpha beta least_size points d_sides R side_gain d_side_loss box_gain d_box_loss sides normalizer_max normalizer_sum d_classes class_gain d_class_loss"
     ]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
-    if (
-        (call.layout == 1 and not (R > 4096 and B * A * 4 * 11 < call.card.multiprocessors * 256))
-        or (call.layout != 1 and not (R > 131072 and B * A * 4 * 11 < call.card.multiprocessors * 8))
-    ):
-        VECTOR = math.gcd(8, A, owner.strides[0], own_overlap_sum.strides[0], own_overlap_max.strides[0])
-        vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
-        BLOCK_B, BLOCK_A = fill(vector * 128, B, A)
-        call.allocate("target", B * A, call.wide)
+    VECTOR = math.gcd(8, A, claims.strides[0], votes.strides[0], claimants.strides[0])
+    elements = (min(VECTOR, 2) if claims.strides[1] == 1 else 1) * 128
+    BLOCK_B, BLOCK_A = fill(elements, B, A)
+    call.allocate("own_label", B * A, "int64")
+    call.launch(
+        yolo_loss_backward_own_label, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "labels claims claimants votes own_label", A,
+        B, G, claimants.strides[0], claimants.strides[1], claims.strides[0], claims.strides[1], labels.strides[0],
+        labels.strides[1], votes.strides[0], votes.strides[1], BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
+    )
+    VECTOR = math.gcd(8, A, claims.strides[0], votes.strides[0], claimants.strides[0])
+    vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
+    BLOCK_B, BLOCK_A = fill(vector * 128, B, A)
+    call.allocate("target", B * A, call.wide)
+    call.launch(
+        yolo_loss_backward_target, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A),
+        "classes points strides truth count reach_sum claims claimants votes best_overlap best_alignment own_label target alpha least_size beta",
+        A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
+        best_overlap.strides[1], claimants.strides[0], claimants.strides[1], claims.strides[0], claims.strides[1],
+        classes.strides[0], classes.strides[1], classes.strides[2], count.strides[0], reach_sum.strides[0],
+        reach_sum.strides[1], reach_sum.strides[2], strides.strides[0], truth.strides[0], truth.strides[1],
+        truth.strides[2], votes.strides[0], votes.strides[1], alpha, beta, least_size, ("alpha" in call.views),
+        ("beta" in call.views), ("least_size" in call.views), BLOCK_A, BLOCK_B, points.strides[0], points.strides[1],
+        VECTOR, INDEX, call.wide, enable_fp_fusion=False,
+    )
+    if d_sides.present:
+        VECTOR = math.gcd(8, 1 * 4, 1 * 2, truth.strides[0], truth.strides[1], points.strides[0])
+        BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER = fill(512, B, A, 2, 2)
+        call.allocate("goal", B * A * 4, call.wide)
         call.launch(
-            yolo_loss_backward_target, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A),
-            "classes labels owner own_overlap_sum own_overlap_max best_overlap best_alignment target alpha beta", A, B,
-            C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-            best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
-            labels.strides[1], own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
-            own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], alpha, beta, ("alpha" in call.views),
-            ("beta" in call.views), BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide, enable_fp_fusion=False,
+            yolo_loss_backward_goal,
+            cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER),
+            "points strides truth claims claimants votes goal", A, B, G, claimants.strides[0], claimants.strides[1],
+            claims.strides[0], claims.strides[1], strides.strides[0], truth.strides[0], truth.strides[1],
+            truth.strides[2], votes.strides[0], votes.strides[1], float(R) - 1.01, BLOCK_A, BLOCK_B, BLOCK_S_INNER,
+            BLOCK_S_OUTER, points.strides[0], points.strides[1], VECTOR, INDEX, call.wide, num_warps=2,
+            enable_fp_fusion=False,
         )
-        if d_sides.present:
-            VECTOR = math.gcd(8, 1 * 4)
-            BLOCK_B, BLOCK_A, BLOCK_S = fill(min(VECTOR, 4) * 128, B, A, 4)
-            call.allocate("d_reach_sum", B * A * 4, call.wide)
-            call.launch(
-                yolo_loss_backward_d_reach_sum, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
-                "points strides truth d_box_loss reach_sum owner total_sum target d_reach_sum box_gain", A, B, G,
-                owner.strides[0], owner.strides[1], reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2],
-                strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], box_gain,
-                ("box_gain" in call.views), d_box_loss.present, BLOCK_A, BLOCK_B, BLOCK_S, points.strides[0],
-                points.strides[1], INDEX, call.wide, enable_fp_fusion=False,
-            )
-            if call.layout == 1:
-                VECTOR = (
-                    math.gcd(8, A, owner.strides[0], sides.strides[0], sides.strides[2], sides.strides[3],
-                    d_sides.strides[0], d_sides.strides[2], d_sides.strides[3])
-                )
-                count = B * A * 4
-                vector = min(VECTOR, 16 // itemsize(d_sides)) if d_sides.strides[1] == 1 else 1
-                test = count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-                is_short = R <= 16 and test
-                wide = (128 if test else 32) * max(vector, 2)
-                wide2 = max(vector, 2) * 8 if R >= 128 else wide
-                fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
-                elements = max(vector, 4) * 128 if is_short else min(wide2, power_below(fewer))
-                BLOCK_B, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_A = fill(elements, B, 2, 2, A)
-                elements2 = (
-                    1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_S_OUTER * BLOCK_S_INNER * BLOCK_A)
-                )
-                BLOCK_R = fit(R, elements2)
-                if R <= BLOCK_R:
-                    call.launch(
-                        yolo_loss_backward_d_normalizer_sum2_anchors_last,
-                        cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER),
-                        "sides points strides truth d_side_loss normalizer_max normalizer_sum owner total_sum d_sides target d_reach_sum side_gain",
-                        A, B, G, d_sides.strides[0], d_sides.strides[1], d_sides.strides[2], d_sides.strides[3],
-                        normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
-                        normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2],
-                        owner.strides[0], owner.strides[1], sides.strides[0], sides.strides[1], sides.strides[2],
-                        sides.strides[3], strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2],
-                        float(R) - 1.01, side_gain, d_side_loss.present, d_sides.present, ("side_gain" in call.views),
-                        BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0],
-                        points.strides[1], VECTOR, INDEX, call.wide,
-                        call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
-                    )
-                else:
-                    call.launch(
-                        yolo_loss_backward_d_normalizer_sum2_anchors_last_looped,
-                        cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER),
-                        "sides points strides truth d_side_loss normalizer_max normalizer_sum owner total_sum d_sides target d_reach_sum side_gain",
-                        A, B, G, d_sides.strides[0], d_sides.strides[1], d_sides.strides[2], d_sides.strides[3],
-                        normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
-                        normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2],
-                        owner.strides[0], owner.strides[1], sides.strides[0], sides.strides[1], sides.strides[2],
-                        sides.strides[3], strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2],
-                        float(R) - 1.01, side_gain, d_side_loss.present, d_sides.present, ("side_gain" in call.views),
-                        BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0],
-                        points.strides[1], VECTOR, INDEX, call.wide,
-                        call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
-                    )
-            else:
-                VECTOR = (
-                    math.gcd(8, R, sides.strides[0], sides.strides[1], sides.strides[2], d_sides.strides[0],
-                    d_sides.strides[1], d_sides.strides[2])
-                )
-                width = power_above(R)
-                fits = width <= 32768
-                count = B * A * R * 4
-                row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 1024, 32), 4)
-                vector = min(VECTOR, 16 // itemsize(d_sides)) if d_sides.strides[3] == 1 else 1
-                per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-                blocks = fill(row_warps * per_thread * 32 // width, B, A, 2, 2)
-                BLOCK_B = blocks[0] if fits else 1
-                BLOCK_A = blocks[1] if fits else 1
-                BLOCK_S_OUTER = blocks[2] if fits else 1
-                BLOCK_S_INNER = blocks[3] if fits else 1
-                BLOCK_R = width if fits else vector * 1024
-                warps = min(row_warps if fits else 32, call.card.most_warps)
-                if R <= BLOCK_R:
-                    call.launch(
-                        yolo_loss_backward_d_normalizer_sum2,
-                        cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER),
-                        "sides points strides truth d_side_loss normalizer_max normalizer_sum owner total_sum d_sides target d_reach_sum side_gain",
-                        A, B, G, d_sides.strides[0], d_sides.strides[1], d_sides.strides[2], d_sides.strides[3],
-                        normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
-                        normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2],
-                        owner.strides[0], owner.strides[1], sides.strides[0], sides.strides[1], sides.strides[2],
-                        sides.strides[3], strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2],
-                        float(R) - 1.01, side_gain, d_side_loss.present, d_sides.present, ("side_gain" in call.views),
-                        BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0],
-                        points.strides[1], VECTOR, INDEX, call.wide,
-                        call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
-                        num_warps=warps,
-                    )
-                else:
-                    call.launch(
-                        yolo_loss_backward_d_normalizer_sum2_looped,
-                        cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER),
-                        "sides points strides truth d_side_loss normalizer_max normalizer_sum owner total_sum d_sides target d_reach_sum side_gain",
-                        A, B, G, d_sides.strides[0], d_sides.strides[1], d_sides.strides[2], d_sides.strides[3],
-                        normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
-                        normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2],
-                        owner.strides[0], owner.strides[1], sides.strides[0], sides.strides[1], sides.strides[2],
-                        sides.strides[3], strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2],
-                        float(R) - 1.01, side_gain, d_side_loss.present, d_sides.present, ("side_gain" in call.views),
-                        BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0],
-                        points.strides[1], VECTOR, INDEX, call.wide,
-                        call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
-                        num_warps=warps,
-                    )
-        if d_classes.present:
-            if call.layout == 1:
-                VECTOR = (
-                    math.gcd(8, A, classes.strides[0], classes.strides[2], owner.strides[0], d_classes.strides[0],
-                    d_classes.strides[2])
-                )
-                vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[1] == 1 else 1
-                is_small = B * C * A < 1048576
-                factor = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
-                elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
-                blocks = fill(elements, B, C, A)
-                BLOCK_B = blocks[0]
-                BLOCK_A = blocks[2]
-                factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
-                c_factor = min(factor2, power_below(power_above(C) // blocks[1]))
-                BLOCK_C = blocks[1] * c_factor
-                call.launch(
-                    yolo_loss_backward_d_classes_anchors_last, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C),
-                    "classes labels d_class_loss owner total_sum d_classes target class_gain", A, B, C, G,
-                    classes.strides[0], classes.strides[1], classes.strides[2], d_classes.strides[0],
-                    d_classes.strides[1], d_classes.strides[2], labels.strides[0], labels.strides[1], owner.strides[0],
-                    owner.strides[1], class_gain, ("class_gain" in call.views), d_class_loss.present, d_classes.present,
-                    BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
-                    call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
-                )
-            else:
-                VECTOR = (
-                    math.gcd(8, C, classes.strides[0], classes.strides[1], d_classes.strides[0], d_classes.strides[1])
-                )
-                vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
-                is_small = B * A * C < 1048576
-                factor = 1 if is_small else 2 if vector > 1 else 4
-                elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
-                BLOCK_B, BLOCK_A, BLOCK_C = fill(elements, B, A, C)
-                call.launch(
-                    yolo_loss_backward_d_classes, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C),
-                    "classes labels d_class_loss owner total_sum d_classes target class_gain", A, B, C, G,
-                    classes.strides[0], classes.strides[1], classes.strides[2], d_classes.strides[0],
-                    d_classes.strides[1], d_classes.strides[2], labels.strides[0], labels.strides[1], owner.strides[0],
-                    owner.strides[1], class_gain, ("class_gain" in call.views), d_class_loss.present, d_classes.present,
-                    BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
-                    call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
-                )
-    else:
-        VECTOR = math.gcd(8, A, owner.strides[0], own_overlap_sum.strides[0], own_overlap_max.strides[0])
-        vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
-        BLOCK_B, BLOCK_A = fill(vector * 128, B, A)
-        call.allocate("target", B * A, call.wide)
+        VECTOR = math.gcd(8, 1 * 4)
+        BLOCK_B, BLOCK_A, BLOCK_S = fill(min(VECTOR, 4) * 128, B, A, 4)
+        call.allocate("d_side_error_sum", B * A * 4, call.wide)
         call.launch(
-            yolo_loss_backward_target, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A),
-            "classes labels owner own_overlap_sum own_overlap_max best_overlap best_alignment target alpha beta", A, B,
-            C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-            best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
-            labels.strides[1], own_overlap_max.strides[0], own_overlap_max.strides[1], own_overlap_sum.strides[0],
-            own_overlap_sum.strides[1], owner.strides[0], owner.strides[1], alpha, beta, ("alpha" in call.views),
-            ("beta" in call.views), BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide, enable_fp_fusion=False,
+            yolo_loss_backward_d_side_error_sum, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
+            "d_side_loss claims claimants votes total_sum target d_side_error_sum side_gain", A, B, G,
+            claimants.strides[0], claimants.strides[1], claims.strides[0], claims.strides[1], votes.strides[0],
+            votes.strides[1], side_gain, d_side_loss.present, ("side_gain" in call.views), BLOCK_A, BLOCK_B, BLOCK_S,
+            INDEX, call.wide, enable_fp_fusion=False,
         )
-        if d_sides.present:
-            VECTOR = math.gcd(8, 1 * 4)
-            BLOCK_B, BLOCK_A, BLOCK_S = fill(min(VECTOR, 4) * 128, B, A, 4)
-            call.allocate("d_reach_sum", B * A * 4, call.wide)
-            call.launch(
-                yolo_loss_backward_d_reach_sum, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
-                "points strides truth d_box_loss reach_sum owner total_sum target d_reach_sum box_gain", A, B, G,
-                owner.strides[0], owner.strides[1], reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2],
-                strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], box_gain,
-                ("box_gain" in call.views), d_box_loss.present, BLOCK_A, BLOCK_B, BLOCK_S, points.strides[0],
-                points.strides[1], INDEX, call.wide, enable_fp_fusion=False,
+        VECTOR = math.gcd(8, 1 * 4)
+        BLOCK_B, BLOCK_A, BLOCK_S = fill(min(VECTOR, 4) * 128, B, A, 4)
+        call.allocate("d_reach_sum", B * A * 4, call.wide)
+        call.launch(
+            yolo_loss_backward_d_reach_sum, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
+            "points strides truth d_box_loss reach_sum claims claimants votes total_sum target d_reach_sum box_gain", A,
+            B, G, claimants.strides[0], claimants.strides[1], claims.strides[0], claims.strides[1],
+            reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], strides.strides[0], truth.strides[0],
+            truth.strides[1], truth.strides[2], votes.strides[0], votes.strides[1], box_gain,
+            ("box_gain" in call.views), d_box_loss.present, BLOCK_A, BLOCK_B, BLOCK_S, points.strides[0],
+            points.strides[1], INDEX, call.wide, enable_fp_fusion=False,
+        )
+        if call.layout == 1:
+            VECTOR = math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3])
+            count2 = B * A * 4
+            vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
+            test = count2 >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
+            is_short = R <= 16 and test
+            wide = (128 if test else 32) * max(vector, 2)
+            wide2 = (
+                max(vector, 2) * 8 if count2 <= wide * 15 or (R >= 128 and (R <= 1024 and wide <= max(vector, 2) * 32))
+                else wide
             )
-            if call.layout == 1:
-                VECTOR = math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3])
-                count = B * A * 4
-                vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
-                test = count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-                is_short = R <= 16 and test
-                wide = (128 if test else 32) * max(vector, 2)
-                wide2 = (
-                    max(vector, 2) * 8 if count <= wide * 15 or (R >= 128 and (R <= 1024 and wide <= max(vector, 2) *
-                    32)) else wide
-                )
-                fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
-                elements = max(vector, 4) * 128 if is_short else wide2 if R > 1024 else min(wide2, power_below(fewer))
-                BLOCK_B, BLOCK_S, BLOCK_A = fill(elements, B, 4, A)
-                elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_S * BLOCK_A)
-                BLOCK_R = fit(R, elements2)
-                programs = call.card.multiprocessors * 8
-                d_normalizer_sum2_parts = (
-                    max(min(cdiv(R, BLOCK_R), max(programs // max(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4,
-                    BLOCK_S), 1), 1)), 1)
-                )
+            fewer = max(count2 // (call.card.multiprocessors * 2), floordiv(512, R), 4)
+            elements = max(vector, 4) * 128 if is_short else wide2 if R > 1024 else min(wide2, power_below(fewer))
+            BLOCK_B, BLOCK_S, BLOCK_A = fill(elements, B, 4, A)
+            elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_S * BLOCK_A)
+            BLOCK_R = fit(R, elements2)
+            count2_2 = cdiv(B, BLOCK_B) * cdiv(4, BLOCK_S) * cdiv(A, BLOCK_A) * 4
+            is_shared = (
+                (count2_2 < call.card.multiprocessors * 8 or (count2_2 < call.card.multiprocessors * 16 and cdiv(R,
+                BLOCK_R) > 64)) and cdiv(R, BLOCK_R) > 16
+            )
+            programs = call.card.multiprocessors * 8 if is_shared else 0
+            d_normalizer_sum2_parts = (
+                max(min(cdiv(R, BLOCK_R), max(programs // max(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
+                1), 1)), 1)
+            )
+            if d_normalizer_sum2_parts > 1:
                 call.allocate("d_normalizer_sum2_parts", d_normalizer_sum2_parts * B * A * 4, call.wide)
-                call.launch(
-                    yolo_loss_backward_d_normalizer_sum2_anchors_last2,
-                    cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * d_normalizer_sum2_parts,
-                    "sides normalizer_max normalizer_sum d_normalizer_sum2_parts", A, B, normalizer_max.strides[0],
-                    normalizer_max.strides[1], normalizer_max.strides[2], normalizer_sum.strides[0],
-                    normalizer_sum.strides[1], normalizer_sum.strides[2], d_normalizer_sum2_parts, sides.strides[0],
-                    sides.strides[1], sides.strides[2], sides.strides[3], BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, VECTOR,
-                    INDEX, call.wide,
-                    call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
-                )
+            call.allocate("d_normalizer_sum2", B * A * 4, call.wide)
+            call.launch(
+                yolo_loss_backward_d_normalizer_sum2_anchors_last,
+                cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * d_normalizer_sum2_parts,
+                "sides normalizer_max normalizer_sum d_normalizer_sum2 d_normalizer_sum2_parts", A, B,
+                normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
+                normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2],
+                d_normalizer_sum2_parts, sides.strides[0], sides.strides[1], sides.strides[2], sides.strides[3],
+                BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, VECTOR, INDEX, call.wide,
+                call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
+            )
+            if d_normalizer_sum2_parts > 1:
                 VECTOR = math.gcd(8, 1 * 4)
-                count = B * A * 4
-                count2 = max(min(VECTOR, 4), 2)
-                test = count >= call.card.multiprocessors * (count2 * 128) * 4
+                count2 = B * A * 4
+                count2_2 = max(min(VECTOR, 4), 2)
+                test = count2 >= call.card.multiprocessors * (count2_2 * 128) * 4
                 is_short = d_normalizer_sum2_parts <= 16 and test
-                wide = (128 if test else 32) * count2
+                wide = (128 if test else 32) * count2_2
                 wide2 = (
-                    count2 * 8 if d_normalizer_sum2_parts >= 128 and (d_normalizer_sum2_parts <= 1024 and wide <= count2
-                    * 32) else wide
+                    count2_2 * 8 if d_normalizer_sum2_parts >= 128 and (d_normalizer_sum2_parts <= 1024 and wide <=
+                    count2_2 * 32) else wide
                 )
-                fewer = max(count // (call.card.multiprocessors * 2), 512 // d_normalizer_sum2_parts, 4)
+                fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_normalizer_sum2_parts, 4)
                 BLOCK_B, BLOCK_A, BLOCK_S = fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 4)
                 elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S)
                 BLOCK_PART = fit(d_normalizer_sum2_parts, elements)
-                call.allocate("d_normalizer_sum2", B * A * 4, call.wide)
                 call.launch(
                     yolo_loss_backward_d_normalizer_sum2_anchors_last_finish,
                     cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), "d_normalizer_sum2 d_normalizer_sum2_parts",
                     A, B, d_normalizer_sum2_parts, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, INDEX, call.wide,
                 )
-            else:
-                VECTOR = math.gcd(8, R, sides.strides[0], sides.strides[1], sides.strides[2])
-                vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[3] == 1 else 1
-                BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R = fill(max(vector * 2, 4) * 256, B, A, 4, R)
-                programs = call.card.multiprocessors * 4
-                d_normalizer_sum2_parts = (
-                    max(min(cdiv(R, BLOCK_R), max(programs // max(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4,
-                    BLOCK_S), 1), 1)), 1)
-                )
+        else:
+            VECTOR = math.gcd(8, R, sides.strides[0], sides.strides[1], sides.strides[2])
+            vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[3] == 1 else 1
+            width = power_above(R)
+            is_short = vector <= 2 and width > 16 and width <= 128 and B * A * 4 >= call.card.multiprocessors * 128
+            blocks = fill(32, B, A, 4)
+            fits = width <= 2048
+            count2 = B * A * R * 4
+            row_warps = 1 if width == 512 and count2 >= 1048576 else max(min(width // 512, 32), 4)
+            per_thread = max(vector, 2) if count2 < 1048576 else max(vector, 4) * 2 if fits else 8
+            blocks2 = fill(row_warps * per_thread * 32 // width, B, A, 4)
+            elements = max(vector * (2 if count2 >= 1048576 else 1), 4) * 256
+            blocks3 = fill(elements, B, A, 4, R)
+            BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
+            BLOCK_A = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
+            BLOCK_S = blocks[2] if is_short else blocks2[2] if fits else blocks3[2]
+            BLOCK_R = 16 if is_short else width if fits else blocks3[3]
+            count2_2 = 2 if is_short else row_warps if fits else 8
+            warps = min(count2_2, call.card.most_warps)
+            count3 = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S)
+            is_shared = (
+                (count3 * min(count2_2, 4) < call.card.multiprocessors * 8 or (count3 * min(count2_2, 8) <
+                call.card.multiprocessors * 16 and cdiv(R, BLOCK_R) > 64)) and cdiv(R, BLOCK_R) > 16
+            )
+            programs = call.card.multiprocessors * max(32 // count2_2, 2) if is_shared else 0
+            d_normalizer_sum2_parts = (
+                max(min(cdiv(R, BLOCK_R), max(programs // max(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
+                1), 1)), 1)
+            )
+            if d_normalizer_sum2_parts > 1:
                 call.allocate("d_normalizer_sum2_parts", d_normalizer_sum2_parts * B * A * 4, call.wide)
-                call.launch(
-                    yolo_loss_backward_d_normalizer_sum2_2,
-                    cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * d_normalizer_sum2_parts,
-                    "sides normalizer_max normalizer_sum d_normalizer_sum2_parts", A, B, normalizer_max.strides[0],
-                    normalizer_max.strides[1], normalizer_max.strides[2], normalizer_sum.strides[0],
-                    normalizer_sum.strides[1], normalizer_sum.strides[2], d_normalizer_sum2_parts, sides.strides[0],
-                    sides.strides[1], sides.strides[2], sides.strides[3], BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, VECTOR,
-                    INDEX, call.wide,
-                    call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
-                    num_warps=8,
-                )
+            call.allocate("d_normalizer_sum2", B * A * 4, call.wide)
+            call.launch(
+                yolo_loss_backward_d_normalizer_sum2,
+                cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * d_normalizer_sum2_parts,
+                "sides normalizer_max normalizer_sum d_normalizer_sum2 d_normalizer_sum2_parts", A, B,
+                normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
+                normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2],
+                d_normalizer_sum2_parts, sides.strides[0], sides.strides[1], sides.strides[2], sides.strides[3],
+                BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, VECTOR, INDEX, call.wide,
+                call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
+                num_warps=warps,
+            )
+            if d_normalizer_sum2_parts > 1:
                 VECTOR = math.gcd(8, 1 * 4)
-                count = B * A * 4
-                count2 = max(min(VECTOR, 4), 2)
-                test = count >= call.card.multiprocessors * (count2 * 128) * 4
+                count2 = B * A * 4
+                count2_2 = max(min(VECTOR, 4), 2)
+                test = count2 >= call.card.multiprocessors * (count2_2 * 128) * 4
                 is_short = d_normalizer_sum2_parts <= 16 and test
-                wide = (128 if test else 32) * count2
+                wide = (128 if test else 32) * count2_2
                 wide2 = (
-                    count2 * 8 if d_normalizer_sum2_parts >= 128 and (d_normalizer_sum2_parts <= 1024 and wide <= count2
-                    * 32) else wide
+                    count2_2 * 8 if d_normalizer_sum2_parts >= 128 and (d_normalizer_sum2_parts <= 1024 and wide <=
+                    count2_2 * 32) else wide
                 )
-                fewer = max(count // (call.card.multiprocessors * 2), 512 // d_normalizer_sum2_parts, 4)
+                fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_normalizer_sum2_parts, 4)
                 BLOCK_B, BLOCK_A, BLOCK_S = fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 4)
                 elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S)
                 BLOCK_PART = fit(d_normalizer_sum2_parts, elements)
-                call.allocate("d_normalizer_sum2", B * A * 4, call.wide)
                 call.launch(
                     yolo_loss_backward_d_normalizer_sum2_anchors_last_finish,
                     cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), "d_normalizer_sum2 d_normalizer_sum2_parts",
                     A, B, d_normalizer_sum2_parts, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, INDEX, call.wide,
                 )
-            if call.layout == 1:
-                VECTOR = (
-                    math.gcd(8, A, owner.strides[0], sides.strides[0], sides.strides[2], sides.strides[3],
-                    d_sides.strides[0], d_sides.strides[2], d_sides.strides[3])
-                )
-                vector = min(VECTOR, 16 // itemsize(d_sides)) if d_sides.strides[1] == 1 else 1
-                factor = 1 if vector != 4 else 2 if vector > 1 else 4
-                elements = vector * max(factor, 512 // (vector * 128)) * 128
-                blocks = fill(elements, B, 2, 2, R, A)
-                BLOCK_B = blocks[0]
-                BLOCK_S_OUTER = blocks[1]
-                BLOCK_S_INNER = blocks[2]
-                BLOCK_A = blocks[4]
-                factor2 = 1 if vector == 4 else 4 if vector < 8 else 2
-                r_factor = min(factor2, power_below(power_above(R) // blocks[3]))
-                BLOCK_R = blocks[3] * r_factor
-                call.launch(
-                    yolo_loss_backward_d_sides_anchors_last,
-                    cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * cdiv(R, BLOCK_R),
-                    "sides points strides truth d_side_loss normalizer_max normalizer_sum owner total_sum d_sides target d_reach_sum d_normalizer_sum2 side_gain",
-                    A, B, G, d_sides.strides[0], d_sides.strides[1], d_sides.strides[2], d_sides.strides[3],
-                    normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
-                    normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2], owner.strides[0],
-                    owner.strides[1], sides.strides[0], sides.strides[1], sides.strides[2], sides.strides[3],
-                    strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], float(R) - 1.01,
-                    side_gain, d_side_loss.present, d_sides.present, ("side_gain" in call.views), BLOCK_A, BLOCK_B,
-                    BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0], points.strides[1], VECTOR, INDEX,
-                    call.wide,
-                    call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
-                )
-            else:
-                VECTOR = (
-                    math.gcd(8, R, sides.strides[0], sides.strides[1], sides.strides[2], d_sides.strides[0],
-                    d_sides.strides[1], d_sides.strides[2])
-                )
-                vector = min(VECTOR, 16 // itemsize(d_sides)) if d_sides.strides[3] == 1 else 1
-                factor = 1 if vector != 4 else 2 if vector > 1 else 4
-                elements = vector * max(factor, 512 // (vector * 128)) * 128
-                blocks = fill(elements, B, A, 2, 2, R)
-                BLOCK_B = blocks[0]
-                BLOCK_A = blocks[1]
-                BLOCK_S_INNER = blocks[3]
-                BLOCK_R = blocks[4]
-                factor2 = 1 if vector == 4 else 4 if vector < 8 else 2
-                BLOCK_S_OUTER = blocks[2] * min(factor2, power_below(2 // blocks[2]))
-                call.launch(
-                    yolo_loss_backward_d_sides,
-                    cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * cdiv(R, BLOCK_R),
-                    "sides points strides truth d_side_loss normalizer_max normalizer_sum owner total_sum d_sides target d_reach_sum d_normalizer_sum2 side_gain",
-                    A, B, G, d_sides.strides[0], d_sides.strides[1], d_sides.strides[2], d_sides.strides[3],
-                    normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
-                    normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2], owner.strides[0],
-                    owner.strides[1], sides.strides[0], sides.strides[1], sides.strides[2], sides.strides[3],
-                    strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], float(R) - 1.01,
-                    side_gain, d_side_loss.present, d_sides.present, ("side_gain" in call.views), BLOCK_A, BLOCK_B,
-                    BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0], points.strides[1], VECTOR, INDEX,
-                    call.wide,
-                    call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
-                )
-        if d_classes.present:
-            if call.layout == 1:
-                VECTOR = (
-                    math.gcd(8, A, classes.strides[0], classes.strides[2], owner.strides[0], d_classes.strides[0],
-                    d_classes.strides[2])
-                )
-                vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[1] == 1 else 1
-                is_small = B * C * A < 1048576
-                factor = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
-                elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
-                blocks = fill(elements, B, C, A)
-                BLOCK_B = blocks[0]
-                BLOCK_A = blocks[2]
-                factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
-                c_factor = min(factor2, power_below(power_above(C) // blocks[1]))
-                BLOCK_C = blocks[1] * c_factor
-                call.launch(
-                    yolo_loss_backward_d_classes_anchors_last, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C),
-                    "classes labels d_class_loss owner total_sum d_classes target class_gain", A, B, C, G,
-                    classes.strides[0], classes.strides[1], classes.strides[2], d_classes.strides[0],
-                    d_classes.strides[1], d_classes.strides[2], labels.strides[0], labels.strides[1], owner.strides[0],
-                    owner.strides[1], class_gain, ("class_gain" in call.views), d_class_loss.present, d_classes.present,
-                    BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
-                    call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
-                )
-            else:
-                VECTOR = (
-                    math.gcd(8, C, classes.strides[0], classes.strides[1], d_classes.strides[0], d_classes.strides[1])
-                )
-                vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
-                is_small = B * A * C < 1048576
-                factor = 1 if is_small else 2 if vector > 1 else 4
-                elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
-                BLOCK_B, BLOCK_A, BLOCK_C = fill(elements, B, A, C)
-                call.launch(
-                    yolo_loss_backward_d_classes, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C),
-                    "classes labels d_class_loss owner total_sum d_classes target class_gain", A, B, C, G,
-                    classes.strides[0], classes.strides[1], classes.strides[2], d_classes.strides[0],
-                    d_classes.strides[1], d_classes.strides[2], labels.strides[0], labels.strides[1], owner.strides[0],
-                    owner.strides[1], class_gain, ("class_gain" in call.views), d_class_loss.present, d_classes.present,
-                    BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
-                    call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
-                )
+        VECTOR = (
+            math.gcd(8, 1 * 4, normalizer_max.strides[0], normalizer_max.strides[1], normalizer_sum.strides[0],
+            normalizer_sum.strides[1])
+        )
+        BLOCK_B, BLOCK_A, BLOCK_S = fill(min(VECTOR, 4) * 128, B, A, 4)
+        call.allocate("d_normalizer_sum", B * A * 4, call.wide)
+        call.launch(
+            yolo_loss_backward_d_normalizer_sum, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
+            "d_side_loss normalizer_max normalizer_sum claims claimants votes total_sum target d_reach_sum d_normalizer_sum2 d_normalizer_sum side_gain",
+            A, B, G, claimants.strides[0], claimants.strides[1], claims.strides[0], claims.strides[1],
+            normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2], normalizer_sum.strides[0],
+            normalizer_sum.strides[1], normalizer_sum.strides[2], votes.strides[0], votes.strides[1], side_gain,
+            d_side_loss.present, ("side_gain" in call.views), BLOCK_A, BLOCK_B, BLOCK_S, VECTOR, INDEX, call.wide,
+            enable_fp_fusion=False,
+        )
+        if call.layout == 1:
+            VECTOR = (
+                math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3], d_sides.strides[0],
+                d_sides.strides[2], d_sides.strides[3])
+            )
+            vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
+            is_small = B * R * A * 4 < 1048576
+            factor = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            blocks = fill(elements, B, 4, R, A)
+            BLOCK_B = blocks[0]
+            BLOCK_S = blocks[1]
+            BLOCK_A = blocks[3]
+            factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
+            r_factor = min(factor2, power_below(power_above(R) // blocks[2]))
+            BLOCK_R = blocks[2] * r_factor
+            call.launch(
+                yolo_loss_backward_d_sides_anchors_last,
+                cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * cdiv(R, BLOCK_R),
+                "sides normalizer_max normalizer_sum d_sides goal d_side_error_sum d_reach_sum d_normalizer_sum", A, B,
+                d_sides.strides[0], d_sides.strides[1], d_sides.strides[2], d_sides.strides[3],
+                normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
+                normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2], sides.strides[0],
+                sides.strides[1], sides.strides[2], sides.strides[3], d_sides.present, BLOCK_A, BLOCK_B, BLOCK_R,
+                BLOCK_S, R, VECTOR, INDEX, call.wide,
+                call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
+            )
+        else:
+            VECTOR = (
+                math.gcd(8, R, sides.strides[0], sides.strides[1], sides.strides[2], d_sides.strides[0],
+                d_sides.strides[1], d_sides.strides[2])
+            )
+            vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[3] == 1 else 1
+            is_small = B * A * R * 4 < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R = fill(elements, B, A, 4, R)
+            call.launch(
+                yolo_loss_backward_d_sides, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * cdiv(R, BLOCK_R),
+                "sides normalizer_max normalizer_sum d_sides goal d_side_error_sum d_reach_sum d_normalizer_sum", A, B,
+                d_sides.strides[0], d_sides.strides[1], d_sides.strides[2], d_sides.strides[3],
+                normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
+                normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2], sides.strides[0],
+                sides.strides[1], sides.strides[2], sides.strides[3], d_sides.present, BLOCK_A, BLOCK_B, BLOCK_R,
+                BLOCK_S, R, VECTOR, INDEX, call.wide,
+                call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
+            )
+    if d_classes.present:
+        if call.layout == 1:
+            VECTOR = math.gcd(8, A, classes.strides[0], classes.strides[2], d_classes.strides[0], d_classes.strides[2])
+            vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[1] == 1 else 1
+            is_small = B * C * A < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_B, BLOCK_C, BLOCK_A = fill(elements, B, C, A)
+            call.launch(
+                yolo_loss_backward_d_classes_anchors_last, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C),
+                "classes d_class_loss total_sum d_classes own_label target class_gain", A, B, C, classes.strides[0],
+                classes.strides[1], classes.strides[2], d_classes.strides[0], d_classes.strides[1],
+                d_classes.strides[2], class_gain, ("class_gain" in call.views), d_class_loss.present, d_classes.present,
+                BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
+                call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
+            )
+        else:
+            VECTOR = math.gcd(8, C, classes.strides[0], classes.strides[1], d_classes.strides[0], d_classes.strides[1])
+            vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
+            is_small = B * A * C < 1048576
+            factor = 1 if is_small else 2 if vector > 1 else 4
+            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+            BLOCK_B, BLOCK_A, BLOCK_C = fill(elements, B, A, C)
+            call.launch(
+                yolo_loss_backward_d_classes, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C),
+                "classes d_class_loss total_sum d_classes own_label target class_gain", A, B, C, classes.strides[0],
+                classes.strides[1], classes.strides[2], d_classes.strides[0], d_classes.strides[1],
+                d_classes.strides[2], class_gain, ("class_gain" in call.views), d_class_loss.present, d_classes.present,
+                BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
+                call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
+            )
 
 
 def bind(call):
@@ -4672,10 +4927,11 @@ def bind(call):
     top, A, R, G, B = call["top A R G B"]
     require(1 <= top and top <= A, "yolo_loss.yaml:22: the call breaks `1 <= top <= A`", {"top": top, "A": A})
     require(R >= 2, "yolo_loss.yaml:22: the call breaks `R >= 2`", {"R": R})
+    require(G >= 1, "yolo_loss.yaml:69: `argmax` has no value over the empty axis `G`", {"G": G})
     require(
-        A - top >= 0 or G <= 0 or B <= 0,
-        "yolo_loss.yaml:59: argsort((sigmoid(classes[b, a, labels[b, g]] if 0 <= labels[b, g] and labels[b, g] < C else -inf) ** alpha * (relu(re... may read outside its elements",
-        {"A": A, "top": top, "G": G, "B": B},
+        A - top >= 0 or B <= 0,
+        "yolo_loss.yaml:68: argsort((sigmoid(classes[b, a, labels[b, g]] if 0 <= labels[b, g] and labels[b, g] < C else -inf) ** alpha * relu(rel... may read outside its elements",
+        {"A": A, "top": top, "B": B},
     )
     call.wide = "float64" if "float64" in (sides.dtype, classes.dtype) else "float32"
     call.layout = layout_number([(sides, (0, 2, 3, 1)), (classes, (0, 2, 1))])
@@ -4685,9 +4941,9 @@ def bind(call):
     call.result("normalizer_max", (B, A, 4), call.wide)
     call.result("normalizer_sum", (B, A, 4), call.wide)
     call.result("reach_sum", (B, A, 4), call.wide)
-    call.result("owner", (B, A), "int64")
-    call.result("own_overlap_sum", (B, A), "int64")
-    call.result("own_overlap_max", (B, A), call.wide)
+    call.result("claims", (B, A), "int64")
+    call.result("claimants", (B, A), "int64")
+    call.result("votes", (B, A), "int64")
     call.result("best_overlap", (B, G), call.wide)
     call.result("best_alignment", (B, G), call.wide)
     call.result("total_sum", (), call.wide)
@@ -5230,9 +5486,9 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted, SeveralOutputs, Atomics)(
-    "571cd4399626",
+    "dfab1f5bfb26",
     Planner(check_params, bind),
-    name="yolo_loss_c8eb9bc5e837",
+    name="yolo_loss_f117728eb999",
     inputs=("sides", "classes", "points", "strides", "truth", "labels", "count"),
     outputs=("box_loss", "class_loss", "side_loss"),
     params={"top": "SymInt", "alpha": "Scalar", "beta": "Scalar", "least_size": "Scalar", "box_gain": "Scalar", "class_gain": "Scalar", "side_gain": "Scalar"},
