@@ -237,3 +237,24 @@ def test_tf32_in_the_cuda_target_compiles_and_is_right_on_ragged_sizes(tmp_path,
     assert ".tf32" in assembly(calls(spec, spec.tests["a"], "forward", "cuda"), "cuda")[0]
     if runs:
         assert_right(spec, "cuda")
+
+
+@pytest.mark.parametrize("program", [by_default, Pass.late_program])
+def test_a_strided_convolutions_gradient_computes_its_activations_slope_once(program):
+    spec, sizes = shipped("conv2d_scale_silu"), {"N": 2, "C": 16, "H": 9, "W": 8, "O": 16, "CG": 16, "KH": 3, "KW": 3}
+    workload = Workload("down", sizes, {"stride": 2, "padding": 1}, dtype="bfloat16", layout="channels_last")
+    one = pass_of(bind_workload(spec, workload), "backward")
+    texts = [each.source.text for each in one.staged(program(one, "triton")).calls]
+    products = [text for text in texts if "tl.dot" in text]
+    assert len(products) == 2 and not any("scale_ptr" in text for text in products)
+    assert_right(spec, "triton", program, workload)
+
+
+@pytest.mark.parametrize("target", ["triton", "cuda"])
+@pytest.mark.parametrize(
+    ("term", "test"), [("a[m + k, k]", "2 * m + 17 < k"), ("a[m, k]", "k < 9 + m // 4 * (m % 4) and c[m] >= -9")]
+)
+def test_a_filter_beside_a_window_or_a_split_axis_reads_no_unused_element(tmp_path, target, term, test):
+    formula = f"y[m, n] = sum({term} * b[k, n] for k in K if {test})"
+    inputs, more = "c: int[M]; b: float[K, N]; a: float[M + K, K]", "tests: {a: {M: 17, K: 32, N: 16}}"
+    assert_right(spec_of(tmp_path, inputs, "y: float[M, N]", formula, more), target)

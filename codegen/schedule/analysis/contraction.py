@@ -3,6 +3,7 @@
 Whatever index maps, padding and pointwise work a factor has stay inside it, so a convolution is a product too.
 """
 
+import math
 from collections.abc import Collection, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -10,9 +11,10 @@ from typing import NamedTuple
 from codegen.ir import facts
 from codegen.ir.inequalities import last_of
 from codegen.ir.nodes import FLOAT_ZERO, TRUE, ZERO, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, select
-from codegen.ir.polynomial import polynomial
-from codegen.ir.reductions import desugar
+from codegen.ir.polynomial import Monomial, polynomial
+from codegen.ir.reductions import desugar, is_product
 from codegen.ir.simplify import simplify
+from codegen.ir.spans import margin_of
 from codegen.ir.walk import (
     all_of,
     common_and_rest,
@@ -21,6 +23,7 @@ from codegen.ir.walk import (
     is_plain,
     loads_in,
     operands,
+    postorder,
     product,
     substitute,
     tensors_read,
@@ -85,11 +88,11 @@ def factors_of(node: Expr, parallel: Sequence[Index], gradients: Collection[str]
     for at in (0, 1):
         mine, theirs = product(sides[at]), product(sides[1 - at])
         filters = [each for each in crossing[at] if not _is_an_edge(each, mine, theirs)]
-        of_their_rows = [each for each in crossing[at] if each.free <= all_of(filters).free & foreign[at]]
+        of_their_rows = [each for each in crossing[at] if each.free <= all_of(filters).free]
         tests[at] += _is_used([*filters, *of_their_rows], foreign[at])
     found = Factors(*(simplify(select(all_of(own), product(side), 0)) for own, side in zip(tests, sides, strict=True)))
-    is_product = all(not side.free.isdisjoint(node.indices) for side in found)
-    return found if is_product and is_large(found, parallel, node.indices) is not False else None
+    are_summed = all(not side.free.isdisjoint(node.indices) for side in found)
+    return found if are_summed and is_large(found, parallel, node.indices) is not False else None
 
 
 def _with_scales_moved(
@@ -107,10 +110,30 @@ def _with_scales_moved(
 
 def _is_an_edge(test: Expr, mine: Expr, theirs: Expr) -> bool:
     """Whether the test only finds where a window or a tile hangs over an edge. That is padding, and no filter."""
-    windows = [each.free for load in find(Load, theirs) for each in load.subscripts if len(each.free) > 1]
-    is_a_matrix = any(test.free <= {*load.subscripts} for load in find(Load, theirs))
-    is_in_a_window = any(test.free <= each for each in windows) and not is_a_matrix
-    return not find(Load, test) and (test.free.isdisjoint(mine.free) or is_in_a_window)
+    return not find(Load, test) and (test.free.isdisjoint(mine.free) or _bounds_a_window(test, theirs))
+
+
+def _bounds_a_window(test: Expr, factor: Expr) -> bool:
+    loads, margin = find(Load, factor), margin_of(test)
+    windows = [at for load in loads for at in load.subscripts if len(at.free) > 1 and test.free <= at.free]
+    if not windows or any(test.free <= {*load.subscripts} for load in loads):
+        return False
+    parts = (part for part in postorder(*windows) if part.type == Type.INT)
+    return margin is None or any(_direction(part) == _direction(margin) for part in parts)
+
+
+def _direction(position: Expr) -> set[frozenset[tuple[Monomial, int]]]:
+    """The terms that have an index, up to a common factor and a sign."""
+    terms = {atoms: scale for atoms, scale in polynomial(position).terms.items() if any(atom.free for atom in atoms)}
+    common = math.gcd(*terms.values())
+    return {frozenset((atoms, sign * scale // common) for atoms, scale in terms.items()) for sign in (1, -1)}
+
+
+def is_filtered_along(node: Reduce, index: Index) -> bool:
+    """Whether a filter that is no padding gives the product's results along the index terms of their own."""
+    tests = [test for test in conjuncts(node.where) if index in test.free and not test.free.isdisjoint(node.indices)]
+    tests = [test for test in tests if all(load.type != Type.FLOAT for load in loads_in(test))]
+    return is_product(node) and any(loads_in(test) or not _bounds_a_window(test, node.body) for test in tests)
 
 
 def _is_used(tests: Sequence[Expr], lacked: frozenset[Index]) -> list[Expr]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, permutations, product
 
-from codegen.algebra.terms import term_of
+from codegen.algebra.terms import given, term_of
 from codegen.ir import facts
 from codegen.ir.nodes import ONE, ZERO, Apply, Const, Expr, Index, Load, Reduce, Type, ceildiv, lift, select
 from codegen.ir.polynomial import polynomial
@@ -155,6 +155,10 @@ class _Packer:
         if is_narrow(factor, user.reduced, self.memory):
             return factor
         loads = find(Load, factor)
+        # A file serves all layouts, and with its channels last an image's copy is quick to make from each.
+        is_an_image = self.memory.variant.is_late and self.memory.op.layouts and any(map(self._has_channels, loads))
+        if is_an_image and (copied := self._in_its_sources_shape(factor, dtype, user)) is not None:
+            return copied
         is_unpacked = any(load.type == Type.INT and not is_plain(load) for load in loads)
         can_copy = (
             is_plain if isinstance(unmasked(factor), Load) else _slides_nowhere if is_unpacked else _repeats_nothing
@@ -168,9 +172,8 @@ class _Packer:
             indices = tuple(sorted((i for i in user.axes if i in factor.free), key=lambda i: -ranks.get(i, unread)))
             indices = _with_vectors_last(indices, self.memory)
             return self._copy("factor", factor, indices, indices, dtype, user, "computed once, not once for each tile")
-        inner = _with_padding_outside(unmasked(factor))
-        if (copied := self._under_its_window(unmasked(inner), dtype, user)) is not None:
-            return replace_nodes(factor, {unmasked(factor): replace_nodes(inner, {unmasked(inner): copied})})
+        if (copied := self._in_its_sources_shape(factor, dtype, user)) is not None:
+            return copied
 
         def reorder(node: Expr) -> Expr:
             """Only the factor may be rounded, not what it is computed from."""
@@ -180,28 +183,36 @@ class _Packer:
 
         return rewrite(factor, reorder)
 
-    def _under_its_window(self, value: Expr, dtype: str | Expr, user: Cluster) -> Load | None:
+    def _in_its_sources_shape(self, factor: Expr, dtype: str | Expr, user: Cluster) -> Expr | None:
         """A factor that is computed from tensors under one window is copied in their shape.
 
-        Outside them the copy reads as 0, so the factor may not test its own position.
+        Outside them the copy reads as 0, so tests of position stay with the product. Tests of data go into the copy.
         """
-        loads = sorted((load for load in find(Load, value) if not is_plain(load)), key=lambda load: -len(load.free))
-        if not loads or isinstance(value, Load) or _tests_of_position(value):
+        term = term_of(factor, opens=lambda node: True)
+        value = unmasked(whole := given(term.value, term.tests))
+        loads = sorted(find(Load, value), key=lambda load: (is_plain(load), -len(load.free)))
+        if not loads or loads[0].type != Type.FLOAT or any(map(loads_in, loads[0].subscripts)):
             return None
         main, shape = loads[0], self.memory.shape(loads[0].tensor)
-        if main.type != Type.FLOAT or any(map(loads_in, main.subscripts)):
-            return None
         indices = [Index(f"i{axis}", extent) for axis, extent in enumerate(shape)]
-        element = simplify(
-            replace_nodes(value, {at: index for at, index in zip(main.subscripts, indices, strict=True) if at.free})
-        )
-        if element.free != set(indices):
+        places = {at: index for at, index in zip(main.subscripts, indices, strict=True) if at.free}
+
+        def is_of_an_element(part: Expr) -> bool:
+            return not _tests_of_position(part) and simplify(replace_nodes(part, places)).free <= set(indices)
+
+        placing = [test for test in term.tests if not loads_in(test)]
+        of_data = [given(test, placing) for test in term.tests if test not in placing]
+        inside = [test for test in of_data if value is whole and is_of_an_element(test)]
+        element = simplify(replace_nodes(select(all_of(inside), value, 0.0), places))
+        if isinstance(element, Load) or not is_of_an_element(value) or element.free != set(indices):
             return None
         axes, usable = range(len(shape)), self._vector_axes(main)
         inner = _likely_channels(usable) if usable else axes[-1]
         order = [*(axis for axis in axes if axis != inner), inner]
         moved = tuple(indices[axis] for axis in order), tuple(main.subscripts[axis] for axis in order)
-        return self._copy("factor", element, *moved, dtype, user, "computed once, not once for each tap")
+        copy = self._copy("factor", element, *moved, dtype, user, "computed once, not once for each tap")
+        outside = [*placing, *(test for test in of_data if test not in inside)]
+        return simplify(select(all_of(outside), replace_nodes(whole, {value: copy}), 0.0))
 
     def _dtype_of(self, load: Load) -> str | Expr:
         is_open = load.tensor not in self.memory.buffers and self.memory.dtype(load) is None
@@ -225,12 +236,15 @@ class _Packer:
         """Whether only the call can say in which order the tensor lies."""
         return self.memory.variant.is_late and load.tensor not in self.memory.buffers
 
+    def _has_channels(self, load: Load) -> bool:
+        """Whether it is an image, whose channels are alone on their side of the product."""
+        sides = [at in self.summed for at in load.subscripts if at not in self.batch]
+        return len(sides) > 3 and any(sides.count(side) == 1 for side in sides[:-1])
+
     def _is_a_matrix(self, load: Load) -> bool:
-        """Whether it is no image, whose channels are alone on their side. A matrix is never worth a reordered copy."""
+        """A matrix is never worth a reordered copy."""
         own = [at for at in load.subscripts if at not in self.batch]
-        sides = [at in self.summed for at in own]
-        has_channels = len(own) > 3 and any(sides.count(side) == 1 for side in sides[:-1])
-        return is_plain(load) and len(own) == len(self._vector_axes(load)) and not has_channels
+        return is_plain(load) and len(own) == len(self._vector_axes(load)) and not self._has_channels(load)
 
     def _better_order(self, load: Load) -> list[int] | None:
         """The order of a copy that is read in vectors. None if the tensor serves as it is, or no order would."""
@@ -311,12 +325,6 @@ def _padded(cluster: Cluster, found: Sequence[Factors], axis: Index, lanes: int)
 
 def _tests_of_position(value: Expr) -> list[Expr]:
     return [node for node in find(Apply, value) if node.type == Type.BOOL and node.free and not loads_in(node)]
-
-
-def _with_padding_outside(value: Expr) -> Expr:
-    """The same value, with the zeros that pad its factors put around their product."""
-    term = term_of(value, opens=lambda node: not loads_in(node.children[0]))
-    return select(all_of(term.tests), term.value, 0.0) if term.tests else value
 
 
 def _likely_channels(axes: Sequence[int]) -> int:

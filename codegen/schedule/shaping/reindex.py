@@ -28,6 +28,7 @@ from codegen.ir.reductions import identity, is_product
 from codegen.ir.simplify import in_range, simplify
 from codegen.ir.walk import all_of, conjuncts, find, rewrite, row_major, substitute
 from codegen.ir.walk import replace as replace_nodes
+from codegen.schedule.analysis.contraction import is_filtered_along
 from codegen.schedule.analysis.digits import as_digits, count_of_runs, is_radix
 from codegen.schedule.cluster import Cluster, Store
 from codegen.schedule.late import (
@@ -236,9 +237,17 @@ def split_axis(cluster: Cluster, index: Index, new: tuple[Index, ...], values: S
     """Puts `new` indices in place of one, with a store for each of `values`. Points outside its extent are masked."""
 
     def moved(store: Store, value: Expr) -> Store:
-        changed = store.map(lambda expr: simplify(substitute(expr, {index: value})))
+        inside = in_range(value, index.extent)
+
+        def guarded(node: Expr) -> Expr:
+            # The filter says which elements the product reads, and a point outside must not add to those.
+            if isinstance(node, Reduce) and is_filtered_along(node, index):
+                return replace(node, where=node.where & inside)
+            return node
+
+        changed = store.map(lambda expr: simplify(substitute(rewrite(expr, guarded), {index: value})))
         has_no_test = index in store.indices and index not in store.target.subscripts
-        where = simplify(changed.where & in_range(value, index.extent)) if has_no_test else changed.where
+        where = simplify(changed.where & inside) if has_no_test else changed.where
         return replace(changed, indices=_swap(store.indices, index, new), where=where)
 
     stores = dict.fromkeys(moved(store, value) for store in cluster.stores for value in values)
