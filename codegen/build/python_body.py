@@ -1,14 +1,22 @@
 """What the printers of a Triton file's host functions share: local names, and statements wrapped to the line width."""
 
 import functools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from codegen.backends.names import Namer
 from codegen.backends.spelling import WIDTH, indent, wrapped
+from codegen.build.python_layout import laid_out
 from codegen.host.python import NOT, SELECT, PythonPrinter, literal
 from codegen.ir.dtypes import model_of
-from codegen.ir.nodes import Expr
-from codegen.ir.op import Op, Tensor
+from codegen.ir.nodes import Const, Expr, args_of
+from codegen.ir.op import Op, Size, Tensor
+
+
+class Function(NamedTuple):
+    name: str
+    parameters: str
+    body: list[str]
 
 
 def indented(lines: Iterable[str]) -> list[str]:
@@ -31,7 +39,9 @@ class Body:
 
     def __init__(self, op: Op, reserved: Collection[str]) -> None:
         self.op, self._namer = op, Namer(reserved)
-        self.local = functools.cache(lambda name: self._namer.name(f"{name[1:]}_shape" if name[0] == "*" else name))
+        self.local: Callable[[str], str] = functools.cache(
+            lambda name: self._namer.name(f"{name[1:]}_shape" if name[0] == "*" else name)
+        )
         self.assigned: set[str] = set()  # the names that the body itself gives a value
         self.room = WIDTH - 4
         self._read: dict[str, None] = {}  # the others, in order of first use
@@ -76,21 +86,32 @@ class Body:
     def statement(self, opening: str, values: Sequence[Expr | str], closing: str = "", joint: str = ", ") -> list[str]:
         """The lines of `opening`, the joined values and `closing`, after those that name the values' long parts.
 
-        `joint` is a comma, `and` or `or`. A long statement gets brackets, unless `closing` shows that it has them.
+        `joint` is a comma, `and` or `or`.
         """
         texts = self._texts(values, SELECT if joint == ", " else NOT)
-        parts, self._parts = self._parts, []
-        if closing.startswith((")", "}")):
-            return parts + wrapped(opening, texts, closing, joint, self.room)
-        if len(line := opening + joint.join(texts) + closing) <= self.room:
-            return [*parts, line]
-        if len(texts) == 1:
-            texts, joint = texts[0].split(" "), " "
-        return parts + wrapped(f"{opening}(", texts, f"){closing}", joint, self.room)
+        parts, self._parts = [part.partition(" = ") for part in self._parts], []
+        named = [line for name, _, value in parts for line in laid_out(f"{name} = ", value, "", self.room)]
+        return [*named, *laid_out(opening, self.joined(texts, joint), closing, self.room)]
+
+    def joined(self, texts: Sequence[str], joint: str) -> str:
+        return joint.join(texts)
 
     def assign(self, name: str, value: Expr) -> list[str]:
         lines = self.statement(f"{self.local(name)} = ", [value])
         self.assigned.add(name)
+        return lines
+
+    def assign_all(self, sizes: Sequence[Size]) -> list[str]:
+        """The blocks that one `fill` gives are unpacked in one assignment."""
+        lines, rest = [], list(sizes)
+        while rest:
+            first = rest.pop(0)
+            if names := _unpacked(first, rest):
+                lines += self.statement(f"{', '.join(map(self.local, names))} = ", [first.value])
+                self.assigned |= set(names)
+                del rest[: len(names)]
+            else:
+                lines += self.assign(first.symbol.name, first.value)
         return lines
 
     def unpacking(self) -> list[str]:
@@ -100,3 +121,14 @@ class Body:
         if len(names) < 2:
             return [f"({locals_},) = call[{literal(name)}]" for name in names]
         return wrapped(f"{locals_} = call[", [literal(" ".join(names))], "]", "", self.room)
+
+
+def _unpacked(first: Size, rest: Sequence[Size]) -> list[str]:
+    """If `first` gives a tuple of blocks and the next sizes name its items in order: those names, to unpack it into."""
+    count = len(args_of(first.value, "fill")[1:])
+    names = [
+        size.symbol.name
+        for at, size in enumerate(rest[:count])
+        if args_of(size.value, "item") == (first.symbol, Const(at))
+    ]
+    return names if len(names) == count else []

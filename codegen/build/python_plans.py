@@ -2,38 +2,49 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from codegen.backends.names import Namer
 from codegen.backends.source import KernelSource
 from codegen.build.python_body import Body, indented, order_text
+from codegen.build.python_tiles import arguments_of
 from codegen.build.routes import Route, uses_atomics
 from codegen.host.python import literal, tuple_of
 from codegen.ir import facts
 from codegen.ir.dtypes import DTYPES
-from codegen.ir.nodes import Const, Expr, Symbol, args_of, lift
+from codegen.ir.nodes import Expr, Symbol, args_of, lift
 from codegen.ir.op import Op, Size
-from codegen.ir.walk import operands
+from codegen.ir.walk import find, operands, postorder, rewrite
 from codegen.schedule.late import is_late
 from codegen.tiles.kernel import SCRATCH, Kernel, Pointer, Scalar
-from codegen.tiles.plan import Alias, Buffer, Launch, Repeat, Step, Tunable, When
+from codegen.tiles.plan import Alias, Buffer, Launch, Repeat, Step, Tiles, Tunable, When
 
 Tables = dict[str, list[str]]  # the rows of each table of tuned numbers, by its name
 
 _USUAL = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True}  # what `Call.launch` takes for an option left out
+_RUN = re.compile(r"(?<![^ ])((?:known\()?)(\w+\.strides)\[0\](\)?)(?:, \1\2\[\d+\]\3){2,}(?=,|\)|$)")
+_WORTH_REUSING = 3  # nodes
 
 
-def plan_body(forward: Op, op: Op, route: Route, tables: Tables, reserved: Collection[str]) -> list[str]:
-    """Works out tiles, allocates and launches for `op`, a pass of `forward`. `tables` gains those that it looks up."""
-    return _Planner(forward, op, route.program.sources, tables, reserved).lines(route.program.plan.steps)
+class Shared(NamedTuple):
+    """What the plans of one file have in common. They add to the tables."""
+
+    tables: Tables
+    tiles: Mapping[Tiles, str]  # the function for each tiling that has one
+    reserved: Collection[str]
+
+
+def plan_body(forward: Op, op: Op, route: Route, shared: Shared) -> list[str]:
+    """Works out tiles, allocates and launches for `op`, a pass of `forward`."""
+    return _Planner(forward, op, route.program.sources, shared).lines(route.program.plan.steps)
 
 
 class _Planner(Body):
-    def __init__(
-        self, forward: Op, op: Op, sources: Mapping[Kernel, KernelSource], tables: Tables, reserved: Collection[str]
-    ) -> None:
-        super().__init__(op, reserved)
-        self.forward, self.sources, self.tables = forward, sources, tables
+    def __init__(self, forward: Op, op: Op, sources: Mapping[Kernel, KernelSource], shared: Shared) -> None:
+        super().__init__(op, shared.reserved)
+        self.forward, self.sources, self.tables, self.tiles = forward, sources, shared.tables, shared.tiles
+        self.known: dict[Expr, Symbol] = {}  # the locals that hold a value at this point
         self.merged: set[str] = set()  # the groups, and the facts about their merged parts, that the plan reads
 
     def lines(self, steps: Sequence[Step]) -> list[str]:
@@ -109,31 +120,54 @@ class _Planner(Body):
         tensor = self.forward.tensors[name]
         return '"float32"' if tensor.default is None else self.dtype(self.forward, tensor.dtype)
 
+    def _texts(self, values: Sequence[Expr | str], level: int) -> list[str]:
+        return super()._texts([each if isinstance(each, str) else self._reusing(each) for each in values], level)
+
+    def _reusing(self, value: Expr) -> Expr:
+        return rewrite(value, lambda node: self.known.get(node, node)) if self.known else value
+
+    def _forget(self, symbols: Iterable[Symbol]) -> None:
+        """These are assigned again."""
+        names = {each.name for each in symbols}
+        pairs = self.known.items()
+        self.known = {v: s for v, s in pairs if names.isdisjoint(each.name for each in find(Symbol, v, s))}
+
+    def joined(self, texts: Sequence[str], joint: str) -> str:
+        return _with_runs_joined(joint.join(texts))
+
     def _steps(self, steps: Sequence[Step]) -> list[str]:
-        lines: list[str] = []
-        rest = list(steps)
-        while rest:
-            first = rest.pop(0)
-            names = _unpacked(first, rest)
-            if isinstance(first, Size) and names:
-                lines += self.statement(f"{', '.join(map(self.local, names))} = ", [first.value])
-                self.assigned |= set(names)
-                del rest[: len(names)]
-            else:
-                lines += self._step(first)
-        return lines
+        return [line for step in steps for line in self._step(step)]
 
     def _nested(self, steps: Sequence[Step]) -> list[str]:
-        """As `_steps`, with room left for one more level of indentation."""
-        self.room -= 4
+        """As `_steps`, with room left for one more level of indentation. They may or may not be taken."""
+        before, self.room = dict(self.known), self.room - 4
         lines = self._steps(steps)
-        self.room += 4
+        self.known, self.room = dict(before.items() & self.known.items()), self.room + 4
         return lines
+
+    def _size(self, symbol: Symbol, value: Expr) -> list[str]:
+        if (value := self._reusing(value)) is symbol:
+            return []
+        lines = self.assign(symbol.name, value)
+        self._forget([symbol])
+        if len([*postorder(value)]) >= _WORTH_REUSING and all(each.name != symbol.name for each in find(Symbol, value)):
+            self.known[value] = symbol
+        return lines
+
+    def _tiles(self, tiles: Tiles) -> list[str]:
+        self._forget(size.symbol for size in tiles.sizes)
+        if (function := self.tiles.get(tiles)) is None:
+            return self.assign_all(tiles.sizes)
+        results = ", ".join(self.local(each.name) for each in tiles.results)
+        self.assigned |= {each.name for each in tiles.results}
+        return self.statement(f"{results} = {function}(", ["call.card", *arguments_of(tiles)], ")")
 
     def _step(self, step: Step) -> list[str]:
         match step:
             case Size(symbol, value):
-                return self.assign(symbol.name, value)
+                return self._size(symbol, value)
+            case Tiles():
+                return self._tiles(step)
             case Buffer(name, dtype, count):
                 return self.statement("call.allocate(", [literal(name), count, dtype], ")")
             case Alias(name, tensor):
@@ -145,6 +179,7 @@ class _Planner(Body):
             case Repeat(start, stop, length, body):
                 self.assigned.add(start.name)
                 head = self.statement(f"for {self.local(start.name)} in range(0, ", [stop, length], "):")
+                self.known.clear()  # a later turn may have changed them
                 return [*head, *indented(self._nested(body))]
             case When():
                 return self._when(step)
@@ -165,6 +200,7 @@ class _Planner(Body):
         targets = ", ".join(numbers) if len(numbers) > 1 else tuple_of(numbers)
         key = tuple_of(["call.card.name", *map(self.text, step.key)])
         sizes = tuple_of([*map(self.text, step.sizes)])
+        self._forget(step.symbols)
         return [*self.statement("if found := tuned(", [table, key, sizes], "):"), f"    {targets} = found"]
 
     def _launch(self, launch: Launch) -> list[str]:
@@ -192,14 +228,12 @@ class _Planner(Body):
         return value
 
 
-def _unpacked(first: Step, rest: Sequence[Step]) -> list[str]:
-    """If `first` gives a tuple of blocks and the next steps name its items in order: those names, to unpack it into."""
-    if not isinstance(first, Size):
-        return []
-    count = len(args_of(first.value, "fill")[1:])
-    names = [
-        step.symbol.name
-        for at, step in enumerate(rest[:count])
-        if isinstance(step, Size) and args_of(step.value, "item") == (first.symbol, Const(at))
-    ]
-    return names if len(names) == count else []
+def _with_runs_joined(text: str) -> str:
+    """`x.strides[0], x.strides[1], x.strides[2]` as `*x.strides[:3]`, also through `known`."""
+
+    def joined(found: re.Match[str]) -> str:
+        places = [int(each) for each in re.findall(r"\[(\d+)\]", found[0])]
+        is_a_run = places == [*range(len(places))]
+        return f"*{found[1]}{found[2]}[:{len(places)}]{found[3]}" if is_a_run else found[0]
+
+    return _RUN.sub(joined, text)

@@ -6,16 +6,16 @@ import keyword
 import re
 import textwrap
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 import jinja2
 
 from codegen.backends.names import Namer
 from codegen.backends.spelling import wrapped
 from codegen.build.python_binding import bind_body
-from codegen.build.python_body import indented
-from codegen.build.python_plans import Tables, plan_body
+from codegen.build.python_body import Function, indented
+from codegen.build.python_plans import Shared, Tables, plan_body
 from codegen.build.python_support import global_names, import_block, split_imports, support_for, support_names
+from codegen.build.python_tiles import TileFunctions
 from codegen.build.routes import Choice, Route, Routing, words_of
 from codegen.host.call import python_signature
 from codegen.host.declarations import torch_arguments
@@ -37,12 +37,6 @@ _TEMPLATES = jinja2.Environment(
 _FRAME_NAMES = {"check_params", "bind", "call", "each", "found", "params", "tl", "l", "I", "O"}
 
 
-class _Function(NamedTuple):
-    name: str
-    parameters: str
-    body: list[str]
-
-
 def print_triton(routing: Routing, header: Sequence[str]) -> dict[str, str]:
     spec = routing.spec
     module = BACKENDS["triton"].with_helpers("\n\n\n".join(k.text.strip() for k in routing.kernels))
@@ -53,7 +47,7 @@ def print_triton(routing: Routing, header: Sequence[str]) -> dict[str, str]:
     instance = fresh("OP", {spec.name, *arguments["inputs"], *arguments["params"]})
     wiring = [f"{instance} = {glue}(", "    Planner(check_params, bind),", *indented(_keywords(arguments)), ")"]
 
-    functions = (f"def {each.name}():\n" + "\n".join(indented(each.body)) for each in host.functions)
+    functions = (f"def {each.name}({each.parameters}):\n" + "\n".join(indented(each.body)) for each in host.functions)
     own_code = "\n".join([*tables, *functions, *wiring])
     support_imports, support = support_for(own_code)
     # The op's first argument is a hash of all this code, which keeps PyTorch's caches of two builds apart.
@@ -82,21 +76,26 @@ class _Host:
         kernels = [kernel.name for kernel in routing.kernels]
         self.reserved = {*keyword.kwlist, *dir(builtins), *_FRAME_NAMES, *support_names(), *kernels}
         self.namer = Namer(self.reserved | {spec.name})
-        self.functions = [_Function("check_params", "params", _params_body(spec, self.reserved))]
+        self.functions = [Function("check_params", "params", _params_body(spec, self.reserved))]
         self.tables: Tables = {}
+        routes = (route for each in routing.choices for route in (*each.forward, *each.inference, *each.backward))
+        plans = (route.program.plan.steps for route in routes)
+        self.tiles = TileFunctions(routing.choices[0].op, plans, self.namer, self.reserved)
         *others, last = routing.choices
         body = []
         for choice in others:
             test = " and ".join(_choice_test(spec, name, value) for name, value in choice.choices.items())
             body += [f"if {test}:", *indented(self._bind(choice))]
         body += self._bind(last)
-        self.functions.append(_Function("bind", "call", body))
+        self.functions[1:1] = self.tiles.functions
+        self.functions.append(Function("bind", "call", body))
 
     def _bind(self, choice: Choice) -> list[str]:
         """The lines of `bind` for one choice. They return its plans for the forward and for the backward."""
 
         def plan(purpose: str, op: Op, route: Route) -> str:
-            return self._define(purpose, choice, plan_body(choice.op, op, route, self.tables, self.reserved))
+            shared = Shared(self.tables, self.tiles.names, {*self.reserved, *self.tiles.names.values()})
+            return self._define(purpose, choice, plan_body(choice.op, op, route, shared))
 
         passes = choice.passes
         lines = bind_body(choice, self.spec.autocast is not None, self.reserved)
@@ -115,7 +114,7 @@ class _Host:
             if function.body == body:
                 return function.name
         name = self.namer.name("_".join([purpose, *words_of(choice.choices)]))
-        self.functions.append(_Function(name, "call", body))
+        self.functions.append(Function(name, "call", body))
         return name
 
 
@@ -140,7 +139,7 @@ def _alias(name: str, defined_as: str) -> list[str]:
     ]
 
 
-def _public_function(spec: Spec, name: str, instance: str) -> _Function:
+def _public_function(spec: Spec, name: str, instance: str) -> Function:
     inputs = [tensor.name for tensor in spec.op({}).inputs]
     params = ", ".join(f"{literal(param.name)}: {param.name}" for param in spec.params)
     parameters = [
@@ -150,7 +149,7 @@ def _public_function(spec: Spec, name: str, instance: str) -> _Function:
     if spec.params:
         parameters.insert(len(inputs), "*")
     call = wrapped(f"return {instance}(", [tuple_of(inputs), f"{{{params}}}"], ")")
-    return _Function(name, ", ".join(parameters), [*_docstring(spec), *call])
+    return Function(name, ", ".join(parameters), [*_docstring(spec), *call])
 
 
 def _docstring(spec: Spec) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import ClassVar
 
-from codegen.ir.nodes import Apply, Expr, args_of
+from codegen.ir.nodes import Apply, Expr
 from codegen.ir.primitives import COMPOSITES
 from codegen.ir.walk import postorder, rewrite
 
@@ -26,8 +26,9 @@ class HostPrinter:
         for node in postorder(expr, enter=lambda node: node not in self._done):
             if node not in self._done:
                 text, own = self._spell(node)
-                # A chain of `gcd` is printed as one call, which would not use the name of a link.
-                if len(text) > _LONGEST and node is not expr and not (args_of(node, "largest") or args_of(node, "gcd")):
+                # A chain is printed as a whole, and would not use the name of a link.
+                is_a_link = isinstance(node, Apply) and node.function in ("largest", "gcd", "and")
+                if len(text) > _LONGEST and node is not expr and not is_a_link:
                     name = self._new_name()
                     self.lines.append(self.assignment.format(name, text))
                     text, own = name, ATOM

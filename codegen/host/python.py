@@ -15,7 +15,6 @@ from codegen.ir.walk import all_of, find, operands, per_node
 SELECT, OR, AND, NOT, COMPARE, SUM, PRODUCT, SIGN = range(8)
 _OPERATORS = {
     "or": ("or", OR),
-    "and": ("and", AND),
     "lt": ("<", COMPARE),
     "le": ("<=", COMPARE),
     "gt": (">", COMPARE),
@@ -76,6 +75,8 @@ class PythonPrinter(HostPrinter):
                 return f"not {self._at(a, ATOM)}", NOT
             case Apply(function="neg", args=(a,)):
                 return f"-{self._at(a, ATOM)}", SIGN
+            case Apply(function="and"):
+                return " and ".join(self._at(each, NOT) for each in dict.fromkeys(operands(node, "and"))), AND
             case Apply(args=(a, b)) if node.function in _OPERATORS:
                 symbol, level = _OPERATORS[node.function]
                 left = NOT if symbol == "or" and self._done[a][1] != OR else level + (level == COMPARE)

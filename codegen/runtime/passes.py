@@ -25,7 +25,7 @@ from codegen.schedule.device import Device
 from codegen.schedule.tiling import Schedule
 from codegen.schedule.variant import Variant, variant_of
 from codegen.tiles.kernel import Pointer, Scalar
-from codegen.tiles.plan import Alias, Buffer, Launch, Repeat, Step, When
+from codegen.tiles.plan import Alias, Buffer, Launch, Repeat, Step, Tiles, When
 
 # Takes an address for each of the views that it was made for, in their order, and a stream handle.
 Run: TypeAlias = Callable[[Sequence[int], int], None]
@@ -105,6 +105,9 @@ class Pass:
             match step:
                 case Size(symbol, value):
                     values[symbol.name] = host_value(value, values)
+                case Tiles(sizes=sizes):
+                    for size in sizes:
+                        take(size)
                 case Buffer(name, dtype, count):
                     workspace[name] = View((host_value(count, values),), (1,), host_value(dtype, values))
                 case Alias(name, tensor):

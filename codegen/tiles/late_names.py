@@ -10,20 +10,24 @@ from codegen.ir.op import Size
 from codegen.ir.ranges import interval
 from codegen.ir.walk import Names, find, postorder
 from codegen.ir.walk import replace as replace_nodes
+from codegen.schedule.cluster import Cluster
 from codegen.schedule.late import is_late
+from codegen.schedule.shaping.split import FINISH
 from codegen.schedule.targets import Target
 from codegen.schedule.tiling import Tiling
+from codegen.schedule.tilings.builder import TilingContext
+from codegen.tiles.plan import Step, Tiles
 
 _WORTH_A_NAME = 4  # nodes
 
 
 def named_tiling(
-    tiling: Tiling, hints: Mapping[Expr, str], target: Target, tuned: Sequence[Sequence[int]]
-) -> tuple[list[Size], Tiling]:
+    cluster: Cluster, tiling: Tiling, context: TilingContext, target: Target, tuned: Sequence[Sequence[int]]
+) -> tuple[list[Step], Tiling]:
     """The plan's steps that work out the tiling, and the tiling with their symbols in place of its expressions.
 
     A number gets a symbol if only the call can tell it, or if a tuned row changes it. So does each part that several
-    of them share. `hints` has names for such parts.
+    of them share.
     """
     wishes = [f"BLOCK_{name.strip('.').replace('*', '_').upper()}" for name, _ in tiling.blocks]
     if len(set(wishes)) < len(wishes):
@@ -35,10 +39,20 @@ def named_tiling(
         for at, (wish, number) in enumerate(numbers.items())
         if is_late(number) or any(row[at] != number for row in tuned)
     }
-    namer = _Namer(roots, hints, Names(numbers), runs, target, bool(tuned))
+    namer = _Namer(roots, context.names, Names(numbers), runs, target, bool(tuned))
+    inputs = {namer.given(value, name): name for value, name in context.inputs.items()}
+    before = len(namer.sizes)
     *blocks, warps, stages, programs = (numbers | namer.run()).values()
     named = tuple((name, block) for (name, _), block in zip(tiling.blocks, blocks, strict=True))
-    return namer.sizes, replace(tiling, blocks=named, warps=warps, stages=stages, programs=programs)
+    roles = {symbol.name: name for symbol, name in inputs.items() if not name.endswith("_count")}  # a size has one
+    if product := cluster.product:
+        sides = {product.m.name: "BLOCK_M", product.n.name: "BLOCK_N", product.k.name: "BLOCK_K"}
+        roles |= {block.name: sides[name] for name, block in named if name in sides and is_late(block)}
+    kind = "product" if product else "finish" if cluster.name.endswith(FINISH) else cluster.name
+    tiles = Tiles(f"{kind}_tiles", tuple(namer.sizes[before:]), tuple(roles.items()))
+    resident = replace_nodes(tiling.resident, namer.known) if is_late(tiling.resident) else tiling.resident
+    chosen = replace(tiling, blocks=named, warps=warps, stages=stages, programs=programs, resident=resident)
+    return [*namer.sizes[:before], tiles], chosen
 
 
 @dataclass
@@ -52,23 +66,29 @@ class _Namer:
     sizes: list[Size] = field(default_factory=list)
     known: dict[Expr, Expr] = field(default_factory=dict)
 
+    def given(self, value: Expr, name: str) -> Symbol:
+        """The symbol of a number that the tiling starts from."""
+        return value if isinstance(value, Symbol) else self._name(value, name)
+
     def run(self) -> dict[str, Symbol]:
         """The symbol of each root."""
-        nodes, symbols = list(postorder(*self.roots.values())), dict[str, Symbol]()
-        uses = Counter(child for node in nodes for child in node.children)
+        nodes = list(postorder(*self.roots.values(), enter=lambda node: node not in self.known))
+        symbols: dict[str, Symbol] = {}
+        uses = Counter(child for node in nodes if node not in self.known for child in node.children)
         for node in nodes:
             own = [wish for wish, value in self.roots.items() if value is node and wish not in symbols]
             if isinstance(node, Apply) and not own and node not in self.known and self._is_worth_it(node, uses[node]):
-                lo, hi = interval(node) if node.type == Type.INT else (0, 1)
-                name = self.names.take(self.hints.get(node) or _wish(node))
-                self._define(
-                    Symbol(facts.plan_name(name), node.type, max(int(lo), -(2**63)), min(int(hi), 2**63 - 1)), node
-                )
+                self._name(node, self.hints.get(node) or _wish(node))
             # The blocks that one `fill` gives follow it at once, so that they print as one assignment.
             items = [wish for wish, value in self.roots.items() if node in args_of(value, "item")[:1]]
             items.sort(key=lambda wish: interval(self.roots[wish].children[1]).lo)
             symbols |= {wish: self._define(self._symbol_of(wish), self.roots[wish]) for wish in (*own, *items)}
         return symbols
+
+    def _name(self, node: Expr, wish: str) -> Symbol:
+        lo, hi = interval(node) if node.type == Type.INT else (0, 1)
+        name = facts.plan_name(self.names.take(wish))
+        return self._define(Symbol(name, node.type, max(int(lo), -(2**63)), min(int(hi), 2**63 - 1)), node)
 
     def _is_worth_it(self, node: Expr, uses: int) -> bool:
         length = len(list(postorder(replace_nodes(node, self.known))))

@@ -24,7 +24,7 @@ from codegen.schedule.memory import Memory
 from codegen.schedule.search.late_tilings import fusions, late_tiling, may_share, structures, tuned_numbers
 from codegen.schedule.search.tuned import TunedRow
 from codegen.schedule.shaping.passes import fuse
-from codegen.schedule.shaping.split import split
+from codegen.schedule.shaping.split import split, tile_count
 from codegen.schedule.targets import Target
 from codegen.schedule.tiling import NO_JOIN, Fusion, Tiling, with_joins
 from codegen.schedule.variant import NARROW_SIZE, Variant
@@ -182,7 +182,7 @@ class _Planner:
         yield from (([*before, *more], step) for more, step in self._kernels(cluster, fused, stem, is_large))
 
     def _kernels(self, cluster: Cluster, fused: Fused, stem: list[str], is_large: bool) -> Steps:
-        memory, names = Memory(self.op, self.variant, fused.buffers), dict[Expr, str]()
+        memory = Memory(self.op, self.variant, fused.buffers)
         launched, finish, whole, before = cluster, None, fused, list[Late]()
         if may_share(cluster, self.target):
             fused, launched, finish = split(fused, cluster, optional=not is_large)
@@ -190,20 +190,19 @@ class _Planner:
         length = Instance(launched, wider, self.target).vector_length()
         yield [], Size(VECTOR_LENGTH, lift(length))
         vector = VECTOR_LENGTH if is_late(length) else length
-        chosen = late_tiling(cluster, memory, self.target, self.blocks, vector, names, is_large)
+        chosen, context = late_tiling(cluster, memory, self.target, self.blocks, vector, is_large)
         mine = [
             row
             for row in self.tuned
             if cluster.name in fused.sources and (cluster.product or cluster.pairs or row.layout == self.layout)
         ]
         rows = [(row, found) for row in mine if (found := tuned_numbers(cluster, chosen, row.schedule, self.target))]
-        sizes, tiling = named_tiling(chosen, names, self.target, [found for _, found in rows])
-        yield from (([], size) for size in sizes)
+        steps, tiling = named_tiling(cluster, chosen, context, self.target, [found for _, found in rows])
+        yield from (([], step) for step in steps)
         if rows and (tunable := _tunable("_".join(filter(None, stem)), cluster, tiling, rows)).symbols:
             yield [], tunable
-        if is_late(chosen.resident):
-            is_boxed = Symbol(facts.plan_name("is_resident"), Type.BOOL)
-            yield [], Size(is_boxed, args_of(chosen.resident, "select")[0])
+        if is_late(tiling.resident):
+            is_boxed = args_of(tiling.resident, "select")[0]
             boxed = replace(tiling, resident=ANY_CARD.multiprocessors)
             name = _kernel_name(*stem, "boxes")
             yield from (([is_boxed], step) for step in steps_of(cluster, boxed, whole, memory, self.target, name))
@@ -235,11 +234,24 @@ class _Planner:
             if finish is None or launched.part is None:
                 yield from (([when], step) for step in steps)
                 continue
+            steps = _with_tiles_named(steps, tile_count(launched.grid, shaped)) if len(launched.grid) > 1 else steps
             is_shared = is_large or launched.part.extent > 1
             partial = tensors_read(*finish.expressions) - memory.buffers.keys()
             yield from (([is_shared] * (isinstance(step, Buffer) and step.name in partial), step) for step in steps)
             for more, step in self._kernels(finish, fused, [*stem, "finish"], False):
                 yield from [([is_shared, *more], step)] * (is_large or not isinstance(step, Buffer))
+
+
+def _with_tiles_named(steps: Sequence[Step], tiles: Expr) -> list[Step]:
+    """A launch with shared rows counts its tiles twice: for the parts, and for the programs."""
+    symbol = Symbol(facts.plan_name("tiles"), Type.INT, 0)
+
+    def named(step: Step) -> Step:
+        if isinstance(step, Launch):
+            return replace(step, programs=replace_nodes(step.programs, {tiles: symbol}))
+        return replace(step, value=replace_nodes(step.value, {tiles: symbol})) if isinstance(step, Size) else step
+
+    return [Size(symbol, tiles), *map(named, steps)]
 
 
 def _kernel_name(*words: str) -> str:

@@ -44,6 +44,16 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class Tiles:
+    """The numbers of one kernel's tiling. A file may print them as a function, which like kernels then share."""
+
+    name: str
+    sizes: tuple[Size, ...]
+    roles: tuple[tuple[str, str], ...]  # for symbols that it reads or defines, their names in such a function
+    results: tuple[Symbol, ...] = ()  # what later steps read
+
+
+@dataclass(frozen=True)
 class Tunable:
     """The symbols take the numbers of the row that has the call's card and key and the nearest sizes, if one does."""
 
@@ -71,7 +81,7 @@ class Repeat:
     body: tuple[Step, ...] = ()
 
 
-Step: TypeAlias = Size | Buffer | Alias | Launch | Tunable | When | Repeat
+Step: TypeAlias = Size | Buffer | Alias | Launch | Tiles | Tunable | When | Repeat
 
 
 @dataclass(frozen=True)
@@ -91,8 +101,8 @@ class Plan:
 def leaves(steps: Sequence[Step], when: Expr = TRUE) -> Iterator[tuple[Step, Expr]]:
     """Every step but the choices, with the condition under which it is taken."""
     for step in steps:
-        if isinstance(step, Repeat):
-            yield from leaves(step.body, when)
+        if isinstance(step, Repeat | Tiles):
+            yield from leaves(step.body if isinstance(step, Repeat) else step.sizes, when)
             continue
         if not isinstance(step, When):
             yield step, when
@@ -123,6 +133,11 @@ def without_unused(steps: Sequence[Step], read: set[str]) -> tuple[Step, ...]:
     kept: list[Step] = []
     for step in reversed(steps):
         if isinstance(step, Size) and step.symbol.name not in read:
+            continue
+        if isinstance(step, Tiles):
+            results = tuple(size.symbol for size in step.sizes if size.symbol.name in read)
+            sizes = tuple(size for size in without_unused(step.sizes, read) if isinstance(size, Size))
+            kept += [replace(step, sizes=sizes, results=results)] * bool(sizes)
             continue
         if isinstance(step, Repeat):
             step = replace(step, body=without_unused(step.body, read))

@@ -20,7 +20,7 @@ from codegen.ir.walk import conjuncts
 from codegen.schedule.device import ANY_CARD
 from codegen.tiles.instance import free_floats
 from codegen.tiles.kernel import FLOAT, INDEX, VECTOR, Kernel, Pointer, Scalar
-from codegen.tiles.plan import Alias, Buffer, Launch, Repeat, Step, When, leaves
+from codegen.tiles.plan import Alias, Buffer, Launch, Repeat, Step, Tiles, When, leaves
 
 _NUMBER_TYPES = {Type.BOOL: "bool", Type.INT: "int64_t", Type.FLOAT: "double"}
 _OF_THE_CALL = {
@@ -302,6 +302,8 @@ class ChoicePrinter:
                 return filled(taking, [text(count), text(dtype)], ",", ");", depth)
             case Alias(name, tensor):
                 return [f"{self.locals[name]} = {{{self.names[tensor]}.view.data, {self.names[tensor]}.view.dtype}};"]
+            case Tiles(sizes=sizes):
+                return self._steps(sizes, sources, depth)
             case Launch():
                 return self._launch(step, sources[step.kernel], depth)
             case Repeat(start, stop, length, body):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from codegen.ir import facts
 from codegen.ir.dtypes import ITEM_SIZES
-from codegen.ir.nodes import ONE, Expr, Load, lift
+from codegen.ir.nodes import ONE, Load, lift
 from codegen.ir.op import Op
 from codegen.ir.spec import Blocks
 from codegen.schedule.analysis.access import AccessPattern, access_pattern
@@ -66,15 +66,9 @@ def _joins(op: Op, variants: Sequence[Variant], target: Target, pairs: Fusion) -
 
 
 def late_tiling(
-    cluster: Cluster,
-    memory: Memory,
-    target: Target,
-    blocks: Blocks,
-    vector: Late,
-    names: dict[Expr, str],
-    is_large: bool,
-) -> Tiling:
-    """The default tiling as host expressions. `names` gains names for their parts.
+    cluster: Cluster, memory: Memory, target: Target, blocks: Blocks, vector: Late, is_large: bool
+) -> tuple[Tiling, TilingContext]:
+    """The default tiling as host expressions, and the context, which has names for their parts.
 
     `vector` is the longest that the sizes and strides allow.
     """
@@ -82,8 +76,7 @@ def late_tiling(
     if not cluster.product:
         vector = pick(_has_unit_stride(pattern, memory), least(vector, over(VECTOR_BYTES, size)), 1)
     vector = vector if cluster.product or pattern.vector > 1 else 1
-    context = TilingContext(settled, True, vector, size, ANY_CARD, False, is_large, names)
-    context.named("vector", vector)
+    context = TilingContext(settled, True, vector, size, ANY_CARD, False, is_large)
     if cluster.pairs:
         tiling = default_pair_tiling(cluster, replace(context, places_threads=target.places_threads))
     elif not target.compiles_at_the_call:
@@ -94,7 +87,12 @@ def late_tiling(
         tiling = _with_pins(
             pattern, context, {} if cluster.name.endswith(FINISH) else listed_blocks(memory.op, cluster, blocks)
         )
-    return tiling if cluster.part is not None or may_share(cluster, target) else replace(tiling, programs=0)
+    for index in pattern.axes:
+        context.given("parts" if is_part(index) else f"{index.name}_count", settled(index.extent))
+    context.given("vector", vector)
+    context.given("item_size", size)
+    may_be_shared = cluster.part is not None or may_share(cluster, target)
+    return tiling if may_be_shared else replace(tiling, programs=0), context
 
 
 def _with_pins(pattern: AccessPattern, context: TilingContext, listed: Blocks) -> Tiling:

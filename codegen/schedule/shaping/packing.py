@@ -188,8 +188,9 @@ class _Packer:
 
         Outside them the copy reads as 0, so tests of position stay with the product. Tests of data go into the copy.
         """
-        term = term_of(factor, opens=lambda node: True)
-        value = unmasked(whole := given(term.value, term.tests))
+        placing = [test for test in _needed_by(factor) if not loads_in(test)]
+        of_data = _needed_by(placed := given(factor, placing))
+        value = unmasked(whole := given(placed, of_data))
         loads = sorted(find(Load, value), key=lambda load: (is_plain(load), -len(load.free)))
         if not loads or loads[0].type != Type.FLOAT or any(map(loads_in, loads[0].subscripts)):
             return None
@@ -200,8 +201,6 @@ class _Packer:
         def is_of_an_element(part: Expr) -> bool:
             return not _tests_of_position(part) and simplify(replace_nodes(part, places)).free <= set(indices)
 
-        placing = [test for test in term.tests if not loads_in(test)]
-        of_data = [given(test, placing) for test in term.tests if test not in placing]
         inside = [test for test in of_data if value is whole and is_of_an_element(test)]
         element = simplify(replace_nodes(select(all_of(inside), value, 0.0), places))
         if isinstance(element, Load) or not is_of_an_element(value) or element.free != set(indices):
@@ -321,6 +320,11 @@ def _padded(cluster: Cluster, found: Sequence[Factors], axis: Index, lanes: int)
             cluster.map(renamed), reduced=tuple(longer if row is axis else row for row in cluster.reduced)
         )
     return cluster, [Factors(*map(padded, each)) for each in found]
+
+
+def _needed_by(factor: Expr) -> tuple[Expr, ...]:
+    """The tests of its selects, without any of which it is 0."""
+    return term_of(factor, opens=lambda node: True).tests
 
 
 def _tests_of_position(value: Expr) -> list[Expr]:

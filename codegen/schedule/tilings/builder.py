@@ -42,14 +42,20 @@ class TilingContext:
     is_large: bool = False  # it is known that programs have to share the rows
     names: dict[Expr, str] = field(default_factory=dict)  # for the parts of a late tiling, when it is printed
     writes_out: bool = False  # each turn of a loop over registers is a line of source
+    inputs: dict[Expr, str] = field(default_factory=dict)  # likewise, for what it is worked out from
 
     def named(self, name: str, value: Late) -> Late:
         """Gives back the value, and notes a name under which a generated file may print it."""
         self.names.update({value: name} if is_late(value) else {})
         return value
 
+    def given(self, name: str, value: Late) -> Late:
+        """As `named`, for a number that the tiling starts from."""
+        self.inputs.update({value: name} if is_late(value) and value not in self.inputs else {})
+        return value
+
     def is_small(self, pattern: AccessPattern) -> Late:
-        count = times(*(self.size(index.extent) for index in pattern.axes))
+        count = self.named("total", times(*(self.size(index.extent) for index in pattern.axes)))
         return self.named("is_small", both(self.has_sizes, not self.is_large, count < _SMALL))
 
 

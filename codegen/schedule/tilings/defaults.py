@@ -213,17 +213,18 @@ class _Chooser(TilingBuilder):
 
     def across_rows(self) -> None:
         """A reduction along an outer axis, such as a column sum. Neighbouring threads take neighbouring results."""
-        threads, run = self.warps * WARP, most(self.vector, 2)
+        threads, run = self.warps * WARP, self.named("run", most(self.vector, 2))
         count, length = (times(*map(self.size, axes)) for axes in (self.parallel, self.reduced))
+        is_roomy = self.named("is_roomy", self.has_tiles_to_spare(times(threads, run)))
         # With tiles to spare, each thread has the rows of its own elements, and need not meet the others.
-        elements = self.named("wide", times(pick(self.has_tiles_to_spare(times(threads, run)), threads, WARP), run))
+        elements = self.named("wide", times(pick(is_roomy, threads, WARP), run))
         if self.context.has_sizes:
             # Narrower tiles leave fewer partial results for each element.
             is_narrow = both(can_split(self.cluster), count <= times(15, elements))
             # And with long rows they make more programs, each of which keeps less in the cache.
             is_deep = both(length >= 128, self.cluster.rereads or both(length <= 1024, elements <= times(WARP, run)))
             elements = pick(either(is_narrow, is_deep), times(8, run), elements)
-            self.named("wide", elements)
+            self.named("across", elements)
             # With too few tiles to fill the card, threads move from the parallel axes to the rows.
             fewer = most(over(count, times(2, self.multiprocessors)), most(over(4 * threads, most(length, 1)), 4))
             elements = pick(
@@ -233,7 +234,7 @@ class _Chooser(TilingBuilder):
             )
         tile = times(2 * threads, most(self.vector, 4))
         # Triton may spread even a short row over warps, which then meet through shared memory for every element.
-        is_short = both(not self.places_threads, length <= _SHORT_ROW, self.has_tiles_to_spare(times(threads, run)))
+        is_short = both(not self.places_threads, length <= _SHORT_ROW, is_roomy)
         self.fill(self.parallel, pick(self.named("is_short", is_short), times(threads, most(self.vector, 4)), elements))
         self.fill(self.reduced, pick(is_short, 1, over(tile, times(*self.blocks.values()))))
 
@@ -369,18 +370,19 @@ class _Chooser(TilingBuilder):
         streams = any(load.free >= set(self.pattern.axes) for load in self.cluster.loads)
         is_plain = self.reduced and not (self.pattern.gathers or self.pattern.is_search or self.cluster.has_fixed_axes)
         is_plain = is_plain and all(node.kind != "argmax" for node in self.cluster.reductions)
+        self.named("usual_warps", self.warps)
         if is_plain and not (streams or self.places_threads) and instructions.of_floats(*self.cluster.expressions) < 64:
             # Little is read for each element, and a thread with more of them shares more of that.
             self.warps = pick(self.is_small, self.warps, most(over(self.warps, 2), 1))
-        resident = most(over(32, self.warps), 2)
+        resident = most(over(32, self.named("chosen_warps", self.warps)), 2)
         programs = times(
             self.multiprocessors, over(resident, 2) if self.cluster.needs_whole_rows and not self.is_light else resident
         )
         if self.cluster.part is None and not self.sweeps:
             may_split = can_split(self.cluster) and (self.places_threads or not written_out_taps(self.cluster))
             # A second launch costs as much as several turns of a loop.
-            turns, has_sizes = self.tiles(self.reduced), self.context.has_sizes
-            tiles, count = self.tiles(self.parallel), self.multiprocessors
+            turns, has_sizes = self.named("turns", self.tiles(self.reduced)), self.context.has_sizes
+            tiles, count = self.named("tiles", self.tiles(self.parallel)), self.multiprocessors
             is_idle = streams and both(times(tiles, least(self.warps, 8)) < times(16, count), turns > 64)
             is_few = times(tiles, least(self.warps, 4)) < times(8, count)
             has_long_turns = self.places_threads and bool(window_taps(self.pattern))

@@ -70,12 +70,12 @@ def default_pair_tiling(cluster: Cluster, context: TilingContext) -> Tiling:
         blocks[m], blocks[n], warps, stages = _for_whole_widths(cluster, context, blocks)
     if context.places_threads and not is_by_threads and warps != _WITH_ROLES:
         warps = min(warps, blocks[m] // SMALLEST_SIDE)
-    tiles = times(*(cdiv(context.size(index.extent), blocks[index]) for index in cluster.parallel))
+    tiles = context.named("tiles", times(*(cdiv(context.size(i.extent), blocks[i]) for i in cluster.parallel)))
     each = 8 if cluster.pairs.is_wide and cluster.widths else 3 if context.places_threads and warps == 1 else 2
     shared = shared_axis(cluster)
     turns, wanted = cdiv(context.size(shared.extent), blocks[shared]), times(each, context.device.multiprocessors)
     is_shared = both(context.has_sizes, can_split(cluster), turns >= 2 * _SHORTEST_SHARE)
-    programs = pick(is_shared, least(wanted, times(tiles, over(turns, _SHORTEST_SHARE))), 0)
+    programs = pick(is_shared, least(wanted, times(tiles, over(context.named("turns", turns), _SHORTEST_SHARE))), 0)
     programs = pick(times(2, tiles) <= wanted, programs, 0)
     # Threads go to the last axis first. Without products, Triton's should lie along the one that nothing reduces.
     if is_by_threads:
@@ -103,6 +103,7 @@ def _may_have_roles(cluster: Cluster, context: TilingContext) -> bool:
 def _item_size(pairs: Pairs, context: TilingContext) -> Late:
     if isinstance(pairs.dtype, str):
         return ITEM_SIZES[pairs.dtype]
+    context.given("factors", pairs.dtype)
     single, double = (equal(pairs.dtype, facts.named_dtype(name)) for name in ("float32", "float64"))
     return context.named("item_size", pick(double, 8, pick(single, 4, 2)))
 

@@ -75,7 +75,8 @@ def may_take_boxes(boxes: Boxes, context: TilingContext) -> Late:
         context.size(convert(boxes.holds, Type.INT)) > 0 if not is_late(context.device.shared_bytes) else boxes.holds
     )
     has_products = not context.places_threads or context.device.has_warp_groups
-    return both(context.has_sizes, has_products, context.device.shared_bytes > _MUCH_SHARED, holds)
+    has_room = context.device.shared_bytes > _MUCH_SHARED
+    return both(context.has_sizes, has_products, has_room, context.given("suits_boxes", holds))
 
 
 def is_legal_channel(product: Product, tiling: Tiling, boxes: Boxes, device: Device) -> bool:
@@ -89,7 +90,8 @@ def is_legal_channel(product: Product, tiling: Tiling, boxes: Boxes, device: Dev
 def _sizes(cluster: Cluster, context: TilingContext) -> tuple[Late, Late, Late, Late]:
     """Of a product: its rows, its columns, the length of its longest sum, and its number of matrices."""
     *batch, rows, columns = (context.size(index.extent) for index in cluster.parallel)
-    return rows, columns, reduce(most, (context.size(k.extent) for k in cluster.reduced)), times(*batch)
+    length, given = reduce(most, (context.size(k.extent) for k in cluster.reduced)), context.given
+    return given("rows", rows), given("columns", columns), given("length", length), given("matrices", times(*batch))
 
 
 def _epilogue_reads(cluster: Cluster, product: Product) -> list[Load]:
@@ -108,15 +110,14 @@ class _ByPointers:
         self.cluster, self.product, self.context, self.named = cluster, product, context, context.named
         self.rows, self.columns, self.length, self.matrices = _sizes(cluster, context)
         single = "float32" if isinstance(product.dtype, str) else facts.named_dtype("float32")
-        self.is_single = self.named("is_single", equal(product.dtype, single))
+        self.is_single = self.named("is_single", equal(context.given("factors", product.dtype), single))
         # Without vectors, each element that is read takes an address and a mask in registers.
-        self.in_vectors = self.named("in_vectors", both(product.in_vectors, context.vector > 1))
+        self.in_vectors = context.given("in_vectors", both(product.in_vectors, context.vector > 1))
         has_room = not context.places_threads or (context.device.has_warp_groups and not self.is_single)
         self.is_deep = both(self.in_vectors, has_room)  # shared memory holds twice the usual k
         # Exact float32 takes several products for each term.
-        self.is_quick = either(
-            negated(self.is_single), both(product.tf32, not context.places_threads or context.has_sizes)
-        )
+        is_tf32 = context.given("is_tf32", both(product.tf32, not context.places_threads or context.has_sizes))
+        self.is_quick = self.named("is_quick", either(negated(self.is_single), is_tf32))
         self.unpacks = bool(runs_along(cluster.reductions[0].body, product.k))
 
     def tiling(self) -> Tiling:
@@ -127,11 +128,11 @@ class _ByPointers:
         tiles = self.named("tiles", times(cdiv(self.rows, m), cdiv(self.columns, n), self.matrices))
         is_wide = self._is_wide(m, n, tiles)
         is_heavy = self._is_heavy(m, n, tiles, is_wide)
-        n = times(n, pick(is_wide, 2, 1))
+        n = self.named("n_final", times(n, pick(is_wide, 2, 1)))
         # Unpacking takes many warps to hide, and so do the reads of small tiles.
         is_small = times(m, n) <= pick(self.is_single, 128 * 64, 64 * 64)
         is_slight = self.named("is_slight", both(negated(is_thin), is_small))
-        programs = times(multiprocessors, 8 if self.unpacks else pick(is_slight, 4, 2))
+        programs = self.named("wanted", times(multiprocessors, 8 if self.unpacks else pick(is_slight, 4, 2)))
         splits = self.named("splits", both(context.has_sizes, is_long, times(tiles, 20) < times(programs, 7)))
         if context.places_threads:
             has_eight = both(is_heavy, self.is_deep)
@@ -175,7 +176,7 @@ class _ByPointers:
             pick(is_thin, least(block, most(least(power_above(size), 64), SMALLEST_SIDE)), block)
             for block, size in ((m, self.rows), (n, self.columns))
         )
-        return m, n, times(k, pick(is_thin, 2, 1)), is_thin
+        return m, n, self.named("depth", times(k, pick(is_thin, 2, 1))), is_thin
 
     def _filling_the_card(self, m: Late, n: Late, is_long: Late) -> tuple[Late, Late]:
         """A short product that leaves most of the card idle is sooner done in smaller tiles."""
@@ -183,16 +184,16 @@ class _ByPointers:
         area = self.named("area", times(self.rows, self.columns, self.matrices))
         enough = over(device.multiprocessors, 4)
         is_full = either(not self.context.has_sizes, is_long, area >= times(enough, m, n))
-        side = self.named("side", pick(is_full, 128, pick(area >= times(enough, 64 * 64), 64, 32)))
+        side = self.named("largest", pick(is_full, 128, pick(area >= times(enough, 64 * 64), 64, 32)))
         side = least(side, most(power_below(over(device.shared_bytes, 512)), 32))  # binds after a refused launch
-        return least(m, side), least(n, side)
+        return self.named("m", least(m, self.named("side", side))), self.named("n", least(n, side))
 
     def _is_wide(self, m: Late, n: Late, tiles: Late) -> Late:
         """With a long sum and a light epilogue, one program with a tile twice as wide is quicker than two."""
         cluster, device = self.cluster, self.context.device
         is_light = _is_plain(cluster) and _epilogue_tiles(cluster, self.product) <= 2
         is_light &= not self.product.stored_along_m
-        pays = both(self.is_deep, self.is_quick, is_light, equal(times(m, n), 128 * 128), self.length >= 2048)
+        pays = both(self.is_deep, self.is_quick, is_light, times(m, n) >= 128 * 128, self.length >= 2048)
         has_work = self.columns >= 1024, tiles >= times(7, device.multiprocessors)
         return self.named("is_wide", both(pays, *has_work, device.shared_bytes > _MUCH_SHARED))
 
