@@ -2,9 +2,13 @@
 
 import contextlib
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
 import torch
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
 
+from codegen.convert.operators.table import arguments_of
 from codegen.convert.tracing import Example, tensors_in
 from codegen.runtime.function import Function
 
@@ -13,6 +17,26 @@ TOLERANCE = {torch.float64: 2.0**-20, torch.float32: 2.0**-13, torch.float16: 2.
 _DUST = 2.0**-48  # what float64 leaves where terms of about 1 cancel
 
 Tensors = Mapping[str, torch.Tensor]
+
+
+class _StableOrder(TorchDispatchMode):
+    """PyTorch leaves open the order of equal elements, and that of an unsorted `topk`. This makes it take a spec's."""
+
+    def __torch_dispatch__(self, operator: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        results = operator(*args, **kwargs or {})
+        if operator.name() not in ("aten::sort", "aten::sort.stable", "aten::topk", "aten::kthvalue"):
+            return results
+        given = arguments_of(operator, args, kwargs or {})
+        x, dim = given["x"], given["dim"]
+        if not x.dim():
+            return results
+        ordered = x.sort(stable=True, dim=dim, descending=given.get("descending", given.get("largest", False)))
+        stop = given.get("k", x.size(dim))
+        start = stop - 1 if operator.name() == "aten::kthvalue" else 0
+        return tuple(
+            result.copy_(each.narrow(dim, start, stop - start).reshape(result.shape))
+            for result, each in zip(results, ordered, strict=True)
+        )
 
 
 def differences(op: Function, example: Example) -> list[str]:
@@ -27,7 +51,8 @@ def differences(op: Function, example: Example) -> list[str]:
     outputs = [declared.name for declared in definition.outputs]
 
     def function(given: Tensors) -> list[torch.Tensor]:
-        returned = [tensor for _, tensor in tensors_in(example.call(list(given.values()), example.params))]
+        with _StableOrder():
+            returned = [tensor for _, tensor in tensors_in(example.call(list(given.values()), example.params))]
         changed = [given[name] for name in definition.inplace.values()]
         return [tensor for tensor in returned if not any(tensor is each for each in changed)] + changed
 

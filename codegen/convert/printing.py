@@ -80,6 +80,8 @@ class Printer:
         level = _LEVEL.get(function, _ATOM)
         if function == "item":
             return f"({', '.join(map(self, operands[1:]))})[{self(operands[0])}]", level
+        if function == "place":
+            return f"{self(operands[0])}[{self(operands[1])}]", level
         if level == _ATOM:
             return f"{function}({', '.join(map(self, operands))})", level
         if function == "if":
@@ -135,15 +137,21 @@ class Printer:
 
 
 def _is_implied(index: Index, definition: Definition) -> bool:
-    """Whether the language finds the extent from the axes that the index subscripts."""
-    reads = [each for each in walk(definition.body) if isinstance(each, Read) and index in each.subscripts]
-    axes = [
-        axis.extent
-        for read in [each for each in reads if each.fill is None] or reads
-        for subscript, axis in zip(read.subscripts, read.source.indices, strict=True)
-        if subscript == index
-    ]
-    return bool(axes) and all(same(extent, index.extent) for extent in axes)
+    """Whether the language finds the extent from the axes that the index subscripts.
+
+    Reads through `pad`, and places in an order, count only if no other read does.
+    """
+    plain: list[Index] = []
+    weak: list[Index] = []
+    for term in walk(definition.body):
+        match term:
+            case Read(source, subscripts, fill):
+                pairs = zip(subscripts, source.indices, strict=True)
+                (plain if fill is None else weak).extend(axis for subscript, axis in pairs if subscript == index)
+            case Apply("place", (order, place)) if place == index:
+                weak.append(order.clauses[0][0])
+    axes = plain or weak
+    return bool(axes) and all(same(axis.extent, index.extent) for axis in axes)
 
 
 def _assignment(left: str, right: str, is_call: bool) -> str:

@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from codegen.convert import source
 from codegen.convert.operators.creation import literal
 from codegen.convert.operators.normalising import WITH_STATISTICS
-from codegen.convert.operators.table import SHAPES, arguments_of, rule_for
+from codegen.convert.operators.table import REFUSALS, SHAPES, arguments_of, rule_for
 from codegen.convert.operators.views import detach, overwritten, untracked_write
 from codegen.convert.tensors import Like, Refused
 from codegen.errors import Location, SpecError
@@ -184,7 +184,7 @@ class Recorder(TorchDispatchMode):
                     return results[0], *(each.detach() for each in results[1:])
                 if results is not NotImplemented:
                     return results
-        raise Refused("has no formula")
+        raise Refused(REFUSALS.get(operator.overloadpacket.__name__, "has no formula"))
 
     def _apply(self, rule: Callable[..., Any], arguments: dict[str, Any], results: Any) -> Any:
         base = arguments.get("x")

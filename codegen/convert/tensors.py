@@ -109,9 +109,9 @@ def _values(axes: At, at: At) -> dict[Index, Size]:
     return {index: value for index, value in zip(axes, at, strict=True) if index != 0}
 
 
-def by_channel(x: Like, vector: Tensor | None) -> Any:
+def by_channel(x: Like, vector: Tensor | None, axis: int = 1) -> Any:
     """A value for each channel, as a tensor that broadcasts along the other axes of `x`. None stays None."""
-    return vector and vector.view([x.shape[1], *[1] * (x.rank - 2)], lambda at: at[:1])
+    return vector and vector.view([x.shape[axis], *[1] * (x.rank - axis - 1)], lambda at: at[:1])
 
 
 def broadcast_shape(tensors: Sequence[Like]) -> tuple[Size, ...]:

@@ -22,12 +22,15 @@ _OPERATORS: dict[type[ast.AST], str] = {
 }
 _CONSTANTS = {"inf": math.inf, "nan": math.nan, "pi": sympy.pi}
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
-_WITHOUT_SLOPE = (*COMPARISONS, "detach", "int", "isnan", "isinf", "isfinite", "argmax", "argmin")
+_WITHOUT_SLOPE = (*COMPARISONS, "detach", "int", "isnan", "isinf", "isfinite", "argmax", "argmin", "argsort")
 
 
 @dataclass(frozen=True)
 class Apply:
-    """An operator or a function of the language. `if` takes a condition and two values."""
+    """An operator or a function of the language.
+
+    `if` takes a condition and two values, `item` a position and a list's items, and `place` an `argsort` and a place.
+    """
 
     function: str
     operands: tuple[Term, ...]

@@ -11,7 +11,7 @@ from codegen.convert.terms import Apply, Definition, formula
 
 def literal(out: Like, values: list[Any]) -> Tensor:
     """A tensor with those elements, in row-major order."""
-    if all(value == values[0] for value in values):
+    if all(value == values[0] for value in values[1:]):
         return _full(out, values[0] if values else 0)
     index = Index(len(values))
     items = Definition((index,), Apply("item", (index, *values)), "table", is_kept=True)

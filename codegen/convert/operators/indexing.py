@@ -8,8 +8,10 @@ import sympy
 import torch
 
 from codegen.convert.integers import Index, Remainder, Size, is_nonnegative
+from codegen.convert.operators.ordering import is_an_order
+from codegen.convert.operators.reductions import running
 from codegen.convert.operators.table import rule
-from codegen.convert.operators.views import digits, reshape
+from codegen.convert.operators.views import digits, flat, flattened, reshape
 from codegen.convert.tensors import (
     At,
     Like,
@@ -23,6 +25,7 @@ from codegen.convert.tensors import (
     indices_of,
     lookup,
     put,
+    reduce,
     scattered,
     wrapped,
 )
@@ -47,7 +50,7 @@ def _add(x: Tensor, shape: Shape, places: Places, values: Tensor) -> Tensor:
     return wrapped(scattered(x, shape, places, values.broadcast), x.dtype)
 
 
-def _write(x: Tensor, shape: Shape, places: Places, values: Any) -> Tensor:
+def _write(x: Tensor, shape: Shape, places: Places, values: Any, may_repeat: bool = True) -> Tensor:
     """`x` with `values` written to `places`.
 
     A spec's scatters can only add. So this counts the writes to each element: with one, their sum is the value, and
@@ -61,11 +64,13 @@ def _write(x: Tensor, shape: Shape, places: Places, values: Any) -> Tensor:
     if not isinstance(values, Tensor):
         return elementwise("x if hits == 0 else value", x=x, hits=hits, value=cast(values, x.dtype))
     values = cast(values, x.dtype if x.dtype.is_floating_point else torch.int64)
-    total, last = summed(values.dtype, values.broadcast, "total"), _last_written(hits, shape, places, values)
-    if x.dtype.is_floating_point:  # PyTorch gives each write the whole gradient
-        last = elementwise("detach(last) + (total - detach(total))", last=last, total=total)
-    written = cast(elementwise("total if hits == 1 else last", total=total, hits=hits, last=last), x.dtype)
-    return elementwise("x if hits == 0 else written", x=x, hits=hits, written=written)
+    written = total = summed(values.dtype, values.broadcast, "total")
+    if may_repeat:
+        last = _last_written(hits, shape, places, values)
+        if x.dtype.is_floating_point:  # PyTorch gives each write the whole gradient
+            last = elementwise("detach(last) + (total - detach(total))", last=last, total=total)
+        written = elementwise("total if hits == 1 else last", total=total, hits=hits, last=last)
+    return elementwise("x if hits == 0 else written", x=x, hits=hits, written=cast(written, x.dtype))
 
 
 def _last_written(hits: Tensor, shape: Shape, places: Places, values: Tensor) -> Tensor:
@@ -159,6 +164,11 @@ def _index(out: Like, x: Tensor, indices: list[Tensor | None]) -> Tensor:
     return _read(out.shape, x, _advanced(x, indices)[1])
 
 
+@rule("take")
+def _take(out: Like, x: Tensor, index: Tensor) -> Tensor:
+    return _index(out, flattened(x), [index])
+
+
 @rule("embedding")
 def _embedding(out: Like, weight: Tensor, indices: Tensor, padding_idx: Size, scale_grad_by_freq: bool) -> Tensor:
     if scale_grad_by_freq:
@@ -183,7 +193,8 @@ def _corner(x: Any, shape: Shape) -> Any:
 @rule("scatter")
 def _scatter(out: Like, x: Tensor, dim: int, index: Tensor, src: Any = None, value: Any = None) -> Tensor:
     x, index = _with_an_axis(x), _with_an_axis(index)
-    return _write(x, index.shape, _along(x, dim, index), _corner(src or value, index.shape))
+    values = _corner(src or value, index.shape)
+    return _write(x, index.shape, _along(x, dim, index), values, may_repeat=not is_an_order(index, x.axis(dim)))
 
 
 @rule("scatter_add")
@@ -235,6 +246,41 @@ def _put_where(out: Like, x: Tensor, indices: list[Tensor], values: Tensor) -> T
     """`x[mask] = value`."""
     (mask,) = indices
     return define(out, lambda at: apply("if", cast(mask, torch.bool)[at[: mask.rank]], values[[]], x[at]))
+
+
+@rule("masked_scatter")
+def _masked_scatter(out: Like, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """Each chosen element takes the next of `source`, in row-major order."""
+    chosen = flattened(Tensor(out.shape, mask.dtype, mask.broadcast))
+    count = running("sum", Like(chosen.shape, torch.int64), chosen, 0)
+    taken = _read(out.shape, flattened(source), lambda at: [apply("-", count[[flat(at, out.shape)]], 1)])
+    return elementwise("taken if mask else x", taken=taken, mask=mask, x=x)
+
+
+@rule("histc", when=lambda arguments: arguments["min"] < arguments["max"])
+def _histogram(out: Like, x: Tensor, bins: Size, min: Any, max: Any) -> Tensor:
+    """The last bin includes its upper edge."""
+    text = "min(int((x - lo) * bins / (hi - lo)), bins - 1) if lo <= x <= hi else -1"
+    place = elementwise(text, "bin", x=x, lo=min, hi=max, bins=bins)
+    zeros = define(Like(out.shape, torch.int64), lambda at: 0)
+    counts: Tensor = cast(scattered(zeros, x.shape, lambda at: [place[at]], lambda at: 1, "counts"), out.dtype)
+    return counts
+
+
+@rule("histc")
+def _histogram_of_all(out: Like, x: Tensor, bins: Size, min: Any, max: Any) -> Tensor:
+    """Equal ends stand for those of the data, which move apart if they are equal too."""
+    ends = {"lo": reduce("min", x, x.axes(None), "bottom"), "hi": reduce("max", x, x.axes(None), "top")}
+    lo, hi = elementwise("lo - int(lo == hi)", "lo", **ends), elementwise("hi + int(lo == hi)", "hi", **ends)
+    return _histogram(out, x, bins, lo, hi)
+
+
+@rule("isin")
+def _is_in(out: Like, elements: Tensor, test_elements: Tensor, invert: bool, assume_unique: bool) -> Tensor:
+    listed = _with_an_axis(test_elements)
+    among = indices_of(listed.shape)
+    found = define(out, lambda at: fold("any", apply("==", elements[at], listed[among]), *among), "found")
+    return elementwise("not found", found=found) if invert else found
 
 
 @rule("searchsorted")

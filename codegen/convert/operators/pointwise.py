@@ -7,8 +7,18 @@ from typing import Any
 import sympy
 import torch
 
-from codegen.convert.operators.table import Rule, Test, add, rule
-from codegen.convert.tensors import Like, Refused, Tensor, cast, define, elementwise, indices_of, wrapped
+from codegen.convert.operators.table import SHAPES, Rule, Test, add, rule
+from codegen.convert.tensors import (
+    Like,
+    Refused,
+    Tensor,
+    by_channel,
+    cast,
+    define,
+    elementwise,
+    indices_of,
+    wrapped,
+)
 from codegen.convert.terms import Apply, Definition, Fold, Read, names_in, walk
 from codegen.ir.dtypes import DTYPES
 
@@ -196,6 +206,34 @@ def _softplus(out: Like, x: Tensor, beta: Any, threshold: Any) -> Tensor:
     smooth = "softplus(beta * x) / beta"
     text = smooth if threshold == 20 else f"x if beta * x > threshold else {smooth}"
     return elementwise(text, x=x, beta=beta, threshold=threshold)
+
+
+def _fake_quantize_shape(x: Any, scale: Any, zero_point: Any, *options: int) -> Any:
+    """PyTorch has none. The options are the two ends of the range, after an axis if each channel has its own scale."""
+    for each in (scale, zero_point):
+        if isinstance(each, torch.Tensor):
+            count = x.size(options[0]) if len(options) == 3 else 1
+            torch._check(each.numel() == count, lambda: "the tensor, or each channel, needs one scale and zero point")
+    return torch.empty_like(x)
+
+
+SHAPES[torch.ops.aten.fake_quantize_per_tensor_affine.default] = _fake_quantize_shape
+SHAPES[torch.ops.aten.fake_quantize_per_tensor_affine.tensor_qparams] = _fake_quantize_shape
+SHAPES[torch.ops.aten.fake_quantize_per_channel_affine.default] = _fake_quantize_shape
+
+
+@rule("fake_quantize_per_tensor_affine fake_quantize_per_channel_affine")
+def _fake_quantize(
+    out: Like, x: Tensor, scale: Any, zero_point: Any, quant_min: int, quant_max: int, axis: int | None = None
+) -> Tensor:
+    """The gradient passes straight through to `x` where its level is in range. The scale gets none."""
+    scale, zero_point = (cast(each, torch.float32) for each in (scale, zero_point))
+    if axis is not None:
+        scale, zero_point = (by_channel(x, each, x.axis(axis)) for each in (scale, zero_point))
+    operands = {"x": x, "scale": scale, "zero": zero_point, "lo": quant_min, "hi": quant_max}
+    level = elementwise("detach(round(x * (1 / scale)) + zero)", "level", **operands)
+    text = "detach((clamp(level, lo, hi) - zero) * scale) + (x - detach(x) if lo <= level <= hi else 0.0)"
+    return elementwise(text, level=level, **operands)
 
 
 @rule("_to_copy convert_element_type")

@@ -9,7 +9,7 @@ import torch
 from codegen.convert.integers import Index, Quotient, Size, same
 from codegen.convert.operators.normalising import safe_softmax, softmax
 from codegen.convert.operators.table import SHAPES, rule
-from codegen.convert.tensors import At, Like, Tensor, define, elementwise, put, wrapped
+from codegen.convert.tensors import At, Like, Tensor, cast, define, elementwise, put, wrapped
 from codegen.convert.terms import Term, apply, fold, formula
 
 Labels = Sequence[Hashable]
@@ -46,6 +46,11 @@ def product(a: Tensor, b: Tensor, name: str = "product") -> Tensor:
 @rule("matmul mm bmm mv dot vdot")
 def _matmul(out: Like, x: Tensor, other: Any = None, mat2: Any = None, vec: Any = None, tensor: Any = None) -> Tensor:
     return product(x, other or mat2 or vec or tensor)
+
+
+@rule("_int_mm")
+def _integer_matmul(out: Like, x: Tensor, mat2: Tensor) -> Tensor:
+    return product(cast(x, out.dtype), mat2)
 
 
 @rule("linear", when=lambda arguments: arguments["weight"].dim() == 2)

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from codegen.convert.integers import Index
-from codegen.convert.operators.table import rule, takes_floats
-from codegen.convert.operators.views import reshape
+from codegen.convert.operators.table import SHAPES, rule
+from codegen.convert.operators.views import flattened
 from codegen.convert.tensors import At, Like, Tensor, cast, define, elementwise, padded, put, reduce, wrapped
 from codegen.convert.terms import Fold, Term, apply
 
@@ -27,7 +27,7 @@ def _reduction(kind: str, out: Like, x: Tensor, dim: Any = None, dims: Any = Non
 
 def _first_best(kind: str, out: Like, x: Tensor, dim: int | None) -> Tensor:
     if dim is None:
-        x = reshape(Like((math.prod(x.shape),), x.dtype), x)
+        x = flattened(x)
     return reduce(f"arg{kind}", cast(x, torch.int64) if x.dtype == torch.bool else x, x.axes(dim), "best")
 
 
@@ -37,7 +37,7 @@ def _best(kind: str, outs: list[Like], x: Tensor, dim: int) -> list[Tensor]:
     return [_reduction(kind, outs[0], x, dim), _first_best(kind, outs[1], x, dim)]
 
 
-def _running(kind: str, out: Like, x: Tensor, dim: int) -> Tensor:
+def running(kind: str, out: Like, x: Tensor, dim: int) -> Tensor:
     x, axis = cast(x, out.dtype), x.axis(dim)
 
     def body(at: At) -> Term:
@@ -49,7 +49,8 @@ def _running(kind: str, out: Like, x: Tensor, dim: int) -> Tensor:
 
 def _running_best(kind: str, outs: list[Like], x: Tensor, dim: int) -> list[Tensor]:
     """The values and positions of `cummax` or `cummin`. Of equal elements the last one counts."""
-    best, axis = _running(kind, outs[0], x, dim), x.axis(dim)
+    x = cast(x, torch.int64) if x.dtype == torch.bool else x
+    best, axis = running(kind, x, x, dim), x.axis(dim)
 
     def last(at: At) -> Term:
         index = Index(x.shape[axis])
@@ -58,20 +59,20 @@ def _running_best(kind: str, outs: list[Like], x: Tensor, dim: int) -> list[Tens
         return Fold("max", index, ((index, 0, at[axis] + 1),), is_best, "default=0")
 
     if not x.rank:
-        return [x, define(outs[1], lambda at: 0)]
+        return [cast(x, outs[0].dtype), define(outs[1], lambda at: 0)]
     position, element = define(outs[1], last, "position"), padded(x, cast(0, x.dtype))
-    return [define(outs[0], lambda at: element(put(at, axis, position[at]))), position]
+    return [cast(define(x, lambda at: element(put(at, axis, position[at]))), outs[0].dtype), position]
 
 
 for _kind in ("sum", "mean", "prod", "any", "all", "logsumexp"):
     rule(_kind)(functools.partial(_reduction, _kind))
 for _name, _kind in _RUNNING.items():
-    rule(_name)(functools.partial(_running, _kind))
+    rule(_name)(functools.partial(running, _kind))
 for _kind in ("max", "min"):
     rule(_kind)(functools.partial(_best, _kind))  # first, since with a `dim` it returns the positions too
     rule(f"{_kind} a{_kind}")(functools.partial(_reduction, _kind))
     rule(f"arg{_kind}")(functools.partial(_first_best, _kind))
-    rule(f"cum{_kind}", when=takes_floats)(functools.partial(_running_best, _kind))
+    rule(f"cum{_kind}")(functools.partial(_running_best, _kind))
 
 
 def moments(x: Tensor, axes: list[int], correction: Any = 0) -> tuple[Tensor, Tensor]:
@@ -104,6 +105,15 @@ def _norm(out: Like, x: Tensor, ord: Any, dim: Any) -> Tensor:
     root = {0: "total", 1: "total", 2: "sqrt(total)"}.get(ord, "total ** (1 / p)")
     total = reduce("sum", elementwise(term, x=x, p=ord), axes)
     return elementwise(root, "norm", total=total, p=ord)
+
+
+def _distances_shape(x1: Any, x2: Any, *_: Any, **__: Any) -> Any:
+    """PyTorch's own picks its method by the number of rows, which would tie the spec to one side of 25."""
+    torch._check(x1.size(-1) == x2.size(-1), lambda: "the rows must be equally long")
+    return x1.new_empty(*torch.broadcast_shapes(x1.shape[:-2], x2.shape[:-2]), x1.size(-2), x2.size(-2))
+
+
+SHAPES[torch.ops.aten.cdist.default] = _distances_shape
 
 
 @rule("cdist", when=lambda arguments: isinstance(arguments["p"], float))

@@ -29,6 +29,14 @@ _WITHOUT_EFFECT = {
 # guards on the sizes while they choose a kernel.
 SHAPES: dict[OpOverload, Callable[..., Any]] = {}
 
+# By an operator's name, why the calls that no rule serves have no formula.
+REFUSALS = {
+    **dict.fromkeys(("view_as_complex", "_fft_r2c"), "gives complex numbers, which a spec cannot hold"),
+    **dict.fromkeys(
+        ("scatter_reduce", "index_reduce"), "reduces at places from data, where a spec's scatters can only add"
+    ),
+}
+
 
 class _Row(NamedTuple):
     rule: Rule

@@ -92,6 +92,10 @@ def reshape(out: Like, x: Tensor, dim: Any = None, dimensions: Any = None) -> Te
     return x.view(out.shape, subscripts)
 
 
+def flattened(x: Tensor) -> Tensor:
+    return reshape(Like((math.prod(x.shape),), x.dtype), x)
+
+
 @rule("broadcast_in_dim")
 def _broadcast(out: Like, x: Tensor, broadcast_dimensions: list[int]) -> Tensor:
     return Tensor(out.shape, x.dtype, lambda at: x.broadcast([at[axis] for axis in broadcast_dimensions]))
