@@ -154,8 +154,9 @@ def _tracing(symbols: Symbols) -> Iterator[None]:
         warnings.catch_warnings(action="ignore"),
         mock.patch.object(logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True),
         mock.patch.object(math, "sqrt", root),
-        torch.backends.cudnn.flags(enabled=False),  # these three would swap in operators and limits of their own
+        torch.backends.cudnn.flags(enabled=False),  # these four would swap in operators and limits of their own
         torch.backends.mkldnn.flags(enabled=False),
+        torch.backends.nnpack.flags(enabled=False),
         mock.patch.object(torch.backends.mha, "_is_fastpath_enabled", False),
         torch.enable_grad(),
         torch._C._AutoDispatchBelowAutograd(),

@@ -125,6 +125,11 @@ def test_a_convolutions_bias_has_the_size_of_its_channels():
     assert (keys["inputs"]["weight"], keys["inputs"]["bias"]) == ("float[O, C, KH, KW]", "float[O]")
 
 
+def test_a_convolution_takes_any_batch_and_any_filter():
+    op = codegen.loads(codegen.from_torch(F.conv1d, randn(2, 3, 8), randn(4, 3, 3)))
+    assert differences(op, Example(F.conv1d, [randn(16, 3, 20), randn(4, 3, 17)], {})) == []
+
+
 def test_reshapes_cancel():
     spec = converted(lambda x: x.view(-1, x.size(2)).softmax(1).view(x.shape), randn(2, 3, 4))
     assert "//" not in spec["forward"] and "%" not in spec["forward"]
