@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
 from typing import Any, TypeVar
 
 from codegen.ir.walk import allow_deep_recursion
@@ -76,10 +77,13 @@ class Worker:
                 raise ClosedError
             self._pipe, theirs = Pipe()
             with theirs:
+                code = f"from {__name__} import serve; serve({theirs.fileno()}, {os.getpid()})"
+                # It imports from the caller's path alone: without -P, a `pickle.py` in the current folder would win.
+                path = os.pathsep.join([*sys.path, str(Path(__file__).parents[2])])
                 # Its own session keeps Ctrl-C away from it. Its output goes to stderr, which keeps `--json` clean.
                 self._process = subprocess.Popen(
-                    [sys.executable, "-c", f"from {__name__} import serve; serve({theirs.fileno()}, {os.getpid()})"],
-                    env={**os.environ, **self._environment, "PYTHONPATH": os.pathsep.join(sys.path)},
+                    [sys.executable, "-P", "-c", code],
+                    env={**os.environ, **self._environment, "PYTHONPATH": path},
                     stdin=subprocess.DEVNULL,
                     stdout=2,
                     pass_fds=[theirs.fileno()],
@@ -94,6 +98,9 @@ class Worker:
             status, value = self._pipe.recv() if is_ready else ("hung", f"no answer in {seconds:.3g} s")
         except (EOFError, OSError):
             status, value = "crashed", "the worker process died"
+        except BaseException:  # such as Ctrl-C; the next call would get this one's answer
+            self.discard_process()
+            raise
         if status == "ok":
             return value
         if status != "failed" or fragile:

@@ -9,8 +9,10 @@ import sys
 import time
 from contextlib import closing
 from dataclasses import replace
+from multiprocessing.connection import Connection
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from stand_ins import InlinePool, ScriptedApi, cpu_card, tile_of, without_last_tile
@@ -302,6 +304,22 @@ def test_a_worker_keeps_its_state_and_its_output_off_stdout(capfd):
     assert worker.call(60, os.getenv, "SOME_SETTING") == "1"
     worker.close()
     assert capfd.readouterr() == ("", "noise")
+
+
+def test_a_worker_does_not_import_the_files_of_the_current_folder(tmp_path, monkeypatch):
+    (tmp_path / "pickle.py").write_text("raise SystemExit")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry])
+    with closing(Worker({})) as worker:
+        assert worker.call(60, abs, -3) == 3
+
+
+def test_the_call_after_an_interrupted_one_gets_its_own_answer():
+    with closing(Worker({})) as worker:
+        worker.call(60, int)
+        with mock.patch.object(Connection, "poll", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+            worker.call(60, abs, -1)
+        assert worker.call(60, abs, -3) == 3
 
 
 def test_ray_spreads_workloads_over_its_free_gpus(job, monkeypatch):
