@@ -48,13 +48,13 @@ def signature(call: KernelCall) -> Signature:
             types.append("constexpr")
             constants.append((at, NAMES.get(argument, argument)))
         elif parameter.dtype in ("axes", "index"):
-            types.append(tuple(map(_integer_type, argument)) if parameter.dtype == "axes" else _integer_type(argument))
+            types.append(tuple(map(integer_type, argument)) if parameter.dtype == "axes" else integer_type(argument))
         else:
             types.append(TYPES[parameter.dtype])
     return Signature(tuple(types), tuple(constants), tuple(multiples))
 
 
-def _integer_type(value: int) -> str:
+def integer_type(value: int) -> str:
     return "i32" if -(2**31) <= value < 2**31 else "i64"
 
 

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import ctypes
 import functools
+import gc
+import math
 import os
-import pickle
-import subprocess
-import sys
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,11 +17,9 @@ from typing import Any, TypeAlias
 from codegen.backends import triton as backend
 from codegen.runtime.executors import cache
 from codegen.runtime.executors.interface import KernelCall, KernelFault, Launcher, Memory
-from codegen.runtime.executors.triton_compiler import NAMES, TYPES, import_file, signature, version
+from codegen.runtime.executors.triton_compiler import NAMES, TYPES, import_file, integer_type, signature, version
+from codegen.runtime.workers import Worker, WorkerError
 from codegen.tiles.kernel import Pointer
-
-# The collector would spend its time on the imports, which leave no garbage.
-_START = f"import gc; gc.set_threshold(200_000); from {__package__}.triton_worker import serve; serve()"
 
 
 @dataclass(frozen=True)
@@ -62,48 +57,29 @@ class Job:
     blocks: list[bytearray]
 
 
-class _Worker:
-    def __init__(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
-        self._lock = threading.Lock()
-
-    def ask(self, job: Job) -> dict[int, bytearray]:
-        with self._lock:
-            if self._process is None:
-                self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-c", _START],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    env={**os.environ, "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[3]), *sys.path])},
-                    start_new_session=True,  # Ctrl-C is for the caller, who then stops the worker
-                )
-            assert self._process.stdin and self._process.stdout
-            try:
-                pickle.dump(job, self._process.stdin)
-                self._process.stdin.flush()
-                answer: dict[int, bytearray] | str = pickle.load(self._process.stdout)
-            except BaseException as error:
-                self.stop()  # or the next job would get this one's answer
-                if isinstance(error, EOFError | OSError | pickle.UnpicklingError):
-                    raise KernelFault(f"Triton's interpreter died while it ran {job.name}") from error
-                raise
-        if isinstance(answer, str):
-            raise KernelFault(f"{job.name} failed in Triton's interpreter: {answer}")
-        return answer
-
-    def stop(self) -> None:
-        process, self._process = self._process, None
-        if process:
-            with contextlib.suppress(BrokenPipeError), process:
-                process.kill()
-
-
 @functools.cache
-def _worker(owner: int) -> _Worker:
-    """One for each process, so that a forked child does not share its parent's pipes."""
-    worker = _Worker()
-    atexit.register(lambda: worker.stop() if os.getpid() == owner else None)
+def _worker(owner: int) -> Worker:
+    """One for each process, so that a forked child does not share its parent's pipe."""
+    # The collector would spend its time on the imports, which leave no garbage.
+    worker = Worker({}, functools.partial(gc.set_threshold, 200_000))
+    atexit.register(lambda: worker.close() if os.getpid() == owner else None)
     return worker
+
+
+def _in_worker(job: Job) -> dict[int, bytearray] | str:
+    from codegen.runtime.executors.triton_worker import answer  # only there, since the import ends compiling
+
+    return answer(job)
+
+
+def _written_blocks(job: Job) -> dict[int, bytearray]:
+    try:
+        answer = _worker(os.getpid()).call(math.inf, _in_worker, job)
+    except WorkerError as error:
+        answer = error.detail
+    if isinstance(answer, str):
+        raise KernelFault(f"{job.name} failed in Triton's interpreter: {answer}")
+    return answer
 
 
 def _interpret(file: Path, name: str, programs: int, arguments: Sequence[Value]) -> None:
@@ -119,7 +95,7 @@ def _interpret(file: Path, name: str, programs: int, arguments: Sequence[Value])
         placed[i] = replace(place, block=len(spans) - 1, offset=place.offset - spans[-1][0])
     views = [memoryview((ctypes.c_ubyte * (stop - start)).from_address(start)).cast("B") for start, stop in spans]
     job = Job(file, name, programs, placed, [bytearray(view) for view in views])
-    for block, data in _worker(os.getpid()).ask(job).items():
+    for block, data in _written_blocks(job).items():
         if data != job.blocks[block]:  # a file's kernels do not say what they write, and an input may be read-only
             views[block][:] = data
 
@@ -194,8 +170,8 @@ def _value(value: Any, annotation: str = "") -> Value:
     if type(value) is int and value == 1 and not annotation:
         return Constant(1)
     if isinstance(value, int | float):
-        whole = "u1" if isinstance(value, bool) else "i32" if -(2**31) <= value < 2**31 else "i64"
-        return Number(annotation or ("fp32" if isinstance(value, float) else whole), value)
+        plain = "fp32" if isinstance(value, float) else "u1" if isinstance(value, bool) else integer_type(value)
+        return Number(annotation or plain, value)
     if value is None:
         return Constant(None)
     dtype = str(value.dtype).removeprefix("torch.")

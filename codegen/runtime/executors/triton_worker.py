@@ -1,9 +1,7 @@
-"""The process that interprets Triton kernels. It answers each pickled `Job` with the blocks after it, or an error."""
+"""What runs in the process that interprets Triton kernels. No other process may import it."""
 
 import ast
 import functools
-import os
-import pickle
 import traceback
 import warnings
 from pathlib import Path
@@ -71,15 +69,10 @@ def _describe(error: BaseException, file: Path) -> str:
     return (_describe(error.__cause__, file) if error.__cause__ else f"{type(error).__name__}: {error}") + lines
 
 
-def serve() -> None:
-    jobs, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what a kernel prints must not mix with the answers
-    warnings.simplefilter("ignore", RuntimeWarning)
-    while jobs.peek(1):
-        job = pickle.load(jobs)
-        try:
-            answer: object = _run(job)
-        except Exception as error:
-            answer = _describe(error, job.file)
-        pickle.dump(answer, answers)
-        answers.flush()
+def answer(job: Job) -> dict[int, bytearray] | str:
+    """The blocks that the kernel may have written, or what went wrong."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            return _run(job)
+    except Exception as error:
+        return _describe(error, job.file)
