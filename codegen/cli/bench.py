@@ -96,7 +96,10 @@ def _time_job(
 def _with_own_params(reference: str, job: Job) -> Callable[..., Any]:
     """The user's function, called with only the params that it takes. Any other must be at its default."""
     function, call = load_function(reference), job.call
-    accepted = inspect.signature(function).parameters
+    try:
+        accepted = dict(inspect.signature(function).parameters)
+    except ValueError:  # a built-in function has no signature, and gets no params
+        accepted = {}
     if any(each.kind == each.VAR_KEYWORD for each in accepted.values()):
         return function
     for param in call.spec.params:

@@ -13,6 +13,7 @@ import click
 from codegen.cli.reporting import finish, json_option
 from codegen.errors import CallError, SpecError
 from codegen.frontend.library import SUFFIXES, check_name
+from codegen.runtime.workers import describe
 
 T = TypeVar("T")
 
@@ -69,7 +70,7 @@ def _call_users_code(reference: str, call: Callable[[], T]) -> T:
     try:
         return call()
     except Exception as error:
-        raise CallError(f"{reference} raised {type(error).__name__}: {error}") from error
+        raise CallError(f"{reference} raised {describe(error)}") from error
 
 
 def _float_defaults(function: Callable[..., Any], given: int) -> dict[str, float]:

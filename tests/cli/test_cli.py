@@ -254,6 +254,12 @@ def test_bench_times_a_users_function_and_fails_if_it_is_wrong(stand_in):
     assert "takes no gain" in codegen("bench square.yaml --target cuda --against mine.py:right --set gain=2", 2)
 
 
+def test_bench_takes_a_built_in_function(stand_in):
+    Path("built_in.py").write_text("from torch import square")
+    report = codegen("bench square.yaml --target cuda --against built_in.py:square --json")
+    assert [(each["contender"], each["problem"]) for each in report["results"]][1] == ("built_in.py:square", "")
+
+
 @pytest.mark.gpu
 def test_bench_on_a_gpu():
     command = [sys.executable, "-m", "codegen", "bench", find_spec("rms_norm"), "--json"]
