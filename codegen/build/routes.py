@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from codegen.backends.source import KernelSource
+from codegen.build.any_width import for_any_width, typical_calls
 from codegen.build.shader_variant import shader_variant
 from codegen.build.tuned_rows import tuned_rows
 from codegen.errors import CallError, SpecError
@@ -113,6 +114,8 @@ class _Router:
     def choice(self, choices: Choices, workloads: list[tuple[str, Call]]) -> Choice:
         op, target = self.spec.op(choices), TARGETS[self.target]
         stages = passes(op)
+        is_ahead = not (target.is_shader or target.compiles_at_the_call)
+        typical = [*typical_calls(self.spec, choices, self.target)] if is_ahead else []
 
         def routes(stage: str, of: Op | None) -> tuple[Route, ...]:
             if of is None:
@@ -127,6 +130,7 @@ class _Router:
                 own, rows = [], tuned_rows(self.spec, choices, of, self.tuned, self.target)
             else:
                 own, rows = self._candidates(of, blocks, workloads), []
+                own += [_Candidate("any width", *for_any_width(of, call, self.target)) for call in typical]
             late = compile_late(op, of, self.target, blocks, _identifier(prefix), rows)
             return (*self._routes(of, own, prefix), Route("any call", general_variant(of), (), self._shared(late)))
 

@@ -35,6 +35,7 @@ _OF_A_TENSOR = {
     "packed": "is_packed({0}, {{{1}}})",
 }
 _FAMILIES = {"float": "kFloats", "int": "kInts", "any": "kAny"}
+_WORTH_SHARING = 4  # tests
 
 
 class ChoicePrinter:
@@ -49,7 +50,6 @@ class ChoicePrinter:
         self.names = {name: self.namer.name(name) for name in own}
         self.names |= {name: self.names[source] for name, source in self.op.inplace.items()}
         self.symbols = {name: self.namer.name(name) for name in (*self.sizes, *(s.name for s in self.derived))}
-        self.shared_guard = self.namer.name("may_be_fast")
         self.turn = ""  # the counter of the loop that is being printed
         self.locals: dict[str, str] = {}  # of the route that is being printed
         self.stage = self.training
@@ -239,15 +239,22 @@ class ChoicePrinter:
         yield "if (!ready(plan)) return;"
         self.stage = op
         *fast, general = routes
-        tests = [self._conditions(op, route) for route in fast]
-        common = [test for test in tests[0] if all(test in others for others in tests)] if len(tests) > 1 else []
-        if len(common) > 1:
-            yield from filled(f"const bool {self.shared_guard} = ", common, " &&", ";", 4)
-            tests = [[self.shared_guard, *(test for test in own if test not in common)] for own in tests]
-        for route, own in zip(fast, tests, strict=True):
-            yield from ["", *comment([route.name]), *filled("if (", own or ["true"], " &&", ") {", 4)]
-            yield from [*indented([*self._body(route), "return;"]), "}"]
-        yield from ["", *comment([general.name]), *self._body(general)]
+        yield from self._tried([(route, self._conditions(op, route)) for route in fast], 4)
+        yield from ["", *comment([general.name]), *self._body(general, 4)]
+
+    def _tried(self, routes: Sequence[tuple[Route, list[str]]], depth: int) -> Iterator[str]:
+        """Each route under its tests. Neighbours that have many of those in common make them once."""
+        while routes:
+            (route, common), count = routes[0], 1
+            for _, tests in routes[1:]:
+                if len(shared := [test for test in common if test in tests]) < _WORTH_SHARING:
+                    break
+                common, count = shared, count + 1
+            rest = [(each, [test for test in tests if test not in common]) for each, tests in routes[:count]]
+            body = [*self._tried(rest, depth + 2)][1:] if count > 1 else [*self._body(route, depth + 2), "return;"]
+            yield from ["", *comment([route.name] * (count == 1))]
+            yield from [*filled("if (", common or ["true"], " &&", ") {", depth), *indented(body), "}"]
+            routes = routes[count:]
 
     def _conditions(self, op: Op, route: Route) -> list[str]:
         by_dtype: dict[str, list[str]] = {}
@@ -260,14 +267,14 @@ class ChoicePrinter:
         guards = (self.printer.text(part, COMPARE) for guard in route.guards for part in conjuncts(guard))
         return [*found, *dict.fromkeys(guards)]
 
-    def _body(self, route: Route) -> list[str]:
+    def _body(self, route: Route, depth: int) -> list[str]:
         outer, steps = self.printer, route.program.plan.steps
-        lines = self._declare_locals(steps)
-        lines += self._steps(steps, route.program.sources, 4)
+        lines = self._declare_locals(steps, depth)
+        lines += self._steps(steps, route.program.sources, depth)
         self.printer, self.locals = outer, {}
         return lines
 
-    def _declare_locals(self, steps: Sequence[Step]) -> list[str]:
+    def _declare_locals(self, steps: Sequence[Step], depth: int) -> list[str]:
         """Names the numbers and buffers of a plan. They are declared ahead, since a later branch may read them."""
         namer = Namer(self.namer.taken)
         by_type: dict[str, list[str]] = {}
@@ -281,7 +288,7 @@ class ChoicePrinter:
             if name not in self.locals:
                 self.locals[name] = namer.name(name)
                 by_type.setdefault(kind, []).append(self.locals[name] + start)
-        return [line for kind, names in by_type.items() for line in filled(f"{kind} ", names, ",", ";", 4)]
+        return [line for kind, names in by_type.items() for line in filled(f"{kind} ", names, ",", ";", depth)]
 
     def _steps(self, steps: Sequence[Step], sources: Mapping[Kernel, KernelSource], depth: int) -> list[str]:
         lines = []

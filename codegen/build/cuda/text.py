@@ -9,6 +9,8 @@ from codegen.host.printing import ATOM, HostPrinter
 from codegen.ir.bits import BITWISE
 from codegen.ir.nodes import Apply, Const, Expr, Number, Symbol, Type
 from codegen.ir.ranges import interval
+from codegen.ir.walk import operands
+from codegen.tiles.integers import inverse
 
 SELECT, OR, AND, COMPARE, SUM, PRODUCT, SIGN = range(7)
 _OPERATORS = {
@@ -23,7 +25,7 @@ _OPERATORS = {
     "div": ("/", PRODUCT),
 }
 _ON_INTS = {"floordiv": "floor_quotient", "mod": "floor_remainder", "abs": "magnitude", "min": "least", "max": "most"}
-_ON_INTS |= {name: name for name in ("cdiv", "fit", "gcd", "modular_inverse", "power_above", "power_below")}
+_ON_INTS |= {name: name for name in ("cdiv", "fit", "modular_inverse", "power_above", "power_below")}
 _ON_INTS |= {"bit_length": "bit_length", "shift_left": "shifted_left", "shift_right": "shifted_right"}
 _ON_FLOATS = {
     "floordiv": "float_quotient",
@@ -111,6 +113,10 @@ class Printer(HostPrinter):
                 return f"-{self._at(a, ATOM)}", SIGN
             case Apply(function="largest"):
                 return f"largest({braces(self._at(arg, SELECT) for arg in node.args)})", ATOM
+            case Apply(function="gcd"):
+                return f"gcd({braces(self._at(each, SELECT) for each in operands(node, 'gcd'))})", ATOM
+            case Apply(function="add", args=(Apply(function="floordiv", args=(_, size)), _)) if node is inverse(size):
+                return f"inverse_of({self._at(size, SELECT)})", ATOM
             case Apply(function="float", args=(a,)):
                 return f"double({self._at(a, SELECT)})", ATOM
             case Apply(function="int", args=(a,)) if a.type != Type.FLOAT:

@@ -1,0 +1,69 @@
+"""What keeps a .cu's pairs on tensor cores in the calls that no workload stands for.
+
+A template's registers cannot follow a width that only the call gives. These kernels hold a fixed one, and mask it.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+from codegen.algebra.pairs import widths_of
+from codegen.errors import CallError
+from codegen.host.call import Call
+from codegen.host.workloads import bind_workload, free_sizes
+from codegen.ir.dtypes import HALVES, ITEM_SIZES
+from codegen.ir.nodes import ONE, Symbol, Type
+from codegen.ir.op import Op
+from codegen.ir.spec import Choices, Spec, Workload
+from codegen.ir.walk import find
+from codegen.pipeline import choose_schedule, passes
+from codegen.schedule.device import DEFAULT_CARD
+from codegen.schedule.shaping.passes import fuse
+from codegen.schedule.targets import TARGETS
+from codegen.schedule.tiling import Schedule
+from codegen.schedule.variant import Variant, variant_of, with_any_presence
+
+_WIDTH, _LENGTH = 128, 4096
+_CARD = replace(DEFAULT_CARD, shared_bytes=96 * 1024)  # which leaves room for other reads on every card since Ampere
+
+
+def typical_calls(spec: Spec, choices: Choices, target: str) -> Iterator[Call]:
+    """A large call in each 16-bit dtype, if the op's requirements allow it and its forward chains products.
+
+    Pairs that meet in no second product are stored by the templates, which so have tensor cores too.
+    """
+    op = spec.op(choices)
+    forward = passes(op).training
+    widths = {symbol.name for symbol in find(Symbol, *widths_of(forward))}
+    sizes = {name: _WIDTH if name in widths else _LENGTH for name in free_sizes(spec, op)}
+    params = {each.name: choices[each.name] for each in spec.params if each.name in choices}
+    for dtype in HALVES if forward.pairwise else ():
+        with contextlib.suppress(CallError):
+            call = bind_workload(spec, Workload("", sizes, params, dtype))
+            variant, schedule = for_any_width(forward, call, target)
+            clusters = fuse(forward, TARGETS[target].restrict(variant), schedule.fusion).clusters
+            sums = [(node, each.widths) for each in clusters if each.pairs and each.factors for node in each.totals]
+            if call.choices == choices and any(node.free & set(widths) for node, widths in sums):
+                yield call
+
+
+def for_any_width(op: Op, call: Call, target: str) -> tuple[Variant, Schedule]:
+    """For a pass. Of the call it keeps the dtypes of the floats, and that rows along a width are whole vectors."""
+    values = call.values(op)
+    own, widths = variant_of(op, values), widths_of(op)
+    rows = [each for each in op.tensors.values() if each.name in own.dtypes and each.shape and each.shape[-1] in widths]
+    strides = [[stride for _, stride in own.parts(op, each)] for each in rows]
+    whole = [*(each for each in widths if isinstance(each, Symbol)), *(s for each in strides for s in each[:-1])]
+    is_open = [name for name, each in op.tensors.items() if each.type == Type.INT and each.dtype not in ITEM_SIZES]
+    variant = replace(
+        own,
+        dtypes={name: None if name in is_open else dtype for name, dtype in own.dtypes.items()},
+        static={},
+        strides={each[-1].name: ONE for each in strides},
+        multiples=dict.fromkeys(whole, own.lanes),
+        aligned=frozenset(each.name for each in rows),
+        narrow=True,
+        switches={},
+    )
+    variant = with_any_presence(op, variant)
+    return variant, choose_schedule(op, variant, values, target, device=_CARD)
