@@ -17,7 +17,7 @@ from codegen.checker.memory import to_numpy
 from codegen.checker.routes import autograd
 from codegen.checker.trial import Trial
 from codegen.errors import CallError
-from codegen.host.call import default_of
+from codegen.host.call import Call, default_of
 from codegen.ir.dtypes import ALL_FLOATS
 from codegen.reference import MARGIN
 
@@ -43,6 +43,20 @@ def load_function(reference: str, option: str = "--against") -> Callable[..., An
     if not callable(function):
         raise CallError(f"{file} has no function named {name}")
     return function
+
+
+def params_for(function: Callable[..., Any], call: Call) -> tuple[dict[str, Any], list[str]]:
+    """The call's params that the function takes, and those that it lacks although they are not at their defaults."""
+    try:
+        accepted = dict(inspect.signature(function).parameters)
+    except ValueError:  # a built-in function has no signature, and gets no params
+        accepted = {}
+    takes_any = any(each.kind == each.VAR_KEYWORD for each in accepted.values())
+    params = {name: value for name, value in call.params.items() if takes_any or name in accepted}
+    usual = {p.name: call.params[p.default_from] if p.default_from else default_of(p) for p in call.spec.params}
+    return params, [
+        name for name in usual if name not in params and np.any(np.asarray(call.params[name]) != usual[name])
+    ]
 
 
 def _takes_tensors(reference: str) -> bool:
@@ -71,13 +85,9 @@ def _judge(expected: Expected, results: Mapping[str, Any]) -> Verdict:
 def check_function(reference: str, trial: Trial, device: int | None) -> Verdict:
     """If its file imports PyTorch it gets tensors, and its gradients are checked too. Else it gets NumPy arrays."""
     function, call, arrays, expected = load_function(reference), trial.call, trial.arrays, trial.expected
-    accepted = inspect.signature(function).parameters
-    takes_any = any(each.kind == each.VAR_KEYWORD for each in accepted.values())
-    params = {name: value for name, value in call.params.items() if takes_any or name in accepted}
-    for param in call.spec.params:
-        usual = call.params[param.default_from] if param.default_from else default_of(param)
-        if param.name not in params and np.any(np.asarray(call.params[param.name]) != usual):
-            return Verdict("skipped", f"{reference} takes no {param.name}")
+    params, missing = params_for(function, call)
+    if missing:
+        return Verdict("skipped", f"{reference} takes no {missing[0]}")
     gradients = expected["backward"].views if "backward" in expected else {}
     if _takes_tensors(reference):
         import torch

@@ -24,6 +24,11 @@ from codegen.reference import MARGIN, Array, Value, estimate_op
 
 MOST_EXCLUDED = 0.5  # of a tensor's elements; past that, agreeing on the rest says too little
 _STEP = 2**20  # elements compared at a time
+_WHAT_TO_DO = (
+    "so this case cannot tell right from wrong\n"
+    "`draw` can spread the inputs; `1 / 2` in place of 0.5 keeps a position exact; and adding 1e-4 inside `int` or "
+    "`floor` keeps a logarithm or a root off whole numbers"
+)
 
 
 @dataclass(frozen=True)
@@ -83,8 +88,7 @@ class Expected:
         if wrong:
             return replace(verdict, status="failed", detail=f"{first}; {wrong} of {found.size} elements are wrong")
         if excluded > MOST_EXCLUDED * found.size:
-            hint = "`draw` can spread the inputs, and `1 / 2` in place of 0.5 keeps a position exact"
-            detail = f"{excluded} of the {found.size} elements of {name} hang on near-ties; {hint}"
+            detail = f"{excluded} of the {found.size} elements of {name} hang on near-ties, {_WHAT_TO_DO}"
             return replace(verdict, status="skipped", detail=detail)
         return verdict
 

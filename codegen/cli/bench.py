@@ -1,7 +1,6 @@
 """`codegen bench`."""
 
 import importlib.util
-import inspect
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,12 +8,11 @@ from typing import Any
 import click
 
 import codegen
-from codegen.checker import load_function
+from codegen.checker import load_function, params_for
 from codegen.cli import tune
 from codegen.cli.reporting import finish, json_option, progress, table
 from codegen.cli.selecting import Selection, against_option, takes_specs, target_option
 from codegen.errors import CallError, UnavailableError
-from codegen.host.call import default_of
 from codegen.ir.spec import Spec
 from codegen.runtime.workers import describe
 from codegen.tuner.card import Card
@@ -95,18 +93,11 @@ def _time_job(
 
 def _with_own_params(reference: str, job: Job) -> Callable[..., Any]:
     """The user's function, called with only the params that it takes. Any other must be at its default."""
-    function, call = load_function(reference), job.call
-    try:
-        accepted = dict(inspect.signature(function).parameters)
-    except ValueError:  # a built-in function has no signature, and gets no params
-        accepted = {}
-    if any(each.kind == each.VAR_KEYWORD for each in accepted.values()):
-        return function
-    for param in call.spec.params:
-        usual = call.params[param.default_from] if param.default_from else default_of(param)
-        if param.name not in accepted and call.params[param.name] != usual:
-            raise CallError(f"{reference} takes no {param.name}, which the workload {job.workload.name} sets")
-    return lambda *inputs, **params: function(*inputs, **{name: params[name] for name in params if name in accepted})
+    function = load_function(reference)
+    taken, missing = params_for(function, job.call)
+    if missing:
+        raise CallError(f"{reference} takes no {missing[0]}, which the workload {job.workload.name} sets")
+    return lambda *inputs, **params: function(*inputs, **{name: params[name] for name in params if name in taken})
 
 
 def _summary(results: Sequence[dict[str, Any]]) -> str:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from codegen.ir.nodes import Reduce, Type
-from codegen.reference.rounding import MARGIN, Rounding, Value, choose, either, finite, near_tie, some
+from codegen.reference.rounding import MARGIN, Rounding, Value, are_twins, choose, either, finite, near_tie, some
 
 _LIMITS = np.iinfo(np.int64)
 
@@ -182,11 +182,24 @@ def sort(body: Value, passes: Value, shape: tuple[int, ...], descending: bool) -
     plain = np.where(is_nan | ~kept, 0, values)
     keys = (-plain if plain.dtype.kind == "f" else ~plain, ~is_nan) if descending else (plain, is_nan)
     order = np.lexsort((*keys, ~kept), axis=0)
-    values, errors, kept = (np.take_along_axis(part, order, 0) for part in (values, errors, kept))
-    close = np.zeros((shape[0] + 1, *shape[1:]), bool)
-    close[1:-1] = kept[1:] & near_tie(Value(values[:-1], errors[:-1]), Value(values[1:], errors[1:]))
     is_unsure = np.any((doubts & passes.value) | passes.doubt, axis=0)
-    return Value(order, 0.0, close[:-1] | close[1:] | is_unsure)
+    rising, errors, ranked = (np.take_along_axis(part, order, 0) for part in (keys[0], errors, kept & ~is_nan))
+    return Value(
+        order, 0.0, is_unsure | (_in_near_ties(rising, errors, ranked) if some(errors) else np.zeros(shape, bool))
+    )
+
+
+def _in_near_ties(rising: Any, errors: Any, ranked: Any) -> Any:
+    """The places of each run that a kernel may order otherwise. One stray element moves all of its equal neighbours."""
+    highest = np.maximum.accumulate(np.where(ranked, rising + MARGIN * errors, -np.inf))
+    lowest = np.minimum.accumulate(np.where(ranked, rising - MARGIN * errors, np.inf)[::-1])[::-1]
+    joined = ranked[:-1] & ranked[1:] & (highest[:-1] >= lowest[1:])
+    strays = joined & ~are_twins(Value(rising[:-1], errors[:-1]), Value(rising[1:], errors[1:]))
+    found = np.zeros(rising.shape, bool)
+    for step in (1, -1):
+        counts = np.cumsum(strays[::step], axis=0)
+        found[::step][1:] |= counts > np.maximum.accumulate(np.where(joined[::step], 0, counts))
+    return found
 
 
 def contract(

@@ -84,12 +84,14 @@ def _hypot(a: Any, b: Any) -> Any:
 
 
 def near_tie(a: Value, b: Value) -> Any:
-    """Where a kernel may order the two differently. Equal values with like errors are equal in a kernel too."""
+    """Where a kernel may order the two differently."""
     reach = MARGIN * (a.error + b.error)
-    if not some(reach):
-        return False
-    twins = (a.value == b.value) & (a.error <= 2 * b.error) & (b.error <= 2 * a.error)
-    return (np.abs(a.value - b.value) <= reach) & ~twins
+    return some(reach) and (np.abs(a.value - b.value) <= reach) & ~are_twins(a, b)
+
+
+def are_twins(a: Value, b: Value) -> Any:
+    """Equal values with like errors are equal in a kernel too."""
+    return (a.value == b.value) & (a.error <= 2 * b.error) & (b.error <= 2 * a.error)
 
 
 def choose(condition: Value, then: Value, otherwise: Value) -> Value:

@@ -291,6 +291,14 @@ def test_against_a_function(library, function, fault, tmp_path):
     assert result.detail.startswith(fault)
 
 
+def test_against_a_built_in_function(tmp_path):
+    pytest.importorskip("torch")
+    (tmp_path / "built_in.py").write_text("from torch import tanh")
+    spec = spec_of(tmp_path, *POINTWISE, "y[i] = tanh(x[i])", "backward: [x]\n")
+    report = formulas_only(spec, case="over", against=f"{tmp_path}/built_in.py:tanh")
+    assert [result.status for result in report.results if result.check == "against"] == ["passed"]
+
+
 @pytest.mark.parametrize("reference", ["mine.py", "missing.py:f", "mine.py:g"])
 def test_against_what_is_not_there(reference, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

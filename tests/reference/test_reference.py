@@ -195,3 +195,17 @@ def test_near_ties(formula, doubts, op_of, boxes):
     op = op_of("x: float[N]", "y: float[N]", f"y[i] = {formula}")
     found = estimate(op, {"x": floats([1, JUST_OVER, 2.5])}, {"N": 3})
     assert np.broadcast_to(found.doubt, 3).tolist() == doubts
+
+
+@pytest.mark.parametrize(
+    ("x", "doubts"),
+    [
+        ([0, -120, -900, -900, -900], [0, 1, 1, 1, 1]),  # float32 flushes the second, which then moves among the zeros
+        ([0, -20, -900, -900, -900], [0, 0, 0, 0, 0]),
+        ([3, 1, 1, 0, 2], [0, 0, 0, 0, 0]),
+        ([np.nan, 1, JUST_OVER, 0, 2], [0, 0, 1, 1, 0]),
+    ],
+)
+def test_a_near_tie_puts_a_whole_run_of_an_order_in_doubt(x, doubts, op_of):
+    op = op_of("x: float[N]", "y: int[N]", "y[i] = argsort((exp(x[j]) for j in N), descending=True)[i]")
+    assert np.broadcast_to(estimate(op, {"x": floats(x)}, {"N": 5}).doubt, 5).tolist() == doubts
