@@ -28,22 +28,33 @@ _CARD = replace(DEFAULT_CARD, shared_bytes=96 * 1024)  # which leaves room for o
 
 
 def typical_calls(spec: Spec, choices: Choices, target: str) -> Iterator[Call]:
-    """A large call in each 16-bit dtype, if the op's requirements allow it and its forward chains products.
+    """A large call in each 16-bit dtype, if the op's forward chains products.
 
     Pairs that meet in no second product are stored by the templates, which so have tensor cores too.
     """
-    op = spec.op(choices)
-    forward = passes(op).training
-    widths = {symbol.name for symbol in find(Symbol, *widths_of(forward))}
-    sizes = {name: _WIDTH if name in widths else _LENGTH for name in free_sizes(spec, op)}
-    params = {each.name: choices[each.name] for each in spec.params if each.name in choices}
+    forward = passes(spec.op(choices)).training
     for dtype in HALVES if forward.pairwise else ():
-        with contextlib.suppress(CallError):
-            call = bind_workload(spec, Workload("", sizes, params, dtype))
+        if call := next(_large_calls(spec, choices, forward, dtype), None):
             variant, schedule = for_any_width(forward, call, target)
             clusters = fuse(forward, TARGETS[target].restrict(variant), schedule.fusion).clusters
             sums = [(node, each.widths) for each in clusters if each.pairs and each.factors for node in each.totals]
-            if call.choices == choices and any(node.free & set(widths) for node, widths in sums):
+            if any(node.free & set(widths) for node, widths in sums):
+                yield call
+
+
+def _large_calls(spec: Spec, choices: Choices, forward: Op, dtype: str) -> Iterator[Call]:
+    """The legal ones among these: all sizes large, or only those of the pairs, beside an example's other numbers."""
+    lengths = find(
+        Symbol, *(size for each in forward.definitions if each.name in forward.pairwise for size in each.shape)
+    )
+    own = {each.name: _LENGTH for each in lengths} | {each.name: _WIDTH for each in find(Symbol, *widths_of(forward))}
+    chosen = {each.name: choices[each.name] for each in spec.params if each.name in choices}
+    for example in (Workload("", {}), *spec.workloads.values(), *spec.tests.values()):
+        sizes = {name: own.get(name, example.sizes.get(name, _LENGTH)) for name in free_sizes(spec, spec.op(choices))}
+        with contextlib.suppress(CallError):
+            if (
+                call := bind_workload(spec, Workload("", sizes, {**example.params, **chosen}, dtype))
+            ).choices == choices:
                 yield call
 
 

@@ -1,6 +1,6 @@
 """`codegen test`: runs a spec's kernels on made-up cases and holds them against the reference."""
 
-from codegen.checker.against import load_function
+from codegen.checker.against import load_function, params_for
 from codegen.checker.engine import check
 from codegen.checker.expected import Expected, Verdict, expect
 from codegen.checker.inputs import draw_inputs
@@ -17,5 +17,6 @@ __all__ = [
     "draw_inputs",
     "expect",
     "load_function",
+    "params_for",
     "to_numpy",
 ]

@@ -26,7 +26,7 @@ MOST_EXCLUDED = 0.5  # of a tensor's elements; past that, agreeing on the rest s
 _STEP = 2**20  # elements compared at a time
 _WHAT_TO_DO = (
     "so this case cannot tell right from wrong\n"
-    "`draw` can spread the inputs; `1 / 2` in place of 0.5 keeps a position exact; and adding 1e-4 inside `int` or "
+    "`draw` can spread the inputs; `1 / 2` in place of 0.5 keeps a position exact; and adding 1e-3 inside `int` or "
     "`floor` keeps a logarithm or a root off whole numbers"
 )
 
