@@ -47,7 +47,7 @@ class ExpressionPrinter:
 
     def name(self, var: Var) -> str:
         if var not in self.names:
-            self.names[var] = self.namer.name(var.name)
+            self.names[var] = self.namer.name(self.kernel.names.get(var.name, var.name))
         return self.names[var]
 
     def literal(self, node: Const, parent: Form | None) -> str:

@@ -12,12 +12,13 @@ from codegen.errors import CallError
 from codegen.host.call import Call
 from codegen.host.workloads import bind_workload, free_sizes
 from codegen.ir.dtypes import HALVES, ITEM_SIZES
-from codegen.ir.nodes import ONE, Symbol, Type
+from codegen.ir.nodes import ONE, Expr, Symbol, Type
 from codegen.ir.op import Op
 from codegen.ir.spec import Choices, Spec, Workload
-from codegen.ir.walk import find
+from codegen.ir.walk import find, product
 from codegen.pipeline import choose_schedule, passes
-from codegen.schedule.device import DEFAULT_CARD
+from codegen.schedule.cluster import Cluster
+from codegen.schedule.device import ANY_CARD, DEFAULT_CARD
 from codegen.schedule.shaping.passes import fuse
 from codegen.schedule.targets import TARGETS
 from codegen.schedule.tiling import Schedule
@@ -35,11 +36,15 @@ def typical_calls(spec: Spec, choices: Choices, target: str) -> Iterator[Call]:
     forward = passes(spec.op(choices)).training
     for dtype in HALVES if forward.pairwise else ():
         if call := next(_large_calls(spec, choices, forward, dtype), None):
-            variant, schedule = for_any_width(forward, call, target)
-            clusters = fuse(forward, TARGETS[target].restrict(variant), schedule.fusion).clusters
-            sums = [(node, each.widths) for each in clusters if each.pairs and each.factors for node in each.totals]
-            if any(node.free & set(widths) for node, widths in sums):
+            variant, schedule, _ = for_any_width(forward, call, target)
+            kernels = _on_tensor_cores(forward, variant, schedule, target)
+            if any(node.free & set(each.widths) for each in kernels for node in each.totals):
                 yield call
+
+
+def _on_tensor_cores(op: Op, variant: Variant, schedule: Schedule, target: str) -> list[Cluster]:
+    clusters = fuse(op, TARGETS[target].restrict(variant), schedule.fusion).clusters
+    return [each for each in clusters if each.pairs and each.factors]
 
 
 def _large_calls(spec: Spec, choices: Choices, forward: Op, dtype: str) -> Iterator[Call]:
@@ -58,8 +63,11 @@ def _large_calls(spec: Spec, choices: Choices, forward: Op, dtype: str) -> Itera
                 yield call
 
 
-def for_any_width(op: Op, call: Call, target: str) -> tuple[Variant, Schedule]:
-    """For a pass. Of the call it keeps the dtypes of the floats, and that rows along a width are whole vectors."""
+def for_any_width(op: Op, call: Call, target: str) -> tuple[Variant, Schedule, list[Expr]]:
+    """For a pass: a variant, its schedule, and the guards under which that beats a template.
+
+    Of the call it keeps the dtypes of the floats, and that rows along a width are whole vectors.
+    """
     values = call.values(op)
     own, widths = variant_of(op, values), widths_of(op)
     rows = [each for each in op.tensors.values() if each.name in own.dtypes and each.shape and each.shape[-1] in widths]
@@ -77,4 +85,7 @@ def for_any_width(op: Op, call: Call, target: str) -> tuple[Variant, Schedule]:
         switches={},
     )
     variant = with_any_presence(op, variant)
-    return variant, choose_schedule(op, variant, values, target, device=_CARD)
+    schedule = choose_schedule(op, variant, values, target, device=_CARD)
+    # No programs share a loop here, so a few queries, as in decoding, would leave the card idle.
+    counts = (product(i.extent for i in each.parallel) for each in _on_tensor_cores(op, variant, schedule, target))
+    return variant, schedule, [count >= 2 * ANY_CARD.multiprocessors for count in counts]

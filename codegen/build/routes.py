@@ -102,6 +102,7 @@ class _Candidate:
     name: str
     variant: Variant
     schedule: Schedule
+    guards: Sequence[Expr] = ()
     values: Values | None = None  # of a workload
     modest: Schedule | None = None  # for a card that lacks the shared memory which the other asks for
 
@@ -148,7 +149,7 @@ class _Router:
             variant = with_any_presence(op, variant_of(op, values))
             schedule = choose_schedule(op, variant, values, self.target, blocks, tuned)
             modest = choose_schedule(op, variant, values, self.target, blocks, tuned, _MODEST_CARD)
-            found.append(_Candidate(name, variant, _for_any_card(schedule), values, _for_any_card(modest)))
+            found.append(_Candidate(name, variant, _for_any_card(schedule), (), values, _for_any_card(modest)))
         # A route that assumes less would take the calls of one that assumes more, so it has to come later.
         return sorted(found, key=lambda each: -_assumptions(each.variant))
 
@@ -160,7 +161,7 @@ class _Router:
                 filled = _tiles_are_filled(program, candidate.values) if candidate.values else ()
                 needed = max((source.given_bytes for source in program.sources.values()), default=0)
                 room = [ANY_CARD.shared_bytes >= needed] if needed else []
-                guards = tuple(dict.fromkeys([*program.plan.guards, *limits, *filled, *room]))
+                guards = tuple(dict.fromkeys([*program.plan.guards, *candidate.guards, *limits, *filled, *room]))
                 yield Route(candidate.name, candidate.variant, guards, self._shared(program))
                 if not needed:
                     break

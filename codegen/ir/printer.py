@@ -1,7 +1,7 @@
 """Expressions and definitions as text in the spec language."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace as with_fields
 
 from codegen.ir import facts
@@ -57,22 +57,33 @@ def format_definitions(
     return "\n".join(printer.block(definitions, shapes or {}, 0))
 
 
-def name_repeats(definitions: Sequence[Definition], taken: Collection[str]) -> list[Definition]:
-    """Makes temporaries of long repeated parts, without which the text of a shared graph can grow exponentially."""
+def name_repeats(
+    definitions: Sequence[Definition], taken: Collection[str], label: Callable[[Expr], str | None] | None = None
+) -> list[Definition]:
+    """Makes temporaries of long repeated parts, without which the text of a shared graph can grow exponentially.
+
+    With `label`, which may know a part's name, that goes for parts that several definitions share too.
+    """
+    shared = _uses(*(each.value for each in definitions)) if label else None
     names, result = set(taken) | {definition.name for definition in definitions}, []
     named: dict[Expr, Expr] = {}
     for definition in definitions:
         nodes = list(postorder(definition.value))
-        uses = Counter(child for node in nodes for child in node.children)
+        uses = shared or _uses(definition.value)
         order = [node for node in (*definition.indices, *nodes) if isinstance(node, Index)]
         for node in () if definition.loops else nodes:
             if uses[node] > 1 and _size(short := replace(node, named)) >= _WORTH_A_NAME and _stands_alone(node):
                 indices = tuple(index for index in dict.fromkeys(order) if index in node.free)
-                result.append(Definition(fresh("part", names), indices, short))
+                wish = (label and label(node)) or ("passes" if node.type == Type.BOOL else "part")
+                result.append(Definition(fresh(wish, names), indices, short))
                 names.add(result[-1].name)
                 named[node] = result[-1].element
         result.append(with_fields(definition, value=replace(definition.value, named)))
     return result
+
+
+def _uses(*roots: Expr) -> Counter[Expr]:
+    return Counter(child for node in postorder(*roots) for child in node.children)
 
 
 @per_node

@@ -294,6 +294,7 @@ class Kernel:
     may_fuse: bool  # for a compiler that either fuses multiply-adds wherever it likes, or nowhere
     positions: tuple[Expr, ...]  # the host's bounds of what it holds in 32 bits, or in a late kernel in `INDEX`
     is_late: bool
+    names: Mapping[str, str]  # to print in place of some variables' own
 
     @property
     def has_boxes(self) -> bool:

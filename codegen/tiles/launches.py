@@ -154,7 +154,8 @@ def _comment(cluster: Cluster, fused: Fused, op: Op) -> tuple[str, ...]:
     for definition in reversed(in_rounds(fused.sources.values())):
         if definition.name in shown and not (finishes and isinstance(definition.value, Reduce)):
             shown |= tensors_read(*definition.expressions) - elsewhere
-    definitions = name_repeats([each for name, each in fused.sources.items() if name in shown], fused.sources)
+    definitions = [each for name, each in fused.sources.items() if name in shown]
+    definitions = name_repeats(definitions, fused.sources, lambda node: fused.labels.get(structure_hash(node)))
     text = format_definitions(definitions, op.groups, limit=600)
     lines = [part for line in text.splitlines() for part in textwrap.wrap(line, 110, subsequent_indent="    ")]
     note = ["Each of the `parts` leaves a partial result, which a later kernel combines."] * any(

@@ -39,6 +39,7 @@ from codegen.tiles.accumulators import Accumulator, accumulators, siblings, sort
 from codegen.tiles.guards import with_guards
 from codegen.tiles.integers import fits_32_bits, is_wide, widen
 from codegen.tiles.kernel import Arange, Branch, Kernel, Let, Loop, Pointer, Scalar, Var, Write, statements
+from codegen.tiles.naming import final_names
 from codegen.tiles.numerics import may_fuse, with_shared_exponentials
 from codegen.tiles.positions import narrowed
 from codegen.tiles.products import factor_types_of, matrices_of, twins_of
@@ -155,6 +156,7 @@ class Lowering:
             may_fuse=may_fuse(values.exact),
             positions=tuple(values.positions),
             is_late=values.variant.is_late,
+            names=final_names(body, [program, *(each.variable for each in scalars)], values.stems),
         )
 
     def _grid(self, program: Var) -> None:
@@ -380,4 +382,5 @@ class Lowering:
         for store, result in zip(stores, results, strict=True):
             indices = frozenset(store.indices)
             access = self.values.access(store.target, scope, indices, store.where)
+            self.values.rename(result, store.target.tensor)
             scope.body.append(Write(access, result, indices & set(self.blocks), store.atomic, store.tallied))

@@ -37,6 +37,8 @@ class BoxLowering(ProductLowering):
 
     def _grid(self, program: Var) -> None:
         values, top, inner = self.values, self.top, Scope(self.top)
+        for index in self.cluster.grid:
+            values.of(tile_count([index], self.tiling), top, f"{index.name}_tile_count")
         stop = values.of(tile_count(self.cluster.grid, self.tiling), top, "tiles")
         tile = self._counter("tile", stop, 1)
         self._tile(self.cluster.grid, tile, inner, self._program)

@@ -1,11 +1,13 @@
 """Names for a kernel's values that the formula gives none."""
 
 import re
+from collections.abc import Mapping, Sequence
 
 from codegen.ir.nodes import ONE, Apply, Const, Expr, Index, Load, Symbol, Type
 from codegen.ir.printer import format_expr
-from codegen.ir.walk import find
+from codegen.ir.walk import Names, find
 from codegen.schedule.indices import is_merged
+from codegen.tiles.kernel import Statement, Var, statements
 
 _WORDS = {" + ": "_plus_", " - ": "_minus_", " * ": "_times_", " / ": "_over_", "-": "minus_", ".0": ""}
 
@@ -13,6 +15,8 @@ _WORDS = {" + ": "_plus_", " - ": "_minus_", " * ": "_times_", " / ": "_over_", 
 def argument_name(node: Expr) -> str:
     if isinstance(node, Symbol) and node.name.endswith(" parts"):
         return "parts"
+    if isinstance(node, Symbol) and (node.name.startswith("device.") or node.name.endswith(".group_stride[-1]")):
+        return node.name.removeprefix("device.").replace(".group_stride[-1]", "_row_stride")
     if node.type == Type.AXES:
         return format_expr(node).replace(".group_", "_").replace(".", "_") + "s"
     text = re.sub(r"(float|size)\(|\.group", lambda match: "" if match[1] else ".", format_expr(node, limit=60))
@@ -51,3 +55,10 @@ def value_name(node: Expr) -> str:
         "select": "chosen",
     }
     return nouns.get(node.function, f"{node.function}_value")
+
+
+def final_names(body: Sequence[Statement], arguments: Sequence[Var], stems: Mapping[str, str]) -> dict[str, str]:
+    """What to print for each variable that has only a stem. Those that are left are numbered in order, without gaps."""
+    defined = [var.name for each in statements(body) if isinstance(var := getattr(each, "var", None), Var)]
+    names = Names(name for name in (*defined, *(each.name for each in arguments)) if name not in stems)
+    return {name: names.take(stems[name]) for name in dict.fromkeys(defined) if name in stems}

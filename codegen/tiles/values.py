@@ -112,6 +112,7 @@ class Values:
         self.taps: set[Index] = set()  # whose part of an address is a constant, if it is added last
         self.lanes: list[Index] = []  # the tile's axes, if another compiler places the threads by each access
         self.spec_names: set[Var] = set()
+        self.stems: dict[str, str] = {}  # what to call the variables that the formula has no name for
         self.costs: dict[Expr, int] = {}  # in instructions
         self.selects: set[Var] = set()  # by data
         self.positions: dict[Expr, None] = {}  # the bounds that the host has to find small
@@ -159,6 +160,11 @@ class Values:
                 scope.known[node] = self._compute(node, scope, wish)
         return scope.known[node]
 
+    def rename(self, value: Expr, stem: str) -> None:
+        """Gives a variable that the formula has no name for a better one, from its use."""
+        if isinstance(value, Var) and value.name in self.stems:
+            self.stems[value.name] = stem + self.suffix
+
     def as_divisor(self, node: Expr, top: Expr, scope: Scope, wish: str = "") -> Expr:
         """As `of`, for dividing `top`. A size comes with its inverse if the target takes one and both fit 32 bits."""
         plain, scope = self.of(node, scope, wish), scope.home(node.free)
@@ -195,6 +201,7 @@ class Values:
         self.costs[result] = 1 + of_special_functions([node])
         if isinstance(result, Var):
             self.spec_names |= {result} if label else set()
+            self.stems |= {} if label or wish or value is result else {result.name: value_name(node) + self.suffix}
             self.selects |= {result} if may_skip(node) else set()
         return result
 
@@ -269,7 +276,8 @@ class Values:
         mask = all_of(sorted(parts, key=lambda part: len(part.free)))
         home = scope.home(indices.union(*(test.free for test in tests)))
         if mask not in home.known:
-            home.known[mask] = self.let("mask", mask, home)
+            home.known[mask] = var = self.let("mask", mask, home)
+            self.stems |= {var.name: f"mask{self.suffix}"} if isinstance(var, Var) and var is not mask else {}
         return home.known[mask]
 
     def access(self, element: Load, scope: Scope, indices: frozenset[Index], where: Expr = TRUE) -> Access:
@@ -277,7 +285,8 @@ class Values:
         name, variant = element.tensor, self.variant
         is_buffer = name in self.memory.buffers
         narrow = self.fits(product(self.memory.shape(name))) if is_buffer else variant.narrow is not False
-        terms = []
+        shape = self.memory.shape(name) if is_buffer else self.memory.op.tensors[name].shape
+        terms, sizes = [], dict(zip(element.subscripts, shape, strict=True))
         moving, fixed = self._with_taps_apart(whole := with_digits_joined(self.memory.terms(element)))
         for subscript, stride in (*moving, *fixed):
             step = self._spelled(stride, scope)
@@ -287,6 +296,8 @@ class Values:
                 position = self._located(name, subscript, scope)
             else:
                 position = self.of(subscript, scope)
+                if isinstance(size := sizes.get(subscript), Symbol) and size.name.isidentifier() and subscript.free:
+                    self.rename(position, size.name.lower())
             is_narrow = narrow and ((subscript, stride) in whole or self._fits_alone(subscript, stride))
             terms.append((position if is_narrow else widen(position), self.instance.spelled_stride(stride, step)))
         dtype = self.memory.dtype(element)

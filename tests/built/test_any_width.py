@@ -14,14 +14,17 @@ from codegen.ir.spec import Workload
 from codegen.runtime.passes import pass_of
 from codegen.schedule.device import ANY_CARD, CARDS
 
+CARD = CARDS["sm_86"]
 SIZES = {"B": 2, "H": 4, "KH": 2, "T": 37, "S": 75, "D": 40, "E": 72}
 
 
-def taken(spec, workload, stage, architecture="sm_86"):
+def taken(spec, workload, stage):
     """The first route whose dtypes and guards the call meets."""
     one = pass_of(bind_workload(spec, workload), stage)
     (choice,) = (each for each in route_spec(spec, "cuda").choices if each.choices == one.call.choices)
-    values = one.values | {ANY_CARD.shared_bytes.name: CARDS[architecture].shared_bytes}
+    values = one.values | {
+        getattr(ANY_CARD, fact).name: getattr(CARD, fact) for fact in ("shared_bytes", "multiprocessors")
+    }
     for route in choice.backward if stage == "backward" else choice.forward:
         fits = all(route.variant.dtypes[name] in (None, view.dtype) for name, view in one.views.items())
         if fits and all(host_value(guard, values) for guard in route.guards):
@@ -35,10 +38,13 @@ def taken(spec, workload, stage, architecture="sm_86"):
         ({"D": 128, "E": 128}, "float16", "heads_last", "any width"),
         ({"D": 136}, "bfloat16", None, "any call"),
         ({"E": 20}, "bfloat16", None, "any call"),
+        ({"T": 1}, "bfloat16", None, "any call"),
         ({}, "float32", None, "any call"),
     ],
 )
-def test_a_call_takes_tensor_cores_if_its_widths_are_whole_vectors_that_fit(changes, dtype, layout, name):
+def test_a_call_takes_tensor_cores_if_it_has_rows_enough_and_its_widths_are_whole_vectors_that_fit(
+    changes, dtype, layout, name
+):
     workload = Workload("call", SIZES | changes, {}, dtype, layout)
     assert [taken(shipped("attention"), workload, stage).name for stage in ("training", "backward")] == [name] * 2
 
